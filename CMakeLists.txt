@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.20)
+project(wyrm VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Runs GGUF language models on a phone's CPU and GPU, and on Linux")
+
+option(WYRM_TESTS "Build the tests" OFF)
+option(WYRM_WERROR "Treat warnings as errors" OFF)
+option(WYRM_KERNELS_ONLY "Build only what needs no outside library, as for a cross build" OFF)
+set(WYRM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_compile_definitions(_GNU_SOURCE)
+# Contraction is off so that gcc and clang round alike; kernels ask for fused operations by name.
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -ffp-contract=off -fno-math-errno)
+# Some Android devices have 16 KiB pages.
+add_link_options(-Wl,-z,max-page-size=16384)
+if(WYRM_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(WYRM_SANITIZE)
+  add_compile_options(-fsanitize=${WYRM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${WYRM_SANITIZE})
+endif()
+include_directories(include src)
+include(cmake/Embed.cmake)
+find_package(Threads REQUIRED)
+
+# Each folder adds its sources to one of these: wyrm_compute (everything up to the back ends), wyrm_engine
+# (the rest of the public API) and wyrm_frontend (what only the executable needs).
+add_library(wyrm_compute STATIC)
+target_link_libraries(wyrm_compute PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+foreach(folder base platform gguf model plan backend)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(NOT WYRM_KERNELS_ONLY)
+  find_package(PkgConfig REQUIRED)
+  add_library(wyrm_engine STATIC src/base/version.c)
+  target_link_libraries(wyrm_engine PUBLIC wyrm_compute)
+  add_library(wyrm_frontend STATIC src/base/version.c)
+  target_link_libraries(wyrm_frontend PUBLIC wyrm_engine)
+  foreach(folder text engine hub cli)
+    add_subdirectory(src/${folder})
+  endforeach()
+endif()
+
+if(WYRM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

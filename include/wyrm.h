@@ -1,0 +1,27 @@
+/* wyrm: runs GGUF language models on CPUs and OpenCL GPUs. examples/generate.c shows the usual calls.
+ *
+ * The library never prints and never exits. A call that can fail returns a wyrm_status and describes the
+ * failure in its last argument, which may be NULL. Models and vocabularies never change once open, so
+ * threads may share them; every other object is for one thread at a time unless it says otherwise. */
+#ifndef WYRM_H
+#define WYRM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "wyrm/core.h"
+#include "wyrm/engine.h"
+#include "wyrm/model.h"
+#include "wyrm/sampler.h"
+#include "wyrm/vocab.h"
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

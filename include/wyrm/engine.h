@@ -1,0 +1,103 @@
+/* A model loaded on a device, and the sequences it is reading. Include <wyrm.h>, not this file. */
+#ifndef WYRM_ENGINE_H
+#define WYRM_ENGINE_H
+
+#include "model.h"
+
+typedef enum wyrm_kv_type { WYRM_KV_F16, WYRM_KV_Q8_0, WYRM_KV_Q4_0 } wyrm_kv_type;
+typedef enum wyrm_switch { WYRM_AUTO, WYRM_ON, WYRM_OFF } wyrm_switch;
+
+/* Start from wyrm_engine_defaults(), since later releases add fields. */
+typedef struct wyrm_engine_options {
+    const char *device; /* "auto", "cpu", "gpu", "opencl" or "ref"; a named device never falls back */
+    int gpu_layers;     /* most layers to offload, the output head counting as one; -1 for all */
+    int context;        /* tokens in a sequence; 0 for the model's; -1 for up to 16384, as memory allows */
+    int sequences;      /* how many are held at once */
+    int batch;          /* most tokens in one step */
+    int outputs;        /* most tokens of one wyrm_eval that return scores; 0 for one a sequence */
+    wyrm_kv_type key_type, value_type;
+    wyrm_switch flash_attention;
+
+    int threads, threads_batch; /* for generating and for prompts; 0 chooses */
+    uint64_t cpu_mask;          /* cores to run on; 0 chooses */
+    bool cpu_strict;            /* pin each thread to one core of the mask */
+    int poll;                   /* how long idle threads spin before they sleep, 0 to 100 */
+    bool no_repack;             /* the CPU reads weights from the mapped file, which the system can evict */
+    int mapped_expert_layers;   /* experts of this many first layers run on the CPU, from the mapped file */
+    bool mlock;                 /* keep the CPU's weights in memory */
+
+    const char *kernels; /* for diagnosis: variants to force, or with a leading '-' to ban, by commas */
+    bool profile;        /* time each op, at some cost in speed */
+} wyrm_engine_options;
+
+WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
+
+typedef struct wyrm_engine wyrm_engine;
+
+/* The model must outlive the engine. */
+WYRM_API wyrm_status wyrm_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
+                                      wyrm_engine **engine, wyrm_error *err);
+WYRM_API void wyrm_engine_close(wyrm_engine *engine);
+
+typedef struct wyrm_engine_info {
+    const wyrm_model *model;
+    wyrm_engine_options options; /* with every choice resolved, `device` included */
+    const char *device_name;     /* the hardware's own */
+    int offloaded_layers;        /* counted as gpu_layers is */
+    uint64_t offloaded_bytes;    /* of weights */
+    uint64_t weight_bytes, state_bytes, scratch_bytes;
+    uint64_t steps, launches, waits; /* since the engine opened */
+} wyrm_engine_info;
+
+WYRM_API wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine);
+
+/* New tokens for one sequence. */
+typedef struct wyrm_input {
+    int sequence;
+    const wyrm_token *tokens;
+    int count;
+    int outputs; /* how many of the last tokens return scores */
+} wyrm_input;
+
+/* Appends each input to its sequence (at most one input for each), in as many steps as `batch` requires.
+ * With `shortlist` above 0 the scores may hold only that many of the best logits. After a failure each
+ * sequence holds the tokens whose steps finished. */
+WYRM_API wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
+                               wyrm_error *err);
+
+/* The scores of the last wyrm_eval, numbered in the order of its inputs; valid until the next one. */
+WYRM_API wyrm_scores wyrm_engine_scores(const wyrm_engine *engine, int output);
+
+/* The tokens that a sequence has read, valid until it changes. */
+WYRM_API const wyrm_token *wyrm_sequence_tokens(const wyrm_engine *engine, int sequence, int *count);
+
+/* Cuts a sequence back to at most `length` tokens. Sliding and recurrent layers can only return to a
+ * checkpoint or to the start, so see wyrm_sequence_tokens for what is left. Length 0 cannot fail. */
+WYRM_API wyrm_status wyrm_sequence_rewind(wyrm_engine *engine, int sequence, int length, wyrm_error *err);
+
+/* Rewinds to the longest usable prefix that the sequence shares with `prompt`, short of its last token,
+ * whose scores the caller will want. `*kept` tokens of the prompt need no evaluation. */
+WYRM_API wyrm_status wyrm_sequence_reuse(wyrm_engine *engine, int sequence, const wyrm_token *prompt,
+                                         int count, int *kept, wyrm_error *err);
+
+/* Marks the sequence's present end as a place that it can be rewound to. Only the newest few are kept.
+ * Free for a model that rewinds anyway. */
+WYRM_API wyrm_status wyrm_sequence_checkpoint(wyrm_engine *engine, int sequence, wyrm_error *err);
+
+/* Makes `to` a copy of `from`, checkpoints included. The two share their cache pages until they differ. */
+WYRM_API wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error *err);
+
+/* One kind of op, summed over layers and steps. */
+typedef struct wyrm_profile_row {
+    const char *name;
+    double seconds;
+    uint64_t bytes; /* of weights and cache read */
+    uint64_t launches;
+} wyrm_profile_row;
+
+/* With `profile` on: fills up to `capacity` rows with the figures since the last call, and returns how
+ * many. `*bandwidth` is the device's measured read speed in bytes a second, or 0 if it has none. */
+WYRM_API int wyrm_engine_profile(wyrm_engine *engine, wyrm_profile_row *rows, int capacity,
+                                 double *bandwidth);
+
+#endif

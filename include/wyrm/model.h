@@ -1,0 +1,33 @@
+/* A model file. Include <wyrm.h>, not this file. */
+#ifndef WYRM_MODEL_H
+#define WYRM_MODEL_H
+
+#include "sampler.h"
+
+typedef struct wyrm_model wyrm_model;
+
+/* Maps and checks a GGUF file, or the first of a split set. No weights are read yet, so anything
+ * unsupported is refused before memory is spent. */
+WYRM_API wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err);
+WYRM_API void wyrm_model_close(wyrm_model *model);
+
+typedef struct wyrm_model_info {
+    const char *path;
+    const char *name; /* from the file, else empty */
+    const char *architecture;
+    const char *quantization;  /* such as "Q4_K_M" */
+    const char *chat_template; /* Jinja source, or NULL */
+    int layers, width;
+    int context; /* that it was trained for */
+    uint64_t parameters, bytes;
+    bool rewinds; /* false if it has sliding or recurrent layers: see wyrm_sequence_rewind */
+} wyrm_model_info;
+
+/* These belong to the model. */
+WYRM_API const wyrm_model_info *wyrm_model_describe(const wyrm_model *model);
+WYRM_API const wyrm_vocab *wyrm_model_vocab(const wyrm_model *model);
+
+/* wyrm_sampling_defaults(), overridden by what the file recommends. */
+WYRM_API wyrm_sampling wyrm_model_sampling(const wyrm_model *model);
+
+#endif

@@ -1,0 +1,41 @@
+/* Choosing the next token. Include <wyrm.h>, not this file. */
+#ifndef WYRM_SAMPLER_H
+#define WYRM_SAMPLER_H
+
+#include "vocab.h"
+
+#define WYRM_RANDOM_SEED UINT64_MAX
+
+/* Applied in this order: penalties, top-k, top-p, min-p, temperature. Start from wyrm_sampling_defaults()
+ * or wyrm_model_sampling(), since later releases add fields. */
+typedef struct wyrm_sampling {
+    float temperature; /* 0 or less is greedy */
+    int top_k;         /* 0 or less keeps all */
+    float top_p;       /* 1 keeps all */
+    float min_p;       /* 0 keeps all */
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    int repeat_last_n; /* how many recent tokens the penalties see; -1 for all */
+    bool ignore_eos;   /* never choose a token that ends generation */
+    uint64_t seed;
+} wyrm_sampling;
+
+WYRM_API wyrm_sampling wyrm_sampling_defaults(void);
+
+typedef struct wyrm_sampler wyrm_sampler;
+
+WYRM_API wyrm_status wyrm_sampler_new(const wyrm_vocab *vocab, const wyrm_sampling *sampling,
+                                      wyrm_sampler **sampler, wyrm_error *err);
+WYRM_API void wyrm_sampler_free(wyrm_sampler *sampler);
+
+/* Replaces the tokens that the penalties see, typically by the prompt. */
+WYRM_API wyrm_status wyrm_sampler_set_history(wyrm_sampler *sampler, const wyrm_token *tokens, size_t count,
+                                              wyrm_error *err);
+
+/* How many of the best logits decide the next choice exactly, or 0 if it needs them all. Passing this to
+ * wyrm_eval lets a GPU send back a few numbers instead of the whole vocabulary. */
+WYRM_API int wyrm_sampler_shortlist(const wyrm_sampler *sampler);
+
+/* Chooses a token and adds it to the history. Allocates nothing. */
+WYRM_API wyrm_token wyrm_sample(wyrm_sampler *sampler, wyrm_scores scores);
+
+#endif

@@ -1,0 +1,115 @@
+/* What every back end offers: a device loads a plan as a program, which then runs steps.
+ *
+ * Each back end's device and program structs begin with the ones here. A device and its programs are used
+ * by one thread at a time. After a call fails, only unload and close need still work. */
+#ifndef BACKEND_BACKEND_H
+#define BACKEND_BACKEND_H
+
+#include "plan/plan.h"
+#include "wyrm/engine.h"
+
+/* Fixed for a program's life. */
+typedef struct program_limits {
+    int rows, outputs; /* in a step */
+    int sequences;
+    int pages_per_sequence; /* the length of a page table */
+} program_limits;
+
+typedef struct step_row {
+    int32_t sequence, position;
+} step_row;
+
+/* Everything that changes from one run of a program to the next; it stays untouched until `wait` returns. */
+typedef struct step {
+    /* A sequence's rows are adjacent, at consecutive positions, and follow on from its cache and state. */
+    const step_row *rows;
+    int n_rows;
+    const int32_t *outputs; /* ascending indices of the rows that OP_KEEP_OUTPUTS keeps */
+    int n_outputs;
+    const float *stream; /* [n_rows, or n_outputs if the plan starts there][its stride] */
+    /* [sequence][pages_per_sequence]: the page that holds positions from index * PAGE_TOKENS. Pages that no
+     * row can see may be -1, and a page's positions that no row can see hold stale finite values. */
+    const int32_t *pages[N_POOLS];
+    /* If above 0, the result may be only this many of each row's highest values. A back end that gains
+     * nothing by that, or cannot select so many, ignores it. */
+    int shortlist;
+} step;
+
+/* The plan's result, in the program's memory until its next submit. It has a row for each of the step's
+ * outputs if OP_KEEP_OUTPUTS has run, and otherwise for each of its rows. */
+typedef struct step_result {
+    const float *values;
+    /* For a shortlist, the column of each value, highest value first and the lower column on a tie; else
+     * NULL. A row with a NaN or an infinity anywhere must show one in its shortlist. */
+    const int32_t *ids;
+    int width, stride;
+} step_result;
+
+typedef struct op_profile {
+    double seconds;
+    uint64_t launches;
+} op_profile;
+
+typedef struct device {
+    const struct backend *backend;
+    char name[128];     /* the hardware's own */
+    char identity[512]; /* changes whenever checks made on the device lose their worth: driver, firmware */
+    uint64_t memory;    /* the most that it can hold; 0 if only the host's memory limits it */
+    bool shares_host_memory;
+    int threads, threads_batch; /* as chosen, for a device that runs on host threads */
+} device;
+
+typedef struct program {
+    device *device;
+    uint64_t weight_bytes, state_bytes, scratch_bytes; /* held now; state includes KV */
+    uint64_t launches, waits; /* so far: kernels or parallel jobs begun, and times the host blocked on them */
+    op_profile *profile;      /* [n_ops], added to by every step if the options ask for it; else NULL */
+} program;
+
+typedef struct backend {
+    const char *name; /* as --device spells it */
+
+    /* The options outlive the device. */
+    wyrm_status (*open)(const wyrm_engine_options *options, device **dev, wyrm_error *err);
+    void (*close)(device *dev); /* after its programs are unloaded */
+
+    /* The names of the kernel variants that this device can try, for index 0, 1, ...; then NULL. */
+    const char *(*variant)(const device *dev, int index);
+    /* Optional: whether `variant` could serve this op at all, so that checks skip what it would not run. */
+    bool (*variant_serves)(const device *dev, const char *variant, const op *o);
+    /* Optional: measures how many bytes a second the device reads from its memory. */
+    double (*bandwidth)(device *dev);
+
+    /* Packs the weights, releasing their file pages, and binds the kernels. An op that the device cannot run
+     * is refused with WYRM_ERR_UNSUPPORTED before any memory is spent. The plan outlives the program.
+     * `kernels` is NULL, or a list in the form of wyrm_engine_options.kernels: a forced variant runs wherever
+     * it can, and the usual choice elsewhere. */
+    wyrm_status (*load)(device *dev, const plan *p, const program_limits *limits, const char *kernels,
+                        program **prog, wyrm_error *err);
+    void (*unload)(program *prog);
+
+    /* Makes pages 0 to n_pages - 1 of a pool exist, keeping those that do. Called between steps, seldom. */
+    wyrm_status (*reserve)(program *prog, page_pool pool, int n_pages, wyrm_error *err);
+
+    /* A step allocates nothing and blocks once, in `wait`. */
+    wyrm_status (*submit)(program *prog, const step *s, wyrm_error *err);
+    wyrm_status (*wait)(program *prog, step_result *result, wyrm_error *err);
+
+    /* Copy a page or a sequence's recurrent state to and from the portable form, between steps. Only the
+     * parts that belong to this plan are touched. */
+    wyrm_status (*read_page)(program *prog, page_pool pool, int page, void *portable, wyrm_error *err);
+    wyrm_status (*write_page)(program *prog, page_pool pool, int page, const void *portable, wyrm_error *err);
+    wyrm_status (*read_state)(program *prog, int sequence, float *portable, wyrm_error *err);
+    wyrm_status (*write_state)(program *prog, int sequence, const float *portable, wyrm_error *err);
+} backend;
+
+extern const backend backend_ref;    /* plain C: the definition of every op */
+extern const backend backend_cpu;    /* vector kernels on a pool of threads */
+extern const backend backend_gpu;    /* an OpenCL device of GPU type */
+extern const backend backend_opencl; /* the same, on any OpenCL device if there is no GPU */
+
+/* What a list in the form of wyrm_engine_options.kernels, or NULL, says of one variant. */
+typedef enum variant_wish { VARIANT_FREE, VARIANT_FORCED, VARIANT_BANNED } variant_wish;
+variant_wish variant_wish_of(const char *kernels, const char *variant);
+
+#endif

@@ -1,0 +1,69 @@
+#include "base/str.h"
+
+#include "base/memory.h"
+#include "base/util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int str_compare(str a, str b) {
+    const size_t shared = MIN(a.len, b.len);
+    const int order = shared ? memcmp(a.ptr, b.ptr, shared) : 0;
+    return order ? order : (a.len > b.len) - (a.len < b.len);
+}
+
+void mask_controls(char *text) {
+    for (; *text; text++)
+        if ((unsigned char)*text < 0x20 || *text == 0x7F)
+            *text = '?';
+}
+
+static bool make_room(strbuf *buf, size_t extra) {
+    if (extra >= SIZE_MAX - buf->len || !ARRAY_RESERVE(buf->data, buf->capacity, buf->len + extra + 1))
+        buf->failed = true;
+    return !buf->failed;
+}
+
+void strbuf_append(strbuf *buf, const void *bytes, size_t len) {
+    if (!make_room(buf, len))
+        return;
+    if (len)
+        memcpy(buf->data + buf->len, bytes, len);
+    buf->len += len;
+    buf->data[buf->len] = '\0';
+}
+
+void strbuf_puts(strbuf *buf, const char *text) {
+    strbuf_append(buf, text, strlen(text));
+}
+
+void strbuf_putc(strbuf *buf, char c) {
+    strbuf_append(buf, &c, 1);
+}
+
+void strbuf_printf(strbuf *buf, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    const int len = vsnprintf(NULL, 0, format, args);
+    va_end(args);
+    buf->failed |= len < 0;
+    if (buf->failed || !make_room(buf, (size_t)len))
+        return;
+    va_start(args, format);
+    vsnprintf(buf->data + buf->len, (size_t)len + 1, format, args);
+    va_end(args);
+    buf->len += (size_t)len;
+}
+
+void strbuf_truncate(strbuf *buf, size_t len) {
+    if (len < buf->len) {
+        buf->len = len;
+        buf->data[len] = '\0';
+    }
+}
+
+void strbuf_free(strbuf *buf) {
+    free(buf->data);
+    *buf = (strbuf){0};
+}

@@ -1,0 +1,160 @@
+/* The ops that back ends run. backend/ref/ is their executable definition.
+ *
+ * An op works on every row of a step. Activations are floats in a few buffers of [row][stride]. Vectors of
+ * weights are floats that outlive the op, as do matrices. No op's output overlaps its inputs.
+ *
+ *     rms(x; w) = w * x / sqrt(mean(x^2) + eps) */
+#ifndef PLAN_OPS_H
+#define PLAN_OPS_H
+
+#include "gguf/matrix.h"
+#include "model/kinds.h"
+
+/* Strides and offsets are multiples of this many floats. The padding between operands holds any bits, is
+ * not to be trusted, and may be overwritten by the op that writes the operand before it. */
+enum { OPERAND_ALIGN = 16 };
+
+/* The same columns of every row of one buffer. */
+typedef struct operand {
+    int buffer, offset, width;
+} operand;
+
+/* What a projection reads: rms(x; norm), or x itself if there is no norm. */
+typedef struct normed_input {
+    operand x;
+    const float *norm;
+    float eps;
+} normed_input;
+
+enum { MATMUL_MAX_PARTS = 4 };
+
+/* For each part: y = weight * in + bias; if softcap > 0, y = softcap * tanh(y / softcap); then out = y, or
+ * out += y. The parts share their input, and their types may differ. */
+typedef struct op_matmul {
+    normed_input in;
+    int n_parts;
+    struct matmul_part {
+        matrix weight;
+        const float *bias; /* or NULL */
+        operand out;
+    } parts[MATMUL_MAX_PARTS];
+    float softcap;
+    bool accumulate;
+} op_matmul;
+
+/* out = activation(gate * in + gate_bias) * (up * in + up_bias), where the two types may differ. Without an
+ * `up` matrix the second term is `factor` instead. */
+typedef struct op_glu {
+    normed_input in;
+    matrix gate, up;
+    const float *gate_bias, *up_bias; /* or NULL */
+    operand factor;
+    activation activation;
+    operand out;
+} op_glu;
+
+/* Over each run of `group` columns: out = scale * rms(in; weight), or scale * (out + rms(in; weight)). */
+typedef struct op_norm {
+    operand in, out;
+    const float *weight; /* [group] */
+    int group;
+    float eps, scale;
+    bool accumulate;
+} op_norm;
+
+/* Causal attention over paged KV. For each head: q = rope(rms(q; q_norm)); likewise k; v = rms(v; 1) if
+ * v_norm. All the step's k and v enter the cache, rounded to its types, before any row reads it. Query head h
+ * then attends to KV head h / (heads / kv_heads) at positions t <= pos, and pos - t < window if that is set.
+ * q, k and v may be overwritten. */
+typedef struct op_attention {
+    operand q;    /* [heads][head_size]; if gated, [heads][query, gate][head_size] */
+    operand k, v; /* [kv_heads][head_size]; of width 0 if an earlier op wrote the cache. May be the same. */
+    operand out;  /* [heads][head_size]; if gated, multiplied by sigmoid(gate) */
+    /* [cos, sin][n]: the row's angles, worked out by the host. Pair i < n turns (a, b) into
+     * (a cos - b sin, a sin + b cos); dimensions from 2n up pass unchanged. Of width 0 for no RoPE. */
+    operand rope;
+    rope_pairing pairing;
+    int heads, kv_heads, head_size; /* head_size is a multiple of 4 */
+    int cache;                      /* index into the plan's caches */
+    int window;
+    const float *q_norm, *k_norm; /* [head_size], or NULL */
+    bool v_norm, gated;
+    float eps, scale; /* scale multiplies q.k */
+} op_attention;
+
+/* A causal convolution along the sequence: y[c] = sum over t of taps[c][t] * u(pos - (n_taps - 1) + t)[c].
+ * Its state is the last n_taps - 1 vectors u, oldest first: [n_taps - 1][channels]. */
+typedef struct convolution {
+    const float *taps; /* [channels][n_taps] */
+    int channels, n_taps;
+} convolution;
+
+/* out = c * convolution(b * x), where `in` is [b, c, x][channels]. The state is the convolution's. */
+typedef struct op_short_conv {
+    operand in, out;
+    convolution conv;
+    int state; /* index into the plan's states */
+} op_short_conv;
+
+/* Gated delta net. [q, k, v] = silu(convolution(qkv)), of key_heads, key_heads and value_heads heads. q and k
+ * are divided by sqrt(sum of squares + 1e-6), and q by sqrt(head_size) too. Value head j uses q and k head
+ * j % key_heads, and keeps a matrix A[value][key]. For each token, and each row r of A:
+ *     A[r] *= exp(decay[j] * softplus(alpha[j] + alpha_bias[j]))
+ *     A[r] += sigmoid(beta[j]) * (v[r] - A[r].k) * k
+ *     o[r] = A[r].q
+ * and out = rms(o; norm) * silu(z) over each head. The state is the convolution's, then every head's A.
+ * The inputs may be overwritten. */
+typedef struct op_delta_net {
+    operand qkv, z, alpha, beta, out;
+    convolution conv;
+    int key_heads, value_heads, head_size; /* head_size is a multiple of 4 */
+    const float *decay, *alpha_bias;       /* [value_heads] */
+    const float *norm;                     /* [head_size] */
+    float eps;
+    int state;
+} op_delta_net;
+
+/* Takes the n_used experts with the highest router logits, the lower index on a tie, and p = the softmax
+ * over those. y = sum of p[e] * scales[e] * down[e] * (activation(gate[e] * in) * (up[e] * in)); then
+ * out = y, or out += y. Here `out` may be `in.x`. */
+typedef struct op_experts {
+    normed_input in;
+    operand router; /* [n_experts] */
+    int n_experts, n_used;
+    const matrix *gate, *up, *down; /* [n_experts], each array of one type and shape */
+    const float *scales;            /* [n_experts], or NULL */
+    activation activation;
+    operand out;
+    bool accumulate;
+    bool keep_mapped; /* the CPU should run them from the file */
+} op_experts;
+
+typedef enum op_kind {
+    OP_MATMUL,
+    OP_GLU,
+    OP_NORM,
+    OP_ATTENTION,
+    OP_SHORT_CONV,
+    OP_DELTA_NET,
+    OP_EXPERTS,
+    /* Drops the rows whose logits are not wanted: row i of the stream becomes row outputs[i], in place, and
+     * later ops see only those rows, with their sequences and positions. No later op writes a cache or a
+     * state, and a step without outputs ends here. It changes nothing when every row is an output. */
+    OP_KEEP_OUTPUTS,
+} op_kind;
+
+typedef struct op {
+    op_kind kind;
+    const char *name; /* its role, the same in every layer: "qkv", "ffn_down" */
+    union {
+        op_matmul matmul;
+        op_glu glu;
+        op_norm norm;
+        op_attention attention;
+        op_short_conv short_conv;
+        op_delta_net delta_net;
+        op_experts experts;
+    };
+} op;
+
+#endif

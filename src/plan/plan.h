@@ -1,0 +1,66 @@
+/* A flat list of ops, with the buffers, caches and states that they name. */
+#ifndef PLAN_PLAN_H
+#define PLAN_PLAN_H
+
+#include "plan/ops.h"
+
+/* The stream is the buffer that comes in: each row is a token's residual, followed by whatever else the host
+ * works out for that token (RoPE angles, per-layer embeddings). */
+enum { BUFFER_STREAM = 0, MAX_BUFFERS = 8 };
+
+enum { PAGE_TOKENS = 64 };
+
+/* A page number means the same PAGE_TOKENS positions in every cache of its pool. Sliding layers have a pool
+ * of their own, so that pages behind the window can be given back. */
+typedef enum page_pool { POOL_FULL, POOL_WINDOW, N_POOLS } page_pool;
+
+/* One layer's keys and values. In the portable form of a page, this cache begins at `offset` bytes with
+ * K[PAGE_TOKENS][kv_heads][head_size] in blocks of key_type, followed by V likewise. Back ends store it as
+ * they like. head_size is a multiple of both block lengths. */
+typedef struct kv_cache {
+    page_pool pool;
+    int kv_heads, head_size;
+    const tensor_type *key_type, *value_type; /* F16, Q8_0 or Q4_0 */
+    size_t offset;
+} kv_cache;
+
+/* One layer's recurrent state, of which each sequence has a copy: `floats` floats in the order that its op
+ * describes, beginning at `offset` floats in the portable form. It counts as zero before position 0. */
+typedef struct recurrent_state {
+    size_t floats, offset;
+} recurrent_state;
+
+typedef struct plan {
+    const op *ops;
+    int n_ops;
+    int strides[MAX_BUFFERS]; /* floats in a row of each buffer; 0 if it is unused */
+    const kv_cache *caches;
+    int n_caches;
+    const recurrent_state *states;
+    int n_states;
+    /* OP_KEEP_OUTPUTS ran in an earlier plan: the stream comes in with only the step's output rows. */
+    bool starts_at_outputs;
+    /* What goes out: logits, or the whole stream for the next device. A result outside the stream has its
+     * buffer to itself. */
+    operand result;
+} plan;
+
+static inline size_t cache_key_bytes(const kv_cache *cache) {
+    return type_bytes(cache->key_type, (size_t)cache->kv_heads * (size_t)cache->head_size);
+}
+
+static inline size_t cache_value_bytes(const kv_cache *cache) {
+    return type_bytes(cache->value_type, (size_t)cache->kv_heads * (size_t)cache->head_size);
+}
+
+static inline size_t cache_page_bytes(const kv_cache *cache) {
+    return PAGE_TOKENS * (cache_key_bytes(cache) + cache_value_bytes(cache));
+}
+
+/* Whether a buffer is touched only after OP_KEEP_OUTPUTS, and so needs room for the output rows alone. */
+bool plan_buffer_holds_outputs(const plan *p, int buffer);
+
+/* The bytes of an op's matrices, in the file. */
+size_t op_weight_bytes(const op *o);
+
+#endif

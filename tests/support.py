@@ -1,0 +1,51 @@
+"""Where things are, and how tests call the executable."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("WYRM_BUILD", ROOT / "build")).resolve()
+CACHE = Path(os.environ.get("WYRM_TEST_CACHE", ROOT / ".test" / "cache")).resolve()
+OUTSIDE_DATA = Path(os.environ.get("WYRM_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+
+@dataclass
+class Wyrm:
+    path: Path
+    home: Path
+
+    def environment(self, extra: dict[str, str] | None = None) -> dict[str, str]:
+        return {**os.environ, "WYRM_HOME": str(self.home), **(extra or {})}
+
+    def __call__(self, *args, code=0, stdin=b"", env=None, timeout=600) -> Result:
+        """Runs a command and checks its exit status, unless `code` is None."""
+        done = subprocess.run(
+            [self.path, *map(str, args)],
+            input=stdin,
+            capture_output=True,
+            env=self.environment(env),
+            timeout=timeout,
+        )
+        result = Result(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+        assert code in (None, result.code), f"exit {result.code}: {result.stderr}"
+        return result
+
+    def fails(self, *args, code=1, **options) -> str:
+        """Runs a command that must fail with one line on standard error and no result; returns the line."""
+        result = self(*args, code=code, **options)
+        assert result.stdout == b""
+        assert len(result.stderr.splitlines()) == 1, result.stderr
+        return result.stderr
