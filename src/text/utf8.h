@@ -1,0 +1,70 @@
+/* UTF-8 as Unicode defines it: no overlong forms, no surrogates, nothing past U+10FFFF. */
+#ifndef TEXT_UTF8_H
+#define TEXT_UTF8_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { UTF8_MAX_BYTES = 4, UTF8_MAX_CODE = 0x10FFFF, UTF8_REPLACEMENT = 0xFFFD, UTF8_UNFINISHED = -1 };
+
+/* Reads the character that begins `text` (len > 0) and returns its length. Returns 0 if no character begins
+ * like this, and UTF8_UNFINISHED if more bytes could complete one; `*code` is then UTF8_REPLACEMENT. */
+static inline int utf8_decode(const char *text, size_t len, uint32_t *code) {
+    const uint8_t *bytes = (const uint8_t *)text;
+    const uint8_t lead = bytes[0];
+    *code = lead < 0x80 ? lead : UTF8_REPLACEMENT;
+    if (lead < 0xC2 || lead > 0xF4)
+        return lead < 0x80;
+    const int size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    uint32_t value = lead & (0x7FU >> size);
+    for (int i = 1; i < size; i++) {
+        if ((size_t)i == len)
+            return UTF8_UNFINISHED;
+        if (bytes[i] < low || bytes[i] > high)
+            return 0;
+        value = value << 6 | (bytes[i] & 0x3F);
+        low = 0x80;
+        high = 0xBF;
+    }
+    *code = value;
+    return size;
+}
+
+/* As utf8_decode, but always advances: a stray byte reads as one UTF8_REPLACEMENT. */
+static inline size_t utf8_next(const char *text, size_t len, uint32_t *code) {
+    const int size = utf8_decode(text, len, code);
+    return size > 0 ? (size_t)size : 1;
+}
+
+/* Writes up to UTF8_MAX_BYTES and returns how many. What is no character becomes UTF8_REPLACEMENT. */
+static inline size_t utf8_encode(uint32_t code, char *out) {
+    if (code > UTF8_MAX_CODE || (code >= 0xD800 && code <= 0xDFFF))
+        code = UTF8_REPLACEMENT;
+    const size_t size = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    for (size_t i = size - 1; i > 0; i--, code >>= 6)
+        out[i] = (char)(0x80 | (code & 0x3F));
+    out[0] = (char)(size == 1 ? code : 0xFF00U >> size | code);
+    return size;
+}
+
+/* How many bytes at the start of `text` are whole, valid characters. */
+static inline size_t utf8_valid_prefix(const char *text, size_t len) {
+    size_t at = 0;
+    uint32_t code;
+    for (int size; at < len && (size = utf8_decode(text + at, len - at, &code)) > 0;)
+        at += (size_t)size;
+    return at;
+}
+
+/* How many bytes at the end of `text` (0 to 3) begin a character without finishing it. */
+static inline size_t utf8_unfinished_tail(const char *text, size_t len) {
+    uint32_t code;
+    for (size_t tail = 1; tail < UTF8_MAX_BYTES && tail <= len; tail++)
+        if (utf8_decode(text + len - tail, tail, &code) == UTF8_UNFINISHED)
+            return tail;
+    return 0;
+}
+
+#endif
