@@ -14,6 +14,7 @@
 extern "C" {
 #endif
 
+#include "wyrm/chat.h"
 #include "wyrm/core.h"
 #include "wyrm/engine.h"
 #include "wyrm/model.h"
