@@ -1,0 +1,20 @@
+/* The recommended models, each with a short name. */
+#ifndef HUB_CATALOG_H
+#define HUB_CATALOG_H
+
+#include <stddef.h>
+
+typedef struct catalog_model {
+    const char *short_name;
+    const char *name; /* OWNER/REPO:QUANT */
+    const char *file; /* the GGUF file in the repository; NULL if the model is converted */
+    const char *note;
+} catalog_model;
+
+/* NULL past the last. */
+const catalog_model *catalog_at(size_t index);
+
+/* By either name, in any case. NULL if there is none. */
+const catalog_model *catalog_find(const char *name);
+
+#endif

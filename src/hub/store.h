@@ -1,0 +1,56 @@
+/* The folder of pulled models. A model is STEM.gguf, or STEM-00001-of-0000N.gguf and the parts after it.
+ * Beside it may be STEM.json, which says where it came from, and STEM.part, the folder of an unfinished
+ * pull. The stem is the model's name, with OWNER/REPO:QUANT spelled OWNER+REPO@QUANT. */
+#ifndef HUB_STORE_H
+#define HUB_STORE_H
+
+#include "base/file.h"
+
+#include <time.h>
+
+enum { MODEL_NAME_BYTES = 256 };
+
+/* Turns a model argument, a path or the name of a pulled model, into a path, in a buffer of PATH_BYTES. */
+wyrm_status store_resolve(const char *argument, char *path, wyrm_error *err);
+
+typedef struct stored_model {
+    char name[MODEL_NAME_BYTES];
+    char file[MODEL_NAME_BYTES]; /* the first part; empty while there is only an unfinished pull */
+    char stem[MODEL_NAME_BYTES];
+    uint64_t bytes; /* on disk, an unfinished pull included */
+    time_t modified;
+} stored_model;
+
+typedef struct store {
+    char folder[PATH_BYTES];
+    stored_model *models; /* sorted by name */
+    size_t n_models, capacity;
+} store;
+
+/* Lists the folder, which need not exist. Close the store even if this fails. */
+wyrm_status store_open(store *s, wyrm_error *err);
+void store_close(store *s);
+
+/* Ignores case. A short name will do, and so will a name without its owner or quantisation if it fits one
+ * model only. */
+wyrm_status store_find(const store *s, const char *name, const stored_model **model, wyrm_error *err);
+
+/* Where the model `name` belongs, without any suffix, in a buffer of PATH_BYTES. */
+wyrm_status store_stem_path(const store *s, const char *name, char *path, wyrm_error *err);
+
+/* A file name taken apart. A file that is not split is part 1 of 1. */
+typedef struct gguf_name {
+    str stem;
+    int part, n_parts;
+} gguf_name;
+
+/* False if `name` does not end in .gguf; the stem is then all of it. */
+bool gguf_name_parse(const char *name, gguf_name *parsed);
+
+/* The reverse, in a buffer of PATH_BYTES. */
+wyrm_status gguf_name_format(gguf_name name, char *path, wyrm_error *err);
+
+/* The bytes in the files directly inside a folder; 0 if it cannot be read. */
+uint64_t folder_bytes(const char *path);
+
+#endif
