@@ -1,0 +1,91 @@
+/* A step's file begins "1 S", where 1 is the format and S is PASSED or the number of unfinished attempts.
+ * An attempt holds an exclusive lock on the file, which tells it from one whose process has died. */
+#include "platform/marker.h"
+
+#include "base/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { CLEAN = '0', DISABLED = '2', PASSED = 'p' };
+
+static uint64_t fnv1a(uint64_t hash, const char *text) {
+    do
+        hash = (hash ^ (uint8_t)*text) * 0x100000001B3U;
+    while (*text++);
+    return hash;
+}
+
+static int open_marker(const char *identity, const char *step) {
+    char folder[PATH_BYTES], path[PATH_BYTES];
+    const uint64_t hash = fnv1a(fnv1a(0xCBF29CE484222325U, identity), step);
+    if (home_folder(HOME_STATE, "markers", folder, NULL) != WYRM_OK ||
+        folder_create(folder, NULL) != WYRM_OK ||
+        path_format(path, NULL, "%s/%016" PRIx64, folder, hash) != WYRM_OK)
+        return -1;
+    return open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+}
+
+static char read_state(int fd) {
+    char head[3];
+    const bool valid = pread(fd, head, sizeof head, 0) == sizeof head && memcmp(head, "1 ", 2) == 0 &&
+                       (head[2] == PASSED || (head[2] >= CLEAN && head[2] <= DISABLED));
+    return valid ? head[2] : CLEAN;
+}
+
+static bool write_state(int fd, int state) {
+    const char head[] = {'1', ' ', (char)state, '\n'};
+    return lseek(fd, 0, SEEK_SET) == 0 && file_write_all(fd, head, sizeof head);
+}
+
+static bool may_crash(char state) {
+    return state != PASSED && state != DISABLED;
+}
+
+wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm_error *err) {
+    m->fd = -1;
+    const int fd = open_marker(identity, step);
+    if (fd < 0)
+        return WYRM_OK;
+    /* Readers share the lock, so failing to get it means that an attempt is under way. */
+    char state = flock(fd, LOCK_SH | LOCK_NB) == 0 ? read_state(fd) : PASSED;
+    if (may_crash(state) && flock(fd, LOCK_EX | LOCK_NB) == 0) {
+        state = read_state(fd); /* changing a lock lets go of it for a moment */
+        if (may_crash(state) && write_state(fd, state + 1)) {
+            dprintf(fd, "%s\n%s\n", step, identity);
+            fdatasync(fd); /* a GPU fault can restart the phone */
+            m->fd = fd;
+            return WYRM_OK;
+        }
+    }
+    close(fd);
+    if (state == DISABLED)
+        return FAIL(
+            err, WYRM_ERR_DEVICE,
+            "wyrm died twice in a row while %s, so it no longer tries; run 'wyrm verify' to try again", step);
+    return WYRM_OK;
+}
+
+void marker_end(marker *m, bool succeeded) {
+    if (m->fd < 0)
+        return;
+    write_state(m->fd, succeeded ? PASSED : CLEAN);
+    flock(m->fd, LOCK_UN); /* a child that the driver started may still hold the descriptor */
+    close(m->fd);
+    m->fd = -1;
+}
+
+void markers_clear(void) {
+    char path[PATH_BYTES];
+    DIR *folder = home_folder(HOME_STATE, "markers", path, NULL) == WYRM_OK ? opendir(path) : NULL;
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_name[0] != '.')
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    closedir(folder);
+}

@@ -1,0 +1,23 @@
+/* Crash markers. A driver that crashes returns no status, so a risky step leaves a note on disk while it
+ * runs. Only a step that has never succeeded is covered, since Android kills healthy processes too. */
+#ifndef PLATFORM_MARKER_H
+#define PLATFORM_MARKER_H
+
+#include "base/error.h"
+
+typedef struct marker {
+    int fd; /* -1 if the step is not covered */
+} marker;
+
+/* Call before `step`, such as "building the kernel matvec_q4", on the device with this identity. Fails, with
+ * WYRM_ERR_DEVICE, only if the step has ended its process twice in a row: skip it then. A step that another
+ * process is trying, or whose marker cannot be written, runs uncovered. */
+wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm_error *err);
+
+/* The process survived the step. If the step also `succeeded`, it is never covered again. */
+void marker_end(marker *m, bool succeeded);
+
+/* Forgets every success and failure. */
+void markers_clear(void);
+
+#endif
