@@ -1,0 +1,7 @@
+# Every file here is part of the front end, so a new command needs only its row in commands.c.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+target_sources(wyrm_frontend PRIVATE ${sources})
+
+add_executable(wyrm main.c)
+target_link_libraries(wyrm PRIVATE wyrm_frontend)

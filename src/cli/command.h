@@ -1,0 +1,48 @@
+/* The commands of the executable. Each is one file with one `command`, listed in commands.c. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "cli/options.h"
+
+#include <stdio.h>
+
+/* The arguments that are not flags. */
+typedef struct operands {
+    const char **items;
+    int count;
+} operands;
+
+typedef struct command {
+    const char *name;
+    const char *summary;     /* a few words, for the list of commands */
+    const char *usage;       /* the operands: "MODEL [PROMPT]"; NULL if there are none */
+    const char *description; /* paragraphs, wrapped when shown, except for lines that begin with a space */
+    const group_use *groups; /* ends with {0}; of two flags with one name, the earlier wins */
+    size_t args_size;
+    bool model_first;               /* the first operand stands for -m, unless that came before it */
+    int min_operands, max_operands; /* not counting such a model */
+
+    /* On failure the message is printed as one line, unless it is empty, and the exit status is 2 for
+     * WYRM_ERR_ARGUMENT and 1 for the rest. Standard output is flushed and checked afterwards. */
+    wyrm_status (*run)(void *args, operands rest, wyrm_error *err);
+} command;
+
+extern const command *const commands[]; /* ends with NULL */
+
+/* --help, --version and the logging flags, which every command takes without listing them. */
+typedef struct common_args {
+    bool help, version;
+} common_args;
+extern const option_group common_group;
+
+/* Fills `args`, which is zeroed, and `rest`, which has room for `argc` items. Stops at --help. */
+wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args, common_args *common,
+                          operands *rest, wyrm_error *err);
+
+void help_print_commands(FILE *out);
+void help_print_command(FILE *out, const command *cmd);
+
+/* Returns the exit status. */
+int cli_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,22 @@
+#include "cli/command.h"
+
+/* In the order of `wyrm --help`. X(name) stands for `const command name_command`, from name.c. */
+// clang-format off
+#define EACH_COMMAND(X) \
+    /* with a model */ \
+    \
+    /* models on disk */ \
+    \
+    /* text */ \
+    \
+    /* this machine */ \
+    \
+    /* the rest */
+// clang-format on
+
+#define DECLARE(name) extern const command name##_command;
+#define ADDRESS(name) &name##_command,
+
+EACH_COMMAND(DECLARE)
+
+const command *const commands[] = {EACH_COMMAND(ADDRESS) NULL};

@@ -1,0 +1,35 @@
+/* Flags that several commands share, with llama.cpp's names and meanings. */
+#ifndef CLI_GROUPS_H
+#define CLI_GROUPS_H
+
+#include "cli/options.h"
+#include "wyrm.h"
+
+/* -m. Set `model_first` in the command for the model to be its first argument too. */
+typedef struct model_args {
+    const char *name;
+} model_args;
+extern const option_group model_group;
+
+/* Finds the file, for a buffer of PATH_BYTES. It is a usage error if no model was named. */
+wyrm_status model_args_path(const model_args *args, char *path, wyrm_error *err);
+
+/* Devices, threads and memory. */
+typedef struct engine_args {
+    wyrm_engine_options options;
+    int batch, micro_batch; /* 0 if not given */
+    bool list_devices;
+} engine_args;
+extern const option_group engine_group;
+
+wyrm_engine_options engine_args_options(const engine_args *args);
+
+/* Each field is NAN or INT_MIN until its flag is given, so that the model file's defaults can apply. */
+typedef struct sampling_args {
+    wyrm_sampling given;
+} sampling_args;
+extern const option_group sampling_group;
+
+wyrm_sampling sampling_args_resolve(const sampling_args *args, const wyrm_model *model);
+
+#endif

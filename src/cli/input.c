@@ -1,0 +1,128 @@
+#include "cli/input.h"
+
+#include "base/file.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const size_t input_limit = (size_t)256 << 20;
+
+static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
+    char block[16384];
+    for (ssize_t got; (got = read(STDIN_FILENO, block, sizeof block)) != 0;) {
+        if (got < 0)
+            return file_fail(err, "read", "standard input");
+        strbuf_append(bytes, block, (size_t)got);
+        if (bytes->failed)
+            return FAIL_MEMORY(err);
+        if (bytes->len > input_limit)
+            return FAIL(err, WYRM_ERR_IO, "standard input is over %zu MiB; send less", input_limit >> 20);
+    }
+    return WYRM_OK;
+}
+
+wyrm_status input_read_bytes(const char *path, strbuf *bytes, wyrm_error *err) {
+    strbuf_append(bytes, "", 0);
+    TRY(strcmp(path, "-") == 0 ? read_standard_input(bytes, err) : file_read(path, input_limit, bytes, err));
+    return bytes->failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
+/* Each reader consumes one character and returns it, or returns 0 if the bytes are not text. */
+typedef struct reader {
+    const uint8_t *at, *end;
+    bool utf16, big_endian;
+} reader;
+
+static uint32_t next_utf8(reader *r) {
+    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
+    const uint8_t lead = *r->at++;
+    if (lead < 0xC0 || lead > 0xF4)
+        return lead < 0x80 ? lead : 0;
+    const int more = 1 + (lead >= 0xE0) + (lead >= 0xF0);
+    uint32_t c = lead & (0x3FU >> more);
+    for (int i = 0; i < more; i++) {
+        if (r->at == r->end || (*r->at & 0xC0) != 0x80)
+            return 0;
+        c = c << 6 | (*r->at++ & 0x3F);
+    }
+    return c >= smallest[more] ? c : 0;
+}
+
+static uint32_t next_unit(reader *r) {
+    if (r->end - r->at < 2)
+        return 0;
+    r->at += 2;
+    return r->big_endian ? (uint32_t)r->at[-2] << 8 | r->at[-1] : (uint32_t)r->at[-1] << 8 | r->at[-2];
+}
+
+static uint32_t next_utf16(reader *r) {
+    const uint32_t high = next_unit(r);
+    if (high >> 10 != 0xD800 >> 10)
+        return high;
+    const uint32_t low = next_unit(r);
+    return low >> 10 == 0xDC00 >> 10 ? 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)) : 0;
+}
+
+static void append_character(strbuf *text, uint32_t c) {
+    static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
+    int more = (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
+    strbuf_putc(text, (char)(leads[more] | c >> (6 * more)));
+    while (more--)
+        strbuf_putc(text, (char)(0x80 | (c >> (6 * more) & 0x3F)));
+}
+
+static wyrm_status decode(const char *path, str bytes, strbuf *text, wyrm_error *err) {
+    reader r = {.at = (const uint8_t *)bytes.ptr, .end = (const uint8_t *)bytes.ptr + bytes.len};
+    r.big_endian = strncmp(bytes.ptr, "\xFE\xFF", 2) == 0;
+    r.utf16 = r.big_endian || strncmp(bytes.ptr, "\xFF\xFE", 2) == 0;
+    r.at += r.utf16 ? 2 : strncmp(bytes.ptr, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    size_t line = 1;
+    strbuf_append(text, "", 0);
+    for (uint32_t c, previous = 0; r.at < r.end; previous = c) {
+        c = r.utf16 ? next_utf16(&r) : next_utf8(&r);
+        if (c == 0 || c > 0x10FFFF || c >> 11 == 0xD800 >> 11)
+            return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
+                        line, path);
+        if (c == '\n' && previous == '\r')
+            continue;
+        append_character(text, c == '\r' ? '\n' : c);
+        line += c == '\n' || c == '\r';
+    }
+    return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
+wyrm_status input_read_text(const char *path, strbuf *text, wyrm_error *err) {
+    strbuf bytes = {0};
+    wyrm_status status = input_read_bytes(path, &bytes, err);
+    if (status == WYRM_OK)
+        status = decode(path, strbuf_view(&bytes), text, err);
+    strbuf_free(&bytes);
+    return status;
+}
+
+wyrm_status input_read_prompt(const char *path, strbuf *text, wyrm_error *err) {
+    const size_t start = text->len;
+    TRY(input_read_text(path, text, err));
+    if (text->len > start && text->data[text->len - 1] == '\n')
+        strbuf_truncate(text, text->len - 1);
+    return WYRM_OK;
+}
+
+void input_unescape(const char *text, strbuf *out) {
+    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
+    strbuf_append(out, "", 0);
+    while (*text) {
+        const char *letter = text[0] == '\\' && text[1] ? strchr(letters, text[1]) : NULL;
+        if (letter) {
+            strbuf_putc(out, meanings[letter - letters]);
+            text += 2;
+        } else if (text[0] == '\\' && text[1] == 'x' && isxdigit((unsigned char)text[2]) &&
+                   isxdigit((unsigned char)text[3])) {
+            strbuf_putc(out, (char)strtol((char[]){text[2], text[3], 0}, NULL, 16));
+            text += 4;
+        } else {
+            strbuf_putc(out, *text++);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+/* Reads a command line against a command's tables. */
+#include "cli/command.h"
+#include "cli/suggest.h"
+
+typedef struct parser {
+    const command *cmd;
+    void *args;
+    common_args *common;
+    char **next, **end;
+    bool has_model;
+} parser;
+
+/* An option, and the struct of its group. */
+typedef struct match {
+    const option *opt;
+    void *args;
+} match;
+
+/* As in llama.cpp, an underscore will do for a dash. */
+static bool same_name(str typed, str name) {
+    for (size_t i = 0; typed.len == name.len && i < name.len; i++)
+        if ((typed.ptr[i] == '_' ? '-' : typed.ptr[i]) != name.ptr[i])
+            return false;
+    return typed.len == name.len;
+}
+
+static const option *find_in_group(const option_group *group, suggestion *flag) {
+    for (const option *opt = group->options; opt->names; opt++) {
+        for (const char *at = opt->names; *at; at += strspn(at, " ")) {
+            const str name = {at, strcspn(at, " ")};
+            if (same_name(flag->typed, name))
+                return opt;
+            suggestion_offer(flag, name);
+            at += name.len;
+        }
+    }
+    return NULL;
+}
+
+static wyrm_status find_option(const parser *p, str name, match *found, wyrm_error *err) {
+    suggestion flag = {.typed = name};
+    for (const group_use *use = p->cmd->groups; use && use->group; use++) {
+        *found = (match){find_in_group(use->group, &flag), (char *)p->args + use->offset};
+        if (found->opt)
+            return WYRM_OK;
+    }
+    *found = (match){find_in_group(&common_group, &flag), p->common};
+    if (found->opt)
+        return WYRM_OK;
+    if (suggestion_is_likely(&flag))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s'; did you mean '%.*s'?", STR_ARG(name),
+                    STR_ARG(flag.best));
+    return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s'; see 'wyrm %s --help'", STR_ARG(name),
+                p->cmd->name);
+}
+
+static wyrm_status parse_flag(parser *p, const char *word, wyrm_error *err) {
+    const str name = {word, strcspn(word, "=")};
+    const char *value = word[name.len] ? word + name.len + 1 : NULL;
+    match m;
+    TRY(find_option(p, name, &m, err));
+    if (value && !m.opt->value)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "%.*s takes no value; leave out '=%s'", STR_ARG(name), value);
+    if (!value && m.opt->optional) {
+        int ignored;
+        const bool given = p->next < p->end && parse_switch(*p->next, &ignored, NULL) == WYRM_OK;
+        value = given ? *p->next++ : "on";
+    }
+    if (!value && m.opt->value) {
+        if (p->next == p->end)
+            return FAIL(err, WYRM_ERR_ARGUMENT, "%s needs a value: %s %s", word, word, m.opt->value);
+        value = *p->next++;
+    }
+    p->has_model |= m.opt->kind == OPTION_MODEL;
+    wyrm_error cause;
+    const wyrm_status status = option_store(m.opt, value, m.args, &cause);
+    if (status != WYRM_OK)
+        error_set(err, status, "%.*s %s, not '%.100s'", STR_ARG(name), cause.message, value ? value : "");
+    return status;
+}
+
+static wyrm_status parse_operand(parser *p, const char *word, operands *rest, wyrm_error *err) {
+    if (p->cmd->model_first && !p->has_model) {
+        match m;
+        TRY(find_option(p, str_of("--model"), &m, err));
+        p->has_model = true;
+        return option_store(m.opt, word, m.args, err);
+    }
+    if (rest->count == p->cmd->max_operands)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "unexpected argument '%.100s'; see 'wyrm %s --help'", word,
+                    p->cmd->name);
+    rest->items[rest->count++] = word;
+    return WYRM_OK;
+}
+
+wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args, common_args *common,
+                          operands *rest, wyrm_error *err) {
+    /* Backwards, so that a command's own group, which comes first, can change a shared group's defaults. */
+    int n_groups = 0;
+    while (cmd->groups && cmd->groups[n_groups].group)
+        n_groups++;
+    while (n_groups--)
+        if (cmd->groups[n_groups].group->defaults)
+            cmd->groups[n_groups].group->defaults((char *)args + cmd->groups[n_groups].offset);
+
+    parser p = {.cmd = cmd, .args = args, .common = common, .next = argv, .end = argv + argc};
+    bool flags_ended = false;
+    while (p.next < p.end) {
+        const char *word = *p.next++;
+        if (flags_ended || word[0] != '-' || !word[1])
+            TRY(parse_operand(&p, word, rest, err));
+        else if (strcmp(word, "--") == 0)
+            flags_ended = true;
+        else
+            TRY(parse_flag(&p, word, err));
+        if (common->help || common->version)
+            return WYRM_OK;
+    }
+    if (rest->count < cmd->min_operands)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "an argument is missing: wyrm %s %s", cmd->name, cmd->usage);
+    return WYRM_OK;
+}

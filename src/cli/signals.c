@@ -1,0 +1,56 @@
+#include "cli/signals.h"
+
+#include "base/file.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+static atomic_int pending;
+static atomic_bool deferring;
+
+static _Noreturn void exit_saying(const char *line) {
+    if (isatty(STDERR_FILENO))
+        file_write_all(STDERR_FILENO, "\033[0m\n", 5);
+    file_write_all(STDERR_FILENO, line, strlen(line));
+    _exit(1);
+}
+
+static void on_interrupt(int number) {
+    if (!deferring || atomic_exchange(&pending, number))
+        exit_saying("wyrm: interrupted\n");
+}
+
+static void on_bus_error(int number, siginfo_t *info, void *context) {
+    (void)context;
+    if (info->si_code == BUS_ADRERR)
+        exit_saying("wyrm: a file in use was cut short or could not be read; check it, then start again\n");
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+void signals_start(void) {
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    const int interrupts[] = {SIGINT, SIGTERM, SIGHUP};
+    for (int i = 0; i < 3; i++) {
+        struct sigaction action;
+        sigaction(interrupts[i], NULL, &action);
+        if (interrupts[i] == SIGHUP && action.sa_handler == SIG_IGN) /* under nohup */
+            continue;
+        sigaction(interrupts[i], &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+    }
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO}, NULL);
+}
+
+void interrupt_defer(void) {
+    deferring = true;
+}
+
+int interrupt_pending(void) {
+    return pending;
+}
+
+void interrupt_clear(void) {
+    pending = 0;
+}

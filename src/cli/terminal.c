@@ -1,0 +1,139 @@
+#include "cli/terminal.h"
+
+#include "base/util.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static wyrm_log_level shown_level = WYRM_LOG_WARNING;
+static bool level_chosen, silent;
+static atomic_bool bar_visible;
+
+bool is_terminal(FILE *stream) {
+    return isatty(fileno(stream));
+}
+
+int terminal_columns(FILE *stream) {
+    struct winsize size;
+    if (ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0)
+        return size.ws_col;
+    const char *columns = getenv("COLUMNS");
+    const long count = columns ? strtol(columns, NULL, 10) : 0;
+    return count >= 20 && count <= 1000 ? (int)count : 80;
+}
+
+static bool takes_escapes(FILE *stream) {
+    const char *term = getenv("TERM");
+    return is_terminal(stream) && !(term && strcmp(term, "dumb") == 0);
+}
+
+bool terminal_has_colour(FILE *stream) {
+    const char *refusal = getenv("NO_COLOR");
+    return takes_escapes(stream) && !(refusal && *refusal);
+}
+
+void terminal_write(FILE *stream, str text) {
+    if (!is_terminal(stream)) {
+        fwrite(text.ptr, 1, text.len, stream);
+        return;
+    }
+    const unsigned char *bytes = (const unsigned char *)text.ptr;
+    for (size_t i = 0; i < text.len; i++) {
+        const bool is_c1 = bytes[i] == 0xC2 && i + 1 < text.len && (bytes[i + 1] & 0xE0) == 0x80;
+        const bool is_c0 = (bytes[i] < ' ' && bytes[i] != '\n' && bytes[i] != '\t') || bytes[i] == 0x7F;
+        if (bytes[i] != '\r')
+            fputc(is_c0 || is_c1 ? '?' : bytes[i], stream);
+        i += is_c1;
+    }
+}
+
+wyrm_status output_flush(wyrm_error *err) {
+    const bool flushed = fflush(stdout) == 0;
+    if (flushed && !ferror(stdout))
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_IO, "cannot write to standard output%s%s; check where it leads",
+                flushed ? "" : ": ", flushed ? "" : strerror(errno));
+}
+
+static void erase_bar(void) {
+    if (atomic_exchange(&bar_visible, false))
+        fputs("\r\033[K", stderr);
+}
+
+static void print_log(void *user, wyrm_log_level level, const char *line) {
+    (void)user;
+    if (level > shown_level || silent)
+        return;
+    erase_bar();
+    fprintf(stderr, "%s%s\n", level == WYRM_LOG_WARNING ? "wyrm: warning: " : "", line);
+}
+
+void terminal_start_log(void) {
+    wyrm_set_log(print_log, NULL);
+}
+
+void terminal_show_log(wyrm_log_level level) {
+    shown_level = level;
+    level_chosen = true;
+    silent = false;
+}
+
+void terminal_prefer_log(wyrm_log_level level) {
+    if (!level_chosen)
+        shown_level = level;
+}
+
+void terminal_silence(void) {
+    silent = true;
+}
+
+void terminal_note(const char *format, ...) {
+    if (silent)
+        return;
+    char line[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    mask_controls(line);
+    erase_bar();
+    fprintf(stderr, terminal_has_colour(stderr) ? "\033[2m%s\033[0m\n" : "%s\n", line);
+}
+
+void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail) {
+    const double now = clock_seconds();
+    if (bar->started == 0)
+        bar->started = now;
+    if (now - bar->started < 0.2 || now - bar->drawn < 0.1 || silent || !takes_escapes(stderr))
+        return;
+    bar->drawn = now;
+
+    char tail[80] = "", line[256];
+    const double share = total ? (double)MIN(done, total) / (double)total : 0;
+    const int percent_len = total ? snprintf(tail, sizeof tail, " %3d%%", (int)(share * 100)) : 0;
+    if (detail)
+        snprintf(tail + percent_len, sizeof tail - (size_t)percent_len, " %s", detail);
+    /* The last column stays empty, since writing there wraps the line. */
+    const int width = MIN(terminal_columns(stderr) - 1, 100);
+    const int label_len = MIN((int)strlen(bar->label), MAX(width - (int)strlen(tail), 0));
+    const int cells = MIN(width - label_len - (int)strlen(tail) - 3, 30);
+    int len = snprintf(line, sizeof line, "%.*s", label_len, bar->label);
+    if (total && cells >= 5) {
+        const int filled = (int)(share * cells);
+        len += snprintf(line + len, sizeof line - (size_t)len, " [%.*s%*s]", filled,
+                        "==============================", cells - filled, "");
+    }
+    snprintf(line + len, sizeof line - (size_t)len, "%s", tail);
+    mask_controls(line);
+    fprintf(stderr, "\r%.*s\033[K", width, line);
+    bar_visible = true;
+}
+
+void progress_finish(progress *bar) {
+    erase_bar();
+    bar->started = bar->drawn = 0;
+}

@@ -1,0 +1,46 @@
+/* Standard output and standard error: checked writes, safe text, colour, diagnostics and progress. */
+#ifndef CLI_TERMINAL_H
+#define CLI_TERMINAL_H
+
+#include "base/str.h"
+
+#include <stdio.h>
+
+bool is_terminal(FILE *stream);
+
+/* The terminal's width, else $COLUMNS, else 80. */
+int terminal_columns(FILE *stream);
+
+/* True on a terminal, unless $NO_COLOR is set or $TERM is "dumb". */
+bool terminal_has_colour(FILE *stream);
+
+/* Writes text that a model or a stranger's file chose. A terminal gets no control character except
+ * newline and tab; a file or pipe gets every byte. */
+void terminal_write(FILE *stream, str text);
+
+/* Flushes standard output, and fails if any write to it has failed. */
+wyrm_status output_flush(wyrm_error *err);
+
+/* Sends log lines up to `level` to standard error. At the start only warnings are shown. */
+void terminal_show_log(wyrm_log_level level);
+/* Raises the level to `level`, unless a flag has chosen it. */
+void terminal_prefer_log(wyrm_log_level level);
+void terminal_start_log(void);
+
+/* A line for the user on standard error, such as a closing summary, unless --quiet was given. */
+void terminal_note(const char *format, ...) PRINTF_LIKE(1);
+void terminal_silence(void);
+
+/* One line on standard error, drawn only on a terminal and only once the work has taken a moment. Start
+ * from {.label = "..."}. A log line may come at any time. */
+typedef struct progress {
+    const char *label;
+    double started, drawn; /* seconds */
+} progress;
+
+/* `total` is 0 if unknown. `detail`, such as "12 MB/s", may be NULL. */
+void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail);
+/* Erases the line. */
+void progress_finish(progress *bar);
+
+#endif
