@@ -1,1 +1,1 @@
-target_sources(wyrm_compute PRIVATE marker.c opencl_loader.c system.c)
+target_sources(wyrm_compute PRIVATE cores.c marker.c opencl_loader.c system.c)
