@@ -1,4 +1,5 @@
-target_sources(wyrm_compute PRIVATE variants.c)
+target_sources(wyrm_compute PRIVATE backends.c variants.c)
+add_subdirectory(check)
 add_subdirectory(cpu)
 add_subdirectory(opencl)
 add_subdirectory(ref)

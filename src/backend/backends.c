@@ -1,0 +1,19 @@
+#include "backend/backends.h"
+
+#include "base/util.h"
+
+#include <strings.h>
+
+static const struct {
+    const char *name;
+    const backend *backend;
+} names[] = {
+    {"ref", &backend_ref},
+};
+
+const backend *backend_by_name(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcasecmp(name, names[i].name) == 0)
+            return names[i].backend;
+    return NULL;
+}

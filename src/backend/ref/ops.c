@@ -1,0 +1,393 @@
+/* Each op as plan/ops.h words it. */
+#include "backend/ref/ref.h"
+
+#include "base/util.h"
+
+#include <math.h>
+
+static float *at(const ref_program *p, operand x, int row) {
+    return p->buffers[x.buffer] + (size_t)row * (size_t)p->plan->strides[x.buffer] + x.offset;
+}
+
+/* Several short sums lose less to rounding than one long one. */
+static float dot(const float *a, const float *b, int n) {
+    enum { LANES = 16 };
+    float lanes[LANES] = {0};
+    int i = 0;
+    for (; i + LANES <= n; i += LANES)
+#pragma GCC unroll 16
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] += a[i + lane] * b[i + lane];
+    float sum = 0;
+    for (; i < n; i++)
+        sum += a[i] * b[i];
+    for (int lane = 0; lane < LANES; lane++)
+        sum += lanes[lane];
+    return sum;
+}
+
+/* `weight` may be NULL for ones, and `out` may be `x`. */
+static void rms_norm(float *out, const float *x, const float *weight, int n, float eps) {
+    const float scale = 1 / sqrtf(dot(x, x, n) / (float)n + eps);
+    for (int i = 0; i < n; i++)
+        out[i] = x[i] * scale * (weight ? weight[i] : 1);
+}
+
+static float sigmoid(float x) {
+    return 1 / (1 + expf(-x));
+}
+
+static float activate(activation kind, float x) {
+    if (kind == ACTIVATION_SILU)
+        return x * sigmoid(x);
+    return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+}
+
+static void softmax(float *x, int n) {
+    float top = x[0];
+    for (int i = 1; i < n; i++)
+        top = MAX(top, x[i]);
+    double sum = 0;
+    for (int i = 0; i < n; i++) {
+        x[i] = expf(x[i] - top);
+        sum += x[i];
+    }
+    for (int i = 0; i < n; i++)
+        x[i] = (float)(x[i] / sum);
+}
+
+static float *input_row(const ref_program *p, const normed_input *in, int row) {
+    return p->inputs + (size_t)row * (size_t)in->x.width;
+}
+
+static void prepare_inputs(ref_program *p, const normed_input *in) {
+    for (int r = 0; r < p->n_rows; r++) {
+        if (in->norm)
+            rms_norm(input_row(p, in, r), at(p, in->x, r), in->norm, in->x.width, in->eps);
+        else
+            memcpy(input_row(p, in, r), at(p, in->x, r), (size_t)in->x.width * sizeof(float));
+    }
+}
+
+static const float *decode_row(const matrix *m, int row, float *weights) {
+    type_decode(m->type, matrix_row(m, row), weights, (size_t)m->cols);
+    return weights;
+}
+
+static void matmul(ref_program *p, const op_matmul *o) {
+    prepare_inputs(p, &o->in);
+    for (const struct matmul_part *part = o->parts; part < o->parts + o->n_parts; part++) {
+        for (int i = 0; i < part->weight.rows; i++) {
+            const float *w = decode_row(&part->weight, i, p->temp[0]);
+            for (int r = 0; r < p->n_rows; r++) {
+                float y = dot(w, input_row(p, &o->in, r), o->in.x.width) + (part->bias ? part->bias[i] : 0);
+                if (o->softcap > 0)
+                    y = o->softcap * tanhf(y / o->softcap);
+                float *out = at(p, part->out, r) + i;
+                *out = o->accumulate ? *out + y : y;
+            }
+        }
+    }
+}
+
+static void glu(ref_program *p, const op_glu *o) {
+    prepare_inputs(p, &o->in);
+    for (int i = 0; i < o->gate.rows; i++) {
+        const float *gate = decode_row(&o->gate, i, p->temp[0]);
+        const float *up = o->up.data ? decode_row(&o->up, i, p->temp[1]) : NULL;
+        for (int r = 0; r < p->n_rows; r++) {
+            const float *x = input_row(p, &o->in, r);
+            const float g = dot(gate, x, o->in.x.width) + (o->gate_bias ? o->gate_bias[i] : 0);
+            const float u =
+                up ? dot(up, x, o->in.x.width) + (o->up_bias ? o->up_bias[i] : 0) : at(p, o->factor, r)[i];
+            at(p, o->out, r)[i] = activate(o->activation, g) * u;
+        }
+    }
+}
+
+static void norm(ref_program *p, const op_norm *o) {
+    float *normed = p->temp[0];
+    for (int r = 0; r < p->n_rows; r++) {
+        for (int first = 0; first < o->in.width; first += o->group) {
+            rms_norm(normed, at(p, o->in, r) + first, o->weight, o->group, o->eps);
+            float *out = at(p, o->out, r) + first;
+            for (int i = 0; i < o->group; i++)
+                out[i] = o->scale * (o->accumulate ? out[i] + normed[i] : normed[i]);
+        }
+    }
+}
+
+/* Copies one head of q or k, normed and rotated. */
+static void prepare_head(const ref_program *p, const op_attention *o, int row, const float *head,
+                         const float *weight, float *out) {
+    if (weight)
+        rms_norm(out, head, weight, o->head_size, o->eps);
+    else
+        memcpy(out, head, (size_t)o->head_size * sizeof(float));
+    const int n = o->rope.width / 2;
+    for (int i = 0; i < n; i++) {
+        const float cos = at(p, o->rope, row)[i];
+        const float sin = at(p, o->rope, row)[n + i];
+        float *a = out + (o->pairing == ROPE_ADJACENT ? 2 * i : i);
+        float *b = a + (o->pairing == ROPE_ADJACENT ? 1 : n);
+        const float turned = *a * cos - *b * sin;
+        *b = *a * sin + *b * cos;
+        *a = turned;
+    }
+}
+
+typedef struct cached_head {
+    uint8_t *key, *value;
+} cached_head;
+
+static cached_head find_head(const ref_program *p, const kv_cache *cache, int sequence, int position,
+                             int head) {
+    const int page =
+        p->step->pages[cache->pool][sequence * p->limits.pages_per_sequence + position / PAGE_TOKENS];
+    uint8_t *keys = p->pages[cache->pool] + (size_t)page * p->page_bytes[cache->pool] + cache->offset;
+    uint8_t *values = keys + PAGE_TOKENS * cache_key_bytes(cache);
+    const size_t first = (size_t)(position % PAGE_TOKENS * cache->kv_heads + head) * (size_t)cache->head_size;
+    return (cached_head){keys + type_bytes(cache->key_type, first),
+                         values + type_bytes(cache->value_type, first)};
+}
+
+static void write_cache(ref_program *p, const op_attention *o, int row) {
+    const kv_cache *cache = &p->plan->caches[o->cache];
+    const int size = o->head_size;
+    float *head = p->temp[0];
+    for (int h = 0; h < o->kv_heads; h++) {
+        const cached_head slot = find_head(p, cache, p->rows[row].sequence, p->rows[row].position, h);
+        prepare_head(p, o, row, at(p, o->k, row) + h * size, o->k_norm, head);
+        type_encode(cache->key_type, head, slot.key, (size_t)size);
+        const float *v = at(p, o->v, row) + h * size;
+        if (o->v_norm)
+            rms_norm(head, v, NULL, size, o->eps);
+        type_encode(cache->value_type, o->v_norm ? head : v, slot.value, (size_t)size);
+    }
+}
+
+static void attend(ref_program *p, const op_attention *o, int row, int h) {
+    const kv_cache *cache = &p->plan->caches[o->cache];
+    const int size = o->head_size;
+    const int kv_head = h / (o->heads / o->kv_heads);
+    const step_row self = p->rows[row];
+    const int first = o->window ? MAX(0, self.position - o->window + 1) : 0;
+    const int n = self.position - first + 1;
+
+    const float *raw_q = at(p, o->q, row) + h * size * (o->gated ? 2 : 1);
+    float *q = p->temp[0];
+    float *cached = p->temp[1];
+    prepare_head(p, o, row, raw_q, o->q_norm, q);
+    for (int t = 0; t < n; t++) {
+        type_decode(cache->key_type, find_head(p, cache, self.sequence, first + t, kv_head).key, cached,
+                    (size_t)size);
+        p->scores[t] = o->scale * dot(q, cached, size);
+    }
+    softmax(p->scores, n);
+
+    float *out = at(p, o->out, row) + h * size;
+    memset(out, 0, (size_t)size * sizeof *out);
+    for (int t = 0; t < n; t++) {
+        type_decode(cache->value_type, find_head(p, cache, self.sequence, first + t, kv_head).value, cached,
+                    (size_t)size);
+        for (int i = 0; i < size; i++)
+            out[i] += p->scores[t] * cached[i];
+    }
+    for (int i = 0; o->gated && i < size; i++)
+        out[i] *= sigmoid(raw_q[size + i]);
+}
+
+static void attention(ref_program *p, const op_attention *o) {
+    for (int r = 0; o->k.width && r < p->n_rows; r++)
+        write_cache(p, o, r);
+    for (int r = 0; r < p->n_rows; r++)
+        for (int h = 0; h < o->heads; h++)
+            attend(p, o, r, h);
+}
+
+static float *state_before(ref_program *p, int index, int row) {
+    const recurrent_state *layout = &p->plan->states[index];
+    float *state = p->states + (size_t)p->rows[row].sequence * p->state_floats + layout->offset;
+    if (p->rows[row].position == 0)
+        memset(state, 0, layout->floats * sizeof *state);
+    return state;
+}
+
+/* Gives one token's result, and moves its input `u` into the history. */
+static void convolve(const convolution *conv, float *history, const float *u, float *y) {
+    const int n = conv->channels;
+    const int kept = conv->n_taps - 1;
+    for (int c = 0; c < n; c++) {
+        y[c] = 0;
+        for (int t = 0; t <= kept; t++)
+            y[c] += conv->taps[c * conv->n_taps + t] * (t < kept ? history[t * n + c] : u[c]);
+    }
+    memmove(history, history + n, (size_t)((kept - 1) * n) * sizeof *u);
+    memcpy(history + (kept - 1) * n, u, (size_t)n * sizeof *u);
+}
+
+static void short_conv(ref_program *p, const op_short_conv *o) {
+    const int n = o->conv.channels;
+    float *u = p->temp[0];
+    for (int r = 0; r < p->n_rows; r++) {
+        const float *b = at(p, o->in, r);
+        const float *c = b + n;
+        const float *x = c + n;
+        float *out = at(p, o->out, r);
+        for (int i = 0; i < n; i++)
+            u[i] = b[i] * x[i];
+        convolve(&o->conv, state_before(p, o->state, r), u, out);
+        for (int i = 0; i < n; i++)
+            out[i] *= c[i];
+    }
+}
+
+static void scale_to_length(float *x, int n, float length) {
+    const float scale = length / sqrtf(dot(x, x, n) + 1e-6f);
+    for (int i = 0; i < n; i++)
+        x[i] *= scale;
+}
+
+static float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+static void delta_net_row(ref_program *p, const op_delta_net *o, int row) {
+    const int size = o->head_size;
+    float *state = state_before(p, o->state, row);
+    float *queries = p->temp[0];
+    float *keys = queries + o->key_heads * size;
+    const float *values = keys + o->key_heads * size;
+    convolve(&o->conv, state, at(p, o->qkv, row), queries);
+    for (int c = 0; c < o->conv.channels; c++)
+        queries[c] = activate(ACTIVATION_SILU, queries[c]);
+    for (int h = 0; h < o->key_heads; h++) {
+        scale_to_length(queries + h * size, size, 1 / sqrtf((float)size));
+        scale_to_length(keys + h * size, size, 1);
+    }
+
+    float *a = state + (o->conv.n_taps - 1) * o->conv.channels; /* one row of A at a time */
+    for (int j = 0; j < o->value_heads; j++) {
+        const float *q = queries + j % o->key_heads * size;
+        const float *k = keys + j % o->key_heads * size;
+        const float decay = expf(o->decay[j] * softplus(at(p, o->alpha, row)[j] + o->alpha_bias[j]));
+        const float beta = sigmoid(at(p, o->beta, row)[j]);
+        float *out = at(p, o->out, row) + j * size;
+        for (int r = 0; r < size; r++, a += size) {
+            for (int c = 0; c < size; c++)
+                a[c] *= decay;
+            const float w = beta * (values[j * size + r] - dot(a, k, size));
+            for (int c = 0; c < size; c++)
+                a[c] += w * k[c];
+            out[r] = dot(a, q, size);
+        }
+        rms_norm(out, out, o->norm, size, o->eps);
+        for (int r = 0; r < size; r++)
+            out[r] *= activate(ACTIVATION_SILU, at(p, o->z, row)[j * size + r]);
+    }
+}
+
+/* The best of `logits` that ranks below `previous`, or the best of all if that is -1. */
+static int next_best(const float *logits, int n, int previous) {
+    int best = -1;
+    for (int e = 0; e < n; e++) {
+        const bool below =
+            previous < 0 || logits[e] < logits[previous] || (logits[e] == logits[previous] && e > previous);
+        if (below && (best < 0 || logits[e] > logits[best]))
+            best = e;
+    }
+    return MAX(best, 0); /* NaNs rank nowhere */
+}
+
+static void experts_row(ref_program *p, const op_experts *o, int row) {
+    const float *x = input_row(p, &o->in, row);
+    const float *logits = at(p, o->router, row);
+    float *weights = p->temp[0];
+    float *hidden = p->temp[1];
+    float *shares = p->temp[2];
+    float *sum = p->temp[3];
+    for (int j = 0, e = -1; j < o->n_used; j++) {
+        e = next_best(logits, o->n_experts, e);
+        shares[j] = logits[e];
+    }
+    softmax(shares, o->n_used);
+
+    memset(sum, 0, (size_t)o->out.width * sizeof *sum);
+    for (int j = 0, e = -1; j < o->n_used; j++) {
+        e = next_best(logits, o->n_experts, e);
+        for (int i = 0; i < o->gate->rows; i++) {
+            const float g = dot(decode_row(&o->gate[e], i, weights), x, o->in.x.width);
+            hidden[i] = activate(o->activation, g) * dot(decode_row(&o->up[e], i, weights), x, o->in.x.width);
+        }
+        const float share = shares[j] * (o->scales ? o->scales[e] : 1);
+        for (int i = 0; i < o->out.width; i++)
+            sum[i] += share * dot(decode_row(&o->down[e], i, weights), hidden, o->down->cols);
+    }
+    float *out = at(p, o->out, row);
+    for (int i = 0; i < o->out.width; i++)
+        out[i] = o->accumulate ? out[i] + sum[i] : sum[i];
+}
+
+static void keep_outputs(ref_program *p) {
+    const operand stream = {BUFFER_STREAM, 0, p->plan->strides[BUFFER_STREAM]};
+    p->n_rows = p->step->n_outputs;
+    for (int i = 0; i < p->n_rows; i++) {
+        p->rows[i] = p->rows[p->step->outputs[i]];
+        memmove(at(p, stream, i), at(p, stream, p->step->outputs[i]), (size_t)stream.width * sizeof(float));
+    }
+}
+
+int ref_op_width(const op *o) {
+    switch (o->kind) {
+    case OP_MATMUL:
+        return o->matmul.in.x.width;
+    case OP_GLU:
+        return o->glu.in.x.width;
+    case OP_NORM:
+        return o->norm.group;
+    case OP_ATTENTION:
+        return o->attention.head_size;
+    case OP_SHORT_CONV:
+        return o->short_conv.conv.channels;
+    case OP_DELTA_NET:
+        return o->delta_net.conv.channels;
+    case OP_EXPERTS:
+        return MAX(MAX(o->experts.in.x.width, o->experts.out.width),
+                   MAX(o->experts.gate->rows, o->experts.n_used));
+    case OP_KEEP_OUTPUTS:
+        break;
+    }
+    return 0;
+}
+
+void ref_run_op(ref_program *p, const op *o) {
+    switch (o->kind) {
+    case OP_MATMUL:
+        matmul(p, &o->matmul);
+        break;
+    case OP_GLU:
+        glu(p, &o->glu);
+        break;
+    case OP_NORM:
+        norm(p, &o->norm);
+        break;
+    case OP_ATTENTION:
+        attention(p, &o->attention);
+        break;
+    case OP_SHORT_CONV:
+        short_conv(p, &o->short_conv);
+        break;
+    case OP_DELTA_NET:
+        for (int r = 0; r < p->n_rows; r++)
+            delta_net_row(p, &o->delta_net, r);
+        break;
+    case OP_EXPERTS:
+        prepare_inputs(p, &o->experts.in);
+        for (int r = 0; r < p->n_rows; r++)
+            experts_row(p, &o->experts, r);
+        break;
+    case OP_KEEP_OUTPUTS:
+        keep_outputs(p);
+        break;
+    }
+}

@@ -1,0 +1,2 @@
+add_executable(check_kernels check_kernels.c)
+target_link_libraries(check_kernels PRIVATE wyrm_compute)
