@@ -73,6 +73,7 @@ typedef struct op_attention {
     /* [cos, sin][n]: the row's angles, worked out by the host. Pair i < n turns (a, b) into
      * (a cos - b sin, a sin + b cos); dimensions from 2n up pass unchanged. Of width 0 for no RoPE. */
     operand rope;
+    operand q_rope; /* what q uses instead, of the same width: `rope` again, unless q is scaled by position */
     rope_pairing pairing;
     int heads, kv_heads, head_size; /* head_size is a multiple of 4 */
     int cache;                      /* index into the plan's caches */

@@ -119,6 +119,7 @@ static op_attention *new_attention(fixture *f, const spec *s, type_id key_type, 
     };
     if (s->size[3])
         o->rope = fixture_field(f, FIELD_ANGLES, s->size[3]);
+    o->q_rope = s->flags & ADJACENT ? fixture_field(f, FIELD_ANGLES, s->size[3]) : o->rope;
     if (s->flags & NORMED) {
         o->q_norm = fixture_vector(f, o->head_size, 1, 0.2f);
         o->k_norm = fixture_vector(f, o->head_size, 1, 0.2f);

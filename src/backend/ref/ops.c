@@ -118,16 +118,16 @@ static void norm(ref_program *p, const op_norm *o) {
 }
 
 /* Copies one head of q or k, normed and rotated. */
-static void prepare_head(const ref_program *p, const op_attention *o, int row, const float *head,
-                         const float *weight, float *out) {
+static void prepare_head(const op_attention *o, const float *head, const float *weight, const float *angles,
+                         float *out) {
     if (weight)
         rms_norm(out, head, weight, o->head_size, o->eps);
     else
         memcpy(out, head, (size_t)o->head_size * sizeof(float));
     const int n = o->rope.width / 2;
     for (int i = 0; i < n; i++) {
-        const float cos = at(p, o->rope, row)[i];
-        const float sin = at(p, o->rope, row)[n + i];
+        const float cos = angles[i];
+        const float sin = angles[n + i];
         float *a = out + (o->pairing == ROPE_ADJACENT ? 2 * i : i);
         float *b = a + (o->pairing == ROPE_ADJACENT ? 1 : n);
         const float turned = *a * cos - *b * sin;
@@ -157,7 +157,7 @@ static void write_cache(ref_program *p, const op_attention *o, int row) {
     float *head = p->temp[0];
     for (int h = 0; h < o->kv_heads; h++) {
         const cached_head slot = find_head(p, cache, p->rows[row].sequence, p->rows[row].position, h);
-        prepare_head(p, o, row, at(p, o->k, row) + h * size, o->k_norm, head);
+        prepare_head(o, at(p, o->k, row) + h * size, o->k_norm, at(p, o->rope, row), head);
         type_encode(cache->key_type, head, slot.key, (size_t)size);
         const float *v = at(p, o->v, row) + h * size;
         if (o->v_norm)
@@ -177,7 +177,7 @@ static void attend(ref_program *p, const op_attention *o, int row, int h) {
     const float *raw_q = at(p, o->q, row) + h * size * (o->gated ? 2 : 1);
     float *q = p->temp[0];
     float *cached = p->temp[1];
-    prepare_head(p, o, row, raw_q, o->q_norm, q);
+    prepare_head(o, raw_q, o->q_norm, at(p, o->q_rope, row), q);
     for (int t = 0; t < n; t++) {
         type_decode(cache->key_type, find_head(p, cache, self.sequence, first + t, kv_head).key, cached,
                     (size_t)size);
