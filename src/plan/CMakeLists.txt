@@ -1,1 +1,1 @@
-target_sources(wyrm_compute PRIVATE plan.c)
+target_sources(wyrm_compute PRIVATE layout.c plan.c planner.c)

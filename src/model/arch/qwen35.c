@@ -1,0 +1,45 @@
+/* Qwen3.5: three gated delta-net layers to each layer of gated attention. For text, its sectioned RoPE is
+ * the plain one. */
+#include "model/transformer.h"
+
+/* The keys borrow Mamba's names, with other meanings. */
+static void read_delta_net(loader *l, layer *y) {
+    const int width = l->d->width;
+    delta_net_part *n = &y->delta_net;
+    y->mixer = MIXER_DELTA_NET;
+    y->mixer_norm = read_vector(l, "attn_norm.weight", width);
+    n->key_heads = key_size(l, "ssm.group_count", REQUIRED);
+    n->value_heads = key_size(l, "ssm.time_step_rank", REQUIRED);
+    n->head_size = key_size(l, "ssm.state_size", REQUIRED);
+    n->n_taps = key_size(l, "ssm.conv_kernel", REQUIRED);
+    refuse_if(l, n->head_size % 4 != 0 || n->head_size > 256,
+              "a delta net whose state size is not a multiple of 4, up to 256");
+    expect(l, n->value_heads % n->key_heads == 0, "its value heads do not divide among its key heads");
+
+    const int values = size_product(l, n->value_heads, n->head_size);
+    const int channels = 2 * size_product(l, n->key_heads, n->head_size) + values;
+    n->qkv = read_projection(l, "attn_qkv", width, channels);
+    n->z = read_projection(l, "attn_gate", width, values);
+    n->alpha = read_projection(l, "ssm_alpha", width, n->value_heads);
+    n->beta = read_projection(l, "ssm_beta", width, n->value_heads);
+    n->taps = read_taps(l, "ssm_conv1d.weight", n->n_taps, channels);
+    n->decay = read_vector(l, "ssm_a", n->value_heads); /* already -exp(A_log) */
+    n->alpha_bias = read_vector(l, "ssm_dt.bias", n->value_heads);
+    n->norm = read_vector(l, "ssm_norm.weight", n->head_size);
+    n->out = read_projection(l, "ssm_out", values, width);
+}
+
+void describe_qwen35(loader *l) {
+    read_outline(l, "output_norm.weight");
+    const int head_size = read_usual_head_size(l);
+    const int interval = key_size(l, "full_attention_interval", 4);
+    l->d->pairing = ROPE_HALVES;
+    l->d->ropes[0] = read_rope(l, head_size);
+    for (layer *y; (y = next_layer(l));) {
+        if (key_count(l, "attention.recurrent_layers", (l->index + 1) % interval != 0))
+            read_delta_net(l, y);
+        else
+            read_attention(l, y, (attention_form){.head_size = head_size, .qk_norm = true, .gated = true});
+        read_dense_ffn(l, y, "post_attention_norm.weight"); /* comes before the feed-forward here */
+    }
+}

@@ -1,0 +1,192 @@
+#include "model/loader.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { NAME_BYTES = 128 };
+
+#define DAMAGED(l, ...)                                                   \
+    do {                                                                  \
+        if ((l)->status == WYRM_OK)                                       \
+            (l)->status = GGUF_DAMAGED((l)->file, (l)->err, __VA_ARGS__); \
+    } while (0)
+
+layer *next_layer(loader *l) {
+    if (l->status != WYRM_OK || ++l->index == l->d->n_layers) {
+        l->index = GLOBAL;
+        return NULL;
+    }
+    return &l->d->layers[l->index];
+}
+
+void expect(loader *l, bool condition, const char *what) {
+    if (!condition)
+        DAMAGED(l, "%s", what);
+}
+
+void refuse_if(loader *l, bool condition, const char *what) {
+    if (condition && l->status == WYRM_OK)
+        l->status = FAIL(l->err, WYRM_ERR_UNSUPPORTED,
+                         "'%s': wyrm cannot run %s; download another model, such as Qwen2.5 or Llama 3.2",
+                         l->file->path, what);
+}
+
+void *loader_alloc(loader *l, size_t count, size_t size) {
+    if (l->status != WYRM_OK)
+        return NULL;
+    void *memory = arena_alloc(&l->d->memory, count, size);
+    if (!memory)
+        l->status = FAIL_MEMORY(l->err);
+    return memory;
+}
+
+static const char *key_name(const loader *l, const char *key, char *name) {
+    snprintf(name, NAME_BYTES, "%s.%s", l->d->architecture, key);
+    return name;
+}
+
+const gguf_value *find_key(const loader *l, const char *key) {
+    char name[NAME_BYTES];
+    return gguf_find(l->file, key_name(l, key, name));
+}
+
+static int key_at_least(loader *l, const char *key, int fallback, int least) {
+    const gguf_value *value = find_key(l, key);
+    const char *arch = l->d->architecture;
+    int64_t number = fallback;
+    if (!value && fallback == REQUIRED)
+        DAMAGED(l, "key '%s.%s' is missing", arch, key);
+    else if (value && !gguf_int_at(value, value->is_array ? (size_t)l->index : 0, &number))
+        DAMAGED(l, "key '%s.%s' is not an integer%s", arch, key,
+                l->index == GLOBAL ? "" : " for every layer");
+    else if (number < least || number > MAX_SIZE)
+        DAMAGED(l, "key '%s.%s' is %" PRId64 ", outside %d to %d", arch, key, number, least, MAX_SIZE);
+    return l->status == WYRM_OK ? (int)number : least;
+}
+
+int key_count(loader *l, const char *key, int fallback) {
+    return key_at_least(l, key, fallback, 0);
+}
+
+int key_size(loader *l, const char *key, int fallback) {
+    return key_at_least(l, key, fallback, 1);
+}
+
+float key_float(loader *l, const char *key, float fallback) {
+    char name[NAME_BYTES];
+    float number = fallback;
+    if (l->status == WYRM_OK)
+        l->status = gguf_get_float(l->file, key_name(l, key, name), &number, l->err);
+    if (number < 0)
+        DAMAGED(l, "key '%s' is %s", name, find_key(l, key) ? "negative" : "missing");
+    return number;
+}
+
+str key_string(loader *l, const char *key, const char *fallback) {
+    char name[NAME_BYTES];
+    str text = str_of(fallback);
+    if (l->status == WYRM_OK)
+        l->status = gguf_get_string(l->file, key_name(l, key, name), &text, l->err);
+    return text;
+}
+
+int size_product(loader *l, int a, int b) {
+    expect(l, (int64_t)a * b <= MAX_SIZE, "its sizes are impossibly large");
+    return l->status == WYRM_OK ? a * b : 1;
+}
+
+static const char *tensor_name(const loader *l, const char *base, const char *suffix, char *name) {
+    if (l->index == GLOBAL)
+        snprintf(name, NAME_BYTES, "%s%s", base, suffix);
+    else
+        snprintf(name, NAME_BYTES, "blk.%d.%s%s", l->index, base, suffix);
+    return name;
+}
+
+static bool tensor_exists(const loader *l, const char *base, const char *suffix) {
+    char name[NAME_BYTES];
+    return gguf_find_tensor(l->file, tensor_name(l, base, suffix, name));
+}
+
+bool has_tensor(const loader *l, const char *name) {
+    return tensor_exists(l, name, "");
+}
+
+/* NULL after any failure. */
+static const gguf_tensor *read_tensor(loader *l, const char *base, const char *suffix, int cols, int rows,
+                                      int count) {
+    if (l->status != WYRM_OK)
+        return NULL;
+    char name[NAME_BYTES];
+    const gguf_tensor *t = gguf_find_tensor(l->file, tensor_name(l, base, suffix, name));
+    if (!t) {
+        DAMAGED(l, "tensor '%s' is missing", name);
+    } else if (!type_is_supported(t->type)) {
+        char unknown[32];
+        snprintf(unknown, sizeof unknown, "%" PRIu32 " (unknown)", t->type_id);
+        l->status = FAIL(l->err, WYRM_ERR_UNSUPPORTED,
+                         "'%s': tensor '%s' has the unsupported type %s; download the Q4_0, Q4_K_M or Q8_0 "
+                         "file of this model",
+                         l->file->path, name, t->type ? t->type->name : unknown);
+    } else if (t->dims[0] != cols || t->dims[1] != rows || t->dims[2] != count || t->dims[3] != 1) {
+        DAMAGED(l,
+                "tensor '%s' is %" PRId64 " x %" PRId64 " x %" PRId64
+                ", but the model's sizes call for %d x %d x %d",
+                name, t->dims[0], t->dims[1], t->dims[2] * t->dims[3], cols, rows, count);
+    }
+    return l->status == WYRM_OK ? t : NULL;
+}
+
+static const float *read_floats(loader *l, const char *base, const char *suffix, int cols, int rows) {
+    const gguf_tensor *t = read_tensor(l, base, suffix, cols, rows, 1);
+    const size_t count = (size_t)cols * (size_t)rows;
+    float *values = loader_alloc(l, count, sizeof *values);
+    if (!values)
+        return NULL;
+    type_decode(t->type, t->data, values, count);
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            DAMAGED(l, "tensor '%.*s' holds a value that is not finite", STR_ARG(t->name));
+    return values;
+}
+
+const float *read_vector(loader *l, const char *name, int count) {
+    return read_floats(l, name, "", count, 1);
+}
+
+const float *read_optional_vector(loader *l, const char *name, int count) {
+    return has_tensor(l, name) ? read_vector(l, name, count) : NULL;
+}
+
+const float *read_taps(loader *l, const char *name, int n_taps, int channels) {
+    refuse_if(l, n_taps < 2 || n_taps > 8, "a convolution of fewer than 2 or more than 8 taps");
+    return read_floats(l, name, "", n_taps, channels);
+}
+
+projection read_projection(loader *l, const char *name, int cols, int rows) {
+    const gguf_tensor *t = read_tensor(l, name, ".weight", cols, rows, 1);
+    if (!t)
+        return (projection){0};
+    return (projection){{t->type, t->data, cols, rows, .mapped = true},
+                        tensor_exists(l, name, ".bias") ? read_floats(l, name, ".bias", rows, 1) : NULL};
+}
+
+projection projection_slice(projection whole, int first_row, int rows) {
+    if (!whole.weight.data)
+        return whole;
+    return (projection){matrix_slice(&whole.weight, first_row, rows),
+                        whole.bias ? whole.bias + first_row : NULL};
+}
+
+const matrix *read_stack(loader *l, const char *name, int cols, int all_rows, int count, int first_row,
+                         int rows) {
+    const gguf_tensor *t = read_tensor(l, name, ".weight", cols, all_rows, count);
+    matrix *stack = loader_alloc(l, (size_t)count, sizeof *stack);
+    for (int i = 0; stack && i < count; i++) {
+        const matrix whole = {t->type, t->data + t->bytes / (size_t)count * (size_t)i, cols, all_rows,
+                              .mapped = true};
+        stack[i] = matrix_slice(&whole, first_row, rows);
+    }
+    return stack;
+}

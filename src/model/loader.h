@@ -1,0 +1,53 @@
+/* What an architecture file works with.
+ *
+ * The first failure is kept in the loader, and later calls return harmless values, so an architecture reads
+ * like a list of facts with no error handling. */
+#ifndef MODEL_LOADER_H
+#define MODEL_LOADER_H
+
+#include "model/description.h"
+
+typedef struct loader {
+    const gguf *file;
+    description *d;
+    int index; /* of the layer whose keys and tensors are meant, or GLOBAL */
+    wyrm_status status;
+    wyrm_error *err;
+} loader;
+
+enum { GLOBAL = -1, REQUIRED = -1 };
+
+/* Far above any real model, and low enough that sums and small multiples of sizes fit an int. */
+enum { MAX_LAYERS = 1024, MAX_SIZE = 1 << 24 };
+
+/* Makes each layer current in turn, and returns NULL after the last or after a failure. */
+layer *next_layer(loader *l);
+
+/* Fail, unless the condition holds. `what` completes "the file is damaged: " or "wyrm cannot run ". */
+void expect(loader *l, bool condition, const char *what);
+void refuse_if(loader *l, bool condition, const char *what);
+
+/* Keys are named without the architecture in front. Inside a layer, an array gives that layer's entry. */
+const gguf_value *find_key(const loader *l, const char *key);
+int key_count(loader *l, const char *key, int fallback); /* from 0; fallback may be REQUIRED */
+int key_size(loader *l, const char *key, int fallback);  /* from 1 */
+float key_float(loader *l, const char *key, float fallback);
+str key_string(loader *l, const char *key, const char *fallback);
+/* The product, if it is a possible size. */
+int size_product(loader *l, int a, int b);
+
+/* Tensors are named without "blk.N." in front. Matrices and projections leave off ".weight" too. */
+bool has_tensor(const loader *l, const char *name);
+const float *read_vector(loader *l, const char *name, int count);
+const float *read_optional_vector(loader *l, const char *name, int count);
+const float *read_taps(loader *l, const char *name, int n_taps, int channels);
+projection read_projection(loader *l, const char *name, int cols, int rows); /* with its bias, if any */
+projection projection_slice(projection whole, int first_row, int rows);
+/* Rows first_row to first_row + rows of each of `count` stacked matrices of `all_rows` rows. */
+const matrix *read_stack(loader *l, const char *name, int cols, int all_rows, int count, int first_row,
+                         int rows);
+
+/* Zeroed; NULL after a failure. */
+void *loader_alloc(loader *l, size_t count, size_t size);
+
+#endif

@@ -1,0 +1,45 @@
+/* The keys and tensors that most architectures share. */
+#ifndef MODEL_TRANSFORMER_H
+#define MODEL_TRANSFORMER_H
+
+#include "model/loader.h"
+
+/* Sizes, the embedding and the output head; makes room for the layers. Comes first. */
+void read_outline(loader *l, const char *output_norm);
+
+int read_head_size(loader *l, const char *key_length, const char *value_length);
+/* From the usual keys. */
+int read_usual_head_size(loader *l);
+
+/* rope.c. The table of the usual keys and tensors, with whatever scaling they ask for. */
+rope_table read_rope(loader *l, int head_size);
+/* A table with no scaling. */
+rope_table plain_rope(loader *l, int head_size, int dimensions, float base);
+
+typedef struct attention_form {
+    int head_size;
+    bool qk_norm, gated;
+    bool queries_only;    /* it reads another layer's cache */
+    bool optional_values; /* attn_v may be absent */
+} attention_form;
+
+/* The mixer's norm and an attention that uses rope 0, has no window and scales by 1 / sqrt(head_size). */
+void read_attention(loader *l, layer *y, attention_form form);
+
+/* A dense feed-forward; ffn_up holds the gate's rows first if there is no ffn_gate. */
+void read_dense_ffn(loader *l, layer *y, const char *norm);
+/* The router and the experts, both reading the input normed by `norm`. */
+void read_experts(loader *l, layer *y, const char *norm, int default_width);
+
+/* The whole of a model whose every layer is attention and then a feed-forward, dense or of experts. */
+void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm);
+
+/* One for each file in arch/. */
+#define ARCHITECTURES(X) \
+    X(gemma3)            \
+    X(gemma4) X(lfm2) X(llama) X(mistral3) X(phi3) X(qwen2) X(qwen3) X(qwen35) X(qwen3moe) X(smollm3)
+
+#define DECLARE_ARCHITECTURE(name) void describe_##name(loader *l);
+ARCHITECTURES(DECLARE_ARCHITECTURE)
+
+#endif

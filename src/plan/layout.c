@@ -1,0 +1,87 @@
+#include "plan/layout.h"
+
+#include "base/util.h"
+
+#include <math.h>
+
+static operand add_columns(layout *y, int width) {
+    const operand columns = {BUFFER_STREAM, y->stream_stride, width};
+    y->stream_stride += ROUND_UP(width, OPERAND_ALIGN);
+    return columns;
+}
+
+kv_cache layout_cache(const layout *y, int index) {
+    const attention_part *a = &y->model->layers[index].attention;
+    return (kv_cache){
+        a->window ? POOL_WINDOW : POOL_FULL, a->kv_heads, a->head_size, y->key_type, y->value_type, 0};
+}
+
+recurrent_state layout_state(const layout *y, int index) {
+    const layer *l = &y->model->layers[index];
+    if (l->mixer == MIXER_SHORT_CONV)
+        return (recurrent_state){(size_t)(l->short_conv.n_taps - 1) * (size_t)y->model->width, 0};
+    const delta_net_part *n = &l->delta_net;
+    const size_t history = (size_t)(n->n_taps - 1) * (size_t)n->qkv.weight.rows;
+    return (recurrent_state){history + (size_t)n->z.weight.rows * (size_t)n->head_size, 0};
+}
+
+wyrm_status layout_init(layout *y, const description *model, const tensor_type *key_type,
+                        const tensor_type *value_type, int context, wyrm_error *err) {
+    *y = (layout){
+        .model = model, .key_type = key_type, .value_type = value_type, .window = description_window(model)};
+    y->long_context = model->ropes[0].long_frequency && context > model->ropes[0].original_context;
+    y->residual = add_columns(y, model->width);
+    y->per_layer = add_columns(y, model->per_layer.table.cols);
+    for (int i = 0; i < MAX_ROPES; i++) {
+        y->rope[i] = add_columns(y, 2 * model->ropes[i].pairs);
+        y->q_rope[i] = model->ropes[i].query_growth > 0 ? add_columns(y, y->rope[i].width) : y->rope[i];
+    }
+
+    for (int i = 0; i < model->n_layers; i++) {
+        if (model->layers[i].mixer != MIXER_ATTENTION)
+            y->state_floats += layout_state(y, i).floats;
+        if (!layer_owns_cache(model, i))
+            continue;
+        const kv_cache cache = layout_cache(y, i);
+        if (cache.head_size % key_type->block_len || cache.head_size % value_type->block_len)
+            return FAIL(
+                err, WYRM_ERR_UNSUPPORTED,
+                "a quantised KV cache needs heads of a multiple of 32, and this model's are %d; use f16",
+                cache.head_size);
+        y->page_bytes[cache.pool] += cache_page_bytes(&cache);
+    }
+    return WYRM_OK;
+}
+
+static void fill_embedding(const matrix *table, wyrm_token token, float scale, float *values) {
+    type_decode(table->type, matrix_row(table, token), values, (size_t)table->cols);
+    for (int i = 0; scale != 1 && i < table->cols; i++)
+        values[i] *= scale;
+}
+
+/* In double, since a float angle is off by 0.004 at position 100,000. */
+static void fill_angles(const double *frequency, int pairs, int position, double magnitude, float *values) {
+    for (int i = 0; i < pairs; i++) {
+        const double angle = position * frequency[i];
+        values[i] = (float)(magnitude * cos(angle));
+        values[pairs + i] = (float)(magnitude * sin(angle));
+    }
+}
+
+void layout_fill_row(const layout *y, wyrm_token token, int position, float *row) {
+    const description *model = y->model;
+    fill_embedding(&model->embedding, token, model->embedding_scale, row + y->residual.offset);
+    if (model->per_layer.width)
+        fill_embedding(&model->per_layer.table, token, sqrtf((float)model->per_layer.width),
+                       row + y->per_layer.offset);
+    for (int i = 0; i < MAX_ROPES; i++) {
+        const rope_table *t = &model->ropes[i];
+        const double *frequency = y->long_context && t->long_frequency ? t->long_frequency : t->frequency;
+        fill_angles(frequency, t->pairs, position, t->magnitude, row + y->rope[i].offset);
+        if (t->query_growth > 0) {
+            const int multiples = position / t->original_context;
+            const double growth = 1 + t->query_growth * log1p(multiples);
+            fill_angles(frequency, t->pairs, position, t->magnitude * growth, row + y->q_rope[i].offset);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+/* What all the plans of one model agree on: the columns of the stream, and the portable form of its state. */
+#ifndef PLAN_LAYOUT_H
+#define PLAN_LAYOUT_H
+
+#include "model/description.h"
+#include "plan/plan.h"
+
+typedef struct layout {
+    const description *model;
+    const tensor_type *key_type, *value_type;
+    bool long_context; /* which of a LongRoPE's tables is in use */
+
+    operand residual, per_layer;
+    operand rope[MAX_ROPES], q_rope[MAX_ROPES];
+    int stream_stride;
+
+    size_t page_bytes[N_POOLS]; /* 0 for a pool that no layer uses */
+    size_t state_floats;
+    int window;
+} layout;
+
+wyrm_status layout_init(layout *y, const description *model, const tensor_type *key_type,
+                        const tensor_type *value_type, int context, wyrm_error *err);
+
+/* Of a layer that owns a cache, or that is recurrent; `offset` is left at 0. */
+kv_cache layout_cache(const layout *y, int index);
+recurrent_state layout_state(const layout *y, int index);
+
+/* Works out one row of the stream. */
+void layout_fill_row(const layout *y, wyrm_token token, int position, float *row);
+
+#endif

@@ -1,0 +1,19 @@
+/* The forward pass, written once: a description in, ops out. */
+#ifndef PLAN_PLANNER_H
+#define PLAN_PLANNER_H
+
+#include "plan/layout.h"
+
+/* The output head counts as layer number n_layers. */
+typedef struct plan_range {
+    int first, end;
+    int mapped_expert_layers; /* the experts of layers below this stay in the file */
+} plan_range;
+
+/* The first place at or after layer `first` where a range may begin: no cut parts a layer from its cache. */
+int plan_next_cut(const description *model, int first);
+
+/* The plan lives in `memory`, and points into the description. */
+wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *p, wyrm_error *err);
+
+#endif
