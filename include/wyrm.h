@@ -17,6 +17,7 @@ extern "C" {
 #include "wyrm/chat.h"
 #include "wyrm/core.h"
 #include "wyrm/engine.h"
+#include "wyrm/grammar.h"
 #include "wyrm/model.h"
 #include "wyrm/sampler.h"
 #include "wyrm/vocab.h"

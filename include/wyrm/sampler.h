@@ -38,4 +38,20 @@ WYRM_API int wyrm_sampler_shortlist(const wyrm_sampler *sampler);
 /* Chooses a token and adds it to the history. Allocates nothing. */
 WYRM_API wyrm_token wyrm_sample(wyrm_sampler *sampler, wyrm_scores scores);
 
+/* Goes on as if wyrm_sample had chosen `token`, for a token that the caller imposes. */
+WYRM_API void wyrm_sampler_accept(wyrm_sampler *sampler, wyrm_token token);
+
+typedef struct wyrm_logprob {
+    wyrm_token token;
+    float logprob;
+} wyrm_logprob;
+
+enum { WYRM_MAX_LOGPROBS = 256 };
+
+/* The model's own log-probabilities, before any sampling setting: that of `token` in `*logprob`, which may be
+ * NULL, and up to `n` of the best in `best`, best first. Returns how many it wrote there. They are relative
+ * to the scores given, so evaluate without a shortlist. */
+WYRM_API int wyrm_scores_logprobs(wyrm_scores scores, wyrm_token token, float *logprob, wyrm_logprob *best,
+                                  int n);
+
 #endif

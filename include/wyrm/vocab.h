@@ -17,6 +17,19 @@ WYRM_API bool wyrm_vocab_adds_bos(const wyrm_vocab *vocab);
 /* The token whose spelling in the file is exactly `text`, or WYRM_NO_TOKEN. */
 WYRM_API wyrm_token wyrm_vocab_find(const wyrm_vocab *vocab, const char *text);
 
+/* The markers of a fill-in-the-middle prompt. The last three end generation. */
+typedef enum wyrm_infill_marker {
+    WYRM_INFILL_PREFIX,
+    WYRM_INFILL_SUFFIX,
+    WYRM_INFILL_MIDDLE,
+    WYRM_INFILL_PAD,
+    WYRM_INFILL_REPOSITORY,
+    WYRM_INFILL_SEPARATOR,
+} wyrm_infill_marker;
+
+/* WYRM_NO_TOKEN if the model lacks it. */
+WYRM_API wyrm_token wyrm_vocab_infill(const wyrm_vocab *vocab, wyrm_infill_marker marker);
+
 WYRM_API bool wyrm_token_ends_generation(const wyrm_vocab *vocab, wyrm_token token);
 WYRM_API bool wyrm_token_is_control(const wyrm_vocab *vocab, wyrm_token token);
 /* The bytes that a token stands for (a control token's spelling), owned by the vocabulary. They may end
@@ -63,7 +76,8 @@ enum {
 WYRM_API wyrm_status wyrm_decoder_new(const wyrm_vocab *vocab, unsigned flags, wyrm_decoder **decoder,
                                       wyrm_error *err);
 WYRM_API void wyrm_decoder_free(wyrm_decoder *decoder);
-/* The text that `token` completes, valid until the next call. WYRM_NO_TOKEN releases what is held back. */
+/* The text that `token` completes, valid until the next call. WYRM_NO_TOKEN releases what is held back.
+ * Bytes that can never be UTF-8 pass through unchanged. */
 WYRM_API const char *wyrm_decode(wyrm_decoder *decoder, wyrm_token token, size_t *length);
 
 #endif

@@ -1,0 +1,2 @@
+add_subdirectory(sample)
+add_subdirectory(tokenizer)
