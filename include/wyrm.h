@@ -20,6 +20,7 @@ extern "C" {
 #include "wyrm/grammar.h"
 #include "wyrm/model.h"
 #include "wyrm/sampler.h"
+#include "wyrm/system.h"
 #include "wyrm/vocab.h"
 
 #ifdef __cplusplus

@@ -3,6 +3,7 @@
 #include "cli/signals.h"
 #include "cli/suggest.h"
 #include "cli/terminal.h"
+#include "wyrm.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -102,6 +103,7 @@ static void occupy_standard_descriptors(void) {
 }
 
 int cli_main(int argc, char **argv) {
+    wyrm_start(argv);
     occupy_standard_descriptors();
     signals_start();
     terminal_start_log();

@@ -1,5 +1,6 @@
-/* A step's file begins "1 S", where 1 is the format and S is PASSED or the number of unfinished attempts.
- * An attempt holds an exclusive lock on the file, which tells it from one whose process has died. */
+/* A step's file begins "1 S", where 1 is the format and S is PASSED or the number of unfinished attempts;
+ * the step and the identity follow, a line each. An attempt holds an exclusive lock on the file, which tells
+ * it from one whose process has died. */
 #include "platform/marker.h"
 
 #include "base/file.h"
@@ -11,7 +12,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-enum { CLEAN = '0', DISABLED = '2', PASSED = 'p' };
+enum { CLEAN = '0', DISABLED = '2', PASSED = 'p', HEAD_BYTES = 4 };
 
 static uint64_t fnv1a(uint64_t hash, const char *text) {
     do
@@ -38,7 +39,7 @@ static char read_state(int fd) {
 }
 
 static bool write_state(int fd, int state) {
-    const char head[] = {'1', ' ', (char)state, '\n'};
+    const char head[HEAD_BYTES] = {'1', ' ', (char)state, '\n'};
     return lseek(fd, 0, SEEK_SET) == 0 && file_write_all(fd, head, sizeof head);
 }
 
@@ -79,9 +80,32 @@ void marker_end(marker *m, bool succeeded) {
     m->fd = -1;
 }
 
-void markers_clear(void) {
+static DIR *open_folder(void) {
     char path[PATH_BYTES];
-    DIR *folder = home_folder(HOME_STATE, "markers", path, NULL) == WYRM_OK ? opendir(path) : NULL;
+    return home_folder(HOME_STATE, "markers", path, NULL) == WYRM_OK ? opendir(path) : NULL;
+}
+
+void markers_each_disabled(void (*visit)(void *user, const char *step), void *user) {
+    DIR *folder = open_folder();
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        const int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_CLOEXEC);
+        char step[256] = "";
+        if (fd < 0)
+            continue;
+        if (flock(fd, LOCK_SH | LOCK_NB) == 0 && read_state(fd) == DISABLED &&
+            pread(fd, step, sizeof step - 1, HEAD_BYTES) > 0) {
+            step[strcspn(step, "\n")] = '\0';
+            visit(user, step);
+        }
+        close(fd);
+    }
+    closedir(folder);
+}
+
+void markers_clear(void) {
+    DIR *folder = open_folder();
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)

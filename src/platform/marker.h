@@ -17,6 +17,9 @@ wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm
 /* The process survived the step. If the step also `succeeded`, it is never covered again. */
 void marker_end(marker *m, bool succeeded);
 
+/* Calls `visit` with the name of each step that is disabled. */
+void markers_each_disabled(void (*visit)(void *user, const char *step), void *user);
+
 /* Forgets every success and failure. */
 void markers_clear(void);
 

@@ -16,6 +16,9 @@ typedef struct opencl_library opencl_library;
  * is none. */
 wyrm_status opencl_library_open(bool need_gpu, const opencl_library **library, wyrm_error *err);
 
+/* Restarts the program if the library needs that, so call it before any input is read. */
+void opencl_library_prepare(void);
+
 /* A core function, or NULL if the driver lacks it. A driver opened as an ICD has no symbols, only a table,
  * so pass both the name and OPENCL_SLOT(name). */
 void *opencl_library_function(const opencl_library *library, const char *name, size_t slot);

@@ -1,0 +1,80 @@
+#include "platform/heat.h"
+
+#include "base/util.h"
+#include "platform/android.h"
+#include "platform/child.h"
+#include "platform/system.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Idle sensors and trip points pose as readings, far outside this range of millidegrees. */
+enum { COLDEST = -30000, HOTTEST = 130000 };
+
+static heat_part part_of(const char *zone) {
+    static const struct {
+        const char *prefix;
+        heat_part part;
+    } types[] = {{"battery", HEAT_BATTERY},
+                 {"cpu", HEAT_CPU},
+                 {"x86_pkg_temp", HEAT_CPU},
+                 {"gpu", HEAT_GPU},
+                 {"nsp", HEAT_NPU}};
+    char path[PATH_BYTES];
+    strbuf type = {0};
+    heat_part part = N_HEAT_PARTS;
+    if (system_path(path, "/sys/class/thermal/%s/type", zone) && file_read(path, 256, &type, NULL) == WYRM_OK)
+        for (size_t i = 0; i < COUNT_OF(types); i++)
+            if (strncmp(type.data, types[i].prefix, strlen(types[i].prefix)) == 0)
+                part = types[i].part;
+    strbuf_free(&type);
+    return part;
+}
+
+void heat_read_sensors(double celsius[N_HEAT_PARTS]) {
+    for (int part = 0; part < N_HEAT_PARTS; part++)
+        celsius[part] = NAN;
+    char path[PATH_BYTES];
+    DIR *zones = system_path(path, "/sys/class/thermal") ? opendir(path) : NULL;
+    if (!zones)
+        return;
+    for (const struct dirent *zone; (zone = readdir(zones));) {
+        const heat_part part = part_of(zone->d_name);
+        int64_t reading;
+        if (part != N_HEAT_PARTS && system_read_int(&reading, "/sys/class/thermal/%s/temp", zone->d_name) &&
+            reading > COLDEST && reading < HOTTEST)
+            celsius[part] = fmax(celsius[part], (double)reading / 1000);
+    }
+    closedir(zones);
+}
+
+static void ask_in_child(void *user) {
+    (void)user;
+    char path[PATH_BYTES]; /* in full, since Termux has a look-alike that lacks these functions */
+    void *library = system_path(path, "/system/lib64/libandroid.so") ? dlopen(path, RTLD_NOW) : NULL;
+    if (!library)
+        return;
+    void *(*acquire)(void) = dlsym(library, "AThermal_acquireManager");
+    int (*level)(void *) = dlsym(library, "AThermal_getCurrentThermalStatus");
+    float (*headroom)(void *, int) = dlsym(library, "AThermal_getThermalHeadroom");
+    void *manager = acquire && level ? acquire() : NULL;
+    if (manager)
+        child_send("%d %a", level(manager), headroom ? headroom(manager, 0) : NAN);
+}
+
+static void receive_status(void *user, char *line, bool sent) {
+    heat_status *status = user;
+    if (!sent)
+        return;
+    status->level = (int)strtol(line, &line, 10);
+    status->headroom = strtod(line, NULL);
+}
+
+heat_status heat_ask_android(void) {
+    heat_status status = {HEAT_UNKNOWN, NAN};
+    if (android_present())
+        child_run(&(child_job){ask_in_child, receive_status, &status, child_driver_seconds()}, NULL);
+    return status;
+}

@@ -1,0 +1,188 @@
+/* The record has one line each for: its format, the system's fingerprint, the time, the reach, the route's
+ * name, and why there is no GPU. */
+#include "platform/opencl_search.h"
+
+#include "base/log.h"
+#include "base/util.h"
+#include "platform/system.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RECORD_FORMAT "wyrm opencl route 1"
+
+enum {
+    RECORD_LIMIT = 1 << 20,
+    MAX_HANGS = 2,                  /* each costs the whole time limit, and by then the driver is to blame */
+    FAILURE_SECONDS = 24 * 60 * 60, /* not every cure shows in the fingerprint */
+};
+
+static void describe_file(strbuf *print, const char *path) {
+    struct stat info;
+    if (stat(path, &info) == 0)
+        strbuf_printf(print, " %s=%lld,%lld.%ld", path, (long long)info.st_size,
+                      (long long)info.st_mtim.tv_sec, (long)info.st_mtim.tv_nsec);
+}
+
+static void describe_icd_folder(strbuf *print, const char *path) {
+    char file[PATH_BYTES];
+    describe_file(print, path);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_name[0] != '.' && path_format(file, NULL, "%s/%s", path, entry->d_name) == WYRM_OK)
+            describe_file(print, file);
+    closedir(folder);
+}
+
+/* Everything cheap to look at that decides which driver loads and which devices it shows. */
+static void describe_system(strbuf *print) {
+    static const char *const files[] = {VENDOR_FOLDER "/libOpenCL.so", VENDOR_FOLDER "/libOpenCL_adreno.so",
+                                        "/etc/ld.so.cache"};
+    static const char *const nodes[] = {"/dev/dri/renderD128", "/dev/nvidiactl", "/dev/kfd", "/dev/dxg"};
+    static const char *const variables[] = {
+        "LD_LIBRARY_PATH",    "LD_PRELOAD",           "OCL_ICD_VENDORS",      "OCL_ICD_FILENAMES",
+        "OPENCL_VENDOR_PATH", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "RUSTICL_ENABLE",
+        "POCL_DEVICES",       "WYRM_DRIVER_TIMEOUT"};
+    char path[PATH_BYTES];
+    strbuf_printf(print, "%s %d %s %s", wyrm_version(), restart_allowed(),
+                  android_property("ro.build.fingerprint").text,
+                  android_property("ro.vendor.build.fingerprint").text);
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (system_path(path, "%s", files[i]))
+            describe_file(print, path);
+    for (size_t i = 0; i < COUNT_OF(nodes); i++)
+        strbuf_printf(print, " %d", system_path(path, "%s", nodes[i]) && access(path, R_OK | W_OK) == 0);
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        strbuf_printf(print, " =%s", getenv(variables[i]) ? getenv(variables[i]) : "");
+    const char *termux = getenv("PREFIX"), *chosen = getenv("OCL_ICD_VENDORS");
+    if (system_path(path, "/etc/OpenCL/vendors"))
+        describe_icd_folder(print, path);
+    if (termux && path_format(path, NULL, "%s/etc/OpenCL/vendors", termux) == WYRM_OK)
+        describe_icd_folder(print, path);
+    if (chosen)
+        describe_icd_folder(print, chosen);
+}
+
+static void begin_record(strbuf *record) {
+    strbuf print = {0};
+    describe_system(&print);
+    if (!print.failed)
+        mask_controls(print.data);
+    strbuf_printf(record, RECORD_FORMAT "\n%s\n", strbuf_view(&print).ptr);
+    record->failed |= print.failed;
+    strbuf_free(&print);
+}
+
+static bool record_path(char *path, bool create) {
+    char folder[PATH_BYTES];
+    return home_folder(HOME_STATE, "drivers", folder, NULL) == WYRM_OK &&
+           (!create || folder_create(folder, NULL) == WYRM_OK) &&
+           path_format(path, NULL, "%s/opencl", folder) == WYRM_OK;
+}
+
+static void explain(const route_probe *best, wyrm_error *why) {
+    if (best->reach == REACH_OTHER_DEVICE)
+        error_set(why, WYRM_ERR_DEVICE, "%s; install a GPU's OpenCL driver if there is one", best->error);
+    else if (best->end != CHILD_FINISHED)
+        error_set(why, WYRM_ERR_DEVICE, "%s; run 'wyrm doctor' to try it again", best->error);
+    else if (!android_present())
+        error_set(why, WYRM_ERR_DEVICE, "no OpenCL driver (%s); install your GPU's", best->error);
+    else if (!vendor_file_may_exist("libOpenCL.so"))
+        error_set(why, WYRM_ERR_DEVICE, "this phone's firmware has no OpenCL driver; see 'wyrm doctor'");
+    else
+        error_set(why, WYRM_ERR_DEVICE, "no route reaches the OpenCL driver (%s); see 'wyrm doctor'",
+                  best->error);
+}
+
+static void remember(const route_probe *best) {
+    char path[PATH_BYTES];
+    wyrm_error why = {0};
+    if (best->reach != REACH_GPU)
+        explain(best, &why);
+    strbuf record = {0};
+    begin_record(&record);
+    strbuf_printf(&record, "%lld\n%d\n%s\n%s\n", (long long)time(NULL), best->reach, best->route->name,
+                  why.message);
+    if (!record.failed && record_path(path, true))
+        file_replace(path, record.data, record.len, NULL);
+    strbuf_free(&record);
+}
+
+static bool parse_outcome(char *text, const route **r, route_reach *reach, wyrm_error *err) {
+    const char *lines[4];
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        lines[i] = strsep(&text, "\n");
+        if (!text)
+            return false;
+    }
+    const double age = difftime(time(NULL), (time_t)strtoll(lines[0], NULL, 10));
+    const long number = strtol(lines[1], NULL, 10);
+    *r = route_named(lines[2]);
+    *reach = number == REACH_GPU            ? REACH_GPU
+             : number == REACH_OTHER_DEVICE ? REACH_OTHER_DEVICE
+                                            : REACH_NOTHING;
+    if (*reach != REACH_GPU)
+        error_set(err, WYRM_ERR_DEVICE, "%s", lines[3]);
+    return *r && (*reach == REACH_GPU || (age >= 0 && age < FAILURE_SECONDS));
+}
+
+static bool recall(const route **r, route_reach *reach, wyrm_error *err) {
+    char path[PATH_BYTES];
+    strbuf expected = {0}, record = {0};
+    begin_record(&expected);
+    const bool known = !expected.failed && record_path(path, false) &&
+                       file_read(path, RECORD_LIMIT, &record, NULL) == WYRM_OK &&
+                       strncmp(record.data, expected.data, expected.len) == 0 &&
+                       parse_outcome(record.data + expected.len, r, reach, err);
+    strbuf_free(&expected);
+    strbuf_free(&record);
+    return known;
+}
+
+/* A crash or a hang says more than the refusals that are usual on the way to the right route. */
+static int weight_of(const route_probe *probe) {
+    return 2 * (int)probe->reach + (probe->end != CHILD_FINISHED);
+}
+
+void opencl_search_now(opencl_search *search) {
+    search->count = 0;
+    search->best = search->probes;
+    int hangs = 0;
+    bool complete = true;
+    for (const route *r; hangs < MAX_HANGS && (r = route_at(search->count));) {
+        route_probe *probe = &search->probes[search->count++];
+        route_try(r, probe);
+        LOG_DEBUG("OpenCL route %s: %s", r->name, probe->reach == REACH_GPU ? probe->device : probe->error);
+        hangs += probe->end == CHILD_HUNG;
+        complete &= probe->end != CHILD_NOT_STARTED;
+        if (weight_of(probe) > weight_of(search->best))
+            search->best = probe;
+        if (probe->reach == REACH_GPU)
+            break;
+    }
+    if (complete)
+        remember(search->best);
+}
+
+route_reach opencl_search_route(const route **r, wyrm_error *err) {
+    route_reach reach;
+    if (recall(r, &reach, err))
+        return reach;
+    opencl_search search;
+    opencl_search_now(&search);
+    *r = search.best->route;
+    if (search.best->reach != REACH_GPU)
+        explain(search.best, err);
+    return search.best->reach;
+}
+
+void opencl_search_forget(void) {
+    char path[PATH_BYTES];
+    if (record_path(path, false))
+        unlink(path);
+}

@@ -1,0 +1,182 @@
+#include "platform/restart.h"
+
+#include "base/util.h"
+#include "platform/android.h"
+#include "platform/system.h"
+
+#include <errno.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Holds the library_path's digit, then the errand. */
+#define RESTARTED "WYRM_RESTARTED"
+
+static const struct {
+    const char *name, *saved;
+} variables[] = {{"LD_LIBRARY_PATH", "WYRM_GIVEN_LIBRARY_PATH"}, {"LD_PRELOAD", "WYRM_GIVEN_PRELOAD"}};
+
+static char **arguments;
+static library_path current_path;
+
+static bool copy_variable(const char *to, const char *from) {
+    const char *value = getenv(from);
+    return (value ? setenv(to, value, 1) : unsetenv(to)) == 0;
+}
+
+static void restore_environment(void) {
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        copy_variable(variables[i].name, variables[i].saved);
+        unsetenv(variables[i].saved);
+    }
+    unsetenv(RESTARTED);
+}
+
+const char *restart_allow(char **argv) {
+    static char errand[64];
+    arguments = argv[0] ? argv : NULL;
+    const char *note = getenv(RESTARTED);
+    if (!note || note[0] < '0' || note[0] >= '0' + N_LIBRARY_PATHS)
+        return NULL;
+    current_path = (library_path)(note[0] - '0');
+    snprintf(errand, sizeof errand, "%s", note + 1);
+    restore_environment();
+    return *errand ? errand : NULL;
+}
+
+bool restart_allowed(void) {
+    return arguments != NULL;
+}
+
+library_path restart_current_path(void) {
+    return current_path;
+}
+
+static bool folder_holds(str folder, const char *name) {
+    char path[PATH_BYTES];
+    return path_format(path, NULL, "%.*s/%s", (int)folder.len, folder.ptr, name) == WYRM_OK &&
+           access(path, F_OK) == 0;
+}
+
+/* A vendor folder shadows Termux's libraries and stops the NPU. Termux's look-alikes of system libraries
+ * shadow the ones that drivers need. */
+static bool is_harmful(str folder) {
+    static const char *const vendor[] = {"/vendor/", "/system/vendor/", "/odm/"};
+    static const char *const look_alikes[] = {"libbinder_ndk.so", "libandroid.so", "libmediandk.so",
+                                              "libOpenSLES.so"};
+    char prefix[PATH_BYTES];
+    for (size_t i = 0; i < COUNT_OF(vendor); i++)
+        if (system_path(prefix, "%s", vendor[i]) && strncmp(folder.ptr, prefix, strlen(prefix)) == 0)
+            return true;
+    for (size_t i = 0; i < COUNT_OF(look_alikes); i++)
+        if (folder_holds(folder, look_alikes[i]))
+            return true;
+    return false;
+}
+
+static void list_add(strbuf *list, str item) {
+    if (list->len > 0)
+        strbuf_putc(list, ':');
+    strbuf_append(list, item.ptr, item.len);
+}
+
+void library_path_folders(bool harmful, strbuf *folders) {
+    for (const char *rest = getenv("LD_LIBRARY_PATH"); rest && *rest;) {
+        const str folder = {rest, strcspn(rest, ":")};
+        if (folder.len > 0 && is_harmful(folder) == harmful)
+            list_add(folders, folder);
+        rest += folder.len + (rest[folder.len] == ':');
+    }
+}
+
+static const char *soname_of(const struct dl_phdr_info *library) {
+    uintptr_t strings = 0, offset = 0;
+    for (int i = 0; i < library->dlpi_phnum; i++) {
+        if (library->dlpi_phdr[i].p_type != PT_DYNAMIC)
+            continue;
+        const ElfW(Dyn) *entry = (const ElfW(Dyn) *)(library->dlpi_addr + library->dlpi_phdr[i].p_vaddr);
+        for (; entry->d_tag != DT_NULL; entry++)
+            if (entry->d_tag == DT_STRTAB)
+                strings = entry->d_un.d_ptr;
+            else if (entry->d_tag == DT_SONAME)
+                offset = entry->d_un.d_val;
+    }
+    if (strings < library->dlpi_addr) /* glibc relocates the entry, and bionic does not */
+        strings += library->dlpi_addr;
+    return offset ? (const char *)(strings + offset) : NULL;
+}
+
+typedef struct new_environment {
+    char vendor[PATH_BYTES];
+    strbuf path, preload;
+} new_environment;
+
+/* Firmware brings its own libcurl.so and the like. A library that is preloaded is not searched for. */
+static int preload_if_shadowed(struct dl_phdr_info *library, size_t size, void *user) {
+    (void)size;
+    new_environment *env = user;
+    const char *soname = soname_of(library);
+    if (soname && library->dlpi_name && *library->dlpi_name == '/' &&
+        folder_holds(str_of(env->vendor), soname))
+        list_add(&env->preload, str_of(library->dlpi_name));
+    return 0;
+}
+
+static void compose_environment(library_path path, new_environment *env) {
+    const char *preload = getenv("LD_PRELOAD"), *given = getenv("LD_LIBRARY_PATH");
+    strbuf_puts(&env->preload, preload ? preload : "");
+    strbuf_puts(&env->path, path == PATH_GIVEN && given ? given : "");
+    if (path >= PATH_VENDOR &&
+        system_path(env->vendor, "%s" VENDOR_FOLDER, path == PATH_SYSTEM_VENDOR ? "/system" : "")) {
+        strbuf_puts(&env->path, env->vendor);
+        dl_iterate_phdr(preload_if_shadowed, env);
+    }
+    if (path != PATH_GIVEN)
+        library_path_folders(false, &env->path);
+}
+
+/* Where an app may not execute its own files, Termux has the linker run them. /proc/self/exe then names the
+ * linker, which must be given the program again. */
+static void execute_self(void) {
+    char self[PATH_BYTES] = "";
+    if (readlink("/proc/self/exe", self, sizeof self - 1) <= 0)
+        return;
+    const char *name = strrchr(self, '/');
+    if (!name || strcmp(name, "/linker64") != 0) {
+        execv(self, arguments);
+        return;
+    }
+    size_t count = 1;
+    while (arguments[count])
+        count++;
+    char **longer = (char **)calloc(count + 2, sizeof *longer);
+    if (!longer)
+        return;
+    char *program = getenv("TERMUX_EXEC__PROC_SELF_EXE");
+    longer[0] = self;
+    longer[1] = program ? program : arguments[0];
+    memcpy((void *)(longer + 2), (const void *)(arguments + 1), (count - 1) * sizeof *longer);
+    execv(self, longer);
+    free((void *)longer);
+}
+
+wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err) {
+    if (!arguments)
+        return FAIL(err, WYRM_ERR_DEVICE, "it needs a restart, and this program did not call wyrm_start");
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        if (!copy_variable(variables[i].saved, variables[i].name))
+            return FAIL_MEMORY(err);
+    new_environment env = {0};
+    compose_environment(path, &env);
+    char note[64];
+    snprintf(note, sizeof note, "%d%s", path, errand ? errand : "");
+    if (!env.path.failed && !env.preload.failed && setenv("LD_LIBRARY_PATH", env.path.data, 1) == 0 &&
+        setenv("LD_PRELOAD", env.preload.data, 1) == 0 && setenv(RESTARTED, note, 1) == 0)
+        execute_self();
+    error_set(err, WYRM_ERR_DEVICE, "cannot start again: %s", strerror(errno));
+    restore_environment();
+    strbuf_free(&env.path);
+    strbuf_free(&env.preload);
+    return WYRM_ERR_DEVICE;
+}

@@ -1,0 +1,30 @@
+/* Starts this program again with another LD_LIBRARY_PATH, which the linker reads only once. */
+#ifndef PLATFORM_RESTART_H
+#define PLATFORM_RESTART_H
+
+#include "base/str.h"
+
+typedef enum library_path {
+    PATH_GIVEN,         /* as the user set it */
+    PATH_CLEAN,         /* without the folders that break vendor libraries */
+    PATH_VENDOR,        /* /vendor/lib64, then the clean path */
+    PATH_SYSTEM_VENDOR, /* /system/vendor/lib64, likewise */
+    N_LIBRARY_PATHS,
+} library_path;
+
+/* Allows restarts, with these arguments. After one, it puts the user's environment back for the sake of
+ * child processes, and returns the errand that restart_with was given; otherwise NULL. */
+const char *restart_allow(char **argv);
+bool restart_allowed(void);
+
+/* The path that this process was started with. */
+library_path restart_current_path(void);
+
+/* Replaces this process, keeping its arguments and descriptors. Returns only if it fails. `errand` may be
+ * NULL. */
+wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err);
+
+/* Appends the folders of the user's LD_LIBRARY_PATH that are, or are not, `harmful`, parted by colons. */
+void library_path_folders(bool harmful, strbuf *folders);
+
+#endif
