@@ -32,6 +32,17 @@ typedef struct wyrm_engine_options {
 
 WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
 
+typedef struct wyrm_device_info {
+    const char *device; /* as wyrm_engine_options takes it */
+    bool usable;
+    char name[128];     /* the hardware's own, if usable */
+    uint64_t memory;    /* in bytes */
+    wyrm_error problem; /* if not usable */
+} wyrm_device_info;
+
+/* Tries to open device number `index` of those that this build knows. False after the last. */
+WYRM_API bool wyrm_device_probe(int index, wyrm_device_info *info);
+
 typedef struct wyrm_engine wyrm_engine;
 
 /* The model must outlive the engine. */
@@ -80,8 +91,8 @@ WYRM_API wyrm_status wyrm_sequence_rewind(wyrm_engine *engine, int sequence, int
 WYRM_API wyrm_status wyrm_sequence_reuse(wyrm_engine *engine, int sequence, const wyrm_token *prompt,
                                          int count, int *kept, wyrm_error *err);
 
-/* Marks the sequence's present end as a place that it can be rewound to. Only the newest few are kept.
- * Free for a model that rewinds anyway. */
+/* Marks the sequence's present end as a place that it can be rewound to. The first and the newest
+ * few are kept. Free for a model that rewinds anyway. */
 WYRM_API wyrm_status wyrm_sequence_checkpoint(wyrm_engine *engine, int sequence, wyrm_error *err);
 
 /* Makes `to` a copy of `from`, checkpoints included. The two share their cache pages until they differ. */

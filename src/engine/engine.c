@@ -1,0 +1,191 @@
+/* Opening, closing and describing an engine. */
+#include "engine/engine.h"
+
+#include "backend/backends.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "platform/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MAX_CONTEXT = 1 << 24,
+    MAX_SEQUENCES = 256,
+    MAX_BATCH = 8192,
+    MAX_OUTPUTS = 1 << 16,
+    MAX_THREADS = 1024
+};
+
+wyrm_engine_options wyrm_engine_defaults(void) {
+    return (wyrm_engine_options){
+        .device = "auto", .gpu_layers = -1, .context = -1, .sequences = 1, .batch = 512, .poll = 50};
+}
+
+bool wyrm_device_probe(int index, wyrm_device_info *info) {
+    static const backend *const listed[] = {&backend_cpu, &backend_gpu, &backend_opencl, &backend_ref};
+    if (index < 0 || index >= (int)COUNT_OF(listed))
+        return false;
+    const wyrm_engine_options options = wyrm_engine_defaults();
+    *info = (wyrm_device_info){.device = listed[index]->name};
+    device *dev;
+    info->usable = listed[index]->open(&options, &dev, &info->problem) == WYRM_OK;
+    if (info->usable) {
+        snprintf(info->name, sizeof info->name, "%s", dev->name);
+        info->memory = dev->memory ? dev->memory : system_memory_now().total;
+        listed[index]->close(dev);
+    }
+    return true;
+}
+
+static wyrm_status check_options(const wyrm_engine_options *o, wyrm_error *err) {
+    const struct {
+        const char *name;
+        int value, least, most;
+    } ranges[] = {
+        {"context", o->context, -1, MAX_CONTEXT},
+        {"number of sequences", o->sequences, 1, MAX_SEQUENCES},
+        {"batch", o->batch, 1, INT32_MAX},
+        {"number of outputs", o->outputs, 0, MAX_OUTPUTS},
+        {"number of threads", o->threads, 0, MAX_THREADS},
+        {"number of batch threads", o->threads_batch, 0, MAX_THREADS},
+        {"polling level", o->poll, 0, 100},
+        {"key type", (int)o->key_type, WYRM_KV_F16, WYRM_KV_Q4_0},
+        {"value type", (int)o->value_type, WYRM_KV_F16, WYRM_KV_Q4_0},
+    };
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (ranges[i].value < ranges[i].least || ranges[i].value > ranges[i].most)
+            return FAIL(err, WYRM_ERR_ARGUMENT, "the %s is %d; choose one from %d to %d", ranges[i].name,
+                        ranges[i].value, ranges[i].least, ranges[i].most);
+    return WYRM_OK;
+}
+
+static bool allocate_sequences(wyrm_engine *e) {
+    const layout *y = &e->pipeline.layout;
+    const int table_length = e->limits.pages_per_sequence;
+    const size_t entries = (size_t)e->limits.sequences * (size_t)table_length;
+    for (int pool = 0; pool < N_POOLS; pool++) {
+        const int window_pages = DIV_UP(y->window + e->limits.rows, PAGE_TOKENS) + 2;
+        e->stores[pool] = (page_store){
+            .pipeline = &e->pipeline,
+            .pool = (page_pool)pool,
+            .usual_most =
+                e->limits.sequences * (pool == POOL_WINDOW ? MIN(window_pages, table_length) : table_length),
+            .first_free = NO_PAGE,
+            .portable = arena_alloc(&e->memory, y->page_bytes[pool], 1),
+        };
+        e->page_tables[pool] = ARENA_NEW(&e->memory, int32_t, entries);
+        if (!e->stores[pool].portable || !e->page_tables[pool])
+            return false;
+        memset(e->page_tables[pool], NO_PAGE, entries * sizeof(int32_t));
+    }
+    sequence *sequences = ARENA_NEW(&e->memory, sequence, e->limits.sequences);
+    for (int i = 0; sequences && i < e->limits.sequences; i++) {
+        if (!(sequences[i].tokens = ARENA_NEW(&e->memory, wyrm_token, e->pipeline.options.context)))
+            return false;
+        for (int pool = 0; pool < N_POOLS; pool++)
+            sequences[i].pages[pool] = e->page_tables[pool] + i * table_length;
+    }
+    e->sequences = sequences;
+    e->portable_state = ARENA_NEW(&e->memory, float, y->state_floats);
+    return sequences && e->portable_state;
+}
+
+static bool allocate_steps(wyrm_engine *e) {
+    const size_t outputs = (size_t)e->pipeline.options.outputs;
+    e->rows = ARENA_NEW(&e->memory, step_row, e->limits.rows);
+    e->outputs = ARENA_NEW(&e->memory, int32_t, e->limits.outputs);
+    e->stream =
+        ARENA_NEW(&e->memory, float, (size_t)e->limits.rows *(size_t)e->pipeline.layout.stream_stride);
+    e->scores = ARENA_NEW(&e->memory, wyrm_scores, outputs);
+    e->logits = ARENA_NEW(&e->memory, float, outputs *(size_t)wyrm_vocab_size(e->model->vocab));
+    e->listed = ARENA_NEW(&e->memory, wyrm_token, outputs * MAX_SHORTLIST);
+    return e->rows && e->outputs && e->stream && e->scores && e->logits && e->listed;
+}
+
+static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, wyrm_error *err) {
+    TRY(check_options(&options, err));
+    options.device = options.device ? options.device : "auto";
+    options.batch = MIN(options.batch, MAX_BATCH);
+    options.outputs = options.outputs ? options.outputs : options.sequences;
+    if (options.kernels &&
+        !(options.kernels = arena_string(&e->memory, options.kernels, strlen(options.kernels))))
+        return FAIL_MEMORY(err);
+    TRY(pipeline_open(&e->pipeline, &e->model->description, &options, err));
+    e->limits = pipeline_limits(&e->pipeline.options);
+    if (!allocate_sequences(e) || !allocate_steps(e))
+        return FAIL_MEMORY(err);
+
+    const wyrm_engine_info info = wyrm_engine_describe(e);
+    if (info.options.context > e->model->info.context)
+        LOG_WARNING("the context of %d tokens is longer than the %d that the model was trained for",
+                    info.options.context, e->model->info.context);
+    LOG_INFO("%s %s on %s (%s): %d of %d layers offloaded, %.0f MiB of weights, context %d",
+             e->model->info.architecture, e->model->info.quantization, info.options.device, info.device_name,
+             info.offloaded_layers, e->model->info.layers + 1, (double)info.weight_bytes / MIB,
+             info.options.context);
+    return WYRM_OK;
+}
+
+wyrm_status wyrm_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
+                             wyrm_engine **engine, wyrm_error *err) {
+    *engine = NULL;
+    wyrm_engine *e = calloc(1, sizeof *e);
+    if (!e)
+        return FAIL_MEMORY(err);
+    e->model = model;
+    const wyrm_status status = start(e, options ? *options : wyrm_engine_defaults(), err);
+    if (status == WYRM_OK)
+        *engine = e;
+    else
+        wyrm_engine_close(e);
+    return status;
+}
+
+void wyrm_engine_close(wyrm_engine *engine) {
+    if (!engine)
+        return;
+    for (int i = 0; engine->sequences && i < engine->limits.sequences; i++)
+        sequence_clear(engine, &engine->sequences[i]);
+    for (int pool = 0; pool < N_POOLS; pool++)
+        free(engine->stores[pool].pages);
+    pipeline_close(&engine->pipeline);
+    arena_free(&engine->memory);
+    free(engine);
+}
+
+wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine) {
+    const pipeline *p = &engine->pipeline;
+    wyrm_engine_info info = {.model = engine->model, .options = p->options, .steps = engine->steps};
+    info.options.threads = p->stages[0].device->threads;
+    info.options.threads_batch = p->stages[0].device->threads_batch;
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        info.device_name = st->device->name;
+        info.weight_bytes += st->program->weight_bytes;
+        info.state_bytes += st->program->state_bytes;
+        info.scratch_bytes += st->program->scratch_bytes;
+        info.launches += st->program->launches;
+        info.waits += st->program->waits;
+        if (stage_is_offloaded(st)) {
+            info.offloaded_layers = st->range.end - st->range.first;
+            info.offloaded_bytes = st->program->weight_bytes;
+        }
+    }
+    return info;
+}
+
+wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err) {
+    if (index < 0 || index >= e->limits.sequences)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no sequence %d; this engine has %d", index,
+                    e->limits.sequences);
+    if (e->failure.status != WYRM_OK)
+        return FAIL(err, e->failure.status, "%s", e->failure.message);
+    return WYRM_OK;
+}
+
+wyrm_status engine_guard(wyrm_engine *e, wyrm_status status, const wyrm_error *cause, wyrm_error *err) {
+    if (status == WYRM_OK)
+        return WYRM_OK;
+    e->failure = *cause;
+    return FAIL(err, status, "%s", cause->message);
+}

@@ -1,0 +1,150 @@
+/* Fits a model into memory before any is spent. Android kills a process for its anonymous pages but only
+ * evicts its file pages, so weights that are read from the mapped file count for nothing here. */
+#include "engine/pipeline.h"
+
+#include "base/log.h"
+#include "base/util.h"
+#include "platform/system.h"
+
+enum { DEFAULT_CONTEXT = 16384, USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };
+
+/* In bytes. The cache is that of one full sequence: it grows with use, and sequences share prefixes. */
+typedef struct needs {
+    double weights, cache, scratch;
+} needs;
+
+static double total(needs n) {
+    return n.weights + n.cache + n.scratch;
+}
+
+static double experts_bytes(const experts_part *e) {
+    return e->count ? (double)(matrix_bytes(e->gate) + matrix_bytes(e->up) + matrix_bytes(e->down)) * e->count
+                    : 0;
+}
+
+static double packed_bytes(const pipeline *p, const stage *st, const wyrm_engine_options *options) {
+    const bool on_host = !stage_is_offloaded(st);
+    if (on_host && (options->no_repack || st->device->backend == &backend_ref))
+        return 0;
+    double bytes = 0;
+    for (int i = 0; i < st->plan.n_ops; i++)
+        bytes += (double)op_weight_bytes(&st->plan.ops[i]);
+    for (int i = st->range.first; on_host && i < MIN(st->range.end, options->mapped_expert_layers); i++)
+        bytes -= experts_bytes(&p->layout.model->layers[i].experts);
+    return 1.05 * bytes; /* packing may add this much to the common types */
+}
+
+static void add_needs(needs *n, const pipeline *p, const stage *st, const wyrm_engine_options *options) {
+    const plan *pl = &st->plan;
+    const program_limits limits = pipeline_limits(options);
+    const int window_pages =
+        MIN(limits.pages_per_sequence, DIV_UP(p->layout.window + limits.rows, PAGE_TOKENS) + 2);
+    n->weights += packed_bytes(p, st, options);
+    for (int i = 0; i < pl->n_caches; i++)
+        n->cache += (double)cache_page_bytes(&pl->caches[i]) *
+                    (pl->caches[i].pool == POOL_WINDOW ? window_pages : limits.pages_per_sequence);
+    for (int i = 0; i < pl->n_states; i++)
+        n->cache += (double)pl->states[i].floats * sizeof(float) * limits.sequences;
+    /* Twice over, for quantised copies, partial sums and the host's side. */
+    for (int i = 0; i < MAX_BUFFERS; i++)
+        n->scratch += 2.0 * sizeof(float) * pl->strides[i] *
+                      (plan_buffer_holds_outputs(pl, i) ? limits.outputs : limits.rows);
+}
+
+typedef struct shortfall {
+    const char *where; /* NULL if everything fits */
+    needs needs;
+    double room;
+} shortfall;
+
+static shortfall find_shortfall(const pipeline *p, const wyrm_engine_options *options, double host_room) {
+    needs host = {0};
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        needs own = {0};
+        add_needs(&own, p, st, options);
+        if (st->device->memory && total(own) > (double)st->device->memory)
+            return (shortfall){st->device->name, own, (double)st->device->memory};
+        if (st->device->shares_host_memory)
+            add_needs(&host, p, st, options);
+    }
+    return (shortfall){total(host) > host_room ? "free memory, less a reserve for the system," : NULL, host,
+                       host_room};
+}
+
+/* Halves a default context, down to `least`, until everything fits. */
+static shortfall fit_context(const pipeline *p, wyrm_engine_options *options, int least, double host_room) {
+    const int asked = p->options.context;
+    options->context =
+        asked > 0 ? asked : MIN(p->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
+    for (;;) {
+        options->batch = (int)MIN(p->options.batch, (int64_t)options->context * options->sequences);
+        const shortfall s = find_shortfall(p, options, host_room);
+        if (!s.where || asked >= 0 || options->context <= least)
+            return s;
+        options->context = MAX(least, options->context / 2);
+    }
+}
+
+static double usable_host_memory(void) {
+    const system_memory memory = system_memory_now();
+    if (memory.total == 0)
+        return 1e30; /* unknown: leave it to the allocations */
+    const double reserve = MIN(1024 * MIB, (double)memory.total / 12);
+    return MAX(0, (double)memory.available - reserve);
+}
+
+static wyrm_status refuse(const pipeline *p, shortfall s, int context, wyrm_error *err) {
+    const bool weights_dominate =
+        s.needs.weights > s.needs.cache && stage_is_offloaded(&p->stages[p->n_stages - 1]);
+    return FAIL(err, WYRM_ERR_MEMORY,
+                "the model needs %.0f MiB (weights %.0f, cache %.0f for %d tokens, scratch %.0f), but %s "
+                "holds %.0f; %s",
+                total(s.needs) / MIB, s.needs.weights / MIB, s.needs.cache / MIB, context,
+                s.needs.scratch / MIB, s.where, s.room / MIB,
+                weights_dominate ? "lower -ngl, use --device cpu or choose a smaller model"
+                                 : "lower -c or -ub, use -ctk q8_0 -ctv q8_0, or close other programs");
+}
+
+static void announce(const wyrm_engine_options *asked, const wyrm_engine_options *chosen, int usual_context,
+                     double room) {
+    if (chosen->no_repack != asked->no_repack)
+        LOG_WARNING(
+            "only %.0f MiB of memory is free, so the weights are read from the mapped file, which is slower",
+            room / MIB);
+    else if (chosen->mapped_expert_layers != asked->mapped_expert_layers)
+        LOG_WARNING("only %.0f MiB of memory is free, so the experts are read from the mapped file",
+                    room / MIB);
+    if (asked->context < 0 && chosen->context < usual_context)
+        LOG_WARNING("the context is %d tokens instead of %d, to fit in memory", chosen->context,
+                    usual_context);
+}
+
+static bool has_host_experts(const pipeline *p) {
+    const stage *st = &p->stages[0];
+    for (int i = 0; !stage_is_offloaded(st) && i < st->plan.n_ops; i++)
+        if (st->plan.ops[i].kind == OP_EXPERTS)
+            return true;
+    return false;
+}
+
+wyrm_status pipeline_fit_memory(pipeline *p, wyrm_error *err) {
+    const description *model = p->layout.model;
+    const double room = usable_host_memory();
+    /* From the fastest to the most frugal. */
+    enum { PACKED, EXPERTS_MAPPED, ALL_MAPPED, N_WAYS };
+    wyrm_engine_options options = p->options;
+    shortfall s = {0};
+    for (int way = PACKED; way < N_WAYS; way++) {
+        if (way == EXPERTS_MAPPED && has_host_experts(p))
+            options.mapped_expert_layers = model->n_layers;
+        if (way == ALL_MAPPED && p->stages[0].device->backend == &backend_cpu)
+            options.no_repack = true;
+        s = fit_context(p, &options, way == ALL_MAPPED ? LEAST_CONTEXT : USEFUL_CONTEXT, room);
+        if (!s.where) {
+            announce(&p->options, &options, MIN(model->context, DEFAULT_CONTEXT), room);
+            p->options = options;
+            return WYRM_OK;
+        }
+    }
+    return refuse(p, s, options.context, err);
+}

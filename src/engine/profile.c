@@ -1,0 +1,60 @@
+/* Puts the back ends' timings beside the bytes that each op had to read. */
+#include "engine/engine.h"
+
+#include "base/util.h"
+
+/* Each sequence's visible positions count once, however many of its rows read them. */
+static uint64_t cache_bytes_read(const plan *p, const op_attention *o, const step *s) {
+    const kv_cache *cache = &p->caches[o->cache];
+    uint64_t positions = 0;
+    for (int r = 0; r < s->n_rows; r++) {
+        const int seen = s->rows[r].position + 1;
+        const bool continues = r > 0 && s->rows[r - 1].sequence == s->rows[r].sequence;
+        positions += (uint64_t)(continues ? 1 : o->window ? MIN(seen, o->window) : seen);
+    }
+    return positions * (cache_key_bytes(cache) + cache_value_bytes(cache));
+}
+
+void stage_count_bytes(stage *st, const step *s) {
+    const plan *p = &st->plan;
+    int rows = p->starts_at_outputs ? s->n_outputs : s->n_rows;
+    for (int i = 0; i < p->n_ops && rows > 0; i++) {
+        const op *o = &p->ops[i];
+        uint64_t bytes = op_weight_bytes(o);
+        if (o->kind == OP_KEEP_OUTPUTS)
+            rows = s->n_outputs;
+        else if (o->kind == OP_ATTENTION)
+            bytes = cache_bytes_read(p, &o->attention, s);
+        else if (o->kind == OP_EXPERTS) /* at most: rows may choose the same experts */
+            bytes = bytes / (uint64_t)o->experts.n_experts *
+                    (uint64_t)MIN(o->experts.n_experts, rows * o->experts.n_used);
+        st->bytes_read[i] += bytes;
+    }
+}
+
+int wyrm_engine_profile(wyrm_engine *engine, wyrm_profile_row *rows, int capacity, double *bandwidth) {
+    pipeline *p = &engine->pipeline;
+    int count = 0;
+    for (stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        for (int i = 0; st->bytes_read && st->program->profile && i < st->plan.n_ops; i++) {
+            int row = 0;
+            while (row < count && strcmp(rows[row].name, st->plan.ops[i].name) != 0)
+                row++;
+            if (row == count && count < capacity)
+                rows[count++] = (wyrm_profile_row){.name = st->plan.ops[i].name};
+            if (row < count) {
+                rows[row].seconds += st->program->profile[i].seconds;
+                rows[row].launches += st->program->profile[i].launches;
+                rows[row].bytes += st->bytes_read[i];
+            }
+            st->program->profile[i] = (op_profile){0};
+            st->bytes_read[i] = 0;
+        }
+    }
+    device *last = p->stages[p->n_stages - 1].device;
+    if (bandwidth)
+        *bandwidth = last->backend->bandwidth && engine->failure.status == WYRM_OK
+                         ? last->backend->bandwidth(last)
+                         : 0;
+    return count;
+}
