@@ -32,17 +32,6 @@ typedef struct wyrm_engine_options {
 
 WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
 
-typedef struct wyrm_device_info {
-    const char *device; /* as wyrm_engine_options takes it */
-    bool usable;
-    char name[128];     /* the hardware's own, if usable */
-    uint64_t memory;    /* in bytes */
-    wyrm_error problem; /* if not usable */
-} wyrm_device_info;
-
-/* Tries to open device number `index` of those that this build knows. False after the last. */
-WYRM_API bool wyrm_device_probe(int index, wyrm_device_info *info);
-
 typedef struct wyrm_engine wyrm_engine;
 
 /* The model must outlive the engine. */

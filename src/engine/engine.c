@@ -1,12 +1,9 @@
 /* Opening, closing and describing an engine. */
 #include "engine/engine.h"
 
-#include "backend/backends.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "platform/system.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -20,22 +17,6 @@ enum {
 wyrm_engine_options wyrm_engine_defaults(void) {
     return (wyrm_engine_options){
         .device = "auto", .gpu_layers = -1, .context = -1, .sequences = 1, .batch = 512, .poll = 50};
-}
-
-bool wyrm_device_probe(int index, wyrm_device_info *info) {
-    static const backend *const listed[] = {&backend_cpu, &backend_gpu, &backend_opencl, &backend_ref};
-    if (index < 0 || index >= (int)COUNT_OF(listed))
-        return false;
-    const wyrm_engine_options options = wyrm_engine_defaults();
-    *info = (wyrm_device_info){.device = listed[index]->name};
-    device *dev;
-    info->usable = listed[index]->open(&options, &dev, &info->problem) == WYRM_OK;
-    if (info->usable) {
-        snprintf(info->name, sizeof info->name, "%s", dev->name);
-        info->memory = dev->memory ? dev->memory : system_memory_now().total;
-        listed[index]->close(dev);
-    }
-    return true;
 }
 
 static wyrm_status check_options(const wyrm_engine_options *o, wyrm_error *err) {

@@ -1,0 +1,5 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(example_generate ${PROJECT_SOURCE_DIR}/examples/generate.c)
+target_link_libraries(example_generate PRIVATE wyrm_engine)
