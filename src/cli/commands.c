@@ -6,6 +6,9 @@
     /* with a model */ \
     \
     /* models on disk */ \
+    X(pull) \
+    X(list) \
+    X(rm) \
     \
     /* text */ \
     \

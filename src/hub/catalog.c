@@ -26,3 +26,8 @@ const catalog_model *catalog_find(const char *name) {
             return &models[i];
     return NULL;
 }
+
+const char *catalog_shortest_name(const char *name) {
+    const catalog_model *model = catalog_find(name);
+    return model ? model->short_name : name;
+}

@@ -17,4 +17,7 @@ const catalog_model *catalog_at(size_t index);
 /* By either name, in any case. NULL if there is none. */
 const catalog_model *catalog_find(const char *name);
 
+/* The short name of a model if it has one, or else `name`. */
+const char *catalog_shortest_name(const char *name);
+
 #endif

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "hub/catalog.h"
+#include "hub/workspace.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static bool drop_suffix(str *s, const char *suffix) {
     const size_t len = strlen(suffix);
@@ -180,6 +182,35 @@ wyrm_status store_stem_path(const store *s, const char *name, char *path, wyrm_e
     TRY(path_format(path, err, "%s/%s", s->folder, name));
     respell(path + strlen(s->folder) + 1, "/:", "+@");
     return WYRM_OK;
+}
+
+wyrm_status store_remove_parts(const store *s, const char *stem, int n_parts_kept, wyrm_error *err) {
+    DIR *folder = opendir(s->folder);
+    if (!folder)
+        return file_fail(err, "list", s->folder);
+    wyrm_status status = WYRM_OK;
+    gguf_name name;
+    for (const struct dirent *entry; status == WYRM_OK && (entry = readdir(folder));)
+        if (gguf_name_parse(entry->d_name, &name) && str_is(name.stem, stem) &&
+            name.n_parts != n_parts_kept && unlinkat(dirfd(folder), entry->d_name, 0) != 0)
+            status = file_fail(err, "delete", entry->d_name);
+    closedir(folder);
+    return status;
+}
+
+wyrm_status store_remove(const store *s, const stored_model *model, wyrm_error *err) {
+    char stem[PATH_BYTES], receipt[PATH_BYTES];
+    TRY(path_format(stem, err, "%s/%s", s->folder, model->stem));
+    TRY(path_format(receipt, err, "%s.json", stem));
+    workspace unfinished;
+    TRY(workspace_open(&unfinished, stem, ".part", NULL, err));
+    const wyrm_status status = store_remove_parts(s, model->stem, 0, err);
+    if (status == WYRM_OK) {
+        unlink(receipt);
+        workspace_clear(&unfinished);
+    }
+    workspace_close(&unfinished);
+    return status;
 }
 
 static wyrm_status resolve_name(const store *s, const char *name, char *path, wyrm_error *err) {

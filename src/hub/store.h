@@ -38,6 +38,12 @@ wyrm_status store_find(const store *s, const char *name, const stored_model **mo
 /* Where the model `name` belongs, without any suffix, in a buffer of PATH_BYTES. */
 wyrm_status store_stem_path(const store *s, const char *name, char *path, wyrm_error *err);
 
+/* Deletes the GGUF files with this stem, except those of a set of `n_parts_kept`. */
+wyrm_status store_remove_parts(const store *s, const char *stem, int n_parts_kept, wyrm_error *err);
+
+/* Deletes a model, and whatever else the store has of it, unless it is being pulled. */
+wyrm_status store_remove(const store *s, const stored_model *model, wyrm_error *err);
+
 /* A file name taken apart. A file that is not split is part 1 of 1. */
 typedef struct gguf_name {
     str stem;

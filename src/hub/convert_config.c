@@ -1,0 +1,198 @@
+/* config.json and generation_config.json, as GGUF keys. */
+#include "hub/convert.h"
+
+#include "base/util.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_WIDTH = 1 << 18, MAX_VOCAB = 1 << 21, FILE_TYPE_Q8_0 = 7 };
+
+static const family families[] = {
+    {.name = "llama", .pairs_adjacent = true},
+    {.name = "qwen2", .has_qkv_bias = true},
+    {.name = "qwen3", .has_qk_norm = true},
+};
+
+/* In both of these, a `fallback` of 0 makes the key required. */
+static wyrm_status get_count(const json_t *object, const char *key, int64_t fallback, int64_t most,
+                             int64_t *count, wyrm_error *err) {
+    const json_t *value = json_member(object, key);
+    *count = value ? json_count(value) : fallback;
+    if (*count < 1 || *count > most)
+        return CHECKPOINT_DAMAGED(err, "%s in config.json is missing or out of range", key);
+    return WYRM_OK;
+}
+
+static wyrm_status get_real(const json_t *object, const char *key, double fallback, double *real,
+                            wyrm_error *err) {
+    const json_t *value = json_member(object, key);
+    *real = value ? json_number_value(value) : fallback;
+    if (*real < FLT_MIN || *real > FLT_MAX)
+        return CHECKPOINT_DAMAGED(err, "%s in config.json is missing or out of range", key);
+    return WYRM_OK;
+}
+
+static wyrm_status require_default(const json_t *object, const char *key, double usual, wyrm_error *err) {
+    const json_t *value = json_member(object, key);
+    if (value && json_number_value(value) != usual)
+        return CANNOT_CONVERT(err, "a model with its own %s", key);
+    return WYRM_OK;
+}
+
+typedef struct key {
+    char text[96];
+} key;
+
+static key family_key(const conversion *c, const char *name) {
+    key k;
+    snprintf(k.text, sizeof k.text, "%s.%s", c->family->name, name);
+    return k;
+}
+
+static void put_count(conversion *c, const char *name, int64_t count) {
+    gguf_put_u32(&c->writer, family_key(c, name).text, (uint32_t)count);
+}
+
+static void put_real(conversion *c, const char *name, double real) {
+    gguf_put_f32(&c->writer, family_key(c, name).text, (float)real);
+}
+
+static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_error *err) {
+    const json_t *config = source->config;
+    const str type = json_member_str(config, "model_type"),
+              activation = json_member_str(config, "hidden_act");
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        if (str_is(type, families[i].name))
+            c->family = &families[i];
+    if (!c->family)
+        return CANNOT_CONVERT(err, "the '%.*s' family, only llama, qwen2 and qwen3", STR_ARG(type));
+    if (json_member(config, "quantization_config") || json_member(config, "quantization"))
+        return CANNOT_CONVERT(err, "%s", "weights that are already quantised");
+    if (activation.len && !str_is(activation, "silu"))
+        return CANNOT_CONVERT(err, "the activation '%.*s'", STR_ARG(activation));
+    c->is_tied = json_is_true(json_member(config, "tie_word_embeddings"));
+    c->must_have_output = json_is_false(json_member(config, "tie_word_embeddings"));
+    gguf_put_string(&c->writer, "general.architecture", type);
+    gguf_put_string(&c->writer, "general.name", str_of(source->name));
+    gguf_put_u32(&c->writer, "general.file_type", FILE_TYPE_Q8_0);
+    gguf_put_u32(&c->writer, "general.quantization_version", 2);
+    return WYRM_OK;
+}
+
+static wyrm_status convert_shape(conversion *c, const json_t *config, wyrm_error *err) {
+    int64_t *e = c->extents, n_heads, n_kv_heads;
+    double epsilon;
+    TRY(get_count(config, "num_hidden_layers", 0, MAX_LAYERS, &c->n_layers, err));
+    TRY(get_count(config, "hidden_size", 0, MAX_WIDTH, &e[EXTENT_EMBEDDING], err));
+    TRY(get_count(config, "intermediate_size", 0, MAX_WIDTH, &e[EXTENT_FEED_FORWARD], err));
+    TRY(get_count(config, "vocab_size", 0, MAX_VOCAB, &e[EXTENT_VOCAB], err));
+    TRY(get_count(config, "num_attention_heads", 0, MAX_HEADS, &n_heads, err));
+    TRY(get_count(config, "num_key_value_heads", n_heads, n_heads, &n_kv_heads, err));
+    TRY(get_count(config, "head_dim", e[EXTENT_EMBEDDING] / n_heads, MAX_HEAD_LEN, &e[EXTENT_HEAD], err));
+    TRY(get_real(config, "rms_norm_eps", 1e-6, &epsilon, err));
+    if (e[EXTENT_HEAD] % 2 != 0 || n_heads % n_kv_heads != 0)
+        return CHECKPOINT_DAMAGED(err, "%s", "the attention heads in config.json do not divide evenly");
+    e[EXTENT_ONE] = 1;
+    e[EXTENT_QUERIES] = n_heads * e[EXTENT_HEAD];
+    e[EXTENT_KEYS] = n_kv_heads * e[EXTENT_HEAD];
+    put_count(c, "block_count", c->n_layers);
+    put_count(c, "embedding_length", e[EXTENT_EMBEDDING]);
+    put_count(c, "feed_forward_length", e[EXTENT_FEED_FORWARD]);
+    put_count(c, "vocab_size", e[EXTENT_VOCAB]);
+    put_count(c, "attention.head_count", n_heads);
+    put_count(c, "attention.head_count_kv", n_kv_heads);
+    put_count(c, "attention.key_length", e[EXTENT_HEAD]);
+    put_count(c, "attention.value_length", e[EXTENT_HEAD]);
+    put_count(c, "rope.dimension_count", e[EXTENT_HEAD]);
+    put_real(c, "attention.layer_norm_rms_epsilon", epsilon);
+    return WYRM_OK;
+}
+
+/* Long wavelengths are stretched by the whole factor, short ones not at all, and those between smoothly. */
+static wyrm_status convert_llama3_scaling(conversion *c, const json_t *scaling, double base, double factor,
+                                          int64_t trained_context, wyrm_error *err) {
+    double low, high;
+    TRY(get_real(scaling, "low_freq_factor", 1, &low, err));
+    TRY(get_real(scaling, "high_freq_factor", 4, &high, err));
+    c->n_rope_divisors = (int)c->extents[EXTENT_HEAD] / 2;
+    for (int i = 0; i < c->n_rope_divisors; i++) {
+        const double turns = (double)trained_context / (2 * M_PI * pow(base, (double)i / c->n_rope_divisors));
+        const double kept = turns <= low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
+        c->rope_divisors[i] = (float)(1 / ((1 - kept) / factor + kept));
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status check_plain_yarn(const json_t *scaling, wyrm_error *err) {
+    TRY(require_default(scaling, "beta_fast", 32, err));
+    TRY(require_default(scaling, "beta_slow", 1, err));
+    if (json_member(scaling, "attention_factor") || json_member(scaling, "mscale_all_dim") ||
+        json_is_false(json_member(scaling, "truncate")))
+        return CANNOT_CONVERT(err, "%s", "this variant of YaRN");
+    return WYRM_OK;
+}
+
+static wyrm_status convert_rope(conversion *c, const json_t *config, int64_t context, wyrm_error *err) {
+    /* From transformers 5 on, rope_parameters holds both the base and the scaling. */
+    const json_t *parameters = json_member(config, "rope_parameters");
+    const json_t *scaling =
+        json_member(config, "rope_scaling") ? json_member(config, "rope_scaling") : parameters;
+    double base, factor;
+    TRY(get_real(config, "rope_theta", 10000, &base, err));
+    TRY(get_real(parameters, "rope_theta", base, &base, err));
+    TRY(require_default(config, "partial_rotary_factor", 1, err));
+    TRY(require_default(parameters, "partial_rotary_factor", 1, err));
+    put_real(c, "rope.freq_base", base);
+
+    const str type = json_member_str(scaling, json_member(scaling, "rope_type") ? "rope_type" : "type");
+    /* Dynamic scaling begins only beyond the model's context. */
+    if (!type.len || str_is(type, "default") || str_is(type, "dynamic"))
+        return WYRM_OK;
+    const bool is_llama3 = str_is(type, "llama3") && c->family->pairs_adjacent;
+    if (!is_llama3 && !str_is(type, "linear") && !str_is(type, "yarn"))
+        return CANNOT_CONVERT(err, "RoPE scaling of type '%.*s'", STR_ARG(type));
+    int64_t trained_context;
+    TRY(get_real(scaling, "factor", 0, &factor, err));
+    TRY(get_count(scaling, "original_max_position_embeddings", context, INT32_MAX, &trained_context, err));
+    if (is_llama3)
+        return convert_llama3_scaling(c, scaling, base, factor, trained_context, err);
+    gguf_put_string(&c->writer, family_key(c, "rope.scaling.type").text, type);
+    put_real(c, "rope.scaling.factor", factor);
+    if (str_is(type, "linear"))
+        return WYRM_OK;
+    put_count(c, "rope.scaling.original_context_length", trained_context);
+    return check_plain_yarn(scaling, err);
+}
+
+static void convert_sampling(gguf_writer *w, const json_t *generation) {
+    static const char *const reals[][2] = {
+        {"temperature", "general.sampling.temp"},
+        {"top_p", "general.sampling.top_p"},
+        {"min_p", "general.sampling.min_p"},
+        {"repetition_penalty", "general.sampling.penalty_repeat"},
+    };
+    for (size_t i = 0; i < COUNT_OF(reals); i++) {
+        const json_t *value = json_member(generation, reals[i][0]);
+        if (json_is_number(value) && json_number_value(value) >= 0 && json_number_value(value) <= 100)
+            gguf_put_f32(w, reals[i][1], (float)json_number_value(value));
+    }
+    const int64_t top_k = json_count(json_member(generation, "top_k"));
+    if (top_k >= 0 && top_k <= INT32_MAX)
+        gguf_put_i32(w, "general.sampling.top_k", (int32_t)top_k);
+}
+
+wyrm_status convert_config(conversion *c, const checkpoint *source, wyrm_error *err) {
+    const json_t *config = source->config;
+    TRY(convert_family(c, source, err));
+    TRY(convert_shape(c, config, err));
+    int64_t context, window;
+    TRY(get_count(config, "max_position_embeddings", 2048, INT32_MAX, &context, err));
+    TRY(convert_rope(c, config, context, err));
+    /* GGUF has no sliding window for these families; within the window there is no difference. */
+    const bool slides = json_is_true(json_member(config, "use_sliding_window"));
+    TRY(get_count(slides ? config : NULL, "sliding_window", context, INT32_MAX, &window, err));
+    put_count(c, "context_length", MIN(context, window));
+    convert_sampling(&c->writer, source->generation_config);
+    return WYRM_OK;
+}

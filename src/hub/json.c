@@ -1,0 +1,76 @@
+#include "hub/json.h"
+
+#include "base/file.h"
+
+#include <stdlib.h>
+
+enum { RECORD_FORMAT = 1 };
+
+wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *err) {
+    json_error_t fault;
+    *value = json_loadb(text.ptr, text.len, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    if (*value)
+        return WYRM_OK;
+    if (json_error_code(&fault) == json_error_out_of_memory)
+        return FAIL_MEMORY(err);
+    return FAIL(err, WYRM_ERR_FORMAT, "%s is not valid JSON (line %d: %s); try another source for this model",
+                what, fault.line, fault.text);
+}
+
+str json_str(const json_t *value) {
+    return json_is_string(value) ? (str){json_string_value(value), json_string_length(value)} : str_of("");
+}
+
+str json_member_str(const json_t *object, const char *key) {
+    return json_str(json_object_get(object, key));
+}
+
+json_t *json_member(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+int64_t json_count(const json_t *value) {
+    const double number = json_is_number(value) ? json_number_value(value) : -1;
+    return number >= 0 && number <= 0x1p53 && (double)(int64_t)number == number ? (int64_t)number : -1;
+}
+
+json_t *json_of_path(const char *path) {
+    json_t *value = json_string(path);
+    char *plain = value ? NULL : strdup(path);
+    if (!plain)
+        return value;
+    for (char *c = plain; *c; c++)
+        if ((unsigned char)*c > 127)
+            *c = '?';
+    value = json_string(plain);
+    free(plain);
+    return value;
+}
+
+wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err) {
+    char *text = json_dumps(value, JSON_INDENT(2));
+    json_decref(value);
+    if (!text)
+        return FAIL_MEMORY(err);
+    fprintf(out, "%s\n", text);
+    free(text);
+    return WYRM_OK;
+}
+
+json_t *record_read(const char *path) {
+    json_t *record = json_load_file(path, 0, NULL);
+    if (json_count(json_object_get(record, "format")) == RECORD_FORMAT)
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+wyrm_status record_write(const char *path, json_t *record, wyrm_error *err) {
+    const bool versioned = json_object_set_new(record, "format", json_integer(RECORD_FORMAT)) == 0;
+    char *text = versioned ? json_dumps(record, JSON_INDENT(2)) : NULL;
+    json_decref(record);
+    const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
+    free(text);
+    return status;
+}
