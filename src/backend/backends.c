@@ -8,6 +8,8 @@ static const struct {
     const char *name;
     const backend *backend;
 } names[] = {
+    {"cpu", &backend_cpu},
+    {"none", &backend_cpu},
     {"ref", &backend_ref},
 };
 

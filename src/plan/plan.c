@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include <string.h>
+
 static bool is_in(operand x, int buffer) {
     return x.width > 0 && x.buffer == buffer;
 }
@@ -53,4 +55,9 @@ size_t op_weight_bytes(const op *o) {
             (matrix_bytes(o->experts.gate) + matrix_bytes(o->experts.up) + matrix_bytes(o->experts.down)) *
             (size_t)o->experts.n_experts;
     return bytes;
+}
+
+void plan_copy_state(const plan *p, float *to, const float *from) {
+    for (int i = 0; i < p->n_states; i++)
+        memcpy(to + p->states[i].offset, from + p->states[i].offset, p->states[i].floats * sizeof(float));
 }

@@ -60,6 +60,9 @@ static inline size_t cache_page_bytes(const kv_cache *cache) {
 /* Whether a buffer is touched only after OP_KEEP_OUTPUTS, and so needs room for the output rows alone. */
 bool plan_buffer_holds_outputs(const plan *p, int buffer);
 
+/* Copies the plan's own parts of a sequence's recurrent state, between two copies in the portable form. */
+void plan_copy_state(const plan *p, float *to, const float *from);
+
 /* The bytes of an op's matrices, in the file. */
 size_t op_weight_bytes(const op *o);
 

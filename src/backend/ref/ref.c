@@ -169,22 +169,17 @@ static wyrm_status ref_write_page(program *prog, page_pool pool, int page, const
     return WYRM_OK;
 }
 
-static void copy_state(const plan *pl, float *to, const float *from) {
-    for (int i = 0; i < pl->n_states; i++)
-        memcpy(to + pl->states[i].offset, from + pl->states[i].offset, pl->states[i].floats * sizeof(float));
-}
-
 static wyrm_status ref_read_state(program *prog, int sequence, float *portable, wyrm_error *err) {
     (void)err;
     const ref_program *p = (ref_program *)prog;
-    copy_state(p->plan, portable, p->states + (size_t)sequence * p->state_floats);
+    plan_copy_state(p->plan, portable, p->states + (size_t)sequence * p->state_floats);
     return WYRM_OK;
 }
 
 static wyrm_status ref_write_state(program *prog, int sequence, const float *portable, wyrm_error *err) {
     (void)err;
     const ref_program *p = (ref_program *)prog;
-    copy_state(p->plan, p->states + (size_t)sequence * p->state_floats, portable);
+    plan_copy_state(p->plan, p->states + (size_t)sequence * p->state_floats, portable);
     return WYRM_OK;
 }
 

@@ -1,0 +1,188 @@
+/* OP_EXPERTS. Tokens are gathered by expert, so that each expert's weights are read once in a step. */
+#include "backend/cpu/product.h"
+
+#include <math.h>
+
+/* An expert that some token chose, and its run of slots. */
+typedef struct batch {
+    int expert, first, tokens;
+} batch;
+
+/* What a slot's token is owed. */
+typedef struct share {
+    int row;
+    float weight;
+} share;
+
+typedef struct experts_job {
+    cpu_program *program;
+    const op_experts *op;
+    const weights *gate, *up, *down;
+    int *choices;         /* [row][n_used] */
+    float *probabilities; /* likewise */
+    slot *slots;          /* likewise */
+    int *counts, *next;   /* [n_experts] */
+    batch *batches;
+    share *shares; /* [slot] */
+    float *hidden; /* [slot][an expert's width] */
+    inputs in, hidden_in;
+    int n_batches, task_rows;
+} experts_job;
+
+static void carve_job(experts_job *job, const cpu_program *p, const op_experts *o, carver *shared) {
+    const int choices = p->limits.rows * o->n_used;
+    const int slots = choices + (TILE_TOKENS - 1) * MIN(choices, o->n_experts);
+    job->choices = CARVE(shared, int, choices);
+    job->probabilities = CARVE(shared, float, choices);
+    job->slots = CARVE(shared, slot, choices);
+    job->counts = CARVE(shared, int, o->n_experts);
+    job->next = CARVE(shared, int, o->n_experts);
+    job->batches = CARVE(shared, batch, o->n_experts);
+    job->shares = CARVE(shared, share, slots);
+    job->hidden = carve(shared, (size_t)slots * (size_t)o->gate->rows, sizeof(float));
+    job->in = inputs_carve(shared, o->gate->cols, form_bit(o->gate) | form_bit(o->up), slots);
+    job->hidden_in = inputs_carve(shared, o->down->cols, form_bit(o->down), slots);
+}
+
+static int widest_input(const op_experts *o) {
+    return MAX(o->gate->cols, o->down->cols);
+}
+
+static void measure_experts(const cpu_program *p, const op *o, carver *shared, carver *own) {
+    carve_job(&(experts_job){0}, p, &o->experts, shared);
+    workspace_carve(*own, widest_input(&o->experts), &own->used);
+}
+
+static workspace workspace_of(const experts_job *job, int thread) {
+    return workspace_carve(own_scratch(job->program, thread), widest_input(job->op), NULL);
+}
+
+static void route_task(void *context, int row, int thread) {
+    (void)thread;
+    const experts_job *job = context;
+    const op_experts *o = job->op;
+    const float *logits = operand_row(job->program, o->router, row);
+    int *best = job->choices + row * o->n_used;
+    for (int e = 0; e < o->n_experts; e++) {
+        int place = MIN(e, o->n_used);
+        for (; place > 0 && logits[e] > logits[best[place - 1]]; place--)
+            if (place < o->n_used)
+                best[place] = best[place - 1];
+        if (place < o->n_used)
+            best[place] = e;
+    }
+    float *probabilities = job->probabilities + row * o->n_used, sum = 0;
+    for (int i = 0; i < o->n_used; i++)
+        sum += probabilities[i] = expf(logits[best[i]] - logits[best[0]]);
+    for (int i = 0; i < o->n_used; i++)
+        probabilities[i] *= (o->scales ? o->scales[best[i]] : 1) / sum;
+}
+
+/* Returns the size of the largest batch. */
+static int assign_slots(experts_job *job) {
+    const op_experts *o = job->op;
+    const int choices = job->program->n_rows * o->n_used;
+    memset(job->counts, 0, (size_t)o->n_experts * sizeof *job->counts);
+    for (int i = 0; i < choices; i++)
+        job->counts[job->choices[i]]++;
+    int largest = 0;
+    for (int e = 0, first = 0; e < o->n_experts; first += ROUND_UP(job->counts[e], TILE_TOKENS), e++) {
+        job->next[e] = first;
+        if (job->counts[e])
+            job->batches[job->n_batches++] = (batch){e, first, job->counts[e]};
+        largest = MAX(largest, job->counts[e]);
+    }
+    for (int i = 0; i < choices; i++) {
+        const int e = job->choices[i];
+        job->slots[i] = (slot){job->next[e]++, job->counts[e] == 1};
+        job->shares[job->slots[i].index] = (share){i / o->n_used, job->probabilities[i]};
+    }
+    return largest;
+}
+
+static void gather_task(void *context, int row, int thread) {
+    const experts_job *job = context;
+    const cpu_program *p = job->program;
+    const op_experts *o = job->op;
+    const workspace w = workspace_of(job, thread);
+    inputs_store(&p->kernels, &job->in, operand_row(p, o->in.x, row), o->in.norm, o->in.eps,
+                 job->slots + row * o->n_used, o->n_used, &w);
+    if (!o->accumulate)
+        memset(operand_row(p, o->out, row), 0, (size_t)o->out.width * sizeof(float));
+}
+
+static block block_for(const experts_job *job, const matrix *m, int part, const batch *b, int token) {
+    const int row = part * job->task_rows;
+    return (block){row,
+                   MIN(job->task_rows, m->rows - row),
+                   {b->first + token, b->tokens == 1},
+                   MIN(BLOCK_TOKENS, b->tokens - token)};
+}
+
+static float *hidden_row(const experts_job *job, int index) {
+    return job->hidden + (size_t)index * (size_t)job->op->gate->rows;
+}
+
+static void expand_task(void *context, int task, int thread) {
+    const experts_job *job = context;
+    const cpu_kernels *k = &job->program->kernels;
+    const int parts = DIV_UP(job->op->gate->rows, job->task_rows);
+    const batch *chosen = &job->batches[task / parts];
+    const workspace w = workspace_of(job, thread);
+    for (int token = 0; token < chosen->tokens; token += BLOCK_TOKENS) {
+        const block b = block_for(job, job->op->gate, task % parts, chosen, token);
+        multiply_block(k, &job->gate[chosen->expert], &job->in, b, &w, w.results[0]);
+        multiply_block(k, &job->up[chosen->expert], &job->in, b, &w, w.results[1]);
+        for (int t = 0; t < b.tokens; t++) {
+            const size_t at = (size_t)t * block_stride(b);
+            k->gate(hidden_row(job, b.first.index + t) + b.first_row, w.results[0] + at,
+                    (gating)job->op->activation, w.results[1] + at, b.rows);
+        }
+    }
+}
+
+static void store_hidden_task(void *context, int task, int thread) {
+    const experts_job *job = context;
+    const batch *b = &job->batches[task];
+    const workspace w = workspace_of(job, thread);
+    for (int i = b->first; i < b->first + b->tokens; i++)
+        inputs_store(&job->program->kernels, &job->hidden_in, hidden_row(job, i), NULL, 0,
+                     &(slot){i, b->tokens == 1}, 1, &w);
+}
+
+/* A task owns some columns of the output and adds every expert to them, always in the same order. */
+static void contract_task(void *context, int task, int thread) {
+    const experts_job *job = context;
+    const cpu_program *p = job->program;
+    const workspace w = workspace_of(job, thread);
+    for (const batch *chosen = job->batches; chosen < job->batches + job->n_batches; chosen++)
+        for (int token = 0; token < chosen->tokens; token += BLOCK_TOKENS) {
+            const block b = block_for(job, job->op->down, task, chosen, token);
+            multiply_block(&p->kernels, &job->down[chosen->expert], &job->hidden_in, b, &w, w.results[0]);
+            for (int t = 0; t < b.tokens; t++) {
+                const share *s = &job->shares[b.first.index + t];
+                p->kernels.blend(operand_row(p, job->op->out, s->row) + b.first_row, 1,
+                                 w.results[0] + (size_t)t * block_stride(b), s->weight, b.rows);
+            }
+        }
+}
+
+static void run_experts(cpu_program *p, const cpu_op *bound) {
+    const op_experts *o = &bound->op->experts;
+    experts_job job = {.program = p, .op = o, .gate = bound->weights};
+    job.up = job.gate + o->n_experts;
+    job.down = job.up + o->n_experts;
+    carver shared = shared_scratch(p);
+    carve_job(&job, p, o, &shared);
+
+    run_job(p, route_task, &job, p->n_rows);
+    const int largest = assign_slots(&job), tokens = MIN(largest, BLOCK_TOKENS);
+    run_job(p, gather_task, &job, p->n_rows);
+    job.task_rows = block_rows(p, o->gate->rows * job.n_batches, o->gate->cols, tokens);
+    run_job(p, expand_task, &job, job.n_batches * DIV_UP(o->gate->rows, job.task_rows));
+    run_job(p, store_hidden_task, &job, job.n_batches);
+    job.task_rows = block_rows(p, o->down->rows, o->down->cols, tokens);
+    run_job(p, contract_task, &job, DIV_UP(o->down->rows, job.task_rows));
+}
+
+const op_runner experts_runner = {measure_experts, run_experts};

@@ -1,0 +1,133 @@
+/* The table of kernels. Portable C fills it, and each faster tier in turn replaces what it improves.
+ *
+ * Kernels keep no state, allocate nothing and start no threads. Within one table an output's value depends
+ * only on its own inputs: not on the kernel that computed it, nor on how the work was divided.
+ *
+ * Weights come in panels of `panel_rows` rows, laid out so that each vector lane belongs to one row and no
+ * sum runs across lanes. A panel of floats is [column][row]. A panel of blocks holds the file's own bits:
+ * for each block, [32-bit word][row], and then [row] of the block's 16-bit scale if that lies outside them.
+ */
+#ifndef BACKEND_CPU_KERNELS_H
+#define BACKEND_CPU_KERNELS_H
+
+#include "gguf/matrix.h"
+#include "model/kinds.h"
+
+enum {
+    MAX_PANEL_ROWS = 16,
+    CHUNK_LEN = 32,  /* activations in a chunk */
+    TILE_TOKENS = 4, /* tokens in a tile */
+    STRIP_LEN = 512, /* most columns of a panel that are expanded at once */
+    STRIP_BYTES = STRIP_LEN * MAX_PANEL_ROWS * 4,
+};
+
+typedef enum chunk_sum { SUM_LOW, SUM_HIGH, SUM_ALL, N_SUMS } chunk_sum;
+
+/* One token's activations d * q. The sums, of each half and of the whole, include d. */
+typedef struct chunk {
+    int8_t q[CHUNK_LEN];
+    float d, sum[N_SUMS];
+} chunk;
+
+/* The same columns of several tokens. The order of `q` is the tier's own. */
+typedef struct tile_chunk {
+    int8_t q[TILE_TOKENS * CHUNK_LEN];
+    float d[TILE_TOKENS], sum[N_SUMS][TILE_TOKENS];
+} tile_chunk;
+
+/* c[token][panel row] += a[token] . panel row, over `len` columns. */
+typedef struct product {
+    const void *a;   /* floats, chunks or tile_chunks */
+    size_t a_stride; /* bytes from one token, or tile, to the next */
+    int tokens, len;
+    float *c; /* for tiles, with room for a whole last one */
+    size_t c_stride;
+    const uint8_t *ahead; /* packed weights, of `len` columns, that are wanted next; or NULL */
+} product;
+
+/* What `pack` reads: `len` columns of up to a panel's rows. The last row stands in for missing ones. */
+typedef struct panel_source {
+    const uint8_t *data;
+    size_t row_bytes;
+    int rows, len;
+    const uint8_t *ahead; /* as many bytes again that are wanted next */
+} panel_source;
+
+typedef struct type_kernels {
+    void (*pack)(const panel_source *source, uint8_t *panel);
+    /* Straight from a panel: one token's chunks, or for a float type any number of tokens' floats. */
+    void (*multiply)(const uint8_t *panel, const product *p);
+    /* Quantised types only: decodes up to STRIP_LEN columns once, for any number of tiles. */
+    void (*expand)(const uint8_t *panel, int len, void *strip);
+    void (*multiply_strip)(const void *strip, const product *p);
+} type_kernels;
+
+typedef enum gating { GATE_SILU = ACTIVATION_SILU, GATE_GELU = ACTIVATION_GELU, GATE_SIGMOID } gating;
+
+/* A quantised panel of keys or values: `len` lines of a code for each lane. A 4-bit line is half as long,
+ * with the first half of the lanes in its low nibbles. */
+typedef struct cache_panel {
+    const uint8_t *codes;
+    const uint16_t *scales; /* [len / 32][lane] if lane_scales, else [len] */
+    int len;
+    bool nibbles, lane_scales;
+} cache_panel;
+
+/* One token's update of one head of a delta net, as plan/ops.h defines it. */
+typedef struct delta_step {
+    const float *q, *k, *v;
+    float decay, beta;
+    int size;
+} delta_step;
+
+typedef struct cpu_kernels {
+    const char *name;
+    int panel_rows;
+    type_kernels types[TYPE_ID_END];
+
+    /* Rounds to int8, with a scale for every `block_len` values. */
+    void (*quantise)(const float *x, int len, int block_len, chunk *out);
+    /* Copies a token's chunks into its place in a tile. */
+    void (*interleave)(const chunk *chunks, int count, int token, tile_chunk *tile);
+
+    /* Below, lengths and addresses are arbitrary, and an output may be one of the inputs. */
+    float (*dot)(const float *a, const float *b, int n);
+    /* out = x * factor * weight, where `weight` may be NULL */
+    void (*scale)(float *out, const float *x, float factor, const float *weight, int n);
+    /* y = y * keep + x * factor */
+    void (*blend)(float *y, float keep, const float *x, float factor, int n);
+    /* y += a * b */
+    void (*add_product)(float *y, const float *a, const float *b, int n);
+    /* out = f(gate) * factor, where `factor` may be NULL */
+    void (*gate)(float *out, const float *gate, gating f, const float *factor, int n);
+    void (*softcap)(float *x, float cap, int n);
+    /* `angles` is [cos, sin][n]. For ROPE_ADJACENT it is [cos, sin][2n], the first sine of a pair negated. */
+    void (*rope)(float *x, const float *angles, int n, rope_pairing pairing);
+    /* x = exp(x - *top), where *top becomes the highest x; returns the sum. n is a multiple of panel_rows. */
+    float (*exponentiate)(float *x, int n, float *top);
+    void (*to_halves)(uint16_t *out, const float *x, int n);
+    /* Writes a panel of floats. */
+    void (*decode_cache)(const cache_panel *panel, float *out);
+    void (*delta_rule)(float *state, const delta_step *s, float *out);
+    /* Reads memory as fast as it can; the result means nothing. */
+    uint32_t (*stream)(const uint8_t *bytes, size_t count);
+} cpu_kernels;
+
+void kernels_fill_portable(cpu_kernels *k);
+void kernels_fill_avx2(cpu_kernels *k);
+void kernels_fill_neon(cpu_kernels *k);
+void kernels_fill_dotprod(cpu_kernels *k);
+void kernels_fill_i8mm(cpu_kernels *k);
+
+/* The names of the tiers that this CPU can run, from the slowest; then NULL. */
+const char *kernels_tier_name(int index);
+
+/* Fills the table up to the fastest tier that `wishes` forces, or else the fastest that it does not ban. */
+void kernels_choose(const char *wishes, cpu_kernels *k);
+
+/* The bytes that `len` columns of one row take in a panel. MXFP4's scale grows to 16 bits. */
+static inline size_t packed_bytes(const tensor_type *type, int len) {
+    return (size_t)(len / type->block_len) * (size_t)(type->block_bytes + type->block_bytes % 2);
+}
+
+#endif

@@ -1,0 +1,166 @@
+/* OP_MATMUL, OP_GLU and OP_NORM. */
+#include "backend/cpu/product.h"
+
+typedef struct projection {
+    cpu_program *program;
+    const cpu_op *op;
+    const normed_input *source;
+    inputs in;
+    int task_rows, task_tokens, token_blocks;
+} projection;
+
+static const normed_input *source_of(const op *o) {
+    return o->kind == OP_GLU ? &o->glu.in : &o->matmul.in;
+}
+
+static inputs carve_inputs(const cpu_program *p, const op *o, carver *shared) {
+    unsigned forms = 0;
+    if (o->kind == OP_GLU)
+        forms = form_bit(&o->glu.gate) | (o->glu.up.data ? form_bit(&o->glu.up) : 0);
+    else
+        for (int i = 0; i < o->matmul.n_parts; i++)
+            forms |= form_bit(&o->matmul.parts[i].weight);
+    return inputs_carve(shared, source_of(o)->x.width, forms, p->limits.rows);
+}
+
+static void measure_projection(const cpu_program *p, const op *o, carver *shared, carver *own) {
+    workspace_carve(*own, carve_inputs(p, o, shared).cols, &own->used);
+}
+
+static workspace workspace_of(const projection *job, int thread) {
+    return workspace_carve(own_scratch(job->program, thread), job->in.cols, NULL);
+}
+
+static void store_tile(void *context, int task, int thread) {
+    const projection *job = context;
+    const cpu_program *p = job->program;
+    const workspace w = workspace_of(job, thread);
+    for (int row = task * TILE_TOKENS; row < MIN(p->n_rows, (task + 1) * TILE_TOKENS); row++)
+        inputs_store(&p->kernels, &job->in, operand_row(p, job->source->x, row), job->source->norm,
+                     job->source->eps, &(slot){row, p->n_rows == 1}, 1, &w);
+}
+
+/* Stores the inputs, and divides `rows` outputs of each among tasks. */
+static projection begin_projection(cpu_program *p, const cpu_op *o, int rows) {
+    carver shared = shared_scratch(p);
+    projection job = {p, o, source_of(o->op), carve_inputs(p, o->op, &shared), 0, 0, 0};
+    job.token_blocks = DIV_UP(p->n_rows, BLOCK_TOKENS);
+    job.task_tokens = ROUND_UP(DIV_UP(p->n_rows, job.token_blocks), TILE_TOKENS);
+    job.task_rows = block_rows(p, rows, job.in.cols, p->n_rows);
+    run_job(p, store_tile, &job, DIV_UP(p->n_rows, TILE_TOKENS));
+    return job;
+}
+
+static int tasks_for(const projection *job, const matrix *m) {
+    return DIV_UP(m->rows, job->task_rows) * job->token_blocks;
+}
+
+/* Tasks that run at the same time share their tokens. */
+static block block_for(const projection *job, const matrix *m, int task) {
+    const int row_blocks = DIV_UP(m->rows, job->task_rows), n_tokens = job->program->n_rows;
+    const int row = task % row_blocks * job->task_rows, token = task / row_blocks * job->task_tokens;
+    return (block){row,
+                   MIN(job->task_rows, m->rows - row),
+                   {token, n_tokens == 1},
+                   MAX(0, MIN(job->task_tokens, n_tokens - token))};
+}
+
+static void multiply_biased(const projection *job, int index, const float *bias, block b, const workspace *w,
+                            float *out) {
+    const cpu_kernels *k = &job->program->kernels;
+    multiply_block(k, &job->op->weights[index], &job->in, b, w, out);
+    for (int t = 0; bias && t < b.tokens; t++)
+        k->blend(out + (size_t)t * block_stride(b), 1, bias + b.first_row, 1, b.rows);
+}
+
+static void matmul_task(void *context, int task, int thread) {
+    const projection *job = context;
+    const cpu_program *p = job->program;
+    const op_matmul *o = &job->op->op->matmul;
+    const struct matmul_part *part = o->parts;
+    for (; task >= tasks_for(job, &part->weight); part++)
+        task -= tasks_for(job, &part->weight);
+    const block b = block_for(job, &part->weight, task);
+    const workspace w = workspace_of(job, thread);
+    multiply_biased(job, (int)(part - o->parts), part->bias, b, &w, w.results[0]);
+    for (int t = 0; t < b.tokens; t++) {
+        float *y = w.results[0] + (size_t)t * block_stride(b);
+        float *out = operand_row(p, part->out, b.first.index + t) + b.first_row;
+        if (o->softcap > 0)
+            p->kernels.softcap(y, o->softcap, b.rows);
+        if (o->accumulate)
+            p->kernels.blend(out, 1, y, 1, b.rows);
+        else
+            memcpy(out, y, (size_t)b.rows * sizeof *y);
+    }
+}
+
+static void run_matmul(cpu_program *p, const cpu_op *o) {
+    const op_matmul *m = &o->op->matmul;
+    int rows = 0, tasks = 0;
+    for (int i = 0; i < m->n_parts; i++)
+        rows += m->parts[i].weight.rows;
+    projection job = begin_projection(p, o, rows);
+    for (int i = 0; i < m->n_parts; i++)
+        tasks += tasks_for(&job, &m->parts[i].weight);
+    run_job(p, matmul_task, &job, tasks);
+}
+
+static void glu_task(void *context, int task, int thread) {
+    const projection *job = context;
+    const cpu_program *p = job->program;
+    const op_glu *o = &job->op->op->glu;
+    const block b = block_for(job, &o->gate, task);
+    const workspace w = workspace_of(job, thread);
+    multiply_biased(job, 0, o->gate_bias, b, &w, w.results[0]);
+    if (o->up.data)
+        multiply_biased(job, 1, o->up_bias, b, &w, w.results[1]);
+    for (int t = 0; t < b.tokens; t++) {
+        const size_t at = (size_t)t * block_stride(b);
+        const int row = b.first.index + t;
+        const float *factor = o->up.data ? w.results[1] + at : operand_row(p, o->factor, row) + b.first_row;
+        p->kernels.gate(operand_row(p, o->out, row) + b.first_row, w.results[0] + at, (gating)o->activation,
+                        factor, b.rows);
+    }
+}
+
+static void run_glu(cpu_program *p, const cpu_op *o) {
+    const matrix *gate = &o->op->glu.gate;
+    projection job = begin_projection(p, o, DIV_UP(gate->rows, 2)); /* each row is two rows' work */
+    run_job(p, glu_task, &job, tasks_for(&job, gate));
+}
+
+typedef struct norm_job {
+    const cpu_program *program;
+    const op_norm *op;
+} norm_job;
+
+enum { NORM_TASK_ROWS = 8 };
+
+static void measure_norm(const cpu_program *p, const op *o, carver *shared, carver *own) {
+    (void)p, (void)shared;
+    CARVE(own, float, o->norm.group);
+}
+
+static void norm_task(void *context, int task, int thread) {
+    const norm_job *job = context;
+    const cpu_program *p = job->program;
+    const op_norm *o = job->op;
+    float *normed = (float *)own_scratch(p, thread).base;
+    for (int row = task * NORM_TASK_ROWS; row < MIN(p->n_rows, (task + 1) * NORM_TASK_ROWS); row++)
+        for (int at = 0; at < o->in.width; at += o->group) {
+            float *out = operand_row(p, o->out, row) + at;
+            normalise(&p->kernels, o->accumulate ? normed : out, operand_row(p, o->in, row) + at, o->weight,
+                      o->group, o->eps, o->scale);
+            if (o->accumulate)
+                p->kernels.blend(out, o->scale, normed, 1, o->group);
+        }
+}
+
+static void run_norm(cpu_program *p, const cpu_op *o) {
+    run_job(p, norm_task, &(norm_job){p, &o->op->norm}, DIV_UP(p->n_rows, NORM_TASK_ROWS));
+}
+
+const op_runner matmul_runner = {measure_projection, run_matmul};
+const op_runner glu_runner = {measure_projection, run_glu};
+const op_runner norm_runner = {measure_norm, run_norm};

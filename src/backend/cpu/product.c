@@ -1,0 +1,150 @@
+#include "backend/cpu/product.h"
+
+#include <math.h>
+
+enum {
+    FEW_TOKENS = 16,           /* whose inputs stay in cache while whole panels stream past */
+    TASKS_PER_THREAD = 12,     /* so that unequal cores end together */
+    LEAST_TASK_WORK = 1 << 16, /* in products: below this, handing a task over costs more than it saves */
+    MOST_TASK_ROWS = 1024,
+};
+
+static input_form form_of(const matrix *m) {
+    return m->type->block_len == 1 ? FORM_FLOATS : m->type->block_len == CHUNK_LEN ? FORM_32 : FORM_256;
+}
+
+unsigned form_bit(const matrix *m) {
+    return 1U << form_of(m);
+}
+
+/* The bytes that a tile's first `cols` columns take. */
+static size_t tile_bytes(input_form form, int cols) {
+    return form == FORM_FLOATS ? TILE_TOKENS * (size_t)cols * sizeof(float)
+                               : (size_t)(cols / CHUNK_LEN) * sizeof(tile_chunk);
+}
+
+static uint8_t *tile_of(const inputs *in, input_form form, slot s) {
+    return in->data[form] + (size_t)(s.index / TILE_TOKENS) * tile_bytes(form, in->cols);
+}
+
+inputs inputs_carve(carver *c, int cols, unsigned forms, int slots) {
+    inputs in = {.cols = cols, .forms = forms};
+    for (input_form form = 0; form < N_FORMS; form++)
+        if (forms >> form & 1)
+            in.data[form] = carve(c, (size_t)DIV_UP(slots, TILE_TOKENS), tile_bytes(form, cols));
+    return in;
+}
+
+workspace workspace_carve(carver own, int cols, size_t *used) {
+    workspace w;
+    w.strip = carve(&own, 1, STRIP_BYTES);
+    w.panel = carve(&own, STRIP_LEN * MAX_PANEL_ROWS, sizeof(float));
+    for (int i = 0; i < 2; i++)
+        w.results[i] = CARVE(&own, float, BLOCK_FLOATS);
+    w.row = CARVE(&own, float, cols);
+    w.chunks = CARVE(&own, chunk, cols / CHUNK_LEN);
+    if (used)
+        *used = own.used;
+    return w;
+}
+
+void normalise(const cpu_kernels *k, float *out, const float *x, const float *weight, int n, float eps,
+               float factor) {
+    k->scale(out, x, factor / sqrtf(k->dot(x, x, n) / (float)n + eps), weight, n);
+}
+
+void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const float *norm, float eps,
+                  const slot *slots, int n_slots, const workspace *w) {
+    const int cols = in->cols;
+    if (norm) {
+        normalise(k, w->row, x, norm, cols, eps, 1);
+        x = w->row;
+    }
+    for (input_form form = 0; form < N_FORMS; form++) {
+        if (!(in->forms >> form & 1))
+            continue;
+        if (form != FORM_FLOATS)
+            k->quantise(x, cols, form == FORM_32 ? CHUNK_LEN : BLOCK_MAX_LEN, w->chunks);
+        for (const slot *s = slots; s < slots + n_slots; s++) {
+            void *tile = tile_of(in, form, *s);
+            if (form == FORM_FLOATS)
+                memcpy((float *)tile + s->index % TILE_TOKENS * cols, x, (size_t)cols * sizeof *x);
+            else if (s->alone)
+                memcpy(tile, w->chunks, (size_t)(cols / CHUNK_LEN) * sizeof(chunk));
+            else
+                k->interleave(w->chunks, cols / CHUNK_LEN, s->index % TILE_TOKENS, tile);
+        }
+    }
+}
+
+int block_rows(const cpu_program *p, int rows, int cols, int tokens) {
+    const int together = MIN(tokens, BLOCK_TOKENS);
+    const int tasks = DIV_UP(p->threads * TASKS_PER_THREAD, DIV_UP(tokens, BLOCK_TOKENS));
+    const int wanted = MAX(DIV_UP(rows, tasks), DIV_UP(LEAST_TASK_WORK / together, cols));
+    const int room = MIN(MOST_TASK_ROWS, BLOCK_FLOATS / ROUND_UP(together, TILE_TOKENS));
+    return MIN(ROUND_UP(wanted, p->kernels.panel_rows), room / MAX_PANEL_ROWS * MAX_PANEL_ROWS);
+}
+
+/* Columns of the panel that begins at `row`. */
+typedef struct span {
+    int row, col;
+} span;
+
+static const uint8_t *packed_at(const cpu_kernels *k, const weights *m, span s) {
+    const tensor_type *type = m->source->type;
+    return m->panels + (size_t)s.row * packed_bytes(type, m->source->cols) +
+           (size_t)k->panel_rows * packed_bytes(type, s.col);
+}
+
+/* A stream of whole panels is contiguous in the file, so each span asks for its share of the next panel. */
+static const uint8_t *pack_span(const cpu_kernels *k, const matrix *m, span s, int len, uint8_t *panel) {
+    const size_t skipped = type_bytes(m->type, (size_t)s.col);
+    panel_source source = {matrix_row(m, s.row) + skipped, matrix_row_bytes(m),
+                           MIN(k->panel_rows, m->rows - s.row), len, m->data};
+    if (s.row + 2 * k->panel_rows <= m->rows)
+        source.ahead = matrix_row(m, s.row + k->panel_rows) + skipped * (size_t)k->panel_rows;
+    k->types[m->type->id].pack(&source, panel);
+    return panel;
+}
+
+/* Many tokens keep a strip of their columns in cache while every panel passes; few do the opposite. */
+static span next_span(const cpu_kernels *k, block b, int cols, int len, span s) {
+    if (b.tokens <= FEW_TOKENS)
+        return s.col + len < cols ? (span){s.row, s.col + len} : (span){s.row + k->panel_rows, 0};
+    if (s.row + k->panel_rows < b.first_row + b.rows || s.col + len >= cols)
+        return (span){s.row + k->panel_rows, s.col};
+    return (span){b.first_row, s.col + len};
+}
+
+void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, block b, const workspace *w,
+                    float *out) {
+    const type_kernels *kernels = &k->types[m->source->type->id];
+    const input_form form = form_of(m->source);
+    const bool tiled = form != FORM_FLOATS && !b.first.alone;
+    const int cols = in->cols, end = b.first_row + b.rows;
+    const int len = m->panels && b.first.alone ? cols : STRIP_LEN;
+    const uint8_t *a = tile_of(in, form, b.first);
+    const size_t a_stride = tile_bytes(form, cols) / (tiled ? 1 : TILE_TOKENS);
+    memset(out, 0,
+           (size_t)(tiled ? ROUND_UP(b.tokens, TILE_TOKENS) : b.tokens) * block_stride(b) * sizeof *out);
+
+    for (span s = {b.first_row, 0}, next; s.row < end; s = next) {
+        next = next_span(k, b, cols, len, s);
+        const product p = {
+            .a = a + tile_bytes(form, s.col) / (tiled ? 1 : TILE_TOKENS),
+            .a_stride = a_stride,
+            .tokens = b.tokens,
+            .len = MIN(len, cols - s.col),
+            .c = out + (s.row - b.first_row),
+            .c_stride = block_stride(b),
+            .ahead = m->panels && next.row < end ? packed_at(k, m, next) : NULL,
+        };
+        const uint8_t *panel = m->panels ? packed_at(k, m, s) : pack_span(k, m->source, s, p.len, w->panel);
+        if (tiled) {
+            kernels->expand(panel, p.len, w->strip);
+            kernels->multiply_strip(w->strip, &p);
+        } else {
+            kernels->multiply(panel, &p);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+/* Multiplying weights by activations: the forms that inputs take, and the loops round the kernels. */
+#ifndef BACKEND_CPU_PRODUCT_H
+#define BACKEND_CPU_PRODUCT_H
+
+#include "backend/cpu/program.h"
+
+/* Floats, or int8 with a scale for every 32 or every 256: whichever the weights' blocks have. */
+typedef enum input_form { FORM_FLOATS, FORM_32, FORM_256, N_FORMS } input_form;
+
+/* A set of forms, of which this is one. */
+unsigned form_bit(const matrix *m);
+
+/* Tokens, each in a numbered slot and in all the forms that its readers need. */
+typedef struct inputs {
+    int cols;
+    unsigned forms;
+    uint8_t *data[N_FORMS];
+} inputs;
+
+/* Tokens that are multiplied together fill slots from the start of a tile. One that is alone keeps plain
+ * chunks there instead. */
+typedef struct slot {
+    int index;
+    bool alone;
+} slot;
+
+inputs inputs_carve(carver *c, int cols, unsigned forms, int slots);
+
+enum { BLOCK_TOKENS = 128, BLOCK_FLOATS = 128 * BLOCK_TOKENS };
+
+/* What a thread needs for the functions below. */
+typedef struct workspace {
+    float *results[2]; /* [BLOCK_FLOATS] */
+    void *strip;
+    uint8_t *panel;
+    float *row;
+    chunk *chunks;
+} workspace;
+
+workspace workspace_carve(carver own, int cols, size_t *used);
+
+/* Normalises and rounds one token once, and copies it into each of its slots. */
+void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const float *norm, float eps,
+                  const slot *slots, int n_slots, const workspace *w);
+
+/* Some rows of a matrix, from the start of a panel, and some tokens, from the start of a tile. */
+typedef struct block {
+    int first_row, rows;
+    slot first;
+    int tokens;
+} block;
+
+/* How many rows a task should take, of `rows` in all, so that its results fit and threads end together. */
+int block_rows(const cpu_program *p, int rows, int cols, int tokens);
+
+static inline size_t block_stride(block b) {
+    return (size_t)ROUND_UP(b.rows, MAX_PANEL_ROWS);
+}
+
+/* out[token][block_stride] = the block's products. */
+void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, block b, const workspace *w,
+                    float *out);
+
+#endif

@@ -1,0 +1,83 @@
+/* The CPU back end's programs, as its ops see them. */
+#ifndef BACKEND_CPU_PROGRAM_H
+#define BACKEND_CPU_PROGRAM_H
+
+#include "backend/backend.h"
+#include "backend/cpu/cache.h"
+#include "backend/cpu/weights.h"
+
+/* Hands out successive parts of some memory. Without a base it only measures. */
+typedef struct carver {
+    uint8_t *base;
+    size_t used;
+} carver;
+
+static inline void *carve(carver *c, size_t count, size_t size) {
+    void *part = c->base ? c->base + c->used : NULL;
+    c->used += ROUND_UP(count * size, 128);
+    return part;
+}
+#define CARVE(c, type, count) ((type *)carve(c, (size_t)(count), sizeof(type)))
+
+typedef struct cpu_op {
+    const op *op;
+    const weights *weights; /* of its matrices, in the order of its fields */
+    const float *taps;      /* its convolution's, as [tap][channel] */
+} cpu_op;
+
+typedef struct cpu_program {
+    program base;
+    const plan *plan;
+    program_limits limits;
+    cpu_kernels kernels;
+    thread_pool *pool;
+
+    arena tables;
+    cpu_op *ops;
+    weight_store weights;
+    cache_store caches;
+
+    uint8_t *region; /* holds all that follows */
+    size_t region_bytes;
+    float *buffers[MAX_BUFFERS];
+    float *states; /* [sequence][state_floats] */
+    size_t state_floats;
+    uint8_t *shared, *own; /* scratch that lasts for one op: for all threads, and for each */
+    size_t shared_bytes, own_bytes;
+
+    const step *step;
+    step_row *rows; /* those of the step that the next op sees */
+    int n_rows, threads;
+} cpu_program;
+
+static inline float *operand_row(const cpu_program *p, operand x, int row) {
+    return p->buffers[x.buffer] + (size_t)row * (size_t)p->plan->strides[x.buffer] + x.offset;
+}
+
+static inline carver shared_scratch(const cpu_program *p) {
+    return (carver){p->shared, 0};
+}
+
+static inline carver own_scratch(const cpu_program *p, int thread) {
+    return (carver){p->own + (size_t)thread * p->own_bytes, 0};
+}
+
+static inline void run_job(cpu_program *p, pool_task *task, void *context, int count) {
+    p->base.launches++;
+    pool_run(p->pool, task, context, count);
+}
+
+/* out = factor * rms(x; weight), where `weight` may be NULL. */
+void normalise(const cpu_kernels *k, float *out, const float *x, const float *weight, int n, float eps,
+               float factor);
+
+typedef struct op_runner {
+    /* Carves the most scratch that the op can need. */
+    void (*measure)(const cpu_program *p, const op *o, carver *shared, carver *own);
+    void (*run)(cpu_program *p, const cpu_op *o);
+} op_runner;
+
+extern const op_runner matmul_runner, glu_runner, norm_runner, attention_runner, short_conv_runner,
+    delta_net_runner, experts_runner;
+
+#endif

@@ -1,0 +1,189 @@
+/* Reading packed blocks, a vector of rows at a time. Each lane sees its own row's block as 32-bit words, so
+ * the formulas are those of gguf/types.c, applied to four weights at once.
+ *
+ * A tier defines UNSIGNED_CODES if its multiplier wants one side unsigned, and WIDE_DOT if it sums bytes
+ * straight into 32 bits. */
+#ifndef BACKEND_CPU_SIMD_BLOCKS_H
+#define BACKEND_CPU_SIMD_BLOCKS_H
+
+#include "backend/cpu/simd/vector.h"
+
+/* A weight is d * scale * (code - bias) - dmin * min, for a code from 0 to `top`. */
+typedef struct block_format {
+    type_id id;
+    int len, bytes;
+    int words_at; /* the byte where the words begin; the 16-bit scale, if any, is at the other end */
+    int group_len, top, bias;
+    bool has_min;
+} block_format;
+
+// clang-format off
+#define BLOCK_FORMATS(X)                            \
+    /*        len  bytes at group top  bias min */  \
+    X(Q4_0,   32,  18,   2, 32,   15,  8,   false)  \
+    X(Q4_1,   32,  20,   0, 32,   15,  0,   true)   \
+    X(Q5_0,   32,  22,   2, 32,   31,  16,  false)  \
+    X(Q5_1,   32,  24,   0, 32,   31,  0,   true)   \
+    X(Q8_0,   32,  34,   2, 32,   255, 128, false)  \
+    X(IQ4_NL, 32,  18,   2, 32,   255, 128, false)  \
+    X(MXFP4,  32,  17,   1, 32,   24,  12,  false)  \
+    X(Q2_K,   256, 84,   0, 16,   3,   0,   true)   \
+    X(Q3_K,   256, 110,  0, 16,   7,   4,   false)  \
+    X(Q4_K,   256, 144,  0, 32,   15,  0,   true)   \
+    X(Q5_K,   256, 176,  0, 32,   31,  0,   true)   \
+    X(Q6_K,   256, 210,  0, 16,   63,  32,  false)  \
+    X(IQ4_XS, 256, 136,  0, 32,   255, 128, false)
+// clang-format on
+#define FORMAT(type, ...) ((block_format){TYPE_##type, __VA_ARGS__})
+
+enum { WORD_BYTES = 4 * PANEL_ROWS, EACH_BYTE = 0x01010101 };
+
+INLINE int block_bytes(block_format f) {
+    return ROUND_UP(f.bytes, 2) * PANEL_ROWS;
+}
+
+/* One of the two vectors of a packed block. */
+typedef struct block_view {
+    const uint8_t *block;
+    int vector;
+} block_view;
+
+INLINE vu word(block_view b, int index) {
+    return vu_load(b.block + index * WORD_BYTES + b.vector * VECTOR_BYTES);
+}
+
+/* Moves `bits` bits of every byte from position `from` to position `to`, and clears the rest. */
+INLINE vu field(vu x, int from, int bits, int to) {
+    if (from == 4 && bits == 4 && to == 0)
+        return vu_high_nibbles(x);
+    return (from >= to ? x >> (from - to) : x << (to - from)) & (((1U << bits) - 1) << to) * EACH_BYTE;
+}
+
+/* From words that hold 32 codes in 16 bytes, the low nibbles first. */
+INLINE vu nibbles(block_view b, int first_word, int step) {
+    return field(word(b, first_word + step % 4), step / 4 * 4, 4, 0);
+}
+
+INLINE vu two_bits(block_view b, int first_word, int c, int step, int to) {
+    return field(word(b, first_word + c / 4 * 8 + step), c % 4 * 2, 2, to);
+}
+
+INLINE vu levels(block_format f, vu indices) {
+    static const int8_t nonlinear[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                         1,    13,   25,  38,  53,  69,  89,  113};
+    static const int8_t e2m1[2][16] = {{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
+                                       {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}};
+    if (f.id == TYPE_MXFP4)
+        return vu_look_up(e2m1[UNSIGNED_CODES], indices);
+    return vu_look_up(nonlinear, indices) ^ (UNSIGNED_CODES ? 0x80808080 : 0);
+}
+
+/* Packing flips the top bit of some codes, so that they need no arithmetic here. A Q4_0 code is then a signed
+ * nibble, which at the top of a byte is 16 times its value. */
+INLINE uint32_t flipped_bits(block_format f) {
+    return f.id == TYPE_Q8_0 && UNSIGNED_CODES ? 0x80808080 : f.id == TYPE_Q4_0 && WIDE_DOT ? 0x88888888 : 0;
+}
+
+/* The codes of columns 4 * step to 4 * step + 3 of chunk c, less the bias unless UNSIGNED_CODES. */
+INLINE vu block_codes(block_format f, block_view b, int c, int step) {
+    vu x;
+    switch (f.id) {
+    case TYPE_Q8_0:
+        return word(b, step);
+    case TYPE_IQ4_NL:
+    case TYPE_MXFP4:
+        return levels(f, nibbles(b, 0, step));
+    case TYPE_IQ4_XS:
+        return levels(f, nibbles(b, 2 + 4 * c, step));
+    case TYPE_Q4_0:
+        if (WIDE_DOT)
+            return step < 4 ? (vu)((vb)word(b, step) << 4) : word(b, step - 4) & 0xF0F0F0F0;
+        x = nibbles(b, 0, step);
+        break;
+    case TYPE_Q4_1:
+        x = nibbles(b, 1, step);
+        break;
+    case TYPE_Q5_0:
+    case TYPE_Q5_1: /* packing has put each fifth bit in the byte of its column */
+        x = nibbles(b, f.has_min + 1, step) | field(word(b, f.has_min), step, 1, 4);
+        break;
+    case TYPE_Q2_K:
+        x = two_bits(b, 4, c, step, 0);
+        break;
+    case TYPE_Q3_K:
+        x = two_bits(b, 8, c, step, 0) | field(word(b, step), c, 1, 2);
+        break;
+    case TYPE_Q4_K:
+        x = field(word(b, 4 + c / 2 * 8 + step), c % 2 * 4, 4, 0);
+        break;
+    case TYPE_Q5_K:
+        x = field(word(b, 12 + c / 2 * 8 + step), c % 2 * 4, 4, 0) | field(word(b, 4 + step), c, 1, 4);
+        break;
+    default:
+        x = field(word(b, c / 4 * 16 + c % 2 * 8 + step), c / 2 % 2 * 4, 4, 0) | two_bits(b, 32, c, step, 4);
+    }
+    return UNSIGNED_CODES ? x : (vu)((vb)x - (uint8_t)f.bias);
+}
+
+/* Q4_K's and Q5_K's 6-bit scales, or mins. */
+INLINE vi six_bits(block_view b, bool mins, int g) {
+    const vu first = word(b, 1 + mins);
+    const vu four = g < 4 ? field(first, 0, 6, 0) : field(word(b, 3), 4 * mins, 4, 0) | field(first, 6, 2, 4);
+    return (vi)vu_byte(four, g % 4);
+}
+
+/* For blocks of 256 only. */
+INLINE vi group_scale(block_format f, block_view b, int g) {
+    switch (f.id) {
+    case TYPE_Q2_K:
+        return (vi)vu_byte(field(word(b, g / 4), 0, 4, 0), g % 4);
+    case TYPE_Q3_K: {
+        const vu low = field(word(b, 24 + g / 4 % 2), g / 8 * 4, 4, 0);
+        return (vi)vu_byte(low | field(word(b, 26), g / 4 * 2, 2, 4), g % 4) - 32;
+    }
+    case TYPE_Q6_K:
+        return (vi)(word(b, 48 + g / 4) << (24 - g % 4 * 8)) >> 24;
+    case TYPE_IQ4_XS:
+        return (vi)((word(b, 1) >> 4 * g & 15) | (word(b, 0) >> (12 + 2 * g) & 48)) - 32;
+    default:
+        return six_bits(b, false, g);
+    }
+}
+
+/* The low or high half of each lane, as a half-precision number. */
+INLINE vf half_in(vu x, bool high) {
+    const vu halves = high ? x >> 16 : x & 0xFFFF;
+    uint8_t bytes[VECTOR_BYTES];
+    vu_store(bytes, vu_narrow(halves, halves));
+    return vf_load_halves(bytes);
+}
+
+INLINE vf block_d(block_format f, block_view b) {
+    const uint8_t *shorts = b.block + f.bytes / 4 * WORD_BYTES + b.vector * 2 * LANES;
+    if (f.id == TYPE_MXFP4)
+        return (vf)(vu_load_shorts(shorts) << 16);
+    if (f.bytes % 4 == 0)
+        return half_in(word(b, f.id == TYPE_Q2_K ? 20 : 0), false);
+    return f.id == TYPE_Q4_0 && WIDE_DOT ? vf_load_halves(shorts) * 0.0625f : vf_load_halves(shorts);
+}
+
+/* What the codes leave out of a weight is block_offset * group_offset, where the second is 1 in a block of
+ * one group. It is multiplied by the sum of the group's activations. */
+INLINE bool has_offset(block_format f) {
+    return f.has_min || UNSIGNED_CODES;
+}
+
+INLINE vf block_offset(block_format f, block_view b, vf d) {
+    if (!f.has_min)
+        return d * (float)-f.bias;
+    const vf m = half_in(word(b, f.id == TYPE_Q2_K ? 20 : 0), true);
+    return f.len == CHUNK_LEN ? m : -m;
+}
+
+INLINE vf group_offset(block_format f, block_view b, int g) {
+    if (f.id == TYPE_Q2_K)
+        return vf_from_ints((vi)vu_byte(vu_high_nibbles(word(b, g / 4)), g % 4));
+    return vf_from_ints(f.has_min ? six_bits(b, true, g) : group_scale(f, b, g));
+}
+
+#endif

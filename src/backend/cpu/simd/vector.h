@@ -1,0 +1,124 @@
+/* The vocabulary that kernels are written in. A tier defines LANES, includes this file, defines the
+ * functions declared here, and then includes the kernels that it wants built from them. */
+#ifndef BACKEND_CPU_SIMD_VECTOR_H
+#define BACKEND_CPU_SIMD_VECTOR_H
+
+#include "backend/cpu/kernels.h"
+#include "base/half.h"
+#include "base/util.h"
+
+/* Kernels are specialised by inlining them with constant arguments, and keep arrays in registers by having
+ * their loops unrolled. Under a sanitizer that would only make the build take minutes. */
+#ifdef WYRM_SMALL_KERNELS
+#define INLINE static inline __attribute__((unused))
+#define UNROLLED
+#else
+#define INLINE static inline __attribute__((always_inline, unused))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+#endif
+#define ROLLED _Pragma("GCC unroll 1")
+
+/* A panel is two vectors wide. */
+enum { VECTOR_BYTES = 4 * LANES, PANEL_ROWS = 2 * LANES, CACHE_LINE = 64 };
+
+typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vi __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vu __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t vb __attribute__((vector_size(VECTOR_BYTES)));
+
+/* a * b + c, rounded once if the hardware can */
+INLINE vf vf_fma(vf a, vf b, vf c);
+INLINE vf vf_max(vf a, vf b);
+INLINE vi vi_max(vi a, vi b);
+/* To the nearest integer. What does not fit gives any value. */
+INLINE vi vi_round(vf x);
+INLINE vf vf_load_halves(const void *halves);
+INLINE void vf_store_halves(void *halves, vf x);
+INLINE vu vu_load_shorts(const void *shorts);
+INLINE vi vi_load_bytes(const void *signed_bytes);
+/* The lanes of four vectors, in order, each already within the range of a byte. */
+INLINE void vi_store_bytes(int8_t *bytes, const vi x[4]);
+/* The low halves of the lanes of two vectors, in order. */
+INLINE vu vu_narrow(vu a, vu b);
+/* Lane i becomes lane i ^ distance. */
+INLINE vu vu_swap(vu x, int distance);
+/* Byte `index` of each lane. */
+INLINE vu vu_byte(vu x, int index);
+INLINE vu vu_high_nibbles(vu x);
+/* Each byte, which is below 16, picks one of the table's. */
+INLINE vu vu_look_up(const int8_t table[16], vu x);
+/* Lane r of words[i] becomes word i of the 16 bytes at rows[r] + offset. */
+INLINE void vu_load_transposed(vu words[4], const uint8_t *const rows[LANES], size_t offset);
+
+INLINE vu vu_load(const void *address) {
+    vu x;
+    memcpy(&x, address, sizeof x);
+    return x;
+}
+
+INLINE void vu_store(void *address, vu x) {
+    memcpy(address, &x, sizeof x);
+}
+
+INLINE vf vf_load(const void *address) {
+    return (vf)vu_load(address);
+}
+
+INLINE void vf_store(void *address, vf x) {
+    vu_store(address, (vu)x);
+}
+
+/* These touch only the first `count` floats, if that is less than a vector. Other lanes load as 0. */
+INLINE vf vf_load_part(const float *address, int count) {
+    if (__builtin_expect(count >= LANES, 1))
+        return vf_load(address);
+    float padded[LANES] = {0};
+    memcpy(padded, address, (size_t)count * sizeof(float));
+    return vf_load(padded);
+}
+
+INLINE void vf_store_part(float *address, vf x, int count) {
+    float whole[LANES];
+    vf_store(count >= LANES ? address : whole, x);
+    if (__builtin_expect(count < LANES, 0))
+        memcpy(address, whole, (size_t)count * sizeof(float));
+}
+
+INLINE vf vf_splat(float x) {
+    return x - (vf){0};
+}
+
+INLINE vf vf_from_ints(vi x) {
+    return __builtin_convertvector(x, vf);
+}
+
+/* Every lane of the result holds the sum, or the maximum, of all lanes. */
+#define DEFINE_FOLD(name, type, combined)                                  \
+    INLINE type name(type a) {                                             \
+        UNROLLED for (int distance = LANES / 2; distance; distance /= 2) { \
+            const type b = (type)vu_swap((vu)a, distance);                 \
+            a = (combined);                                                \
+        }                                                                  \
+        return a;                                                          \
+    }
+DEFINE_FOLD(vf_total, vf, a + b)
+DEFINE_FOLD(vi_total, vi, a + b)
+DEFINE_FOLD(vf_highest, vf, vf_max(a, b))
+DEFINE_FOLD(vi_highest, vi, vi_max(a, b))
+
+/* Into the second-level cache, which can await more lines at once than the first. */
+INLINE void prefetch(const uint8_t *address, size_t offset, int bytes) {
+    UNROLLED for (int i = 0; i < 64 * CACHE_LINE; i += 16 * CACHE_LINE) {
+        UNROLLED for (int j = 0; j < 16 * CACHE_LINE; j += CACHE_LINE) {
+            /* The address may lie beyond the object, where pointer arithmetic is undefined. */
+            if (i + j < bytes)
+                __builtin_prefetch((const void *)((uintptr_t)address + offset + (size_t)(i + j)), 0, 2);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,34 @@
+/* A plan's matrices: packed once into panels, or left in the file to be packed as they are used. */
+#ifndef BACKEND_CPU_WEIGHTS_H
+#define BACKEND_CPU_WEIGHTS_H
+
+#include "backend/cpu/kernels.h"
+#include "base/memory.h"
+#include "base/pool.h"
+#include "plan/plan.h"
+
+typedef struct weights {
+    const matrix *source;
+    uint8_t *panels; /* NULL if it stays in the file */
+} weights;
+
+typedef struct weight_store {
+    weights *all; /* op by op */
+    int count;
+    uint8_t *region;
+    size_t region_bytes;
+} weight_store;
+
+int op_matrix_count(const op *o);
+
+/* `store->all` lives in `tables`. The caller has entered the pool. Fails only for lack of memory. */
+bool weights_load(weight_store *store, const plan *p, const cpu_kernels *k, bool repack, thread_pool *pool,
+                  arena *tables);
+/* Keeps them in memory, or warns that it cannot. */
+void weights_lock(const weight_store *store);
+void weights_free(weight_store *store);
+
+/* Asks for huge pages, which spare the TLB and the first touch most of their work. */
+void region_prefer_huge(void *region, size_t bytes);
+
+#endif
