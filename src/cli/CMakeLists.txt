@@ -2,6 +2,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 target_sources(wyrm_frontend PRIVATE ${sources})
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+target_link_libraries(wyrm_frontend PUBLIC PkgConfig::EDIT)
 
 add_executable(wyrm main.c)
 target_link_libraries(wyrm PRIVATE wyrm_frontend)

@@ -57,7 +57,7 @@ static void print_version(void) {
     printf("wyrm %s\n", wyrm_version());
 }
 
-static wyrm_status run_command(const command *cmd, int argc, char **argv, wyrm_error *err) {
+static wyrm_status execute(const command *cmd, int argc, char **argv, wyrm_error *err) {
     void *args = calloc(1, cmd->args_size + 1);
     operands rest = {.items = (const char **)calloc((size_t)argc + 1, sizeof(char *))};
     common_args common = {0};
@@ -85,7 +85,7 @@ static wyrm_status dispatch(int argc, char **argv, wyrm_error *err) {
         print_version();
     } else if (parse_choice(argv[1], "--help|-h|help", &index, NULL) != WYRM_OK) {
         TRY(find_command(argv[1], &cmd, err));
-        return run_command(cmd, argc - 2, argv + 2, err);
+        return execute(cmd, argc - 2, argv + 2, err);
     } else if (argc > 2) {
         TRY(find_command(argv[2], &cmd, err));
         help_print_command(stdout, cmd);

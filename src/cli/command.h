@@ -39,6 +39,10 @@ extern const option_group common_group;
 wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args, common_args *common,
                           operands *rest, wyrm_error *err);
 
+/* Does to a group's struct what `flag value` on the command line would. */
+wyrm_status group_set(const option_group *group, const char *flag, const char *value, void *args,
+                      wyrm_error *err);
+
 void help_print_commands(FILE *out);
 void help_print_command(FILE *out, const command *cmd);
 

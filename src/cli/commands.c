@@ -4,6 +4,8 @@
 // clang-format off
 #define EACH_COMMAND(X) \
     /* with a model */ \
+    X(run) \
+    X(bench) \
     \
     /* models on disk */ \
     X(pull) \

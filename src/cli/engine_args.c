@@ -47,16 +47,15 @@ static wyrm_status parse_load_mode(const char *text, void *field, wyrm_error *er
 
 #define ENGINE(names, value, kind, field, ...) OPTION(names, value, kind, engine_args, field, __VA_ARGS__)
 
+enum { HEAD_OPTIONS = 9 };
+
 static const option engine_options[] = {
     ENGINE("-dev --device", "DEVICE", CUSTOM, options.device,
            "auto (default), cpu, gpu, opencl (any OpenCL device) or ref (the scalar reference); a named "
            "device never falls back",
            .parse = parse_device),
-    ENGINE("--list-devices", NULL, ON, list_devices, "list the devices and exit"),
     ENGINE("-ngl --n-gpu-layers --gpu-layers", "N", CUSTOM, options.gpu_layers,
            "most layers on the GPU, the output counting as one (default: all)", .parse = parse_layers),
-    ENGINE("-c --ctx-size", "N", INT, options.context,
-           "context in tokens; 0 takes the model's (default: up to 16384)", .max = 1 << 24),
     ENGINE("-b --batch-size", "N", INT, batch, "most tokens handed to the engine at once", .min = 1,
            .max = 1 << 20),
     ENGINE("-ub --ubatch-size", "N", INT, micro_batch, "most tokens in one step", .min = 1, .max = 1 << 20),
@@ -68,6 +67,10 @@ static const option engine_options[] = {
            .parse = parse_threads),
     ENGINE("-tb --threads-batch", "N", CUSTOM, options.threads_batch, "threads for reading prompts",
            .parse = parse_threads),
+    /* The tail begins here. */
+    ENGINE("-c --ctx-size", "N", INT, options.context,
+           "context in tokens; 0 takes the model's (default: up to 16384)", .max = 1 << 24),
+    ENGINE("--list-devices", NULL, ON, list_devices, "list the devices and exit"),
     ENGINE("-C --cpu-mask", "HEX", CUSTOM, options.cpu_mask, "cores to run on", .parse = parse_mask),
     ENGINE("--cpu-strict", "0|1", CUSTOM, options.cpu_strict, "pin each thread to one core",
            .parse = parse_bool, .optional = true),
@@ -93,6 +96,7 @@ static void engine_defaults(void *args) {
 }
 
 const option_group engine_group = {"Engine", engine_options, engine_defaults};
+const option_group engine_tail_group = {"Engine", engine_options + HEAD_OPTIONS, engine_defaults};
 
 wyrm_engine_options engine_args_options(const engine_args *args) {
     wyrm_engine_options options = args->options;

@@ -21,6 +21,8 @@ typedef struct engine_args {
     bool list_devices;
 } engine_args;
 extern const option_group engine_group;
+/* The same without the flags for which `bench` takes lists. */
+extern const option_group engine_tail_group;
 
 wyrm_engine_options engine_args_options(const engine_args *args);
 
@@ -31,5 +33,16 @@ typedef struct sampling_args {
 extern const option_group sampling_group;
 
 wyrm_sampling sampling_args_resolve(const sampling_args *args, const wyrm_model *model);
+
+typedef struct template_args {
+    const char *file, *variables;
+    wyrm_switch reasoning;
+} template_args;
+extern const option_group template_group;
+
+wyrm_status template_args_open(const template_args *args, const wyrm_model *model, wyrm_chat **chat,
+                               wyrm_error *err);
+/* A new object for a request's chat_template_kwargs, or NULL if memory ran out. */
+struct json_t *template_args_variables(const template_args *args);
 
 #endif

@@ -1,6 +1,7 @@
 #include "cli/input.h"
 
 #include "base/file.h"
+#include "text/utf8.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -35,18 +36,10 @@ typedef struct reader {
 } reader;
 
 static uint32_t next_utf8(reader *r) {
-    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
-    const uint8_t lead = *r->at++;
-    if (lead < 0xC0 || lead > 0xF4)
-        return lead < 0x80 ? lead : 0;
-    const int more = 1 + (lead >= 0xE0) + (lead >= 0xF0);
-    uint32_t c = lead & (0x3FU >> more);
-    for (int i = 0; i < more; i++) {
-        if (r->at == r->end || (*r->at & 0xC0) != 0x80)
-            return 0;
-        c = c << 6 | (*r->at++ & 0x3F);
-    }
-    return c >= smallest[more] ? c : 0;
+    uint32_t code;
+    const int size = utf8_decode((const char *)r->at, (size_t)(r->end - r->at), &code);
+    r->at += size > 0 ? size : 0;
+    return size > 0 ? code : 0;
 }
 
 static uint32_t next_unit(reader *r) {
@@ -64,14 +57,6 @@ static uint32_t next_utf16(reader *r) {
     return low >> 10 == 0xDC00 >> 10 ? 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)) : 0;
 }
 
-static void append_character(strbuf *text, uint32_t c) {
-    static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-    int more = (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
-    strbuf_putc(text, (char)(leads[more] | c >> (6 * more)));
-    while (more--)
-        strbuf_putc(text, (char)(0x80 | (c >> (6 * more) & 0x3F)));
-}
-
 static wyrm_status decode(const char *path, str bytes, strbuf *text, wyrm_error *err) {
     reader r = {.at = (const uint8_t *)bytes.ptr, .end = (const uint8_t *)bytes.ptr + bytes.len};
     r.big_endian = strncmp(bytes.ptr, "\xFE\xFF", 2) == 0;
@@ -81,12 +66,13 @@ static wyrm_status decode(const char *path, str bytes, strbuf *text, wyrm_error 
     strbuf_append(text, "", 0);
     for (uint32_t c, previous = 0; r.at < r.end; previous = c) {
         c = r.utf16 ? next_utf16(&r) : next_utf8(&r);
-        if (c == 0 || c > 0x10FFFF || c >> 11 == 0xD800 >> 11)
+        if (c == 0 || c >> 11 == 0xD800 >> 11)
             return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
                         line, path);
         if (c == '\n' && previous == '\r')
             continue;
-        append_character(text, c == '\r' ? '\n' : c);
+        char encoded[UTF8_MAX_BYTES];
+        strbuf_append(text, encoded, utf8_encode(c == '\r' ? '\n' : c, encoded));
         line += c == '\n' || c == '\r';
     }
     return text->failed ? FAIL_MEMORY(err) : WYRM_OK;

@@ -54,6 +54,21 @@ static wyrm_status find_option(const parser *p, str name, match *found, wyrm_err
                 p->cmd->name);
 }
 
+static wyrm_status store_named(match m, str name, const char *value, wyrm_error *err) {
+    wyrm_error cause;
+    const wyrm_status status = option_store(m.opt, value, m.args, &cause);
+    if (status != WYRM_OK)
+        error_set(err, status, "%.*s %s, not '%.100s'", STR_ARG(name), cause.message, value ? value : "");
+    return status;
+}
+
+wyrm_status group_set(const option_group *group, const char *flag, const char *value, void *args,
+                      wyrm_error *err) {
+    const match m = {find_in_group(group, &(suggestion){.typed = str_of(flag)}), args};
+    return m.opt ? store_named(m, str_of(flag), value, err)
+                 : FAIL(err, WYRM_ERR_ARGUMENT, "no flag %s", flag);
+}
+
 static wyrm_status parse_flag(parser *p, const char *word, wyrm_error *err) {
     const str name = {word, strcspn(word, "=")};
     const char *value = word[name.len] ? word + name.len + 1 : NULL;
@@ -72,11 +87,7 @@ static wyrm_status parse_flag(parser *p, const char *word, wyrm_error *err) {
         value = *p->next++;
     }
     p->has_model |= m.opt->kind == OPTION_MODEL;
-    wyrm_error cause;
-    const wyrm_status status = option_store(m.opt, value, m.args, &cause);
-    if (status != WYRM_OK)
-        error_set(err, status, "%.*s %s, not '%.100s'", STR_ARG(name), cause.message, value ? value : "");
-    return status;
+    return store_named(m, name, value, err);
 }
 
 static wyrm_status parse_operand(parser *p, const char *word, operands *rest, wyrm_error *err) {

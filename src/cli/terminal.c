@@ -26,14 +26,14 @@ int terminal_columns(FILE *stream) {
     return count >= 20 && count <= 1000 ? (int)count : 80;
 }
 
-static bool takes_escapes(FILE *stream) {
+bool terminal_takes_escapes(FILE *stream) {
     const char *term = getenv("TERM");
     return is_terminal(stream) && !(term && strcmp(term, "dumb") == 0);
 }
 
 bool terminal_has_colour(FILE *stream) {
     const char *refusal = getenv("NO_COLOR");
-    return takes_escapes(stream) && !(refusal && *refusal);
+    return terminal_takes_escapes(stream) && !(refusal && *refusal);
 }
 
 void terminal_write(FILE *stream, str text) {
@@ -108,7 +108,7 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
     const double now = clock_seconds();
     if (bar->started == 0)
         bar->started = now;
-    if (now - bar->started < 0.2 || now - bar->drawn < 0.1 || silent || !takes_escapes(stderr))
+    if (now - bar->started < 0.2 || now - bar->drawn < 0.1 || silent || !terminal_takes_escapes(stderr))
         return;
     bar->drawn = now;
 

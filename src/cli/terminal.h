@@ -11,7 +11,9 @@ bool is_terminal(FILE *stream);
 /* The terminal's width, else $COLUMNS, else 80. */
 int terminal_columns(FILE *stream);
 
-/* True on a terminal, unless $NO_COLOR is set or $TERM is "dumb". */
+/* True on a terminal, unless $TERM is "dumb". */
+bool terminal_takes_escapes(FILE *stream);
+/* The same, unless $NO_COLOR is set. */
 bool terminal_has_colour(FILE *stream);
 
 /* Writes text that a model or a stranger's file chose. A terminal gets no control character except

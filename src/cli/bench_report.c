@@ -1,0 +1,158 @@
+/* Rows carry llama-bench's field names, so that scripts written for it can read them. */
+#include "base/util.h"
+#include "cli/bench.h"
+#include "cli/terminal.h"
+#include "server/json.h"
+
+#include <math.h>
+
+void bench_test_name(bench_test test, char *name, size_t size) {
+    int len = test.prompt ? snprintf(name, size, "pp%d%s", test.prompt, test.generate ? "+" : "") : 0;
+    if (test.generate)
+        len += snprintf(name + len, size - (size_t)len, "tg%d", test.generate);
+    if (test.depth)
+        snprintf(name + len, size - (size_t)len, " @ d%d", test.depth);
+}
+
+typedef struct spread {
+    double mean, squares;
+    int count;
+} spread;
+
+static void spread_add(spread *s, double value) {
+    const double before = value - s->mean;
+    s->mean += before / ++s->count;
+    s->squares += before * (value - s->mean);
+}
+
+static double deviation(spread s) {
+    return s.count > 1 ? sqrt(s.squares / (s.count - 1)) : 0;
+}
+
+static json_t *describe_setting(const wyrm_engine *engine) {
+    static const char *const kv_types[] = {"f16", "q8_0", "q4_0"};
+    const wyrm_engine_info e = wyrm_engine_describe(engine);
+    const wyrm_model_info *m = wyrm_model_describe(e.model);
+    const double millions = (double)m->parameters * 1e-6;
+    char type[128], mask[32];
+    snprintf(type, sizeof type, millions < 1000 ? "%s %.0fM %s" : "%s %.1fB %s", m->architecture,
+             millions < 1000 ? millions : millions / 1000, m->quantization);
+    snprintf(mask, sizeof mask, "0x%llx", (unsigned long long)e.options.cpu_mask);
+    return json_pack(
+        "{s:s, s:o, s:s, s:I, s:I, s:s, s:o, s:i, s:i, s:i, s:i, s:s, s:b, s:i, s:s, s:s, s:b, s:i}",
+        "build_commit", wyrm_version(), "model_filename", json_text(str_of(m->path)), "model_type", type,
+        "model_size", (json_int_t)m->bytes, "model_n_params", (json_int_t)m->parameters, "devices",
+        e.options.device, "device_name", json_text(str_of(e.device_name)), "n_gpu_layers", e.offloaded_layers,
+        "n_batch", e.options.batch, "n_ubatch", e.options.batch, "n_threads", e.options.threads, "cpu_mask",
+        mask, "cpu_strict", e.options.cpu_strict, "poll", e.options.poll, "type_k",
+        kv_types[e.options.key_type], "type_v", kv_types[e.options.value_type], "flash_attn",
+        e.options.flash_attention != WYRM_OFF, "n_threads_batch", e.options.threads_batch);
+}
+
+static json_t *describe_result(bench_test test, const double *seconds, int n_samples) {
+    json_t *samples_ns = json_array(), *samples_ts = json_array();
+    spread ns = {0}, ts = {0};
+    for (int i = 0; i < n_samples; i++) {
+        const double speed = (test.prompt + test.generate) / seconds[i];
+        spread_add(&ns, seconds[i] * 1e9);
+        spread_add(&ts, speed);
+        json_push(&samples_ns, json_integer((json_int_t)(seconds[i] * 1e9)));
+        json_push(&samples_ts, json_real(speed));
+    }
+    char when[32];
+    struct tm parts;
+    strftime(when, sizeof when, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &parts));
+    return json_pack("{s:i, s:i, s:i, s:s, s:I, s:I, s:f, s:f, s:o, s:o}", "n_prompt", test.prompt, "n_gen",
+                     test.generate, "n_depth", test.depth, "test_time", when, "avg_ns", (json_int_t)ns.mean,
+                     "stddev_ns", (json_int_t)deviation(ns), "avg_ts", ts.mean, "stddev_ts", deviation(ts),
+                     "samples_ns", samples_ns, "samples_ts", samples_ts);
+}
+
+static const char *cell_text(const json_t *value, char *text, size_t size) {
+    if (json_is_string(value))
+        return json_string_value(value);
+    if (json_is_real(value))
+        snprintf(text, size, "%f", json_real_value(value));
+    else
+        snprintf(text, size, "%lld", json_is_true(value) ? 1 : (long long)json_integer_value(value));
+    return text;
+}
+
+static void print_csv(json_t *row, bool header) {
+    const char *key, *separator = "";
+    json_t *value;
+    json_object_foreach(row, key, value) {
+        if (json_is_array(value))
+            continue;
+        char number[64];
+        printf("%s%s", separator, header ? key : "\"");
+        for (const char *c = cell_text(value, number, sizeof number); !header && *c; c++)
+            printf(*c == '"' ? "%c\"" : "%c", *c);
+        fputs(header ? "" : "\"", stdout);
+        separator = ",";
+    }
+    putchar('\n');
+}
+
+typedef enum line_kind { LINE_HEADER, LINE_RULE, LINE_VALUES } line_kind;
+
+/* A negative width aligns left. */
+static void print_cell(line_kind line, int width, const char *header, const char *value) {
+    if (line == LINE_RULE)
+        printf("| %.*s%c ", MAX(width, -width) - 1, "------------------------------", width < 0 ? '-' : ':');
+    else /* the sign is two bytes in one column */
+        printf("| %*s ", width + (line == LINE_VALUES && strstr(value, "±")), line ? value : header);
+}
+
+/* On a phone's screen, only the columns that tell rows apart. */
+static void print_markdown(const bench_report *report, const json_t *row, bench_test test, line_kind line) {
+    const bool wide = !is_terminal(stdout) || terminal_columns(stdout) >= 100;
+    char text[96];
+    if (wide) {
+        print_cell(line, -22, "model", json_string_value(json_object_get(row, "model_type")));
+        snprintf(text, sizeof text, "%.1f MiB", json_number_value(json_object_get(row, "model_size")) / MIB);
+        print_cell(line, 11, "size", text);
+        print_cell(line, 7, "threads", cell_text(json_object_get(row, "n_threads"), text, sizeof text));
+    }
+    print_cell(line, -6, "device", json_string_value(json_object_get(row, "devices")));
+    for (const char *const *name = report->columns; *name; name++)
+        if (!wide || (strcmp(*name, "n_threads") != 0 && strcmp(*name, "model_type") != 0))
+            print_cell(line, (int)strlen(*name), *name,
+                       cell_text(json_object_get(row, *name), text, sizeof text));
+    bench_test_name(test, text, sizeof text);
+    print_cell(line, wide ? 15 : 13, "test", text);
+    snprintf(text, sizeof text, wide ? "%.2f ± %.2f" : "%.1f ± %.1f",
+             json_real_value(json_object_get(row, "avg_ts")),
+             json_real_value(json_object_get(row, "stddev_ts")));
+    print_cell(line, wide ? 19 : 15, "t/s", text);
+    puts("|");
+}
+
+wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, bench_test test,
+                             const double *seconds, int n_samples, wyrm_error *err) {
+    const bool first = !report->rows;
+    if (first)
+        report->rows = json_array();
+    json_t *row = json_merge(describe_setting(engine), describe_result(test, seconds, n_samples));
+    if (json_array_append_new(report->rows, row) != 0)
+        return FAIL_MEMORY(err);
+    if (report->format == BENCH_MARKDOWN) {
+        for (line_kind line = first ? LINE_HEADER : LINE_VALUES; line <= LINE_VALUES; line++)
+            print_markdown(report, row, test, line);
+    } else if (report->format == BENCH_CSV) {
+        if (first)
+            print_csv(row, true);
+        print_csv(row, false);
+    } else if (report->format == BENCH_JSONL) {
+        json_dumpf(row, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        putchar('\n');
+    }
+    return output_flush(err);
+}
+
+wyrm_status bench_report_finish(bench_report *report, wyrm_error *err) {
+    if (report->format == BENCH_JSON && report->rows)
+        return json_print(report->rows, stdout, err);
+    json_decref(report->rows);
+    return WYRM_OK;
+}

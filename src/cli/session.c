@@ -1,0 +1,190 @@
+#include "cli/session.h"
+
+#include "base/file.h"
+#include "base/util.h"
+#include "cli/profile.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
+#include "server/json.h"
+
+wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) {
+    *s = (session){.args = args};
+    char path[PATH_BYTES];
+    TRY(model_args_path(&args->model, path, err));
+    TRY(wyrm_model_open(path, &s->model, err));
+    s->vocab = wyrm_model_vocab(s->model);
+    const int asked = args->engine.options.context;
+    s->context = asked > 0 ? asked : wyrm_model_describe(s->model)->context;
+    const wyrm_sampling sampling = sampling_args_resolve(&args->sampling, s->model);
+    return wyrm_sampler_new(s->vocab, &sampling, &s->sampler, err);
+}
+
+wyrm_status session_start(session *s, wyrm_error *err) {
+    wyrm_engine_options options = engine_args_options(&s->args->engine);
+    options.sequences = 1;
+    if (s->args->logits_path)
+        options.outputs = options.batch;
+    TRY(wyrm_engine_open(s->model, &options, &s->engine, err));
+    options = wyrm_engine_describe(s->engine).options;
+    s->context = options.context;
+    s->batch = s->args->logits_path ? MIN(options.batch, options.outputs) : options.batch;
+    return WYRM_OK;
+}
+
+void session_close(session *s) {
+    wyrm_tokens_free(&s->generated);
+    wyrm_sampler_free(s->sampler);
+    wyrm_engine_close(s->engine);
+    wyrm_model_close(s->model);
+}
+
+wyrm_status session_check_length(const session *s, size_t n_tokens, wyrm_error *err) {
+    if (n_tokens <= (size_t)s->context)
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_CONTEXT, "the prompt has %zu tokens, but the context holds %d; shorten it%s",
+                n_tokens, s->context,
+                n_tokens < (size_t)wyrm_model_describe(s->model)->context ? " or raise -c" : "");
+}
+
+static wyrm_status write_logits(const session *s, int rows, FILE *file, wyrm_error *err) {
+    for (int row = 0; row < rows; row++) {
+        const wyrm_scores scores = wyrm_engine_scores(s->engine, row);
+        if (fwrite(scores.logits, sizeof(float), (size_t)scores.count, file) != (size_t)scores.count)
+            return file_fail(err, "write", s->args->logits_path);
+    }
+    return WYRM_OK;
+}
+
+/* One step's worth at a time, so that progress shows and Ctrl-C is heard. */
+static wyrm_status read_from(session *s, wyrm_input all, const size_t *marks, size_t n_marks, FILE *logits,
+                             wyrm_error *err) {
+    progress bar = {.label = "Reading", .started = clock_seconds()};
+    const int shortlist = logits ? 0 : wyrm_sampler_shortlist(s->sampler);
+    for (int at = s->turn.cached; at < all.count && !interrupt_pending();) {
+        for (; n_marks && (int)*marks <= at; n_marks--)
+            marks++;
+        const int end = MIN(at + s->batch, n_marks ? (int)*marks : all.count);
+        const wyrm_input part = {
+            .tokens = all.tokens + at, .count = end - at, .outputs = logits ? end - at : end == all.count};
+        const double started = clock_seconds();
+        TRY(wyrm_eval(s->engine, &part, 1, shortlist, err));
+        if (n_marks && end == (int)*marks)
+            TRY(wyrm_sequence_checkpoint(s->engine, 0, err));
+        s->turn.prompt_seconds += clock_seconds() - started;
+        s->turn.computed += part.count;
+        s->last_output = part.outputs - 1;
+        if (logits)
+            TRY(write_logits(s, part.count, logits, err));
+        at = end;
+
+        char rate[32];
+        snprintf(rate, sizeof rate, "%.0f t/s", s->turn.computed / s->turn.prompt_seconds);
+        if (at < all.count)
+            progress_update(&bar, (uint64_t)s->turn.computed, (uint64_t)(all.count - s->turn.cached), rate);
+    }
+    progress_finish(&bar);
+    return WYRM_OK;
+}
+
+wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, const size_t *marks,
+                         size_t n_marks, wyrm_error *err) {
+    TRY(session_check_length(s, count, err));
+    s->turn = (turn_stats){0};
+    s->generated.count = 0;
+    TRY(wyrm_sampler_set_history(s->sampler, tokens, count, err));
+    const char *path = s->args->logits_path;
+    if (!path)
+        TRY(wyrm_sequence_reuse(s->engine, 0, tokens, (int)count, &s->turn.cached, err));
+    FILE *logits = path ? fopen(path, "wbe") : NULL;
+    if (path && !logits)
+        return file_fail(err, "create", path);
+    if (wyrm_model_describe(s->model)->rewinds)
+        n_marks = 0;
+    const wyrm_input all = {.tokens = tokens, .count = (int)count};
+    wyrm_status status = read_from(s, all, marks, n_marks, logits, err);
+    if (logits && fclose(logits) != 0 && status == WYRM_OK)
+        status = file_fail(err, "write", path);
+    if (s->turn.cached + s->turn.computed < all.count)
+        s->turn.end = END_INTERRUPT;
+    if (status == WYRM_OK)
+        profile_print(s->engine, "prompt");
+    return status;
+}
+
+static wyrm_status emit(wyrm_decoder *decoder, wyrm_token token, text_sink *sink, void *user,
+                        wyrm_error *err) {
+    str text;
+    text.ptr = wyrm_decode(decoder, token, &text.len);
+    return text.len ? sink(user, text, err) : WYRM_OK;
+}
+
+static bool turn_ends(session *s) {
+    const int generated = (int)s->generated.count;
+    if (generated == s->args->max_tokens)
+        s->turn.end = END_LIMIT;
+    else if (s->turn.cached + s->turn.computed + generated > s->context)
+        s->turn.end = END_CONTEXT;
+    else if (interrupt_pending())
+        s->turn.end = END_INTERRUPT;
+    return s->turn.end != END_MODEL;
+}
+
+static wyrm_status generate(session *s, wyrm_decoder *decoder, text_sink *sink, void *user, wyrm_error *err) {
+    for (wyrm_token token; !turn_ends(s);) {
+        const double started = clock_seconds();
+        if (s->generated.count) {
+            const wyrm_input input = {.tokens = &token, .count = 1, .outputs = 1};
+            TRY(wyrm_eval(s->engine, &input, 1, wyrm_sampler_shortlist(s->sampler), err));
+            s->last_output = 0;
+            s->turn.generate_steps++;
+        }
+        token = wyrm_sample(s->sampler, wyrm_engine_scores(s->engine, s->last_output));
+        s->turn.generate_seconds += clock_seconds() - started;
+        if (wyrm_token_ends_generation(s->vocab, token))
+            break;
+        TRY(wyrm_tokens_append(&s->generated, &token, 1, err));
+        TRY(emit(decoder, token, sink, user, err));
+    }
+    return emit(decoder, WYRM_NO_TOKEN, sink, user, err);
+}
+
+wyrm_status session_generate(session *s, unsigned decode_flags, text_sink *sink, void *user,
+                             wyrm_error *err) {
+    wyrm_decoder *decoder;
+    TRY(wyrm_decoder_new(s->vocab, decode_flags, &decoder, err));
+    const wyrm_status status = generate(s, decoder, sink, user, err);
+    wyrm_decoder_free(decoder);
+    return status;
+}
+
+static double per_second(int count, double seconds) {
+    return count && seconds > 0 ? count / seconds : 0;
+}
+
+void session_note_speed(const session *s) {
+    const turn_stats *t = &s->turn;
+    char cached[32] = "", speed[32] = "";
+    if (t->cached)
+        snprintf(cached, sizeof cached, " + %d cached", t->cached);
+    if (t->generate_steps)
+        snprintf(speed, sizeof speed, ", %.1f t/s", per_second(t->generate_steps, t->generate_seconds));
+    terminal_note("prompt: %d tokens%s, %.1f t/s", t->computed, cached,
+                  per_second(t->computed, t->prompt_seconds));
+    terminal_note("reply: %zu tokens%s on %s", s->generated.count, speed,
+                  wyrm_engine_describe(s->engine).options.device);
+}
+
+wyrm_status session_print_json(const session *s, str text, str reasoning, wyrm_error *err) {
+    static const char *const reasons[] = {"stop", "length", "length", "interrupted"};
+    const turn_stats *t = &s->turn;
+    json_t *result =
+        json_pack("{s:o, s:o, s:o, s:s, s:s, s:{s:i, s:i, s:f, s:f, s:i, s:f, s:f}}", "content",
+                  json_text(text), "reasoning_content", json_text(reasoning), "tokens",
+                  json_tokens(s->generated.ids, s->generated.count), "finish_reason", reasons[t->end],
+                  "device", wyrm_engine_describe(s->engine).options.device, "timings", "cache_n", t->cached,
+                  "prompt_n", t->computed, "prompt_ms", t->prompt_seconds * 1e3, "prompt_per_second",
+                  per_second(t->computed, t->prompt_seconds), "predicted_n", (int)s->generated.count,
+                  "predicted_ms", t->generate_seconds * 1e3, "predicted_per_second",
+                  per_second(t->generate_steps, t->generate_seconds));
+    return json_print(result, stdout, err);
+}
