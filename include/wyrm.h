@@ -14,6 +14,7 @@
 extern "C" {
 #endif
 
+#include "wyrm/cache.h"
 #include "wyrm/chat.h"
 #include "wyrm/core.h"
 #include "wyrm/device.h"
@@ -21,6 +22,7 @@ extern "C" {
 #include "wyrm/grammar.h"
 #include "wyrm/model.h"
 #include "wyrm/sampler.h"
+#include "wyrm/scheduler.h"
 #include "wyrm/system.h"
 #include "wyrm/vocab.h"
 

@@ -18,6 +18,7 @@ typedef enum wyrm_status {
     WYRM_ERR_DEVICE,  /* a device is absent, failed or computed wrongly */
     WYRM_ERR_CONTEXT, /* a sequence would outgrow the context */
     WYRM_ERR_CANCELLED,
+    WYRM_ERR_BUSY, /* a queue is full; the same call may work later */
 } wyrm_status;
 
 typedef struct wyrm_error {
