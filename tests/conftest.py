@@ -1,5 +1,6 @@
 """Fixtures for every test that drives the executable."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import shaped_model
 from filelock import FileLock
+from models import tiny_models
 from support import BUILD, CACHE, OUTSIDE_DATA, Wyrm
 
 # PoCL takes seconds to compile each kernel, so its cache outlives the tests' own homes.
@@ -34,6 +36,13 @@ def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
     path = tmp_path_factory.mktemp("models") / "tiny.gguf"
     shaped_model.write_model("tiny", "q4_k_m", path)
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the path of the tiny model with some name."""
+    folder = tmp_path_factory.mktemp("tiny")
+    return functools.cache(lambda name: tiny_models.build(name).write(folder / f"{name}.gguf"))
 
 
 @pytest.fixture(scope="session")

@@ -3,3 +3,9 @@ if(WYRM_KERNELS_ONLY)
 endif()
 add_executable(example_generate ${PROJECT_SOURCE_DIR}/examples/generate.c)
 target_link_libraries(example_generate PRIVATE wyrm_engine)
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+add_executable(check_engine check_engine.c)
+target_link_libraries(check_engine PRIVATE wyrm_engine PkgConfig::CMOCKA)
+target_link_options(check_engine PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=mmap)

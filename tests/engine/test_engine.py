@@ -1,0 +1,65 @@
+"""Sequences on every back end, the memory plan and the example program."""
+
+import pytest
+from models import tiny_models
+from support import BUILD, Wyrm
+
+GENERATE = ["-no-cnv", "-p", "AB", "-n", 8, "--temp", 0, "--no-display-prompt", "--device", "cpu"]
+
+
+@pytest.mark.parametrize("device", ["ref", "cpu", "opencl"])
+@pytest.mark.parametrize("name", ["llama", "gemma4", "qwen35", "lfm2-window"])
+def test_sequences(tiny, tmp_path, name, device):
+    assert "PASSED" in Wyrm(BUILD / "check_engine", tmp_path)(tiny(name), device).stderr
+
+
+def test_the_example_prints_what_run_does(wyrm, real_model):
+    prompt = "The capital of France is"
+    example = Wyrm(BUILD / "example_generate", wyrm.home)(real_model, prompt).text
+    run = wyrm("run", real_model, "-no-cnv", "-p", prompt, "-n", 32, "--temp", 0, "--no-display-prompt").text
+    assert example.startswith(" Paris") and example.strip() == run.strip()
+
+
+@pytest.fixture
+def with_free(tmp_path):
+    """The environment of a machine on which so many MiB are left beyond the reserve of 1024."""
+
+    def environment(mib):
+        (tmp_path / "proc").mkdir(exist_ok=True)
+        meminfo = f"MemTotal: {12 << 20} kB\nMemAvailable: {int((1024 + mib) * 1024)} kB\n"
+        (tmp_path / "proc" / "meminfo").write_text(meminfo)
+        return {"WYRM_SYSROOT": str(tmp_path)}
+
+    return environment
+
+
+@pytest.mark.parametrize(
+    ("mib", "said"),
+    [
+        (1000, []),
+        (240, ["context is 4096 tokens instead of 8192"]),  # the weights take 96 MiB, and 1024 tokens 22.5
+        (100, ["mapped file", "context is 2048"]),
+    ],
+)
+def test_a_tight_fit_is_announced(wyrm, real_model, with_free, mib, said):
+    result = wyrm("run", real_model, *GENERATE, env=with_free(mib))
+    lines = [line for line in result.stderr.splitlines() if "memory" in line]
+    assert len(lines) == len(said) and all(words in line for words, line in zip(said, lines, strict=True))
+    assert result.text.strip()
+
+
+def test_a_context_that_was_asked_for_is_refused_with_figures(wyrm, real_model, with_free):
+    line = wyrm.fails("run", real_model, *GENERATE, "-c", 8192, env=with_free(100))
+    assert "cache 180 for 8192 tokens" in line and "holds 100" in line and "-c" in line
+
+
+def test_experts_go_to_the_file_before_anything_else(wyrm, with_free, tmp_path):
+    model = tiny_models.Model(
+        "llama", 1, {"expert_count": 64, "expert_used_count": 2, "feed_forward_length": 256}
+    )
+    model.attention(0)
+    model.experts(0, 256)  # 12 MiB
+    path = model.write(tmp_path / "experts.gguf")
+    tight = wyrm("run", path, *GENERATE, "-c", 64, env=with_free(5))
+    assert "the experts are read from the mapped file" in tight.stderr
+    assert tight.stdout == wyrm("run", path, *GENERATE, "-c", 64).stdout

@@ -1,0 +1,52 @@
+"""Records llama.cpp's logits in recorded.npz, so that the tests need not compile it.
+
+    pip install llama-cpp-python
+    PYTHONPATH=tests:tools python tests/models/record.py SmolLM2-135M-Instruct.Q4_1.gguf
+
+Tiny models are given to it as floats, since it rounds activations to int8 for quantised weights.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import logits
+import numpy as np
+import shaped_model
+from models import tiny_models
+
+RECORDED = Path(__file__).with_name("recorded.npz")
+PROSE = Path(logits.__file__).with_name("prose.txt")
+CONTEXT = 512
+BEST = 24  # successors kept for each token of the real model
+
+
+def sketch(rows):
+    """Twelve fixed random mixes of each row: small to store, yet every logit counts in them."""
+    mixes = np.random.RandomState(1).normal(0, rows.shape[1] ** -0.5, (rows.shape[1], 12))
+    return (rows @ mixes).astype(np.float32)
+
+
+def main(real_model):
+    import llama_cpp
+
+    recorded = {"version": np.array(llama_cpp.__version__)}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.gguf"
+        for name in tiny_models.BUILDERS:
+            tiny_models.build(name).dequantised().write(path)
+            recorded[name] = sketch(logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT))
+        for mix in shaped_model.FILE_TYPES:
+            shaped_model.write_model("tiny", mix, path)
+            recorded[mix] = sketch(logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT))
+    tokens = llama_cpp.Llama(str(real_model), vocab_only=True, verbose=False).tokenize(PROSE.read_bytes())
+    rows = logits.log_softmax(logits.from_llama_cpp(real_model, tokens, CONTEXT))
+    best = np.argsort(-rows, axis=1)[:, :BEST]
+    recorded["real_tokens"] = np.array(tokens, np.uint16)
+    recorded["real_best"] = best.astype(np.uint16)
+    recorded["real_logprobs"] = np.take_along_axis(rows, best, axis=1).astype(np.float32)
+    np.savez_compressed(RECORDED, **recorded)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
