@@ -13,6 +13,7 @@
     X(rm) \
     \
     /* text */ \
+    X(tokenize) \
     \
     /* this machine */ \
     \
