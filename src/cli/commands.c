@@ -16,6 +16,8 @@
     X(tokenize) \
     \
     /* this machine */ \
+    X(doctor) \
+    X(verify) \
     \
     /* the rest */
 // clang-format on

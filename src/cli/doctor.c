@@ -1,0 +1,152 @@
+/* wyrm doctor: the library's report, as JSON or laid out for a phone's narrow screen. */
+#include "base/util.h"
+#include "cli/command.h"
+#include "wyrm.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct doctor_args {
+    bool json;
+} doctor_args;
+
+static const char *text_of(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static double number_of(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+static void print_row(const char *label, const char *text) {
+    if (*text)
+        printf("  %-13s %s\n", label, text);
+}
+
+/* Prints a row for each field that is known and is no list. */
+static void print_section(const char *title, json_t *section) {
+    printf("%s\n", title);
+    const char *key;
+    json_t *value;
+    bool any = false;
+    json_object_foreach(section, key, value) {
+        char label[32], number[32] = "";
+        const char *unit = strrchr(key, '_');
+        const double figure = json_number_value(value);
+        if (unit && strcmp(unit, "_bytes") == 0)
+            snprintf(number, sizeof number, figure < MIB ? "%.0f KiB" : "%.0f MiB",
+                     figure / (figure < MIB ? 1024 : MIB));
+        else if (unit && strcmp(unit, "_celsius") == 0)
+            snprintf(number, sizeof number, "%.1f C", figure);
+        snprintf(label, sizeof label, "%.*s", (int)(*number ? (size_t)(unit - key) : strlen(key)), key);
+        for (char *gap = label; (gap = strchr(gap, '_'));)
+            *gap = ' ';
+        if (!*number)
+            snprintf(number, sizeof number, "%g", figure);
+        if (json_is_boolean(value))
+            print_row(label, json_is_true(value) ? "yes" : "no");
+        else
+            print_row(label, json_is_number(value) ? number : text_of(section, key));
+        any |= !json_is_null(value);
+    }
+    if (!any)
+        printf("  nothing can be read here\n");
+}
+
+static bool cores_alike(const json_t *a, const json_t *b) {
+    static const char *const keys[] = {"kind", "midr", "max_mhz", "cap_mhz", "allowed"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (!json_equal(json_object_get(a, keys[i]), json_object_get(b, keys[i])))
+            return false;
+    return true;
+}
+
+static void print_cpu(json_t *cpu) {
+    print_section("CPU", cpu);
+    size_t i;
+    json_t *item;
+    printf("  %-13s", "features");
+    json_array_foreach(json_object_get(cpu, "features"), i, item) printf(" %s", json_string_value(item));
+    putchar('\n');
+    const json_t *cores = json_object_get(cpu, "cores");
+    json_array_foreach(cores, i, item) {
+        int count = 1;
+        for (; cores_alike(item, json_array_get(cores, i + 1)); i++)
+            count++;
+        printf("  %d %-*s %s", count, count < 10 ? 11 : 10, count == 1 ? "core" : "cores",
+               text_of(item, "kind"));
+        const double top = number_of(item, "max_mhz"), cap = number_of(item, "cap_mhz");
+        if (top > 0)
+            printf(", %.0f MHz", top);
+        if (cap > 0 && cap < top)
+            printf(" held to %.0f", cap);
+        puts(json_is_true(json_object_get(item, "allowed")) ? "" : ", not allowed now");
+    }
+}
+
+static void print_drivers(const json_t *report) {
+    size_t i;
+    json_t *item, *opencl = json_object_get(report, "opencl");
+    json_array_foreach(json_object_get(report, "vendor_files"), i, item)
+        printf("%s  %-13s %s\n", i ? "" : "Vendor files\n", text_of(item, "state"), text_of(item, "path"));
+    printf("Routes to OpenCL\n");
+    json_array_foreach(json_object_get(opencl, "routes"), i, item) printf(
+        "  %s: %s\n", text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "works");
+    print_section("OpenCL", opencl);
+    print_section("NPU (wyrm does not run models on it)", json_object_get(report, "npu"));
+}
+
+static void print_report(const json_t *report) {
+    printf("wyrm %s\n", text_of(report, "version"));
+    print_section("System", json_object_get(report, "system"));
+    print_cpu(json_object_get(report, "cpu"));
+    print_section("Memory", json_object_get(report, "memory"));
+    print_drivers(report);
+    print_section("Heat", json_object_get(report, "heat"));
+    size_t i;
+    json_t *item;
+    json_array_foreach(json_object_get(report, "findings"), i, item)
+        printf("\n%s: %s\n  %s\n", text_of(item, "level"), text_of(item, "problem"), text_of(item, "remedy"));
+    if (json_is_true(json_object_get(json_object_get(report, "opencl"), "gpu")))
+        printf("\nA GPU was found. Run 'wyrm verify' to prove that it computes correctly.\n");
+}
+
+static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {
+    (void)rest;
+    const doctor_args *args = user;
+    char *text;
+    wyrm_status status = wyrm_doctor(&text, err);
+    if (!text)
+        return status;
+    json_t *report = json_loads(text, 0, NULL);
+    if (!report)
+        status = FAIL_MEMORY(err);
+    else if (args->json)
+        puts(text);
+    else
+        print_report(report);
+    json_decref(report);
+    free(text);
+    return status;
+}
+
+static const option doctor_options[] = {
+    OPTION("--json", NULL, ON, doctor_args, json,
+           "print JSON, with nothing personal in it, for a bug report"),
+    {0},
+};
+static const option_group doctor_group = {.title = "Output", .options = doctor_options};
+static const group_use doctor_groups[] = {{&doctor_group, 0}, {0}};
+
+const command doctor_command = {
+    .name = "doctor",
+    .summary = "show what this machine has, what is missing and how to mend it",
+    .description =
+        "Reports the chip, cores, memory, vendor libraries, GPU, NPU and heat. Tries each route to the "
+        "OpenCL driver afresh, and gives a remedy for each fault. Exits 0 if at least the CPU works.",
+    .groups = doctor_groups,
+    .args_size = sizeof(doctor_args),
+    .run = doctor_run,
+};

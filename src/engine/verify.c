@@ -1,0 +1,201 @@
+#include "engine/verify.h"
+
+#include "backend/backends.h"
+#include "backend/check/check.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "platform/opencl_search.h"
+#include "wyrm/verify.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* One check may have to wait for a slow compiler, so it gets this many times a first contact's limit. */
+enum { REPORT_FORMAT = 1, PATIENCE = 20 };
+
+typedef struct verification {
+    const wyrm_model *model; /* or NULL */
+    wyrm_verify_fn *on_line;
+    void *user;
+    report report;
+    json_t *devices;
+    const backend *backend; /* the one being checked, */
+    json_t *result;         /* and its item in `devices` */
+    wyrm_error first_failure;
+} verification;
+
+wyrm_status verify_send(const char *kind, report *r, wyrm_error *err) {
+    char *json;
+    TRY(report_finish(r, &json, err));
+    child_send("%s%s", kind, json);
+    free(json);
+    return WYRM_OK;
+}
+
+typedef struct kernel_tally {
+    int passed, failed;
+    uint64_t launches;
+} kernel_tally;
+
+static void send_outcome(void *user, const check_outcome *outcome) {
+    kernel_tally *tally = user;
+    tally->passed += !outcome->failure;
+    tally->failed += outcome->failure != NULL;
+    tally->launches += outcome->launches;
+    const char *variant = outcome->variant ? outcome->variant : "default";
+    if (outcome->failure)
+        child_send(VERIFY_NOTE "%s [%s] FAILED: %s", outcome->name, variant, outcome->failure);
+    else
+        child_send(VERIFY_NOTE "%s [%s] passed, %.2f of its tolerance", outcome->name, variant,
+                   outcome->error);
+    report r = {json_object(), false};
+    report_text(&r, r.root, "case", outcome->name);
+    report_text(&r, r.root, "variant", variant);
+    report_real(&r, r.root, "deviation", outcome->error);
+    report_int(&r, r.root, "launches", (int64_t)outcome->launches);
+    report_text(&r, r.root, "error", outcome->failure ? outcome->failure : "");
+    verify_send(VERIFY_CHECK, &r, NULL);
+}
+
+static wyrm_status verify_kernels(const backend *b, wyrm_error *err) {
+    const wyrm_engine_options options = wyrm_engine_defaults();
+    device *dev;
+    TRY(b->open(&options, &dev, err));
+    report r = {json_object(), false};
+    report_text(&r, r.root, "name", dev->name);
+    TRY(verify_send(VERIFY_FIELDS, &r, err));
+    kernel_tally tally = {0};
+    const check_options checks = {
+        .every_variant = true, .real_shapes = true, .report = send_outcome, .user = &tally};
+    const wyrm_status status = check_device(dev, &checks, err);
+    b->close(dev);
+    r = (report){json_object(), false};
+    report_int(&r, r.root, "passed", tally.passed);
+    report_int(&r, r.root, "failed", tally.failed);
+    report_int(&r, r.root, "launches", (int64_t)tally.launches);
+    TRY(verify_send(VERIFY_FIELDS, &r, err));
+    return status;
+}
+
+static void send_log(void *user, wyrm_log_level level, const char *line) {
+    (void)user;
+    child_send("%s%s", level == WYRM_LOG_WARNING ? VERIFY_WARNING : VERIFY_NOTE, line);
+}
+
+static void verify_in_child(void *user) {
+    const verification *v = user;
+    wyrm_set_log(send_log, NULL);
+    wyrm_error err;
+    const wyrm_status status =
+        v->model ? verify_model(v->backend->name, v->model, &err) : verify_kernels(v->backend, &err);
+    report r = {json_object(), false};
+    report_add(&r, r.root, "ok", json_boolean(status == WYRM_OK));
+    report_text(&r, r.root, "error", status == WYRM_OK ? "" : err.message);
+    verify_send(VERIFY_FIELDS, &r, NULL);
+}
+
+static void tell(const verification *v, const char *text) {
+    wyrm_error line;
+    error_set(&line, WYRM_OK, "%s: %s", v->backend->name, text);
+    if (v->on_line)
+        v->on_line(v->user, line.message);
+}
+
+static void receive_result(void *user, char *line, bool sent) {
+    verification *v = user;
+    if (sent && *line == *VERIFY_FIELDS) {
+        v->report.failed |= json_object_update_new(v->result, json_loads(line + 1, 0, NULL)) != 0;
+    } else if (sent && *line == *VERIFY_CHECK) {
+        report_add(&v->report, json_object_get(v->result, "checks"), NULL, json_loads(line + 1, 0, NULL));
+    } else {
+        if (sent && *line == *VERIFY_WARNING)
+            LOG_WARNING("%s", line + 1);
+        tell(v, line + sent);
+    }
+}
+
+static void verify_device(verification *v, const backend *b) {
+    report *r = &v->report;
+    v->backend = b;
+    v->result = report_add(r, v->devices, NULL, json_object());
+    report_text(r, v->result, "device", b->name);
+    report_text(r, v->result, "name", "");
+    report_add(r, v->result, "ok", json_false());
+    if (!v->model)
+        report_add(r, v->result, "checks", json_array());
+    const double start = clock_seconds();
+    const child_job job = {verify_in_child, receive_result, v, PATIENCE * child_driver_seconds()};
+    wyrm_error err;
+    if (child_run(&job, &err) != CHILD_FINISHED) {
+        char text[sizeof err.message + 64];
+        snprintf(text, sizeof text, "the check %s; please report it with the log", err.message);
+        report_text(r, v->result, "error", text);
+    }
+    report_real(r, v->result, "seconds", clock_seconds() - start);
+    const bool ok = json_is_true(json_object_get(v->result, "ok"));
+    const char *error = json_string_value(json_object_get(v->result, "error"));
+    tell(v, ok ? "passed" : error ? error : "failed");
+    if (!ok && v->first_failure.status == WYRM_OK)
+        error_set(&v->first_failure, WYRM_ERR_DEVICE, "%s is not verified: %s", b->name,
+                  error ? error : "out of memory");
+}
+
+static void verify_every_device(verification *v, json_t *skipped) {
+    verify_device(v, &backend_cpu);
+    const route *found;
+    wyrm_error why;
+    if (opencl_search_route(&found, &why) == REACH_GPU) {
+        verify_device(v, &backend_gpu);
+        return;
+    }
+    json_t *item = report_add(&v->report, skipped, NULL, json_object());
+    report_text(&v->report, item, "device", backend_gpu.name);
+    report_text(&v->report, item, "reason", why.message);
+}
+
+/* The worst of a figure over the devices, or null if one of them has none. */
+static void add_worst(verification *v, const char *key, double (*worse)(double, double)) {
+    double worst = NAN;
+    for (size_t i = 0; i < json_array_size(v->devices); i++) {
+        const json_t *figure = json_object_get(json_array_get(v->devices, i), key);
+        worst = figure && json_is_number(figure) ? worse(worst, json_number_value(figure)) : NAN;
+        if (isnan(worst))
+            break;
+    }
+    report_real(&v->report, v->report.root, key, worst);
+}
+
+wyrm_status wyrm_verify(const char *device_name, const char *model, wyrm_verify_fn *on_line, void *user,
+                        char **json, wyrm_error *err) {
+    *json = NULL;
+    const bool every = !device_name || strcmp(device_name, "auto") == 0;
+    const backend *chosen = every ? NULL : backend_by_name(device_name);
+    if (!every && !chosen)
+        return FAIL(err, WYRM_ERR_DEVICE, "this build cannot verify '%.100s'; choose cpu, gpu, opencl or ref",
+                    device_name);
+    wyrm_model *opened = NULL;
+    if (model)
+        TRY(wyrm_model_open(model, &opened, err));
+    verification v = {.model = opened, .on_line = on_line, .user = user, .report.root = json_object()};
+    report *r = &v.report;
+    report_int(r, r->root, "format", REPORT_FORMAT);
+    report_text(r, r->root, "version", wyrm_version());
+    report_text(r, r->root, "model", model ? model : "");
+    v.devices = report_add(r, r->root, "devices", json_array());
+    json_t *skipped = report_add(r, r->root, "skipped", json_array());
+    if (every)
+        verify_every_device(&v, skipped);
+    else
+        verify_device(&v, chosen);
+    if (opened) {
+        add_worst(&v, "mean_kl", fmax);
+        add_worst(&v, "top1_agreement", fmin);
+        wyrm_model_close(opened);
+    }
+    const wyrm_status status = v.first_failure.status;
+    report_add(r, r->root, "ok", json_boolean(status == WYRM_OK));
+    report_text(r, r->root, "error", v.first_failure.message);
+    TRY(report_finish(r, json, err));
+    return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
+}

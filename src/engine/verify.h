@@ -1,0 +1,20 @@
+/* What wyrm_verify runs in a child process for each device. The child sends each result as it gets it, so a
+ * crash loses none. */
+#ifndef ENGINE_VERIFY_H
+#define ENGINE_VERIFY_H
+
+#include "engine/report.h"
+#include "wyrm/model.h"
+
+/* The first character of a line from the child. */
+#define VERIFY_FIELDS "f"  /* a JSON object, whose fields join the device's report */
+#define VERIFY_CHECK "c"   /* a JSON object for its list of checks */
+#define VERIFY_NOTE "n"    /* text for the log */
+#define VERIFY_WARNING "w" /* text for the user */
+
+/* Sends the report as one such line, and frees it. */
+wyrm_status verify_send(const char *kind, report *r, wyrm_error *err);
+
+wyrm_status verify_model(const char *device, const wyrm_model *model, wyrm_error *err);
+
+#endif

@@ -1,0 +1,89 @@
+"""What Android's C library and linker demand at API level 24, checked without them."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT
+
+CROSS = "aarch64-linux-gnu-"
+# Absent from bionic at API 24, by the names that glibc gives them.
+MISSING = re.compile(
+    r"""(__)?(
+      pthread_(attr_)?[gs]etaffinity_np | pthread_(test)?cancel | pthread_setcancel(state|type)
+    | pthread_(timed|try|clock)join_np | pthread_mutex(attr_[gs]etrobust|_consistent) | pthread_getname_np
+    | pthread_\w+_clock(wait|lock|rdlock|wrlock) | sem_clockwait | pthread_attr_[gs]etinheritsched
+    | aligned_alloc | reallocarray | mallopt | malloc_trim | posix_spawn\w* | glob(free)? | iconv\w*
+    | getrandom | getentropy | memfd_create | statx | renameat2 | mlock2 | timespec_get | getloadavg
+    | qsort_r | backtrace\w* | copy_file_range | close_range | closefrom | memset_explicit | explicit_bzero
+    | nl_langinfo | f(read|write|puts|gets|putc|getc|flush)_unlocked | syncfs | fexecve | shm_(open|unlink)
+    | aio_\w+ | wordexp | confstr | secure_getenv | program_invocation(_short)?_name | getpass | getsubopt
+    | [fl]utimes | h(create|search|destroy)(_r)? | strverscmp | versionsort | rawmemchr | fopencookie
+    | canonicalize_file_name | get_current_dir_name | eaccess | euidaccess | getdtablesize | exp10f?
+    | link | linkat | tmpfile
+    )(64)?""",
+    re.VERBOSE,
+)
+
+
+def output(*command: object, **options) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+def missing_imports(*objects: Path) -> list[str]:
+    lines = output(f"{CROSS}nm", "--undefined-only", "--print-file-name", *objects).splitlines()
+    assert lines
+    return [line for line in lines if line and MISSING.fullmatch(line.split()[-1])]
+
+
+needs_cross_compiler = pytest.mark.skipif(not shutil.which(f"{CROSS}gcc"), reason=f"{CROSS}gcc is absent")
+
+
+@needs_cross_compiler
+def test_the_arm_build_imports_nothing_that_bionic_lacks():
+    """The build also holds each stack frame to a quarter of a thread's 1 MiB, with an unsigned char."""
+    folder = BUILD / "bionic"
+    # The outside libraries' headers suit any architecture, but Debian keeps curl's among the host's own.
+    host_headers = f"/usr/include/{output('gcc', '-dumpmachine').strip()}"
+    flags = f"-O0 -Wframe-larger-than=262144 -idirafter /usr/include -idirafter {host_headers}"
+    settings = {
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
+        "CMAKE_C_COMPILER": f"{CROSS}gcc",
+        "CMAKE_BUILD_TYPE": "None",
+        "CMAKE_C_FLAGS": flags,
+        "WYRM_WERROR": "ON",
+    }
+    env = {**os.environ, "PKG_CONFIG_SYSTEM_INCLUDE_PATH": f"/usr/include:{host_headers}"}
+    output(
+        "cmake", "-S", ROOT, "-B", folder, *(f"-D{key}={value}" for key, value in settings.items()), env=env
+    )
+    output("cmake", "--build", folder, "--target", "wyrm_compute", "wyrm_engine", "wyrm_frontend")
+    archives = sorted(folder.glob("libwyrm_*.a"))
+    assert len(archives) >= 3
+    assert missing_imports(*archives) == []
+    assert not [
+        line for line in output(f"{CROSS}strings", *archives).splitlines() if re.match(r"/tmp\b", line)
+    ]
+
+
+@needs_cross_compiler
+def test_a_missing_function_would_be_noticed(tmp_path):
+    source = "#include <stdlib.h>\nvoid *f(void) { return aligned_alloc(64, 64); }"
+    output(f"{CROSS}gcc", "-xc", "-c", "-", "-o", tmp_path / "f.o", input=source)
+    assert len(missing_imports(tmp_path / "f.o")) == 1
+
+
+def test_the_executable_suits_androids_linker():
+    described = output("readelf", "--wide", "--file-header", "--segments", "--dynamic", BUILD / "wyrm")
+    segments = re.findall(r"^\s*LOAD .* ([RWE ]{3}) (0x\w+)$", described, re.MULTILINE)
+    assert segments
+    assert all(int(alignment, 16) >= 16384 and "WE" not in access for access, alignment in segments)
+    assert re.search(r"Type:\s+DYN", described)
+    assert "OpenCL" not in described
+    assert not re.search(r" U cl[A-Z]", output("nm", "--dynamic", BUILD / "wyrm"))
