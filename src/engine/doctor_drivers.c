@@ -1,6 +1,7 @@
 #include "engine/doctor.h"
 
 #include "base/util.h"
+#include "engine/trust.h"
 #include "platform/marker.h"
 #include "platform/opencl_search.h"
 #include "platform/system.h"
@@ -138,5 +139,9 @@ void doctor_examine_drivers(examination *e) {
     strbuf_free(&harmful);
     list_vendor_files(&e->report);
     examine_npu(e, examine_opencl(e));
+    wyrm_error why;
+    if (trust_gpu_revoked(&why))
+        doctor_find(e, FINDING_FAULT, "Update the driver or firmware if you can, and " PLEASE_REPORT,
+                    "Not in use: %s.", why.message);
     markers_each_disabled(note_disabled_step, e);
 }

@@ -2,40 +2,19 @@
 #include "engine/pipeline.h"
 
 #include "backend/backends.h"
-#include "backend/check/check.h"
 #include "base/log.h"
 #include "base/util.h"
+#include "engine/trust.h"
+#include "platform/opencl_loader.h"
 
-#include <stdio.h>
 #include <strings.h>
-
-/* A driver can report success and compute nothing, so it runs one small case before it is given a model.
- * Passes are remembered as lines of a file. */
-static wyrm_status check_first_use(device *dev, wyrm_error *err) {
-    char line[sizeof dev->identity + 64];
-    snprintf(line, sizeof line, "wyrm %s passed on %s\n", wyrm_version(), dev->identity);
-    char folder[PATH_BYTES];
-    char path[PATH_BYTES];
-    const bool has_home = home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
-                          path_format(path, NULL, "%s/checked", folder) == WYRM_OK;
-    strbuf passed = {0};
-    wyrm_status status = WYRM_OK;
-    if (!has_home || file_read(path, 1 << 20, &passed, NULL) != WYRM_OK || !strstr(passed.data, line)) {
-        status = check_device(dev, &(check_options){.seed = 1, .filter = "head capped"}, err);
-        strbuf_puts(&passed, line);
-        if (status == WYRM_OK && has_home && !passed.failed && folder_create(folder, NULL) == WYRM_OK)
-            file_replace(path, passed.data, passed.len, NULL); /* if it fails, the check only runs again */
-    }
-    strbuf_free(&passed);
-    return status;
-}
 
 static wyrm_status add_stage(pipeline *p, const backend *b, int first, int end, wyrm_error *err) {
     stage *st = &p->stages[p->n_stages];
     TRY(b->open(&p->options, &st->device, err));
     p->n_stages++;
     st->range = (plan_range){.first = first, .end = end};
-    return stage_is_offloaded(st) ? check_first_use(st->device, err) : WYRM_OK;
+    return stage_is_offloaded(st) ? trust_device(st->device, err) : WYRM_OK;
 }
 
 /* Layers are offloaded from the output head downwards, as llama.cpp counts them. */
@@ -106,6 +85,8 @@ static wyrm_status place_on(pipeline *p, const backend *b, const description *mo
     p->options = *options;
     p->options.mapped_expert_layers = MIN(options->mapped_expert_layers, model->n_layers);
     p->options.device = first < end ? b->name : backend_cpu.name;
+    if (first < end && b == &backend_gpu)
+        TRY(trust_gpu(b, &p->options, err));
     if (first > 0)
         TRY(add_stage(p, &backend_cpu, 0, first, err));
     if (first < end)
@@ -133,7 +114,7 @@ wyrm_status pipeline_open(pipeline *p, const description *model, const wyrm_engi
     wyrm_error why;
     if (place_on(p, &backend_gpu, model, options, &why) == WYRM_OK)
         return WYRM_OK;
-    const bool had_gpu = p->n_stages > 0 && stage_is_offloaded(&p->stages[p->n_stages - 1]);
+    const bool had_gpu = opencl_gpu_prospect(NULL) != GPU_NONE;
     pipeline_close(p);
     TRY(place_on(p, &backend_cpu, model, options, err));
     log_line(had_gpu ? WYRM_LOG_WARNING : WYRM_LOG_INFO, "using the CPU: %s", why.message);

@@ -1,4 +1,5 @@
 /* What a program does before it opens a device. */
+#include "engine/trust.h"
 #include "platform/marker.h"
 #include "platform/opencl_search.h"
 #include "wyrm/system.h"
@@ -18,6 +19,7 @@ void wyrm_prepare_device(const char *device) {
 
 void wyrm_forget_faults(void) {
     markers_clear();
+    trust_forget();
     if (restart_current_path() == PATH_GIVEN) /* otherwise the search has just been made */
         opencl_search_forget();
 }

@@ -4,7 +4,8 @@
 #include "backend/check/check.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "platform/opencl_search.h"
+#include "platform/child.h"
+#include "platform/opencl_loader.h"
 #include "wyrm/verify.h"
 
 #include <math.h>
@@ -143,9 +144,8 @@ static void verify_device(verification *v, const backend *b) {
 
 static void verify_every_device(verification *v, json_t *skipped) {
     verify_device(v, &backend_cpu);
-    const route *found;
     wyrm_error why;
-    if (opencl_search_route(&found, &why) == REACH_GPU) {
+    if (opencl_gpu_prospect(&why) >= GPU_FOUND) {
         verify_device(v, &backend_gpu);
         return;
     }

@@ -4,6 +4,7 @@
 
 #include "base/str.h"
 #include "base/util.h"
+#include "engine/trust.h"
 #include "platform/child.h"
 #include "wyrm/engine.h"
 
@@ -200,7 +201,10 @@ static wyrm_status compare(comparison *c, const char *device, wyrm_error *err) {
         return FAIL_MEMORY(err);
     TRY(run_device(c, device, offloads, err));
     TRY(run_baseline(c, baseline, err));
-    return judge(c, baseline, err);
+    const wyrm_status status = judge(c, baseline, err);
+    if (status != WYRM_OK && strcmp(device, "gpu") == 0)
+        trust_revoke_gpu();
+    return status;
 }
 
 wyrm_status verify_model(const char *device, const wyrm_model *model, wyrm_error *err) {

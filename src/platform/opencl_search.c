@@ -1,5 +1,5 @@
-/* The record has one line each for: its format, the system's fingerprint, the time, the reach, the route's
- * name, and why there is no GPU. */
+/* The record has one line each for: its format, the system's fingerprint, the time, the reach, whether that
+ * is a fault, the route's name, and why there is no GPU. */
 #include "platform/opencl_search.h"
 
 #include "base/log.h"
@@ -68,14 +68,17 @@ static void describe_system(strbuf *print) {
         describe_icd_folder(print, chosen);
 }
 
+void opencl_fingerprint(strbuf *print) {
+    const size_t start = print->len;
+    describe_system(print);
+    if (!print->failed)
+        mask_controls(print->data + start);
+    strbuf_putc(print, '\n');
+}
+
 static void begin_record(strbuf *record) {
-    strbuf print = {0};
-    describe_system(&print);
-    if (!print.failed)
-        mask_controls(print.data);
-    strbuf_printf(record, RECORD_FORMAT "\n%s\n", strbuf_view(&print).ptr);
-    record->failed |= print.failed;
-    strbuf_free(&print);
+    strbuf_puts(record, RECORD_FORMAT "\n");
+    opencl_fingerprint(record);
 }
 
 static bool record_path(char *path, bool create) {
@@ -99,46 +102,52 @@ static void explain(const route_probe *best, wyrm_error *why) {
                   best->error);
 }
 
+static void choose(const route_probe *best, route_choice *choice) {
+    *choice = (route_choice){.route = best->route, .reach = best->reach};
+    if (best->reach != REACH_GPU) {
+        choice->faulty = android_present() || best->end != CHILD_FINISHED;
+        explain(best, &choice->why);
+    }
+}
+
 static void remember(const route_probe *best) {
     char path[PATH_BYTES];
-    wyrm_error why = {0};
-    if (best->reach != REACH_GPU)
-        explain(best, &why);
+    route_choice choice;
+    choose(best, &choice);
     strbuf record = {0};
     begin_record(&record);
-    strbuf_printf(&record, "%lld\n%d\n%s\n%s\n", (long long)time(NULL), best->reach, best->route->name,
-                  why.message);
+    strbuf_printf(&record, "%lld\n%d\n%d\n%s\n%s\n", (long long)time(NULL), choice.reach, choice.faulty,
+                  choice.route->name, choice.why.message);
     if (!record.failed && record_path(path, true))
         file_replace(path, record.data, record.len, NULL);
     strbuf_free(&record);
 }
 
-static bool parse_outcome(char *text, const route **r, route_reach *reach, wyrm_error *err) {
-    const char *lines[4];
-    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+static bool parse_choice(char *text, route_choice *choice) {
+    enum { TIME, REACH, FAULTY, NAME, WHY, N_LINES };
+    const char *lines[N_LINES];
+    for (int i = 0; i < N_LINES; i++) {
         lines[i] = strsep(&text, "\n");
         if (!text)
             return false;
     }
-    const double age = difftime(time(NULL), (time_t)strtoll(lines[0], NULL, 10));
-    const long number = strtol(lines[1], NULL, 10);
-    *r = route_named(lines[2]);
-    *reach = number == REACH_GPU            ? REACH_GPU
-             : number == REACH_OTHER_DEVICE ? REACH_OTHER_DEVICE
-                                            : REACH_NOTHING;
-    if (*reach != REACH_GPU)
-        error_set(err, WYRM_ERR_DEVICE, "%s", lines[3]);
-    return *r && (*reach == REACH_GPU || (age >= 0 && age < FAILURE_SECONDS));
+    const double age = difftime(time(NULL), (time_t)strtoll(lines[TIME], NULL, 10));
+    const long reach = strtol(lines[REACH], NULL, 10);
+    if (reach < REACH_NOTHING || reach > REACH_GPU)
+        return false;
+    *choice = (route_choice){route_named(lines[NAME]), (route_reach)reach, *lines[FAULTY] == '1', {0}};
+    error_set(&choice->why, WYRM_ERR_DEVICE, "%s", lines[WHY]);
+    return choice->route && (reach == REACH_GPU || (age >= 0 && age < FAILURE_SECONDS));
 }
 
-static bool recall(const route **r, route_reach *reach, wyrm_error *err) {
+static bool recall(route_choice *choice) {
     char path[PATH_BYTES];
     strbuf expected = {0}, record = {0};
     begin_record(&expected);
     const bool known = !expected.failed && record_path(path, false) &&
                        file_read(path, RECORD_LIMIT, &record, NULL) == WYRM_OK &&
                        strncmp(record.data, expected.data, expected.len) == 0 &&
-                       parse_outcome(record.data + expected.len, r, reach, err);
+                       parse_choice(record.data + expected.len, choice);
     strbuf_free(&expected);
     strbuf_free(&record);
     return known;
@@ -169,16 +178,12 @@ void opencl_search_now(opencl_search *search) {
         remember(search->best);
 }
 
-route_reach opencl_search_route(const route **r, wyrm_error *err) {
-    route_reach reach;
-    if (recall(r, &reach, err))
-        return reach;
+void opencl_search_choose(route_choice *choice) {
+    if (recall(choice))
+        return;
     opencl_search search;
     opencl_search_now(&search);
-    *r = search.best->route;
-    if (search.best->reach != REACH_GPU)
-        explain(search.best, err);
-    return search.best->reach;
+    choose(search.best, choice);
 }
 
 void opencl_search_forget(void) {

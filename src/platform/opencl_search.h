@@ -13,8 +13,18 @@ typedef struct opencl_search {
 /* Tries the routes now, whatever is remembered, and remembers the outcome. */
 void opencl_search_now(opencl_search *search);
 
-/* The route to use, from memory if possible, and how far it reaches. Short of a GPU, `err` says why. */
-route_reach opencl_search_route(const route **r, wyrm_error *err);
+typedef struct route_choice {
+    const route *route;
+    route_reach reach;
+    bool faulty;    /* short of a GPU where one was to be expected: on a phone, or behind a broken driver */
+    wyrm_error why; /* there is no GPU */
+} route_choice;
+
+/* From memory if possible. */
+void opencl_search_choose(route_choice *choice);
+
+/* Appends one line that changes whenever the driver may have. */
+void opencl_fingerprint(strbuf *print);
 
 void opencl_search_forget(void);
 

@@ -1,0 +1,111 @@
+/* Verdicts are the lines of one file, each "wyrm VERSION VERDICT SUBJECT". If it cannot be written, checks
+ * only run again. */
+#include "engine/trust.h"
+
+#include "backend/check/check.h"
+#include "base/file.h"
+#include "platform/opencl_search.h"
+
+#include <unistd.h>
+
+/* The case needs kernels built, so it gets this many times a first contact's limit. */
+enum { PATIENCE = 4, RECORD_LIMIT = 1 << 20 };
+
+#define PASSED "passed on"
+#define SURVIVED "survived"
+#define REVOKED "failed a model on"
+
+static bool record_path(char *path, bool create) {
+    char folder[PATH_BYTES];
+    return home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
+           (!create || folder_create(folder, NULL) == WYRM_OK) &&
+           path_format(path, NULL, "%s/checked", folder) == WYRM_OK;
+}
+
+/* Returns whether the verdict was there already. Without an `identity` it is on the system's OpenCL driver,
+ * which is known without loading it. */
+static bool look_up(const char *verdict, const char *identity, bool add) {
+    char path[PATH_BYTES];
+    strbuf line = {0}, record = {0};
+    strbuf_printf(&line, "wyrm %s %s ", wyrm_version(), verdict);
+    if (identity)
+        strbuf_printf(&line, "%s\n", identity);
+    else
+        opencl_fingerprint(&line);
+    const bool usable = !line.failed && record_path(path, add);
+    if (usable && file_read(path, RECORD_LIMIT, &record, NULL) != WYRM_OK)
+        strbuf_free(&record);
+    const bool found = usable && strstr(strbuf_view(&record).ptr, line.data);
+    if (usable && add && !found) {
+        strbuf_puts(&record, line.data);
+        if (!record.failed)
+            file_replace(path, record.data, record.len, NULL);
+    }
+    strbuf_free(&line);
+    strbuf_free(&record);
+    return found;
+}
+
+wyrm_status trust_device(device *dev, wyrm_error *err) {
+    if (look_up(PASSED, dev->identity, false))
+        return WYRM_OK;
+    TRY(check_device(dev, &(check_options){.seed = 1, .filter = "head capped"}, err));
+    look_up(PASSED, dev->identity, true);
+    return WYRM_OK;
+}
+
+typedef struct rehearsal {
+    const backend *gpu;
+    const wyrm_engine_options *options;
+    wyrm_error failure;
+} rehearsal;
+
+static void rehearse_in_child(void *user) {
+    const rehearsal *r = user;
+    wyrm_set_log(NULL, NULL);
+    device *dev;
+    wyrm_error err;
+    if (r->gpu->open(r->options, &dev, &err) != WYRM_OK || trust_device(dev, &err) != WYRM_OK)
+        child_send("%s", err.message);
+}
+
+static void receive_failure(void *user, char *line, bool sent) {
+    if (sent)
+        error_set(&((rehearsal *)user)->failure, WYRM_ERR_DEVICE, "%s", line);
+}
+
+wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err) {
+    const gpu_prospect prospect = opencl_gpu_prospect(err);
+    if (prospect < GPU_FOUND || trust_gpu_revoked(err))
+        return WYRM_ERR_DEVICE;
+    if (prospect == GPU_LOADED || look_up(SURVIVED, NULL, false))
+        return WYRM_OK;
+    rehearsal r = {gpu, options, {0}};
+    const child_job job = {rehearse_in_child, receive_failure, &r, PATIENCE * child_driver_seconds()};
+    wyrm_error end;
+    if (child_run(&job, &end) != CHILD_FINISHED)
+        return FAIL(err, WYRM_ERR_DEVICE, "the GPU's first check %s; see 'wyrm verify'", end.message);
+    if (r.failure.status != WYRM_OK)
+        return FAIL(err, WYRM_ERR_DEVICE, "%s", r.failure.message);
+    look_up(SURVIVED, NULL, true);
+    return WYRM_OK;
+}
+
+void trust_revoke_gpu(void) {
+    look_up(REVOKED, NULL, true);
+}
+
+bool trust_gpu_revoked(wyrm_error *why) {
+    const bool revoked = look_up(REVOKED, NULL, false);
+    if (revoked)
+        error_set(why, WYRM_ERR_DEVICE,
+                  "the GPU gave wrong results in 'wyrm verify' with a model; run that again to give it "
+                  "another try");
+    return revoked;
+}
+
+void trust_forget(void) {
+    char path[PATH_BYTES];
+    if (record_path(path, false))
+        unlink(path);
+}

@@ -1,0 +1,20 @@
+/* A driver can report success and compute nothing, so it runs one small case before it is given a model. */
+#ifndef ENGINE_TRUST_H
+#define ENGINE_TRUST_H
+
+#include "backend/backend.h"
+
+/* Runs the case, unless a device with this identity has passed it before. */
+wyrm_status trust_device(device *dev, wyrm_error *err);
+
+/* Call before opening the GPU. On a driver that is new, it has a child process do trust_device first, so that
+ * a crash or a hang is only an error. */
+wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err);
+
+/* The GPU has run a model wrongly: trust_gpu refuses it until its driver changes, or until trust_forget. */
+void trust_revoke_gpu(void);
+bool trust_gpu_revoked(wyrm_error *why);
+
+void trust_forget(void);
+
+#endif
