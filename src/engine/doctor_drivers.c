@@ -121,9 +121,9 @@ static void examine_npu(examination *e, const route *gpu_route) {
                     " on the library path, so the NPU is unavailable beside it.");
 }
 
-static void note_disabled_step(void *user, const char *step) {
+static void note_disabled_step(void *user, const char *name) {
     doctor_find(user, FINDING_FAULT, "Run 'wyrm verify' to try it again; if it crashes, " PLEASE_REPORT,
-                "wyrm died twice in a row while %s, so it no longer tries.", step);
+                "wyrm died twice in a row while %s, so it no longer tries.", name);
 }
 
 void doctor_examine_drivers(examination *e) {

@@ -12,8 +12,8 @@ void wyrm_start(char **argv) {
         route_answer(errand);
 }
 
-void wyrm_prepare_device(const char *device) {
-    if (!device || strcasestr(device, "auto") || strcasestr(device, "gpu") || strcasestr(device, "opencl"))
+void wyrm_prepare_device(const char *device_name) {
+    if (!device_name || strcasestr(device_name, "auto") || strcasestr(device_name, "gpu") || strcasestr(device_name, "opencl"))
         opencl_library_prepare();
 }
 

@@ -15,6 +15,6 @@
 /* Sends the report as one such line, and frees it. */
 wyrm_status verify_send(const char *kind, report *r, wyrm_error *err);
 
-wyrm_status verify_model(const char *device, const wyrm_model *model, wyrm_error *err);
+wyrm_status verify_model(const char *tested, const wyrm_model *model, wyrm_error *err);
 
 #endif

@@ -72,14 +72,14 @@ static void compare_row(comparison *c, const float *got, const float *want) {
     c->agreeing += best_of(got, c->width) == best_of(want, c->width);
 }
 
-static wyrm_status open_engine(const comparison *c, const char *device, wyrm_engine **engine,
+static wyrm_status open_engine(const comparison *c, const char *name, wyrm_engine **engine,
                                wyrm_error *err) {
     wyrm_engine_options options = wyrm_engine_defaults();
-    options.device = device;
+    options.device = name;
     options.context = c->n_rows;
     options.sequences = 1;
     options.batch = options.outputs = PROMPT_TOKENS;
-    child_send(VERIFY_NOTE "loading the model on %s", device);
+    child_send(VERIFY_NOTE "loading the model on %s", name);
     return wyrm_engine_open(c->model, &options, engine, err);
 }
 
@@ -128,9 +128,9 @@ static void describe_text(comparison *c) {
     strbuf_free(&text);
 }
 
-static wyrm_status run_device(comparison *c, const char *device, bool offloads, wyrm_error *err) {
+static wyrm_status run_device(comparison *c, const char *tested, bool offloads, wyrm_error *err) {
     wyrm_engine *engine;
-    TRY(open_engine(c, device, &engine, err));
+    TRY(open_engine(c, tested, &engine, err));
     const wyrm_status status = generate(c, engine, err);
     const wyrm_engine_info info = wyrm_engine_describe(engine);
     report *r = &c->report;
@@ -143,7 +143,7 @@ static wyrm_status run_device(comparison *c, const char *device, bool offloads, 
     report_add(r, r->root, "finite", json_boolean(status == WYRM_OK));
     describe_text(c);
     const bool elsewhere =
-        strcmp(info.options.device, device) != 0 || (offloads && info.offloaded_layers == 0);
+        strcmp(info.options.device, tested) != 0 || (offloads && info.offloaded_layers == 0);
     wyrm_engine_close(engine);
     if (status == WYRM_OK && (elsewhere || info.launches == 0))
         return FAIL(err, WYRM_ERR_DEVICE, "the model did not really run on it; try a smaller model");
@@ -183,10 +183,10 @@ static wyrm_status judge(comparison *c, const char *baseline, wyrm_error *err) {
         baseline, kl, 100 * agreement, error);
 }
 
-static wyrm_status compare(comparison *c, const char *device, wyrm_error *err) {
-    const bool is_cpu = strcmp(device, "cpu") == 0;
+static wyrm_status compare(comparison *c, const char *tested, wyrm_error *err) {
+    const bool is_cpu = strcmp(tested, "cpu") == 0;
     const char *baseline = is_cpu ? "ref" : "cpu";
-    const bool offloads = !is_cpu && strcmp(device, "ref") != 0;
+    const bool offloads = !is_cpu && strcmp(tested, "ref") != 0;
     const bool slow = !offloads && wyrm_model_describe(c->model)->parameters > LARGE_MODEL;
     const wyrm_vocab *vocab = wyrm_model_vocab(c->model);
     TRY(wyrm_tokenize(vocab, passage, strlen(passage), WYRM_TOKENIZE_BOS, &c->tokens, err));
@@ -199,17 +199,17 @@ static wyrm_status compare(comparison *c, const char *device, wyrm_error *err) {
     c->logits = calloc((size_t)c->n_rows * (size_t)c->width, sizeof *c->logits);
     if (!c->logits)
         return FAIL_MEMORY(err);
-    TRY(run_device(c, device, offloads, err));
+    TRY(run_device(c, tested, offloads, err));
     TRY(run_baseline(c, baseline, err));
     const wyrm_status status = judge(c, baseline, err);
-    if (status != WYRM_OK && strcmp(device, "gpu") == 0)
+    if (status != WYRM_OK && strcmp(tested, "gpu") == 0)
         trust_revoke_gpu();
     return status;
 }
 
-wyrm_status verify_model(const char *device, const wyrm_model *model, wyrm_error *err) {
+wyrm_status verify_model(const char *tested, const wyrm_model *model, wyrm_error *err) {
     comparison c = {.model = model, .report.root = json_object()};
-    const wyrm_status status = compare(&c, device, err);
+    const wyrm_status status = compare(&c, tested, err);
     free(c.logits);
     wyrm_tokens_free(&c.tokens);
     TRY(verify_send(VERIFY_FIELDS, &c.report, err));
