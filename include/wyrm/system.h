@@ -9,9 +9,9 @@
  * a helper to test a driver, and in such a helper this call does not return. */
 WYRM_API void wyrm_start(char **argv);
 
-/* If the device, named as in wyrm_engine_options, needs it, replaces this process by a new start of the program with
- * the same arguments and open files; this happens at most once. Call it after wyrm_start, and before reading
- * input, printing or starting threads. A failure is reported when the device is opened. */
+/* If the device, named as in wyrm_engine_options, needs it, replaces this process by a new start of the
+ * program with the same arguments and open files; this happens at most once. Call it after wyrm_start, and
+ * before reading input, printing or starting threads. A failure is reported when the device is opened. */
 WYRM_API void wyrm_prepare_device(const char *device_name);
 
 /* Forgets what has crashed, hung or failed a check, so that it is tried again. Call it before

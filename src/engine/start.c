@@ -13,7 +13,8 @@ void wyrm_start(char **argv) {
 }
 
 void wyrm_prepare_device(const char *device_name) {
-    if (!device_name || strcasestr(device_name, "auto") || strcasestr(device_name, "gpu") || strcasestr(device_name, "opencl"))
+    if (!device_name || strcasestr(device_name, "auto") || strcasestr(device_name, "gpu") ||
+        strcasestr(device_name, "opencl"))
         opencl_library_prepare();
 }
 

@@ -12,6 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#pragma weak backend_gpu
+
 /* One check may have to wait for a slow compiler, so it gets this many times a first contact's limit. */
 enum { REPORT_FORMAT = 1, PATIENCE = 20 };
 
@@ -150,7 +152,7 @@ static void verify_every_device(verification *v, json_t *skipped) {
         return;
     }
     json_t *item = report_add(&v->report, skipped, NULL, json_object());
-    report_text(&v->report, item, "device", backend_gpu.name);
+    report_text(&v->report, item, "device", "gpu");
     report_text(&v->report, item, "reason", why.message);
 }
 

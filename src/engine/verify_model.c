@@ -72,8 +72,7 @@ static void compare_row(comparison *c, const float *got, const float *want) {
     c->agreeing += best_of(got, c->width) == best_of(want, c->width);
 }
 
-static wyrm_status open_engine(const comparison *c, const char *name, wyrm_engine **engine,
-                               wyrm_error *err) {
+static wyrm_status open_engine(const comparison *c, const char *name, wyrm_engine **engine, wyrm_error *err) {
     wyrm_engine_options options = wyrm_engine_defaults();
     options.device = name;
     options.context = c->n_rows;
