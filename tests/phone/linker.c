@@ -61,18 +61,18 @@ bool sim_on_library_path(const char *name) {
     return find_on_library_path(name, path);
 }
 
-void *dlopen(const char *name, int flags) {
+void *dlopen(const char *file, int mode) {
     char path[PATH_MAX];
     const int vendor_len = snprintf(path, sizeof path, "%s/vendor/lib64", root);
-    if (name && strncmp(name, path, (size_t)vendor_len) == 0 && !sim_listed(library_path, ':', path))
-        return refuse(name,
+    if (file && strncmp(file, path, (size_t)vendor_len) == 0 && !sim_listed(library_path, ':', path))
+        return refuse(file,
                       "needed or dlopened by \"wyrm\" is not accessible for the namespace \"(default)\"");
     /* Other names are PoCL's business, and the host's to find. */
-    if (!name || !sim_listed("libOpenCL.so libvndksupport.so", ' ', name))
-        return open_file(name, flags);
-    if (!find_on_library_path(name, path))
-        snprintf(path, sizeof path, "%s/system/lib64/%s", root, name);
-    return access(path, F_OK) == 0 ? open_file(path, flags) : refuse(name, "not found");
+    if (!file || !sim_listed("libOpenCL.so libvndksupport.so", ' ', file))
+        return open_file(file, mode);
+    if (!find_on_library_path(file, path))
+        snprintf(path, sizeof path, "%s/system/lib64/%s", root, file);
+    return access(path, F_OK) == 0 ? open_file(path, mode) : refuse(file, "not found");
 }
 
 void *sim_open_as_vendor(const char *name, int flags) {

@@ -17,12 +17,12 @@ static bool is_a_copy(void) {
     return dladdr((void *)start, &self) && !strstr(self.dli_fname, "/vendor/lib64/");
 }
 
-cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *platforms, cl_uint *count) {
+cl_int clGetPlatformIDs(cl_uint num_entries, cl_platform_id *platforms, cl_uint *num_platforms) {
     void *driver = sim_open_as_vendor("libOpenCL_adreno.so", RTLD_NOW);
     if (!driver || sim_trait("icd-only") || (sim_trait("needs-init") && !sim_driver_is_initialised) ||
         (sim_trait("no-copy") && is_a_copy()))
         return CL_PLATFORM_NOT_FOUND_KHR;
     void *(*extension)(const char *) = dlsym(driver, "clGetExtensionFunctionAddress");
     __typeof__(clGetPlatformIDs) *driver_platforms = extension("clIcdGetPlatformIDsKHR");
-    return driver_platforms(room, platforms, count);
+    return driver_platforms(num_entries, platforms, num_platforms);
 }
