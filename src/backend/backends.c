@@ -8,9 +8,8 @@ static const struct {
     const char *name;
     const backend *backend;
 } names[] = {
-    {"cpu", &backend_cpu},
-    {"none", &backend_cpu},
-    {"ref", &backend_ref},
+    {"cpu", &backend_cpu}, {"none", &backend_cpu},      {"ref", &backend_ref},
+    {"gpu", &backend_gpu}, {"GPUOpenCL", &backend_gpu}, {"opencl", &backend_opencl},
 };
 
 const backend *backend_by_name(const char *name) {

@@ -11,11 +11,11 @@
 
 static const char usage[] =
     "usage: check_kernels DEVICE [--seed N] [--case TEXT] [--variant NAME | --default] [--real]\n"
-    "                     [--threads N] [--no-repack] [--list] [--quiet]\n";
+    "                     [--threads N] [--no-repack] [--list] [--quiet] [--verbose]\n";
 
 typedef struct counts {
     int passed, failed;
-    bool quiet;
+    bool quiet, verbose;
 } counts;
 
 static void report(void *user, const check_outcome *outcome) {
@@ -29,8 +29,7 @@ static void report(void *user, const check_outcome *outcome) {
 }
 
 static void show_warning(void *user, wyrm_log_level level, const char *line) {
-    (void)user;
-    if (level == WYRM_LOG_WARNING)
+    if (level == WYRM_LOG_WARNING || ((const counts *)user)->verbose)
         fprintf(stderr, "%s\n", line);
 }
 
@@ -63,6 +62,8 @@ int main(int argc, char **argv) {
             list = true;
         else if (str_is(flag, "--quiet"))
             c.quiet = true;
+        else if (str_is(flag, "--verbose"))
+            c.verbose = true;
         else
             chosen = NULL;
     }
@@ -71,7 +72,7 @@ int main(int argc, char **argv) {
         return 2;
     }
 
-    wyrm_set_log(show_warning, NULL);
+    wyrm_set_log(show_warning, &c);
     wyrm_error err;
     device *dev;
     if (chosen->open(&engine, &dev, &err) != WYRM_OK) {

@@ -1,0 +1,73 @@
+/* An OpenCL device: its driver's functions, what it can do, and the kernels compiled for it. */
+#ifndef OPENCL_DEVICE_H
+#define OPENCL_DEVICE_H
+
+#include "backend/backend.h"
+#include "backend/opencl/kernels/shared.h"
+#include "platform/opencl_loader.h"
+
+typedef enum gpu_family { GPU_OTHER, GPU_ADRENO, GPU_NVIDIA } gpu_family;
+
+typedef struct gpu_device {
+    device base;
+    const wyrm_engine_options *options;
+    const opencl_library *library;
+    cl_icd_dispatch cl; /* only the functions that device.c lists are filled in */
+    cl_platform_id platform;
+    cl_device_id id;
+    cl_context context;
+    cl_command_queue queue;
+
+    gpu_family family;
+    char *extensions;
+    int compute_units;
+    size_t max_buffer, local_bytes;
+    int dot;         /* its best DOT_ */
+    bool specialise; /* whether kernels are worth compiling for each weight form and head size */
+
+    struct gpu_binary *binaries;
+} gpu_device;
+
+static inline gpu_device *gpu_device_of(const device *dev) {
+    return (gpu_device *)dev;
+}
+
+wyrm_status gpu_device_open(const backend *owner, bool need_gpu, const wyrm_engine_options *options,
+                            device **dev, wyrm_error *err);
+void gpu_device_close(device *dev);
+
+bool gpu_has_extension(const gpu_device *dev, const char *name);
+
+/* WYRM_OK for CL_SUCCESS; otherwise says that the driver could not do `what`. */
+wyrm_status gpu_status(const gpu_device *dev, cl_int code, const char *what, wyrm_error *err);
+
+wyrm_status gpu_buffer_create(gpu_device *dev, cl_mem_flags flags, size_t bytes, cl_mem *buffer,
+                              wyrm_error *err);
+/* Only enqueues. `offset` and `bytes` are multiples of 4. */
+wyrm_status gpu_buffer_clear(gpu_device *dev, cl_mem buffer, size_t offset, size_t bytes, wyrm_error *err);
+/* These two block. */
+wyrm_status gpu_buffer_write(gpu_device *dev, cl_mem buffer, size_t offset, const void *data, size_t bytes,
+                             wyrm_error *err);
+wyrm_status gpu_buffer_read(gpu_device *dev, cl_mem buffer, size_t offset, void *data, size_t bytes,
+                            wyrm_error *err);
+
+/* One small program: shared.h, common.cl, `helpers` if it is not NULL, then `text`. */
+typedef struct gpu_source {
+    const char *kernel;
+    const unsigned char *helpers, *text;
+    char options[256];
+} gpu_source;
+
+void gpu_source_define(gpu_source *source, const char *name, int value);
+
+/* compile.c: a new kernel object, from a program that is built the first time it is asked for, or read from
+ * the cache of binaries. A program that does not build is WYRM_ERR_UNSUPPORTED. */
+wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel, wyrm_error *err);
+/* Differs for any two sources that may compile differently. */
+uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source);
+void gpu_binaries_free(gpu_device *dev);
+
+/* bandwidth.c */
+double gpu_bandwidth(device *dev);
+
+#endif

@@ -1,0 +1,40 @@
+/* Norms a product's input and lays it out with tokens side by side (STAGED_INPUT). A group takes one token.
+ * With `whole`, both halves of a block of bytes share one scale. */
+
+#define LANES 64
+
+KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int whole) {
+    LOCAL_FLOATS(shared, LANES + 16);
+    const int token = GROUP(0);
+    global const float *row = ROW(x, token);
+
+    float squares = 0;
+    for (int k = 4 * LANE; k < (eps >= 0 ? cols : 0); k += 4 * LANES) {
+        const float4 v = input4(row, k, cols);
+        squares = add_dot4(squares, v, v);
+    }
+    squares = group_sum(squares, shared, LANES);
+    const float gain = eps >= 0 ? rsqrt(squares / cols + eps) : 1;
+
+    const int block = GROUP(1) * LANES + LANE;
+    if (block * BLOCK_COLS >= cols)
+        return;
+    float4 v[8];
+    UNROLL for (int i = 0; i < 8; i++) {
+        const int k = block * BLOCK_COLS + 4 * i;
+        v[i] = input4(row, k, cols);
+        if (eps >= 0)
+            v[i] *= gain * LOAD4(norm + k);
+    }
+#if INT8
+    float2 peak = 0, meta0, meta1;
+    UNROLL for (int i = 0; i < 4; i++) peak = (float2)(peak4(peak.x, v[i]), peak4(peak.y, v[4 + i]));
+    if (whole)
+        peak = (float2)as_float(max(as_uint(peak.x), as_uint(peak.y)));
+    STAGED(block, 0, token) = quantize16(v, peak.x, &meta0);
+    STAGED(block, 1, token) = quantize16(v + 4, peak.y, &meta1);
+    STAGED(block, 2, token) = as_uint4((float4)(meta0, meta1));
+#else
+    UNROLL for (int i = 0; i < 8; i++) STAGED(block, i, token) = as_uint4(v[i]);
+#endif
+}

@@ -1,0 +1,252 @@
+/* Reads packed weights (shared.h) and finishes their products.
+ *
+ * A program built with FORM serves that form alone, and every test of `form` folds away. Without it the form
+ * is read at run time, for devices where compiling costs more than running. */
+
+#if DOT == DOT_QCOM
+#pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
+#endif
+
+/* Four unsigned codes times four signed activations: the signs that every Adreno multiplies natively. */
+INLINE int byte_dot(uint codes, uint x, int sum) {
+#if DOT == DOT_QCOM
+    return qcom_dot8_acc(x, codes, sum);
+#elif DOT == DOT_KHR
+    return dot_acc_sat_4x8packed_su_int(x, codes, sum);
+#elif DOT == DOT_PTX
+    int result;
+    asm("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(codes), "r"(x), "r"(sum));
+    return result;
+#else
+    sum += (int)(codes & 255) * ((int)(x << 24) >> 24) + (int)(codes >> 8 & 255) * ((int)(x << 16) >> 24);
+    return sum + (int)(codes >> 16 & 255) * ((int)(x << 8) >> 24) + (int)(codes >> 24) * ((int)x >> 24);
+#endif
+}
+
+INLINE int byte_dot16(uint4 codes, uint4 x, int sum) {
+    return byte_dot(codes.w, x.w,
+                    byte_dot(codes.z, x.z, byte_dot(codes.y, x.y, byte_dot(codes.x, x.x, sum))));
+}
+
+/* Up to four matrices that share an input, as one run of panels. Each vector has a value for each matrix. */
+#define WEIGHTS                                                                                      \
+    global const uint4 *restrict weights, int cols, int4 part_panel, int4 part_unit, int4 part_form, \
+        int4 part_rows, int4 part_column
+#define OF_PART(vector, panel)                                                 \
+    ((panel) >= part_panel.z ? ((panel) >= part_panel.w ? vector.w : vector.z) \
+                             : ((panel) >= part_panel.y ? vector.y : vector.x))
+/* `skip` is for experts: the panels of those before. */
+#define PANEL_AT(panel, skip, form, cells)  \
+    (weights + (OF_PART(part_unit, panel) + \
+                ((panel) - OF_PART(part_panel, panel) + (skip)) * PANEL_UNITS(form, cells)))
+
+INLINE int cell_of(int row, int block, int blocks) {
+    return (row / TILE_ROWS * blocks + block) * TILE_ROWS + row % TILE_ROWS;
+}
+
+/* A quantised block as it lies in memory. Fetching is apart from unpacking so that loads can run ahead. */
+typedef struct {
+    uint4 low, more;
+    uint2 high;
+    uint scale, super;
+} packed_block;
+
+/* Weight e of half h is scale[h] * (byte e of codes[h] - zero_of(form)) - min[h]. */
+typedef struct {
+    uint4 codes0, codes1;
+    float2 scale, min;
+} byte_block;
+
+INLINE int zero_of(int form) {
+    return form & FORM_MIN     ? 0
+           : form & FORM_TABLE ? 128
+                               : 1 << (FORM_LOW_BITS(form) + FORM_HIGH_BITS(form) - 1);
+}
+
+INLINE packed_block fetch_block(int form, global const uint4 *restrict panel, int cells, int cell) {
+    packed_block p = {(uint4)0, (uint4)0, (uint2)0, 0, 0};
+    if (FORM_LOW_BITS(form) == 2)
+        p.low.xy = ((global const uint2 *)panel)[cell];
+    else
+        p.low = panel[cell];
+    if (FORM_LOW_BITS(form) == 8)
+        p.more = panel[cells + cell];
+    if (FORM_HIGH_BITS(form) == 1)
+        p.high.x = ((global const uint *)(panel + PLANE_HIGH(form, cells)))[cell];
+    if (FORM_HIGH_BITS(form) == 2)
+        p.high = ((global const uint2 *)(panel + PLANE_HIGH(form, cells)))[cell];
+    if (FORM_WIDE_SCALE(form))
+        p.scale = ((global const uint *)(panel + PLANE_SCALES(form, cells)))[cell];
+    else
+        p.scale = ((global const ushort *)(panel + PLANE_SCALES(form, cells)))[cell];
+    if (form & FORM_SUPER)
+        p.super = ((global const uint *)(panel + PLANE_EXTRA(form, cells)))[(cell >> 6 << 3) + (cell & 7)];
+    if (form & FORM_TABLE)
+        p.more = panel[PLANE_EXTRA(form, cells)];
+    return p;
+}
+
+#define EACH_WORD(v, f) (uint4)(f((v).x), f((v).y), f((v).z), f((v).w))
+#define LOW_NIBBLES(w) ((w) & 0x0F0F0F0F)
+#define HIGH_NIBBLES(w) ((w) >> 4 & 0x0F0F0F0F)
+
+/* ORs in four words of fields of `bits` bits, which `word` holds from its lowest bits up in each byte. */
+INLINE uint4 add_fields(uint4 codes, uint word, int bits, int shift) {
+    const uint mask = bits == 1 ? 0x01010101 : 0x03030303;
+    return (uint4)(codes.x | (word & mask) << shift, codes.y | (word >> bits & mask) << shift,
+                   codes.z | (word >> 2 * bits & mask) << shift,
+                   codes.w | (word >> 3 * bits & mask) << shift);
+}
+
+INLINE uint look_up(uint4 table, uint codes) {
+    uint levels = 0;
+    UNROLL for (int shift = 0; shift < 32; shift += 8) {
+        const uint c = codes >> shift;
+        const uint four = c & 8 ? (c & 4 ? table.w : table.z) : (c & 4 ? table.y : table.x);
+        levels |= (four >> (c & 3) * 8 & 255) << shift;
+    }
+    return levels;
+}
+
+INLINE float signed_byte(uint word, int index) {
+    return (float)((int)(word << (24 - 8 * index)) >> 24);
+}
+
+INLINE byte_block unpack_block(int form, packed_block p) {
+    byte_block b = {p.low, p.more, (float2)0, (float2)0};
+    const int low_bits = FORM_LOW_BITS(form), high_bits = FORM_HIGH_BITS(form);
+    if (low_bits == 2) {
+        b.codes0 = add_fields((uint4)0, p.low.x, 2, 0);
+        b.codes1 = add_fields((uint4)0, p.low.y, 2, 0);
+    } else if (low_bits == 4) {
+        b.codes0 = EACH_WORD(p.low, LOW_NIBBLES);
+        b.codes1 = EACH_WORD(p.low, HIGH_NIBBLES);
+    }
+    if (high_bits) {
+        b.codes0 = add_fields(b.codes0, p.high.x, high_bits, low_bits);
+        b.codes1 = add_fields(b.codes1, high_bits == 1 ? p.high.x >> 4 : p.high.y, high_bits, low_bits);
+    }
+    if (form & FORM_TABLE) {
+#define LEVELS(w) look_up(p.more, w)
+        b.codes0 = EACH_WORD(b.codes0, LEVELS);
+        b.codes1 = EACH_WORD(b.codes1, LEVELS);
+        b.scale = (float2)as_float(p.scale);
+    } else if (form & FORM_SUPER) {
+        const int two = form & FORM_HALVES ? 1 : 0;
+        b.scale = exact_half(p.super) * (float2)(signed_byte(p.scale, 0), signed_byte(p.scale, two));
+        if (form & FORM_MIN)
+            b.min = exact_half(p.super >> 16) *
+                    (float2)(signed_byte(p.scale, 1 + two), signed_byte(p.scale, 1 + 2 * two));
+    } else {
+        b.scale = (float2)exact_half(p.scale);
+        if (form & FORM_MIN)
+            b.min = (float2)(-exact_half(p.scale >> 16));
+    }
+    return b;
+}
+
+INLINE float4 widen_codes(uint codes, float zero, float scale, float min) {
+    return ((float4)(codes & 255, codes >> 8 & 255, codes >> 16 & 255, codes >> 24) - zero) * scale - min;
+}
+
+INLINE float4 widen_halves(int form, uint a, uint b) {
+    if (form & FORM_BRAIN)
+        return (float4)(as_float(a << 16), as_float(a & 0xFFFF0000), as_float(b << 16),
+                        as_float(b & 0xFFFF0000));
+    return (float4)(halves(a), halves(b));
+}
+
+/* The 32 weights of a cell of any form, into w[8]. */
+INLINE void decode_block(int form, global const uint4 *restrict panel, int cells, int cell, float4 *w) {
+    if (FORM_LOW_BITS(form) == 32) {
+        UNROLL for (int i = 0; i < 8; i++) w[i] = as_float4(panel[i * cells + cell]);
+    } else if (FORM_LOW_BITS(form) == 16) {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const uint4 bits = panel[i * cells + cell];
+            w[2 * i] = widen_halves(form, bits.x, bits.y);
+            w[2 * i + 1] = widen_halves(form, bits.z, bits.w);
+        }
+    } else {
+        const byte_block b = unpack_block(form, fetch_block(form, panel, cells, cell));
+        const uint codes[8] = {b.codes0.x, b.codes0.y, b.codes0.z, b.codes0.w,
+                               b.codes1.x, b.codes1.y, b.codes1.z, b.codes1.w};
+        UNROLL for (int i = 0; i < 8; i++) w[i] =
+            widen_codes(codes[i], zero_of(form), i < 4 ? b.scale.x : b.scale.y, i < 4 ? b.min.x : b.min.y);
+    }
+}
+
+/* The input of a product, with the weights of its norm if eps is not negative. */
+#define NORMED_INPUT INPUT(x), global const float *restrict norm, float eps
+
+/* Four inputs from column k; zero past the last column, whatever the padding holds. */
+INLINE float4 input4(global const float *row, int k, int cols) {
+    const float4 v = k < cols ? LOAD4(row + k) : (float4)0;
+#if INT8
+    return v;
+#else
+    return (float4)(v.x, k + 1 < cols ? v.y : 0, k + 2 < cols ? v.z : 0, k + 3 < cols ? v.w : 0);
+#endif
+}
+
+/* The greatest magnitude. Compared as integers, so that a NaN wins and reaches the logits. */
+INLINE float peak4(float peak, float4 v) {
+    const uint a = max(as_uint(v.x) & 0x7FFFFFFF, as_uint(v.y) & 0x7FFFFFFF);
+    const uint b = max(as_uint(v.z) & 0x7FFFFFFF, as_uint(v.w) & 0x7FFFFFFF);
+    return as_float(max(as_uint(peak), max(a, b)));
+}
+
+/* Adding this leaves a small number's nearest integer in the low bits. */
+#define ROUNDER 0x1.8p23f
+
+INLINE uint quantize4(float4 v, float inverse) {
+    const float4 r = v * inverse + ROUNDER;
+    return (as_uint(r.x) & 255) | (as_uint(r.y) & 255) << 8 | (as_uint(r.z) & 255) << 16 | as_uint(r.w) << 24;
+}
+
+/* v[4] as signed bytes, with `peak` at 127. `meta` gets (the scale, the sum of the bytes). */
+INLINE uint4 quantize16(const float4 *v, float peak, float2 *meta) {
+    const float inverse = peak > 1e-30f ? 127.0f / peak : 0;
+    const uint4 bytes = (uint4)(quantize4(v[0], inverse), quantize4(v[1], inverse), quantize4(v[2], inverse),
+                                quantize4(v[3], inverse));
+    *meta = (float2)(peak * (1.0f / 127), (float)byte_dot16((uint4)0x01010101, bytes, 0));
+    return bytes;
+}
+
+/* Inputs that the `stage` kernel has normed and laid out for `pitch` tokens. As bytes, each block is three
+ * rows of 16 bytes a token: two of values, then quantize16's `meta` for each. As floats, it is eight rows. */
+#define STAGED_INPUT global const uint4 *restrict staged, int pitch
+#define STAGED(block, row, token) staged[((block) * (INT8 ? 3 : 8) + (row)) * pitch + (token)]
+
+#define FINISH OUTPUT(out), INPUT(factor), global const float *restrict bias, int finish, float softcap
+#define FINISH_ARGS out, out_at, factor, factor_at, bias, finish, softcap
+
+INLINE float4 activate(float4 y, int finish) {
+    const float4 z = finish & FINISH_GELU ? 1.5957691216f * (y + 0.044715f * y * y * y) : y;
+    return y * SIGMOID(z);
+}
+
+/* Stores the products of one token with the tile that begins at packed row `row`. */
+INLINE void finish_tile(float8 y, int token, int row, int4 part_panel, int4 part_rows, int4 part_column,
+                        FINISH) {
+    const int panel = row / PANEL_ROWS;
+    const int first = (row - OF_PART(part_panel, panel) * PANEL_ROWS) >> (finish & FINISH_GATED ? 1 : 0);
+    if (first >= OF_PART(part_rows, panel))
+        return;
+    global float *to = ROW(out, token) + (OF_PART(part_column, panel) + first);
+    if (finish & FINISH_BIAS)
+        y += (float8)(LOAD4(bias + row), LOAD4(bias + row + 4));
+    if (finish & FINISH_GATED) {
+        STORE4(to, activate(y.lo, finish) * y.hi);
+        return;
+    }
+    if (finish & FINISH_FACTOR) {
+        global const float *by = ROW(factor, token) + (OF_PART(part_column, panel) + first);
+        y = (float8)(activate(y.lo, finish) * LOAD4(by), activate(y.hi, finish) * LOAD4(by + 4));
+    }
+    if (softcap > 0)
+        y = softcap * tanh(y / softcap);
+    if (finish & FINISH_ACCUMULATE)
+        y += (float8)(LOAD4(to), LOAD4(to + 4));
+    STORE4(to, y.lo);
+    STORE4(to + 4, y.hi);
+}

@@ -1,0 +1,124 @@
+/* Binds the ops that have only one kernel each: norms, recurrent layers and the choice of outputs. */
+#include "backend/opencl/program.h"
+
+extern const unsigned char opencl_rows[], opencl_convolve[], opencl_delta_net[], opencl_select[];
+
+enum {
+    ROW_LANES = 64,
+    CONVOLVE_ROWS = 8,
+    DELTA_LANES = 128,
+    DELTA_ROWS = 16,
+    SELECT_LANES = 128,
+    WHOLE_RUN = 1 << 20
+};
+
+/* `gate` is of width 0, or what the result is multiplied by after SiLU. */
+static wyrm_status bind_norm(gpu_program *prog, const op_norm *o, operand gate, wyrm_error *err) {
+    cl_mem weight;
+    TRY(gpu_upload(prog, o->weight, (size_t)o->group, &weight, err));
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "norm", .text = opencl_rows},
+                         (gpu_grid){.lanes = ROW_LANES, .groups1 = o->in.width / o->group},
+                         GPU_ARGS(ARG_OPERAND(prog, o->in), ARG_OPERAND(prog, o->out),
+                                  ARG_OPERAND(prog, gate), ARG_BUFFER(weight), ARG_INT(o->group),
+                                  ARG_FLOAT(o->eps), ARG_FLOAT(o->scale), ARG_INT(o->accumulate),
+                                  ARG_INT(gate.width > 0)),
+                         err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err) {
+    return bind_norm(prog, o, (operand){0}, err);
+}
+
+static wyrm_status bind_convolution(gpu_program *prog, const convolution *conv, int state, operand in,
+                                    gpu_place out, bool gated, wyrm_error *err) {
+    cl_mem taps;
+    TRY(gpu_upload(prog, conv->taps, (size_t)conv->channels * (size_t)conv->n_taps, &taps, err));
+    const gpu_grid grid = {.lanes = ROW_LANES,
+                           .tile = MAX(CONVOLVE_ROWS, conv->n_taps),
+                           .by_runs = true,
+                           .groups1 = DIV_UP(conv->channels, ROW_LANES)};
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "convolve", .text = opencl_convolve}, grid,
+                         GPU_ARGS(ARG_STEP(prog, list), ARG_OPERAND(prog, in), ARG_PLACE(out),
+                                  ARG_BUFFER(taps), ARG_INT(conv->channels), ARG_INT(conv->n_taps),
+                                  ARG_BUFFER(prog->states[state]), ARG_INT(prog->plan->states[state].floats),
+                                  ARG_INT(grid.tile), ARG_INT(gated)),
+                         err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err) {
+    return bind_convolution(prog, &o->conv, o->state, o->in, gpu_place_of(prog, o->out), true, err);
+}
+
+wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_error *err) {
+    gpu_place qkv = {.stride = ROUND_UP(o->conv.channels, OPERAND_ALIGN)};
+    cl_mem decay, alpha_bias;
+    TRY(gpu_scratch(prog, SCRATCH_HIDDEN, (size_t)prog->limits.rows * (size_t)qkv.stride * sizeof(float),
+                    &qkv.buffer, err));
+    TRY(gpu_upload(prog, o->decay, (size_t)o->value_heads, &decay, err));
+    TRY(gpu_upload(prog, o->alpha_bias, (size_t)o->value_heads, &alpha_bias, err));
+    TRY(bind_convolution(prog, &o->conv, o->state, o->qkv, qkv, false, err));
+
+    gpu_source source = {.kernel = "delta_net", .text = opencl_delta_net};
+    gpu_source_define(&source, "SPAN", 4 * DIV_UP(o->head_size, 128));
+    const gpu_grid grid = {.lanes = DELTA_LANES,
+                           .tile = WHOLE_RUN,
+                           .by_runs = true,
+                           .groups1 = o->value_heads,
+                           .groups2 = DIV_UP(o->head_size, DELTA_ROWS)};
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &source, grid,
+                         GPU_ARGS(ARG_STEP(prog, list), ARG_PLACE(qkv), ARG_OPERAND(prog, o->alpha),
+                                  ARG_OPERAND(prog, o->beta), ARG_OPERAND(prog, o->out), ARG_BUFFER(decay),
+                                  ARG_BUFFER(alpha_bias), ARG_INT(o->key_heads), ARG_INT(o->head_size),
+                                  ARG_BUFFER(prog->states[o->state]),
+                                  ARG_INT(prog->plan->states[o->state].floats),
+                                  ARG_INT(o->conv.channels * (o->conv.n_taps - 1))),
+                         err));
+    }
+    return bind_norm(prog, &(op_norm){o->out, o->out, o->norm, o->head_size, o->eps, .scale = 1}, o->z, err);
+}
+
+static wyrm_status bind_select(gpu_program *prog, wyrm_error *err) {
+    const operand result = prog->plan->result;
+    const int groups = DIV_UP(result.width, SELECT_SPAN);
+    /* Both halves of a shortlist must fit where the whole row would have gone. */
+    const int most = MIN(MIN(SELECT_MOST, SELECT_SPAN / groups), result.width / 2);
+    const size_t entries = (size_t)prog->limits.outputs * (size_t)most;
+    if (entries == 0)
+        return WYRM_OK;
+    cl_mem finalists;
+    TRY(gpu_scratch(prog, SCRATCH_PARTIAL, entries * (size_t)groups * sizeof(cl_ulong), &finalists, err));
+    TRY(gpu_allocate(prog, CL_MEM_READ_WRITE, 2 * entries * sizeof(float), &prog->base.scratch_bytes,
+                     &prog->shortlists, err));
+    for (int last = 0; last < 2; last++)
+        TRY(gpu_list_add(prog, &prog->select, &(gpu_source){.kernel = "select_best", .text = opencl_select},
+                         (gpu_grid){.lanes = SELECT_LANES, .groups1 = last ? 1 : groups},
+                         GPU_ARGS(ARG_STEP(prog, &prog->select), ARG_OPERAND(prog, result),
+                                  ARG_INT(result.width), ARG_BUFFER(finalists), ARG_BUFFER(prog->shortlists),
+                                  ARG_INT(last)),
+                         err));
+    prog->most_shortlist = most;
+    return WYRM_OK;
+}
+
+wyrm_status gpu_bind_outputs(gpu_program *prog, wyrm_error *err) {
+    const plan *p = prog->plan;
+    if (prog->first_output_op == p->n_ops)
+        return WYRM_OK;
+    prog->keep.side = prog->select.side = SIDE_OUTPUTS;
+    if (!p->starts_at_outputs) {
+        const gpu_place stream = {prog->buffers[BUFFER_STREAM], 0, p->strides[BUFFER_STREAM]};
+        TRY(gpu_list_add(
+            prog, &prog->keep, &(gpu_source){.kernel = "keep_outputs", .text = opencl_rows},
+            (gpu_grid){.lanes = ROW_LANES, .per_row = DIV_UP(stream.stride, 4 * ROW_LANES), .fixed = true},
+            GPU_ARGS(ARG_STEP(prog, &prog->keep), ARG_PLACE(stream)), err));
+        prog->keep.launches[0].op = prog->first_output_op;
+    }
+    return p->result.buffer == BUFFER_STREAM ? WYRM_OK : bind_select(prog, err);
+}

@@ -1,0 +1,111 @@
+#include "backend/opencl/variants.h"
+
+#include "base/log.h"
+
+enum { ONE = 1 << BATCH_ONE, FEW = 1 << BATCH_FEW, MANY = 1 << BATCH_MANY, ANY_BATCH = ONE | FEW | MANY };
+enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS };
+
+/* Not a row of the table: forcing or banning this name overrides the device's `specialise`. */
+static const char specialised[] = "specialised";
+
+static bool has_second_dot(const gpu_device *dev) {
+    return dev->dot == DOT_QCOM && gpu_has_extension(dev, "cl_khr_integer_dot_product");
+}
+
+#define GEMV gpu_emit_gemv
+#define GEMM gpu_emit_gemm
+#define FLASH gpu_emit_flash
+
+/* Best first for an Adreno, by what has been published about it. Each job ends in a plain variant. */
+// clang-format off
+static const gpu_variant variants[] = {
+    {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+    {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
+                                                                .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+    {"gemm_float",    GEMM, MANY, ANY_MATRIX,                   .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+
+    {"few_int8",  GEMV, FEW, WORK_QUANTISED, .int8 = true, .lanes = 128, .tokens = 4, .ahead = 1},
+    {"few_float", GEMV, FEW, ANY_MATRIX,                   .lanes = 128, .tokens = 4, .ahead = 1},
+
+    {"gemv_int8",  GEMV, ANY_BATCH, WORK_QUANTISED | WORK_EXPERTS, .int8 = true, .lanes = 256, .tokens = 1, .ahead = 2},
+    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1},
+
+    {"flash", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
+    {"flash_narrow", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
+};
+// clang-format on
+
+static bool is_available(const gpu_device *dev, const gpu_variant *v) {
+    return !v->available || v->available(dev);
+}
+
+const char *gpu_variant_name(const device *dev, int index) {
+    for (size_t i = 0; i < COUNT_OF(variants); i++)
+        if (is_available(gpu_device_of(dev), &variants[i]) && index-- == 0)
+            return variants[i].name;
+    return NULL;
+}
+
+static unsigned matrix_work(const matrix *m) {
+    return !m->data ? 0 : m->type->split ? WORK_QUANTISED : WORK_FLOATS;
+}
+
+bool gpu_variant_serves(const device *dev, const char *variant, const op *o) {
+    (void)dev;
+    unsigned work = o->kind == OP_ATTENTION ? WORK_ATTENTION : o->kind == OP_EXPERTS ? WORK_EXPERTS : 0;
+    for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
+        work |= matrix_work(&o->matmul.parts[i].weight);
+    if (o->kind == OP_GLU)
+        work = matrix_work(&o->glu.gate) | matrix_work(&o->glu.up);
+    for (size_t i = 0; i < COUNT_OF(variants); i++)
+        if (strcmp(variants[i].name, variant) == 0)
+            return variants[i].work & work;
+    return false;
+}
+
+bool gpu_specialises(const gpu_program *prog) {
+    const variant_wish wish = variant_wish_of(prog->kernels, specialised);
+    return wish == VARIANT_FREE ? prog->dev->specialise : wish == VARIANT_FORCED;
+}
+
+static unsigned work_of(const gpu_job *job) {
+    const gpu_product *p = job->product;
+    if (!p)
+        return WORK_ATTENTION;
+    return (FORM_IS_FLOAT(p->part_form[0]) ? WORK_FLOATS : WORK_QUANTISED) | (p->routed ? WORK_EXPERTS : 0);
+}
+
+enum { RANK_FORCED, RANK_SUITED, RANK_USUAL, N_RANKS };
+
+/* N_RANKS if it is not to be tried. */
+static int rank_of(const gpu_program *prog, const gpu_list *list, const gpu_variant *v, const gpu_job *job) {
+    const gpu_device *dev = prog->dev;
+    const variant_wish wish = variant_wish_of(prog->kernels, v->name);
+    if (wish == VARIANT_BANNED || !(v->batches & 1U << list->batch) || (work_of(job) & ~v->work) ||
+        !is_available(dev, v))
+        return N_RANKS;
+    if (wish == VARIANT_FORCED)
+        return RANK_FORCED;
+    const bool desktop = dev->family != GPU_ADRENO && dev->specialise;
+    return desktop && v->suits_desktop && v->suits_desktop(dev, job) ? RANK_SUITED : RANK_USUAL;
+}
+
+wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err) {
+    wyrm_error refusal;
+    error_set(&refusal, WYRM_ERR_UNSUPPORTED, "every kernel variant for '%s' is banned; allow one",
+              job->op->name);
+    const size_t count = list->count;
+    for (int rank = 0; rank < N_RANKS; rank++)
+        for (size_t i = 0; i < COUNT_OF(variants); i++) {
+            if (rank_of(prog, list, &variants[i], job) != rank)
+                continue;
+            const wyrm_status status = variants[i].emit(prog, list, &variants[i], job, &refusal);
+            if (status == WYRM_OK)
+                return WYRM_OK;
+            if (status != WYRM_ERR_UNSUPPORTED)
+                return FAIL(err, status, "%s", refusal.message);
+            LOG_DEBUG("passing over %s: %s", variants[i].name, refusal.message);
+            gpu_list_truncate(prog, list, count);
+        }
+    return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", refusal.message);
+}

@@ -1,0 +1,87 @@
+/* Kernel variants: the ways to do the two jobs that take the time, and the choice among them. */
+#ifndef OPENCL_VARIANTS_H
+#define OPENCL_VARIANTS_H
+
+#include "backend/opencl/program.h"
+
+/* Packed matrices in one buffer that share an input and an output buffer, and what to do with the products:
+ * WEIGHTS, NORMED_INPUT and FINISH in kernels/weights.cl. They are all quantised or all floats, in at most
+ * two forms. */
+typedef struct gpu_product {
+    cl_mem weights;
+    int cols, n_parts, panels;
+    /* Of each part: its first panel (INT32_MAX past the last part), the 16-byte unit where that begins, its
+     * form, its outputs and their first column. */
+    cl_int part_panel[4], part_unit[4], part_form[4], part_rows[4], part_column[4];
+
+    gpu_place x, out, factor;
+    cl_mem norm, bias; /* bias has a value for each packed row */
+    float eps;         /* negative if there is no norm */
+    float softcap;
+    int finish;
+
+    /* For experts: `routed` tokens for each row of the step, each `sharing` of which read one row of x. A
+     * token's entry in `routes` picks one of the matrices, which lie `panels` apart. */
+    int routed, sharing;
+    cl_mem routes;
+} gpu_product;
+
+#define ARG_WEIGHTS(p)                                                                                 \
+    ARG_BUFFER((p)->weights), ARG_INT((p)->cols), ARG_INT4((p)->part_panel), ARG_INT4((p)->part_unit), \
+        ARG_INT4((p)->part_form), ARG_INT4((p)->part_rows), ARG_INT4((p)->part_column)
+#define ARG_NORMED_INPUT(p) ARG_PLACE((p)->x), ARG_BUFFER((p)->norm), ARG_FLOAT((p)->eps)
+#define ARG_FINISH(p)                                                                         \
+    ARG_PLACE((p)->out), ARG_PLACE((p)->factor), ARG_BUFFER((p)->bias), ARG_INT((p)->finish), \
+        ARG_FLOAT((p)->softcap)
+
+/* One piece of work for one list: a product, or attention. */
+typedef struct gpu_job {
+    const op *op;
+    const gpu_product *product;
+    cl_mem norms; /* attention's weights for q, then for k */
+} gpu_job;
+
+typedef struct gpu_variant gpu_variant;
+
+/* Appends the job's launches. WYRM_ERR_UNSUPPORTED means that another variant should be tried. */
+typedef wyrm_status gpu_emit_fn(gpu_program *prog, gpu_list *list, const gpu_variant *variant,
+                                const gpu_job *job, wyrm_error *err);
+
+typedef enum gpu_work { WORK_QUANTISED = 1, WORK_FLOATS = 2, WORK_EXPERTS = 4, WORK_ATTENTION = 8 } gpu_work;
+
+struct gpu_variant {
+    const char *name;
+    gpu_emit_fn *emit;
+    unsigned batches;                         /* 1 << gpu_batch for each that it serves */
+    unsigned work;                            /* the gpu_work that it can do */
+    bool (*available)(const gpu_device *dev); /* or NULL for every device */
+    /* Optional: whether a GPU that is no Adreno should try it before the rest. */
+    bool (*suits_desktop)(const gpu_device *dev, const gpu_job *job);
+
+    /* For `emit`; each kernel's file says what it makes of them. */
+    bool int8, khronos_dot;
+    int lanes, tokens, rows, row_waves, k_waves, ahead, queries;
+};
+
+/* The back-end interface's. */
+const char *gpu_variant_name(const device *dev, int index);
+bool gpu_variant_serves(const device *dev, const char *variant, const op *o);
+
+/* Chooses a variant for the job, and has it append its launches. */
+wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
+
+/* Whether kernels are to be compiled for one form or head size. */
+bool gpu_specialises(const gpu_program *prog);
+
+/* product.c */
+gpu_emit_fn gpu_emit_gemv, gpu_emit_gemm;
+/* Appends the kernel that fills STAGED_INPUT for `pitch` tokens, as bytes or floats. */
+wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, bool int8, int pitch,
+                           cl_mem *staged, wyrm_error *err);
+
+/* attention.c */
+gpu_emit_fn gpu_emit_flash;
+/* Appends the kernel that puts the step's keys and values in the cache, if the op has any. */
+wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
+
+#endif
