@@ -58,5 +58,6 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
         if (works && part == 0)
             ROW(out, row)[head * size + r] = (decay * dots.y + change * self.z) * query_gain;
     }
+    SYNC(); /* without it PoCL 3.1 lets one lane decide, for all, the branch that follows the loop */
     UNROLL for (int i = 0; i < SPAN; i++) if (works && COLUMN(i) < size) vstore4(a[i], 0, state + COLUMN(i));
 }
