@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("WYRM_BUILD", ROOT / "build")).resolve()
+SANITIZED = Path(os.environ.get("WYRM_SANITIZED_BUILD", BUILD)).resolve()  # with ASan and UBSan
 CACHE = Path(os.environ.get("WYRM_TEST_CACHE", ROOT / ".test" / "cache")).resolve()
 OUTSIDE_DATA = Path(os.environ.get("WYRM_TEST_DATA", ROOT.parent / "shared" / "data"))
 

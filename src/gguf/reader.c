@@ -236,7 +236,7 @@ static wyrm_status read_other_parts(gguf *file, wyrm_error *err) {
     const char *mark = strstr(slash ? slash : file->path, first);
     if (number != 0 || !mark)
         return FAIL(
-            err, WYRM_ERR_ARGUMENT,
+            err, WYRM_ERR_FORMAT,
             "'%s' is part %d of a split model; keep the parts' names and open the one ending in %s.gguf",
             file->path, (int)number + 1, first);
 

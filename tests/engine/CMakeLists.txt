@@ -9,3 +9,6 @@ add_executable(check_engine check_engine.c)
 target_link_libraries(check_engine PRIVATE wyrm_engine PkgConfig::CMOCKA)
 target_link_options(check_engine PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=mmap)
+
+add_executable(check_damage check_damage.c)
+target_link_libraries(check_damage PRIVATE wyrm_engine PkgConfig::CMOCKA)

@@ -2,7 +2,7 @@
 
 import pytest
 from models import tiny_models
-from support import BUILD, Wyrm
+from support import BUILD, SANITIZED, Wyrm
 
 GENERATE = ["-no-cnv", "-p", "AB", "-n", 8, "--temp", 0, "--no-display-prompt", "--device", "cpu"]
 
@@ -10,7 +10,13 @@ GENERATE = ["-no-cnv", "-p", "AB", "-n", 8, "--temp", 0, "--no-display-prompt", 
 @pytest.mark.parametrize("device", ["ref", "cpu", "opencl"])
 @pytest.mark.parametrize("name", ["llama", "gemma4", "qwen35", "lfm2-window"])
 def test_sequences(tiny, tmp_path, name, device):
-    assert "PASSED" in Wyrm(BUILD / "check_engine", tmp_path)(tiny(name), device).stderr
+    build = BUILD if device == "opencl" else SANITIZED  # PoCL's compiler leaks
+    assert "PASSED" in Wyrm(build / "check_engine", tmp_path)(tiny(name), device).stderr
+
+
+@pytest.mark.parametrize("name", ["gemma4-experts", "qwen35"])
+def test_a_damaged_header(tiny, tmp_path, name):
+    assert "PASSED" in Wyrm(SANITIZED / "check_damage", tmp_path)(tiny(name), tmp_path / "copy.gguf").stderr
 
 
 def test_the_example_prints_what_run_does(wyrm, real_model):
