@@ -5,9 +5,6 @@
 #include "backend/backend.h"
 #include "plan/planner.h"
 
-#pragma weak backend_cpu
-#pragma weak backend_gpu
-
 typedef struct stage {
     device *device;
     plan_range range;

@@ -109,8 +109,6 @@ wyrm_status pipeline_open(pipeline *p, const description *model, const wyrm_engi
                         "this build has no device '%s'; use auto, cpu, gpu, opencl or ref", options->device);
         return place_on(p, named, model, options, err);
     }
-    if (!backend_by_name("gpu") || !backend_by_name("cpu"))
-        return place_on(p, backend_by_name("cpu") ? &backend_cpu : &backend_ref, model, options, err);
     wyrm_error why;
     if (place_on(p, &backend_gpu, model, options, &why) == WYRM_OK)
         return WYRM_OK;
