@@ -85,7 +85,7 @@ static wyrm_status fail_size(const transfer *t, wyrm_error *err) {
 static wyrm_status on_begin(void *user, const http_reply *reply, wyrm_error *err) {
     transfer *t = user;
     const remote_file now = described_by(t->file, reply);
-    if (t->file->size >= 0 && now.size != t->file->size)
+    if (sha256_known(&t->file->checksum) && t->file->size >= 0 && now.size != t->file->size)
         return fail_size(t, err);
     if (reply->start != 0) {
         /* Some servers honour Range and ignore If-Range. */

@@ -316,7 +316,7 @@ static wyrm_status send_to(exchange *x, const address *to) {
         return begin_once(x);
     const char *detail = *x->client->detail ? x->client->detail : curl_easy_strerror(result);
     x->reply->transient = result != CURLE_PEER_FAILED_VERIFICATION;
-    if (x->begun)
+    if (is_success(code) || x->request->offset > 0)
         return FAIL(x->err, WYRM_ERR_IO, "the download of %s broke off (%s); repeat the command to resume",
                     to->shown, detail);
     return FAIL(x->err, WYRM_ERR_IO, "cannot reach %s (%s); check the network, " USE_A_FILE, to->shown,
