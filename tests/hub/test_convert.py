@@ -1,4 +1,4 @@
-"""Conversion of safetensors repositories, judged by the gguf package and by the checkpoint's own forward pass."""
+"""Conversion of safetensors, judged by the gguf package and by the checkpoint's own forward pass."""
 
 import json
 import random

@@ -1,0 +1,137 @@
+"""The real wyrm, installed in each way, works away from the checkout."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from install.machine import Machine
+from support import BUILD, CACHE, ROOT, Wyrm
+
+
+def output(*args, **options) -> str:
+    done = subprocess.run(list(map(str, args)), capture_output=True, errors="replace", **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def assert_generates(executable: Path, model: Path, folder: Path, monkeypatch):
+    monkeypatch.chdir(folder)
+    run = "run", model, "-dev", "cpu", "-no-cnv", "-p", "1, 2, 3, 4,", "-n", 6, "--temp", 0
+    assert "1, 2, 3, 4, 5, 6," in Wyrm(executable, folder / "home")(*run).text
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("prefix")
+    output("cmake", "--install", BUILD, "--prefix", folder)
+    return folder
+
+
+def test_install_script_on_termux(tmp_path, real_model):
+    phone = Machine(tmp_path / "phone", "termux")
+    phone.lack_library("libxxhash", "xxhash")
+    record = BUILD / "installed-prefix"
+    recorded = record.read_text() if record.exists() else ""
+    try:
+        answer = phone.run(ROOT / "install.sh", "--build-dir", BUILD, "--model", real_model)
+    finally:
+        record.write_text(recorded)
+    assert "Paris" in answer.stdout and re.search(r"^cpu .*passed", answer.stderr, re.MULTILINE)
+    assert [call.split()[-1] for call in phone.calls()] == ["xxhash"]
+    assert {"bin/wyrm", "include/wyrm.h", "share/man/man1/wyrm.1"} < phone.installed()
+    phone.run(ROOT / "uninstall.sh", "--yes", "--build-dir", tmp_path / "no build")
+    assert phone.installed() == set()
+
+
+def test_debian_package(tmp_path, real_model, monkeypatch):
+    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    package = next(tmp_path.glob("wyrm_*.deb"))
+    assert re.search(r"libcurl.*libjansson.*libpcre2", output("dpkg-deb", "--field", package, "Depends"))
+    output("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert_generates(tmp_path / "root/usr/bin/wyrm", real_model, tmp_path, monkeypatch)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_clone_of_a_git_url(tmp_path, tiny_model, monkeypatch, wyrm):
+    clone = tmp_path / "clone"
+    output("git", "-c", "safe.directory=*", "clone", "-q", "--depth", 1, ROOT.as_uri(), clone)
+    # Without optimisation this takes a fraction of the time, and with ccache almost none.
+    settings = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_C_COMPILER_LAUNCHER={shutil.which('ccache') or ''}"]
+    env = {**os.environ, "CCACHE_DIR": str(CACHE / "ccache"), "CCACHE_BASEDIR": str(clone)}
+    output("cmake", "-S", clone, "-B", clone / "build", "-G", "Ninja", *settings, env=env)
+    output("cmake", "--build", clone / "build", env=env)
+    output("cmake", "--install", clone / "build", "--prefix", tmp_path / "usr")
+    shutil.rmtree(clone)
+    monkeypatch.chdir(tmp_path)
+    run = "run", tiny_model, "-dev", "ref", "-no-cnv", "-p", "a", "--no-display-prompt", "-n", 4, "--temp", 0
+    text = Wyrm(tmp_path / "usr/bin/wyrm", tmp_path / "home")(*run).stdout
+    assert text.strip() and text == wyrm(*run).stdout
+
+
+def test_example_builds_against_the_installed_library(prefix, tmp_path, real_model):
+    library = next(prefix.rglob("libwyrm.so"))
+    env = {**os.environ, "PKG_CONFIG_PATH": str(library.parent / "pkgconfig"), "WYRM_HOME": str(tmp_path)}
+    flags = shlex.split(output("pkg-config", "--cflags", "--libs", "wyrm", env=env))
+    output("cc", "-std=c11", ROOT / "examples" / "generate.c", *flags, "-o", tmp_path / "generate")
+    env["LD_LIBRARY_PATH"] = str(library.parent)
+    assert "5, 6," in output(tmp_path / "generate", real_model, "1, 2, 3, 4,", env=env)
+
+
+def test_library_exports_its_headers_and_nothing_else(prefix):
+    library = next(prefix.rglob("libwyrm.so"))
+    exported = {line.split()[-1] for line in output("nm", "-D", "--defined-only", library).splitlines()}
+    headers = "".join(path.read_text() for path in prefix.rglob("*.h"))
+    assert "wyrm_eval" in exported and exported <= set(
+        re.findall(r"^WYRM_API [^(;]*?(\w+)\(", headers, re.MULTILINE)
+    )
+    for binary in library, prefix / "bin" / "wyrm":
+        assert str(BUILD) not in output("readelf", "-d", binary).replace(str(prefix), "")
+    assert not re.search("curl|ssl|crypto|microhttpd|OpenCL", output("readelf", "-d", library))
+
+
+def test_manual_has_every_command_and_flag(prefix, wyrm):
+    manual = (prefix / "share/man/man1/wyrm.1").read_text().replace("\\-", "-")
+    commands = re.findall(r"^  (\w+) ", wyrm("--help").text, re.MULTILINE)
+    assert "pull" in commands
+    for command in commands:
+        assert f"\\fBwyrm {command}\\fR" in manual
+        for flag in re.findall(r"^  (-[\w-]+)", wyrm(command, "--help").text, re.MULTILINE):
+            assert f"\\fB{flag}\\fR" in manual
+
+
+def test_completion(prefix, wyrm, tmp_path):
+    (wyrm.home / "models").mkdir(parents=True)
+    for path in wyrm.home / "models" / "my-pulled.gguf", tmp_path / "my file.gguf", tmp_path / "my.txt":
+        path.touch()
+
+    def complete(*words):
+        script = '. "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _wyrm "$1" "${@: -1}" "${@: -2:1}"; '
+        script += 'printf "%s\\n" "${COMPREPLY[@]}"'
+        completion = prefix / "share/bash-completion/completions/wyrm"
+        lines = output(
+            "bash", "-c", script, completion, wyrm.path, *words, cwd=tmp_path, env=wyrm.environment()
+        )
+        return set(lines.splitlines())
+
+    assert complete("pu") == {"pull"}
+    assert complete("pull", "--sh") == {"--sha256"}
+    assert complete("pull", "smollm2-1") == {"smollm2-135m"}
+    assert complete("rm", "") == {"my-pulled"}
+    assert complete("run", "-m", "my") == {"my-pulled", "my file.gguf"}
+    assert complete("run", "-f", "my") == {"my.txt", "my file.gguf"}
+    assert complete("bench", "-o", "c") == {"csv"}
+
+
+def test_termux_recipe_agrees_with_the_project(wyrm):
+    script = '. "$0"; echo "$TERMUX_PKG_VERSION"; echo "$TERMUX_PKG_DEPENDS, $TERMUX_PKG_BUILD_DEPENDS"'
+    env = {**os.environ, "WYRM_GIT_URL": ROOT.as_uri()}
+    version, depends = output("bash", "-c", script, ROOT / "packaging/termux/build.sh", env=env).splitlines()
+    assert wyrm("--version").text == f"wyrm {version}\n"
+    libraries = re.search("LIBRARIES='(.*?)'", (ROOT / "install.sh").read_text(), re.DOTALL)[1]
+    assert set(depends.split(", ")) == {row.split()[3] for row in libraries.splitlines()} - {
+        "ca-certificates"
+    }
