@@ -5,22 +5,9 @@ set -eu
 TEST_MODEL=smollm2-135m
 QUESTION='What is the capital of France?'
 
-# What the build needs: how to look for it, what to look for, its Debian package, its Termux package.
-# Libraries are found with the tools, so the tools come first.
-TOOLS='program cmake cmake cmake
-program ninja ninja-build ninja
-program pkg-config pkg-config pkg-config
-compiler cc gcc clang
-header stdio.h libc6-dev ndk-sysroot'
-LIBRARIES='library libpcre2-8 libpcre2-dev pcre2
-library jansson libjansson-dev libjansson
-library libcurl libcurl4-openssl-dev libcurl
-library libcrypto libssl-dev openssl
-library libxxhash libxxhash-dev xxhash
-library libedit libedit-dev libedit
-library libmicrohttpd libmicrohttpd-dev libmicrohttpd
-header CL/cl.h opencl-c-headers opencl-headers
-certificates CA-certificates ca-certificates ca-certificates'
+# Kinds of row in packaging/packages.txt. Libraries are found with the tools, so the tools come first.
+TOOLS='program compiler libc'
+LIBRARIES='library header certificates'
 
 # In MiB.
 SPACE_FOR_BUILD=100
@@ -174,15 +161,16 @@ is_present() {
     case $1 in
     program) command -v "$2" ;;
     compiler) ${CC:-cc} --version ;;
-    header) echo "#include <$2>" | ${CC:-cc} ${CFLAGS:-} -E -x c - ;;
+    header | libc) echo "#include <$2>" | ${CC:-cc} ${CFLAGS:-} -E -x c - ;;
     library) pkg-config --exists "$2" ;;
     certificates) [ "$system" != debian ] || [ -s /etc/ssl/certs/ca-certificates.crt ] ;;
     esac >/dev/null 2>&1
 }
 
-# Prints what is missing from a table: as package names, or as what was looked for on other systems.
+# Prints what is missing of some kinds: as package names, or as what was looked for on other systems.
 missing_from() {
-    echo "$1" | while read -r kind name debian termux; do
+    grep -v '^#' "$source/packaging/packages.txt" | while read -r debian termux kind name; do
+        case " $1 " in *" $kind "*) ;; *) continue ;; esac
         is_present "$kind" "$name" </dev/null && continue
         case $system in
         debian) printf ' %s' "$debian" ;;
@@ -213,7 +201,7 @@ install_missing() {
         ;;
     *)
         die "only Termux's and Debian's packages can be installed from here. Install these, with their" \
-            "development files, and run this again:$(missing_from "$TOOLS")$(missing_from "$LIBRARIES")"
+            "development files, and run this again:$(missing_from "$TOOLS $LIBRARIES")"
         ;;
     esac
     missing=$(missing_from "$1")

@@ -12,9 +12,9 @@ stage() { printf '\n== %s (%d s in)\n' "$1" "$SECONDS"; }
 
 install_packages() {
   local package missing=() sudo=()
-  while read -r package; do
+  while read -r package _; do
     [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *' installed' ]] || missing+=("$package")
-  done < <(grep -hv '^#' packaging/debian-packages.txt tests/packages.txt)
+  done < <(grep -hv '^#' packaging/packages.txt tests/packages.txt)
   ((${#missing[@]})) || return 0
   stage "Installing ${missing[*]}"
   ((EUID == 0)) || sudo=(sudo)

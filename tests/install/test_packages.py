@@ -131,7 +131,5 @@ def test_termux_recipe_agrees_with_the_project(wyrm):
     env = {**os.environ, "WYRM_GIT_URL": ROOT.as_uri()}
     version, depends = output("bash", "-c", script, ROOT / "packaging/termux/build.sh", env=env).splitlines()
     assert wyrm("--version").text == f"wyrm {version}\n"
-    libraries = re.search("LIBRARIES='(.*?)'", (ROOT / "install.sh").read_text(), re.DOTALL)[1]
-    assert set(depends.split(", ")) == {row.split()[3] for row in libraries.splitlines()} - {
-        "ca-certificates"
-    }
+    rows = [line.split() for line in (ROOT / "packaging/packages.txt").read_text().splitlines()]
+    assert set(depends.split(", ")) == {row[1] for row in rows if row[2] in ("library", "header")}
