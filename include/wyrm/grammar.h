@@ -8,8 +8,8 @@
 /* Never changes once made, so threads and samplers may share one. */
 typedef struct wyrm_grammar wyrm_grammar;
 
-/* Compiles GBNF, starting from the rule `root`. Text in a grammar never matches a control token: name one
- * as <|its_spelling|> or <[id]>.
+/* Compiles GBNF, starting from the rule `root`. A control token matches only where it is
+ * named, as <|its_spelling|> or <[id]>, or spelled whole inside a literal.
  *
  * With triggers the grammar is lazy: generation is free until it writes one of them, as text or as the token
  * of that spelling, and `root` then matches from the trigger's first byte. The vocabulary must outlive the
@@ -28,6 +28,7 @@ typedef struct wyrm_schema_options {
     /* NULL for JSON. Otherwise the GBNF that opens and closes a string, whose text is then not escaped; keys
      * are bare. Gemma 4 writes arguments in this way. */
     const char *quote;
+    bool python; /* True, False and None will do as well */
 } wyrm_schema_options;
 
 /* Writes GBNF rules for the values that a JSON schema allows, with no whitespace before or after the value.

@@ -31,6 +31,15 @@ WYRM_API void wyrm_sampler_free(wyrm_sampler *sampler);
 WYRM_API wyrm_status wyrm_sampler_set_history(wyrm_sampler *sampler, const wyrm_token *tokens, size_t count,
                                               wyrm_error *err);
 
+typedef struct wyrm_bias {
+    wyrm_token token;
+    float bias; /* -INFINITY bans the token */
+} wyrm_bias;
+
+/* Replaces the amounts added to some tokens' logits, before the penalties. */
+WYRM_API wyrm_status wyrm_sampler_set_bias(wyrm_sampler *sampler, const wyrm_bias *biases, size_t count,
+                                           wyrm_error *err);
+
 /* How many of the best logits decide the next choice exactly, or 0 if it needs them all. Passing this to
  * wyrm_eval lets a GPU send back a few numbers instead of the whole vocabulary. */
 WYRM_API int wyrm_sampler_shortlist(const wyrm_sampler *sampler);

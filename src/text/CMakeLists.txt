@@ -1,2 +1,3 @@
+add_subdirectory(grammar)
 add_subdirectory(sample)
 add_subdirectory(tokenizer)

@@ -2,6 +2,8 @@
 
 #include "base/random.h"
 #include "base/util.h"
+#include "text/grammar/graph.h"
+#include "text/grammar/matcher.h"
 #include "text/sample/history.h"
 #include "text/sample/select.h"
 #include "text/tokenizer/vocab.h"
@@ -17,7 +19,10 @@ struct wyrm_sampler {
     const wyrm_vocab *vocab;
     wyrm_sampling settings; /* top_k is 1 when greedy, and never 0 */
     uint8_t banned;         /* token flags */
-    bool penalty_raises;
+    bool penalty_raises, bias_raises;
+    float *biases; /* [vocabulary], or NULL */
+    int n_biases;
+    matcher *matcher; /* NULL without a grammar */
     uint64_t random;
     token_history history;
     candidate *candidates; /* [vocabulary] */
@@ -77,34 +82,88 @@ void wyrm_sampler_free(wyrm_sampler *sampler) {
     if (!sampler)
         return;
     history_free(&sampler->history);
+    matcher_free(sampler->matcher);
+    free(sampler->biases);
     free(sampler->candidates);
     free(sampler);
+}
+
+static wyrm_status check_token(const wyrm_vocab *vocab, wyrm_token token, wyrm_error *err) {
+    if (!vocab_has(vocab, token))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no token %d; use ids from 0 to %d", token,
+                    vocab->size - 1);
+    return WYRM_OK;
 }
 
 wyrm_status wyrm_sampler_set_history(wyrm_sampler *sampler, const wyrm_token *tokens, size_t count,
                                      wyrm_error *err) {
     for (size_t i = 0; i < count; i++)
-        if (!vocab_has(sampler->vocab, tokens[i]))
-            return FAIL(err, WYRM_ERR_ARGUMENT, "there is no token %d; use ids from 0 to %d", tokens[i],
-                        sampler->vocab->size - 1);
+        TRY(check_token(sampler->vocab, tokens[i], err));
     history_clear(&sampler->history, sampler->vocab->size);
     for (size_t i = 0; i < count; i++)
         history_add(&sampler->history, tokens[i]);
     return WYRM_OK;
 }
 
+wyrm_status wyrm_sampler_set_bias(wyrm_sampler *sampler, const wyrm_bias *biases, size_t count,
+                                  wyrm_error *err) {
+    for (size_t i = 0; i < count; i++) {
+        TRY(check_token(sampler->vocab, biases[i].token, err));
+        if (!(biases[i].bias < INFINITY))
+            return FAIL(err, WYRM_ERR_ARGUMENT, "the bias of token %d is not a finite number; try 100",
+                        biases[i].token);
+    }
+    float *table = count ? calloc((size_t)sampler->vocab->size, sizeof *table) : NULL;
+    if (count && !table)
+        return FAIL_MEMORY(err);
+    free(sampler->biases);
+    sampler->biases = table;
+    sampler->n_biases = (int)MIN(count, (size_t)sampler->vocab->size);
+    sampler->bias_raises = false;
+    for (size_t i = 0; i < count; i++) {
+        table[biases[i].token] += biases[i].bias;
+        sampler->bias_raises |= biases[i].bias > 0;
+    }
+    return WYRM_OK;
+}
+
+wyrm_status wyrm_sampler_set_grammar(wyrm_sampler *sampler, const wyrm_grammar *grammar, wyrm_error *err) {
+    if (grammar && grammar->vocab != sampler->vocab)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "the grammar is for another vocabulary; compile it for this one");
+    matcher *fresh = NULL;
+    if (grammar)
+        TRY(matcher_new(grammar, &fresh, err));
+    matcher_free(sampler->matcher);
+    sampler->matcher = fresh;
+    return WYRM_OK;
+}
+
+bool wyrm_sampler_satisfied(const wyrm_sampler *sampler) {
+    return !sampler->matcher || matcher_satisfied(sampler->matcher);
+}
+
+static int count_adjusted(const wyrm_sampler *s) {
+    return s->history.distinct + s->n_biases + s->vocab->n_suppressed +
+           (s->settings.ignore_eos ? s->vocab->n_ending : 0);
+}
+
+static bool may_raise(const wyrm_sampler *s) {
+    return s->penalty_raises || s->bias_raises;
+}
+
 /* Every banned or penalised token may be among the best and fall out, so each needs a spare. */
 int wyrm_sampler_shortlist(const wyrm_sampler *sampler) {
-    const wyrm_vocab *vocab = sampler->vocab;
-    const int needed = sampler->settings.top_k + sampler->history.distinct + vocab->n_suppressed +
-                       (sampler->settings.ignore_eos ? vocab->n_ending : 0);
-    return sampler->penalty_raises || needed > MAX_ORDERED || needed >= vocab->size ? 0 : needed;
+    const int needed = sampler->settings.top_k + count_adjusted(sampler);
+    const bool helps = needed <= MAX_ORDERED && needed < sampler->vocab->size;
+    return helps && !sampler->matcher && !may_raise(sampler) ? needed : 0;
 }
 
 static float adjust_logit(const void *user, wyrm_token token, float logit) {
     const wyrm_sampler *s = user;
     if (s->vocab->flags[token] & s->banned)
         return -INFINITY;
+    if (s->biases)
+        logit += s->biases[token];
     const uint32_t count = s->history.counts ? s->history.counts[token] : 0;
     if (count == 0)
         return logit;
@@ -118,6 +177,23 @@ static int keep_top_k(wyrm_sampler *s, const select_source *source) {
         return select_best(source, k, s->candidates);
     const int count = select_all(source, s->candidates);
     return count > k ? select_by_weight(s->candidates, count, k) : count;
+}
+
+/* The top k of what the grammar allows. Within free text most of the best tokens are allowed, so a few checks
+ * find them; elsewhere few tokens are, and masking is cheap because the trie is cut near its root. */
+static int keep_top_k_allowed(wyrm_sampler *s, select_source source) {
+    const int k = s->settings.top_k, tries = 4 * k + 32;
+    if (k <= MAX_ORDERED) {
+        const int count = select_best(&source, tries, s->candidates);
+        int kept = 0;
+        for (int i = 0; i < count && kept < k; i++)
+            if (matcher_allows(s->matcher, s->candidates[i].token))
+                s->candidates[kept++] = s->candidates[i];
+        if (kept == k || count < tries)
+            return kept;
+    }
+    source.mask = matcher_mask(s->matcher);
+    return keep_top_k(s, &source);
 }
 
 /* Sets each weight in proportion to the candidate's probability, and returns their sum. */
@@ -168,17 +244,19 @@ static wyrm_token last_resort(const wyrm_vocab *vocab) {
 }
 
 void wyrm_sampler_accept(wyrm_sampler *sampler, wyrm_token token) {
-    if (vocab_has(sampler->vocab, token))
-        history_add(&sampler->history, token);
+    if (!vocab_has(sampler->vocab, token))
+        return;
+    history_add(&sampler->history, token);
+    if (sampler->matcher)
+        matcher_advance(sampler->matcher, token);
 }
 
 wyrm_token wyrm_sample(wyrm_sampler *sampler, wyrm_scores scores) {
     const wyrm_vocab *vocab = sampler->vocab;
     scores.count = MIN(scores.count, vocab->size);
-    const bool adjusts = sampler->history.distinct || vocab->n_suppressed || sampler->settings.ignore_eos;
-    const select_source source = {scores, NULL, adjusts ? adjust_logit : NULL, sampler,
-                                  sampler->penalty_raises};
-    const int count = keep_top_k(sampler, &source);
+    const select_source source = {scores, NULL, count_adjusted(sampler) ? adjust_logit : NULL, sampler,
+                                  may_raise(sampler)};
+    const int count = sampler->matcher ? keep_top_k_allowed(sampler, source) : keep_top_k(sampler, &source);
     const wyrm_token token = count == 0                     ? last_resort(vocab)
                              : sampler->settings.top_k == 1 ? sampler->candidates[0].token
                                                             : draw(sampler, count);

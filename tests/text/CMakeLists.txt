@@ -1,0 +1,5 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(text_driver driver.c)
+target_link_libraries(text_driver PRIVATE wyrm_engine)
