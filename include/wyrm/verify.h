@@ -4,16 +4,19 @@
 
 #include "core.h"
 
-/* Receives a line for each check as it ends, and whatever a driver prints. */
-typedef void wyrm_verify_fn(void *user, const char *line);
+/* Start from {0}, since later releases add fields. */
+typedef struct wyrm_verify_options {
+    const char *device; /* "auto" or NULL for each device that "auto" could choose */
+    const char *model;  /* a path, to compare its logits with the CPU's; NULL to check kernels instead */
+    const char *cases;  /* only the kernel checks whose name contains this; NULL for all */
+    /* Optional: receives a line for each check as it ends, and whatever a driver prints. */
+    void (*on_line)(void *user, const char *line);
+    void *user;
+} wyrm_verify_options;
 
-/* Checks the named device, or for "auto" or NULL each device that "auto" could choose: its kernels against
- * the reference or, given a model's path, its logits against the CPU's. The work is done in child processes,
- * so call it before opening an engine. `on_line` may be NULL.
- *
- * Succeeds only if every check passes. `*json` is the report that docs/phone.md describes, for the caller to
- * free(), or NULL if the checks could not begin. */
-WYRM_API wyrm_status wyrm_verify(const char *device_name, const char *model, wyrm_verify_fn *on_line,
-                                 void *user, char **json, wyrm_error *err);
+/* Succeeds only if every check passes. The work is done in child processes, so call it before opening an
+ * engine. `*json` is the report that docs/phone.md describes, for the caller to free(), or NULL if the
+ * checks could not begin. */
+WYRM_API wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_error *err);
 
 #endif

@@ -12,7 +12,7 @@
 
 typedef struct verify_args {
     model_args model;
-    const char *device;
+    const char *device, *cases;
     bool json;
 } verify_args;
 
@@ -127,7 +127,9 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
     if (status == WYRM_OK) {
         wyrm_forget_faults();
         wyrm_prepare_device(args->device);
-        status = wyrm_verify(args->device, args->model.name ? path : NULL, record_line, &t, &json, err);
+        const wyrm_verify_options options = {args->device, args->model.name ? path : NULL, args->cases,
+                                             record_line, &t};
+        status = wyrm_verify(&options, &json, err);
         progress_finish(&t.bar);
     }
     if (json) {
@@ -146,6 +148,7 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
 static const option verify_options[] = {
     OPTION("-dev --device", "DEVICE", CUSTOM, verify_args, device,
            "cpu, gpu, opencl or ref (default: the CPU, and the GPU if there is one)", .parse = parse_device),
+    OPTION("--case", "TEXT", TEXT, verify_args, cases, "only the kernel checks whose name contains TEXT"),
     OPTION("--json", NULL, ON, verify_args, json, "print JSON"),
     {0},
 };

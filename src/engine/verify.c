@@ -12,15 +12,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#pragma weak backend_gpu
-
 /* One check may have to wait for a slow compiler, so it gets this many times a first contact's limit. */
 enum { REPORT_FORMAT = 1, PATIENCE = 20 };
 
 typedef struct verification {
+    const wyrm_verify_options *options;
     const wyrm_model *model; /* or NULL */
-    wyrm_verify_fn *on_line;
-    void *user;
     report report;
     json_t *devices;
     const backend *backend; /* the one being checked, */
@@ -61,7 +58,7 @@ static void send_outcome(void *user, const check_outcome *outcome) {
     verify_send(VERIFY_CHECK, &r, NULL);
 }
 
-static wyrm_status verify_kernels(const backend *b, wyrm_error *err) {
+static wyrm_status verify_kernels(const backend *b, const char *cases, wyrm_error *err) {
     const wyrm_engine_options options = wyrm_engine_defaults();
     device *dev;
     TRY(b->open(&options, &dev, err));
@@ -70,7 +67,7 @@ static wyrm_status verify_kernels(const backend *b, wyrm_error *err) {
     TRY(verify_send(VERIFY_FIELDS, &r, err));
     kernel_tally tally = {0};
     const check_options checks = {
-        .every_variant = true, .real_shapes = true, .report = send_outcome, .user = &tally};
+        .filter = cases, .every_variant = true, .real_shapes = true, .report = send_outcome, .user = &tally};
     const wyrm_status status = check_device(dev, &checks, err);
     b->close(dev);
     r = (report){json_object(), false};
@@ -90,8 +87,8 @@ static void verify_in_child(void *user) {
     const verification *v = user;
     wyrm_set_log(send_log, NULL);
     wyrm_error err;
-    const wyrm_status status =
-        v->model ? verify_model(v->backend->name, v->model, &err) : verify_kernels(v->backend, &err);
+    const wyrm_status status = v->model ? verify_model(v->backend->name, v->model, &err)
+                                        : verify_kernels(v->backend, v->options->cases, &err);
     report r = {json_object(), false};
     report_add(&r, r.root, "ok", json_boolean(status == WYRM_OK));
     report_text(&r, r.root, "error", status == WYRM_OK ? "" : err.message);
@@ -101,8 +98,8 @@ static void verify_in_child(void *user) {
 static void tell(const verification *v, const char *text) {
     wyrm_error line;
     error_set(&line, WYRM_OK, "%s: %s", v->backend->name, text);
-    if (v->on_line)
-        v->on_line(v->user, line.message);
+    if (v->options->on_line)
+        v->options->on_line(v->options->user, line.message);
 }
 
 static void receive_result(void *user, char *line, bool sent) {
@@ -168,9 +165,11 @@ static void add_worst(verification *v, const char *key, double (*worse)(double, 
     report_real(&v->report, v->report.root, key, worst);
 }
 
-wyrm_status wyrm_verify(const char *device_name, const char *model, wyrm_verify_fn *on_line, void *user,
-                        char **json, wyrm_error *err) {
+wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_error *err) {
+    const char *device_name = options->device, *model = options->model;
     *json = NULL;
+    if (model && options->cases)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "cases are checked only without a model; leave one of them out");
     const bool every = !device_name || strcmp(device_name, "auto") == 0;
     const backend *chosen = every ? NULL : backend_by_name(device_name);
     if (!every && !chosen)
@@ -179,11 +178,12 @@ wyrm_status wyrm_verify(const char *device_name, const char *model, wyrm_verify_
     wyrm_model *opened = NULL;
     if (model)
         TRY(wyrm_model_open(model, &opened, err));
-    verification v = {.model = opened, .on_line = on_line, .user = user, .report.root = json_object()};
+    verification v = {.model = opened, .options = options, .report.root = json_object()};
     report *r = &v.report;
     report_int(r, r->root, "format", REPORT_FORMAT);
     report_text(r, r->root, "version", wyrm_version());
     report_text(r, r->root, "model", model ? model : "");
+    report_text(r, r->root, "case", options->cases ? options->cases : "");
     v.devices = report_add(r, r->root, "devices", json_array());
     json_t *skipped = report_add(r, r->root, "skipped", json_array());
     if (every)

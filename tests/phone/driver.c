@@ -2,11 +2,14 @@
  *
  * Traits: needs-vendor-path works only if its folder is on LD_LIBRARY_PATH; loader-only is no ICD until
  * libOpenCL.so is open; crashes and hangs do so at first contact; crashes-on-launch does at a launch; zeros
- * reports success while every result reads as zero. */
+ * reports success while every result reads as zero; zeros-in-logits does so only for a prompt's worth of the
+ * tiny model's logits, as a driver that passes small checks would. */
 #include "forward.h"
 #include "sim.h"
 
 #include <signal.h>
+
+enum { PROMPT_LOGIT_BYTES = 48 * 1024 * sizeof(float) };
 
 /* Termux's libbinder_ndk.so stops the driver's own dependencies from loading. */
 static bool dependencies_load(void) {
@@ -16,10 +19,15 @@ static bool dependencies_load(void) {
            (!sim_trait("needs-vendor-path") || sim_on_library_path("libgsl.so"));
 }
 
+static void crash(void) {
+    signal(SIGSEGV, SIG_DFL); /* the handler that PoCL's compiler installs would return */
+    raise(SIGSEGV);
+}
+
 static void make_contact(void) {
     sim_journal("contact");
     if (sim_trait("crashes"))
-        raise(SIGSEGV);
+        crash();
     while (sim_trait("hangs"))
         pause();
 }
@@ -42,7 +50,7 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
                      cl_event *event) {
     sim_journal("launch");
     if (sim_trait("crashes-on-launch"))
-        raise(SIGSEGV);
+        crash();
     if (sim_trait("zeros"))
         return forwarded.clEnqueueMarkerWithWaitList(queue, n_waits, waits, event);
     return forwarded.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, n_waits, waits,
@@ -54,7 +62,8 @@ static cl_int read_zeros(cl_command_queue queue, cl_mem buffer, cl_bool blocking
     (void)blocking;
     const cl_int code =
         forwarded.clEnqueueReadBuffer(queue, buffer, CL_TRUE, offset, size, to, n_waits, waits, event);
-    memset(to, 0, size);
+    if (sim_trait("zeros") || size == PROMPT_LOGIT_BYTES)
+        memset(to, 0, size);
     return code;
 }
 
@@ -69,8 +78,8 @@ static void *map_zeros(cl_command_queue queue, cl_mem buffer, cl_bool blocking, 
 
 void stand_in_install(cl_icd_dispatch *table) {
     table->clEnqueueNDRangeKernel = launch;
-    if (sim_trait("zeros")) {
+    if (sim_trait("zeros") || sim_trait("zeros-in-logits"))
         table->clEnqueueReadBuffer = read_zeros;
+    if (sim_trait("zeros"))
         table->clEnqueueMapBuffer = map_zeros;
-    }
 }

@@ -94,6 +94,7 @@ def build_phone(wyrm: Wyrm, root: Path, model: Model) -> Phone:
         "LD_PRELOAD": str(LIBRARIES / "libphone_linker.so"),
         "LD_LIBRARY_PATH": "",
         "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0:detect_leaks=0",
+        "WYRM_DRIVER_TIMEOUT": "120",  # PoCL compiles slowly, and other tests run meanwhile
         "SIM_TRAITS": model.traits,
         "SIM_JOURNAL": str(root / "journal"),
         "SIM_DEVICE_NAME": model.device_name,

@@ -1,0 +1,85 @@
+"""`wyrm verify` passes only what computes correctly."""
+
+import json
+
+from phone.simulation import ADRENO_830, NO_DRIVER, Model
+
+
+def test_without_options_it_checks_the_kernels_of_what_it_finds(make_phone):
+    phone = make_phone(NO_DRIVER)
+    result = phone("verify")
+    assert "checks match the reference" in result.text
+    assert "gpu: not checked: this phone's firmware has no OpenCL driver" in result.text
+
+    (kept,) = (phone.wyrm.home / "logs").glob("verify-*.json")
+    report = json.loads(kept.read_text())
+    (cpu,) = report["devices"]
+    assert report["ok"] and cpu["device"] == "cpu"
+    assert cpu["passed"] == len(cpu["checks"]) and cpu["failed"] == 0
+    assert all(check["launches"] > 0 and check["deviation"] <= 1 for check in cpu["checks"])
+    assert any(check["case"].startswith("real") for check in cpu["checks"])
+    assert kept.with_suffix(".log").read_text().count("] passed") == cpu["passed"]
+
+
+def test_a_model_is_compared_on_every_device(make_phone, tiny_model):
+    report = make_phone(ADRENO_830).report("verify", "--model", tiny_model)
+    cpu, gpu = report["devices"]
+    assert report["ok"]
+    assert (cpu["baseline"], gpu["baseline"], gpu["name"]) == ("ref", "cpu", "Adreno(TM) 830")
+    for device in cpu, gpu:
+        assert (device["layers"], device["model_layers"], device["generated_tokens"]) == (3, 3, 32)
+        assert device["finite"] and device["launches"] > 32 and device["bytes"] > 500_000
+    assert report["mean_kl"] == max(cpu["mean_kl"], gpu["mean_kl"]) < 0.005
+    assert report["top1_agreement"] == min(cpu["top1_agreement"], gpu["top1_agreement"]) > 0.85
+
+
+def test_a_driver_that_returns_zeros_is_caught(make_phone, tiny_model):
+    phone = make_phone(Model("zeros"))
+    assert phone.report("verify", "--device", "gpu", "--case", "head capped", env={"SIM_TRAITS": ""})["ok"]
+    report = phone.report("verify", "--device", "gpu", "--case", "head capped", code=1)
+    assert not report["ok"]
+    assert report["devices"][0]["passed"] == 0 < report["devices"][0]["failed"]
+    report = phone.report("verify", "--model", tiny_model, code=1)
+    assert [device["ok"] for device in report["devices"]] == [True, False]
+    assert (report["ok"], report["mean_kl"]) == (False, None)
+
+
+def test_a_gpu_that_fails_on_a_model_is_not_used_until_it_passes(make_phone, tiny_model):
+    phone = make_phone(Model())
+    run = ["run", tiny_model, "-no-cnv", "-p", "a", "-n", 1, "-c", 64]
+    report = phone.report("verify", tiny_model, "-dev", "gpu", code=1, env={"SIM_TRAITS": "zeros-in-logits"})
+    assert "its logits differ" in report["error"] and report["top1_agreement"] < 0.75
+    assert "using the CPU: the GPU gave wrong results" in phone(*run).stderr
+    assert "wrong results" in phone("doctor").text
+    phone("verify", tiny_model, "-dev", "gpu")
+    assert "using the CPU" not in phone(*run).stderr
+    assert phone.events("launch")
+
+
+def test_two_crashes_disable_a_step_and_verify_tries_it_again(make_phone, tiny_model):
+    phone = make_phone(Model("crashes-on-launch"))
+    run = ["run", tiny_model, "-no-cnv", "-p", "a", "-n", 1, "-c", 64]
+    report = phone.report("verify", "-dev", "gpu", "--case", "head capped", code=1)
+    assert "crashed (Segmentation fault" in report["error"]
+    assert "crashed" in phone(*run).stderr
+    assert "died twice in a row" in phone(*run).stderr
+    assert "died twice in a row" in phone("doctor").text
+    phone.env["SIM_TRAITS"] = ""
+    phone("verify", tiny_model, "-dev", "gpu")
+    assert "died twice in a row" not in phone("doctor").text
+
+
+def test_what_cannot_be_checked_is_a_failure_with_json(make_phone, tmp_path):
+    phone = make_phone(NO_DRIVER)
+    for arguments, reason in [
+        (["--device", "gpu"], "no OpenCL driver"),
+        (["--case", "no such case"], "no check matches"),
+        (["--device", "npu"], "cannot verify 'npu'"),
+        (["--model", tmp_path / "absent.gguf"], "absent.gguf"),
+        (["--model", phone.write("bad.gguf", "not a model")], "bad.gguf"),
+    ]:
+        result = phone("verify", "--json", *arguments, code=1)
+        report = json.loads(result.text)
+        assert report["ok"] is False and reason in report["error"]
+        assert len(result.stderr.splitlines()) == 1
+    phone("verify", "--device", "toaster", code=2)
