@@ -3,7 +3,7 @@
     pip install llama-cpp-python
     PYTHONPATH=tests:tools python tests/models/record.py SmolLM2-135M-Instruct.Q4_1.gguf
 
-Tiny models are given to it as floats, since it rounds activations to int8 for quantised weights.
+Generated models are given to it as floats, since it rounds activations to int8 for quantised weights.
 """
 
 import sys
@@ -14,6 +14,8 @@ import logits
 import numpy as np
 import shaped_model
 from models import tiny_models
+
+import gguf
 
 RECORDED = Path(__file__).with_name("recorded.npz")
 PROSE = Path(logits.__file__).with_name("prose.txt")
@@ -27,6 +29,14 @@ def sketch(rows):
     return (rows @ mixes).astype(np.float32)
 
 
+def read_model(path):
+    reader = gguf.GGUFReader(path)
+    keys = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
+    model = tiny_models.Model(keys.pop("general.architecture"), 1, {})
+    model.keys, model.tensors = keys, {t.name: (np.array(t.data), t.tensor_type) for t in reader.tensors}
+    return model
+
+
 def main(real_model):
     import llama_cpp
 
@@ -38,6 +48,7 @@ def main(real_model):
             recorded[name] = sketch(logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT))
         for mix in shaped_model.FILE_TYPES:
             shaped_model.write_model("tiny", mix, path)
+            read_model(path).dequantised().write(path)
             recorded[mix] = sketch(logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT))
     tokens = llama_cpp.Llama(str(real_model), vocab_only=True, verbose=False).tokenize(PROSE.read_bytes())
     rows = logits.log_softmax(logits.from_llama_cpp(real_model, tokens, CONTEXT))

@@ -63,7 +63,7 @@ def test_an_architecture_matches_llama_cpp(run, tiny, name, device):
 def test_a_shaped_model_matches_llama_cpp(run, tmp_path, mix, device):
     shaped_model.write_model("tiny", mix, tmp_path / "model.gguf")
     got = record.sketch(run(tmp_path / "model.gguf", device))
-    assert row_errors(got, RECORDED[mix]).max() < INT8
+    assert row_errors(got, RECORDED[mix]).max() < (FLOATS if device == "ref" else INT8)
 
 
 @pytest.mark.parametrize("device", DEVICES)
