@@ -14,8 +14,8 @@ WYRM_API void wyrm_start(char **argv);
  * before reading input, printing or starting threads. A failure is reported when the device is opened. */
 WYRM_API void wyrm_prepare_device(const char *device_name);
 
-/* Forgets what has crashed, hung or failed a check, so that it is tried again. Call it before
- * wyrm_prepare_device. */
+/* Forgets what has crashed or hung and which first checks have passed, so that all is tried again. Call it
+ * before wyrm_prepare_device. */
 WYRM_API void wyrm_forget_faults(void);
 
 /* Examines the machine, trying each driver afresh in a child process, so call it before opening an engine.

@@ -164,7 +164,7 @@ const command verify_command = {
         "Without a model, runs every kernel variant against the scalar reference, into poisoned "
         "outputs, at awkward sizes and at the shapes of real models. With one, generates 32 tokens and "
         "compares each position's logits with the CPU's (the CPU's own with the reference's).\n"
-        "Whatever was disabled after a crash or a failed check is tried again. Exits 0 only if every "
+        "Whatever was disabled after a crash is tried again. Exits 0 only if every "
         "check passes.",
     .groups = verify_groups,
     .args_size = sizeof(verify_args),

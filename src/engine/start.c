@@ -20,7 +20,7 @@ void wyrm_prepare_device(const char *device_name) {
 
 void wyrm_forget_faults(void) {
     markers_clear();
-    trust_forget();
+    trust_forget_passes();
     if (restart_current_path() == PATH_GIVEN) /* otherwise the search has just been made */
         opencl_search_forget();
 }

@@ -1,5 +1,5 @@
-/* Verdicts are the lines of one file, each "wyrm VERSION VERDICT SUBJECT". If it cannot be written, checks
- * only run again. */
+/* Each kind of verdict has a file of lines "wyrm VERSION SUBJECT". If it cannot be written, checks only run
+ * again. */
 #include "engine/trust.h"
 
 #include "backend/check/check.h"
@@ -11,15 +11,17 @@
 /* The case needs kernels built, so it gets this many times a first contact's limit. */
 enum { PATIENCE = 4, RECORD_LIMIT = 1 << 20 };
 
-#define PASSED "passed on"
+#define PASSED "passed"
 #define SURVIVED "survived"
-#define REVOKED "failed a model on"
+#define REVOKED "revoked"
 
-static bool record_path(char *path, bool create) {
+static bool on_retrial;
+
+static bool record_path(char *path, const char *verdict, bool create) {
     char folder[PATH_BYTES];
     return home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
            (!create || folder_create(folder, NULL) == WYRM_OK) &&
-           path_format(path, NULL, "%s/checked", folder) == WYRM_OK;
+           path_format(path, NULL, "%s/%s", folder, verdict) == WYRM_OK;
 }
 
 /* Returns whether the verdict was there already. Without an `identity` it is on the system's OpenCL driver,
@@ -27,12 +29,12 @@ static bool record_path(char *path, bool create) {
 static bool look_up(const char *verdict, const char *identity, bool add) {
     char path[PATH_BYTES];
     strbuf line = {0}, record = {0};
-    strbuf_printf(&line, "wyrm %s %s ", wyrm_version(), verdict);
+    strbuf_printf(&line, "wyrm %s ", wyrm_version());
     if (identity)
         strbuf_printf(&line, "%s\n", identity);
     else
         opencl_fingerprint(&line);
-    const bool usable = !line.failed && record_path(path, add);
+    const bool usable = !line.failed && record_path(path, verdict, add);
     if (usable && file_read(path, RECORD_LIMIT, &record, NULL) != WYRM_OK)
         strbuf_free(&record);
     const bool found = usable && strstr(strbuf_view(&record).ptr, line.data);
@@ -76,7 +78,7 @@ static void receive_failure(void *user, char *line, bool sent) {
 
 wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err) {
     const gpu_prospect prospect = opencl_gpu_prospect(err);
-    if (prospect < GPU_FOUND || trust_gpu_revoked(err))
+    if (prospect < GPU_FOUND || (!on_retrial && trust_gpu_revoked(err)))
         return WYRM_ERR_DEVICE;
     if (prospect == GPU_LOADED || look_up(SURVIVED, NULL, false))
         return WYRM_OK;
@@ -91,8 +93,21 @@ wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wy
     return WYRM_OK;
 }
 
-void trust_revoke_gpu(void) {
-    look_up(REVOKED, NULL, true);
+static void forget(const char *verdict) {
+    char path[PATH_BYTES];
+    if (record_path(path, verdict, false))
+        unlink(path);
+}
+
+void trust_begin_retrial(void) {
+    on_retrial = true;
+}
+
+void trust_judge_gpu(bool correct) {
+    if (correct)
+        forget(REVOKED);
+    else
+        look_up(REVOKED, NULL, true);
 }
 
 bool trust_gpu_revoked(wyrm_error *why) {
@@ -104,8 +119,7 @@ bool trust_gpu_revoked(wyrm_error *why) {
     return revoked;
 }
 
-void trust_forget(void) {
-    char path[PATH_BYTES];
-    if (record_path(path, false))
-        unlink(path);
+void trust_forget_passes(void) {
+    forget(PASSED);
+    forget(SURVIVED);
 }

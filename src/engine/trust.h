@@ -11,10 +11,12 @@ wyrm_status trust_device(device *dev, wyrm_error *err);
  * a crash or a hang is only an error. */
 wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err);
 
-/* The GPU has run a model wrongly: trust_gpu refuses it until its driver changes, or until trust_forget. */
-void trust_revoke_gpu(void);
+/* Once the GPU has run a model wrongly, trust_gpu refuses it until it runs one correctly or its driver
+ * changes. Only a process that has begun a retrial may use it meanwhile. */
+void trust_judge_gpu(bool correct);
+void trust_begin_retrial(void);
 bool trust_gpu_revoked(wyrm_error *why);
 
-void trust_forget(void);
+void trust_forget_passes(void);
 
 #endif

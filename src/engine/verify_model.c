@@ -38,6 +38,7 @@ typedef struct comparison {
     report report;
     double kl, error, spread; /* sums over rows; the last two of squares */
     int agreeing;
+    bool wrong; /* the device is to blame, not memory or the model */
 } comparison;
 
 static int best_of(const float *logits, int width) {
@@ -131,6 +132,7 @@ static wyrm_status run_device(comparison *c, const char *tested, bool offloads, 
     wyrm_engine *engine;
     TRY(open_engine(c, tested, &engine, err));
     const wyrm_status status = generate(c, engine, err);
+    c->wrong = status == WYRM_ERR_DEVICE;
     const wyrm_engine_info info = wyrm_engine_describe(engine);
     report *r = &c->report;
     const int all_layers = wyrm_model_describe(c->model)->layers + 1;
@@ -201,14 +203,16 @@ static wyrm_status compare(comparison *c, const char *tested, wyrm_error *err) {
     TRY(run_device(c, tested, offloads, err));
     TRY(run_baseline(c, baseline, err));
     const wyrm_status status = judge(c, baseline, err);
-    if (status != WYRM_OK && strcmp(tested, "gpu") == 0)
-        trust_revoke_gpu();
+    c->wrong = status != WYRM_OK;
     return status;
 }
 
 wyrm_status verify_model(const char *tested, const wyrm_model *model, wyrm_error *err) {
     comparison c = {.model = model, .report.root = json_object()};
+    trust_begin_retrial();
     const wyrm_status status = compare(&c, tested, err);
+    if (strcmp(tested, "gpu") == 0 && (status == WYRM_OK || c.wrong))
+        trust_judge_gpu(status == WYRM_OK);
     free(c.logits);
     wyrm_tokens_free(&c.tokens);
     TRY(verify_send(VERIFY_FIELDS, &c.report, err));

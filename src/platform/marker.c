@@ -4,6 +4,7 @@
 #include "platform/marker.h"
 
 #include "base/file.h"
+#include "base/hash.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -14,16 +15,9 @@
 
 enum { CLEAN = '0', DISABLED = '2', PASSED = 'p', HEAD_BYTES = 4 };
 
-static uint64_t fnv1a(uint64_t hash, const char *text) {
-    do
-        hash = (hash ^ (uint8_t)*text) * 0x100000001B3U;
-    while (*text++);
-    return hash;
-}
-
 static int open_marker(const char *identity, const char *step) {
     char folder[PATH_BYTES], path[PATH_BYTES];
-    const uint64_t hash = fnv1a(fnv1a(0xCBF29CE484222325U, identity), step);
+    const uint64_t hash = hash_text(hash_text(HASH_START, identity), step);
     if (home_folder(HOME_STATE, "markers", folder, NULL) != WYRM_OK ||
         folder_create(folder, NULL) != WYRM_OK ||
         path_format(path, NULL, "%s/%016" PRIx64, folder, hash) != WYRM_OK)

@@ -5,7 +5,6 @@ Each C file here lists the traits that it acts on.
 """
 
 import json
-import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,7 +92,6 @@ def build_phone(wyrm: Wyrm, root: Path, model: Model) -> Phone:
         "WYRM_SYSROOT": str(root),
         "LD_PRELOAD": str(LIBRARIES / "libphone_linker.so"),
         "LD_LIBRARY_PATH": "",
-        "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0:detect_leaks=0",
         "WYRM_DRIVER_TIMEOUT": "120",  # PoCL compiles slowly, and other tests run meanwhile
         "SIM_TRAITS": model.traits,
         "SIM_JOURNAL": str(root / "journal"),

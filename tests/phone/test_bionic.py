@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from phone.simulation import NO_DRIVER
 from support import BUILD, ROOT
 
 CROSS = "aarch64-linux-gnu-"
@@ -87,3 +88,14 @@ def test_the_executable_suits_androids_linker():
     assert re.search(r"Type:\s+DYN", described)
     assert "OpenCL" not in described
     assert not re.search(r" U cl[A-Z]", output("nm", "--dynamic", BUILD / "wyrm"))
+
+
+@pytest.mark.parametrize(
+    "command", [["doctor"], ["verify", "MODEL"], ["run", "MODEL", "-p", "a", "-n", 4, "-no-cnv"]]
+)
+def test_commands_fit_in_small_stacks_and_need_no_temporary_folder(make_phone, tiny_model, command):
+    """glibc gives every thread the stack size of this limit."""
+    phone = make_phone(NO_DRIVER)
+    program, phone.wyrm.path = phone.wyrm.path, Path("/bin/sh")
+    words = [tiny_model if word == "MODEL" else word for word in command]
+    assert phone("-c", 'ulimit -s 1000 && exec "$@"', "sh", program, *words, env={"TMPDIR": "/absent"}).stdout

@@ -42,6 +42,7 @@ def test_a_driver_that_returns_zeros_is_caught(make_phone, tiny_model):
     report = phone.report("verify", "--model", tiny_model, code=1)
     assert [device["ok"] for device in report["devices"]] == [True, False]
     assert (report["ok"], report["mean_kl"]) == (False, None)
+    assert "using the CPU" in phone("run", tiny_model, "-no-cnv", "-p", "a", "-n", 1, "-c", 64).stderr
 
 
 def test_a_gpu_that_fails_on_a_model_is_not_used_until_it_passes(make_phone, tiny_model):
@@ -49,6 +50,7 @@ def test_a_gpu_that_fails_on_a_model_is_not_used_until_it_passes(make_phone, tin
     run = ["run", tiny_model, "-no-cnv", "-p", "a", "-n", 1, "-c", 64]
     report = phone.report("verify", tiny_model, "-dev", "gpu", code=1, env={"SIM_TRAITS": "zeros-in-logits"})
     assert "its logits differ" in report["error"] and report["top1_agreement"] < 0.75
+    phone("verify", tiny_model, "-dev", "cpu")
     assert "using the CPU: the GPU gave wrong results" in phone(*run).stderr
     assert "wrong results" in phone("doctor").text
     phone("verify", tiny_model, "-dev", "gpu")
