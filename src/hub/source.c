@@ -9,6 +9,9 @@
 
 enum { MAX_FILES = 1024, MAX_URL_NAME_LEN = 96 };
 
+#define WEIGHTS "model.safetensors"
+#define WEIGHTS_INDEX WEIGHTS ".index.json"
+
 static wyrm_status add_file(source *s, remote_file **file, wyrm_error *err) {
     if (s->n_files == MAX_FILES)
         return FAIL(err, WYRM_ERR_FORMAT, "the model has over %d files; try another source for it",
@@ -57,13 +60,13 @@ static wyrm_status read_json(source *s, const char *path, json_t **value, wyrm_e
 
 static wyrm_status add_shards(source *s, wyrm_error *err) {
     json_t *index = NULL, *shard;
-    TRY(read_json(s, "model.safetensors.index.json", &index, err));
-    if (!index && !repo_may_have(&s->repo, "model.safetensors"))
+    TRY(read_json(s, WEIGHTS_INDEX, &index, err));
+    if (!index && !repo_may_have(&s->repo, WEIGHTS))
         return FAIL(err, WYRM_ERR_UNSUPPORTED,
                     "%s has neither GGUF nor safetensors weights; pull a GGUF repository of this model",
                     s->repo.id);
     if (!index)
-        return add_repo_file(s, "model.safetensors", err);
+        return add_repo_file(s, WEIGHTS, err);
     json_t *seen = json_object();
     wyrm_status status = WYRM_OK;
     const char *tensor;
@@ -149,7 +152,8 @@ static wyrm_status open_repo(source *s, http_client *client, const char *text, w
         path = known->file;
     else
         TRY(repo_find_gguf(&s->repo, &quant, &path, err));
-    if (!path && quant && (strcasecmp(quant, "Q8_0") != 0 || !repo_may_have(&s->repo, "tokenizer.json")))
+    const bool has_weights = repo_may_have(&s->repo, WEIGHTS) || repo_may_have(&s->repo, WEIGHTS_INDEX);
+    if (!path && quant && (strcasecmp(quant, "Q8_0") != 0 || !has_weights))
         return fail_quant(&s->repo, quant, err);
     if (snprintf(s->name, sizeof s->name, "%s:%s", id_text, path ? quant : "Q8_0") >= MODEL_NAME_BYTES - 32)
         return FAIL(err, WYRM_ERR_ARGUMENT, "that name is too long for a file; pull the model's URL instead");

@@ -65,8 +65,9 @@ def make_tokenizer(kind: str) -> dict:
     if kind in ("llama-bpe", "spm"):
         model["ignore_merges"] = kind == "llama-bpe"
         single = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+        pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
         bos = {"<s>": {"id": "<s>", "ids": [len(tokens)], "tokens": ["<s>"]}}
-        template = {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": bos}
+        template = {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": bos}
         tokenizer["post_processor"] = {"type": "Sequence", "processors": [template]}
     return tokenizer
 

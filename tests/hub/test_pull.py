@@ -7,12 +7,13 @@ import signal
 import struct
 import subprocess
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pexpect
 import pytest
-from hub.mock_hub import sha256
+from hub.mock_hub import Hub, sha256
 
 import gguf
 
@@ -297,6 +298,18 @@ def test_bad_redirects(wyrm, hub, tmp_path):
     (tmp_path / "local.gguf").write_bytes(model())
     assert "unsafe" in wyrm.fails("pull", hub.redirect("/m.gguf", (tmp_path / "local.gguf").as_uri()))
     assert "without end" in wyrm.fails("pull", hub.redirect("/loop.gguf", "/loop.gguf"))
+
+
+def test_https_is_checked_and_never_left(wyrm, hub, tmp_path):
+    pem = tmp_path / "self-signed.pem"
+    request = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    with closing(Hub(certificate=pem)) as secure:
+        url, trust = secure.add("/m.gguf", model()), {"CURL_CA_BUNDLE": str(pem)}
+        assert "certificate" in wyrm.fails("pull", url)
+        assert pulled(wyrm, url, env=trust) == model()
+        assert "unsafe" in wyrm.fails("pull", secure.redirect("/n.gguf", hub.add("/n", model())), env=trust)
+    assert hub.requests == []
 
 
 def test_names_from_a_server_stay_in_the_store(wyrm, hub, tmp_path):
