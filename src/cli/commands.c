@@ -14,6 +14,7 @@
     \
     /* text */ \
     X(tokenize) \
+    X(template) \
     \
     /* this machine */ \
     X(doctor) \
