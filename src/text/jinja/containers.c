@@ -1,6 +1,7 @@
 /* Lists and dicts. */
 #include "text/jinja/value.h"
 
+#include "base/hash.h"
 #include "base/util.h"
 
 struct jstore {
@@ -90,11 +91,9 @@ static uint32_t key_hash(jinja *j, jvalue key) {
     const double number = jvalue_is_number(key) ? jvalue_real(j, key) + 0.0 : 0;
     const str bytes =
         key.type == J_STRING ? jtext_view(key.text) : (str){(const char *)&number, sizeof number};
-    uint32_t hash = 2166136261U; /* FNV-1a */
+    const uint64_t hash = hash_bytes(HASH_START, bytes.ptr, bytes.len);
     jinja_spend_bytes(j, bytes.len);
-    for (size_t i = 0; i < bytes.len; i++)
-        hash = (hash ^ (uint8_t)bytes.ptr[i]) * 16777619U;
-    return hash ^ hash >> 15;
+    return (uint32_t)(hash ^ hash >> 32);
 }
 
 /* The slot that holds `key`, or the empty one where it belongs. */
