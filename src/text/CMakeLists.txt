@@ -1,3 +1,4 @@
+add_subdirectory(chat)
 add_subdirectory(grammar)
 add_subdirectory(jinja)
 add_subdirectory(sample)

@@ -1,0 +1,72 @@
+/* What the parts of a chat share: the template's abilities, a request's options, and a prompt's secrets. */
+#ifndef CHAT_CHAT_H
+#define CHAT_CHAT_H
+
+#include "text/chat/format.h"
+#include "text/jinja/json.h"
+#include "text/jinja/syntax.h"
+#include "wyrm/chat.h"
+
+enum { CHAT_TURN_KINDS = 3 };
+
+struct wyrm_chat {
+    wyrm_chat_info info;
+    const wyrm_vocab *vocab;
+    arena memory; /* of the syntax tree and the strings here */
+    const jnode *body;
+
+    const call_format *calls;
+    const reasoning_format *reasoning;
+    bool renders_calls;  /* else past calls are written into the content */
+    bool many_systems;   /* a system turn may come anywhere */
+    bool repeated_roles; /* else user and assistant must alternate */
+
+    wyrm_token turn_ends[CHAT_TURN_KINDS]; /* the first control token after each role's text */
+    const char *turn_end, *reply_opening;  /* the text after a user's, and then before the assistant's */
+};
+
+/* Sets the variables that every rendering has, and renders. */
+const jtext *chat_render(jinja *j, const wyrm_chat *chat, jvalue variables, bool generation_prompt);
+/* Where the generation prompt begins, given the renderings without it and with it. */
+size_t chat_generation_start(const jtext *without, const jtext *with);
+
+typedef enum chat_switch { CHAT_UNSET, CHAT_OFF, CHAT_ON } chat_switch;
+
+/* The JSON is borrowed from the request's, except for `schemas`. */
+typedef struct chat_request {
+    const json_t *root, *messages;
+    const json_t *tools; /* to show the model, or NULL */
+    json_t *schemas;     /* of the parameters of each tool that may be called, by name; NULL if none may */
+    bool must_call, parallel_calls;
+    const json_t *response_schema; /* NULL for free text; `true` for any object */
+    chat_switch thinking;
+    bool splits_reasoning, generation_prompt, continues;
+} chat_request;
+
+/* The caller releases `request->schemas`, even on failure. */
+wyrm_status chat_request_read(const json_t *root, chat_request *request, wyrm_error *err);
+
+/* The request's messages in one form: a known role, text as content, and calls with parsed arguments. */
+jlist chat_messages_read(jinja *j, const chat_request *request);
+/* Those messages, changed as little as the template needs to show all that they say. */
+jlist chat_messages_adapt(jinja *j, const wyrm_chat *chat, const chat_request *request, jlist messages);
+
+typedef struct chat_prompt {
+    wyrm_prompt shown; /* first, so that the public pointer is this struct's */
+    wyrm_tokens tokens;
+    arena memory; /* of what else `shown` points to */
+
+    const call_format *calls;
+    const reasoning_format *reasoning;
+    json_t *schemas; /* as in the request */
+    bool parallel_calls, splits_reasoning;
+    bool in_reasoning;    /* the prompt has opened it */
+    bool after_reasoning; /* the prompt ends by closing it */
+    bool continues;       /* the prompt ends in the midst of the assistant's own text */
+} chat_prompt;
+
+/* Fills in the prompt's grammar and triggers. */
+wyrm_status chat_grammar_write(const wyrm_chat *chat, const chat_request *request, chat_prompt *prompt,
+                               wyrm_error *err);
+
+#endif

@@ -1,0 +1,94 @@
+/* Brings a request's messages into one form. All that the request wrote is marked, except for the roles,
+ * from which some templates spell their control tokens. */
+#include "text/chat/chat.h"
+
+#include "base/util.h"
+
+#define REFUSE(j, ...) jinja_stop(j, WYRM_ERR_ARGUMENT, __VA_ARGS__)
+
+static jvalue read_role(jinja *j, jvalue role, size_t index) {
+    static const char *const roles[][2] = {
+        {"user", "user"},     {"assistant", "assistant"}, {"tool", "tool"},
+        {"system", "system"}, {"developer", "system"},    {"function", "tool"},
+    };
+    for (size_t i = 0; i < COUNT_OF(roles); i++)
+        if (jvalue_is_text(role, roles[i][0]))
+            return jvalue_literal(j, roles[i][1]);
+    REFUSE(j, "messages[%zu] needs a 'role' of system, developer, user, assistant or tool", index);
+}
+
+static jvalue read_content(jinja *j, jvalue content, size_t index) {
+    if (content.type == J_STRING)
+        return content;
+    if (content.type != J_LIST && content.type != J_UNDEFINED)
+        REFUSE(j, "the 'content' of messages[%zu] must be a string or an array of text parts", index);
+    const jlist parts = jvalue_items(j, content);
+    jbuffer out = {0};
+    for (size_t i = 0; i < parts.count; i++) {
+        const jvalue part = jlist_at(&parts, i),
+                     text = part.type == J_DICT ? jvalue_field(j, part, "text") : part;
+        if (text.type != J_STRING)
+            REFUSE(j, "messages[%zu] has a part that is not text; images, audio and files are not supported",
+                   index);
+        jbuffer_puts(j, &out, i ? "\n" : "");
+        jbuffer_append(j, &out, text.text);
+    }
+    return JSTRING(jbuffer_finish(j, &out));
+}
+
+/* A call that was cut short must not make the rest of the conversation impossible. */
+static jvalue read_arguments(jinja *j, jvalue given) {
+    const jvalue parsed = given.type == J_STRING ? jjson_read(j, jtext_view(given.text)) : given;
+    if (parsed.type == J_DICT)
+        return parsed;
+    const jvalue wrapped = jdict_new(j, J_DICT);
+    if (jvalue_truth(given))
+        jvalue_set_field(j, wrapped, "_unparsed", given);
+    return wrapped;
+}
+
+static void read_calls(jinja *j, jvalue calls, size_t index) {
+    if (calls.type != J_LIST)
+        REFUSE(j, "the 'tool_calls' of messages[%zu] must be an array", index);
+    for (size_t i = 0; i < calls.list->count; i++) {
+        const jvalue call = jlist_at(calls.list, i), function = jvalue_field(j, call, "function");
+        if (jvalue_field(j, function, "name").type != J_STRING)
+            REFUSE(j, "each tool call of messages[%zu] needs a function.name", index);
+        jvalue_set_field(j, function, "arguments", read_arguments(j, jvalue_field(j, function, "arguments")));
+        jvalue_set_field(j, call, "type", jvalue_literal(j, "function"));
+    }
+}
+
+/* Clients and templates each have their own name for it. */
+static void read_reasoning(jinja *j, jvalue message) {
+    static const char *const names[] = {"reasoning_content", "reasoning", "thinking"};
+    jvalue reasoning = JUNDEFINED;
+    for (size_t i = 0; i < COUNT_OF(names) && reasoning.type != J_STRING; i++)
+        reasoning = jvalue_field(j, message, names[i]);
+    for (size_t i = 0; i < COUNT_OF(names) && reasoning.type == J_STRING; i++)
+        jvalue_set_field(j, message, names[i], reasoning);
+}
+
+static jvalue read_message(jinja *j, const json_t *json, size_t index) {
+    const jvalue given = jjson_import(j, json, true), message = jdict_new(j, J_DICT);
+    const jvalue role = read_role(j, jvalue_field(j, given, "role"), index);
+    for (size_t i = 0; i < given.dict->count; i++) {
+        const jentry entry = given.dict->entries[i];
+        if (entry.value.type != J_NONE && (entry.value.type != J_LIST || entry.value.list->count))
+            jdict_set(j, message.dict, entry.key, entry.value);
+    }
+    jvalue_set_field(j, message, "role", role);
+    jvalue_set_field(j, message, "content", read_content(j, jvalue_field(j, message, "content"), index));
+    read_reasoning(j, message);
+    const jvalue calls = jvalue_field(j, message, "tool_calls");
+    if (calls.type != J_UNDEFINED)
+        read_calls(j, calls, index);
+    return message;
+}
+
+jlist chat_messages_read(jinja *j, const chat_request *request) {
+    jlist messages = {0};
+    for (size_t i = 0; i < json_array_size(request->messages); i++)
+        jlist_push(j, &messages, read_message(j, json_array_get(request->messages, i), i));
+    return messages;
+}

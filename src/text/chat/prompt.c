@@ -1,0 +1,227 @@
+/* From a request to a prompt's text and tokens. */
+#include "text/chat/chat.h"
+
+#include "base/util.h"
+
+#include <stdlib.h>
+
+typedef struct prompt_job {
+    const wyrm_chat *chat;
+    const chat_request *request;
+    chat_prompt *prompt;
+    const jtext *text;
+    size_t generation; /* in bytes */
+    wyrm_range *plain;
+    size_t n_plain;
+} prompt_job;
+
+/* Made afresh for each rendering, since a template may change what it is given. */
+static jvalue template_variables(jinja *j, const prompt_job *job, jvalue *final_message) {
+    const chat_request *request = job->request;
+    const json_t *arguments = json_object_get(request->root, "chat_template_kwargs");
+    const json_t *effort = json_object_get(request->root, "reasoning_effort");
+    const jvalue variables =
+        json_is_object(arguments) ? jjson_import(j, arguments, true) : jdict_new(j, J_DICT);
+    jlist messages = chat_messages_read(j, request);
+    if (request->continues)
+        *final_message = jlist_at(&messages, --messages.count);
+    messages = chat_messages_adapt(j, job->chat, request, messages);
+    jvalue_set_field(j, variables, "messages", jlist_wrap(j, J_LIST, messages));
+    if (request->tools && job->chat->calls != &call_format_generic)
+        jvalue_set_field(j, variables, "tools", jjson_import(j, request->tools, true));
+    if (request->thinking != CHAT_UNSET)
+        jvalue_set_field(j, variables, "enable_thinking", JBOOL(request->thinking == CHAT_ON));
+    if (json_is_string(effort))
+        jvalue_set_field(j, variables, "reasoning_effort", jjson_import(j, effort, true));
+    return variables;
+}
+
+static bool ends_with(const jtext *text, const char *ending) {
+    const size_t len = strlen(ending);
+    return text->len >= len && !memcmp(text->ptr + text->len - len, ending, len) &&
+           (len == 0 || !jtext_marked(text, text->len - len));
+}
+
+static void extend(jinja *j, prompt_job *job, const char *text) {
+    job->text = jtext_concat(j, job->text, jvalue_literal(j, text).text);
+}
+
+static void find_reasoning(jinja *j, prompt_job *job) {
+    const reasoning_format *format = job->chat->reasoning;
+    const jtext *text = job->text;
+    const size_t open = jtext_find_last(j, text, str_of(format->open), job->generation, text->len);
+    const size_t close = jtext_find_last(j, text, str_of(format->close), job->generation, text->len);
+    const size_t rest = close == JTEXT_NOT_FOUND ? 0 : close + strlen(format->close);
+    job->prompt->in_reasoning = open != JTEXT_NOT_FOUND && open >= rest;
+    job->prompt->after_reasoning =
+        rest && !jtext_strip(j, jtext_part(j, text, rest, text->len), NULL, JSIDE_LEFT)->len;
+}
+
+static void close_reasoning(jinja *j, prompt_job *job) {
+    if (job->prompt->in_reasoning)
+        extend(j, job, job->chat->reasoning->padded_close);
+    find_reasoning(j, job);
+}
+
+/* The final message goes after the generation prompt, just as if the model had written it. */
+static void continue_message(jinja *j, prompt_job *job, jvalue message) {
+    const char *open = job->chat->reasoning->open;
+    const jvalue reasoning = jvalue_field(j, message, "reasoning_content");
+    const jtext *content = jvalue_field(j, message, "content").text;
+    if (reasoning.type == J_STRING && reasoning.text->len && job->request->thinking != CHAT_OFF) {
+        if (!job->prompt->in_reasoning) {
+            extend(j, job, open);
+            extend(j, job, "\n");
+        }
+        job->text = jtext_concat(j, job->text, reasoning.text);
+        job->prompt->in_reasoning = job->prompt->continues = true;
+    }
+    if (!content->len)
+        return;
+    if (job->request->response_schema)
+        jinja_stop(j, WYRM_ERR_ARGUMENT,
+                   "a final assistant message cannot be continued under a 'response_format'; "
+                   "leave out one of them");
+    if (job->prompt->in_reasoning && jtext_find(j, content, str_of(open), 0, content->len) == 0)
+        content = jtext_part(j, content, strlen(open), content->len);
+    else
+        close_reasoning(j, job);
+    job->text = jtext_concat(j, job->text, content);
+    job->prompt->continues = true;
+    find_reasoning(j, job);
+}
+
+static size_t list_marked(const jtext *text, wyrm_range *ranges) {
+    size_t count = 0;
+    for (size_t at = 0; text->marks && at < text->len; at++) {
+        const size_t start = at;
+        while (at < text->len && text->marks[at])
+            at++;
+        if (at > start && ranges)
+            ranges[count] = (wyrm_range){start, at};
+        count += at > start;
+    }
+    return count;
+}
+
+static void write_text(jinja *j, void *user) {
+    prompt_job *job = user;
+    const wyrm_chat *chat = job->chat;
+    const chat_request *request = job->request;
+    jvalue final_message = JUNDEFINED;
+    job->text = chat_render(j, chat, template_variables(j, job, &final_message), false);
+    job->generation = job->text->len;
+    if (request->generation_prompt) {
+        const jtext *without = job->text;
+        job->text = chat_render(j, chat, template_variables(j, job, &final_message), true);
+        job->generation = chat_generation_start(without, job->text);
+        /* Gemma 4's template may end the model's turn after a tool's result, and then not open another. */
+        if (job->generation == job->text->len && *chat->turn_end && ends_with(job->text, chat->turn_end))
+            extend(j, job, chat->reply_opening);
+    }
+    find_reasoning(j, job);
+    if (request->continues)
+        continue_message(j, job, final_message);
+    const bool constrained = request->must_call || request->response_schema;
+    if (request->thinking == CHAT_OFF || (request->thinking == CHAT_UNSET && constrained))
+        close_reasoning(j, job);
+    job->plain = jinja_alloc(j, list_marked(job->text, NULL), sizeof *job->plain);
+    job->n_plain = list_marked(job->text, job->plain);
+}
+
+static bool ends_turn(const wyrm_chat *chat, wyrm_token token) {
+    for (int i = 0; i < CHAT_TURN_KINDS; i++)
+        if (token == chat->turn_ends[i])
+            return true;
+    return wyrm_token_ends_generation(chat->vocab, token);
+}
+
+static bool is_line_end(const wyrm_vocab *vocab, wyrm_token token) {
+    size_t len;
+    const char *text = wyrm_token_text(vocab, token, &len);
+    return len == 1 && *text == '\n';
+}
+
+static size_t list_boundaries(const wyrm_chat *chat, const wyrm_prompt *prompt, size_t *boundaries) {
+    size_t count = 0;
+    for (size_t at = 2; at <= prompt->generation; at++) { /* a first token that ends a turn is a BOS */
+        if (!ends_turn(chat, prompt->tokens[at - 1]))
+            continue;
+        at += at < prompt->generation && is_line_end(chat->vocab, prompt->tokens[at]);
+        if (boundaries)
+            boundaries[count] = at;
+        count++;
+    }
+    return count;
+}
+
+static wyrm_status tokenize(const prompt_job *job, wyrm_error *err) {
+    chat_prompt *prompt = job->prompt;
+    wyrm_prompt *shown = &prompt->shown;
+    const wyrm_vocab *vocab = job->chat->vocab;
+    TRY(wyrm_tokenize_guarded(vocab, job->text->ptr, job->text->len,
+                              WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, job->plain, job->n_plain,
+                              &prompt->tokens, err));
+    shown->tokens = prompt->tokens.ids;
+    shown->n_tokens = shown->generation = prompt->tokens.count;
+    for (size_t behind = 0, len; behind < job->text->len - job->generation && shown->generation;
+         behind += len)
+        wyrm_token_text(vocab, shown->tokens[--shown->generation], &len);
+
+    size_t *boundaries = ARENA_NEW(&prompt->memory, size_t, list_boundaries(job->chat, shown, NULL));
+    shown->text = arena_string(&prompt->memory, job->text->ptr, job->text->len);
+    if (!boundaries || !shown->text)
+        return FAIL_MEMORY(err);
+    shown->length = job->text->len;
+    shown->boundaries = boundaries;
+    shown->n_boundaries = list_boundaries(job->chat, shown, boundaries);
+    return WYRM_OK;
+}
+
+static wyrm_status build(const wyrm_chat *chat, const json_t *root, chat_prompt *prompt, wyrm_error *err) {
+    chat_request request;
+    wyrm_status status = chat_request_read(root, &request, err);
+    prompt->schemas = request.schemas;
+    TRY(status);
+    prompt->calls = chat->calls;
+    prompt->reasoning = chat->reasoning;
+    prompt->parallel_calls = request.parallel_calls && chat->info.parallel_calls;
+    prompt->splits_reasoning = request.splits_reasoning;
+
+    jinja j = {0};
+    prompt_job job = {.chat = chat, .request = &request, .prompt = prompt};
+    status = jinja_run(&j, write_text, &job, err);
+    if (status == WYRM_OK)
+        status = tokenize(&job, err);
+    arena_free(&j.memory);
+    if (status == WYRM_OK)
+        status = chat_grammar_write(chat, &request, prompt, err);
+    if (status == WYRM_OK || status == WYRM_ERR_MEMORY)
+        return status;
+    return FAIL(err, WYRM_ERR_ARGUMENT, "%s", err ? err->message : "");
+}
+
+wyrm_status wyrm_chat_prompt(const wyrm_chat *chat, const char *request, size_t length, wyrm_prompt **prompt,
+                             wyrm_error *err) {
+    json_t *root;
+    *prompt = NULL;
+    TRY(jjson_parse_object((str){request, length}, "the request", WYRM_ERR_ARGUMENT, &root, err));
+    chat_prompt *made = calloc(1, sizeof *made);
+    const wyrm_status status = made ? build(chat, root, made, err) : FAIL_MEMORY(err);
+    json_decref(root);
+    if (status == WYRM_OK)
+        *prompt = &made->shown;
+    else
+        wyrm_prompt_free((wyrm_prompt *)made);
+    return status;
+}
+
+void wyrm_prompt_free(wyrm_prompt *prompt) {
+    chat_prompt *made = (chat_prompt *)prompt;
+    if (!made)
+        return;
+    wyrm_tokens_free(&made->tokens);
+    arena_free(&made->memory);
+    json_decref(made->schemas);
+    free(made);
+}

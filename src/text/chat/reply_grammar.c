@@ -1,0 +1,145 @@
+/* The grammar of a whole reply: its reasoning, its calls and its response format. */
+#include "text/chat/chat.h"
+
+#include "base/util.h"
+#include "text/chat/arguments_grammar.h"
+#include "text/chat/gbnf.h"
+#include "text/grammar/graph.h"
+
+enum { SPELLINGS = COUNT_OF(call_format_generic.unmarked_open) };
+
+/* The rules `call` and `calls`. */
+static void write_calls(grammar_writer *w, const chat_prompt *prompt) {
+    const call_format *format = w->format;
+    strbuf *out = &w->rules;
+    int tool = 0;
+    grammar_write_values(w);
+    for (void *at = json_object_iter(prompt->schemas); at; at = json_object_iter_next(prompt->schemas, at))
+        grammar_write_arguments(w, tool++, json_object_iter_value(at));
+    strbuf_puts(out, "call ::=");
+    gbnf_marker(&w->rules, format->open);
+    tool = 0;
+    for (void *at = json_object_iter(prompt->schemas); at; at = json_object_iter_next(prompt->schemas, at)) {
+        strbuf_puts(out, tool ? " |" : " (");
+        gbnf_literal(out, str_of(json_object_iter_key(at)));
+        gbnf_marker(&w->rules, format->after_name);
+        strbuf_printf(out, " arguments-%d", tool++);
+    }
+    strbuf_putc(out, ')');
+    gbnf_marker(&w->rules, format->close);
+    strbuf_puts(out, "\ncalls ::=");
+    gbnf_marker(&w->rules, format->list_open);
+    strbuf_puts(out, " call");
+    if (prompt->parallel_calls) {
+        strbuf_puts(out, " (");
+        gbnf_marker(&w->rules, format->between);
+        strbuf_puts(out, " call)*");
+    }
+    gbnf_marker(&w->rules, format->list_close);
+    strbuf_putc(out, '\n');
+}
+
+/* The rule `unmarked`, and a trigger for each way to begin one. A trigger names a tool, so that other JSON
+ * in a reply stays free. */
+static void write_unmarked_calls(grammar_writer *w, chat_prompt *prompt, const char **triggers) {
+    const call_format *format = w->format;
+    strbuf head = {0};
+    size_t trigger_bytes = format->marker ? strlen(format->marker) + 1 : 0;
+    int tool = 0;
+    strbuf_puts(&w->rules, "unmarked ::=");
+    for (void *at = json_object_iter(prompt->schemas); at;
+         at = json_object_iter_next(prompt->schemas, at), tool++) {
+        for (int i = 0; i < SPELLINGS && format->unmarked_open[i]; i++) {
+            strbuf_truncate(&head, 0);
+            strbuf_printf(&head, "%s%s%s", format->unmarked_open[i], json_object_iter_key(at),
+                          format->unmarked_after_name[i]);
+            const char *trigger = arena_string(&prompt->memory, head.data, head.len);
+            w->rules.failed |= head.failed || !trigger;
+            triggers[prompt->shown.n_triggers++] = trigger;
+            trigger_bytes += head.len + 1;
+            strbuf_puts(&w->rules, tool || i ? " |" : " (");
+            gbnf_literal(&w->rules, strbuf_view(&head));
+            strbuf_printf(&w->rules, " space arguments-%d", tool);
+        }
+    }
+    strbuf_putc(&w->rules, ')');
+    gbnf_marker(&w->rules, format->unmarked_close);
+    strbuf_puts(&w->rules, " (space (\"```\" | \"</tools>\" | \"</tool_call>\"))?\n");
+    strbuf_free(&head);
+    if (trigger_bytes < GRAMMAR_MAX_TRIGGER_BYTES)
+        return;
+    /* With too many tools to name, fall back on how any call begins. */
+    prompt->shown.n_triggers = format->marker ? 1 : SPELLINGS;
+    for (int i = 0; i < SPELLINGS && !format->marker; i++)
+        triggers[i] = format->unmarked_open[i];
+}
+
+/* The model is free until it begins a call. */
+static void write_lazy_root(grammar_writer *w, const wyrm_chat *chat, chat_prompt *prompt) {
+    const call_format *format = w->format;
+    const char **triggers =
+        ARENA_NEW(&prompt->memory, const char *, 1 + SPELLINGS * json_object_size(prompt->schemas));
+    if (!triggers) {
+        w->rules.failed = true;
+        return;
+    }
+    prompt->shown.triggers = triggers;
+    if (format->marker)
+        triggers[prompt->shown.n_triggers++] = format->marker;
+    /* A model that reasons may draft a call while doing so, which must not end its reply. */
+    const bool unmarked = format->unmarked_open[0] && (!chat->info.reasons || !format->marker);
+    if (unmarked)
+        write_unmarked_calls(w, prompt, triggers);
+    strbuf_puts(&w->rules, unmarked ? "root ::= calls | unmarked" : "root ::= calls");
+    if (unmarked && prompt->parallel_calls)
+        strbuf_puts(&w->rules, " (space ((\"```json\" | \"<tools>\") space)? (unmarked | call))*");
+    strbuf_putc(&w->rules, '\n');
+}
+
+static void write_strict_root(grammar_writer *w, const wyrm_chat *chat, const chat_request *request,
+                              const chat_prompt *prompt) {
+    const bool may_open = request->thinking == CHAT_ON && chat->info.reasons && !prompt->in_reasoning &&
+                          !prompt->after_reasoning && !prompt->continues;
+    strbuf_puts(&w->rules, "root ::=");
+    if (prompt->in_reasoning || may_open) {
+        strbuf_puts(&w->rules, " (");
+        gbnf_marker(&w->rules, may_open ? prompt->reasoning->open : NULL);
+        gbnf_text_without(&w->rules, str_of(prompt->reasoning->close));
+        gbnf_marker(&w->rules, prompt->reasoning->close);
+        strbuf_puts(&w->rules, may_open ? " space)?" : " space)");
+    }
+    strbuf_puts(&w->rules, request->must_call ? " calls\n"
+                           : prompt->schemas  ? " (response | calls)\n"
+                                              : " response\n");
+}
+
+static wyrm_status write_response(grammar_writer *w, const json_t *schema, wyrm_error *err) {
+    json_t *any_object = json_pack("{ss}", "type", "object");
+    const wyrm_status status =
+        grammar_write_schema(w, "response", json_is_true(schema) ? any_object : schema, NULL, false, err);
+    json_decref(any_object);
+    if (status != WYRM_OK)
+        error_prefix(err, "response_format");
+    return status;
+}
+
+wyrm_status chat_grammar_write(const wyrm_chat *chat, const chat_request *request, chat_prompt *prompt,
+                               wyrm_error *err) {
+    if (!prompt->schemas && !request->response_schema)
+        return WYRM_OK;
+    grammar_writer w = {.format = chat->calls, .n_tools = json_object_size(prompt->schemas)};
+    strbuf_puts(&w.rules, GBNF_SPACE_RULE);
+    if (prompt->schemas)
+        write_calls(&w, prompt);
+    if (request->must_call || request->response_schema)
+        write_strict_root(&w, chat, request, prompt);
+    else
+        write_lazy_root(&w, chat, prompt);
+    wyrm_status status =
+        request->response_schema ? write_response(&w, request->response_schema, err) : WYRM_OK;
+    prompt->shown.grammar = arena_string(&prompt->memory, w.rules.data, w.rules.len);
+    if (status == WYRM_OK && (w.rules.failed || !prompt->shown.grammar))
+        status = FAIL_MEMORY(err);
+    strbuf_free(&w.rules);
+    return status;
+}

@@ -1,0 +1,5 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(chat_driver driver.c)
+target_link_libraries(chat_driver PRIVATE wyrm_engine)

@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from chat.harness import Driver, write_vocabulary
+
+
+@pytest.fixture(scope="session")
+def vocabulary(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("chat") / "vocabulary.gguf"
+    write_vocabulary(path)
+    return path
+
+
+@pytest.fixture
+def chat(vocabulary: Path) -> Iterator[Driver]:
+    driver = Driver(vocabulary)
+    yield driver
+    driver.close()
+
+
+@pytest.fixture(scope="session")
+def published(outside_data: Path) -> dict[str, str]:
+    return {path.stem: path.read_text() for path in sorted((outside_data / "templates").glob("*.jinja"))}
