@@ -21,11 +21,12 @@ KINDS = [*PRE_TOKENIZERS, "spm", "gemma3", "phi3", "gemma4"]
 CONTROL = ["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "[CALL]", "<|end|>"]
 USER_DEFINED = ["<tool_call>", "</tool_call>", '<|"|>', "<b>", "b><i>>", "\t\t", "\t\t\t"]
 PIECES = [
-    *["the", "The", "HTTPServer", "camelCase", "don't", "DON'T", "I'll", "'re", "'", "x", "naïve", "E\u0301e\u0301"],
-    *["Привет", "ЖУКжук", "中文", "こんにちは", "हिन्दी", "ǅx", "ʰ", "😀", "👩\u200d💻", "ภาษาไทย", "ÉCOLEécole"],
-    *["1", "22", "3333", "1234567", "٣٤", "½", "Ⅷ", "3.14", ".", ",", "...", "!?", "/", "//", "$", "+=", "`", "_"],
-    *[" ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", " \n ", "\u00a0", "\u3000", "\u2028", "\x85"],
-    *["\u180e", "\x1c", "\x0b", "\x7f", '{"', '":', '",', '"}', "[", "]", "\\", "true", "null", "-", "0"],
+    "the", "The", "HTTPServer", "camelCase", "don't", "DON'T", "I'll", "'re", "'", "x", "naïve",
+    "E\u0301e\u0301", "Привет", "ЖУКжук", "中文", "こんにちは", "हिन्दी", "ǅx", "ʰ", "😀", "👩\u200d💻",
+    "ภาษาไทย", "ÉCOLEécole", "1", "22", "3333", "1234567", "٣٤", "½", "Ⅷ", "3.14", ".", ",", "...", "!?",
+    "/", "//", "$", "+=", "`", "_", " ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", " \n ",
+    "\u00a0", "\u3000", "\u2028", "\x85", "\u180e", "\x1c", "\x0b", "\x7f", '{"', '":', '",', '"}', "[", "]",
+    "\\", "true", "null", "-", "0",
 ]  # fmt: skip
 
 
@@ -36,7 +37,8 @@ def texts(count, seed=1, pieces=PIECES):
 
 def recorded_texts():
     """Those without special tokens come first, and are also what the vocabularies are trained on."""
-    return texts(40) + texts(10, seed=2, pieces=PIECES[::4] + CONTROL + USER_DEFINED + ["<b><i>>", " \n"])
+    with_special = texts(10, seed=2, pieces=PIECES[::4] + CONTROL + USER_DEFINED + ["<b><i>>", " \n"])
+    return texts(40) + ["x" + text for text in with_special] + [" the The camelCase\n\n\n\nx", ""]
 
 
 def digest(ids):

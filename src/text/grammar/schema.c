@@ -10,7 +10,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_RULES = 20000, MAX_OUTPUT_BYTES = 4 << 20, MAX_FREE_DEPTH = 32, MAX_NAME_BYTES = 200 };
+enum {
+    MAX_RULES = 20000,
+    MAX_STEPS = 20000000,
+    MAX_OUTPUT_BYTES = 4 << 20,
+    MAX_FREE_DEPTH = 32,
+    MAX_NAME_BYTES = 200
+};
 
 typedef enum value_type {
     T_OBJECT,
@@ -66,7 +72,7 @@ void schema_fail_memory(schema_writer *w) {
 bool schema_ok(schema_writer *w) {
     if (w->out.failed)
         schema_fail_memory(w);
-    if (w->out.len > MAX_OUTPUT_BYTES || w->n_sets > MAX_RULES)
+    if (w->out.len > MAX_OUTPUT_BYTES || w->n_sets > MAX_RULES || w->steps > MAX_STEPS)
         REFUSE(w, "the JSON schema is too large to turn into a grammar; simplify it");
     return w->status == WYRM_OK;
 }
@@ -103,6 +109,7 @@ static json_t *follow(json_t *from, str step) {
 }
 
 static json_t *resolve(schema_writer *w, const char *pointer) {
+    w->steps += strlen(pointer);
     json_t *target = pointer[0] == '#' && (!pointer[1] || pointer[1] == '/') ? w->root : NULL;
     for (const char *at = pointer + 1; target && *at; at += 1 + strcspn(at + 1, "/"))
         target = follow(target, (str){at + 1, strcspn(at + 1, "/")});
@@ -113,6 +120,7 @@ static json_t *resolve(schema_writer *w, const char *pointer) {
 }
 
 void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
+    w->steps++;
     if (!schema || json_is_true(schema) || (json_is_object(schema) && json_object_size(schema) == 0))
         return;
     for (int i = 0; i < set->count; i++)
@@ -131,7 +139,7 @@ void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
     if (reference)
         schema_set_add(w, set, resolve(w, reference));
     const json_t *all = json_object_get(schema, "allOf");
-    for (size_t i = 0; i < json_array_size(all); i++)
+    for (size_t i = 0; i < json_array_size(all) && schema_ok(w); i++)
         schema_set_add(w, set, json_array_get(all, i));
 }
 
@@ -192,7 +200,7 @@ static unsigned allowed_types(schema_writer *w, const schema_set *set) {
         unsigned named = json_is_false(set->parts[i]) || json_is_array(type) ? 0
                          : type                                              ? types_named(w, type)
                                                                              : ALL_TYPES;
-        for (size_t t = 0; t < json_array_size(type); t++)
+        for (size_t t = 0; t < json_array_size(type); t++, w->steps++)
             named |= types_named(w, json_array_get(type, t));
         allowed &= named;
     }
@@ -219,7 +227,8 @@ static value_type type_of(const json_t *value) {
                                    : T_BOOLEAN;
 }
 
-static bool is_listed(const json_t *list, const json_t *value) {
+static bool is_listed(schema_writer *w, const json_t *list, const json_t *value) {
+    w->steps += json_array_size(list);
     for (size_t i = 0; i < json_array_size(list); i++)
         if (json_equal(json_array_get(list, i), value))
             return true;
@@ -227,12 +236,14 @@ static bool is_listed(const json_t *list, const json_t *value) {
 }
 
 /* Whether a value from the enum `source` satisfies the rest of the set. */
-static bool value_fits(const schema_set *set, unsigned types, const json_t *source, const json_t *value) {
+static bool value_fits(schema_writer *w, const schema_set *set, unsigned types, const json_t *source,
+                       const json_t *value) {
+    w->steps += (size_t)set->count + json_string_length(value) / 16;
     for (int i = 0; i < set->count; i++) {
         const json_t *only = json_object_get(set->parts[i], "const"),
                      *list = json_object_get(set->parts[i], "enum");
         if ((only && !json_equal(only, value)) ||
-            (json_is_array(list) && list != source && !is_listed(list, value)))
+            (json_is_array(list) && list != source && !is_listed(w, list, value)))
             return false;
     }
     const schema_counts length = schema_read_counts(set, "minLength", "maxLength");
@@ -253,7 +264,7 @@ static bool emit_listed(schema_writer *w, const schema_set *set, unsigned types)
         schema_emit(w, "[]");
         for (size_t v = 0; v < (only ? 1 : json_array_size(list)) && schema_ok(w); v++) {
             json_t *value = only ? only : json_array_get(list, v);
-            if (value_fits(set, types, only ? NULL : list, value)) {
+            if (value_fits(w, set, types, only ? NULL : list, value)) {
                 schema_emit(w, " | ");
                 schema_emit_value(w, value);
             }

@@ -26,6 +26,7 @@ typedef struct schema_writer {
     size_t n_sets, capacity;
     json_t *numbers; /* a set's key -> its rule number */
     json_t *warned;  /* keywords */
+    size_t steps;    /* bounds the work that writes nothing */
     wyrm_status status;
     wyrm_error *err;
 } schema_writer;

@@ -26,7 +26,7 @@ static size_t property_rule(schema_writer *w, const schema_set *set, const char 
 }
 
 /* An object from each key, in the order declared, to whether it is required. NULL if memory ran out. */
-static json_t *declared_keys(const schema_set *set) {
+static json_t *declared_keys(schema_writer *w, const schema_set *set) {
     json_t *keys = json_object(), *value;
     const char *key;
     size_t index;
@@ -39,6 +39,7 @@ static json_t *declared_keys(const schema_set *set) {
     }
     for (int i = 0; i < set->count; i++) {
         const json_t *required = json_object_get(set->parts[i], "required");
+        w->steps += json_array_size(required);
         json_array_foreach(required, index, value) {
             failed |= json_is_string(value) && json_object_set(keys, json_string_value(value), json_true());
         }
@@ -122,7 +123,7 @@ static void emit_other_member(schema_writer *w, const schema_set *set, json_t *k
 /* Members come in the order declared. "from-N" is a list that begins with member N or a later one, and
  * "after-N" what may follow once the members before N are past; so the rules grow linearly. */
 void schema_emit_object(schema_writer *w, const schema_set *set, size_t rule) {
-    json_t *keys = declared_keys(set), *required;
+    json_t *keys = declared_keys(w, set), *required;
     if (!keys) {
         schema_fail_memory(w);
         return;

@@ -191,6 +191,7 @@ static bool read_alternatives(pattern_reader *r, int depth) {
 }
 
 static bool emit_pattern(schema_writer *w, const char *pattern) {
+    w->steps += strlen(pattern);
     const size_t before = w->out.len;
     pattern_reader r = {w, pattern};
     if (read_alternatives(&r, 0) && !*r.at)

@@ -47,16 +47,6 @@ static wyrm_status encode_fragment(merger *m, str text) {
     return merger_run(m, text, m->vocab->adds_space ? MERGE_SPACE_FIRST : 0);
 }
 
-static bool trims_after(const wyrm_vocab *vocab, wyrm_token token) {
-    const str text = vocab_text(vocab, token);
-    return vocab->trims_after_special && !str_is(text, "<unk>") && !str_is(text, "<s>") &&
-           !str_is(text, "<|endoftext|>");
-}
-
-static bool is_ascii_space(char c) {
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
 static wyrm_status encode_marked(merger *m, str text, const wyrm_token *marks, bool wants_bos) {
     if (wants_bos && (text.len == 0 || marks[0] != m->vocab->bos))
         TRY(wyrm_tokens_append(m->tokens, &m->vocab->bos, 1, m->err));
@@ -67,12 +57,9 @@ static wyrm_status encode_marked(merger *m, str text, const wyrm_token *marks, b
         TRY(encode_fragment(m, (str){text.ptr + start, at - start}));
         if (at == text.len)
             break;
-        const wyrm_token special = marks[at];
-        TRY(wyrm_tokens_append(m->tokens, &special, 1, m->err));
-        at += vocab_text(m->vocab, special).len;
-        if (trims_after(m->vocab, special))
-            while (at < text.len && marks[at] == SPECIAL_NONE && is_ascii_space(text.ptr[at]))
-                at++;
+        TRY(wyrm_tokens_append(m->tokens, &marks[at++], 1, m->err));
+        while (at < text.len && marks[at] == SPECIAL_INSIDE)
+            at++;
     }
     return WYRM_OK;
 }
@@ -102,7 +89,7 @@ wyrm_status wyrm_tokenize_guarded(const wyrm_vocab *vocab, const char *text, siz
     if (status != WYRM_OK)
         tokens->count = count_before;
     else if (m.dropped)
-        LOG_WARNING("left out %zu bytes of the text, for which this model has no token", m.dropped);
+        LOG_WARNING("this model has no token for %zu of the text's bytes, so they are left out", m.dropped);
     merger_free(&m);
     free(marks);
     return status;

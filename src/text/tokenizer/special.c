@@ -66,6 +66,16 @@ static bool overlaps(const wyrm_range *ranges, size_t count, size_t start, size_
     return low < count && ranges[low].start < end;
 }
 
+static bool trims_after(const wyrm_vocab *vocab, wyrm_token token) {
+    const str text = vocab_text(vocab, token);
+    return vocab->trims_after_special && !str_is(text, "<unk>") && !str_is(text, "<s>") &&
+           !str_is(text, "<|endoftext|>");
+}
+
+static bool is_ascii_space(char c) {
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
 /* Each position waits in the heap with its longest match, and returns with the next shorter one if that is
  * barred. What has been taken is at least as long, so it can only cover a match's first or last byte. */
 wyrm_status special_mark(const wyrm_vocab *vocab, str text, const wyrm_range *plain, size_t n_plain,
@@ -90,6 +100,10 @@ wyrm_status special_mark(const wyrm_vocab *vocab, str text, const wyrm_range *pl
             marks[at] = match->token;
             for (size_t i = at + 1; i < end; i++)
                 marks[i] = SPECIAL_INSIDE;
+            if (trims_after(vocab, match->token))
+                for (size_t i = end; i < text.len && marks[i] == SPECIAL_NONE && is_ascii_space(text.ptr[i]);
+                     i++)
+                    marks[i] = SPECIAL_INSIDE;
         } else if ((entries[at] = match->shorter) >= 0) {
             ok = rank_heap_push(&heap, ~(uint32_t)set->entries[match->shorter].spelling.len, at);
         }

@@ -19,7 +19,7 @@ typedef struct special_set {
 
 wyrm_status special_set_build(special_set *set, const wyrm_vocab *vocab, wyrm_error *err);
 
-enum { SPECIAL_NONE = -1, SPECIAL_INSIDE = -2 };
+enum { SPECIAL_NONE = -1, SPECIAL_INSIDE = -2 /* or whitespace that the token swallows */ };
 
 /* Sets marks[i] to the special token that begins at byte i of `text`, or to one of the values above. No
  * control token overlaps one of `plain`. */

@@ -68,12 +68,9 @@ wyrm_status string_index_build(string_index *index, const gguf *file, const char
     /* Unknown to the file's author, who therefore cannot make the strings collide. */
     index->seed = (uint64_t)(clock_seconds() * 1e9) ^ (uintptr_t)index;
     index->offsets = malloc((value->count + 1) * sizeof *index->offsets);
-    index->slots = malloc(n_slots * sizeof *index->slots);
+    index->slots = calloc(n_slots, sizeof *index->slots);
     if (!index->offsets || !index->slots)
         return FAIL_MEMORY(err);
-    /* Probing untouched calloc'ed pages would fault twice on each: once to read and once to write. */
-    for (size_t i = 0; i < n_slots; i++)
-        ((volatile uint32_t *)index->slots)[i] = 0;
     const uint8_t *cursor = value->data;
     for (int i = 0; i < index->count; i++) {
         index->offsets[i] = (uint32_t)(cursor - value->data);
