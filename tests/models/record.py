@@ -3,7 +3,8 @@
     pip install llama-cpp-python
     PYTHONPATH=tests:tools python tests/models/record.py SmolLM2-135M-Instruct.Q4_1.gguf
 
-Generated models are given to it as floats, since it rounds activations to int8 for quantised weights.
+It rounds activations to int8 for quantised weights, so each generated model is also given to it as floats.
+Those logits are the ones kept, together with how far the rounding moved them.
 """
 
 import sys
@@ -19,6 +20,7 @@ import gguf
 
 RECORDED = Path(__file__).with_name("recorded.npz")
 PROSE = Path(logits.__file__).with_name("prose.txt")
+NAMES = [*tiny_models.BUILDERS, *shaped_model.FILE_TYPES]
 CONTEXT = 512
 BEST = 24  # successors kept for each token of the real model
 
@@ -27,6 +29,17 @@ def sketch(rows):
     """Twelve fixed random mixes of each row: small to store, yet every logit counts in them."""
     mixes = np.random.RandomState(1).normal(0, rows.shape[1] ** -0.5, (rows.shape[1], 12))
     return (rows @ mixes).astype(np.float32)
+
+
+def worst_row_error(got, want):
+    return np.sqrt(((got - want) ** 2).mean(axis=1) / (want**2).mean()).max()
+
+
+def write_model(name, path):
+    if name in tiny_models.BUILDERS:
+        tiny_models.build(name).write(path)
+    else:
+        shaped_model.write_model("tiny", name, path)
 
 
 def read_model(path):
@@ -43,13 +56,13 @@ def main(real_model):
     recorded = {"version": np.array(llama_cpp.__version__)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.gguf"
-        for name in tiny_models.BUILDERS:
-            tiny_models.build(name).dequantised().write(path)
-            recorded[name] = sketch(logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT))
-        for mix in shaped_model.FILE_TYPES:
-            shaped_model.write_model("tiny", mix, path)
+        for name in NAMES:
+            write_model(name, path)
+            as_stored = logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT)
             read_model(path).dequantised().write(path)
-            recorded[mix] = sketch(logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT))
+            as_floats = logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT)
+            recorded[name] = sketch(as_floats)
+            recorded[f"{name} int8 cost"] = worst_row_error(as_stored, as_floats)
     tokens = llama_cpp.Llama(str(real_model), vocab_only=True, verbose=False).tokenize(PROSE.read_bytes())
     rows = logits.log_softmax(logits.from_llama_cpp(real_model, tokens, CONTEXT))
     best = np.argsort(-rows, axis=1)[:, :BEST]

@@ -5,17 +5,16 @@ import json
 import logits
 import numpy as np
 import pytest
-import shaped_model
 from models import record, tiny_models
+from models.record import worst_row_error
 
 RECORDED = np.load(record.RECORDED)
 DEVICES = ["ref", "cpu", "opencl"]
 
-# Limits on a row's relative error. Keys and values are halves, which round one way or the other after the
+# The limit on a row's relative error. Keys and values are halves, which round one way or the other after the
 # least difference, and llama.cpp takes GELU from a table of halves: together about 0.001, or 0.003 through
-# 62 layers. Activations in int8 cost llama.cpp itself 0.02 to 0.045 on the quantised models.
+# 62 layers.
 FLOATS = 0.005
-INT8 = 0.07
 
 
 @pytest.fixture
@@ -42,36 +41,28 @@ def run(wyrm, tmp_path):
     return saved_logits
 
 
-def row_errors(got, want):
-    return np.sqrt(((got - want) ** 2).mean(axis=1) / (want**2).mean())
+def limit(name):
+    """For a fast path against ref: with quantised weights, about what int8 activations cost llama.cpp."""
+    return max(FLOATS, 1.25 * RECORDED[f"{name} int8 cost"])
 
 
-def limit(name, device):
-    return INT8 if name in ("llama-types", "llama-narrow") and device != "ref" else FLOATS
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", tiny_models.BUILDERS)
-def test_an_architecture_matches_llama_cpp(run, tiny, name, device):
+@pytest.mark.parametrize("name", record.NAMES)
+def test_a_model_matches_llama_cpp(run, tmp_path, name):
     """The 200 tokens pass the sliding window, four pages and five batch boundaries."""
-    got = record.sketch(run(tiny(name), device, "-ub", 37))
-    assert row_errors(got, RECORDED[name]).max() < limit(name, device)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("mix", shaped_model.FILE_TYPES)
-def test_a_shaped_model_matches_llama_cpp(run, tmp_path, mix, device):
-    shaped_model.write_model("tiny", mix, tmp_path / "model.gguf")
-    got = record.sketch(run(tmp_path / "model.gguf", device))
-    assert row_errors(got, RECORDED[mix]).max() < (FLOATS if device == "ref" else INT8)
+    record.write_model(name, tmp_path / "model.gguf")
+    rows = {device: run(tmp_path / "model.gguf", device, "-ub", 37) for device in DEVICES}
+    assert worst_row_error(record.sketch(rows["ref"]), RECORDED[name]) < FLOATS
+    assert worst_row_error(rows["cpu"], rows["ref"]) < limit(name)
+    assert worst_row_error(rows["opencl"], rows["ref"]) < limit(name)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["llama", "llama-types", "qwen3moe", "qwen35", "gemma4", "lfm2-window"])
 def test_single_tokens_and_batches_agree(run, tiny, name, device):
     single, batched = run(tiny(name), device, "-ub", 1), run(tiny(name), device)
-    assert row_errors(single, batched).max() < limit(name, device)
-    if device == "ref":
+    if device == "opencl":  # its kernels for one row and for many round differently
+        assert worst_row_error(single, batched) < limit(name)
+    else:
         assert np.array_equal(single, batched)
 
 
@@ -83,8 +74,7 @@ def test_the_thread_count_changes_no_bit(run, tiny, name):
 
 @pytest.mark.parametrize("name", ["llama-types", "llama-narrow", "qwen3moe"])
 def test_weights_can_stay_in_the_file(run, tiny, name):
-    got = record.sketch(run(tiny(name), "cpu", "--no-repack", "-ub", 37))
-    assert row_errors(got, RECORDED[name]).max() < limit(name, "cpu")
+    assert np.array_equal(run(tiny(name), "cpu", "--no-repack"), run(tiny(name), "cpu"))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +82,7 @@ def test_weights_can_stay_in_the_file(run, tiny, name):
 )
 def test_layers_can_be_split_between_devices(run, tiny, name, layers):
     got = record.sketch(run(tiny(name), "opencl", "-ngl", layers, "-ub", 37))
-    assert row_errors(got, RECORDED[name]).max() < FLOATS
+    assert worst_row_error(got, RECORDED[name]) < FLOATS
 
 
 @pytest.mark.parametrize("device", ["cpu", "opencl"])
