@@ -5,6 +5,7 @@
 
 #include "cache.h"
 #include "chat.h"
+#include "sampler.h"
 
 /* Start from wyrm_scheduler_defaults(), since later releases add fields. */
 typedef struct wyrm_scheduler_options {
@@ -25,11 +26,6 @@ WYRM_API void wyrm_scheduler_stop(wyrm_scheduler *scheduler);
 /* Stops, and writes the cache out. Free every job first. */
 WYRM_API void wyrm_scheduler_close(wyrm_scheduler *scheduler);
 
-typedef struct wyrm_logit_bias {
-    wyrm_token token;
-    float bias; /* -INFINITY bans the token */
-} wyrm_logit_bias;
-
 enum { WYRM_MAX_STOPS = 256, WYRM_MAX_STOP_BYTES = 1024 };
 
 /* Start from wyrm_request_defaults(). Everything but `prompt` is copied when it is submitted. */
@@ -40,7 +36,7 @@ typedef struct wyrm_request {
     size_t n_tokens;
 
     wyrm_sampling sampling;
-    const wyrm_logit_bias *biases;
+    const wyrm_bias *biases;
     size_t n_biases;
     const char *grammar; /* GBNF that replaces the prompt's, or NULL */
     const char *const *stops;

@@ -44,6 +44,10 @@ wyrm_status file_fail(wyrm_error *err, const char *verb, const char *path) {
     return FAIL(err, WYRM_ERR_IO, "cannot %s '%s': %s; %s", verb, path, strerror(code), remedy(code));
 }
 
+file_stamp file_stamp_of(const struct stat *info) {
+    return (file_stamp){info->st_dev, info->st_ino, nanoseconds(info->st_mtim), nanoseconds(info->st_ctim)};
+}
+
 static wyrm_status map_descriptor(int fd, const char *path, mapping *map, wyrm_error *err) {
     struct stat info;
     if (fstat(fd, &info) != 0)
@@ -56,7 +60,7 @@ static wyrm_status map_descriptor(int fd, const char *path, mapping *map, wyrm_e
     const void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (data == MAP_FAILED)
         return file_fail(err, "map", path);
-    *map = (mapping){data, (size_t)info.st_size};
+    *map = (mapping){data, (size_t)info.st_size, file_stamp_of(&info)};
     return WYRM_OK;
 }
 
@@ -116,14 +120,19 @@ bool file_write_all(int fd, const void *bytes, size_t size) {
     return true;
 }
 
-wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_error *err) {
-    char temporary[PATH_BYTES];
-    TRY(path_format(temporary, err, "%s.tmpXXXXXX", path));
-    const int fd = mkostemp(temporary, O_CLOEXEC);
-    if (fd < 0)
-        return file_fail(err, "write", path);
-    wyrm_status status = WYRM_OK;
-    if (!file_write_all(fd, bytes, size) || fsync(fd) != 0)
+bool file_read_all(int fd, void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t got = read(fd, (char *)bytes + done, size - done);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return false;
+        done += (size_t)MAX(got, 0);
+    }
+    return true;
+}
+
+wyrm_status file_commit(int fd, const char *temporary, const char *path, wyrm_status status,
+                        wyrm_error *err) {
+    if (status == WYRM_OK && fsync(fd) != 0)
         status = file_fail(err, "write", path);
     if (close(fd) != 0 && status == WYRM_OK)
         status = file_fail(err, "write", path);
@@ -132,6 +141,16 @@ wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_
     if (status != WYRM_OK)
         unlink(temporary);
     return status;
+}
+
+wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_error *err) {
+    char temporary[PATH_BYTES];
+    TRY(path_format(temporary, err, "%s.tmpXXXXXX", path));
+    const int fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd < 0)
+        return file_fail(err, "write", path);
+    const wyrm_status status = file_write_all(fd, bytes, size) ? WYRM_OK : file_fail(err, "write", path);
+    return file_commit(fd, temporary, path, status, err);
 }
 
 wyrm_status folder_create(const char *path, wyrm_error *err) {

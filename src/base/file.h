@@ -12,9 +12,19 @@ wyrm_status path_format(char *path, wyrm_error *err, const char *format, ...) PR
 /* Fails with "cannot <verb> '<path>': <errno's text>" and the remedy for that errno. */
 wyrm_status file_fail(wyrm_error *err, const char *verb, const char *path);
 
+/* Differs once a file has been written to or replaced. */
+typedef struct file_stamp {
+    uint64_t device, inode;
+    int64_t modified, changed; /* nanoseconds since 1970 */
+} file_stamp;
+
+struct stat;
+file_stamp file_stamp_of(const struct stat *info);
+
 typedef struct mapping {
     const uint8_t *data; /* NULL for an empty file */
     size_t size;
+    file_stamp stamp; /* when it was mapped */
 } mapping;
 
 wyrm_status file_map(const char *path, mapping *map, wyrm_error *err);
@@ -27,6 +37,13 @@ wyrm_status file_read(const char *path, size_t limit, strbuf *contents, wyrm_err
 
 /* Writes all of `bytes` to a descriptor, or returns false with errno set. */
 bool file_write_all(int fd, const void *bytes, size_t size);
+
+/* Reads exactly `size` bytes from a descriptor, or returns false. */
+bool file_read_all(int fd, void *bytes, size_t size);
+
+/* Closes a temporary file. If `status`, that of writing it, is WYRM_OK, it then replaces `path` as
+ * file_replace would; otherwise it is removed. */
+wyrm_status file_commit(int fd, const char *temporary, const char *path, wyrm_status status, wyrm_error *err);
 
 /* Readers see the old contents or the new, even across a crash. The file is private to the user. */
 wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_error *err);

@@ -22,4 +22,17 @@ static inline double clock_seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+#define SECOND_NS INT64_C(1000000000)
+
+static inline int64_t nanoseconds(struct timespec time) {
+    return (int64_t)((uint64_t)time.tv_sec * SECOND_NS + (uint64_t)time.tv_nsec);
+}
+
+/* Since 1970, as files are dated. */
+static inline int64_t wall_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return nanoseconds(now);
+}
+
 #endif

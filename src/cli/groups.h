@@ -26,6 +26,9 @@ extern const option_group engine_tail_group;
 
 wyrm_engine_options engine_args_options(const engine_args *args);
 
+/* The prompt cache. Its struct is a wyrm_cache_options. */
+extern const option_group cache_group;
+
 /* Each field is NAN or INT_MIN until its flag is given, so that the model file's defaults can apply. */
 typedef struct sampling_args {
     wyrm_sampling given;

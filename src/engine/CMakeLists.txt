@@ -5,3 +5,6 @@ target_sources(wyrm_engine PRIVATE engine.c eval.c memory_plan.c model.c pages.c
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 target_link_libraries(wyrm_engine PUBLIC PkgConfig::JANSSON)
 target_sources(wyrm_engine PRIVATE doctor.c doctor_drivers.c report.c verify.c verify_model.c)
+target_sources(wyrm_engine PRIVATE portable.c)
+add_subdirectory(cache)
+add_subdirectory(scheduler)

@@ -24,6 +24,7 @@ typedef struct sequence {
     int32_t *pages[N_POOLS];                  /* its row of each page table */
     checkpoint *checkpoints[MAX_CHECKPOINTS]; /* shortest first, and none longer than the sequence */
     int n_checkpoints;
+    int shifted_from; /* if above 0, the cache is only approximate from this position on */
 } sequence;
 
 struct wyrm_engine {
@@ -68,6 +69,17 @@ wyrm_status sequence_prepare(wyrm_engine *e, sequence *s, int count, wyrm_error 
 /* Records tokens whose step has finished, and gives back the pages that have slid out of the window. */
 void sequence_advance(wyrm_engine *e, sequence *s, const wyrm_token *tokens, int count);
 void sequence_clear(wyrm_engine *e, sequence *s);
+/* Drops the pages and checkpoints past `length`, leaving the window and the recurrent state to the caller. */
+void sequence_cut(wyrm_engine *e, sequence *s, int length);
+/* The length that wyrm_sequence_rewind would leave. */
+int sequence_rewound_length(const wyrm_engine *e, const sequence *s, int length);
+
+static inline int common_prefix(const wyrm_token *a, const wyrm_token *b, int most) {
+    int count = 0;
+    while (count < most && a[count] == b[count])
+        count++;
+    return count;
+}
 
 /* The first entry of a sliding layer's page table that the token after `length` others can see. */
 static inline int first_window_page(const wyrm_engine *e, int length) {

@@ -44,16 +44,18 @@ static void drop_pages_from(wyrm_engine *e, sequence *s, page_pool pool, int fir
         page_drop(&e->stores[pool], &s->pages[pool][i]);
 }
 
-static void cut(wyrm_engine *e, sequence *s, int length) {
+void sequence_cut(wyrm_engine *e, sequence *s, int length) {
     for (int pool = 0; pool < N_POOLS; pool++)
         drop_pages_from(e, s, pool, DIV_UP(length, PAGE_TOKENS));
     while (s->n_checkpoints > 0 && s->checkpoints[s->n_checkpoints - 1]->length > length)
         drop_checkpoint(e, s, s->n_checkpoints - 1);
+    if (length <= s->shifted_from)
+        s->shifted_from = 0;
     s->length = length;
 }
 
 void sequence_clear(wyrm_engine *e, sequence *s) {
-    cut(e, s, 0);
+    sequence_cut(e, s, 0);
 }
 
 static bool rewinds_in_place(const wyrm_engine *e, const sequence *s, int length) {
@@ -66,12 +68,26 @@ static bool rewinds_in_place(const wyrm_engine *e, const sequence *s, int length
     return true;
 }
 
+static const checkpoint *checkpoint_within(const sequence *s, int length) {
+    for (int i = s->n_checkpoints - 1; i >= 0; i--)
+        if (s->checkpoints[i]->length <= length)
+            return s->checkpoints[i];
+    return NULL;
+}
+
+int sequence_rewound_length(const wyrm_engine *e, const sequence *s, int length) {
+    if (length >= s->length || rewinds_in_place(e, s, length))
+        return MIN(length, s->length);
+    const checkpoint *c = checkpoint_within(s, length);
+    return c ? c->length : 0;
+}
+
 static wyrm_status restore(wyrm_engine *e, int index, const checkpoint *c, wyrm_error *err) {
     sequence *s = &e->sequences[index];
     wyrm_error cause;
     if (c->state)
         TRY(engine_guard(e, pipeline_write_state(&e->pipeline, index, c->state, &cause), &cause, err));
-    cut(e, s, c->length);
+    sequence_cut(e, s, c->length);
     drop_pages_from(e, s, POOL_WINDOW, 0);
     for (int i = 0; i < c->n_pages; i++)
         s->pages[POOL_WINDOW][c->first_page + i] = page_share(&e->stores[POOL_WINDOW], c->window_pages[i]);
@@ -94,12 +110,12 @@ wyrm_status wyrm_sequence_rewind(wyrm_engine *engine, int index, int length, wyr
     if (length >= s->length)
         return WYRM_OK;
     if (rewinds_in_place(engine, s, length)) {
-        cut(engine, s, length);
+        sequence_cut(engine, s, length);
         return WYRM_OK;
     }
-    for (int i = s->n_checkpoints - 1; i >= 0; i--)
-        if (s->checkpoints[i]->length <= length)
-            return restore(engine, index, s->checkpoints[i], err);
+    const checkpoint *c = checkpoint_within(s, length);
+    if (c)
+        return restore(engine, index, c, err);
     sequence_clear(engine, s);
     return WYRM_OK;
 }
@@ -108,9 +124,7 @@ wyrm_status wyrm_sequence_reuse(wyrm_engine *engine, int index, const wyrm_token
                                 int *kept, wyrm_error *err) {
     TRY(engine_check(engine, index, err));
     const sequence *s = &engine->sequences[index];
-    int shared = 0;
-    while (shared < MIN(s->length, count - 1) && s->tokens[shared] == prompt[shared])
-        shared++;
+    const int shared = common_prefix(s->tokens, prompt, MIN(s->length, count - 1));
     TRY(wyrm_sequence_rewind(engine, index, shared, err));
     *kept = s->length;
     return WYRM_OK;
@@ -167,6 +181,7 @@ wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error
         TRY(engine_guard(engine, copy_state(engine, to, from, &cause), &cause, err));
 
     copy->length = source->length;
+    copy->shifted_from = source->shifted_from;
     memcpy(copy->tokens, source->tokens, (size_t)source->length * sizeof *copy->tokens);
     for (int pool = 0; pool < N_POOLS; pool++)
         for (int i = 0; i * PAGE_TOKENS < source->length; i++)

@@ -1,0 +1,39 @@
+/* One model's folder of pieces. A file appears whole, by renaming, and is checked whenever it is read, so
+ * nothing needs a lock or a journal: any process may die, or remove any file, at any moment. */
+#ifndef ENGINE_CACHE_DISK_H
+#define ENGINE_CACHE_DISK_H
+
+#include "engine/cache/piece.h"
+
+/* The file that tells `wyrm cache` whose a folder is. */
+#define ABOUT_FILE "about"
+
+/* It never changes once it is set up, so threads share it. */
+typedef struct disk {
+    char root[PATH_BYTES]; /* of all models' folders */
+    char folder[PATH_BYTES];
+    digest owner;
+    strbuf about;
+} disk;
+
+wyrm_status disk_root(char *root, wyrm_error *err);
+
+/* Whether some folder belongs to a model with this outline. */
+bool disk_has_outline(const char *root, uint64_t outline);
+bool folder_has_outline(const char *name, uint64_t outline);
+
+void about_format(strbuf *about, const char *key_type, const char *value_type, const char *model_path);
+/* Points into `about`, which it cuts up. */
+bool about_parse(strbuf *about, const char **key_type, const char **value_type, const char **model_path);
+
+size_t disk_file_bytes(size_t data_bytes);
+wyrm_status disk_write(const disk *d, const piece *p, size_t bytes, int64_t used, wyrm_error *err);
+/* False if the file is gone. */
+bool disk_touch(const disk *d, const piece_name *name, int64_t used);
+void disk_remove(const disk *d, const piece_name *name);
+
+/* Reads a piece's tokens and date, and with `data` its contents too. A file that is gone is WYRM_ERR_IO, and
+ * one that is damaged WYRM_ERR_FORMAT. */
+wyrm_status disk_read(const disk *d, piece *p, void *data, size_t bytes);
+
+#endif

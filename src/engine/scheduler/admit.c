@@ -1,0 +1,110 @@
+/* Chooses a job's slot, and gives it the longest prefix that another slot or the cache has. */
+#include "engine/scheduler/scheduler.h"
+
+#include <math.h>
+
+enum {
+    WORTH_WAITING = 128, /* tokens that another job is about to read anyway */
+    IDLE_MIB = 256,      /* the slots may always hold this much */
+};
+
+static int shared_with_slot(const wyrm_scheduler *s, int index, const wyrm_job *job) {
+    return common_prefix(s->engine->sequences[index].tokens, job->tokens.ids,
+                         MIN(slot_length(s, index), job->usage.prompt - 1));
+}
+
+/* Two jobs that arrive together with one long prefix read it once. */
+static bool follows_another(wyrm_scheduler *s, const wyrm_job *job) {
+    for (int i = 0; i < s->n_slots; i++) {
+        slot *other = &s->slots[i];
+        if (!slot_is_reading(s, i))
+            continue;
+        const int shared = common_prefix(other->job->tokens.ids, job->tokens.ids,
+                                         MIN(other->job->usage.prompt, job->usage.prompt) - 1);
+        const int length = slot_length(s, i);
+        if (shared >= length + WORTH_WAITING || (shared > length && other->wanted_mark == shared)) {
+            other->wanted_mark = other->wanted_mark > length ? MIN(other->wanted_mark, shared) : shared;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place) {
+    *place = (placing){.slot = -1, .source = -1};
+    int most_usable = 0, most_shared = 0;
+    for (int i = 0; i < s->n_slots; i++) {
+        const slot *candidate = &s->slots[i];
+        const int shared = job->request.cache_prompt ? shared_with_slot(s, i, job) : 0;
+        const int usable = sequence_rewound_length(s->engine, &s->engine->sequences[i], shared);
+        if (usable > most_usable) {
+            most_usable = usable;
+            place->source = i;
+        }
+        if (candidate->job || (job->request.slot >= 0 && job->request.slot != i))
+            continue;
+        /* A slot that the job continues, an empty one included; else the least recently used. */
+        const bool continues = shared >= MIN(candidate->settled, slot_length(s, i));
+        if (place->slot < 0 || continues > place->continues ||
+            (continues == place->continues &&
+             (continues ? shared > most_shared : candidate->last_used < s->slots[place->slot].last_used))) {
+            place->slot = i;
+            place->continues = continues;
+            most_shared = shared;
+        }
+    }
+    return place->slot >= 0 && !(job->request.cache_prompt && follows_another(s, job));
+}
+
+/* The memory plan allows for one full context, so idle slots move to the cache rather than outgrow that. */
+static void release_idle_slots(wyrm_scheduler *s, int new_tokens) {
+    const size_t page_bytes = portable_rows_bytes(s->engine, POOL_FULL, PAGE_TOKENS);
+    if (!cache_is_on(s->cache) || page_bytes == 0)
+        return;
+    const int most_pages = MAX(DIV_UP(s->context, PAGE_TOKENS), (int)(((size_t)IDLE_MIB << 20) / page_bytes));
+    while (portable_pages_in_use(s->engine) + DIV_UP(new_tokens, PAGE_TOKENS) > most_pages) {
+        int oldest = -1;
+        for (int i = 0; i < s->n_slots; i++)
+            if (!s->slots[i].job && slot_length(s, i) > 0 &&
+                (oldest < 0 || s->slots[i].last_used < s->slots[oldest].last_used))
+                oldest = i;
+        if (oldest < 0)
+            return;
+        slot_store(s, oldest, INFINITY);
+        wyrm_sequence_rewind(s->engine, oldest, 0, NULL);
+    }
+}
+
+static int usable_in_slot(const wyrm_scheduler *s, int index, const wyrm_job *job) {
+    return sequence_rewound_length(s->engine, &s->engine->sequences[index], shared_with_slot(s, index, job));
+}
+
+static wyrm_status take_prefix(wyrm_scheduler *s, const wyrm_job *job, placing place, wyrm_error *err) {
+    const int index = place.slot, count = job->usage.prompt;
+    if (!job->request.cache_prompt)
+        return wyrm_sequence_rewind(s->engine, index, 0, err);
+    TRY(shift_prepare(s->cache, index, place.source, job->tokens.ids, count - 1, &s->slots[index].shifts,
+                      err));
+    if (place.source >= 0 && usable_in_slot(s, place.source, job) > usable_in_slot(s, index, job))
+        TRY(wyrm_sequence_copy(s->engine, index, place.source, err));
+    int kept;
+    return wyrm_cache_restore(s->cache, index, job->tokens.ids, count, &kept, err);
+}
+
+wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_error *err) {
+    slot *own = &s->slots[place.slot];
+    job->started = clock_seconds();
+    job->usage.slot = place.slot;
+    if (!place.continues)
+        slot_store(s, place.slot, INFINITY);
+    own->unstored.length = 0;
+    own->prompt_stored = false;
+    own->wanted_mark = 0;
+    own->settled = job->settled;
+    own->last_used = ++s->admissions;
+    TRY(take_prefix(s, job, place, err));
+    job->usage.cached = slot_length(s, place.slot);
+    release_idle_slots(s, job->usage.prompt - job->usage.cached);
+    job->usage.prompt_seconds = clock_seconds() - job->started;
+    return WYRM_OK;
+}

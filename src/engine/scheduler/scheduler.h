@@ -1,0 +1,97 @@
+/* The scheduler's insides. One thread uses the engine; other threads meet it only under the lock. */
+#ifndef ENGINE_SCHEDULER_SCHEDULER_H
+#define ENGINE_SCHEDULER_SCHEDULER_H
+
+#include "engine/cache/shift.h"
+#include "engine/scheduler/job.h"
+
+#define STOPPING_MESSAGE "wyrm is shutting down; try again once it is back"
+
+/* A sequence of the engine, with the same index. The engine's thread changes `job` and `shown` only under the
+ * lock, and has the rest to itself. */
+typedef struct slot {
+    wyrm_job *job;
+    wyrm_slot_info shown;
+
+    int settled;        /* a prompt that shares this much continues what the slot holds */
+    uint64_t last_used; /* a count of admissions */
+    int wanted_mark;    /* where a waiting job's prompt parts from the one being read */
+    shift_plan shifts;
+    store_cursor unstored;
+    bool prompt_stored; /* while its job is still generating */
+} slot;
+
+typedef enum slot_action { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE } slot_action;
+
+/* On the stack of the thread that waits for it. */
+typedef struct slot_order {
+    slot_action action;
+    int slot;
+    const char *path;
+    mapping file;
+    wyrm_slot_result result;
+    wyrm_error error;
+    bool done;
+    struct slot_order *next;
+} slot_order;
+
+struct wyrm_scheduler {
+    wyrm_engine *engine;
+    wyrm_cache *cache;
+    int n_slots, context, batch, queue_limit;
+    slot *slots;
+    pthread_t thread;
+
+    /* The engine thread's. */
+    wyrm_input *inputs; /* [n_slots] */
+    double rows_per_second;
+    double store_allowance; /* seconds that storing may take from running jobs */
+    uint64_t admissions;
+
+    pthread_mutex_t lock;
+    pthread_cond_t work, order_done;
+    wyrm_job *queue;
+    slot_order *orders;
+    bool stopping;
+    wyrm_scheduler_info info;
+};
+
+static inline int slot_length(const wyrm_scheduler *s, int index) {
+    return s->engine->sequences[index].length;
+}
+
+static inline bool slot_is_reading(const wyrm_scheduler *s, int index) {
+    const wyrm_job *job = s->slots[index].job;
+    return job && !job->finished && slot_length(s, index) < job->usage.prompt;
+}
+
+/* admit.c */
+
+typedef struct placing {
+    int slot;
+    int source;     /* the slot that has most of the prompt, or -1 */
+    bool continues; /* nothing that the slot holds needs saving */
+} placing;
+
+/* False if the job must wait. */
+bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place);
+/* Gives the job's slot as much of its prompt as can be had without computing. */
+wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_error *err);
+
+/* step.c */
+
+/* Advances every running job by one step of the engine, and adds that to `counts`. */
+void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts);
+
+/* loop.c */
+
+void *scheduler_run(void *scheduler);
+
+/* slots.c */
+
+wyrm_status slot_check(const wyrm_scheduler *s, int index, wyrm_error *err);
+/* Stores more of what a slot holds, until `deadline`. */
+void slot_store(wyrm_scheduler *s, int index, double deadline);
+void slot_carry_out(wyrm_scheduler *s, slot_order *order);
+
+#endif

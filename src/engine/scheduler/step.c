@@ -1,0 +1,194 @@
+/* One step for all running jobs: a token for each that generates, and as much of the prompts as time allows.
+ */
+#include "engine/scheduler/scheduler.h"
+
+#include <limits.h>
+
+/* How long a step with prompt tokens should take. Nothing else happens meanwhile, but longer steps read
+ * faster. */
+#define SECONDS_ALONE 1.0
+#define SECONDS_SHARED 0.25
+
+enum {
+    ROW_UNIT = 16, /* kernels work on tiles of rows */
+    FIRST_ROWS = 32,
+    SHIFT_TOKENS = 1024,
+};
+
+typedef struct batch {
+    wyrm_input *inputs;
+    int n_inputs, rows, prompt_rows;
+    bool full; /* time, not the want of tokens, ended it */
+    double seconds;
+} batch;
+
+static wyrm_input *input_of(const wyrm_scheduler *s, batch *b, int index) {
+    for (int i = 0; i < b->n_inputs; i++)
+        if (b->inputs[i].sequence == index)
+            return &b->inputs[i];
+    b->inputs[b->n_inputs] =
+        (wyrm_input){index, s->slots[index].job->tokens.ids + slot_length(s, index), 0, 0};
+    return &b->inputs[b->n_inputs++];
+}
+
+/* Drafted tokens belong here: after the job's own, each with an output. */
+static void add_reply(const wyrm_scheduler *s, batch *b, int index) {
+    wyrm_input *in = input_of(s, b, index);
+    in->count = (int)s->slots[index].job->tokens.count - slot_length(s, index);
+    in->outputs = 1;
+    b->rows += in->count;
+}
+
+/* The next place after `length` at which to make a checkpoint. */
+static int next_mark(const wyrm_scheduler *s, const slot *own, int length) {
+    if (s->engine->model->info.rewinds || !own->job->request.cache_prompt)
+        return INT_MAX;
+    int next = own->wanted_mark > length ? own->wanted_mark : INT_MAX;
+    for (int i = 0; i < MAX_MARKS; i++)
+        if (own->job->marks[i] > length)
+            next = MIN(next, own->job->marks[i]);
+    return next;
+}
+
+/* How many more tokens of a slot's prompt this step could take. */
+static int readable(wyrm_scheduler *s, const batch *b, int index) {
+    slot *own = &s->slots[index];
+    if (!slot_is_reading(s, index))
+        return 0;
+    int at = slot_length(s, index);
+    const int stop = MIN(next_mark(s, own, at), shift_next(&own->shifts, at));
+    for (int i = 0; i < b->n_inputs; i++)
+        at += b->inputs[i].sequence == index ? b->inputs[i].count : 0;
+    return MIN(stop, own->job->usage.prompt) - at;
+}
+
+static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
+    const int count = MIN(most, readable(s, b, index));
+    if (count <= 0)
+        return;
+    const wyrm_job *job = s->slots[index].job;
+    wyrm_input *in = input_of(s, b, index);
+    in->count += count;
+    in->outputs = slot_length(s, index) + in->count == job->usage.prompt && job->request.max_tokens != 0;
+    b->rows += count;
+    b->prompt_rows += count;
+}
+
+static int unread(const wyrm_scheduler *s, int index) {
+    return s->slots[index].job->usage.prompt - slot_length(s, index);
+}
+
+/* The shortest go first, but the oldest always gets a share, so that a stream of short ones cannot starve it.
+ */
+static void add_prompts(wyrm_scheduler *s, batch *b) {
+    b->seconds = b->rows ? SECONDS_SHARED : SECONDS_ALONE;
+    const int timed = s->rows_per_second ? (int)MIN(s->rows_per_second * b->seconds, s->batch) : FIRST_ROWS;
+    const int rounded = MAX(timed / ROW_UNIT * ROW_UNIT, ROUND_UP(b->rows + ROW_UNIT / 2, ROW_UNIT));
+    const int limit = MAX(timed < s->batch ? MIN(rounded, s->batch) : s->batch, b->rows + 1);
+    int oldest = -1;
+    for (int i = 0; i < s->n_slots; i++)
+        if (slot_is_reading(s, i) && (oldest < 0 || s->slots[i].last_used < s->slots[oldest].last_used))
+            oldest = i;
+    if (oldest >= 0)
+        add_prompt(s, b, oldest, (limit - b->rows) / 4);
+    while (!(b->full = b->rows >= limit)) {
+        int shortest = -1;
+        for (int i = 0; i < s->n_slots; i++)
+            if (readable(s, b, i) > 0 && (shortest < 0 || unread(s, i) < unread(s, shortest)))
+                shortest = i;
+        if (shortest < 0)
+            return;
+        add_prompt(s, b, shortest, limit - b->rows);
+    }
+}
+
+static void shift_moved_runs(wyrm_scheduler *s, int index, wyrm_scheduler_info *counts) {
+    slot *own = &s->slots[index];
+    const int length = slot_length(s, index);
+    if (shift_next(&own->shifts, length) != length)
+        return;
+    wyrm_job *job = own->job;
+    if (shift_apply(s->engine, index, job->tokens.ids, &own->shifts, SHIFT_TOKENS, &job->error) != WYRM_OK) {
+        job_finish(job, WYRM_FINISH_ERROR);
+        return;
+    }
+    job->usage.cached += slot_length(s, index) - length;
+    counts->cached += (uint64_t)(slot_length(s, index) - length);
+}
+
+/* The longest that any job needs, where 0 is everything. */
+static int shortlist_for(const wyrm_scheduler *s, const batch *b) {
+    int longest = 0;
+    for (const wyrm_input *in = b->inputs; in < b->inputs + b->n_inputs; in++) {
+        const int needed = in->outputs ? job_shortlist(s->slots[in->sequence].job) : 1;
+        if (needed == 0)
+            return 0;
+        longest = MAX(longest, needed);
+    }
+    return longest;
+}
+
+static void after_reading(wyrm_scheduler *s, const wyrm_input *in, double now) {
+    slot *own = &s->slots[in->sequence];
+    wyrm_job *job = own->job;
+    const int length = slot_length(s, in->sequence);
+    job->usage.computed += in->count;
+    job->usage.prompt_seconds = now - job->started;
+    if (next_mark(s, own, length - 1) == length &&
+        wyrm_sequence_checkpoint(s->engine, in->sequence, &job->error) != WYRM_OK)
+        job_finish(job, WYRM_FINISH_ERROR);
+    if (length < job->usage.prompt)
+        return;
+    job->first_token = now;
+    shift_free(s->engine, &own->shifts);
+    if (!in->outputs)
+        job_finish(job, WYRM_FINISH_LIMIT);
+}
+
+static void hand_out(wyrm_scheduler *s, const batch *b, double now, wyrm_scheduler_info *counts) {
+    int output = 0;
+    for (const wyrm_input *in = b->inputs; in < b->inputs + b->n_inputs; output += in->outputs, in++) {
+        wyrm_job *job = s->slots[in->sequence].job;
+        if (job->first_token)
+            job->usage.generate_seconds = now - job->first_token;
+        else
+            after_reading(s, in, now);
+        const int before = job->usage.generated;
+        if (in->outputs && !job->finished)
+            job_generate(job, wyrm_engine_scores(s->engine, output));
+        counts->generated += (uint64_t)(job->usage.generated - before);
+    }
+}
+
+void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
+    batch b = {.inputs = s->inputs};
+    for (int i = 0; i < s->n_slots; i++) {
+        if (slot_is_reading(s, i))
+            shift_moved_runs(s, i, counts);
+        else if (s->slots[i].job && !s->slots[i].job->finished)
+            add_reply(s, &b, i);
+    }
+    add_prompts(s, &b);
+    if (b.rows == 0)
+        return;
+
+    const double started = clock_seconds();
+    wyrm_error err;
+    if (wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err) != WYRM_OK) {
+        for (int i = 0; i < b.n_inputs; i++) {
+            wyrm_job *job = s->slots[b.inputs[i].sequence].job;
+            job->error = err;
+            job_finish(job, WYRM_FINISH_ERROR);
+        }
+        return;
+    }
+    const double now = clock_seconds(), seconds = now - started;
+    /* A short step is mostly overhead, and says little of a long one. */
+    if (b.prompt_rows && (b.full || seconds > b.seconds))
+        s->rows_per_second = b.rows / MAX(seconds, 1e-6);
+    counts->steps++;
+    counts->computed += (uint64_t)b.prompt_rows;
+    counts->prompt_seconds += seconds * b.prompt_rows / b.rows;
+    counts->generate_seconds += seconds * (b.rows - b.prompt_rows) / b.rows;
+    hand_out(s, &b, now, counts);
+}
