@@ -12,6 +12,19 @@
 static wyrm_vocab *vocab;
 static wyrm_error err;
 
+/* The linker sends the library's allocations through these. */
+static size_t allocations;
+#define COUNTED(name, parameters, arguments) \
+    void *__real_##name parameters;          \
+    void *__wrap_##name parameters;          \
+    void *__wrap_##name parameters {         \
+        allocations++;                       \
+        return __real_##name arguments;      \
+    }
+COUNTED(malloc, (size_t size), (size))
+COUNTED(calloc, (size_t count, size_t size), (count, size))
+COUNTED(realloc, (void *old, size_t size), (old, size))
+
 static const char *string_at(const json_t *request, const char *key) {
     return json_string_value(json_object_get(request, key));
 }
@@ -55,7 +68,7 @@ static wyrm_status round_trip(const json_t *request, json_t *reply) {
 }
 
 /* Random logits that lean, by a different amount in each run, towards closing things. Null if unfinished. */
-static json_t *generate(wyrm_sampler *sampler, float *logits, uint64_t seed) {
+static json_t *generate(wyrm_sampler *sampler, float *logits, uint64_t seed, size_t *allocated) {
     const int size = wyrm_vocab_size(vocab);
     const float eagerness = 4 * (float)random_unit(&seed);
     json_t *bytes = json_array();
@@ -64,7 +77,9 @@ static json_t *generate(wyrm_sampler *sampler, float *logits, uint64_t seed) {
             const char first = wyrm_token_text(vocab, i, NULL)[0];
             logits[i] = 4 * (float)random_unit(&seed) + (strchr("\"]},\\", first) ? eagerness : 0);
         }
+        const size_t before = allocations;
         const wyrm_token token = wyrm_sample(sampler, (wyrm_scores){logits, NULL, size});
+        *allocated += allocations - before;
         if (wyrm_token_ends_generation(vocab, token))
             return bytes;
         size_t len;
@@ -92,14 +107,17 @@ static wyrm_status use_grammar(const json_t *request, const wyrm_grammar *gramma
     }
     float *logits = calloc((size_t)wyrm_vocab_size(vocab), sizeof *logits);
     wyrm_status status = logits ? WYRM_OK : FAIL_MEMORY(&err);
+    size_t while_sampling = 0;
     for (int run = 0; run < int_at(request, "runs") && status == WYRM_OK; run++)
         if ((status = wyrm_sampler_set_grammar(sampler, grammar, &err)) == WYRM_OK)
-            json_array_append_new(outputs, generate(sampler, logits, (uint64_t)run));
+            json_array_append_new(outputs, generate(sampler, logits, (uint64_t)run, &while_sampling));
+    json_object_set_new(reply, "allocations", json_integer((json_int_t)while_sampling));
     free(logits);
     return status;
 }
 
-/* {"gbnf", "triggers", "texts", "flags", "runs"} -> {"matches": for each text, "outputs": for each run} */
+/* {"gbnf", "triggers", "texts", "flags", "runs"} -> {"matches": for each text, "outputs": for each run,
+ * "allocations"} */
 static wyrm_status constrain(const json_t *request, json_t *reply) {
     const char *triggers[8];
     size_t n = 0;

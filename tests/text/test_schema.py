@@ -93,6 +93,7 @@ def check_generation(ask, schema, runs):
     finished = [bytes(output).decode() for output in reply["outputs"] if output is not None]
     assert len(finished) >= runs // 2
     assert reply["warnings"] == []
+    assert reply["allocations"] == 0
     validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker(["uuid"]))
     for text in finished:
         validator.validate(json.loads(text))

@@ -157,7 +157,12 @@ static bool read_quantifier(pattern_reader *r) {
     if (r->at[0] == '{') {
         char *end = NULL;
         const unsigned long min = isdigit((uint8_t)r->at[1]) ? strtoul(r->at + 1, &end, 10) : 0;
-        if (!end || (*end == ',' && isdigit((uint8_t)*++end) && strtoul(end, &end, 10) < min) || *end != '}')
+        unsigned long max = min;
+        if (end && *end == ',') {
+            end++;
+            max = isdigit((uint8_t)*end) ? strtoul(end, &end, 10) : min;
+        }
+        if (!end || *end != '}' || max < min)
             return false;
         len = (size_t)(end + 1 - r->at);
     }
