@@ -1,7 +1,7 @@
 #include "cli/input.h"
 
 #include "base/file.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <ctype.h>
 #include <stdlib.h>

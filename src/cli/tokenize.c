@@ -1,10 +1,10 @@
 /* wyrm tokenize: text to token ids. */
 #include "base/file.h"
+#include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/groups.h"
 #include "cli/input.h"
 #include "cli/terminal.h"
-#include "text/utf8.h"
 
 typedef struct tokenize_args {
     model_args model;

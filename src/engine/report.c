@@ -1,7 +1,7 @@
 #include "engine/report.h"
 
 #include "base/str.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "server/json.h"
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* Enough for a float, without the noise of its conversion to double. */
 #define DIGITS JSON_REAL_PRECISION(8)

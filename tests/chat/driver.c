@@ -3,8 +3,8 @@
  * under the grammar. Each line of output is a job's result. */
 #include "base/random.h"
 #include "base/str.h"
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 #include "wyrm.h"
 
 #include <jansson.h>

@@ -1,6 +1,6 @@
 #include "text_vocab.h"
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 TEST(every_character_survives_a_round_trip) {
     for (uint32_t code = 0; code <= UTF8_MAX_CODE; code++) {

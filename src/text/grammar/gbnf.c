@@ -1,7 +1,7 @@
 /* Reads GBNF, the grammar notation of llama.cpp. A rule ends where the next one begins. */
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "text/grammar/graph.h"
-#include "text/utf8.h"
 
 #include <ctype.h>
 #include <jansson.h>

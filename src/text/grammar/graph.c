@@ -1,8 +1,8 @@
 #include "text/grammar/graph.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* JSON schema to GBNF: objects and arrays. */
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/grammar/schema.h"
-#include "text/utf8.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* JSON schema to GBNF: strings, with their lengths, formats and patterns. */
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/grammar/schema.h"
-#include "text/utf8.h"
 
 #include <ctype.h>
 #include <stdlib.h>

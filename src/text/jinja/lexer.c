@@ -1,6 +1,6 @@
 #include "text/jinja/lexer.h"
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "text/jinja/text.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 
 static void make_room(jinja *j, jbuffer *out, size_t extra, bool with_marks) {
     jinja_spend_bytes(j, extra);

@@ -1,6 +1,6 @@
 /* Tokens to text, as they arrive. Bytes that can never be UTF-8 pass through unchanged. */
+#include "base/utf8.h"
 #include "text/tokenizer/vocab.h"
-#include "text/utf8.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 #include "text/tokenizer/merge.h"
 
 #include "base/half.h"
+#include "base/utf8.h"
 #include "text/tokenizer/spelling.h"
-#include "text/utf8.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "text/tokenizer/split.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -21,7 +21,7 @@
 #define WORDS(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" LINES_OR_SPACES
 #define WORDS_WITH_MARKS                                                                     \
     CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" \
-                                                             "|" LINES_OR_SPACES
+                "|" LINES_OR_SPACES
 #define CASED_WORDS(ending, digits)                                                            \
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS \
                "[\\r\\n/]*|" LINES_OR_SPACES

@@ -1,8 +1,8 @@
 /* Reads a tokenizer out of a GGUF file, and answers questions about its tokens. */
 #include "text/tokenizer/vocab.h"
 
+#include "base/utf8.h"
 #include "text/tokenizer/spelling.h"
-#include "text/utf8.h"
 
 #include <ctype.h>
 #include <stdio.h>

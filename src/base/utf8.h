@@ -1,6 +1,6 @@
 /* UTF-8 as Unicode defines it: no overlong forms, no surrogates, nothing past U+10FFFF. */
-#ifndef TEXT_UTF8_H
-#define TEXT_UTF8_H
+#ifndef BASE_UTF8_H
+#define BASE_UTF8_H
 
 #include <stddef.h>
 #include <stdint.h>
