@@ -1,0 +1,7 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+add_executable(check_scheduler check_scheduler.c rig.c)
+target_link_libraries(check_scheduler PRIVATE wyrm_engine PkgConfig::CMOCKA)
+target_link_options(check_scheduler PRIVATE LINKER:--wrap=wyrm_eval,--wrap=malloc,--wrap=calloc,--wrap=realloc)

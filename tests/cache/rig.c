@@ -1,0 +1,131 @@
+#include "cache/rig.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+wyrm_model *model;
+const char *device;
+wyrm_scheduler *scheduler;
+atomic_int steps_allowed = FREE_RUNNING, microseconds_a_row, rows_in_step, failing_allocation;
+
+static wyrm_engine *engine, *fresh;
+static pthread_mutex_t fresh_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool waiting;
+static wyrm_error err;
+
+#define MAY_FAIL(name, parameters, arguments)                                                        \
+    void *__real_##name parameters;                                                                  \
+    void *__wrap_##name parameters;                                                                  \
+    void *__wrap_##name parameters {                                                                 \
+        return failing_allocation > 0 && --failing_allocation == 0 ? NULL : __real_##name arguments; \
+    }
+MAY_FAIL(malloc, (size_t size), (size))
+MAY_FAIL(calloc, (size_t count, size_t size), (count, size))
+MAY_FAIL(realloc, (void *old, size_t size), (old, size))
+
+__typeof__(wyrm_eval) __real_wyrm_eval, __wrap_wyrm_eval;
+
+wyrm_status __wrap_wyrm_eval(wyrm_engine *e, const wyrm_input *inputs, int n_inputs, int shortlist,
+                             wyrm_error *error) {
+    while (steps_allowed == 0) {
+        waiting = true;
+        usleep(200);
+    }
+    waiting = false;
+    for (int left = steps_allowed;
+         left > 0 && !atomic_compare_exchange_weak(&steps_allowed, &left, left - 1);)
+        continue;
+    int rows = 0;
+    for (int i = 0; i < n_inputs; i++)
+        rows += inputs[i].count;
+    rows_in_step = rows;
+    if (microseconds_a_row)
+        usleep((unsigned)(rows * microseconds_a_row));
+    return __real_wyrm_eval(e, inputs, n_inputs, shortlist, error);
+}
+
+void rig_run_steps(int count) {
+    steps_allowed = count;
+    while (steps_allowed != 0 || !waiting)
+        usleep(200);
+}
+
+static wyrm_engine *open_engine(int sequences) {
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = device;
+    options.context = CONTEXT;
+    options.sequences = sequences;
+    options.batch = BATCH;
+    options.threads = options.threads_batch = 1;
+    wyrm_engine *opened;
+    ASSERT_OK(wyrm_engine_open(model, &options, &opened, &err));
+    return opened;
+}
+
+void rig_open(int slots, int queue, wyrm_cache_options cache) {
+    fresh = fresh ? fresh : open_engine(1);
+    engine = open_engine(slots);
+    ASSERT_OK(wyrm_scheduler_open(engine, &(wyrm_scheduler_options){queue, cache}, &scheduler, &err));
+}
+
+void rig_close(void) {
+    steps_allowed = FREE_RUNNING;
+    microseconds_a_row = 0;
+    wyrm_scheduler_close(scheduler);
+    wyrm_engine_close(engine);
+    scheduler = NULL;
+    engine = NULL;
+}
+
+wyrm_request request_for(const wyrm_token *tokens, int count, int max_tokens) {
+    wyrm_request request = wyrm_request_defaults();
+    request.tokens = tokens;
+    request.n_tokens = (size_t)count;
+    request.max_tokens = max_tokens;
+    request.sampling.temperature = 0;
+    request.sampling.ignore_eos = true;
+    request.logprobs = 0;
+    return request;
+}
+
+wyrm_job *submit(wyrm_request request) {
+    wyrm_job *job;
+    ASSERT_OK(wyrm_scheduler_submit(scheduler, &request, &job, &err));
+    return job;
+}
+
+reply collect(wyrm_job *job) {
+    reply r = {0};
+    const wyrm_event *event;
+    while ((event = wyrm_job_next(job, -1))->kind != WYRM_EVENT_END)
+        if (event->kind == WYRM_EVENT_TOKEN && r.count < MAX_REPLY)
+            r.tokens[r.count++] = event->token;
+    r.usage = event->usage;
+    r.finish = event->finish;
+    r.status = event->error ? event->error->status : WYRM_OK;
+    wyrm_job_free(job);
+    return r;
+}
+
+bool agrees_with_fresh(const wyrm_token *prompt, int count, const reply *r) {
+    /* Only the CPU promises the same bits however a prompt is cut into steps. */
+    const float tolerance = strcmp(device, "cpu") == 0 ? 0 : 0.01f;
+    pthread_mutex_lock(&fresh_lock);
+    bool agrees = wyrm_sequence_rewind(fresh, 0, 0, NULL) == WYRM_OK;
+    wyrm_input input = {0, prompt, count, 1};
+    for (const wyrm_logprob *got = r->tokens; agrees && got < r->tokens + r->count; got++) {
+        float expected = NAN;
+        if (__real_wyrm_eval(fresh, &input, 1, 0, NULL) == WYRM_OK)
+            wyrm_scores_logprobs(wyrm_engine_scores(fresh, 0), got->token, &expected, NULL, 0);
+        agrees = fabsf(expected - got->logprob) <= tolerance;
+        input = (wyrm_input){0, &got->token, 1, 1};
+    }
+    pthread_mutex_unlock(&fresh_lock);
+    return agrees;
+}
+
+void close_fresh(void) {
+    wyrm_engine_close(fresh);
+}
