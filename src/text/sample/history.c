@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool history_init(token_history *history, int vocabulary, int window) {
+bool token_history_init(token_history *history, int vocabulary, int window) {
     *history = (token_history){0};
     if (window == 0)
         return true;
@@ -17,19 +17,19 @@ bool history_init(token_history *history, int vocabulary, int window) {
     return history->counts && (history->ring || window < 0);
 }
 
-void history_free(token_history *history) {
+void token_history_free(token_history *history) {
     free(history->counts);
     free(history->ring);
 }
 
-void history_clear(token_history *history, int vocabulary) {
+void token_history_clear(token_history *history, int vocabulary) {
     if (history->added)
         memset(history->counts, 0, (size_t)vocabulary * sizeof *history->counts);
     history->distinct = 0;
     history->added = 0;
 }
 
-void history_add(token_history *history, wyrm_token token) {
+void token_history_add(token_history *history, wyrm_token token) {
     if (!history->counts)
         return;
     if (history->ring) {

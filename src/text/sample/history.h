@@ -15,9 +15,9 @@ typedef struct token_history {
 enum { HISTORY_MAX_WINDOW = 1 << 22 };
 
 /* A window of 0 remembers nothing, and a negative one everything. */
-bool history_init(token_history *history, int vocabulary, int window);
-void history_free(token_history *history);
-void history_clear(token_history *history, int vocabulary);
-void history_add(token_history *history, wyrm_token token);
+bool token_history_init(token_history *history, int vocabulary, int window);
+void token_history_free(token_history *history);
+void token_history_clear(token_history *history, int vocabulary);
+void token_history_add(token_history *history, wyrm_token token);
 
 #endif

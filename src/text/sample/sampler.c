@@ -70,7 +70,7 @@ wyrm_status wyrm_sampler_new(const wyrm_vocab *vocab, const wyrm_sampling *sampl
     s->penalty_raises =
         sampling->repeat_penalty < 1 || sampling->presence_penalty < 0 || sampling->frequency_penalty < 0;
     s->candidates = malloc((size_t)vocab->size * sizeof *s->candidates);
-    if (!s->candidates || !history_init(&s->history, vocab->size, penalises ? sampling->repeat_last_n : 0)) {
+    if (!s->candidates || !token_history_init(&s->history, vocab->size, penalises ? sampling->repeat_last_n : 0)) {
         wyrm_sampler_free(s);
         return FAIL_MEMORY(err);
     }
@@ -81,7 +81,7 @@ wyrm_status wyrm_sampler_new(const wyrm_vocab *vocab, const wyrm_sampling *sampl
 void wyrm_sampler_free(wyrm_sampler *sampler) {
     if (!sampler)
         return;
-    history_free(&sampler->history);
+    token_history_free(&sampler->history);
     matcher_free(sampler->matcher);
     free(sampler->biases);
     free(sampler->candidates);
@@ -99,9 +99,9 @@ wyrm_status wyrm_sampler_set_history(wyrm_sampler *sampler, const wyrm_token *to
                                      wyrm_error *err) {
     for (size_t i = 0; i < count; i++)
         TRY(check_token(sampler->vocab, tokens[i], err));
-    history_clear(&sampler->history, sampler->vocab->size);
+    token_history_clear(&sampler->history, sampler->vocab->size);
     for (size_t i = 0; i < count; i++)
-        history_add(&sampler->history, tokens[i]);
+        token_history_add(&sampler->history, tokens[i]);
     return WYRM_OK;
 }
 
@@ -246,7 +246,7 @@ static wyrm_token last_resort(const wyrm_vocab *vocab) {
 void wyrm_sampler_accept(wyrm_sampler *sampler, wyrm_token token) {
     if (!vocab_has(sampler->vocab, token))
         return;
-    history_add(&sampler->history, token);
+    token_history_add(&sampler->history, token);
     if (sampler->matcher)
         matcher_advance(sampler->matcher, token);
 }
