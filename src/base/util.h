@@ -16,6 +16,11 @@
 
 #define MIB (1024.0 * 1024.0)
 
+/* 0 if nothing has been done or timed yet. */
+static inline double per_second(double count, double seconds) {
+    return count > 0 && seconds > 0 ? count / seconds : 0;
+}
+
 static inline double clock_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -5,6 +5,7 @@
 #define EACH_COMMAND(X) \
     /* with a model */ \
     X(run) \
+    X(chat) \
     X(bench) \
     \
     /* models on disk */ \

@@ -27,6 +27,11 @@ static wyrm_status from_bytes(const char *text, void *field, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status switch_on(const char *text, void *field, wyrm_error *err) {
+    (void)text;
+    return parse_switch("on", field, err);
+}
+
 static wyrm_status switch_off(const char *text, void *field, wyrm_error *err) {
     (void)text;
     return parse_switch("off", field, err);
@@ -39,14 +44,24 @@ static const option run_options[] = {
     RUN("-f --file", "FILE", CUSTOM, prompt, "the same from a text file, less its last newline; - is stdin",
         .parse = from_file),
     RUN("-bf --binary-file", "FILE", CUSTOM, prompt, "the same, byte for byte", .parse = from_bytes),
+    RUN("-sys --system-prompt", "TEXT", CUSTOM, system, "a conversation's system prompt", .parse = from_flag),
+    RUN("-sysf --system-prompt-file", "FILE", CUSTOM, system, "the same from a file", .parse = from_file),
     RUN("-n --n-predict --predict", "N", INT, session.max_tokens,
         "most tokens to generate in a turn (default: -1, no limit)", .min = -2, .max = INT_MAX),
+    RUN("-cnv --conversation", NULL, CUSTOM, converse, "converse, in ChatML if the model has no template",
+        .parse = switch_on),
     RUN("-no-cnv --no-conversation", NULL, CUSTOM, converse, "continue the raw prompt", .parse = switch_off),
+    RUN("-st --single-turn", NULL, ON, single_turn, "answer one message, then exit"),
     RUN("--no-display-prompt", NULL, ON, hide_prompt, "do not print the prompt"),
     RUN("--display-prompt", NULL, OFF, hide_prompt, "print a raw prompt before what follows it (default)"),
     RUN("--no-escape", NULL, ON, no_escape, "take \\n and its like in -p and -sys as they stand"),
     RUN("-e --escape", NULL, OFF, no_escape, "replace them (default)"),
     RUN("-sp --special", NULL, ON, special, "spell out the control tokens in raw output"),
+    RUN("-co --color", "on|off|auto", CUSTOM, colour, "colour (default: on a terminal)",
+        .parse = parse_switch, .optional = true),
+    RUN("--grammar", "GBNF", TEXT, session.grammar, "hold the text to a grammar"),
+    RUN("--grammar-file", "FILE", FILE, session.grammar_file, "the same from a file"),
+    RUN("-j --json-schema", "JSON", TEXT, session.schema, "hold the text to a JSON schema"),
     RUN("--json", NULL, ON, json, "print one turn's text, tokens and timings as JSON"),
     RUN("--save-logits", "FILE", FILE, session.logits_path,
         "write a row of little-endian f32 logits for each prompt token, and take one turn only"),
@@ -65,6 +80,7 @@ static const option_group run_group = {"Prompt and output", run_options, run_def
 const group_use run_groups[] = {
     {&model_group, offsetof(run_args, session.model)},
     {&run_group, 0},
+    {&template_group, offsetof(run_args, template)},
     {&sampling_group, offsetof(run_args, session.sampling)},
     {&engine_group, offsetof(run_args, session.engine)},
     {0},
@@ -129,10 +145,22 @@ static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wy
     return WYRM_OK;
 }
 
-static wyrm_status run_opened(session *s, run_args *args, strbuf *prompt, wyrm_error *err) {
-    if (!args->prompt.kind && !is_terminal(stdin))
+static wyrm_status run_opened(session *s, run_args *args, strbuf *system, strbuf *prompt, wyrm_error *err) {
+    const bool converse = args->converse == WYRM_AUTO
+                              ? args->template.file || wyrm_model_describe(s->model)->chat_template
+                              : args->converse == WYRM_ON;
+    args->single_turn |= args->json || args->session.logits_path;
+    if (!converse && args->system.kind)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "a raw prompt has no system prompt; add -cnv, or leave it out");
+    if (!args->prompt.kind && (!converse || args->single_turn) && !is_terminal(stdin))
         args->prompt = (text_source){SOURCE_FILE, "-"};
+    if (!args->prompt.kind && !converse)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no prompt to continue; give -p TEXT or -f FILE");
+    TRY(read_source(args, args->system, system, err));
     TRY(read_source(args, args->prompt, prompt, err));
+    if (converse)
+        return chat_loop(s, args, (str){system->data, system->len}, (str){prompt->data, prompt->len}, err);
+
     wyrm_tokens tokens = {0};
     raw_output out = {.collect = args->json};
     const wyrm_status status = continue_raw(s, args, strbuf_view(prompt), &tokens, &out, err);
@@ -153,10 +181,11 @@ wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
     if (rest.count)
         args->prompt = (text_source){SOURCE_FLAG, rest.items[0]};
     session s;
-    strbuf prompt = {0};
+    strbuf system = {0}, prompt = {0};
     wyrm_status status = session_open(&s, &args->session, err);
     if (status == WYRM_OK)
-        status = run_opened(&s, args, &prompt, err);
+        status = run_opened(&s, args, &system, &prompt, err);
+    strbuf_free(&system);
     strbuf_free(&prompt);
     session_close(&s);
     return status;

@@ -41,7 +41,7 @@ static void sampling_defaults(void *args) {
     s->seed = WYRM_RANDOM_SEED;
 }
 
-const option_group sampling_group = {"Sampling (a model file may bring other defaults)", sampling_options,
+const option_group sampling_group = {"Sampling (the model may set other defaults)", sampling_options,
                                      sampling_defaults};
 
 static float float_or(float given, float otherwise) {

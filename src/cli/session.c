@@ -2,10 +2,25 @@
 
 #include "base/file.h"
 #include "base/util.h"
+#include "cli/input.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "server/json.h"
+
+#include <stdlib.h>
+
+static wyrm_status compile_grammar(session *s, strbuf *file, char **rules, wyrm_error *err) {
+    const session_args *args = s->args;
+    if (!!args->grammar + !!args->grammar_file + !!args->schema > 1)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "give only one of --grammar, --grammar-file and --json-schema");
+    if (args->grammar_file)
+        TRY(input_read_text(args->grammar_file, file, err));
+    if (args->schema)
+        TRY(wyrm_schema_to_gbnf(args->schema, NULL, rules, err));
+    const char *gbnf = args->grammar ? args->grammar : args->schema ? *rules : file->data;
+    return gbnf ? wyrm_grammar_new(s->vocab, gbnf, NULL, 0, &s->grammar, err) : WYRM_OK;
+}
 
 wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) {
     *s = (session){.args = args};
@@ -16,7 +31,13 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
     const int asked = args->engine.options.context;
     s->context = asked > 0 ? asked : wyrm_model_describe(s->model)->context;
     const wyrm_sampling sampling = sampling_args_resolve(&args->sampling, s->model);
-    return wyrm_sampler_new(s->vocab, &sampling, &s->sampler, err);
+    TRY(wyrm_sampler_new(s->vocab, &sampling, &s->sampler, err));
+    strbuf file = {0};
+    char *rules = NULL;
+    const wyrm_status status = compile_grammar(s, &file, &rules, err);
+    strbuf_free(&file);
+    free(rules);
+    return status;
 }
 
 wyrm_status session_start(session *s, wyrm_error *err) {
@@ -34,6 +55,7 @@ wyrm_status session_start(session *s, wyrm_error *err) {
 void session_close(session *s) {
     wyrm_tokens_free(&s->generated);
     wyrm_sampler_free(s->sampler);
+    wyrm_grammar_free(s->grammar);
     wyrm_engine_close(s->engine);
     wyrm_model_close(s->model);
 }
@@ -92,6 +114,7 @@ wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, con
     s->turn = (turn_stats){0};
     s->generated.count = 0;
     TRY(wyrm_sampler_set_history(s->sampler, tokens, count, err));
+    TRY(wyrm_sampler_set_grammar(s->sampler, s->grammar, err));
     const char *path = s->args->logits_path;
     if (!path)
         TRY(wyrm_sequence_reuse(s->engine, 0, tokens, (int)count, &s->turn.cached, err));
@@ -155,10 +178,6 @@ wyrm_status session_generate(session *s, unsigned decode_flags, text_sink *sink,
     const wyrm_status status = generate(s, decoder, sink, user, err);
     wyrm_decoder_free(decoder);
     return status;
-}
-
-static double per_second(int count, double seconds) {
-    return count && seconds > 0 ? count / seconds : 0;
 }
 
 void session_note_speed(const session *s) {

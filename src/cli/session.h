@@ -10,7 +10,7 @@ typedef struct session_args {
     engine_args engine;
     sampling_args sampling;
     int max_tokens; /* in a reply; negative for no limit */
-    const char *logits_path;
+    const char *logits_path, *grammar, *grammar_file, *schema;
 } session_args;
 
 typedef enum turn_end { END_MODEL, END_LIMIT, END_CONTEXT, END_INTERRUPT } turn_end;
@@ -29,7 +29,8 @@ typedef struct session {
     const wyrm_vocab *vocab;
     wyrm_engine *engine;
     wyrm_sampler *sampler;
-    int context; /* until the engine starts, the most that it could be */
+    wyrm_grammar *grammar; /* or NULL */
+    int context;           /* until the engine starts, the most that it could be */
     int batch, last_output;
     wyrm_tokens generated;
     turn_stats turn;

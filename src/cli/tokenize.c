@@ -37,7 +37,6 @@ static const option tokenize_options[] = {
            "keep the spellings of control tokens as text"),
     OPTION("--no-escape", NULL, ON, tokenize_args, no_escape, "keep \\n and the like in -p as they are"),
     OPTION("--show-count", NULL, ON, tokenize_args, show_count, "report the number of tokens"),
-    IGNORED_OPTION("--log-disable", NULL, "there is no log to turn off"),
     {0},
 };
 static const option_group tokenize_group = {.title = "Text", .options = tokenize_options};

@@ -1,0 +1,330 @@
+/* `wyrm chat`: messages, replies and the commands that begin with a slash. */
+#include "base/file.h"
+#include "base/util.h"
+#include "cli/conversation.h"
+#include "cli/editor.h"
+#include "cli/profile.h"
+#include "cli/reply_view.h"
+#include "cli/run.h"
+#include "cli/signals.h"
+#include "cli/suggest.h"
+#include "cli/terminal.h"
+
+#include <locale.h>
+#include <signal.h>
+#include <stdlib.h>
+
+/* A reply is sure of this much of the context, or of a quarter of a small one. */
+enum { REPLY_ROOM = 1024 };
+
+typedef struct chat {
+    session *session;
+    const run_args *args;
+    wyrm_chat *template;
+    conversation talk;
+    editor *editor;
+    bool colour, done;
+
+    wyrm_reply *reply; /* these four are of the reply under way */
+    reply_view view;
+    strbuf content, reasoning;
+} chat;
+
+/* A remark of wyrm's own: wrapped among the replies on a terminal, else on standard error. */
+static void PRINTF_LIKE(2) remark(const chat *c, const char *format, ...) {
+    char line[1200];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    if (!c->editor || !editor_is_interactive(c->editor)) {
+        terminal_note("%s", line);
+        return;
+    }
+    reply_view view = {0};
+    fputs(c->colour ? "\033[33m" : "", stdout);
+    reply_view_write(&view, false, str_of(line));
+    reply_view_finish(&view);
+    fputs(c->colour ? "\033[0m" : "", stdout);
+    fflush(stdout);
+}
+
+static wyrm_status show_deltas(chat *c, wyrm_error *err) {
+    for (wyrm_delta delta; wyrm_reply_next(c->reply, &delta);) {
+        const bool reasoning = delta.kind == WYRM_DELTA_REASONING;
+        strbuf_append(reasoning ? &c->reasoning : &c->content, delta.text, delta.length);
+        if (!c->args->json)
+            reply_view_write(&c->view, reasoning, (str){delta.text, delta.length});
+    }
+    return c->content.failed || c->reasoning.failed ? FAIL_MEMORY(err) : output_flush(err);
+}
+
+static wyrm_status take_text(void *user, str text, wyrm_error *err) {
+    chat *c = user;
+    TRY(wyrm_reply_feed(c->reply, text.ptr, text.len, err));
+    return show_deltas(c, err);
+}
+
+static wyrm_status generate_reply(chat *c, const wyrm_prompt *prompt, wyrm_error *err) {
+    session *s = c->session;
+    TRY(session_check_length(s, prompt->n_tokens, err));
+    if (!s->engine)
+        TRY(session_start(s, err));
+    /* /clear returns to the first boundary; /retry and the next turn to where this reply begins. */
+    const size_t marks[] = {prompt->n_boundaries ? prompt->boundaries[0] : 0, prompt->generation};
+    TRY(session_read(s, prompt->tokens, prompt->n_tokens, marks, COUNT_OF(marks), err));
+    TRY(wyrm_reply_new(prompt, &c->reply, err));
+    TRY(session_generate(s, WYRM_DECODE_SPECIAL, take_text, c, err));
+    TRY(wyrm_reply_finish(c->reply, err));
+    return show_deltas(c, err);
+}
+
+static wyrm_status report_turn(chat *c, wyrm_error *err) {
+    const session *s = c->session;
+    profile_print(s->engine, "generation");
+    if (s->turn.end == END_CONTEXT)
+        remark(c, "The reply filled the context of %d tokens; -c raises it.", s->context);
+    if (c->args->json)
+        return session_print_json(s, strbuf_view(&c->content), strbuf_view(&c->reasoning), err);
+    if (c->args->single_turn && s->turn.end != END_INTERRUPT)
+        session_note_speed(s);
+    return WYRM_OK;
+}
+
+/* Replies to the last message. */
+static wyrm_status answer(chat *c, wyrm_error *err) {
+    const int context = c->session->context, limit = c->args->session.max_tokens;
+    const int room = MIN(context / 4, limit < 0 ? REPLY_ROOM : limit);
+    const size_t forgotten = c->talk.forgotten;
+    wyrm_prompt *prompt;
+    wyrm_status status = conversation_prompt(&c->talk, c->template, context, room, &prompt, err);
+    if (c->talk.forgotten > forgotten)
+        remark(c, "The context is full, so the oldest turns were dropped%s.",
+               conversation_role_is(&c->talk, 0, "system") ? "; the system prompt stays" : "");
+    c->view = (reply_view){.colour = c->colour};
+    c->reply = NULL;
+    strbuf_truncate(&c->content, 0);
+    strbuf_truncate(&c->reasoning, 0);
+    if (status == WYRM_OK)
+        status = generate_reply(c, prompt, err);
+    reply_view_finish(&c->view);
+    wyrm_reply_free(c->reply);
+    wyrm_prompt_free(prompt);
+    TRY(status);
+    TRY(output_flush(err));
+    TRY(conversation_add(&c->talk, "assistant", strbuf_view(&c->content), strbuf_view(&c->reasoning), err));
+    return report_turn(c, err);
+}
+
+static wyrm_status say(chat *c, str message, wyrm_error *err) {
+    const size_t before = json_array_size(c->talk.messages);
+    TRY(conversation_add(&c->talk, "user", message, str_of(""), err));
+    const wyrm_status status = answer(c, err);
+    if (status != WYRM_OK)
+        conversation_truncate(&c->talk, before);
+    c->done = c->args->single_turn;
+    return status;
+}
+
+static wyrm_status clear_command(chat *c, const char *argument, wyrm_error *err) {
+    (void)argument, (void)err;
+    conversation_truncate(&c->talk, conversation_role_is(&c->talk, 0, "system"));
+    remark(c, "The conversation is cleared.");
+    return WYRM_OK;
+}
+
+static wyrm_status retry_command(chat *c, const char *argument, wyrm_error *err) {
+    (void)argument;
+    size_t count = json_array_size(c->talk.messages);
+    while (count && !conversation_role_is(&c->talk, count - 1, "user"))
+        count--;
+    if (!count)
+        return FAIL(err, WYRM_ERR_FORMAT, "there is nothing to retry; send a message first");
+    conversation_truncate(&c->talk, count);
+    return answer(c, err);
+}
+
+static wyrm_status chat_path(const char *argument, char *path, wyrm_error *err) {
+    const char *home = getenv("HOME");
+    if (strncmp(argument, "~/", 2) == 0 && home)
+        return path_format(path, err, "%s%s", home, argument + 1);
+    if (*argument)
+        return path_format(path, err, "%s", argument);
+    char folder[PATH_BYTES];
+    TRY(home_folder(HOME_DATA, "chats", folder, err));
+    TRY(folder_create(folder, err));
+    return path_format(path, err, "%s/last.json", folder);
+}
+
+static wyrm_status save_command(chat *c, const char *argument, wyrm_error *err) {
+    char path[PATH_BYTES];
+    TRY(chat_path(argument, path, err));
+    TRY(conversation_save(&c->talk, path, err));
+    remark(c, "Saved %zu messages to %s", json_array_size(c->talk.messages), path);
+    return WYRM_OK;
+}
+
+static wyrm_status load_command(chat *c, const char *argument, wyrm_error *err) {
+    char path[PATH_BYTES];
+    TRY(chat_path(argument, path, err));
+    TRY(conversation_load(&c->talk, path, err));
+    remark(c, "Loaded %zu messages from %s", json_array_size(c->talk.messages), path);
+    return WYRM_OK;
+}
+
+static wyrm_status stats_command(chat *c, const char *argument, wyrm_error *err) {
+    (void)argument, (void)err;
+    const session *s = c->session;
+    const wyrm_engine_info info = wyrm_engine_describe(s->engine);
+    int used;
+    wyrm_sequence_tokens(s->engine, 0, &used);
+    remark(c, "context: %d of %d tokens", used, s->context);
+    remark(c, "memory: %.0f MiB", (double)(info.weight_bytes + info.state_bytes + info.scratch_bytes) / MIB);
+    remark(c, "device: %s", info.device_name);
+    fflush(stdout);
+    session_note_speed(s);
+    return WYRM_OK;
+}
+
+static wyrm_status exit_command(chat *c, const char *argument, wyrm_error *err) {
+    (void)argument, (void)err;
+    c->done = true;
+    return WYRM_OK;
+}
+
+static wyrm_status help_command(chat *c, const char *argument, wyrm_error *err);
+
+static const struct {
+    const char *name, *help;
+    wyrm_status (*run)(chat *c, const char *argument, wyrm_error *err);
+} slash_commands[] = {
+    {"/clear", "        start again", clear_command},
+    {"/retry", "        replace the last reply", retry_command},
+    {"/save", " [FILE]  save the conversation", save_command},
+    {"/load", " [FILE]  go on from a saved one", load_command},
+    {"/stats", "        speed, context and memory", stats_command},
+    {"/exit", "         leave (or Ctrl-D)", exit_command},
+    {"/quit", NULL, exit_command},
+    {"/help", NULL, help_command},
+};
+
+static wyrm_status help_command(chat *c, const char *argument, wyrm_error *err) {
+    (void)argument, (void)err;
+    for (size_t i = 0; i < COUNT_OF(slash_commands); i++)
+        if (slash_commands[i].help)
+            remark(c, "%s%s", slash_commands[i].name, slash_commands[i].help);
+    remark(c, "Ctrl-C stops a reply. A line that ends in \\ goes on.");
+    return WYRM_OK;
+}
+
+/* A slash and letters make a command, so a message may still begin with a path or a comment. */
+static wyrm_status take_message(chat *c, strbuf *message, wyrm_error *err) {
+    if (message->failed)
+        return FAIL_MEMORY(err);
+    while (message->len && strchr(" \t\n", message->data[message->len - 1]))
+        strbuf_truncate(message, message->len - 1);
+    if (!message->len)
+        return WYRM_OK;
+    const char *text = message->data;
+    suggestion s = {.typed = {text, 1 + strspn(text + 1, "abcdefghijklmnopqrstuvwxyz")}};
+    const char *rest = text + s.typed.len;
+    if (text[0] != '/' || (*rest && *rest != ' '))
+        return say(c, strbuf_view(message), err);
+    for (size_t i = 0; i < COUNT_OF(slash_commands); i++) {
+        if (str_is(s.typed, slash_commands[i].name))
+            return slash_commands[i].run(c, rest + strspn(rest, " "), err);
+        suggestion_offer(&s, str_of(slash_commands[i].name));
+    }
+    return FAIL(err, WYRM_ERR_FORMAT, "unknown command %.*s; try %s", STR_ARG(s.typed),
+                suggestion_is_likely(&s) ? s.best.ptr : "/help");
+}
+
+/* Someone at a terminal can carry on after a mistake or Ctrl-C; a script cannot. */
+static wyrm_status settle(chat *c, wyrm_status status, wyrm_error *err) {
+    const bool forgiving = editor_is_interactive(c->editor) && !c->args->single_turn;
+    const int signal_number = interrupt_pending();
+    if (signal_number && (!forgiving || signal_number != SIGINT))
+        return FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
+    interrupt_clear();
+    if (!forgiving || !c->session->engine || ferror(stdout))
+        return status;
+    if (status != WYRM_OK)
+        remark(c, "%s", err->message);
+    if (!c->done)
+        putchar('\n');
+    return WYRM_OK;
+}
+
+static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyrm_error *err) {
+    if (system.len)
+        TRY(conversation_add(&c->talk, "system", system, str_of(""), err));
+    if (!first.ptr || !c->args->single_turn)
+        TRY(session_start(c->session, err));
+    if (editor_is_interactive(c->editor) && !c->args->single_turn) {
+        const wyrm_model_info *model = wyrm_model_describe(c->session->model);
+        remark(c, "%s %s on %s. /help lists the commands.\n\n",
+               *model->name ? model->name : model->architecture, model->quantization,
+               wyrm_engine_describe(c->session->engine).options.device);
+    }
+    interrupt_defer();
+    if (first.len)
+        TRY(settle(c, say(c, first, err), err));
+    else if (first.ptr && c->args->single_turn)
+        return FAIL(err, WYRM_ERR_FORMAT, "the message is empty; give some text with -p or -f");
+    for (editor_event event; !c->done && (event = editor_read(c->editor, message)) != EDITOR_END;) {
+        if (event == EDITOR_INTERRUPT && editor_is_interactive(c->editor))
+            remark(c, "Ctrl-D or /exit leaves.");
+        TRY(settle(c, event == EDITOR_MESSAGE ? take_message(c, message, err) : WYRM_OK, err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status chat_loop(session *s, const run_args *args, str system, str first, wyrm_error *err) {
+    /* For line editing and the widths of characters. Models write UTF-8 whatever the locale says. */
+    if (!setlocale(LC_CTYPE, "") || MB_CUR_MAX == 1)
+        setlocale(LC_CTYPE, "C.UTF-8");
+    const char *words[COUNT_OF(slash_commands) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(slash_commands); i++)
+        words[i] = slash_commands[i].name;
+    chat c = {
+        .session = s,
+        .args = args,
+        .talk = {.messages = json_array(), .variables = template_args_variables(&args->template)},
+        .colour = args->colour == WYRM_AUTO ? terminal_has_colour(stdout) : args->colour == WYRM_ON,
+    };
+    strbuf message = {0};
+    wyrm_status status = template_args_open(&args->template, s->model, &c.template, err);
+    if (status == WYRM_OK)
+        status = editor_open(c.colour, words, &c.editor, err);
+    if (status == WYRM_OK)
+        status = converse(&c, system, first, &message, err);
+    strbuf_free(&message);
+    strbuf_free(&c.content);
+    strbuf_free(&c.reasoning);
+    editor_close(c.editor);
+    json_decref(c.talk.messages);
+    json_decref(c.talk.variables);
+    wyrm_chat_free(c.template);
+    return status;
+}
+
+static wyrm_status chat_run(void *args, operands rest, wyrm_error *err) {
+    run_args *run = args;
+    if (run->converse == WYRM_AUTO)
+        run->converse = WYRM_ON;
+    return run_or_chat(run, rest, err);
+}
+
+const command chat_command = {
+    .name = "chat",
+    .summary = "converse with a model",
+    .usage = "MODEL [MESSAGE]",
+    .description = "Converses, with line editing and history. Ctrl-C stops a reply, Ctrl-D leaves, and /help "
+                   "lists the commands: /clear, /retry, /save, /load and /stats. Without a terminal, each "
+                   "line of standard input is a message.",
+    .groups = run_groups,
+    .args_size = sizeof(run_args),
+    .model_first = true,
+    .max_operands = 1,
+    .run = chat_run,
+};

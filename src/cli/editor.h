@@ -1,0 +1,21 @@
+/* Reads what the user types: with line editing and history on a terminal, else plainly. */
+#ifndef CLI_EDITOR_H
+#define CLI_EDITOR_H
+
+#include "base/str.h"
+
+typedef struct editor editor;
+
+/* `words` are what Tab completes at the start of a line; they end with NULL and outlive the editor. */
+wyrm_status editor_open(bool colour, const char *const *words, editor **ed, wyrm_error *err);
+void editor_close(editor *ed);
+
+bool editor_is_interactive(const editor *ed);
+
+typedef enum editor_event { EDITOR_MESSAGE, EDITOR_INTERRUPT, EDITOR_END } editor_event;
+
+/* Replaces `message` by the next one, without its last newline. A paste stays one message, and a line that
+ * ends in a backslash goes on. */
+editor_event editor_read(editor *ed, strbuf *message);
+
+#endif
