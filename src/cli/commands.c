@@ -6,6 +6,7 @@
     /* with a model */ \
     X(run) \
     X(chat) \
+    X(serve) \
     X(bench) \
     \
     /* models on disk */ \

@@ -1,8 +1,8 @@
 #include "cli/reply_view.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "cli/terminal.h"
-#include "text/utf8.h"
 
 #include <wchar.h>
 

@@ -82,6 +82,7 @@ const group_use run_groups[] = {
     {&run_group, 0},
     {&template_group, offsetof(run_args, template)},
     {&sampling_group, offsetof(run_args, session.sampling)},
+    {&cache_group, offsetof(run_args, session.cache)},
     {&engine_group, offsetof(run_args, session.engine)},
     {0},
 };
@@ -128,7 +129,8 @@ static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wy
     TRY(tokenize_raw(s, prompt, tokens, err));
     TRY(session_start(s, err));
     interrupt_defer();
-    TRY(session_read(s, tokens->ids, tokens->count, NULL, 0, err));
+    /* The same prompt, given again, will want its last token computed. */
+    TRY(session_read(s, tokens->ids, tokens->count, &(size_t){tokens->count - 1}, 1, err));
     if (!args->hide_prompt && !args->json)
         TRY(show_raw(out, prompt, err));
     TRY(session_generate(s, args->special ? WYRM_DECODE_SPECIAL : 0, show_raw, out, err));

@@ -49,13 +49,16 @@ wyrm_status session_start(session *s, wyrm_error *err) {
     options = wyrm_engine_describe(s->engine).options;
     s->context = options.context;
     s->batch = s->args->logits_path ? MIN(options.batch, options.outputs) : options.batch;
-    return WYRM_OK;
+    if (s->args->logits_path || options.profile || options.kernels)
+        return WYRM_OK;
+    return wyrm_cache_open(s->engine, &s->args->cache, &s->cache, err);
 }
 
 void session_close(session *s) {
     wyrm_tokens_free(&s->generated);
     wyrm_sampler_free(s->sampler);
     wyrm_grammar_free(s->grammar);
+    wyrm_cache_close(s->cache);
     wyrm_engine_close(s->engine);
     wyrm_model_close(s->model);
 }
@@ -116,7 +119,9 @@ wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, con
     TRY(wyrm_sampler_set_history(s->sampler, tokens, count, err));
     TRY(wyrm_sampler_set_grammar(s->sampler, s->grammar, err));
     const char *path = s->args->logits_path;
-    if (!path)
+    if (s->cache)
+        TRY(wyrm_cache_restore(s->cache, 0, tokens, (int)count, &s->turn.cached, err));
+    else
         TRY(wyrm_sequence_reuse(s->engine, 0, tokens, (int)count, &s->turn.cached, err));
     FILE *logits = path ? fopen(path, "wbe") : NULL;
     if (path && !logits)
@@ -177,7 +182,8 @@ wyrm_status session_generate(session *s, unsigned decode_flags, text_sink *sink,
     TRY(wyrm_decoder_new(s->vocab, decode_flags, &decoder, err));
     const wyrm_status status = generate(s, decoder, sink, user, err);
     wyrm_decoder_free(decoder);
-    return status;
+    TRY(status);
+    return s->cache ? wyrm_cache_store(s->cache, 0, err) : WYRM_OK;
 }
 
 void session_note_speed(const session *s) {

@@ -9,6 +9,7 @@ typedef struct session_args {
     model_args model;
     engine_args engine;
     sampling_args sampling;
+    wyrm_cache_options cache;
     int max_tokens; /* in a reply; negative for no limit */
     const char *logits_path, *grammar, *grammar_file, *schema;
 } session_args;
@@ -28,6 +29,7 @@ typedef struct session {
     wyrm_model *model;
     const wyrm_vocab *vocab;
     wyrm_engine *engine;
+    wyrm_cache *cache; /* NULL when the work of reading the prompt is what the user wants to see */
     wyrm_sampler *sampler;
     wyrm_grammar *grammar; /* or NULL */
     int context;           /* until the engine starts, the most that it could be */

@@ -100,6 +100,16 @@ def test_bad_input_gives_one_line(wyrm, tiny, tmp_path):
             assert cause in wyrm.fails("run", tiny("qwen2"), mode, "-p", "ABC", "-n", 1, *flags)
 
 
+@pytest.mark.parametrize("name", ["qwen2", "qwen35"])
+@pytest.mark.parametrize("mode", ["-no-cnv", "-cnv"])
+def test_a_second_run_finds_its_prompt_cached(raw, tiny, name, mode):
+    flags = [mode, "-p", PROMPT, "-n", 8, "--temp", 0]
+    cold, warm, uncached = (raw(*flags, *more, model=tiny(name)) for more in ([], [], ["--no-cache"]))
+    assert warm["timings"]["cache_n"] >= len(PROMPT) - 1
+    assert cold["timings"]["cache_n"] == uncached["timings"]["cache_n"] == 0
+    assert cold["tokens"] == warm["tokens"]
+
+
 def test_a_full_context_ends_the_text(wyrm, tiny):
     done = wyrm("run", tiny("qwen2"), "-no-cnv", "-p", PROMPT[:60], "-c", 64, "--ignore-eos", "--json")
     assert len(json.loads(done.text)["tokens"]) == 5

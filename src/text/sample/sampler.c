@@ -70,7 +70,8 @@ wyrm_status wyrm_sampler_new(const wyrm_vocab *vocab, const wyrm_sampling *sampl
     s->penalty_raises =
         sampling->repeat_penalty < 1 || sampling->presence_penalty < 0 || sampling->frequency_penalty < 0;
     s->candidates = malloc((size_t)vocab->size * sizeof *s->candidates);
-    if (!s->candidates || !token_history_init(&s->history, vocab->size, penalises ? sampling->repeat_last_n : 0)) {
+    if (!s->candidates ||
+        !token_history_init(&s->history, vocab->size, penalises ? sampling->repeat_last_n : 0)) {
         wyrm_sampler_free(s);
         return FAIL_MEMORY(err);
     }

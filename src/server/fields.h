@@ -1,0 +1,23 @@
+/* Checked reading of a request's fields. One that is absent or null leaves `*value` alone. */
+#ifndef SERVER_FIELDS_H
+#define SERVER_FIELDS_H
+
+#include "server/json.h"
+
+bool field_is(const json_t *object, const char *key, const char *text);
+
+wyrm_status field_bool(const json_t *object, const char *key, bool *value, wyrm_error *err);
+wyrm_status field_int(const json_t *object, const char *key, int min, int max, int *value, wyrm_error *err);
+wyrm_status field_float(const json_t *object, const char *key, float min, float max, float *value,
+                        wyrm_error *err);
+wyrm_status field_text(const json_t *object, const char *key, str *value, wyrm_error *err);
+
+/* Fails with "'key' must be <what>". */
+wyrm_status field_fail(const char *key, const char *what, wyrm_error *err);
+
+/* Appends the tokens of a string, or of an array of strings and token ids. BOS goes only before a string
+ * that comes first. */
+wyrm_status field_tokens(const json_t *object, const char *key, const wyrm_vocab *vocab, unsigned flags,
+                         wyrm_tokens *tokens, wyrm_error *err);
+
+#endif

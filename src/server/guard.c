@@ -1,0 +1,150 @@
+#include "server/guard.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static bool next_item(const char **list, str *item) {
+    if (!*list)
+        return false;
+    *list += strspn(*list, ", \t\n");
+    *item = (str){*list, strcspn(*list, ", \t\n")};
+    *list += item->len;
+    return item->len > 0;
+}
+
+static bool list_allows(const char *list, const char *name) {
+    for (str item; next_item(&list, &item);) {
+        item.len -= item.ptr[item.len - 1] == '/';
+        if (str_is(item, "*") || (item.len == strlen(name) && strncasecmp(item.ptr, name, item.len) == 0))
+            return true;
+    }
+    return false;
+}
+
+enum { HOST_BYTES = 256 };
+
+/* The name or address in "host", "host:port" or "[host]:port"; empty if it is none of these. */
+static void host_of(const char *authority, char *host) {
+    const bool bracketed = authority[0] == '[';
+    const size_t len = strcspn(authority + bracketed, bracketed ? "]" : ":");
+    const char *rest = authority + bracketed + len;
+    rest += *rest == ']';
+    if (*rest == ':')
+        rest += 1 + strspn(rest + 1, "0123456789");
+    snprintf(host, HOST_BYTES, "%.*s", *rest || len >= HOST_BYTES ? 0 : (int)len, authority + bracketed);
+}
+
+typedef enum host_kind { HOST_NAME, HOST_ADDRESS, HOST_LOOPBACK } host_kind;
+
+static host_kind kind_of(const char *host) {
+    struct in_addr v4;
+    struct in6_addr v6;
+    if (inet_pton(AF_INET, host, &v4) == 1)
+        return ntohl(v4.s_addr) >> 24 == 127 ? HOST_LOOPBACK : HOST_ADDRESS;
+    if (inet_pton(AF_INET6, host, &v6) == 1)
+        return IN6_IS_ADDR_LOOPBACK(&v6) ? HOST_LOOPBACK : HOST_ADDRESS;
+    return strcasecmp(host, "localhost") == 0 ? HOST_LOOPBACK : HOST_NAME;
+}
+
+/* A page reaches a server as its own only by pointing its name there, so bare addresses are safe. */
+static bool allows_host(const server *srv, const char *authority) {
+    char host[HOST_BYTES];
+    host_of(authority, host);
+    const host_kind kind = kind_of(host);
+    return kind == HOST_LOOPBACK || (kind == HOST_ADDRESS && !srv->loopback) ||
+           strcasecmp(host, srv->options.host) == 0 || list_allows(srv->options.allowed_hosts, host) ||
+           list_allows(srv->options.allowed_hosts, authority);
+}
+
+bool guard_allows_origin(const request *r, const char *origin) {
+    if (list_allows(r->server->options.allowed_origins, origin))
+        return true;
+    if (strncmp(origin, "http://", 7) != 0 && strncmp(origin, "https://", 8) != 0)
+        return false;
+    const char *authority = strchr(origin, '/') + 2, *own = request_header(r, "Host");
+    char host[HOST_BYTES];
+    host_of(authority, host);
+    return kind_of(host) == HOST_LOOPBACK || (own && strcasecmp(authority, own) == 0);
+}
+
+wyrm_status guard_source(request *r, wyrm_error *err) {
+    const char *host = request_header(r, "Host"), *origin = request_header(r, "Origin");
+    if (host && !allows_host(r->server, host))
+        return REFUSE(r, err, 403, "the host '%.100s' is not allowed; --allow-host admits it", host);
+    if (origin && !guard_allows_origin(r, origin))
+        return REFUSE(r, err, 403, "the origin '%.100s' is not allowed; --allow-origin admits it", origin);
+    return WYRM_OK;
+}
+
+/* Takes as long wherever the first difference is. */
+static bool key_is_listed(const char *keys, const char *offered) {
+    const size_t len = strlen(offered);
+    bool listed = false;
+    for (str key; next_item(&keys, &key);) {
+        volatile size_t difference = key.len ^ len;
+        for (size_t i = 0; i < key.len; i++)
+            difference |= (uint8_t)(key.ptr[i] ^ offered[i < len ? i : len]);
+        listed |= difference == 0;
+    }
+    return listed;
+}
+
+wyrm_status guard_key(request *r, wyrm_error *err) {
+    const char *keys = r->server->options.api_keys;
+    const char *bearer = request_header(r, "Authorization"), *plain = request_header(r, "X-Api-Key");
+    if (!keys || (plain && key_is_listed(keys, plain)) ||
+        (bearer && strncasecmp(bearer, "Bearer ", 7) == 0 && key_is_listed(keys, bearer + 7)))
+        return WYRM_OK;
+    return REFUSE(r, err, 401, "the API key is missing or wrong; send 'Authorization: Bearer KEY'");
+}
+
+/* The top six bits of the \uXXXX at `at`, or 0 if there is none. */
+static unsigned escape_class(const char *at) {
+    if (at[0] != '\\' || at[1] != 'u' || strspn(at + 2, "0123456789abcdefABCDEF") < 4)
+        return 0;
+    return (unsigned)strtoul((char[]){at[2], at[3], 0}, NULL, 16) >> 2;
+}
+
+/* Returns the closing quote. JavaScript clients that shorten a text leave half of a surrogate pair behind,
+ * which Jansson would refuse, so such a half becomes U+FFFD. */
+static char *pass_string(char *at) {
+    enum { HIGH = 0xD8 >> 2, LOW = 0xDC >> 2 };
+    while (*(at += strcspn(at, "\"\\")) == '\\' && at[1]) {
+        const unsigned class = escape_class(at);
+        if (class == HIGH && escape_class(at + 6) == LOW)
+            at += 6;
+        else if (class == HIGH || class == LOW)
+            memcpy(at + 2, (char[]){'f', 'f', 'f', 'd'}, 4);
+        at += 2;
+    }
+    return at;
+}
+
+wyrm_status guard_parse_body(request *r, wyrm_error *err) {
+    strbuf_append(&r->body, "", 0);
+    if (r->body.failed)
+        return FAIL_MEMORY(err);
+    char *text = r->body.data + (strncmp(r->body.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+    int depth = 0, values = 0;
+    for (char *at = text; *at; at += *at != '\0') {
+        if (*at == '"') {
+            at = pass_string(at + 1);
+            continue;
+        }
+        const bool opens = *at == '[' || *at == '{';
+        depth += opens - (*at == ']' || *at == '}');
+        values += opens || *at == ',';
+        if (depth > JSON_MOST_DEPTH)
+            return REFUSE(r, err, 400, "the body's JSON nests deeper than %d; flatten it", JSON_MOST_DEPTH);
+        if (values > JSON_MOST_VALUES)
+            return REFUSE(r, err, 413, "the body's JSON has over %d values; send less", JSON_MOST_VALUES);
+    }
+    json_error_t problem;
+    r->json = json_loadb(text, r->body.len - (size_t)(text - r->body.data), JSON_ALLOW_NUL, &problem);
+    strbuf_free(&r->body);
+    if (!r->json)
+        return REFUSE(r, err, 400, "the body is not valid JSON: %s, at byte %d", problem.text,
+                      problem.position);
+    return json_is_object(r->json) ? WYRM_OK : REFUSE(r, err, 400, "the body must be a JSON object");
+}

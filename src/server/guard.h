@@ -1,0 +1,16 @@
+/* Who may call, and with what. */
+#ifndef SERVER_GUARD_H
+#define SERVER_GUARD_H
+
+#include "server/request.h"
+
+/* Refuses a foreign Host or Origin, so that a web page cannot drive the server. */
+wyrm_status guard_source(request *r, wyrm_error *err);
+bool guard_allows_origin(const request *r, const char *origin);
+
+wyrm_status guard_key(request *r, wyrm_error *err);
+
+/* Parses the body into `r->json`, unless it would cost far more memory or stack than its size suggests. */
+wyrm_status guard_parse_body(request *r, wyrm_error *err);
+
+#endif

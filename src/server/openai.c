@@ -1,0 +1,170 @@
+/* /v1/chat/completions and /v1/completions. */
+#include "server/fields.h"
+#include "server/generation.h"
+#include "server/prompts.h"
+#include "server/routes.h"
+
+static const char *finish_reason(const generation *g) {
+    return generation_was_cut(g) ? "length" : g->n_calls ? "tool_calls" : "stop";
+}
+
+static json_t *usage(const generation *g) {
+    const int prompt = (int)g->prompt.count;
+    return json_pack("{s:i, s:i, s:i, s:{s:i}}", "prompt_tokens", prompt, "completion_tokens",
+                     g->figures.generated, "total_tokens", prompt + g->figures.generated,
+                     "prompt_tokens_details", "cached_tokens", g->figures.cached);
+}
+
+static json_t *envelope(const generation *g, json_t *choices) {
+    const char *object = !g->chat    ? "text_completion"
+                         : g->stream ? "chat.completion.chunk"
+                                     : "chat.completion";
+    return json_pack("{s:s+, s:s, s:I, s:o, s:s+, s:o}", "id", g->chat ? "chatcmpl-" : "cmpl-", g->id,
+                     "object", object, "created", (json_int_t)g->created, "model",
+                     json_text(str_of(g->request->server->model_name)), "system_fingerprint", "wyrm-",
+                     wyrm_version(), "choices", choices);
+}
+
+/* /v1/completions has parallel lists where chat has `content`; llama-server gives `content` for both. */
+static json_t *add_completion_lists(generation *g, json_t *logprobs, const json_t *entries) {
+    json_t *tokens = json_array(), *values = json_array(), *tops = json_array(), *offsets = json_array();
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i), *best = json_object_get(entry, "top_logprobs");
+        json_t *top = json_object();
+        for (size_t k = 0; k < json_array_size(best); k++) {
+            const json_t *other = json_array_get(best, k);
+            const char *text = json_member_str(other, "token").ptr;
+            if (!json_object_get(top, text))
+                json_put(&top, text, json_incref(json_object_get(other, "logprob")));
+        }
+        json_push(&tokens, json_incref(json_object_get(entry, "token")));
+        json_push(&values, json_incref(json_object_get(entry, "logprob")));
+        json_push(&tops, top);
+        json_push(&offsets, json_integer((json_int_t)g->text_offset));
+        for (const char *c = json_member_str(entry, "token").ptr; *c; c++)
+            g->text_offset += (*c & 0xC0) != 0x80;
+    }
+    return json_merge(logprobs, json_pack("{s:o, s:o, s:o, s:o}", "tokens", tokens, "token_logprobs", values,
+                                          "top_logprobs", tops, "text_offset", offsets));
+}
+
+static json_t *take_logprobs(generation *g) {
+    json_t *entries = generation_take_logprobs(g);
+    if (!json_is_array(entries))
+        return entries;
+    json_t *logprobs = json_pack("{s:O}", "content", entries);
+    if (!g->chat)
+        logprobs = add_completion_lists(g, logprobs, entries);
+    json_decref(entries);
+    return logprobs;
+}
+
+/* `body` is a delta, a message or a completion's text. */
+static json_t *with_choice(generation *g, json_t *body, const char *reason) {
+    const char *key = !g->chat ? "text" : g->stream ? "delta" : "message";
+    return envelope(g, json_pack("[{s:i, s:o, s:o, s:s?}]", "index", 0, key, body, "logprobs",
+                                 take_logprobs(g), "finish_reason", reason));
+}
+
+static json_t *no_change(const generation *g) {
+    return g->chat ? json_object() : json_string("");
+}
+
+static json_t *describe_call(const tool_call *call) {
+    return json_pack("{s:s, s:s, s:{s:o, s:o}}", "id", call->id, "type", "function", "function", "name",
+                     json_text(strbuf_view(&call->name)), "arguments",
+                     json_text(strbuf_view(&call->arguments)));
+}
+
+static void stream_begin(generation *g) {
+    if (g->chat)
+        generation_send(g, NULL,
+                        with_choice(g, json_pack("{s:s, s:n}", "role", "assistant", "content"), NULL));
+    else if (g->content.len)
+        generation_send(g, NULL, with_choice(g, json_text(strbuf_view(&g->content)), NULL));
+}
+
+static void stream_progress(generation *g) {
+    json_t *chunk = with_choice(g, no_change(g), NULL);
+    json_put(&chunk, "prompt_progress", generation_progress(g));
+    generation_send(g, NULL, chunk);
+}
+
+static json_t *chat_delta(const generation *g, const wyrm_delta *delta) {
+    const str text = {delta->text, delta->length};
+    if (delta->kind == WYRM_DELTA_REASONING || delta->kind == WYRM_DELTA_CONTENT)
+        return json_pack("{s:o}", delta->kind == WYRM_DELTA_CONTENT ? "content" : "reasoning_content",
+                         json_text(text));
+    json_t *call = delta->kind == WYRM_DELTA_CALL
+                       ? describe_call(&g->calls[delta->call])
+                       : json_pack("{s:{s:o}}", "function", "arguments", json_text(text));
+    return json_pack("{s:[o]}", "tool_calls", json_merge(json_pack("{s:i}", "index", delta->call), call));
+}
+
+static void stream_delta(generation *g, const wyrm_delta *delta) {
+    json_t *chunk =
+        with_choice(g, g->chat ? chat_delta(g, delta) : json_text((str){delta->text, delta->length}), NULL);
+    if (g->timings_per_token)
+        json_put(&chunk, "timings", generation_timings(g));
+    generation_send(g, NULL, chunk);
+}
+
+static void stream_end(generation *g) {
+    json_t *chunk = with_choice(g, no_change(g), finish_reason(g));
+    if (g->include_usage) {
+        generation_send(g, NULL, chunk);
+        chunk = envelope(g, json_array());
+        json_put(&chunk, "usage", usage(g));
+    }
+    json_put(&chunk, "timings", generation_timings(g));
+    generation_send(g, NULL, chunk);
+    strbuf_puts(&g->out, "data: [DONE]\n\n");
+}
+
+static json_t *chat_message(const generation *g) {
+    json_t *message =
+        json_pack("{s:s, s:o}", "role", "assistant", "content",
+                  g->n_calls && !g->content.len ? json_null() : json_text(strbuf_view(&g->content)));
+    if (g->reasoning.len)
+        json_put(&message, "reasoning_content", json_text(strbuf_view(&g->reasoning)));
+    if (!g->n_calls)
+        return message;
+    json_t *calls = json_array();
+    for (size_t i = 0; i < g->n_calls; i++)
+        json_push(&calls, describe_call(&g->calls[i]));
+    json_put(&message, "tool_calls", calls);
+    return message;
+}
+
+static json_t *whole(generation *g) {
+    json_t *body = g->chat ? chat_message(g) : json_text(strbuf_view(&g->content));
+    return json_merge(with_choice(g, body, finish_reason(g)),
+                      json_pack("{s:o, s:o}", "usage", usage(g), "timings", generation_timings(g)));
+}
+
+static const dialect openai = {.begin = stream_begin,
+                               .progress = stream_progress,
+                               .delta = stream_delta,
+                               .end = stream_end,
+                               .whole = whole};
+
+wyrm_status openai_chat(request *r, wyrm_error *err) {
+    TRY(generation_new(r, &openai, err));
+    return generation_answer_chat(r->generation, err);
+}
+
+wyrm_status openai_completion(request *r, wyrm_error *err) {
+    TRY(generation_new(r, &openai, err));
+    generation *g = r->generation;
+    bool echo = false;
+    TRY(field_bool(r->json, "echo", &echo, err));
+    if (echo && (!json_is_string(json_member(r->json, "prompt")) || json_member(r->json, "logprobs")))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "'echo' needs a string as the prompt, and no 'logprobs'");
+    if (echo)
+        strbuf_append(&g->content, json_member_str(r->json, "prompt").ptr,
+                      json_member_str(r->json, "prompt").len);
+    TRY(json_member_str(r->json, "suffix").len
+            ? prompt_for_infill(r, "prompt", NULL, "suffix", &g->prompt, err)
+            : prompt_from_text(r, &g->prompt, err));
+    return generation_answer(g, err);
+}

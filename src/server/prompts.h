@@ -1,0 +1,21 @@
+/* From a request's body to the tokens that the model reads. */
+#ifndef SERVER_PROMPTS_H
+#define SERVER_PROMPTS_H
+
+#include "server/request.h"
+
+/* `body` is an OpenAI chat request; the server's defaults are added to it. */
+wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt, wyrm_error *err);
+
+/* From the body's "prompt". */
+wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err);
+
+/* Asks for what belongs between two of the body's fields. `middle`, which may be NULL, names a third that
+ * ends the prefix. */
+wyrm_status prompt_for_infill(request *r, const char *prefix, const char *middle, const char *suffix,
+                              wyrm_tokens *tokens, wyrm_error *err);
+
+/* The OpenAI chat request that says what an Anthropic one does. The caller frees it, even after a failure. */
+wyrm_status anthropic_translate(const json_t *body, json_t **translated, wyrm_error *err);
+
+#endif

@@ -1,0 +1,96 @@
+/* What the server's parts share: the server, a request, and the ways to answer one. Each connection has a
+ * thread of its own, so a handler may block. */
+#ifndef SERVER_REQUEST_H
+#define SERVER_REQUEST_H
+
+#include "server/json.h"
+#include "server/server.h"
+
+#include <stdatomic.h>
+
+enum { JSON_MOST_DEPTH = 128, JSON_MOST_VALUES = 1000000 };
+
+struct server {
+    server_options options;
+    const wyrm_vocab *vocab;
+    const char *model_name;
+    time_t started;
+    struct MHD_Daemon *daemon;
+    char url[128];
+    bool loopback;
+
+    atomic_bool ready, stopping; /* the next two are set before `ready` */
+    wyrm_scheduler *scheduler;
+    wyrm_engine_info engine;
+
+    atomic_int open_requests;
+    atomic_size_t body_bytes; /* held by all of them */
+};
+
+typedef struct request request;
+typedef wyrm_status handler(request *r, wyrm_error *err);
+
+enum {
+    ROUTE_PUBLIC = 1,    /* needs no key */
+    ROUTE_STATIC = 2,    /* works while the model loads */
+    ROUTE_JSON = 4,      /* needs a JSON object for its body */
+    ROUTE_ANTHROPIC = 8, /* errors take Anthropic's shape */
+    ROUTE_POLLED = 16,   /* a success is logged only with --verbose */
+};
+
+typedef struct route {
+    const char *method, *path; /* a path that ends in '*' is a prefix */
+    handler *handle;
+    unsigned flags;
+} route;
+
+struct request {
+    server *server;
+    struct MHD_Connection *connection;
+    const route *route; /* NULL if there is none */
+    char method[16], path[256];
+    double started;
+
+    strbuf body;
+    size_t received, held; /* bytes of it, and how many of those count against the server */
+    bool body_unread;
+    json_t *json;
+
+    int status; /* of the response, once that is decided */
+    bool responded;
+    char note[256]; /* for the log line */
+    struct generation *generation;
+};
+
+/* For the log only, as is customary. */
+enum { STATUS_CLIENT_LEFT = 499 };
+
+/* A handler's failure is a 400 if the input was at fault and otherwise a 500, unless it is one of these. */
+#define REFUSE(r, err, http_status, ...) \
+    ((r)->status = (http_status), FAIL(err, WYRM_ERR_ARGUMENT, __VA_ARGS__))
+
+/* NULL if absent. */
+const char *request_header(const request *r, const char *name);
+const char *request_query(const request *r, const char *name);
+
+int request_socket(const request *r);
+/* Whether the client has closed its connection. */
+bool request_abandoned(const request *r);
+
+/* The time limit is for a silent client, not for our own work. */
+void request_pause_timeout(const request *r, bool paused);
+
+/* Sets `r->route`, even if the method is the wrong one. */
+wyrm_status route_find(request *r, wyrm_error *err);
+
+/* Takes over `value`. */
+wyrm_status respond_json(request *r, json_t *value, wyrm_error *err);
+wyrm_status respond_bytes(request *r, const char *type, str bytes, wyrm_error *err);
+/* A stream of server-sent events, which `read` supplies in the manner of MHD_ContentReaderCallback. */
+typedef ssize_t stream_reader(void *user, uint64_t position, char *buffer, size_t size);
+wyrm_status respond_stream(request *r, stream_reader *read, void *user, wyrm_error *err);
+
+/* Sets the status and the log's note for a failure, and returns its body. */
+json_t *request_failure(request *r, const wyrm_error *failure);
+
+#endif

@@ -1,0 +1,77 @@
+#include "server/routes.h"
+
+#include "base/util.h"
+
+extern const unsigned char page_html[], page_css[], page_js[], markdown_js[];
+
+static wyrm_status serve_page(request *r, wyrm_error *err) {
+    static const struct {
+        const char *path, *type;
+        const unsigned char *text;
+    } files[] = {
+        {"/page.css", "text/css; charset=utf-8", page_css},
+        {"/page.js", "text/javascript; charset=utf-8", page_js},
+        {"/markdown.js", "text/javascript; charset=utf-8", markdown_js},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (strcmp(r->path, files[i].path) == 0)
+            return respond_bytes(r, files[i].type, str_of((const char *)files[i].text), err);
+    return respond_bytes(r, "text/html; charset=utf-8", str_of((const char *)page_html), err);
+}
+
+static wyrm_status answer_preflight(request *r, wyrm_error *err) {
+    r->status = 204;
+    return respond_bytes(r, "text/plain", str_of(""), err);
+}
+
+static wyrm_status not_offered(request *r, wyrm_error *err) {
+    return REFUSE(r, err, 501, "wyrm has no %s; /v1/chat/completions generates text", r->path);
+}
+
+enum { PAGE = ROUTE_PUBLIC | ROUTE_STATIC };
+
+/* Each also answers under /v1. */
+static const route routes[] = {
+    {"OPTIONS", "*", answer_preflight, PAGE | ROUTE_POLLED},
+    {"POST", "/chat/completions", openai_chat, ROUTE_JSON},
+    {"POST", "/completions", openai_completion, ROUTE_JSON},
+    {"POST", "/completion", native_completion, ROUTE_JSON},
+    {"POST", "/infill", native_infill, ROUTE_JSON},
+    {"POST", "/messages", anthropic_messages, ROUTE_JSON | ROUTE_ANTHROPIC},
+    {"POST", "/messages/count_tokens", anthropic_count_tokens, ROUTE_JSON | ROUTE_ANTHROPIC},
+    {"POST", "/tokenize", text_tokenize, ROUTE_JSON},
+    {"POST", "/detokenize", text_detokenize, ROUTE_JSON},
+    {"POST", "/apply-template", text_apply_template, ROUTE_JSON},
+    {"GET", "/health", info_health, ROUTE_PUBLIC | ROUTE_POLLED},
+    {"GET", "/models", info_models, 0},
+    {"GET", "/models/*", info_model, 0},
+    {"GET", "/props", info_props, 0},
+    {"GET", "/metrics", info_metrics, ROUTE_POLLED},
+    {"GET", "/slots", slots_list, ROUTE_POLLED},
+    {"POST", "/slots/*", slots_act, 0},
+    {"POST", "/embeddings", not_offered, 0},
+    {"POST", "/responses", not_offered, 0},
+    {"GET", "/", serve_page, PAGE},
+    {"GET", "/index.html", serve_page, PAGE},
+    {"GET", "/page.css", serve_page, PAGE | ROUTE_POLLED},
+    {"GET", "/page.js", serve_page, PAGE | ROUTE_POLLED},
+    {"GET", "/markdown.js", serve_page, PAGE | ROUTE_POLLED},
+};
+
+static bool path_matches(const char *pattern, const char *path) {
+    const size_t fixed = strcspn(pattern, "*");
+    return strncmp(pattern, path, fixed) == 0 && (pattern[fixed] || !path[fixed]);
+}
+
+wyrm_status route_find(request *r, wyrm_error *err) {
+    const char *path = r->path + (strncmp(r->path, "/v1/", 4) == 0 && r->path[4] ? 3 : 0);
+    const char *method = strcmp(r->method, "HEAD") == 0 ? "GET" : r->method;
+    for (const route *candidate = routes; candidate < routes + COUNT_OF(routes); candidate++) {
+        const bool same_method = strcmp(candidate->method, method) == 0;
+        if (!path_matches(candidate->path, path) || (!same_method && candidate->handle == answer_preflight))
+            continue;
+        r->route = candidate;
+        return same_method ? WYRM_OK : REFUSE(r, err, 405, "%s takes %s", r->path, candidate->method);
+    }
+    return REFUSE(r, err, 404, "there is no %.100s; the API's base is %s/v1", r->path, r->server->url);
+}

@@ -1,0 +1,229 @@
+/* Listening, and the life of a request from its headers to its line in the log. */
+#include "base/log.h"
+#include "base/util.h"
+#include "server/generation.h"
+#include "server/guard.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    SPARE_CONNECTIONS = 192, /* beyond the queue: slots, idle clients, and those about to get a 503 */
+    BODIES_AT_ONCE = 4,      /* of the largest size */
+    STACK_BYTES = 4 << 20,   /* templates and schemas recurse, and Android's default is 1 MiB */
+};
+
+static size_t body_limit(const server *srv) {
+    return (size_t)srv->options.body_mib << 20;
+}
+
+static wyrm_status check_body_size(request *r, uint64_t bytes, wyrm_error *err) {
+    if (bytes <= body_limit(r->server))
+        return WYRM_OK;
+    return REFUSE(r, err, 413, "the body is over the limit of %d MiB; send less, or raise --max-body",
+                  r->server->options.body_mib);
+}
+
+/* What can be judged from the headers, before any of the body is taken. */
+static wyrm_status admit(request *r, wyrm_error *err) {
+    const wyrm_status found = route_find(r, err);
+    TRY(guard_source(r, err));
+    if (!r->route || !(r->route->flags & ROUTE_PUBLIC))
+        TRY(guard_key(r, err));
+    TRY(found);
+    const char *length = request_header(r, "Content-Length");
+    return check_body_size(r, length ? strtoull(length, NULL, 10) : 0, err);
+}
+
+/* A refusal has to wait for the end of the body, so what is over a limit is only counted. */
+static void receive(request *r, const char *bytes, size_t size) {
+    const size_t limit = body_limit(r->server), kept = r->body.len;
+    if (kept == r->received && kept + size <= limit && r->server->body_bytes + size <= BODIES_AT_ONCE * limit)
+        strbuf_append(&r->body, bytes, size);
+    r->server->body_bytes += r->body.len - kept;
+    r->received += size;
+    r->held = r->body.len;
+}
+
+static wyrm_status serve(request *r, wyrm_error *err) {
+    TRY(check_body_size(r, r->received, err));
+    if (r->body.len < r->received)
+        return REFUSE(r, err, 503, "too many large requests are under way; try again later");
+    if (!r->server->ready && !(r->route->flags & ROUTE_STATIC))
+        return REFUSE(r, err, 503, "Loading model");
+    if (r->route->flags & ROUTE_JSON)
+        TRY(guard_parse_body(r, err));
+    return r->route->handle(r, err);
+}
+
+static enum MHD_Result conclude(request *r, wyrm_status status, wyrm_error *err) {
+    err->status = status;
+    if (status != WYRM_OK && r->status != STATUS_CLIENT_LEFT)
+        respond_json(r, request_failure(r, err), NULL);
+    return r->responded ? MHD_YES : MHD_NO;
+}
+
+static enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const char *url,
+                                  const char *method, const char *version, const char *upload,
+                                  size_t *upload_size, void **state) {
+    (void)version;
+    server *srv = user;
+    request *r = *state;
+    wyrm_error err;
+    if (!r) {
+        if (!(r = *state = calloc(1, sizeof *r)))
+            return MHD_NO;
+        *r = (request){.server = srv, .connection = connection, .started = clock_seconds()};
+        snprintf(r->method, sizeof r->method, "%s", method);
+        snprintf(r->path, sizeof r->path, "%s", url);
+        srv->open_requests++;
+        const wyrm_status status = admit(r, &err);
+        r->body_unread = status != WYRM_OK && strcmp(method, "GET") != 0;
+        return status == WYRM_OK ? MHD_YES : conclude(r, status, &err);
+    }
+    if (*upload_size) {
+        receive(r, upload, *upload_size);
+        *upload_size = 0;
+        return r->received / BODIES_AT_ONCE <= body_limit(srv) ? MHD_YES : MHD_NO;
+    }
+    request_pause_timeout(r, true);
+    const wyrm_status status = serve(r, &err);
+    request_pause_timeout(r, false);
+    return conclude(r, status, &err);
+}
+
+/* Closing on a client that is still sending would reset the connection before it reads our refusal. */
+static void drain(const request *r) {
+    char discarded[65536];
+    struct pollfd watched = {.fd = request_socket(r), .events = POLLIN};
+    for (const double end = clock_seconds() + 5; clock_seconds() < end && !r->server->stopping;)
+        if (poll(&watched, 1, 500) <= 0 || recv(watched.fd, discarded, sizeof discarded, 0) <= 0)
+            break;
+}
+
+static void on_completed(void *user, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode how) {
+    (void)connection;
+    server *srv = user;
+    request *r = *state;
+    if (!r)
+        return;
+    generation_free(r->generation);
+    const bool finished = how == MHD_REQUEST_TERMINATED_COMPLETED_OK;
+    const bool routine = r->route && r->route->flags & ROUTE_POLLED && r->status == 200;
+    log_line(routine ? WYRM_LOG_DEBUG : WYRM_LOG_INFO, "%s %s %d %.2fs%s%s", r->method, r->path,
+             finished || r->status >= 400 ? r->status : STATUS_CLIENT_LEFT, clock_seconds() - r->started,
+             *r->note ? " " : "", r->note);
+    if (r->body_unread)
+        drain(r);
+    srv->body_bytes -= r->held;
+    strbuf_free(&r->body);
+    json_decref(r->json);
+    free(r);
+    *state = NULL;
+    srv->open_requests--;
+}
+
+static int listen_at(const struct addrinfo *address) {
+    const int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    const int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static void describe_socket(server *srv, int fd) {
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    char host[64] = "", port[8] = "";
+    if (getsockname(fd, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(srv->url, sizeof srv->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    srv->loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+}
+
+static wyrm_status open_socket(server *srv, int *fd, wyrm_error *err) {
+    const server_options *o = &srv->options;
+    char port[16];
+    snprintf(port, sizeof port, "%d", o->port);
+    struct addrinfo *found;
+    const char *host = strcmp(o->host, "localhost") == 0 ? "127.0.0.1" : o->host;
+    if (getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
+        return FAIL(err, WYRM_ERR_IO, "'%s' is no address of this machine; check --host", o->host);
+    *fd = -1;
+    for (const struct addrinfo *address = found; address && *fd < 0; address = address->ai_next)
+        *fd = listen_at(address);
+    const int cause = errno;
+    freeaddrinfo(found);
+    if (*fd < 0)
+        return FAIL(err, WYRM_ERR_IO, "cannot listen on %s port %s: %s; choose another %s", o->host, port,
+                    strerror(cause), cause == EADDRINUSE || cause == EACCES ? "--port" : "--host");
+    describe_socket(srv, *fd);
+    return WYRM_OK;
+}
+
+static wyrm_status start_daemon(server *srv, wyrm_error *err) {
+    int fd;
+    TRY(open_socket(srv, &fd, err));
+    json_object_seed(0); /* Jansson's first use must not race */
+    srv->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request,
+        srv, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED, on_completed, srv,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(srv->options.queue + SPARE_CONNECTIONS),
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)srv->options.timeout, MHD_OPTION_THREAD_STACK_SIZE,
+        (size_t)STACK_BYTES, MHD_OPTION_END);
+    return srv->daemon ? WYRM_OK
+                       : FAIL(err, WYRM_ERR_IO, "cannot start the HTTP server; close other programs");
+}
+
+wyrm_status server_start(const server_options *options, server **result, wyrm_error *err) {
+    server *srv = calloc(1, sizeof *srv);
+    if (!srv)
+        return FAIL_MEMORY(err);
+    const char *path = wyrm_model_describe(options->model)->path, *slash = strrchr(path, '/');
+    srv->options = *options;
+    srv->vocab = wyrm_model_vocab(options->model);
+    srv->model_name = options->alias ? options->alias : slash ? slash + 1 : path;
+    srv->started = time(NULL);
+    const wyrm_status status = start_daemon(srv, err);
+    if (status == WYRM_OK)
+        *result = srv;
+    else
+        free(srv);
+    return status;
+}
+
+void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info *engine) {
+    srv->scheduler = scheduler;
+    srv->engine = *engine;
+    srv->ready = true;
+    if (!srv->loopback && !srv->options.api_keys)
+        LOG_WARNING("anyone who can reach %s can use this server; set --api-key", srv->url);
+    if (!srv->options.chat)
+        LOG_WARNING("only raw completions will work: %s", srv->options.chat_fault);
+    LOG_INFO("%s on %s, context %d", srv->model_name, engine->options.device, engine->options.context);
+    LOG_INFO("listening on %s", srv->url);
+}
+
+void server_stop(server *srv) {
+    if (!srv)
+        return;
+    srv->stopping = true;
+    if (srv->scheduler)
+        wyrm_scheduler_stop(srv->scheduler);
+    for (const double end = clock_seconds() + 1; srv->open_requests > 0 && clock_seconds() < end;)
+        poll(NULL, 0, 10);
+    MHD_stop_daemon(srv->daemon);
+    free(srv);
+}

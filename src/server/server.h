@@ -1,0 +1,39 @@
+/* The HTTP server of `wyrm serve`. docs/server.md describes its routes and limits. */
+#ifndef SERVER_SERVER_H
+#define SERVER_SERVER_H
+
+#include "wyrm.h"
+
+/* Lists are separated by commas, and NULL if empty. Everything here outlives the server. */
+typedef struct server_options {
+    const char *host;
+    int port;    /* 0 takes any free one */
+    int timeout; /* seconds that a socket may stay silent */
+    int body_mib, queue;
+    const char *api_keys, *allowed_hosts, *allowed_origins;
+    const char *alias;       /* the model's name; NULL for its file's */
+    const char *slot_folder; /* NULL turns slot files off */
+
+    const wyrm_model *model;
+    const wyrm_chat *chat; /* NULL if the template is unusable; `chat_fault` then says why */
+    const char *chat_fault;
+
+    /* What a request gets unless it says otherwise. */
+    wyrm_sampling sampling;
+    int max_tokens, reasoning_budget; /* negative for no limit */
+    bool inline_reasoning;
+    struct json_t *template_variables;
+} server_options;
+
+typedef struct server server;
+
+/* Listens at once, answering 503 until server_ready. */
+wyrm_status server_start(const server_options *options, server **srv, wyrm_error *err);
+
+/* Both must outlive the server. `engine` is the description of the one that `scheduler` drives. */
+void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info *engine);
+
+/* Ends the requests under way with a 503, and frees the server. */
+void server_stop(server *srv);
+
+#endif

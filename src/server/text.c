@@ -1,0 +1,54 @@
+/* The routes that need only the tokenizer and the template. */
+#include "base/utf8.h"
+#include "server/fields.h"
+#include "server/prompts.h"
+#include "server/routes.h"
+
+/* As llama-server has it: a piece that is not whole characters is a list of bytes. */
+static json_t *describe_tokens(const wyrm_vocab *vocab, const wyrm_tokens *tokens) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < tokens->count; i++) {
+        const str piece = token_piece(vocab, tokens->ids[i]);
+        const bool whole = utf8_valid_prefix(piece.ptr, piece.len) == piece.len;
+        json_push(&list, json_pack("{s:i, s:o}", "id", tokens->ids[i], "piece",
+                                   whole ? json_text(piece) : json_bytes(piece)));
+    }
+    return list;
+}
+
+wyrm_status text_tokenize(request *r, wyrm_error *err) {
+    bool bos = false, special = true, pieces = false;
+    TRY(field_bool(r->json, "add_special", &bos, err));
+    TRY(field_bool(r->json, "parse_special", &special, err));
+    TRY(field_bool(r->json, "with_pieces", &pieces, err));
+    const unsigned flags = (bos ? WYRM_TOKENIZE_BOS : 0) | (special ? WYRM_TOKENIZE_SPECIAL : 0);
+    wyrm_tokens tokens = {0};
+    wyrm_status status = field_tokens(r->json, "content", r->server->vocab, flags, &tokens, err);
+    if (status == WYRM_OK && tokens.count > JSON_MOST_VALUES)
+        status = REFUSE(r, err, 413, "the text has over %d tokens; send it in parts", JSON_MOST_VALUES);
+    if (status == WYRM_OK) {
+        json_t *list =
+            pieces ? describe_tokens(r->server->vocab, &tokens) : json_tokens(tokens.ids, tokens.count);
+        status = respond_json(r, json_pack("{s:o}", "tokens", list), err);
+    }
+    wyrm_tokens_free(&tokens);
+    return status;
+}
+
+wyrm_status text_detokenize(request *r, wyrm_error *err) {
+    wyrm_tokens tokens = {0};
+    wyrm_status status = field_tokens(r->json, "tokens", r->server->vocab, 0, &tokens, err);
+    if (status == WYRM_OK)
+        status =
+            respond_json(r, json_pack("{s:o}", "content", json_spelling(r->server->vocab, &tokens)), err);
+    wyrm_tokens_free(&tokens);
+    return status;
+}
+
+wyrm_status text_apply_template(request *r, wyrm_error *err) {
+    wyrm_prompt *prompt;
+    TRY(prompt_from_messages(r, r->json, &prompt, err));
+    json_t *text = json_text((str){prompt->text, prompt->length});
+    wyrm_prompt_free(prompt);
+    return respond_json(r, json_pack("{s:o}", "prompt", text), err);
+}

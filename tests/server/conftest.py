@@ -1,0 +1,34 @@
+import contextlib
+
+import pytest
+from models import tiny_models
+from server.serving import TEMPLATE, Server
+from support import BUILD, Wyrm
+
+
+@pytest.fixture(scope="session")
+def tool_model(tmp_path_factory):
+    """A tiny model whose template has tools and reasoning, and whose last words are fill-in markers."""
+    model = tiny_models.build("qwen2")
+    model.keys["tokenizer.chat_template"] = TEMPLATE
+    model.keys["tokenizer.ggml.tokens"][-6:-3] = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+    model.keys["tokenizer.ggml.token_type"][-6:-3] = 3
+    return model.write(tmp_path_factory.mktemp("server") / "tools.gguf")
+
+
+@pytest.fixture(scope="module")
+def server(tool_model, tmp_path_factory):
+    """One server with the default settings, shared by a file's tests."""
+    with Server(Wyrm(BUILD / "wyrm", tmp_path_factory.mktemp("home")), tool_model, "-t", 1) as running:
+        yield running
+
+
+@pytest.fixture
+def serve(wyrm, tool_model):
+    """Starts a server of the test's own, which must exit with 0 afterwards."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, model=tool_model, env=None):
+            return stack.enter_context(Server(wyrm, model, "-t", 1, *flags, env=env))
+
+        yield start

@@ -1,0 +1,127 @@
+"""Starts `wyrm serve` on a free loopback port, and talks to it."""
+
+import http.client
+import json
+import queue
+import re
+import subprocess
+import threading
+import time
+from dataclasses import dataclass
+
+CHAT = "/v1/chat/completions"
+HELLO = [{"role": "user", "content": "Hello"}]
+ENDLESS = {"messages": HELLO, "ignore_eos": True}
+WEATHER = {
+    "name": "get_weather",
+    "description": "Gives the weather in a city",
+    "parameters": {
+        "type": "object",
+        "properties": {"city": {"type": "string", "maxLength": 20}},
+        "required": ["city"],
+        "additionalProperties": False,
+    },
+}
+# ChatML with reasoning and tool calls between tags.
+TEMPLATE = """\
+{%- if tools %}<|im_start|>system
+{% for tool in tools %}{{ tool | tojson }}{% endfor %}
+Call one as <tool_call>{"name": ..., "arguments": ...}</tool_call><|im_end|>
+{% endif %}
+{%- for m in messages %}<|im_start|>{{ m.role }}
+{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content or "" }}
+{%- for call in m.tool_calls or [] %}<tool_call>
+{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant
+{% if enable_thinking %}<think>
+{% endif %}{% endif %}"""
+
+
+def saying(text):
+    """The field that makes any model say exactly this."""
+    return {"grammar": f"root ::= {json.dumps(text, ensure_ascii=False)}"}
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def events(self):
+        return [json.loads(data) for data in re.findall(rb"^data: (\{.*)$", self.body, re.M)]
+
+
+class Server:
+    def __init__(self, wyrm, model, *flags, env=None):
+        command = [wyrm.path, "serve", model, "--port", 0, *flags]
+        self.process = subprocess.Popen(
+            list(map(str, command)), stderr=subprocess.PIPE, env=wyrm.environment(env), errors="replace"
+        )
+        self.log, self.headers = [], {}
+        ports = queue.Queue()
+        self.reader = threading.Thread(target=self.read_log, args=(ports,), daemon=True)
+        self.reader.start()
+        self.port = ports.get(timeout=600)
+        assert self.port, self.log
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def read_log(self, ports):
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log.append(line.rstrip("\n"))
+                if line.startswith("listening on"):
+                    ports.put(int(line.rsplit(":", 1)[1]))
+        ports.put(None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.returncode is None:
+            assert self.stop() == 0, "\n".join(self.log[-60:])
+
+    def stop(self, how=subprocess.Popen.terminate):
+        how(self.process)
+        self.reader.join(120)
+        if self.reader.is_alive():
+            self.process.kill()
+        return self.process.wait()
+
+    def open(self, path, body=None, headers=None, method=None):
+        """Sends a request, and returns its connection."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=3600)
+        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or self.headers)
+        return connection
+
+    def send(self, path, body=None, headers=None, method=None):
+        connection = self.open(path, body, headers, method)
+        response = connection.getresponse()
+        reply = Reply(response.status, response.headers, response.read())
+        connection.close()
+        return reply
+
+    def __call__(self, path, body=None, **options):
+        """The JSON of a request that must succeed."""
+        reply = self.send(path, body, **options)
+        assert reply.status == 200, reply.body
+        return reply.json
+
+    def metric(self, name):
+        return float(re.search(rf"^llamacpp:{name} (.*)", self.send("/metrics").body.decode(), re.M)[1])

@@ -1,0 +1,109 @@
+"""The chat page on a screen of 390 x 844."""
+
+import json
+import shutil
+
+import pytest
+from server.browser import Browser
+from server.serving import eventually, saying
+
+HTML = '<img src="/marker" onerror="document.title=1"><script>document.title=1</script>'
+CODE = f"print('{'long ' * 30}')\n{HTML}"
+REPLY = f"""Hmm.
+</think>
+# Title
+Some **bold**, *slanted* and `coded` snake_case_words. {HTML}
+[bad](javascript:alert(1)) ![picture](/marker)
+
+1. one
+   - inner
+2. two
+
+| a | b |
+|---|---|
+| 1 | 2 |
+
+```python
+{CODE}
+```"""
+
+
+@pytest.fixture
+def browser(tmp_path):
+    executable = shutil.which("chromium")
+    if not executable:
+        pytest.skip("Chromium is not installed")
+    opened = Browser(executable, tmp_path / "profile")
+    yield opened
+    opened.close()
+
+
+def send(browser, text, **fields):
+    """Sends a message, with more fields in its request so that the reply is known."""
+    extend = f"JSON.stringify(Object.assign(JSON.parse(body), {json.dumps(fields)}))"
+    browser.run("window.plainFetch ??= fetch")
+    browser.run(f"fetch = (url, {{body, ...rest}}) => plainFetch(url, {{...rest, body: body && {extend}}})")
+    browser.type("#input", text)
+    browser.tap("#send")
+
+
+def check_key(browser):
+    eventually(lambda: "API key" in browser.texts("#device")[0])
+    browser.tap("#open-menu")
+    browser.type("[name=key]", "secret")
+    browser.tap("#menu h2 button")
+    eventually(lambda: browser.texts("#device")[0].startswith("ref · "))
+
+
+def check_markdown(browser):
+    send(browser, "<b>Hello</b>", **saying(REPLY))
+    browser.wait_for(".retry")
+    assert browser.texts(".user") == ["<b>Hello</b>"]
+    assert browser.texts(".body :is(h1, strong, em, p code, ol ul li, td)") == [
+        *("Title", "bold", "slanted", "coded", "inner", "1", "2")
+    ]
+    assert browser.texts("pre") == [CODE] and HTML in browser.texts(".body p")[0]
+    assert browser.run("document.querySelectorAll('main :is(img, script, a, b)').length") == 0
+    assert browser.texts("details") == ["ReasoningHmm."]
+    assert "tokens/s" in browser.texts(".assistant > .bar")[0]
+    assert browser.run("[document.documentElement.scrollWidth, messages.scrollWidth]") == [390, 390]
+    browser.run("navigator.clipboard.writeText = async (text) => { window.copied = text }")
+    browser.tap(".code .copy")
+    assert browser.run("copied") == CODE
+
+
+def check_stop_and_errors(browser, running):
+    send(browser, "A" * 15000)
+    eventually(lambda: "Reading" in "".join(browser.texts("#reading")))
+    browser.tap("#stop")
+    eventually(lambda: "stopped" in browser.texts(".assistant > .bar")[-1])
+    eventually(lambda: running.metric("requests_processing") == 0)
+    send(browser, "B" * 2000)
+    assert "exceeds the available context" in browser.wait_for("#error")[0]
+    assert browser.run("input.value") == "B" * 2000
+
+
+def check_history(browser, running):
+    browser.open(running.url)
+    assert browser.texts("pre") == [CODE]
+    browser.tap("#new-chat")
+    assert browser.texts("article") == []
+    browser.tap("#open-menu")
+    browser.tap("#chats .name")
+    assert browser.texts("pre") == [CODE]
+
+
+def test_the_page(serve, browser):
+    running = serve("--api-key", "secret", "--reasoning", "on", "-dev", "ref", "-ub", 32)
+    running.headers = {"x-api-key": "secret"}
+    browser.open(running.url)
+    check_key(browser)
+    check_markdown(browser)
+    check_stop_and_errors(browser, running)
+    check_history(browser, running)
+    backgrounds = set()
+    for scheme in "dark", "light":
+        browser.prefer(scheme)
+        backgrounds.add(browser.run("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+    assert browser.faults == [] and not any("marker" in line for line in running.log)

@@ -1,0 +1,97 @@
+"""Who may call the server, and with how much."""
+
+import pytest
+from server.serving import CHAT, HELLO, eventually
+
+SMALL = {"content": "A"}
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost:8080", 200),
+        ("[::1]:8080", 200),
+        ("other.example", 403),
+        ("localhost.other.example", 403),
+        ("127.0.0.1.other.example", 403),
+        ("localhost:80@other.example", 403),
+        ("192.0.2.1", 403),
+    ],
+)
+def test_hosts(server, host, status):
+    assert server.send("/", headers={"Host": host}).status == status
+
+
+@pytest.mark.parametrize("origin", ["http://other.example", "http://localhost.other.example", "null"])
+@pytest.mark.parametrize("method", ["POST", "OPTIONS"])
+def test_a_foreign_origin_is_refused(server, origin, method):
+    reply = server.send("/tokenize", SMALL, {"Origin": origin}, method)
+    assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (403, None)
+
+
+def test_hosts_and_origins_can_be_allowed(serve):
+    running = serve(
+        "--allow-host", "a.example,b.example", "--allow-origin", "https://ui.example/", "--api-key", "k"
+    )
+    for origin in "https://ui.example", "http://localhost:3000", "http://b.example:1":
+        headers = {"Host": "b.example:1", "Origin": origin, "Access-Control-Request-Headers": "authorization"}
+        granted = running.send(CHAT, None, headers, "OPTIONS")
+        assert (granted.status, granted.headers["Access-Control-Allow-Origin"]) == (204, origin)
+        assert granted.headers["Access-Control-Allow-Headers"] == "authorization"
+    assert running.send("/health", None, {"Origin": "http://ui.example"}).status == 403
+
+
+def test_keys(serve, wyrm, tool_model, tmp_path):
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfthird\r\n")
+    running = serve("--api-key", "first,second", "--api-key-file", tmp_path / "keys")
+    for key, status in [
+        ("first", 200),
+        ("second", 200),
+        ("third", 200),
+        ("firs", 401),
+        ("firstx", 401),
+        ("", 401),
+    ]:
+        assert running.send("/tokenize", SMALL, {"Authorization": f"Bearer {key}"}).status == status
+        assert running.send("/props", None, {"x-api-key": key}).status == status
+    assert running.send("/slots").json["error"]["type"] == "authentication_error"
+    assert running.send("/health").status == running.send("/").status == 200
+    assert "second" not in "".join(running.log)
+    assert "empty" in wyrm.fails("serve", tool_model, "--port", 0, "--api-key", "", code=2)
+
+
+def test_a_large_body_is_refused_whether_announced_sent_or_chunked(server, serve):
+    assert server.send(CHAT, b"", {"Content-Length": str((32 << 20) + 1)}).status == 413
+    running = serve("--max-body", 1)
+    assert running.send(CHAT, b" " * (8 << 20)).status == 413
+    assert running.send(CHAT, iter([b" " * 65536] * 20)).status == 413
+    for _ in range(6):
+        assert running.send("/tokenize", b"{}".ljust(1 << 20)).status == 200
+
+
+def test_costly_json_is_refused(server):
+    assert "nests deeper" in server.send(CHAT, b"[" * 100000).json["error"]["message"]
+    assert server.send(CHAT, b"[" + b"0," * 1000001).status == 413
+    assert server.send("/tokenize", {"content": '"' + "[" * 1000}).status == 200
+
+
+def test_slot_names_stay_in_their_folder(serve, tmp_path):
+    running = serve("--slot-save-path", tmp_path / "slots")
+    running(CHAT, {"messages": HELLO, "max_tokens": 1, "id_slot": 0})
+    (tmp_path / "slots" / "link").symlink_to(tmp_path / "outside")
+    for name in "../outside", str(tmp_path / "outside"), "..", "", "a\0b", "link", 7:
+        for action in "save", "restore":
+            assert running.send(f"/slots/0?action={action}", {"filename": name}).status == 400
+    assert not (tmp_path / "outside").exists()
+    assert [path.name for path in (tmp_path / "slots").iterdir()] == ["link"]
+
+
+def test_one_log_line_for_each_request(serve):
+    running = serve()
+    running(CHAT, {"messages": HELLO, "max_tokens": 3, "ignore_eos": True})
+    running.send("/a%0Ab")
+    eventually(lambda: len(running.log) == 4)
+    running.stop()
+    refused, served = sorted(running.log[2:])
+    assert served.startswith(f"POST {CHAT} 200 ") and "reply 3" in served and "Hello" not in served
+    assert refused.startswith("GET /a?b 404 ")
