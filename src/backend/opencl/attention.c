@@ -11,15 +11,20 @@ int attention_flags(const op_attention *o) {
            (o->pairing == ROPE_HALVES ? ATTEND_HALVES : 0);
 }
 
-gpu_source attention_source(const gpu_program *prog, const op_attention *o, const char *kernel,
-                            const unsigned char *text) {
+static gpu_source source_of(const gpu_program *prog, const op_attention *o, const char *kernel,
+                            const unsigned char *text, bool specialised) {
     gpu_source source = {kernel, opencl_cache, text, ""};
-    if (gpu_specialises(prog)) {
+    if (specialised) {
         gpu_source_define(&source, "HEAD_SIZE", o->head_size);
         gpu_source_define(&source, "KEY_TYPE", gpu_kv_type(prog->plan->caches[o->cache].key_type));
         gpu_source_define(&source, "VALUE_TYPE", gpu_kv_type(prog->plan->caches[o->cache].value_type));
     }
     return source;
+}
+
+gpu_source attention_source(const gpu_program *prog, const op_attention *o, const char *kernel,
+                            const unsigned char *text) {
+    return source_of(prog, o, kernel, text, gpu_specialises(prog));
 }
 
 wyrm_status attention_list_add(gpu_program *prog, gpu_list *list, const op_attention *o,
@@ -58,12 +63,34 @@ static wyrm_status emit_merge(gpu_program *prog, gpu_list *list, const op_attent
                         err);
 }
 
+static gpu_source flash_source(const gpu_program *prog, const op_attention *o, const gpu_variant *v,
+                               int queries, int flags) {
+    gpu_source source = source_of(prog, o, "flash", opencl_flash, v->fitted || gpu_specialises(prog));
+    gpu_source_define(&source, "LANES", v->lanes);
+    gpu_source_define(&source, "QUERIES", queries);
+    /* A round takes 16 bytes of local memory from each lane for each query, and shares them with the scores.
+     */
+    const int room = (int)(prog->dev->local_bytes * 2 / 3 / 16) / v->lanes;
+    gpu_source_define(&source, "ROUND",
+                      v->fitted && o->head_size <= 256 ? DIV_UP(queries, DIV_UP(queries, room))
+                                                       : MAX(2, DIV_UP(queries, 4)));
+    if (v->fitted) {
+        gpu_source_define(&source, "FITTED", 1);
+        gpu_source_define(&source, "FITTED_HEADS", o->heads);
+        gpu_source_define(&source, "FITTED_KV_HEADS", o->kv_heads);
+        gpu_source_define(&source, "FITTED_FLAGS", flags);
+        gpu_source_define(&source, "FITTED_PAIRS", o->rope.width / 2);
+    }
+    return source;
+}
+
 wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
                            wyrm_error *err) {
     const op_attention *o = &job->op->attention;
     const int group = o->heads / o->kv_heads;
     const bool lone = list->batch == BATCH_ONE;
-    const int queries = lone && gpu_specialises(prog) ? DIV_UP(group, DIV_UP(group, v->queries)) : v->queries;
+    const int queries =
+        lone && (v->fitted || gpu_specialises(prog)) ? DIV_UP(group, DIV_UP(group, v->queries)) : v->queries;
     const bool stores = lone && o->k.width > 0 && group <= queries && queries + 2 <= v->lanes / SLOT_LANES;
     if (!stores)
         TRY(gpu_emit_store_kv(prog, list, job, err));
@@ -83,12 +110,10 @@ wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant 
     TRY(gpu_scratch(prog, SCRATCH_PARTIAL,
                     (size_t)grid.budget * (size_t)(o->heads * (o->head_size + 4)) * sizeof(float), &partials,
                     err));
-    gpu_source source = attention_source(prog, o, "flash", opencl_flash);
-    gpu_source_define(&source, "LANES", v->lanes);
-    gpu_source_define(&source, "QUERIES", queries);
+    const int flags = attention_flags(o) | (stores ? ATTEND_STORES : 0);
+    const gpu_source source = flash_source(prog, o, v, queries, flags);
     TRY(attention_list_add(prog, list, o, &source, grid,
-                           GPU_ARGS(ARG_CACHE(prog, o), ARG_STEP(prog, list),
-                                    ARG_HEADS(o, attention_flags(o) | (stores ? ATTEND_STORES : 0)),
+                           GPU_ARGS(ARG_CACHE(prog, o), ARG_STEP(prog, list), ARG_HEADS(o, flags),
                                     ARG_TURN(prog, o, job->norms), ARG_OPERAND(prog, o->k),
                                     ARG_OPERAND(prog, o->v), ARG_OPERAND(prog, o->q),
                                     ARG_OPERAND(prog, o->q_rope), ARG_OPERAND(prog, o->out),

@@ -192,7 +192,7 @@ wyrm_status gpu_bind_matmul(gpu_program *prog, const op_matmul *o, wyrm_error *e
     gpu_product common;
     TRY(begin_product(prog, &o->in, &common, err));
     common.softcap = o->softcap;
-    common.finish = o->accumulate ? FINISH_ACCUMULATE : 0;
+    common.finish = (o->accumulate ? FINISH_ACCUMULATE : 0) | (o->softcap > 0 ? FINISH_CAPPED : 0);
     piece pieces[MATMUL_MAX_PARTS];
     for (int i = 0; i < o->n_parts; i++)
         pieces[i] = (piece){.weight = o->parts[i].weight, .bias = o->parts[i].bias, .out = o->parts[i].out};

@@ -1,4 +1,5 @@
 /* Binds the kernels that multiply by packed weights. */
+#include "backend/opencl/pack.h"
 #include "backend/opencl/variants.h"
 
 #include <stdio.h>
@@ -6,6 +7,8 @@
 extern const unsigned char opencl_weights[], opencl_stage[], opencl_gemv[], opencl_gemm[];
 
 enum { STAGE_LANES = 64, BYTE_UNITS = 3, FLOAT_UNITS = 8, MOST_TILE_SHIFT = 3 };
+/* A GPU of more compute units than a phone's, and what each of them holds at once. */
+enum { SMALL_GPU_UNITS = 16, RESIDENT_LANES = 768, BYTES_IN_FLIGHT = 64 << 10 };
 
 static gpu_source source_of(const char *kernel, const unsigned char *text, bool int8, int dot) {
     gpu_source source = {kernel, opencl_weights, text, ""};
@@ -31,32 +34,67 @@ wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product 
                         err);
 }
 
-/* A group takes as many tiles as still leave every compute unit several groups, since each group pays for
- * reading the input. */
-static int tile_shift_of(const gpu_program *prog, const gpu_product *p, int lanes) {
-    const int tiles = p->panels * (PANEL_ROWS / TILE_ROWS) * MAX(p->routed, 1);
-    const int wanted = prog->dev->compute_units * (prog->dev->family == GPU_ADRENO ? 8 : 3) * 256 / lanes;
-    int shift = 0;
-    while (shift < MOST_TILE_SHIFT && tiles >> (shift + 1) >= wanted)
-        shift++;
-    return shift;
+static int tiles_of(const gpu_product *p) {
+    return p->panels * (PANEL_ROWS / TILE_ROWS) * MAX(p->routed, 1);
 }
 
-wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
-                          wyrm_error *err) {
-    const gpu_product *p = job->product;
+/* Each group pays for reading the input, so an Adreno's few compute units take as many tiles at a time as
+ * keeps them all busy. A large GPU is quickest if all groups run at once, or else if each is soon over. */
+static int tile_shift_of(const gpu_device *dev, const gpu_product *p, const gpu_variant *v) {
+    int most = MOST_TILE_SHIFT, shift = 0;
+    while (v->tokens * TILE_ROWS << most > v->lanes)
+        most--;
+    if (dev->compute_units <= SMALL_GPU_UNITS) {
+        while (shift < most && (tiles_of(p) >> (shift + 1)) * v->lanes >= dev->compute_units * 2048)
+            shift++;
+        return shift;
+    }
+    const int resident = dev->compute_units * RESIDENT_LANES / v->lanes;
+    while (shift <= most && tiles_of(p) >> shift > resident)
+        shift++;
+    return shift <= most ? shift : MIN(most, 1);
+}
+
+static void define_shape(const gpu_device *dev, const gpu_product *p, const gpu_variant *v, int shift,
+                         gpu_source *source) {
+    const size_t block_bytes = panel_bytes(p->part_form[0], p->cols) / (size_t)panel_cells(p->cols);
+    const size_t lanes = (size_t)(tiles_of(p) >> shift) * (size_t)v->lanes;
+    const int affordable = (int)((size_t)dev->compute_units * BYTES_IN_FLIGHT / block_bytes / lanes);
+    const int blocks = DIV_UP(p->cols / BLOCK_COLS, v->lanes / TILE_ROWS >> shift);
+    gpu_source_define(source, "AHEAD", MIN(MAX(affordable, v->ahead), blocks));
+    gpu_source_define(source, "FITTED", 1);
+    gpu_source_define(source, "COLS", p->cols);
+    gpu_source_define(source, "TILE_SHIFT", shift);
+    gpu_source_define(source, "FINISH_FLAGS", p->finish);
+    gpu_source_define(source, "PARTS", p->n_parts);
+    gpu_source_define(source, "NORMED", p->eps >= 0);
+    gpu_source_define(source, "ROUTED", p->routed > 0);
+}
+
+static gpu_source gemv_source(const gpu_program *prog, const gpu_product *p, const gpu_variant *v,
+                              int shift) {
     gpu_source source = source_of("gemv", opencl_gemv, v->int8, dot_of(prog, v));
     gpu_source_define(&source, "LANES", v->lanes);
     gpu_source_define(&source, "TOKENS", v->tokens);
-    gpu_source_define(&source, "AHEAD", v->ahead);
-    if (gpu_specialises(prog)) {
+    if (v->fitted)
+        define_shape(prog->dev, p, v, shift, &source);
+    else
+        gpu_source_define(&source, "AHEAD", v->ahead);
+    if (v->fitted || gpu_specialises(prog)) {
         int other = p->part_form[0];
         for (int i = 1; i < p->n_parts; i++)
             other = p->part_form[i] != p->part_form[0] ? p->part_form[i] : other;
         gpu_source_define(&source, "FORM", p->part_form[0]);
         gpu_source_define(&source, "OTHER_FORM", other);
     }
-    const int shift = tile_shift_of(prog, p, v->lanes);
+    return source;
+}
+
+wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
+                          wyrm_error *err) {
+    const gpu_product *p = job->product;
+    const int shift = tile_shift_of(prog->dev, p, v);
+    const gpu_source source = gemv_source(prog, p, v, shift);
     const gpu_grid grid = {.lanes = v->lanes,
                            .per_row = p->routed,
                            .tile = v->tokens,
@@ -71,7 +109,7 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
                             err);
     }
     const size_t rounded_bytes = 16 * (size_t)(v->int8 ? BYTE_UNITS * p->cols / BLOCK_COLS : 1);
-    if (rounded_bytes + (2 * (size_t)v->lanes + 128) * sizeof(float) > prog->dev->local_bytes)
+    if (rounded_bytes + (3 * (size_t)v->lanes) * sizeof(float) > prog->dev->local_bytes)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%d inputs do not fit in local memory; allow gemv_float",
                     p->cols);
     return gpu_list_add(prog, list, &source, grid,

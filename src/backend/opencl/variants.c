@@ -12,6 +12,18 @@ static bool has_second_dot(const gpu_device *dev) {
     return dev->dot == DOT_QCOM && gpu_has_extension(dev, "cl_khr_integer_dot_product");
 }
 
+static bool always(const gpu_device *dev, const gpu_job *job) {
+    (void)dev;
+    (void)job;
+    return true;
+}
+
+/* A small matrix is not worth a program of its own. */
+static bool is_large(const gpu_device *dev, const gpu_job *job) {
+    (void)dev;
+    return (size_t)job->product->panels * PANEL_ROWS * (size_t)job->product->cols >= 1 << 19;
+}
+
 #define GEMV gpu_emit_gemv
 #define GEMM gpu_emit_gemm
 #define FLASH gpu_emit_flash
@@ -22,15 +34,21 @@ static const gpu_variant variants[] = {
     {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
     {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
                                                                 .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+    {"gemm_int8_tiled", GEMM, MANY, WORK_QUANTISED, NULL, always, .int8 = true,
+                                                                .lanes = 32, .tokens = 2, .rows = 16, .row_waves = 1, .k_waves = 4},
     {"gemm_float",    GEMM, MANY, ANY_MATRIX,                   .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
     {"few_int8",  GEMV, FEW, WORK_QUANTISED, .int8 = true, .lanes = 128, .tokens = 4, .ahead = 1},
+    {"few_int8_wide", GEMV, FEW, WORK_QUANTISED, NULL, always, .int8 = true, .lanes = 256, .tokens = 4, .ahead = 2},
     {"few_float", GEMV, FEW, ANY_MATRIX,                   .lanes = 128, .tokens = 4, .ahead = 1},
 
     {"gemv_int8",  GEMV, ANY_BATCH, WORK_QUANTISED | WORK_EXPERTS, .int8 = true, .lanes = 256, .tokens = 1, .ahead = 2},
+    {"gemv_fitted", GEMV, ONE, WORK_QUANTISED | WORK_EXPERTS, NULL, is_large, .int8 = true, .fitted = true,
+                                                                                 .lanes = 256, .tokens = 1, .ahead = 2},
     {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1},
 
     {"flash", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
+    {"flash_fitted", FLASH, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
     {"flash_narrow", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
 };
 // clang-format on

@@ -59,7 +59,7 @@ struct gpu_variant {
     bool (*suits_desktop)(const gpu_device *dev, const gpu_job *job);
 
     /* For `emit`; each kernel's file says what it makes of them. */
-    bool int8, khronos_dot;
+    bool int8, khronos_dot, fitted;
     int lanes, tokens, rows, row_waves, k_waves, ahead, queries;
 };
 

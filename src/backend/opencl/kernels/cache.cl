@@ -32,18 +32,20 @@ INLINE float4 widen_q4(uint w) {
     return (float4)(w & 15, w >> 4 & 15, w >> 8 & 15, w >> 12 & 15) - 8.0f;
 }
 
-INLINE float8 load_key(global uint *keys, int type, int chunks, int position, int chunk) {
+/* A chunk of a key as it lies in memory, with its scale in the last word if it has one. */
+INLINE uint4 fetch_key(global uint *keys, int type, int chunks, int position, int chunk) {
     const int unit = chunk * KV_PAGE + position;
-    if (type == KV_F16) {
-        const uint4 w = ((global const uint4 *)keys)[unit];
+    if (type == KV_F16)
+        return ((global const uint4 *)keys)[unit];
+    const uint2 codes = type == KV_Q8 ? ((global const uint2 *)keys)[unit] : (uint2)keys[unit];
+    return (uint4)(codes, 0, SCALES(keys, type, chunks)[chunk / 4 * KV_PAGE + position]);
+}
+
+INLINE float8 widen_key(int type, uint4 w) {
+    if (type == KV_F16)
         return (float8)(halves(w.x), halves(w.y), halves(w.z), halves(w.w));
-    }
-    const float scale = exact_half(SCALES(keys, type, chunks)[chunk / 4 * KV_PAGE + position]);
-    if (type == KV_Q8) {
-        const uint2 w = ((global const uint2 *)keys)[unit];
-        return scale * (float8)(widen_q8(w.x), widen_q8(w.y));
-    }
-    return scale * (float8)(widen_q4(keys[unit]), widen_q4(keys[unit] >> 16));
+    return exact_half(w.w) * (type == KV_Q8 ? (float8)(widen_q8(w.x), widen_q8(w.y))
+                                            : (float8)(widen_q4(w.x), widen_q4(w.x >> 16)));
 }
 
 /* Values 4 * quad to 4 * quad + 3 as they lie in memory, with their scale if they have one. */
@@ -94,9 +96,11 @@ INLINE void store_chunk(global uint *base, int type, int chunks, bool is_key, in
 INLINE float turn_head(global const float *x, int size, bool weighted, global const float *restrict weight,
                        global const float *angles, int pairs, bool apart, local float *vector) {
     float squares = 0;
+    UNROLL_FITTED
     for (int first = 0; first < size; first += 64) {
-        UNROLL for (int i = 0; i < 64; i += 16) {
-            const int padded = first + i + LANE % 16, d = min(padded, size - 1);
+        UNROLL
+        for (int i = 0; i < 64; i += 16) {
+            const int padded = first + i + (LANE & 15), d = min(padded, size - 1);
             const bool turns = d < 2 * pairs, second = apart ? d >= pairs : d & 1;
             const int other = !turns ? d : !apart ? d ^ 1 : second ? d - pairs : d + pairs;
             const int pair = apart ? min(d, other) : d >> 1;

@@ -3,10 +3,18 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+/* For loops whose count is known only in a program that is built for one shape. */
+#ifdef FITTED
+#define UNROLL_FITTED UNROLL
+#else
+#define UNROLL_FITTED
+#endif
 #define KERNEL(lanes) kernel __attribute__((reqd_work_group_size(lanes, 1, 1))) void
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
-#define LANE ((int)get_local_id(0))
-#define GROUP(axis) ((int)get_group_id(axis))
+/* The masks tell compilers that these are small and not negative. */
+#define LANE ((int)get_local_id(0) & 1023)
+#define GROUP(axis) ((int)get_group_id(axis) & 0xFFFFF)
 
 /* Lower than any score, without the infinities that some drivers' exp() mishandles. */
 #define LOWEST (-3e38f)
@@ -73,6 +81,11 @@ INLINE float exact_half(uint bits) {
 
 /* Rounds to the nearest half, subnormals included. */
 INLINE uint half_bits(float value) {
+#if defined(NVIDIA)
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
     const uint magnitude = as_uint(value) & 0x7FFFFFFF;
     const uint small = as_uint(as_float(magnitude) + 0.5f) - as_uint(0.5f);
     const uint normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
@@ -80,6 +93,7 @@ INLINE uint half_bits(float value) {
     return (as_uint(value) >> 16 & 0x8000) | (magnitude < 0x38800000   ? small
                                               : magnitude < 0x477FF000 ? normal
                                                                        : large);
+#endif
 }
 
 INLINE float sum4(float4 v) {

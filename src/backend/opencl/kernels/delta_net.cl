@@ -24,14 +24,16 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
 #define COLUMN(i) (32 * (i) + 4 * part)
 
     float4 a[SPAN];
-    UNROLL for (int i = 0; i < SPAN; i++) a[i] =
-        works && COLUMN(i) < size && STEP_ROW(run.x).y > 0 ? vload4(0, state + COLUMN(i)) : (float4)0;
+    UNROLL
+    for (int i = 0; i < SPAN; i++)
+        a[i] = works && COLUMN(i) < size && STEP_ROW(run.x).y > 0 ? vload4(0, state + COLUMN(i)) : (float4)0;
     for (int row = run.x; row < run.x + run.y; row++) {
         global const float *q = ROW(qkv, row) + head % key_heads * size, *k = q + key_heads * size;
         float4 key[SPAN];
         float2 dots = 0;
         float4 self = 0;
-        UNROLL for (int i = 0; i < SPAN; i++) {
+        UNROLL
+        for (int i = 0; i < SPAN; i++) {
             const float4 query = COLUMN(i) < size ? LOAD4(q + COLUMN(i)) : (float4)0;
             key[i] = COLUMN(i) < size ? LOAD4(k + COLUMN(i)) : (float4)0;
             dots = (float2)(add_dot4(dots.x, a[i], key[i]), add_dot4(dots.y, a[i], query));
@@ -48,16 +50,22 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
 
         dots = 0;
         self = 0;
-        UNROLL for (int i = 0; i < 8; i++) {
+        UNROLL
+        for (int i = 0; i < 8; i++) {
             dots += with_row[row & 1][LANE - part + i];
             self += with_self[row & 1][i];
         }
         const float key_gain = rsqrt(self.x + 1e-6f), query_gain = rsqrt((self.y + 1e-6f) * size);
         const float change = rate * (value - decay * dots.x * key_gain) * key_gain;
-        UNROLL for (int i = 0; i < SPAN; i++) a[i] = a[i] * decay + change * key[i];
+        UNROLL
+        for (int i = 0; i < SPAN; i++)
+            a[i] = a[i] * decay + change * key[i];
         if (works && part == 0)
             ROW(out, row)[head * size + r] = (decay * dots.y + change * self.z) * query_gain;
     }
     SYNC(); /* without it PoCL 3.1 lets one lane decide, for all, the branch that follows the loop */
-    UNROLL for (int i = 0; i < SPAN; i++) if (works && COLUMN(i) < size) vstore4(a[i], 0, state + COLUMN(i));
+    UNROLL
+    for (int i = 0; i < SPAN; i++)
+        if (works && COLUMN(i) < size)
+            vstore4(a[i], 0, state + COLUMN(i));
 }

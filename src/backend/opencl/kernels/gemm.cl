@@ -17,7 +17,8 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
     float scale[TOKENS];
     float2 total[TOKENS];
     int2 start[TOKENS]; /* takes the codes' zero out of the integer sums for nothing */
-    UNROLL for (int t = 0; t < TOKENS; t++) {
+    UNROLL
+    for (int t = 0; t < TOKENS; t++) {
         x0[t] = STAGED(block, 0, token + t * WIDTH);
         x1[t] = STAGED(block, 1, token + t * WIDTH);
         const float4 meta = as_float4(STAGED(block, 2, token + t * WIDTH));
@@ -26,10 +27,12 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
         total[t] = sum * meta.x;
         start[t] = (int2)((int)sum.x, (int)sum.y) * -zero_of(form);
     }
-    UNROLL for (int r = 0; r < ROWS; r++) {
+    UNROLL
+    for (int r = 0; r < ROWS; r++) {
         const uint4 codes0 = SHARED(0, cell + r), codes1 = SHARED(1, cell + r);
         const float4 w = as_float4(SHARED(2, cell + r)); /* scale and min of each half */
-        UNROLL for (int t = 0; t < TOKENS; t++) {
+        UNROLL
+        for (int t = 0; t < TOKENS; t++) {
             const int dot0 = byte_dot16(codes0, x0[t], start[t].x);
             if (form & FORM_HALVES)
                 sums[t][r] +=
@@ -48,10 +51,15 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
                      float sums[TOKENS][ROWS]) {
     for (int i = 0; i < 8; i++) {
         float4 x[TOKENS];
-        UNROLL for (int t = 0; t < TOKENS; t++) x[t] = as_float4(STAGED(block, i, token + t * WIDTH));
-        UNROLL for (int r = 0; r < ROWS; r++) {
+        UNROLL
+        for (int t = 0; t < TOKENS; t++)
+            x[t] = as_float4(STAGED(block, i, token + t * WIDTH));
+        UNROLL
+        for (int r = 0; r < ROWS; r++) {
             const float4 w = as_float4(SHARED(i, cell + r));
-            UNROLL for (int t = 0; t < TOKENS; t++) sums[t][r] = add_dot4(sums[t][r], w, x[t]);
+            UNROLL
+            for (int t = 0; t < TOKENS; t++)
+                sums[t][r] = add_dot4(sums[t][r], w, x[t]);
         }
     }
 }
@@ -74,7 +82,9 @@ KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
     cell_of(first_row % PANEL_ROWS + LANE % GROUP_ROWS, min((first) + LANE / GROUP_ROWS, blocks - 1), blocks)
 
     float sums[TOKENS][ROWS];
-    UNROLL for (int i = 0; i < TOKENS * ROWS; i++) sums[i / ROWS][i % ROWS] = 0;
+    UNROLL
+    for (int i = 0; i < TOKENS * ROWS; i++)
+        sums[i / ROWS][i % ROWS] = 0;
 #if INT8
     packed_block ahead = fetch_block(form, panel, cells, OWN_CELL(0));
 #endif
@@ -88,7 +98,9 @@ KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
 #else
         float4 w[8];
         decode_block(form, panel, cells, OWN_CELL(first), w);
-        UNROLL for (int i = 0; i < 8; i++) SHARED(i, LANE) = as_uint4(w[i]);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            SHARED(i, LANE) = as_uint4(w[i]);
 #endif
         SYNC();
         for (int i = k_wave; i < min(DEPTH, blocks - first); i += K_WAVES)
@@ -97,10 +109,12 @@ KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
     }
 
     /* One tile at a time, moving the rest down: the loop stays rolled, yet indexes no array at run time. */
-    _Pragma("unroll 1") for (int i = 0; i < TOKENS * ROWS / TILE_ROWS; i++) {
+    ROLLED
+    for (int i = 0; i < TOKENS * ROWS / TILE_ROWS; i++) {
         float8 y = (float8)(sums[0][0], sums[0][1], sums[0][2], sums[0][3], sums[0][4], sums[0][5],
                             sums[0][6], sums[0][7]);
-        UNROLL for (int j = TILE_ROWS; j < TOKENS * ROWS; j++)
+        UNROLL
+        for (int j = TILE_ROWS; j < TOKENS * ROWS; j++)
             sums[(j - TILE_ROWS) / ROWS][(j - TILE_ROWS) % ROWS] = sums[j / ROWS][j % ROWS];
 #if K_WAVES > 1
         SHARED(0, LANE) = as_uint4(y.lo);

@@ -3,7 +3,8 @@
  * A group takes `tiles` tiles of 8 rows, and its remaining lanes divide the columns, so that a narrow matrix
  * still fills the device. With TOKENS at 1 it reads its input as it stands: the norm's gain is applied to the
  * sums, and under INT8 each group rounds the input to bytes in local memory while its first weights arrive.
- * With more TOKENS, the input is staged. A lane keeps AHEAD blocks of weights in flight. */
+ * With more TOKENS, the input is staged. A lane keeps AHEAD blocks of weights in flight.
+ * A FITTED program serves one shape. */
 
 #if TOKENS > 1
 #define SOURCE STAGED_INPUT, int token
@@ -14,8 +15,8 @@
 #define SOURCE_ARGS rounded
 #define BYTES(block, row, t) rounded[3 * (block) + (row)]
 #else
-#define SOURCE global const float *input, global const float *restrict norm, float eps, int cols
-#define SOURCE_ARGS input, norm, eps, cols
+#define SOURCE global const float *input, global const float *restrict norm, bool normed, int cols
+#define SOURCE_ARGS input, norm, normed, cols
 #endif
 
 /* The blocks that a lane takes: first, first + stride, ... of one row of a panel. */
@@ -23,25 +24,35 @@ typedef struct {
     int row, first, stride, blocks;
 } lane_work;
 
+/* Whether this lane has a block among the `stride` from `start`; all but the last test fold in a fitted
+ * kernel. */
+#define HAS_BLOCK(start) \
+    ((start) + w.stride <= w.blocks || ((start) < w.blocks && (start) + w.first < w.blocks))
+
 #if INT8
-INLINE void fetch_ahead(int form, global const uint4 *restrict panel, lane_work w, int block,
-                        packed_block *p) {
-    UNROLL for (int i = 0; i < AHEAD; i++) if (block + i * w.stride < w.blocks) p[i] =
-        fetch_block(form, panel, w.blocks * PANEL_ROWS, cell_of(w.row, block + i * w.stride, w.blocks));
+INLINE void fetch_ahead(int form, global const uint4 *restrict panel, lane_work w, packed_block *p) {
+    UNROLL
+    for (int i = 0; i < AHEAD; i++)
+        if (HAS_BLOCK(i * w.stride))
+            p[i] = fetch_block(form, panel, w.blocks * PANEL_ROWS,
+                               cell_of(w.row, w.first + i * w.stride, w.blocks));
 }
 
 INLINE void multiply(int form, global const uint4 *restrict panel, lane_work w, packed_block *ahead, SOURCE,
                      float *sums) {
-    for (int first = w.first; first < w.blocks; first += AHEAD * w.stride) {
-        UNROLL for (int i = 0; i < AHEAD; i++) {
-            const int block = first + i * w.stride, next = block + AHEAD * w.stride;
-            if (block < w.blocks) {
+    UNROLL_FITTED
+    for (int first = 0; first < w.blocks; first += AHEAD * w.stride) {
+        UNROLL
+        for (int i = 0; i < AHEAD; i++) {
+            const int start = first + i * w.stride, block = start + w.first;
+            if (HAS_BLOCK(start)) {
                 const byte_block b = unpack_block(form, ahead[i]);
-                if (next < w.blocks)
-                    ahead[i] =
-                        fetch_block(form, panel, w.blocks * PANEL_ROWS, cell_of(w.row, next, w.blocks));
+                if (HAS_BLOCK(start + AHEAD * w.stride))
+                    ahead[i] = fetch_block(form, panel, w.blocks * PANEL_ROWS,
+                                           cell_of(w.row, block + AHEAD * w.stride, w.blocks));
                 const float2 offset = form & FORM_MIN ? b.min : b.scale * (float)zero_of(form);
-                UNROLL for (int t = 0; t < TOKENS; t++) {
+                UNROLL
+                for (int t = 0; t < TOKENS; t++) {
                     const float4 meta = as_float4(BYTES(block, 2, t));
                     const float dot0 = (float)byte_dot16(b.codes0, BYTES(block, 0, t), 0);
                     const float dot1 = (float)byte_dot16(b.codes1, BYTES(block, 1, t), 0);
@@ -58,14 +69,16 @@ INLINE void multiply(int form, global const uint4 *restrict panel, lane_work w, 
     for (int block = w.first; block < w.blocks; block += w.stride) {
         float4 weight[8];
         decode_block(form, panel, w.blocks * PANEL_ROWS, cell_of(w.row, block, w.blocks), weight);
-        UNROLL for (int i = 0; i < 8; i++) {
+        UNROLL
+        for (int i = 0; i < 8; i++) {
 #if TOKENS > 1
-            UNROLL for (int t = 0; t < TOKENS; t++) sums[t] =
-                add_dot4(sums[t], weight[i], as_float4(BYTES(block, i, t)));
+            UNROLL
+            for (int t = 0; t < TOKENS; t++)
+                sums[t] = add_dot4(sums[t], weight[i], as_float4(BYTES(block, i, t)));
 #else
             const int k = block * BLOCK_COLS + 4 * i;
             const float4 v = input4(input, k, cols);
-            sums[0] = add_dot4(sums[0], weight[i], eps >= 0 ? v * LOAD4(norm + k) : v);
+            sums[0] = add_dot4(sums[0], weight[i], normed ? v * LOAD4(norm + k) : v);
 #endif
         }
     }
@@ -73,15 +86,21 @@ INLINE void multiply(int form, global const uint4 *restrict panel, lane_work w, 
 #endif
 
 /* Returns this lane's share of the input's sum of squares. */
-INLINE float read_input(global const float *input, global const float *restrict norm, float eps, int cols,
+INLINE float read_input(global const float *input, global const float *restrict norm, bool normed, int cols,
                         local uint4 *rounded) {
     float squares = 0;
-    for (int k = 16 * LANE; k < (INT8 || eps >= 0 ? cols : 0); k += 16 * LANES) {
+    UNROLL_FITTED
+    for (int first = 0; first < (INT8 || normed ? cols : 0); first += 16 * LANES) {
+        const int k = first + 16 * LANE;
+        if (first + 16 * LANES > cols && k >= cols)
+            break;
         float4 v[4];
-        UNROLL for (int i = 0; i < 4; i++) v[i] =
-            INT8 ? LOAD4(input + k + 4 * i) : input4(input, k + 4 * i, cols);
-        if (eps >= 0) {
-            UNROLL for (int i = 0; i < 4; i++) {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            v[i] = INT8 ? LOAD4(input + k + 4 * i) : input4(input, k + 4 * i, cols);
+        if (normed) {
+            UNROLL
+            for (int i = 0; i < 4; i++) {
                 squares = add_dot4(squares, v[i], v[i]);
                 v[i] *= LOAD4(norm + k + 4 * i);
             }
@@ -105,6 +124,18 @@ INLINE float read_input(global const float *input, global const float *restrict 
     (FORM == OTHER_FORM || form == FORM ? function(FORM, __VA_ARGS__) : function(OTHER_FORM, __VA_ARGS__))
 #endif
 
+/* Lane `lane` of those that share a row leaves its sum at PARTIAL(row) + lane; rows are padded by a bank. */
+#define PARTIAL(row) (partial + (row) * (slices + (slices > 4 ? 4 : 0)))
+
+INLINE float add_slices(local const float *sums, int slices) {
+    if (slices == 2)
+        return sums[0] + sums[1];
+    float4 sum = 0;
+    for (int i = 0; i < slices / 4; i++)
+        sum += ((local const float4 *)sums)[i];
+    return sum4(sum);
+}
+
 /* For experts, `routes` has each token's expert, whose matrix is `expert_panels` long, and `sharing` tokens
  * in a row read the same input. */
 KERNEL(LANES)
@@ -115,13 +146,25 @@ gemv(WEIGHTS, FINISH, int tile_shift,
      NORMED_INPUT, global const int *routes, int expert_panels, int sharing, local uint4 *rounded
 #endif
 ) {
-    LOCAL_FLOATS(partial, TOKENS * LANES);
-    LOCAL_FLOATS(total, TOKENS * PANEL_ROWS);
+    LOCAL_FLOATS(partial, TOKENS * LANES * 3 / 2);
+#ifdef FITTED
+    /* A launch lasts microseconds, so each instruction that the shape makes needless is felt. */
+    cols = COLS;
+    tile_shift = TILE_SHIFT;
+    finish = FINISH_FLAGS;
+    part_panel = (int4)(0, PARTS > 1 ? part_panel.y : INT_MAX, PARTS > 2 ? part_panel.z : INT_MAX,
+                        PARTS > 3 ? part_panel.w : INT_MAX);
+    expert_panels = ROUTED ? expert_panels : 0;
+    sharing = ROUTED ? sharing : 1;
+    const bool normed = NORMED;
+#elif TOKENS == 1
+    const bool normed = eps >= 0;
+#endif
     const int token = GROUP(0) * TOKENS, rows = TILE_ROWS << tile_shift, first_row = GROUP(1) * rows;
-    const int slices = LANES / TILE_ROWS >> tile_shift,
-              tile = (LANE / TILE_ROWS << tile_shift) / (LANES / TILE_ROWS);
-    const lane_work w = {first_row % PANEL_ROWS + tile * TILE_ROWS + LANE % TILE_ROWS,
-                         LANE / TILE_ROWS & (slices - 1), slices, (cols + BLOCK_COLS - 1) / BLOCK_COLS};
+    const int slices = LANES / TILE_ROWS >> tile_shift;
+    const int row = (uint)LANE / TILE_ROWS / slices * TILE_ROWS + LANE % TILE_ROWS;
+    const lane_work w = {first_row % PANEL_ROWS + row, LANE / TILE_ROWS & (slices - 1), slices,
+                         (cols + BLOCK_COLS - 1) / BLOCK_COLS};
     const int index = first_row / PANEL_ROWS, form = OF_PART(part_form, index);
 #if TOKENS > 1
     const int skip = 0, tokens = min(TOKENS, STEP_ROWS - token);
@@ -130,47 +173,57 @@ gemv(WEIGHTS, FINISH, int tile_shift,
 #endif
 #define FIND_PANEL(form, cells) PANEL_AT(index, skip, form, cells)
     global const uint4 *restrict panel = WITH_FORM(FIND_PANEL, w.blocks * PANEL_ROWS);
-
     packed_block ahead[AHEAD];
 #if INT8
-    WITH_FORM(fetch_ahead, panel, w, w.first, ahead);
+    WITH_FORM(fetch_ahead, panel, w, ahead);
 #endif
+
+    /* Lane i finishes sum i of the group's TOKENS * rows, and fetches what it needs for that now. */
+    const int own_token = token + (LANE >> 3 >> tile_shift), own_row = first_row + (LANE & (rows - 1));
+    const int in_part = own_row - OF_PART(part_panel, index) * PANEL_ROWS;
+    const int output = finish & FINISH_GATED ? in_part / TILE_ROWS * 4 + in_part % 4 : in_part;
+    const bool finishes =
+        LANE < tokens * rows && output < OF_PART(part_rows, index) && !(finish & FINISH_GATED && LANE & 4);
+    const int column = OF_PART(part_column, index) + output;
+    float own_bias = 0, up_bias = 0, other = 0;
+    if (finishes && finish & FINISH_BIAS) {
+        own_bias = bias[own_row];
+        up_bias = finish & FINISH_GATED ? bias[own_row + 4] : 0;
+    }
+    if (finishes && finish & (FINISH_ACCUMULATE | FINISH_FACTOR))
+        other = (finish & FINISH_FACTOR ? ROW(factor, own_token) : ROW(out, own_token))[column];
+
 #if TOKENS == 1
     LOCAL_FLOATS(squares, LANES + 16);
     global const float *input = ROW(x, sharing > 1 ? token / sharing : token);
-    squares[16 + LANE] = read_input(input, norm, eps, cols, rounded);
+    squares[16 + LANE] = read_input(input, norm, normed, cols, rounded);
     SYNC();
+    if (normed && LANE >= LANES - 16)
+        squares[LANE % 16] = add_slices(squares + 16 + LANE % 16 * (LANES / 16), LANES / 16);
 #endif
     float sums[TOKENS];
-    UNROLL for (int t = 0; t < TOKENS; t++) sums[t] = 0;
+    UNROLL
+    for (int t = 0; t < TOKENS; t++)
+        sums[t] = 0;
     WITH_FORM(multiply, panel, w, ahead, SOURCE_ARGS, sums);
-    UNROLL for (int t = 0; t < TOKENS; t++) partial[t * LANES + LANE] = sums[t];
+    UNROLL
+    for (int t = 0; t < TOKENS; t++)
+        PARTIAL(t * rows + row)[w.first] = sums[t];
     SYNC();
 
-    for (int i = LANE; i < TOKENS * rows; i += LANES) {
-        local const float *from = partial + (i / TILE_ROWS * slices * TILE_ROWS + i % TILE_ROWS);
-        float2 sum = 0;
-        for (int s = 0; s < slices; s += 2)
-            sum += (float2)(from[s * TILE_ROWS], from[(s + 1) * TILE_ROWS]);
-        total[i] = sum.x + sum.y;
-    }
+    if (!finishes)
+        return;
 #if TOKENS == 1
-    if (eps >= 0 && LANE >= LANES - 16) {
-        float sum = 0;
-        UNROLL for (int i = 0; i < LANES; i += 16) sum += squares[16 + i + LANE % 16];
-        squares[LANE % 16] = sum;
-    }
+    const float gain = normed ? rsqrt(sum16(squares) / cols + eps) : 1;
+#else
+    const float gain = 1;
 #endif
-    SYNC();
-
-    if (LANE < tokens << tile_shift) {
-        float8 y =
-            (float8)(((local const float4 *)total)[2 * LANE], ((local const float4 *)total)[2 * LANE + 1]);
-#if TOKENS == 1
-        if (eps >= 0)
-            y *= rsqrt(sum16(squares) / cols + eps);
-#endif
-        finish_tile(y, token + (LANE >> tile_shift), first_row + (LANE * TILE_ROWS & (rows - 1)), part_panel,
-                    part_rows, part_column, FINISH_ARGS);
-    }
+    float y = gain * add_slices(PARTIAL(LANE), slices) + own_bias;
+    if (finish & FINISH_GATED)
+        other = gain * add_slices(PARTIAL(LANE + 4), slices) + up_bias;
+    if (finish & (FINISH_GATED | FINISH_FACTOR))
+        y = ACTIVATE(y, finish) * other;
+    if (finish & FINISH_CAPPED)
+        y = softcap * tanh(y / softcap);
+    ROW(out, own_token)[column] = finish & FINISH_ACCUMULATE ? other + y : y;
 }

@@ -32,7 +32,9 @@ KERNEL(LANES) keep_outputs(STEP, OUTPUT(stream)) {
 /* Reads `units` units of 16 bytes, to measure the memory. */
 KERNEL(LANES) read_all(global uint4 *data, int units) {
     uint4 sum = 0;
-    UNROLL for (int i = 0; i < 8; i++) sum += data[min((GROUP(0) * 8 + i) * LANES + LANE, units - 1)];
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sum += data[min((GROUP(0) * 8 + i) * LANES + LANE, units - 1)];
     if (sum.x + sum.y + sum.z + sum.w == 1) /* never, as they are zeros; but the compiler cannot know */
         data[0] = sum;
 }

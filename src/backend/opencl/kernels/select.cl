@@ -26,6 +26,23 @@ INLINE int keys_above(local const ulong *keys, int count, ulong key) {
     return above;
 }
 
+/* Eight keys, LANES apart. Those from `end` on are 0, which is no key. */
+INLINE void read_keys(ulong *own, global const float *values, global const ulong *finalists, int last_pass,
+                      int first, int end) {
+    if (last_pass) {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            own[i] = finalists[min(first + i * LANES, end - 1)];
+    } else {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            own[i] = key_of(values[min(first + i * LANES, end - 1)], first + i * LANES);
+    }
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        own[i] = first + i * LANES < end ? own[i] : 0;
+}
+
 KERNEL(LANES)
 select_best(STEP, INPUT(values), int width, global ulong *finalists, global uint *shortlists, int last_pass) {
     local ulong keys[SELECT_MOST * EACH], bar;
@@ -33,14 +50,16 @@ select_best(STEP, INPUT(values), int width, global ulong *finalists, global uint
     const int row = GROUP(0), k = STEP_SHORTLIST, groups = (width + SELECT_SPAN - 1) / SELECT_SPAN;
     finalists += row * groups * k;
 
-    ulong own[EACH], best = 0; /* 0 is no key */
-    UNROLL for (int i = 0; i < EACH; i++) {
-        const int at = GROUP(1) * SELECT_SPAN + i * LANES + LANE;
-        if (last_pass)
-            own[i] = at < groups * k ? finalists[at] : 0;
-        else
-            own[i] = at < width ? key_of(ROW(values, row)[at], at) : 0;
-        best = max(best, own[i]);
+    global const float *row_values = ROW(values, row);
+    const int start = GROUP(1) * SELECT_SPAN + LANE, end = last_pass ? groups * k : width;
+    const int steps = min(EACH, (end - GROUP(1) * SELECT_SPAN + LANES - 1) / LANES);
+    ulong own[8], best = 0;
+    ROLLED
+    for (int first = 0; first < steps; first += 8) {
+        read_keys(own, row_values, finalists, last_pass, start + first * LANES, end);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            best = max(best, own[i]);
     }
     keys[LANE] = best;
     if (LANE == 0) {
@@ -51,14 +70,21 @@ select_best(STEP, INPUT(values), int width, global ulong *finalists, global uint
     if (best && keys_above(keys, LANES, best) == k - 1)
         bar = best;
     SYNC();
-    UNROLL for (int i = 0; i < EACH; i++) if (own[i] >= bar) keys[atomic_inc(&count)] = own[i];
+    ROLLED
+    for (int first = 0; first < (best >= bar ? steps : 0); first += 8) {
+        read_keys(own, row_values, finalists, last_pass, start + first * LANES, end);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            if (own[i] >= bar)
+                keys[atomic_inc(&count)] = own[i];
+    }
     SYNC();
 
     for (int i = LANE; i < max(count, k); i += LANES) {
         const ulong key = i < count ? keys[i] : 0;
         const int rank = i < count ? keys_above(keys, count, key) : i;
         if (rank < k && last_pass) {
-            shortlists[2 * k * row + rank] = as_uint(ROW(values, row)[~(uint)key]);
+            shortlists[2 * k * row + rank] = as_uint(row_values[~(uint)key]);
             shortlists[2 * k * row + k + rank] = ~(uint)key;
         } else if (rank < k) {
             finalists[GROUP(1) * k + rank] = key;

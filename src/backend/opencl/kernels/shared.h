@@ -42,6 +42,7 @@
 #define FINISH_GATED 4  /* a tile holds 4 gate rows, then their 4 up rows */
 #define FINISH_FACTOR 8 /* activation(y) * factor */
 #define FINISH_GELU 16
+#define FINISH_CAPPED 32
 
 /* A cache is [page][KV head][K, V], in chunks of 8 values: K as [chunk][position] and V as
  * [position][chunk], the order in which lanes read each. A type is named by the 32-bit words in a chunk. The
@@ -52,9 +53,9 @@
 #define KV_F16 4
 #define KV_WORDS(type, chunks) ((chunks) * (KV_PAGE * (type) + ((type) == KV_F16 ? 0 : KV_PAGE / 8)))
 
-/* Among how many work-groups attention divides the pages that a row can see. */
+/* Among how many work-groups attention divides the pages that a row can see. A few are not worth a merge. */
 #define KV_SPLITS(budget, rows, pages) \
-    ((budget) / (rows) < 1 ? 1 : (budget) / (rows) < (pages) ? (budget) / (rows) : (pages))
+    ((budget) / (rows) < 1 || (pages) < 4 ? 1 : (budget) / (rows) < (pages) ? (budget) / (rows) : (pages))
 
 #define ATTEND_Q_NORM 1
 #define ATTEND_K_NORM 2

@@ -3,6 +3,26 @@
 
 #define LANES 64
 
+/* Putting the peak of v[8] at a code a little under 127 often rounds the other values better. Returns the
+ * value that 127 should stand for. */
+INLINE float best_range(const float4 *v, float peak) {
+    float best = peak, least = MAXFLOAT;
+    ROLLED
+    for (float code = 127; code > 119 && peak > 1e-30f; code--) {
+        const float inverse = code / peak;
+        float error = 0;
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const float4 off = v[i] * inverse - rint(v[i] * inverse);
+            error = add_dot4(error, off, off);
+        }
+        error /= code * code;
+        best = error < least ? peak * (127 / code) : best;
+        least = fmin(error, least);
+    }
+    return best;
+}
+
 KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int whole) {
     LOCAL_FLOATS(shared, LANES + 16);
     const int token = GROUP(0);
@@ -20,7 +40,8 @@ KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int
     if (block * BLOCK_COLS >= cols)
         return;
     float4 v[8];
-    UNROLL for (int i = 0; i < 8; i++) {
+    UNROLL
+    for (int i = 0; i < 8; i++) {
         const int k = block * BLOCK_COLS + 4 * i;
         v[i] = input4(row, k, cols);
         if (eps >= 0)
@@ -28,13 +49,17 @@ KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int
     }
 #if INT8
     float2 peak = 0, meta0, meta1;
-    UNROLL for (int i = 0; i < 4; i++) peak = (float2)(peak4(peak.x, v[i]), peak4(peak.y, v[4 + i]));
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        peak = (float2)(peak4(peak.x, v[i]), peak4(peak.y, v[4 + i]));
     if (whole)
-        peak = (float2)as_float(max(as_uint(peak.x), as_uint(peak.y)));
+        peak = (float2)best_range(v, as_float(max(as_uint(peak.x), as_uint(peak.y))));
     STAGED(block, 0, token) = quantize16(v, peak.x, &meta0);
     STAGED(block, 1, token) = quantize16(v + 4, peak.y, &meta1);
     STAGED(block, 2, token) = as_uint4((float4)(meta0, meta1));
 #else
-    UNROLL for (int i = 0; i < 8; i++) STAGED(block, i, token) = as_uint4(v[i]);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        STAGED(block, i, token) = as_uint4(v[i]);
 #endif
 }

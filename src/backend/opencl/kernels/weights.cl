@@ -24,8 +24,15 @@ INLINE int byte_dot(uint codes, uint x, int sum) {
 }
 
 INLINE int byte_dot16(uint4 codes, uint4 x, int sum) {
+#if DOT == DOT_PLAIN && !defined(ADRENO) /* some of whose compilers get vectors of bytes wrong */
+    const int16 all = convert_int16(as_uchar16(codes)) * convert_int16(as_char16(x));
+    const int8 eight = all.even + all.odd;
+    const int4 four = eight.lo + eight.hi;
+    return sum + (four.x + four.z) + (four.y + four.w);
+#else
     return byte_dot(codes.w, x.w,
                     byte_dot(codes.z, x.z, byte_dot(codes.y, x.y, byte_dot(codes.x, x.x, sum))));
+#endif
 }
 
 /* Up to four matrices that share an input, as one run of panels. Each vector has a value for each matrix. */
@@ -41,7 +48,7 @@ INLINE int byte_dot16(uint4 codes, uint4 x, int sum) {
                 ((panel) - OF_PART(part_panel, panel) + (skip)) * PANEL_UNITS(form, cells)))
 
 INLINE int cell_of(int row, int block, int blocks) {
-    return (row / TILE_ROWS * blocks + block) * TILE_ROWS + row % TILE_ROWS;
+    return ((row >> 3) * blocks + block) * TILE_ROWS + (row & 7);
 }
 
 /* A quantised block as it lies in memory. Fetching is apart from unpacking so that loads can run ahead. */
@@ -100,7 +107,8 @@ INLINE uint4 add_fields(uint4 codes, uint word, int bits, int shift) {
 
 INLINE uint look_up(uint4 table, uint codes) {
     uint levels = 0;
-    UNROLL for (int shift = 0; shift < 32; shift += 8) {
+    UNROLL
+    for (int shift = 0; shift < 32; shift += 8) {
         const uint c = codes >> shift;
         const uint four = c & 8 ? (c & 4 ? table.w : table.z) : (c & 4 ? table.y : table.x);
         levels |= (four >> (c & 3) * 8 & 255) << shift;
@@ -159,9 +167,12 @@ INLINE float4 widen_halves(int form, uint a, uint b) {
 /* The 32 weights of a cell of any form, into w[8]. */
 INLINE void decode_block(int form, global const uint4 *restrict panel, int cells, int cell, float4 *w) {
     if (FORM_LOW_BITS(form) == 32) {
-        UNROLL for (int i = 0; i < 8; i++) w[i] = as_float4(panel[i * cells + cell]);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            w[i] = as_float4(panel[i * cells + cell]);
     } else if (FORM_LOW_BITS(form) == 16) {
-        UNROLL for (int i = 0; i < 4; i++) {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
             const uint4 bits = panel[i * cells + cell];
             w[2 * i] = widen_halves(form, bits.x, bits.y);
             w[2 * i + 1] = widen_halves(form, bits.z, bits.w);
@@ -170,8 +181,10 @@ INLINE void decode_block(int form, global const uint4 *restrict panel, int cells
         const byte_block b = unpack_block(form, fetch_block(form, panel, cells, cell));
         const uint codes[8] = {b.codes0.x, b.codes0.y, b.codes0.z, b.codes0.w,
                                b.codes1.x, b.codes1.y, b.codes1.z, b.codes1.w};
-        UNROLL for (int i = 0; i < 8; i++) w[i] =
-            widen_codes(codes[i], zero_of(form), i < 4 ? b.scale.x : b.scale.y, i < 4 ? b.min.x : b.min.y);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            w[i] = widen_codes(codes[i], zero_of(form), i < 4 ? b.scale.x : b.scale.y,
+                               i < 4 ? b.min.x : b.min.y);
     }
 }
 
@@ -220,10 +233,9 @@ INLINE uint4 quantize16(const float4 *v, float peak, float2 *meta) {
 #define FINISH OUTPUT(out), INPUT(factor), global const float *restrict bias, int finish, float softcap
 #define FINISH_ARGS out, out_at, factor, factor_at, bias, finish, softcap
 
-INLINE float4 activate(float4 y, int finish) {
-    const float4 z = finish & FINISH_GELU ? 1.5957691216f * (y + 0.044715f * y * y * y) : y;
-    return y * SIGMOID(z);
-}
+/* GELU's tanh form is a sigmoid too. */
+#define ACTIVATE(y, finish) \
+    ((y) * SIGMOID((finish) & FINISH_GELU ? 1.5957691216f * ((y) + 0.044715f * (y) * (y) * (y)) : (y)))
 
 /* Stores the products of one token with the tile that begins at packed row `row`. */
 INLINE void finish_tile(float8 y, int token, int row, int4 part_panel, int4 part_rows, int4 part_column,
@@ -236,14 +248,14 @@ INLINE void finish_tile(float8 y, int token, int row, int4 part_panel, int4 part
     if (finish & FINISH_BIAS)
         y += (float8)(LOAD4(bias + row), LOAD4(bias + row + 4));
     if (finish & FINISH_GATED) {
-        STORE4(to, activate(y.lo, finish) * y.hi);
+        STORE4(to, ACTIVATE(y.lo, finish) * y.hi);
         return;
     }
     if (finish & FINISH_FACTOR) {
         global const float *by = ROW(factor, token) + (OF_PART(part_column, panel) + first);
-        y = (float8)(activate(y.lo, finish) * LOAD4(by), activate(y.hi, finish) * LOAD4(by + 4));
+        y = (float8)(ACTIVATE(y.lo, finish) * LOAD4(by), ACTIVATE(y.hi, finish) * LOAD4(by + 4));
     }
-    if (softcap > 0)
+    if (finish & FINISH_CAPPED)
         y = softcap * tanh(y / softcap);
     if (finish & FINISH_ACCUMULATE)
         y += (float8)(LOAD4(to), LOAD4(to + 4));
