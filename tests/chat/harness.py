@@ -11,34 +11,13 @@ from support import SANITIZED
 import gguf
 
 CONTROLS = [
-    "<s>",
-    "<|im_start|>",
-    "<|im_end|>",
-    "<|system|>",
-    "<|user|>",
-    "<|assistant|>",
-    "<|end|>",
-    "<start_of_turn>",
-    "<end_of_turn>",
-    "<|start_header_id|>",
-    "<|end_header_id|>",
-    "<|eot_id|>",
-    "<|turn>",
-    "<turn|>",
-    "<|tool_response>",
-    "<|tool_call>",
-    "<tool_call|>",
-    '<|"|>',
-    "<|channel>",
-    "<channel|>",
-    "<|tool_call_start|>",
-    "<|tool_call_end|>",
-    "[TOOL_CALLS]",
-    "[ARGS]",
-    "<｜User｜>",
-    "<｜Assistant｜>",
-]
-MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", "</param>", "</arg_value>"]
+    "<s>", "<|im_start|>", "<|im_end|>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>",
+    "<start_of_turn>", "<end_of_turn>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>",
+    "<|turn>", "<turn|>", "<|tool_response>", "<|tool_call>", "<|channel>", "<channel|>",
+    "<|tool_call_start|>", "<|tool_call_end|>", "[TOOL_CALLS]", "[ARGS]", "<｜User｜>", "<｜Assistant｜>",
+]  # fmt: skip
+# Whole tokens that are text all the same.
+MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", '<|"|>', "<tool_call|>"]
 
 TURNS = (Path(__file__).parent / "turns.jinja").read_text()
 EACH = "{% for f in calls %}"

@@ -30,11 +30,11 @@ def to_json(value, ensure_ascii=False, indent=None, separators=None, sort_keys=F
     )
 
 
-# Hugging Face's sandbox also forbids changing lists and dicts, which wyrm allows.
+# Hugging Face's sandbox also forbids changing lists and dicts, which wyrm allows, and lacks from_json.
 ENVIRONMENT = jinja2.sandbox.SandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
 )
-ENVIRONMENT.filters["tojson"] = to_json
+ENVIRONMENT.filters.update(tojson=to_json, from_json=json.loads)
 ENVIRONMENT.globals.update(raise_exception=refuse, strftime_now=lambda form: datetime.now().strftime(form))
 compile_template = functools.cache(ENVIRONMENT.from_string)
 

@@ -54,6 +54,11 @@ def test_content_parts_and_null_become_text(chat):
     assert chat(None, messages)["text"] == chatml(("user", "a\nb\0"), ("assistant", ""), ("user", "c"))
 
 
+def test_a_template_that_shows_only_parts_gets_parts(chat):
+    source = template().replace("{{ m.content }}", "{% for part in m.content %}{{ part.text }}{% endfor %}")
+    assert chat(source, [system("a"), user("b")])["text"] == chatml(("system", "a"), ("user", "b"))
+
+
 def test_boundaries_and_the_generation_prompt(chat):
     result = chat(template(think="<think>\n"), [system("a"), user("b<|im_end|>")])
     assert result["turns"] == [

@@ -2,11 +2,13 @@
 
 import json
 import os
+import subprocess
 
 import jsonschema
 import pytest
 from chat.harness import FAMILIES, assistant, read_runs, user
 from chat.reference import PROPERTIES, VALUES, call, tool
+from support import SANITIZED
 
 TOOLS = [tool("read"), tool("list", {}, ())]
 ARGUMENT_SETS = [
@@ -231,6 +233,15 @@ def test_arguments_stream_and_a_cut_call_stays_partial(chat, family):
             assert not arguments.endswith("}") or json.loads(arguments) == {"path": "abcXdef", "limit": 1}
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_nested_string_may_spell_a_closing_tag(chat, family):
+    calls = [("read", {"path": "a", "tags": ["</parameter></param></arg_value></tool_call>"]})]
+    assert (
+        chat.reply(FAMILIES[family], written(chat, FAMILIES[family], calls), tools=TOOLS)["parsed"].calls
+        == calls
+    )
+
+
 def test_a_long_argument_takes_linear_time(chat):
     text = "line <of> text  \n" * 12000
     reply = f"<tool_call>\n<function=read>\n<parameter=path>\n{text}\n</parameter>\n</function>\n</tool_call>"
@@ -269,3 +280,13 @@ def test_a_call_ends_reasoning_but_a_draft_does_not(chat):
         True,
     )
     assert chat(THINKING, tools=TOOLS, tool_choice="required")["opening"].endswith("</think>\n\n")
+
+
+@pytest.mark.parametrize("family", ["generic", "qwen-xml", "gemma4"])
+def test_running_out_of_memory_is_reported(chat, vocabulary, family):
+    request = json.dumps({"messages": [user("Hi")], "tools": TOOLS})
+    reply = "<think>hm</think>" + written(chat, FAMILIES[family], [("read", VALUES)])
+    command = [SANITIZED / "check_chat_memory", vocabulary, FAMILIES[family], request, reply]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, f"allocation {done.stdout} {done.stderr}"
+    assert int(done.stdout) > 30

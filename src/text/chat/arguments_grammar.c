@@ -21,21 +21,19 @@ static bool takes_python(const grammar_writer *w) {
 
 wyrm_status grammar_write_schema(grammar_writer *w, const char *name, const json_t *schema,
                                  const char *pointer, bool argument, wyrm_error *err) {
-    const char *quote = argument ? w->format->quote : NULL;
-    strbuf quote_rule = {0};
-    gbnf_marker(&quote_rule, quote);
+    const bool quoted = argument && w->format->quote;
     /* Gemma 4, the family with a quote, has learned its keys in sorted order. */
-    char *text = json_dumps(schema, JSON_ENCODE_ANY | JSON_COMPACT | (quote ? JSON_SORT_KEYS : 0)),
-         *rules = NULL;
-    const wyrm_schema_options options = {
-        .name = name, .pointer = pointer, .quote = quote_rule.data, .python = argument && takes_python(w)};
-    const wyrm_status status =
-        text && !quote_rule.failed ? wyrm_schema_to_gbnf(text, &options, &rules, err) : FAIL_MEMORY(err);
+    char *text = json_dumps(schema, JSON_ENCODE_ANY | JSON_COMPACT | (quoted ? JSON_SORT_KEYS : 0));
+    char *rules = NULL;
+    const wyrm_schema_options options = {.name = name,
+                                         .pointer = pointer,
+                                         .quote = quoted ? "quote" : NULL,
+                                         .python = argument && takes_python(w)};
+    const wyrm_status status = text ? wyrm_schema_to_gbnf(text, &options, &rules, err) : FAIL_MEMORY(err);
     if (status == WYRM_OK)
         strbuf_printf(&w->rules, "%s\n", rules);
     free(rules);
     free(text);
-    strbuf_free(&quote_rule);
     return status;
 }
 
@@ -55,7 +53,21 @@ static void write_schema_or_any(grammar_writer *w, const char *name, const json_
     w->rules.failed |= status != WYRM_OK;
 }
 
-void grammar_write_values(grammar_writer *w) {
+/* Naming the quote's token keeps a string from running over it. */
+static void write_quoted_string(grammar_writer *w, const wyrm_vocab *vocab) {
+    const wyrm_token token = wyrm_vocab_find(vocab, w->format->quote);
+    strbuf_puts(&w->rules, "quote ::=");
+    gbnf_marker(&w->rules, w->format->quote);
+    if (token != WYRM_NO_TOKEN)
+        strbuf_printf(&w->rules, " | <[%d]>", token);
+    strbuf_puts(&w->rules, "\nquoted-string ::= quote");
+    gbnf_text_without(&w->rules, str_of(w->format->quote));
+    strbuf_puts(&w->rules, " quote\n");
+}
+
+void grammar_write_values(grammar_writer *w, const wyrm_vocab *vocab) {
+    if (w->format->quote)
+        write_quoted_string(w, vocab);
     if (takes_python(w))
         strbuf_puts(&w->rules,
                     "python-string ::= \"'\" ([^'\\\\] | \"\\\\\" [^\\n] | \"'\" [a-zA-Z])* \"'\"\n"
@@ -139,7 +151,9 @@ static void write_argument(grammar_writer *w, int tool, size_t index, const char
     const bool raw = format->values == VALUES_TAGGED && schema_types(root, schema) & TYPES_STRING;
     char value[NAME_BYTES];
     snprintf(value, sizeof value, "value-%d-%zu", tool, index);
-    if (!raw)
+    if (format->quote && schema_types(root, schema) == TYPES_STRING && is_plain(schema))
+        snprintf(value, sizeof value, "quoted-string");
+    else if (!raw)
         write_property_schema(w, value, root, schema);
 
     strbuf_printf(&w->rules, "argument-%d-%zu ::=", tool, index);

@@ -3,6 +3,7 @@
 #define CHAT_ARGUMENTS_GRAMMAR_H
 
 #include "text/chat/format.h"
+#include "wyrm/vocab.h"
 
 #include <jansson.h>
 
@@ -18,7 +19,7 @@ wyrm_status grammar_write_schema(grammar_writer *w, const char *name, const json
                                  const char *pointer, bool argument, wyrm_error *err);
 
 /* Appends the rules that all tools' arguments refer to. */
-void grammar_write_values(grammar_writer *w);
+void grammar_write_values(grammar_writer *w, const wyrm_vocab *vocab);
 
 /* Appends the rule `arguments-<tool>`. Running out of memory shows in `w->rules`. */
 void grammar_write_arguments(grammar_writer *w, int tool, const json_t *schema);

@@ -1,6 +1,7 @@
 /* Opening a template. What it can express is found by rendering small conversations, not from its name. */
 #include "text/chat/chat.h"
 
+#include "base/log.h"
 #include "base/util.h"
 #include "text/jinja/interpreter.h"
 
@@ -16,7 +17,20 @@ static jvalue token_spelling(jinja *j, const wyrm_vocab *vocab, wyrm_token token
     return JSTRING(jtext_borrow(j, spelling, false));
 }
 
+static void wrap_content_in_parts(jinja *j, jlist messages) {
+    for (size_t i = 0; i < messages.count; i++) {
+        const jvalue message = jlist_at(&messages, i), part = jdict_new(j, J_DICT),
+                     parts = jlist_new(j, J_LIST);
+        jvalue_set_field(j, part, "type", jvalue_literal(j, "text"));
+        jvalue_set_field(j, part, "text", jvalue_field(j, message, "content"));
+        jlist_push(j, parts.list, part);
+        jvalue_set_field(j, message, "content", parts);
+    }
+}
+
 const jtext *chat_render(jinja *j, const wyrm_chat *chat, jvalue variables, bool generation_prompt) {
+    if (chat->wants_parts)
+        wrap_content_in_parts(j, jvalue_items(j, jvalue_field(j, variables, "messages")));
     jvalue_set_field(j, variables, "bos_token", token_spelling(j, chat->vocab, wyrm_vocab_bos(chat->vocab)));
     jvalue_set_field(j, variables, "eos_token", token_spelling(j, chat->vocab, wyrm_vocab_eos(chat->vocab)));
     jvalue_set_field(j, variables, "add_generation_prompt", JBOOL(generation_prompt));
@@ -81,6 +95,16 @@ static str text_after(const jtext *text, const char *word) {
 
 static bool shows(const jtext *text, const char *word) {
     return text_after(text, word).ptr != NULL;
+}
+
+static void probe_content(prober *p) {
+    if (shows(probe(p, CONVERSATION(), true), "Zlast"))
+        return;
+    p->chat->wants_parts = true;
+    p->chat->wants_parts = shows(probe(p, CONVERSATION(), true), "Zlast");
+    if (!p->chat->wants_parts && !p->out_of_memory)
+        LOG_WARNING(
+            "the chat template does not show a user's message; check that it is Jinja for this model");
 }
 
 static void probe_roles(prober *p) {
@@ -159,6 +183,7 @@ static wyrm_status open_template(wyrm_chat *chat, const char *source, wyrm_error
     chat->reasoning = reasoning ? reasoning : reasoning_default;
     chat->info.reasons = reasoning != NULL;
     prober p = {.chat = chat};
+    probe_content(&p);
     probe_roles(&p);
     probe_calls(&p);
     probe_turn_ends(&p);

@@ -18,6 +18,7 @@ struct wyrm_chat {
     const call_format *calls;
     const reasoning_format *reasoning;
     bool renders_calls;  /* else past calls are written into the content */
+    bool wants_parts;    /* content is shown only if it is a list of parts */
     bool many_systems;   /* a system turn may come anywhere */
     bool repeated_roles; /* else user and assistant must alternate */
 
@@ -25,7 +26,7 @@ struct wyrm_chat {
     const char *turn_end, *reply_opening;  /* the text after a user's, and then before the assistant's */
 };
 
-/* Sets the variables that every rendering has, and renders. */
+/* Sets the variables that every rendering has, and renders. Every message's content must be a string. */
 const jtext *chat_render(jinja *j, const wyrm_chat *chat, jvalue variables, bool generation_prompt);
 /* Where the generation prompt begins, given the renderings without it and with it. */
 size_t chat_generation_start(const jtext *without, const jtext *with);

@@ -59,6 +59,12 @@ static size_t read_escape(str text, bool last, strbuf *json) {
 
 static size_t read_string(literal_reader *r, str text, bool last, strbuf *json) {
     const bool escapes = r->string_quote == '"' || r->string_quote == '\'';
+    if (r->string_quote == ':' && *text.ptr == ':') {
+        strbuf_puts(json, "\":");
+        r->string_quote = 0;
+        r->wants_key = false;
+        return 1;
+    }
     if (escapes && *text.ptr == '\\')
         return read_escape(text, last, json);
     sighting end = !escapes ? sees_quote(r, text, last) : *text.ptr == r->string_quote ? SEEN : UNSEEN;
@@ -93,7 +99,7 @@ static void write_word(const literal_reader *r, str word, strbuf *json) {
 }
 
 static size_t read_word(literal_reader *r, str text, bool last, strbuf *json) {
-    const char *stops = !r->wants_key ? ",]}) \t\r\n" : r->quote ? ":}" : ":=,})\n";
+    const char *stops = r->wants_key ? ":=,})\n" : ",]}) \t\r\n";
     size_t len = 1;
     while (len < text.len && !is_among(text.ptr[len], stops) &&
            (len < MAX_WORD_BYTES || ((unsigned char)text.ptr[len] & 0xC0) == 0x80))
@@ -113,8 +119,11 @@ static size_t read_token(literal_reader *r, str text, bool last, strbuf *json) {
     const sighting quote = sees_quote(r, text, last);
     if (quote == MAYBE)
         return 0;
-    if (quote == UNSEEN && r->quote && r->wants_key && !is_among(c, "\"} \t\r\n"))
-        return read_word(r, text, last, json);
+    if (quote == UNSEEN && r->quote && r->wants_key && !is_among(c, "\":} \t\r\n")) {
+        r->string_quote = ':';
+        strbuf_putc(json, '"');
+        return read_string(r, text, last, json);
+    }
     if (quote == SEEN || c == '"' || c == '\'') {
         r->string_quote = c;
         strbuf_putc(json, '"');

@@ -13,7 +13,6 @@ static void write_calls(grammar_writer *w, const chat_prompt *prompt) {
     const call_format *format = w->format;
     strbuf *out = &w->rules;
     int tool = 0;
-    grammar_write_values(w);
     for (void *at = json_object_iter(prompt->schemas); at; at = json_object_iter_next(prompt->schemas, at))
         grammar_write_arguments(w, tool++, json_object_iter_value(at));
     strbuf_puts(out, "call ::=");
@@ -87,7 +86,8 @@ static void write_lazy_root(grammar_writer *w, const wyrm_chat *chat, chat_promp
     if (format->marker)
         triggers[prompt->shown.n_triggers++] = format->marker;
     /* A model that reasons may draft a call while doing so, which must not end its reply. */
-    const bool unmarked = format->unmarked_open[0] && (!chat->info.reasons || !format->marker);
+    const bool unmarked =
+        format->unmarked_open[0] && (!chat->info.reasons || prompt->after_reasoning || !format->marker);
     if (unmarked)
         write_unmarked_calls(w, prompt, triggers);
     strbuf_puts(&w->rules, unmarked ? "root ::= calls | unmarked" : "root ::= calls");
@@ -129,8 +129,10 @@ wyrm_status chat_grammar_write(const wyrm_chat *chat, const chat_request *reques
         return WYRM_OK;
     grammar_writer w = {.format = chat->calls, .n_tools = json_object_size(prompt->schemas)};
     strbuf_puts(&w.rules, GBNF_SPACE_RULE);
-    if (prompt->schemas)
+    if (prompt->schemas) {
+        grammar_write_values(&w, chat->vocab);
         write_calls(&w, prompt);
+    }
     if (request->must_call || request->response_schema)
         write_strict_root(&w, chat, request, prompt);
     else

@@ -2,6 +2,7 @@
 #include "text/jinja/builtins.h"
 
 #include "base/util.h"
+#include "text/jinja/json.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
 
@@ -130,6 +131,14 @@ static jvalue filter_tojson(const jcall *c) {
     return JSTRING(jbuffer_finish(c->j, &out));
 }
 
+/* Not Jinja's own, but templates written for other engines use it. */
+static jvalue filter_from_json(const jcall *c) {
+    const jvalue value = jjson_read(c->j, jtext_view(jvalue_text(c->j, c->self)));
+    if (value.type == J_UNDEFINED)
+        JINJA_FAIL(c->j, "'%s' was given text that is not JSON", c->builtin->name);
+    return value;
+}
+
 /* The number that the input is or spells: an integer in `base` (unless that is 0), else a float, else none.
  */
 static jvalue input_number(const jcall *c, int base) {
@@ -211,6 +220,7 @@ const jbuiltin jvalue_filters[] = {
     {"truncate", filter_truncate, 0},
     {"wordcount", filter_wordcount, 0},
     {"tojson", filter_tojson, 0},
+    {"from_json", filter_from_json, 0},
     {"int", filter_int, 0},
     {"float", filter_float, 0},
     {"abs", filter_abs, 0},
