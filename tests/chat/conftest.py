@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from chat.harness import Driver, write_vocabulary
+from support import BUILD, SANITIZED
 
 
 @pytest.fixture(scope="session")
@@ -13,8 +14,14 @@ def vocabulary(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture
-def chat(vocabulary: Path) -> Iterator[Driver]:
-    driver = Driver(vocabulary)
+def sanitized() -> None:
+    pass
+
+
+@pytest.fixture
+def chat(vocabulary: Path, request: pytest.FixtureRequest) -> Iterator[Driver]:
+    """Tests that are cheap enough ask for `sanitized` too, and then run under ASan and UBSan."""
+    driver = Driver(SANITIZED if "sanitized" in request.fixturenames else BUILD, vocabulary)
     yield driver
     driver.close()
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import shaped_model
-from support import SANITIZED
 
 import gguf
 
@@ -18,6 +17,7 @@ CONTROLS = [
 ]  # fmt: skip
 # Whole tokens that are text all the same.
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", '<|"|>', "<tool_call|>"]
+MARKERS += ["</param>", "</arg_value>"]
 
 TURNS = (Path(__file__).parent / "turns.jinja").read_text()
 EACH = "{% for f in calls %}"
@@ -96,8 +96,8 @@ def read_runs(runs: str) -> Parsed:
 
 
 class Driver:
-    def __init__(self, vocabulary: Path):
-        command = [SANITIZED / "chat_driver", vocabulary]
+    def __init__(self, build: Path, vocabulary: Path):
+        command = [build / "chat_driver", vocabulary]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __call__(self, template: str | None, messages=None, replies=(), generate=0, **request) -> dict:

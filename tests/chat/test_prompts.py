@@ -127,7 +127,7 @@ def check_busy_request(chat, source: str) -> None:
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_family_shows_all_of_a_conversation(chat, family):
+def test_every_family_shows_all_of_a_conversation(chat, sanitized, family):
     check_busy_request(chat, FAMILIES[family])
 
 

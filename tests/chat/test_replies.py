@@ -194,7 +194,7 @@ def test_text_that_only_looks_like_a_marker_is_kept(chat, text):
     assert (reply["parsed"].content, reply["parsed"].calls, reply["allowed"]) == (text, [], True)
 
 
-def test_unquoted_values_take_their_type_from_the_schema(chat):
+def test_unquoted_values_take_their_type_from_the_schema(chat, sanitized):
     properties = {
         "s": {"type": "string"},
         "n": {"type": ["string", "null"]},
@@ -222,7 +222,7 @@ def test_unquoted_values_take_their_type_from_the_schema(chat):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_arguments_stream_and_a_cut_call_stays_partial(chat, family):
+def test_arguments_stream_and_a_cut_call_stays_partial(chat, sanitized, family):
     whole = written(chat, FAMILIES[family], [("read", {"path": "abcXdef", "limit": 1})])
     reply = chat.reply(FAMILIES[family], whole[: whole.index("X")], tools=TOOLS)
     assert read_runs(reply["streamed"]).raw_calls[0][1].endswith('"abc')
