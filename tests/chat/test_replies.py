@@ -229,6 +229,7 @@ def test_arguments_stream_and_a_cut_call_stays_partial(chat, sanitized, family):
     for cut in chat(FAMILIES[family], replies=[whole[:n] for n in range(0, len(whole), 3)], tools=TOOLS)[
         "replies"
     ]:
+        assert family == "llama" or len(cut["parsed"].content) < len("<|tool_call_start|>")
         for _, arguments in cut["parsed"].raw_calls:
             assert not arguments.endswith("}") or json.loads(arguments) == {"path": "abcXdef", "limit": 1}
 

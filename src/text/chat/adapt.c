@@ -84,9 +84,9 @@ static const jtext *describe_tools(jinja *j, const json_t *tools) {
         jbuffer_puts(j, &out, "\n");
     }
     jbuffer_puts(j, &out,
-                 "\nTo use one, write a call in exactly this form, then stop:\n"
+                 "\nTo use one, reply with a call in exactly this form:\n"
                  "<tool_call>\n{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>\n"
-                 "Its result will come back inside <tool_response> tags. If no tool is needed, just answer.");
+                 "When you have its result, or need no tool, answer the user in plain words.");
     return jbuffer_finish(j, &out);
 }
 

@@ -143,17 +143,22 @@ static void open_call(wyrm_reply *r, str name) {
     r->state = tagged ? AT_KEY : empty ? AT_TAIL : IN_LITERAL;
 }
 
+static bool has_call_marker(const wyrm_reply *r, str text) {
+    const char *marker = r->prompt->calls->marker;
+    return marker && memmem(text.ptr, text.len, marker, strlen(marker));
+}
+
 static bool step_content(wyrm_reply *r) {
     const chat_prompt *prompt = r->prompt;
     const bool may_call = prompt->schemas && (prompt->parallel_calls || !r->n_calls);
     const finding f = may_call ? find(r, false) : (finding){.start = unread(r).len};
+    if (r->last && may_call && !f.found && has_call_marker(r, unread(r)))
+        return false; /* only a head that was cut short is held back, and that is neither text nor a call */
     emit(r, WYRM_DELTA_CONTENT, take(r, f.start));
     if (!f.found)
         return false;
     const str head = take(r, f.len);
-    const char *marker = prompt->calls->marker;
-    const bool marked = marker && memmem(head.ptr, head.len, marker, strlen(marker));
-    if (marked || json_object_getn(prompt->schemas, f.capture.ptr, f.capture.len))
+    if (has_call_marker(r, head) || json_object_getn(prompt->schemas, f.capture.ptr, f.capture.len))
         open_call(r, f.capture);
     else
         emit(r, WYRM_DELTA_CONTENT, head);

@@ -6,6 +6,7 @@
 #include "text/chat/gbnf.h"
 #include "text/grammar/graph.h"
 
+enum { MAX_CALLS = 32 }; /* small models can repeat a call for ever */
 enum { SPELLINGS = COUNT_OF(call_format_generic.unmarked_open) };
 
 /* The rules `call` and `calls`. */
@@ -32,7 +33,7 @@ static void write_calls(grammar_writer *w, const chat_prompt *prompt) {
     if (prompt->parallel_calls) {
         strbuf_puts(out, " (");
         gbnf_marker(&w->rules, format->between);
-        strbuf_puts(out, " call)*");
+        strbuf_printf(out, " call){0,%d}", MAX_CALLS - 1);
     }
     gbnf_marker(&w->rules, format->list_close);
     strbuf_putc(out, '\n');
@@ -92,7 +93,8 @@ static void write_lazy_root(grammar_writer *w, const wyrm_chat *chat, chat_promp
         write_unmarked_calls(w, prompt, triggers);
     strbuf_puts(&w->rules, unmarked ? "root ::= calls | unmarked" : "root ::= calls");
     if (unmarked && prompt->parallel_calls)
-        strbuf_puts(&w->rules, " (space ((\"```json\" | \"<tools>\") space)? (unmarked | call))*");
+        strbuf_printf(&w->rules, " (space ((\"```json\" | \"<tools>\") space)? (unmarked | call)){0,%d}",
+                      MAX_CALLS - 1);
     strbuf_putc(&w->rules, '\n');
 }
 
