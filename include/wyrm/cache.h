@@ -5,6 +5,8 @@
 
 #include "engine.h"
 
+enum { WYRM_CACHE_LEAST_TOKENS = 32 }; /* fewer are quicker to read again than to keep */
+
 /* Start from wyrm_cache_defaults(), since later releases add fields. */
 typedef struct wyrm_cache_options {
     int memory_mib; /* -1 holds only what is not on disk, up to 256 MiB */

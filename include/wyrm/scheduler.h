@@ -116,6 +116,10 @@ typedef struct wyrm_scheduler_info {
 
 WYRM_API wyrm_scheduler_info wyrm_scheduler_describe(wyrm_scheduler *scheduler);
 
+/* Waits for the running jobs, and then until what the slots hold is on disk. Fails if anything since the
+ * scheduler opened could not be written, which is otherwise only a warning. */
+WYRM_API wyrm_status wyrm_scheduler_flush(wyrm_scheduler *scheduler, wyrm_error *err);
+
 typedef struct wyrm_slot_info {
     bool busy;
     int tokens;       /* that it holds */

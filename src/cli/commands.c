@@ -13,6 +13,7 @@
     X(pull) \
     X(list) \
     X(rm) \
+    X(cache) \
     \
     /* text */ \
     X(tokenize) \

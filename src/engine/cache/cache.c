@@ -24,6 +24,25 @@ void cache_hold(wyrm_cache *c, bool held) {
     pthread_mutex_unlock(&c->lock);
 }
 
+void cache_note_trouble(wyrm_cache *c, const wyrm_error *cause) {
+    pthread_mutex_lock(&c->lock);
+    const bool first = c->trouble.status == WYRM_OK;
+    if (first)
+        c->trouble = *cause;
+    pthread_mutex_unlock(&c->lock);
+    if (first)
+        LOG_WARNING("a prompt is not kept on disk: %s", cause->message);
+}
+
+wyrm_status cache_drain(wyrm_cache *c, wyrm_error *err) {
+    pthread_mutex_lock(&c->lock);
+    while (c->first_queued)
+        pthread_cond_wait(&c->changed, &c->lock);
+    const wyrm_error trouble = c->trouble;
+    pthread_mutex_unlock(&c->lock);
+    return trouble.status == WYRM_OK ? WYRM_OK : FAIL(err, trouble.status, "%s", trouble.message);
+}
+
 /* Whoever asks for the reference or for certain kernels wants their numbers, not another's. */
 static uint64_t variant_of(const wyrm_engine_options *options) {
     const char *kernels = options->kernels ? options->kernels : "";
@@ -33,7 +52,7 @@ static uint64_t variant_of(const wyrm_engine_options *options) {
 static wyrm_status start_disk(wyrm_cache *c, wyrm_error *err) {
     wyrm_error cause;
     if (disk_root(c->disk.root, &cause) != WYRM_OK) {
-        LOG_WARNING("prompts are not kept on disk: %s", cause.message);
+        cache_note_trouble(c, &cause);
         return WYRM_OK;
     }
     const wyrm_model *model = c->engine->model;

@@ -8,8 +8,6 @@
 #include "engine/portable.h"
 #include "wyrm/cache.h"
 
-enum { LEAST_STORED_TOKENS = 32 }; /* fewer are quicker to read again than to keep */
-
 struct wyrm_cache {
     wyrm_engine *engine;
     wyrm_cache_options options;
@@ -32,6 +30,8 @@ struct wyrm_cache {
     int64_t listed; /* the folder's date when it was last listed */
     bool distrust;  /* a file was damaged, so others that have not been checked are written again */
 
+    wyrm_error trouble; /* the first that kept a prompt from the disk */
+
     pthread_t writer;
     bool has_writer, held, closing;
     piece *first_queued, *last_queued;
@@ -46,6 +46,10 @@ static inline bool cache_is_on(const wyrm_cache *c) {
 size_t piece_bytes(const wyrm_cache *c, const piece_name *name);
 /* While it is held, the writer neither hashes nor writes, so that a prompt has the machine to itself. */
 void cache_hold(wyrm_cache *c, bool held);
+/* Waits until the writer has nothing left, and returns the trouble, if there has been any. */
+wyrm_status cache_drain(wyrm_cache *c, wyrm_error *err);
+/* Warns of the first trouble, and remembers it. Takes the lock. */
+void cache_note_trouble(wyrm_cache *c, const wyrm_error *cause);
 
 /* index.c; these need the lock. */
 
@@ -102,8 +106,7 @@ typedef struct store_cursor {
 } store_cursor;
 
 store_cursor cache_store_begin(int length);
-/* Goes on until `deadline`, in clock_seconds(). After a failure nothing is left to do. */
-wyrm_status cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double deadline,
-                             wyrm_error *err);
+/* Goes on until `deadline`, in clock_seconds(). A failure is noted as trouble, and leaves nothing to do. */
+void cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double deadline);
 
 #endif

@@ -113,7 +113,7 @@ static wyrm_status begin_search(search *s, int count, wyrm_error *err) {
     wyrm_cache *c = s->cache;
     if (!(s->keys = chain_keys(s->tokens, count)))
         return FAIL_MEMORY(err);
-    if (c->has_writer && !c->identity.ready && count >= LEAST_STORED_TOKENS &&
+    if (c->has_writer && !c->identity.ready && count >= WYRM_CACHE_LEAST_TOKENS &&
         disk_has_outline(c->disk.root, c->outline))
         identity_finish(&c->identity, NULL);
     pthread_mutex_lock(&c->lock);

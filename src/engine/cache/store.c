@@ -134,40 +134,50 @@ static wyrm_status store_pieces(storing *st, wyrm_error *err) {
     for (int i = 0; i <= s->n_checkpoints; i++) {
         const int number = i < s->n_checkpoints ? s->n_checkpoints - 1 - i : i;
         const resume_point point = resume_point_of(st->cache->engine, s, number);
-        if (point.length <= whole.length && point.length >= LEAST_STORED_TOKENS)
+        if (point.length <= whole.length && point.length >= WYRM_CACHE_LEAST_TOKENS)
             TRY(store_point(st, &point, err));
     }
     return WYRM_OK;
 }
 
 store_cursor cache_store_begin(int length) {
-    return (store_cursor){length < LEAST_STORED_TOKENS ? 0 : length, 0, wall_nanoseconds()};
+    return (store_cursor){length < WYRM_CACHE_LEAST_TOKENS ? 0 : length, 0, wall_nanoseconds()};
 }
 
-wyrm_status cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double deadline,
-                             wyrm_error *err) {
-    cache_hold(c, false);
-    wyrm_status status = engine_check(c->engine, index, err);
-    storing st = {.cache = c, .index = index, .cursor = cursor, .deadline = deadline};
-    if (status == WYRM_OK && cursor->length && cache_is_on(c)) {
-        st.sequence = &c->engine->sequences[index];
-        digest *keys = chain_keys(st.sequence->tokens, cursor->length);
-        st.keys = keys;
-        pthread_mutex_lock(&c->lock);
-        if (cursor->done == 0)
-            index_refresh(c);
-        status = keys ? store_pieces(&st, err) : FAIL_MEMORY(err);
-        pthread_mutex_unlock(&c->lock);
-        free(keys);
-    }
-    if (status != WYRM_OK || st.no_space || !st.paused)
-        cursor->length = 0;
+static wyrm_status store_slice(storing *st, wyrm_error *err) {
+    wyrm_cache *c = st->cache;
+    TRY(engine_check(c->engine, st->index, err));
+    digest *keys = chain_keys(st->sequence->tokens, st->cursor->length);
+    if (!keys)
+        return FAIL_MEMORY(err);
+    st->keys = keys;
+    pthread_mutex_lock(&c->lock);
+    if (st->cursor->done == 0)
+        index_refresh(c);
+    const wyrm_status status = store_pieces(st, err);
+    pthread_mutex_unlock(&c->lock);
+    free(keys);
     return status;
 }
 
+void cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double deadline) {
+    cache_hold(c, false);
+    storing st = {.cache = c,
+                  .index = index,
+                  .sequence = &c->engine->sequences[index],
+                  .cursor = cursor,
+                  .deadline = deadline};
+    wyrm_error err;
+    const bool failed = cursor->length && cache_is_on(c) && store_slice(&st, &err) != WYRM_OK;
+    if (failed)
+        cache_note_trouble(c, &err);
+    if (failed || st.no_space || !st.paused)
+        cursor->length = 0;
+}
+
 wyrm_status wyrm_cache_store(wyrm_cache *cache, int index, wyrm_error *err) {
-    int length;
-    wyrm_sequence_tokens(cache->engine, index, &length);
-    store_cursor cursor = cache_store_begin(length);
-    return cache_store_some(cache, index, &cursor, INFINITY, err);
+    TRY(engine_check(cache->engine, index, err));
+    store_cursor cursor = cache_store_begin(cache->engine->sequences[index].length);
+    cache_store_some(cache, index, &cursor, INFINITY);
+    return WYRM_OK;
 }

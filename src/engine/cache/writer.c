@@ -1,8 +1,6 @@
 /* The thread that hashes the model, writes pieces and keeps the disk within its limit. */
 #include "engine/cache/cache.h"
 
-#include "base/log.h"
-
 /* Room is made for this share of the limit at once, since that takes a survey of every file. */
 enum { ROOM_SHARE = 32 };
 #define STALE_SECONDS 2.0
@@ -13,7 +11,7 @@ typedef struct writer {
     disk_room room;
     double surveyed;
     int64_t refused; /* the date of a prompt that did not fit, the rest of which would be useless */
-    bool wrote, warned;
+    bool wrote;
 } writer;
 
 void writer_use(wyrm_cache *c, piece *p, int64_t now) {
@@ -26,12 +24,6 @@ void writer_use(wyrm_cache *c, piece *p, int64_t now) {
     c->last_queued = p;
     if (!c->held)
         pthread_cond_broadcast(&c->changed);
-}
-
-static void warn(writer *w, const char *reason) {
-    if (!w->warned)
-        LOG_WARNING("a prompt is not kept on disk: %s", reason);
-    w->warned = true;
 }
 
 static bool write_within_limit(writer *w, const piece *p, size_t bytes, int64_t used) {
@@ -51,7 +43,7 @@ static bool write_within_limit(writer *w, const piece *p, size_t bytes, int64_t 
     else if (disk_write(d, p, bytes, used, &err) != WYRM_OK) /* its folder may have been removed just then */
         status = disk_write(d, p, bytes, used, &err);
     if (status != WYRM_OK) {
-        warn(w, err.message);
+        cache_note_trouble(w->cache, &err);
         w->refused = used;
         return false;
     }
@@ -104,13 +96,12 @@ static void serve_first(writer *w) {
     pthread_cond_broadcast(&c->changed);
 }
 
-static void hash_some(writer *w) {
-    wyrm_cache *c = w->cache;
+static void hash_some(wyrm_cache *c) {
     wyrm_error err;
     pthread_mutex_unlock(&c->lock);
     const wyrm_status status = identity_advance(&c->identity, &err);
     if (status != WYRM_OK)
-        warn(w, err.message);
+        cache_note_trouble(c, &err);
     pthread_mutex_lock(&c->lock);
     c->uses_disk &= status == WYRM_OK;
     cache_attach(c);
@@ -132,7 +123,7 @@ void *writer_run(void *cache) {
     while (!c->closing || c->first_queued || w.wrote) {
         const bool may_work = !c->held || c->closing;
         if (may_work && c->uses_disk && !c->attached)
-            hash_some(&w);
+            hash_some(c);
         else if (may_work && c->first_queued)
             serve_first(&w);
         else if (may_work && w.wrote)

@@ -24,7 +24,7 @@ static wyrm_status start(wyrm_scheduler *s, wyrm_scheduler_options options, wyrm
     if (!s->slots || !s->inputs)
         return FAIL_MEMORY(err);
     if (options.cache.reuse && !s->engine->model->info.rewinds)
-        LOG_INFO(
+        LOG_WARNING(
             "--cache-reuse does nothing for this model, whose sliding or recurrent layers cannot be shifted");
     TRY(wyrm_cache_open(s->engine, &options.cache, &s->cache, err));
     return thread_start(&s->thread, scheduler_run, s, err);

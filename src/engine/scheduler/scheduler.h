@@ -21,7 +21,7 @@ typedef struct slot {
     bool prompt_stored; /* while its job is still generating */
 } slot;
 
-typedef enum slot_action { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE } slot_action;
+typedef enum slot_action { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE, SLOT_STORE } slot_action;
 
 /* On the stack of the thread that waits for it. */
 typedef struct slot_order {

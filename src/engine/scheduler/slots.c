@@ -1,16 +1,14 @@
 /* Storing, saving, restoring and erasing what a slot holds. */
 #include "engine/scheduler/scheduler.h"
 
-#include "base/log.h"
 #include "engine/cache/slot_file.h"
 
 #include <math.h>
 
 void slot_store(wyrm_scheduler *s, int index, double deadline) {
     store_cursor *cursor = &s->slots[index].unstored;
-    wyrm_error err;
-    if (cursor->length && cache_store_some(s->cache, index, cursor, deadline, &err) != WYRM_OK)
-        LOG_WARNING("a prompt is not cached: %s", err.message);
+    if (cursor->length)
+        cache_store_some(s->cache, index, cursor, deadline);
 }
 
 void slot_carry_out(wyrm_scheduler *s, slot_order *order) {
@@ -21,6 +19,8 @@ void slot_carry_out(wyrm_scheduler *s, slot_order *order) {
         return;
     }
     slot_store(s, index, INFINITY);
+    if (order->action == SLOT_STORE)
+        return;
     wyrm_sequence_rewind(s->engine, index, 0, NULL);
     if (order->action == SLOT_ERASE)
         return;
@@ -53,7 +53,7 @@ static wyrm_status place_order(wyrm_scheduler *s, slot_order order, wyrm_slot_re
                                wyrm_error *err) {
     *result = (wyrm_slot_result){0};
     TRY(slot_check(s, order.slot, err));
-    if (order.action != SLOT_ERASE)
+    if (order.path)
         TRY(identity_finish(&s->cache->identity, err));
     if (order.action != SLOT_RESTORE ||
         slot_file_open(s->cache, order.path, s->context, &order.file, &order.error) == WYRM_OK)
@@ -86,6 +86,13 @@ wyrm_status wyrm_slot_restore(wyrm_scheduler *scheduler, int index, const char *
 
 wyrm_status wyrm_slot_erase(wyrm_scheduler *scheduler, int index, wyrm_slot_result *result, wyrm_error *err) {
     return place_order(scheduler, (slot_order){.action = SLOT_ERASE, .slot = index}, result, err);
+}
+
+wyrm_status wyrm_scheduler_flush(wyrm_scheduler *scheduler, wyrm_error *err) {
+    wyrm_slot_result result;
+    for (int i = 0; i < scheduler->n_slots; i++)
+        TRY(place_order(scheduler, (slot_order){.action = SLOT_STORE, .slot = i}, &result, err));
+    return cache_drain(scheduler->cache, err);
 }
 
 wyrm_slot_info wyrm_slot_describe(wyrm_scheduler *scheduler, int index) {

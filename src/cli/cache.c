@@ -1,0 +1,254 @@
+/* `wyrm cache`: lists, warms and clears the prompts on disk. */
+#include "base/file.h"
+#include "base/util.h"
+#include "cli/command.h"
+#include "cli/devices.h"
+#include "cli/groups.h"
+#include "cli/input.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
+#include "hub/watcher.h"
+#include "server/json.h"
+
+#include <stdlib.h>
+
+typedef struct cache_args {
+    model_args model;
+    const char *file, *text;
+    bool json;
+    template_args template;
+    wyrm_cache_options cache;
+    engine_args engine;
+} cache_args;
+
+static const option own_options[] = {
+    OPTION("-f --file", "FILE", FILE, cache_args, file,
+           "to warm: the JSON body of an OpenAI chat request, or else a raw prompt; - is stdin"),
+    OPTION("-p --prompt", "TEXT", TEXT, cache_args, text, "the same, given here"),
+    OPTION("--json", NULL, ON, cache_args, json, "print the result as JSON"),
+    {0},
+};
+static const option_group own_group = {.title = "Prompt and output", .options = own_options};
+static const group_use cache_groups[] = {
+    {&model_group, offsetof(cache_args, model)},   {&own_group, 0},
+    {&cache_group, offsetof(cache_args, cache)},   {&template_group, offsetof(cache_args, template)},
+    {&engine_group, offsetof(cache_args, engine)}, {0},
+};
+
+typedef struct listing {
+    const char *only; /* a model's whole path, or NULL */
+    bool as_json;
+    json_t *rows;
+    int count;
+} listing;
+
+static void list_prompt(void *user, const wyrm_stored_prompt *prompt) {
+    listing *list = user;
+    if (list->only && strcmp(list->only, prompt->model) != 0)
+        return;
+    list->count++;
+    if (list->as_json) {
+        json_push(&list->rows, json_pack("{so so so si sI}", "model", json_of_path(prompt->model), "type_k",
+                                         json_text(str_of(prompt->key_type)), "type_v",
+                                         json_text(str_of(prompt->value_type)), "tokens", prompt->tokens,
+                                         "used", (json_int_t)prompt->used));
+        return;
+    }
+    char when[32] = "";
+    struct tm parts;
+    if (localtime_r(&(time_t){(time_t)prompt->used}, &parts))
+        strftime(when, sizeof when, "%Y-%m-%d %H:%M", &parts);
+    const char *slash = strrchr(prompt->model, '/');
+    printf("%s  %6d tokens  %s/%s  %s\n", when, prompt->tokens, prompt->key_type, prompt->value_type,
+           slash ? slash + 1 : prompt->model);
+}
+
+static wyrm_status list_prompts(const cache_args *args, const char *path, wyrm_error *err) {
+    char whole[PATH_BYTES];
+    if (path && !realpath(path, whole))
+        return file_fail(err, "find", path);
+    listing list = {path ? whole : NULL, args->json, args->json ? json_array() : NULL, 0};
+    uint64_t bytes;
+    const wyrm_status status = wyrm_cache_list(list_prompt, &list, &bytes, err);
+    if (status != WYRM_OK) {
+        json_decref(list.rows);
+        return status;
+    }
+    if (args->json)
+        return json_print(json_pack("{so sI}", "prompts", list.rows, "bytes", (json_int_t)bytes), stdout,
+                          err);
+    TRY(output_flush(err));
+    terminal_note("%d stored prompt%s; the cache takes %s", list.count, list.count == 1 ? "" : "s",
+                  format_size(bytes).text);
+    return WYRM_OK;
+}
+
+static wyrm_status clear_prompts(const cache_args *args, const char *path, wyrm_error *err) {
+    uint64_t bytes;
+    TRY(wyrm_cache_clear(path, &bytes, err));
+    if (args->json)
+        return json_print(json_pack("{sI}", "bytes", (json_int_t)bytes), stdout, err);
+    terminal_note("removed %s of stored prompts", format_size(bytes).text);
+    return WYRM_OK;
+}
+
+/* What is opened, in order. */
+typedef struct warming {
+    strbuf text;
+    wyrm_model *model;
+    json_t *body;
+    wyrm_chat *chat;
+    wyrm_prompt *prompt;
+    wyrm_tokens tokens;
+    wyrm_engine *engine;
+    wyrm_scheduler *scheduler;
+    wyrm_job *job;
+} warming;
+
+/* The flags' template variables are defaults, as they are for the server. */
+static wyrm_status render_request(const cache_args *args, warming *w, wyrm_error *err) {
+    json_t *variables = template_args_variables(&args->template);
+    if (json_member(w->body, "enable_thinking") || json_member(w->body, "reasoning_effort"))
+        json_object_del(variables, "enable_thinking");
+    json_object_update(variables, json_member(w->body, "chat_template_kwargs"));
+    json_put(&w->body, "chat_template_kwargs", variables);
+    strbuf_truncate(&w->text, 0);
+    json_append(&w->text, json_incref(w->body));
+    if (w->text.failed)
+        return FAIL_MEMORY(err);
+    TRY(template_args_open(&args->template, w->model, &w->chat, err));
+    const wyrm_status status = wyrm_chat_prompt(w->chat, w->text.data, w->text.len, &w->prompt, err);
+    return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
+}
+
+static wyrm_status read_prompt(const cache_args *args, const char *path, warming *w, wyrm_error *err) {
+    if (args->file)
+        TRY(input_read_prompt(args->file, &w->text, err));
+    else
+        input_unescape(args->text, &w->text);
+    if (w->text.failed)
+        return FAIL_MEMORY(err);
+    TRY(wyrm_model_open(path, &w->model, err));
+    const str text = strbuf_view(&w->text);
+    if (text.ptr[strspn(text.ptr, " \t\n")] != '{' || !strstr(text.ptr, "\"messages\""))
+        return wyrm_tokenize(wyrm_model_vocab(w->model), text.ptr, text.len,
+                             WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, &w->tokens, err);
+    json_error_t fault;
+    if (!(w->body = json_loadb(text.ptr, text.len, JSON_ALLOW_NUL, &fault)))
+        return FAIL(err, WYRM_ERR_FORMAT, "the request is not valid JSON: %s; mend line %d", fault.text,
+                    fault.line);
+    return render_request(args, w, err);
+}
+
+static wyrm_status follow(wyrm_job *job, wyrm_usage *usage, wyrm_error *err) {
+    progress bar = {.label = "Reading", .started = clock_seconds()};
+    const wyrm_event *event = NULL;
+    while (!interrupt_pending() && !(event && event->kind == WYRM_EVENT_END))
+        if ((event = wyrm_job_next(job, 200)))
+            progress_update(&bar, (uint64_t)event->usage.computed,
+                            (uint64_t)(event->usage.prompt - event->usage.cached), NULL);
+    progress_finish(&bar);
+    if (!event || event->kind != WYRM_EVENT_END)
+        return FAIL(err, WYRM_ERR_CANCELLED, "interrupted; run it again to go on from there");
+    *usage = event->usage;
+    return event->error ? FAIL(err, event->error->status, "%s", event->error->message) : WYRM_OK;
+}
+
+static wyrm_status read_into_cache(const cache_args *args, warming *w, wyrm_usage *usage, wyrm_error *err) {
+    const size_t count = w->prompt ? w->prompt->n_tokens : w->tokens.count;
+    if (count < WYRM_CACHE_LEAST_TOKENS)
+        return FAIL(err, WYRM_ERR_FORMAT,
+                    "the prompt has %zu tokens, too few to be worth storing; give at least %d", count,
+                    WYRM_CACHE_LEAST_TOKENS);
+    const wyrm_engine_options options = engine_args_options(&args->engine);
+    TRY(wyrm_engine_open(w->model, &options, &w->engine, err));
+    wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
+    scheduling.cache = args->cache;
+    TRY(wyrm_scheduler_open(w->engine, &scheduling, &w->scheduler, err));
+    wyrm_request request = wyrm_request_defaults();
+    request.prompt = w->prompt;
+    request.tokens = w->tokens.ids;
+    request.n_tokens = w->tokens.count;
+    request.max_tokens = 0;
+    interrupt_defer();
+    TRY(wyrm_scheduler_submit(w->scheduler, &request, &w->job, err));
+    TRY(follow(w->job, usage, err));
+    return wyrm_scheduler_flush(w->scheduler, err);
+}
+
+static wyrm_status warm(const cache_args *args, wyrm_error *err) {
+    char path[PATH_BYTES];
+    if (!args->file == !args->text)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "warming takes one prompt; give a file, or -p with its text");
+    if (args->cache.disk_mib == 0)
+        return FAIL(err, WYRM_ERR_ARGUMENT,
+                    "warming needs the disk; leave out --no-cache and --cache-disk 0");
+    wyrm_prepare_device(args->engine.options.device);
+    TRY(model_args_path(&args->model, path, err));
+    warming w = {0};
+    wyrm_usage usage = {0};
+    wyrm_status status = read_prompt(args, path, &w, err);
+    if (status == WYRM_OK)
+        status = read_into_cache(args, &w, &usage, err);
+    wyrm_job_free(w.job);
+    wyrm_scheduler_close(w.scheduler);
+    wyrm_engine_close(w.engine);
+    wyrm_tokens_free(&w.tokens);
+    wyrm_prompt_free(w.prompt);
+    wyrm_chat_free(w.chat);
+    json_decref(w.body);
+    wyrm_model_close(w.model);
+    strbuf_free(&w.text);
+    TRY(status);
+    if (args->json)
+        return json_print(json_pack("{si si sf}", "tokens", usage.prompt, "cache_n", usage.cached,
+                                    "prompt_ms", usage.prompt_seconds * 1e3),
+                          stdout, err);
+    terminal_note("stored a prompt of %d tokens, of which %d were cached already", usage.prompt,
+                  usage.cached);
+    return WYRM_OK;
+}
+
+static wyrm_status cache_run(void *parsed, operands rest, wyrm_error *err) {
+    cache_args *args = parsed;
+    if (args->engine.list_devices) {
+        wyrm_prepare_device(NULL);
+        devices_print();
+        return WYRM_OK;
+    }
+    enum { LIST, WARM, CLEAR };
+    int action = LIST, next = 1;
+    if (rest.count && parse_choice(rest.items[0], "list|warm|clear", &action, NULL) != WYRM_OK)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "unknown action '%.100s'; use list, warm or clear",
+                    rest.items[0]);
+    if (next < rest.count && !args->model.name)
+        args->model.name = rest.items[next++];
+    if (next < rest.count && action == WARM && !args->file)
+        args->file = rest.items[next++];
+    if (next < rest.count)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "unexpected argument '%.100s'; see 'wyrm cache --help'",
+                    rest.items[next]);
+    if (action == WARM)
+        return warm(args, err);
+    if (args->file || args->text)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "only 'wyrm cache warm' takes a prompt; leave out -f and -p");
+    char path[PATH_BYTES];
+    if (args->model.name)
+        TRY(model_args_path(&args->model, path, err));
+    return (action == LIST ? list_prompts : clear_prompts)(args, args->model.name ? path : NULL, err);
+}
+
+const command cache_command = {
+    .name = "cache",
+    .summary = "list, warm and clear stored prompts",
+    .usage = "list [MODEL] | warm MODEL FILE | clear [MODEL]",
+    .description =
+        "'wyrm serve', 'run' and 'chat' keep the prompts that they have read on disk, so as not to read "
+        "them again. This lists them, removes them, or reads one ahead of time. Warm with the -ctk, "
+        "-ctv and template flags that the server will have.\n\n"
+        "  wyrm cache warm MODEL request.json",
+    .groups = cache_groups,
+    .args_size = sizeof(cache_args),
+    .max_operands = 3,
+    .run = cache_run,
+};
