@@ -1,6 +1,7 @@
 #include "server/guard.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -121,6 +122,18 @@ static char *pass_string(char *at) {
     return at;
 }
 
+/* Returns the last character. Jansson refuses an integer beyond 64 bits, such as an unsigned maximum in a
+ * schema, so one is respelled as a real, with "e2" for its last two digits. */
+static char *pass_number(char *at) {
+    char *end;
+    errno = 0;
+    (void)strtoll(at, &end, 10);
+    const size_t len = strspn(at, "0123456789+-.eE");
+    if (errno == ERANGE && end == at + len)
+        memcpy(end - 2, (char[]){'e', '2'}, 2);
+    return at + len - 1;
+}
+
 wyrm_status guard_parse_body(request *r, wyrm_error *err) {
     strbuf_append(&r->body, "", 0);
     if (r->body.failed)
@@ -128,8 +141,8 @@ wyrm_status guard_parse_body(request *r, wyrm_error *err) {
     char *text = r->body.data + (strncmp(r->body.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
     int depth = 0, values = 0;
     for (char *at = text; *at; at += *at != '\0') {
-        if (*at == '"') {
-            at = pass_string(at + 1);
+        if (*at == '"' || *at == '-' || (*at >= '0' && *at <= '9')) {
+            at = *at == '"' ? pass_string(at + 1) : pass_number(at);
             continue;
         }
         const bool opens = *at == '[' || *at == '{';

@@ -19,10 +19,11 @@ static wyrm_status read_sampling(const json_t *body, wyrm_sampling *s, wyrm_erro
     TRY(field_float(body, "frequency_penalty", -100, 100, &s->frequency_penalty, err));
     TRY(field_bool(body, "ignore_eos", &s->ignore_eos, err));
     const json_t *seed = json_member(body, "seed");
-    if (seed && !json_is_integer(seed))
-        return field_fail("seed", "a whole number", err);
+    if (seed && !json_is_number(seed))
+        return field_fail("seed", "a number", err);
     if (seed) /* -1 becomes WYRM_RANDOM_SEED */
-        s->seed = (uint64_t)json_integer_value(seed);
+        s->seed = (uint64_t)(json_is_integer(seed) ? json_integer_value(seed)
+                                                   : (json_int_t)fmod(json_real_value(seed), 0x1p62));
     return WYRM_OK;
 }
 

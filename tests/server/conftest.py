@@ -1,19 +1,13 @@
 import contextlib
 
 import pytest
-from models import tiny_models
-from server.serving import TEMPLATE, Server
+from server.serving import Server, write_tool_model
 from support import BUILD, Wyrm
 
 
 @pytest.fixture(scope="session")
 def tool_model(tmp_path_factory):
-    """A tiny model whose template has tools and reasoning, and whose last words are fill-in markers."""
-    model = tiny_models.build("qwen2")
-    model.keys["tokenizer.chat_template"] = TEMPLATE
-    model.keys["tokenizer.ggml.tokens"][-6:-3] = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
-    model.keys["tokenizer.ggml.token_type"][-6:-3] = 3
-    return model.write(tmp_path_factory.mktemp("server") / "tools.gguf")
+    return write_tool_model(tmp_path_factory.mktemp("server") / "tools.gguf")
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,8 @@ import threading
 import time
 from dataclasses import dataclass
 
+from models import tiny_models
+
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"messages": HELLO, "ignore_eos": True}
@@ -37,6 +39,15 @@ Call one as <tool_call>{"name": ..., "arguments": ...}</tool_call><|im_end|>
 {%- if add_generation_prompt %}<|im_start|>assistant
 {% if enable_thinking %}<think>
 {% endif %}{% endif %}"""
+
+
+def write_tool_model(path, architecture="qwen2"):
+    """A tiny model with that template, whose last words are fill-in markers."""
+    model = tiny_models.build(architecture)
+    model.keys["tokenizer.chat_template"] = TEMPLATE
+    model.keys["tokenizer.ggml.tokens"][-6:-3] = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+    model.keys["tokenizer.ggml.token_type"][-6:-3] = 3
+    return model.write(path)
 
 
 def saying(text):

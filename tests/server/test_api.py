@@ -154,6 +154,15 @@ def test_half_a_surrogate_pair_is_mended(server):
     assert "\ufffd 😀 \\ud83d \ufffd" in prompt["prompt"]
 
 
+def test_integers_beyond_64_bits_are_read(server):
+    tool = {"name": "f", "parameters": {"properties": {"n": {"type": "integer", "maximum": 2**64 - 1}}}}
+    body = {"messages": HELLO, "tools": [{"type": "function", "function": tool}], "seed": 2**64 - 1}
+    assert (
+        server(CHAT, {**body, "max_tokens": 10**30, **saying("A")})["choices"][0]["message"]["content"] == "A"
+    )
+    assert '"maximum": 1.8446744073709552e+19' in server("/apply-template", body)["prompt"]
+
+
 def test_descriptions(server):
     assert server("/health") == server("/v1/health") == {"status": "ok"}
     (model,) = server("/v1/models")["data"]

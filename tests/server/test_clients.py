@@ -75,6 +75,7 @@ def drive_anthropic(url):
         client.messages.create(messages=QUESTION * 1000, **common)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_both_clients(serve, real_model, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     running = serve("--temp", 0, "-c", 1024, "--api-key", "secret", model=real_model)

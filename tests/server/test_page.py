@@ -1,6 +1,7 @@
 """The chat page on a screen of 390 x 844."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -73,14 +74,19 @@ def check_markdown(browser):
 
 
 def check_stop_and_errors(browser, running):
-    send(browser, "A" * 15000)
-    eventually(lambda: "Reading" in "".join(browser.texts("#reading")))
+    record = "shown.push(reading.hidden || reading.textContent)"
+    browser.run(
+        f"shown = []; new MutationObserver(() => {record}).observe(reading, {{subtree: 1, childList: 1}})"
+    )
+    send(browser, "Go on", ignore_eos=True)
+    eventually(lambda: "tokens/s" in browser.texts(".assistant > .bar")[-1])
+    assert any(re.fullmatch(r"Reading \d+ of \d+ tokens", str(text)) for text in browser.run("shown"))
     browser.tap("#stop")
     eventually(lambda: "stopped" in browser.texts(".assistant > .bar")[-1])
     eventually(lambda: running.metric("requests_processing") == 0)
-    send(browser, "B" * 2000)
-    assert "exceeds the available context" in browser.wait_for("#error")[0]
-    assert browser.run("input.value") == "B" * 2000
+    send(browser, "Not lost", temperature="hot")
+    assert "'temperature'" in browser.wait_for("#error")[0]
+    assert browser.run("input.value") == "Not lost"
 
 
 def check_history(browser, running):
@@ -94,7 +100,7 @@ def check_history(browser, running):
 
 
 def test_the_page(serve, browser):
-    running = serve("--api-key", "secret", "--reasoning", "on", "-dev", "ref", "-ub", 32)
+    running = serve("--api-key", "secret", "--reasoning", "on", "-dev", "ref")
     running.headers = {"x-api-key": "secret"}
     browser.open(running.url)
     check_key(browser)

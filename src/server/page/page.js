@@ -254,7 +254,9 @@ $("open-menu").onclick = () => {
   showChats();
   $("menu").showModal();
 };
-$("menu").onclick = (event) => event.target === $("menu") && $("menu").close();
+$("menu").onclick = (event) => {
+  if (event.target === $("menu")) $("menu").close(); // the backdrop
+};
 settingsForm.oninput = () => {
   store(SETTINGS_KEY, (settings = { ...settings, ...Object.fromEntries(new FormData(settingsForm)) }));
   applyTheme();
