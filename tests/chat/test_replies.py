@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import jsonschema
@@ -39,10 +40,8 @@ def written(chat, source: str, calls: list[tuple[str, dict]]) -> str:
 
     empty = render(assistant(""))
     full = render(assistant("", tool_calls=[call(name, json.dumps(values)) for name, values in calls]))
-    start = len(os.path.commonprefix([empty, full]))
-    start = full.rindex("<", 0, start) if "<" in full[start - 2 : start] else start
-    start -= full[:start].endswith("<|t") * 3
-    text = full[start:]
+    shared = re.sub(r"<[^>]*$", "", os.path.commonprefix([empty, full]))  # not part of a marker
+    text = full[len(shared) :]
     for ending in ["<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|tool_response>", "<|end|>", "<｜end"]:
         text = text.split(ending)[0]
     return text.strip()

@@ -1,4 +1,5 @@
-/* What the parts of a chat share: the template's abilities, a request's options, and a prompt's secrets. */
+/* What the parts of a chat share: the template's abilities, a request's options, and a prompt's private part.
+ */
 #ifndef CHAT_CHAT_H
 #define CHAT_CHAT_H
 

@@ -27,7 +27,7 @@ void gbnf_marker(strbuf *out, const char *marker) {
 
 /* After each first character of `end` comes less than the whole rest of it, and then perhaps other text. */
 void gbnf_text_without(strbuf *out, str end) {
-    const int first = end.ptr[0];
+    const int first = (unsigned char)end.ptr[0];
     strbuf_printf(out, " [^\\x%02X]* ([\\x%02X]", first, first);
     for (size_t i = 1; i < end.len; i++) {
         strbuf_printf(out, " ([^\\x%02X\\x%02X] [^\\x%02X]*", first, end.ptr[i], first);

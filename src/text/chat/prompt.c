@@ -113,6 +113,7 @@ static void write_text(jinja *j, void *user) {
     job->generation = job->text->len;
     if (request->generation_prompt) {
         const jtext *without = job->text;
+        j->steps = 0; /* the limit is for each rendering */
         job->text = chat_render(j, chat, template_variables(j, job, &final_message), true);
         job->generation = chat_generation_start(without, job->text);
         /* Gemma 4's template may end the model's turn after a tool's result, and then not open another. */

@@ -25,11 +25,13 @@ typedef struct format_reader {
     size_t at;
 } format_reader;
 
+static bool sees(const format_reader *r, const char *choices) {
+    return r->at < r->format->len && r->format->ptr[r->at] && strchr(choices, r->format->ptr[r->at]);
+}
+
 /* Takes the next byte if it is one of `choices`; else gives 0. */
 static char take(format_reader *r, const char *choices) {
-    const bool found =
-        r->at < r->format->len && r->format->ptr[r->at] && strchr(choices, r->format->ptr[r->at]);
-    return found ? r->format->ptr[r->at++] : '\0';
+    return sees(r, choices) ? r->format->ptr[r->at++] : '\0';
 }
 
 static int64_t take_number(format_reader *r) {
@@ -41,7 +43,7 @@ static int64_t take_number(format_reader *r) {
 
 static const jtext *take_until(format_reader *r, const char *stops) {
     const size_t start = r->at;
-    while (r->at < r->format->len && !memchr(stops, r->format->ptr[r->at], strlen(stops)))
+    while (r->at < r->format->len && !sees(r, stops))
         r->at++;
     jinja_spend_bytes(r->j, r->at - start);
     return jtext_part(r->j, r->format, start, r->at);

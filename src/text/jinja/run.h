@@ -9,7 +9,7 @@
 #include <setjmp.h>
 
 enum {
-    JINJA_MAX_STEPS = 100 * 1000 * 1000,
+    JINJA_MAX_STEPS = 250 * 1000 * 1000, /* Gemma 4's template is quadratic in the messages */
     JINJA_BYTES_PER_STEP = 8,
     JINJA_MAX_DEPTH = 600, /* a level takes under 1 KiB of stack */
     JINJA_MAX_MEMORY = 256 << 20,
