@@ -3,7 +3,7 @@
 set -eu
 
 TEST_MODEL=smollm2-135m
-QUESTION='What is the capital of France?'
+QUESTION='In one sentence, what is the capital of France?'
 
 # Kinds of row in packaging/packages.txt. Libraries are found with the tools, so the tools come first.
 TOOLS='program compiler libc'

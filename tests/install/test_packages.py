@@ -85,9 +85,7 @@ def test_library_exports_its_headers_and_nothing_else(prefix):
     library = next(prefix.rglob("libwyrm.so"))
     exported = {line.split()[-1] for line in output("nm", "-D", "--defined-only", library).splitlines()}
     headers = "".join(path.read_text() for path in prefix.rglob("*.h"))
-    assert "wyrm_eval" in exported and exported <= set(
-        re.findall(r"^WYRM_API [^(;]*?(\w+)\(", headers, re.MULTILINE)
-    )
+    assert exported == set(re.findall(r"^WYRM_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
     for binary in library, prefix / "bin" / "wyrm":
         assert str(BUILD) not in output("readelf", "-d", binary).replace(str(prefix), "")
     assert not re.search("curl|ssl|crypto|microhttpd|OpenCL", output("readelf", "-d", library))
