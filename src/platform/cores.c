@@ -151,7 +151,8 @@ core_choice cores_choose(const core_layout *layout, uint64_t allowed, uint64_t m
     threads = count_of(fast & ~layout->siblings ? fast & ~layout->siblings : fast);
     const core *first = &layout->cores[__builtin_ctzll(allowed)];
     const core *last = &layout->cores[MAX_CORES - 1 - __builtin_clzll(allowed)];
-    const bool unequal = first->capacity != last->capacity || first->max_khz != last->max_khz;
+    const bool unequal =
+        first->capacity != last->capacity || first->max_khz != last->max_khz || first->midr != last->midr;
     if (!batch && unequal && count_of(layout->present) <= 10)
         threads = MIN(threads, UNEQUAL_CORES_GENERATING);
     return (core_choice){fast, threads};

@@ -214,9 +214,12 @@ static void attend_segment(const attention_job *job, run r, int kv_head, int seg
 
     memset(s->scores, 0, (size_t)queries * SCORES_STRIDE * sizeof(float));
     for (int at = scored.first; at < end; at += lanes) {
-        const product p = {
-            s->queries, (size_t)job->stride * sizeof(float), queries, n, s->scores + at - base, SCORES_STRIDE,
-            NULL};
+        const product p = {.a = s->queries,
+                           .a_stride = (size_t)job->stride * sizeof(float),
+                           .tokens = queries,
+                           .len = n,
+                           .c = s->scores + at - base,
+                           .c_stride = SCORES_STRIDE};
         cache_multiply(k, job->keys, cache_head(job->keys, page_of(job, r.first, at), kv_head),
                        at % PAGE_TOKENS / lanes, &p, s->panel);
     }
@@ -226,9 +229,12 @@ static void attend_segment(const attention_job *job, run r, int kv_head, int seg
     for (int at = scored.first; at < end; at += PAGE_TOKENS) {
         const uint8_t *head = cache_head(job->values, page_of(job, r.first, at), kv_head);
         for (int d = 0; d < n; d += lanes) {
-            const product p = {
-                s->scores + at - base, SCORES_STRIDE * sizeof(float), queries, MIN(PAGE_TOKENS, end - at),
-                partials + d,          (size_t)job->stride,           NULL};
+            const product p = {.a = s->scores + at - base,
+                               .a_stride = SCORES_STRIDE * sizeof(float),
+                               .tokens = queries,
+                               .len = MIN(PAGE_TOKENS, end - at),
+                               .c = partials + d,
+                               .c_stride = (size_t)job->stride};
             cache_multiply(k, job->values, head, d / lanes, &p, s->panel);
         }
     }

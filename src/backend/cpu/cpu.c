@@ -187,6 +187,9 @@ static bool allocate(cpu_program *p, const cpu_device *dev) {
     p->region_bytes = carve_region(p, dev->pool_size);
     p->region = region_alloc(p->region_bytes);
     carve_region(p, dev->pool_size);
+    /* Kernels prefetch past what they use, and each prefetch from an untouched page walks the page table. */
+    if (p->region)
+        memset(p->own, 0, (size_t)dev->pool_size * p->own_bytes);
     p->ops = ARENA_NEW(&p->tables, cpu_op, pl->n_ops);
     if (dev->options->profile && !(p->base.profile = ARENA_NEW(&p->tables, op_profile, pl->n_ops)))
         return false;

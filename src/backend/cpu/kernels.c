@@ -9,13 +9,15 @@ static const struct tier {
     unsigned features;
     void (*fill)(cpu_kernels *k);
 } tiers[] = {
-    {"portable", 0, kernels_fill_portable},
-#if defined(__x86_64__)
-    {"avx2", CPU_AVX2, kernels_fill_avx2},
-#elif defined(__aarch64__)
+#if defined(__aarch64__)
     {"neon", CPU_NEON, kernels_fill_neon},
     {"dotprod", CPU_DOTPROD, kernels_fill_dotprod},
     {"i8mm", CPU_DOTPROD | CPU_I8MM, kernels_fill_i8mm},
+#else
+    {"portable", 0, kernels_fill_portable},
+#endif
+#if defined(__x86_64__)
+    {"avx2", CPU_AVX2, kernels_fill_avx2},
 #endif
 };
 

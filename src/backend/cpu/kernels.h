@@ -1,4 +1,4 @@
-/* The table of kernels. Portable C fills it, and each faster tier in turn replaces what it improves.
+/* The table of kernels. The baseline tier fills it, and each faster one in turn replaces what it improves.
  *
  * Kernels keep no state, allocate nothing and start no threads. Within one table an output's value depends
  * only on its own inputs: not on the kernel that computed it, nor on how the work was divided.
@@ -21,18 +21,25 @@ enum {
     STRIP_BYTES = STRIP_LEN * MAX_PANEL_ROWS * 4,
 };
 
-typedef enum chunk_sum { SUM_LOW, SUM_HIGH, SUM_ALL, N_SUMS } chunk_sum;
+typedef enum chunk_part { PART_LOW, PART_HIGH, PART_ALL, N_PARTS } chunk_part;
 
-/* One token's activations d * q. The sums, of each half and of the whole, include d. */
+/* One token's activations d * q, with figures for each half and for the whole: the sum, which includes d, and
+ * what a tier that multiplies biased codes begins its integer sums with. */
 typedef struct chunk {
     int8_t q[CHUNK_LEN];
-    float d, sum[N_SUMS];
+    float d, sum[N_PARTS];
+    int32_t start[N_PARTS], unused;
 } chunk;
 
-/* The same columns of several tokens. The order of `q` is the tier's own. */
+/* The same columns of several tokens. The order of `q` is the tier's own. Activations that are widened to 16
+ * bits fill the `q` of two of these. */
 typedef struct tile_chunk {
     int8_t q[TILE_TOKENS * CHUNK_LEN];
-    float d[TILE_TOKENS], sum[N_SUMS][TILE_TOKENS];
+    float d[TILE_TOKENS], sum[N_PARTS][TILE_TOKENS];
+    union {
+        int32_t start[N_PARTS + 1][TILE_TOKENS];
+        float d_twice[TILE_TOKENS][2]; /* for a tier that has two tokens in a vector */
+    };
 } tile_chunk;
 
 /* c[token][panel row] += a[token] . panel row, over `len` columns. */
@@ -43,6 +50,7 @@ typedef struct product {
     float *c; /* for tiles, with room for a whole last one */
     size_t c_stride;
     const uint8_t *ahead; /* packed weights, of `len` columns, that are wanted next; or NULL */
+    size_t ahead_block_bytes;
 } product;
 
 /* What `pack` reads: `len` columns of up to a panel's rows. The last row stands in for missing ones. */
@@ -55,11 +63,12 @@ typedef struct panel_source {
 
 typedef struct type_kernels {
     void (*pack)(const panel_source *source, uint8_t *panel);
-    /* Straight from a panel: one token's chunks, or for a float type any number of tokens' floats. */
+    /* Straight from a panel: a few tokens' chunks, or for a float type any number of tokens' floats. */
     void (*multiply)(const uint8_t *panel, const product *p);
     /* Quantised types only: decodes up to STRIP_LEN columns once, for any number of tiles. */
     void (*expand)(const uint8_t *panel, int len, void *strip);
     void (*multiply_strip)(const void *strip, const product *p);
+    bool widened; /* its tiles have 16-bit activations */
 } type_kernels;
 
 typedef enum gating { GATE_SILU = ACTIVATION_SILU, GATE_GELU = ACTIVATION_GELU, GATE_SIGMOID } gating;
@@ -89,6 +98,7 @@ typedef struct cpu_kernels {
     void (*quantise)(const float *x, int len, int block_len, chunk *out);
     /* Copies a token's chunks into its place in a tile. */
     void (*interleave)(const chunk *chunks, int count, int token, tile_chunk *tile);
+    void (*interleave_widened)(const chunk *chunks, int count, int token, tile_chunk *tile);
 
     /* Below, lengths and addresses are arbitrary, and an output may be one of the inputs. */
     float (*dot)(const float *a, const float *b, int n);

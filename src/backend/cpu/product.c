@@ -9,18 +9,28 @@ enum {
     MOST_TASK_ROWS = 1024,
 };
 
-static input_form form_of(const matrix *m) {
-    return m->type->block_len == 1 ? FORM_FLOATS : m->type->block_len == CHUNK_LEN ? FORM_32 : FORM_256;
+static input_form form_of(const cpu_kernels *k, const matrix *m) {
+    if (m->type->block_len == 1)
+        return FORM_FLOATS;
+    return (m->type->block_len == CHUNK_LEN ? FORM_32 : FORM_256) + k->types[m->type->id].widened;
 }
 
-unsigned form_bit(const matrix *m) {
-    return 1U << form_of(m);
+unsigned form_bit(const cpu_kernels *k, const matrix *m) {
+    return 1U << form_of(k, m);
 }
 
-/* The bytes that a tile's first `cols` columns take. */
+static bool is_widened(input_form form) {
+    return form == FORM_32_WIDENED || form == FORM_256_WIDENED;
+}
+
+/* The bytes that the first `cols` columns take, of one token and of a tile. */
+static size_t token_bytes(input_form form, int cols) {
+    return form == FORM_FLOATS ? (size_t)cols * sizeof(float) : (size_t)(cols / CHUNK_LEN) * sizeof(chunk);
+}
+
 static size_t tile_bytes(input_form form, int cols) {
-    return form == FORM_FLOATS ? TILE_TOKENS * (size_t)cols * sizeof(float)
-                               : (size_t)(cols / CHUNK_LEN) * sizeof(tile_chunk);
+    _Static_assert(sizeof(tile_chunk) == TILE_TOKENS * sizeof(chunk), "a tile has room for its tokens");
+    return token_bytes(form, cols) * TILE_TOKENS * (is_widened(form) ? 2 : 1);
 }
 
 static uint8_t *tile_of(const inputs *in, input_form form, slot s) {
@@ -63,16 +73,17 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
     for (input_form form = 0; form < N_FORMS; form++) {
         if (!(in->forms >> form & 1))
             continue;
-        if (form != FORM_FLOATS)
-            k->quantise(x, cols, form == FORM_32 ? CHUNK_LEN : BLOCK_MAX_LEN, w->chunks);
+        const bool rounded = is_widened(form) && in->forms >> (form - 1) & 1;
+        if (form != FORM_FLOATS && !rounded)
+            k->quantise(x, cols, form < FORM_256 ? CHUNK_LEN : BLOCK_MAX_LEN, w->chunks);
         for (const slot *s = slots; s < slots + n_slots; s++) {
-            void *tile = tile_of(in, form, *s);
-            if (form == FORM_FLOATS)
-                memcpy((float *)tile + s->index % TILE_TOKENS * cols, x, (size_t)cols * sizeof *x);
-            else if (s->alone)
-                memcpy(tile, w->chunks, (size_t)(cols / CHUNK_LEN) * sizeof(chunk));
+            uint8_t *tile = tile_of(in, form, *s);
+            if (form == FORM_FLOATS || s->loose)
+                memcpy(tile + s->index % TILE_TOKENS * token_bytes(form, cols),
+                       form == FORM_FLOATS ? (const void *)x : w->chunks, token_bytes(form, cols));
             else
-                k->interleave(w->chunks, cols / CHUNK_LEN, s->index % TILE_TOKENS, tile);
+                (is_widened(form) ? k->interleave_widened : k->interleave)(
+                    w->chunks, cols / CHUNK_LEN, s->index % TILE_TOKENS, (tile_chunk *)tile);
         }
     }
 }
@@ -118,26 +129,28 @@ static span next_span(const cpu_kernels *k, block b, int cols, int len, span s) 
 
 void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, block b, const workspace *w,
                     float *out) {
-    const type_kernels *kernels = &k->types[m->source->type->id];
-    const input_form form = form_of(m->source);
-    const bool tiled = form != FORM_FLOATS && !b.first.alone;
+    const tensor_type *type = m->source->type;
+    const type_kernels *kernels = &k->types[type->id];
+    const input_form form = form_of(k, m->source);
+    const bool tiled = form != FORM_FLOATS && !b.first.loose;
     const int cols = in->cols, end = b.first_row + b.rows;
-    const int len = m->panels && b.first.alone ? cols : STRIP_LEN;
+    const int len = m->panels && b.first.loose ? cols : STRIP_LEN;
     const uint8_t *a = tile_of(in, form, b.first);
-    const size_t a_stride = tile_bytes(form, cols) / (tiled ? 1 : TILE_TOKENS);
+    const size_t a_stride = (tiled ? tile_bytes : token_bytes)(form, cols);
     memset(out, 0,
            (size_t)(tiled ? ROUND_UP(b.tokens, TILE_TOKENS) : b.tokens) * block_stride(b) * sizeof *out);
 
     for (span s = {b.first_row, 0}, next; s.row < end; s = next) {
         next = next_span(k, b, cols, len, s);
         const product p = {
-            .a = a + tile_bytes(form, s.col) / (tiled ? 1 : TILE_TOKENS),
+            .a = a + (tiled ? tile_bytes : token_bytes)(form, s.col),
             .a_stride = a_stride,
             .tokens = b.tokens,
             .len = MIN(len, cols - s.col),
             .c = out + (s.row - b.first_row),
             .c_stride = block_stride(b),
             .ahead = m->panels && next.row < end ? packed_at(k, m, next) : NULL,
+            .ahead_block_bytes = (size_t)k->panel_rows * packed_bytes(type, type->block_len),
         };
         const uint8_t *panel = m->panels ? packed_at(k, m, s) : pack_span(k, m->source, s, p.len, w->panel);
         if (tiled) {

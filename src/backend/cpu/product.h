@@ -4,11 +4,18 @@
 
 #include "backend/cpu/program.h"
 
-/* Floats, or int8 with a scale for every 32 or every 256: whichever the weights' blocks have. */
-typedef enum input_form { FORM_FLOATS, FORM_32, FORM_256, N_FORMS } input_form;
+/* Floats, or int8 with a scale for every 32 or every 256, as the weights' blocks have; and those widened. */
+typedef enum input_form {
+    FORM_FLOATS,
+    FORM_32,
+    FORM_32_WIDENED,
+    FORM_256,
+    FORM_256_WIDENED,
+    N_FORMS
+} input_form;
 
 /* A set of forms, of which this is one. */
-unsigned form_bit(const matrix *m);
+unsigned form_bit(const cpu_kernels *k, const matrix *m);
 
 /* Tokens, each in a numbered slot and in all the forms that its readers need. */
 typedef struct inputs {
@@ -17,12 +24,16 @@ typedef struct inputs {
     uint8_t *data[N_FORMS];
 } inputs;
 
-/* Tokens that are multiplied together fill slots from the start of a tile. One that is alone keeps plain
- * chunks there instead. */
+/* Tokens that are multiplied together fill slots from the start of a tile. Fewer than would repay expanding
+ * the weights are `loose`: each keeps plain chunks, in its quarter of the tile's room. */
 typedef struct slot {
     int index;
-    bool alone;
+    bool loose;
 } slot;
+
+static inline slot slot_among(int index, int tokens) {
+    return (slot){index, tokens < TILE_TOKENS};
+}
 
 inputs inputs_carve(carver *c, int cols, unsigned forms, int slots);
 

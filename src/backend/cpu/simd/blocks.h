@@ -17,26 +17,32 @@ typedef struct block_format {
     bool has_min;
 } block_format;
 
+/* Once expanded to signed codes, a type can be multiplied by the kernel of the one that it is `like`. */
 // clang-format off
-#define BLOCK_FORMATS(X)                            \
-    /*        len  bytes at group top  bias min */  \
-    X(Q4_0,   32,  18,   2, 32,   15,  8,   false)  \
-    X(Q4_1,   32,  20,   0, 32,   15,  0,   true)   \
-    X(Q5_0,   32,  22,   2, 32,   31,  16,  false)  \
-    X(Q5_1,   32,  24,   0, 32,   31,  0,   true)   \
-    X(Q8_0,   32,  34,   2, 32,   255, 128, false)  \
-    X(IQ4_NL, 32,  18,   2, 32,   255, 128, false)  \
-    X(MXFP4,  32,  17,   1, 32,   24,  12,  false)  \
-    X(Q2_K,   256, 84,   0, 16,   3,   0,   true)   \
-    X(Q3_K,   256, 110,  0, 16,   7,   4,   false)  \
-    X(Q4_K,   256, 144,  0, 32,   15,  0,   true)   \
-    X(Q5_K,   256, 176,  0, 32,   31,  0,   true)   \
-    X(Q6_K,   256, 210,  0, 16,   63,  32,  false)  \
-    X(IQ4_XS, 256, 136,  0, 32,   255, 128, false)
+#define BLOCK_FORMATS(X)                                    \
+    /*        like    len  bytes at group top  bias min */  \
+    X(Q4_0,   Q4_0,   32,  18,   2, 32,   15,  8,   false)  \
+    X(Q4_1,   Q5_1,   32,  20,   0, 32,   15,  0,   true)   \
+    X(Q5_0,   Q4_0,   32,  22,   2, 32,   31,  16,  false)  \
+    X(Q5_1,   Q5_1,   32,  24,   0, 32,   31,  0,   true)   \
+    X(Q8_0,   Q8_0,   32,  34,   2, 32,   255, 128, false)  \
+    X(IQ4_NL, Q8_0,   32,  18,   2, 32,   255, 128, false)  \
+    X(MXFP4,  Q4_0,   32,  17,   1, 32,   28,  16,  false)  \
+    X(Q2_K,   Q2_K,   256, 84,   0, 16,   3,   0,   true)   \
+    X(Q3_K,   Q6_K,   256, 110,  0, 16,   7,   4,   false)  \
+    X(Q4_K,   Q5_K,   256, 144,  0, 32,   15,  0,   true)   \
+    X(Q5_K,   Q5_K,   256, 176,  0, 32,   31,  0,   true)   \
+    X(Q6_K,   Q6_K,   256, 210,  0, 16,   63,  32,  false)  \
+    X(IQ4_XS, IQ4_XS, 256, 136,  0, 32,   255, 128, false)
 // clang-format on
 #define FORMAT(type, ...) ((block_format){TYPE_##type, __VA_ARGS__})
 
 enum { WORD_BYTES = 4 * PANEL_ROWS, EACH_BYTE = 0x01010101 };
+
+/* A multiplier for unsigned codes would overflow on these, so they stay signed and take another path. */
+INLINE bool is_widened(block_format f) {
+    return UNSIGNED_CODES && f.top == 255;
+}
 
 INLINE int block_bytes(block_format f) {
     return ROUND_UP(f.bytes, 2) * PANEL_ROWS;
@@ -72,19 +78,38 @@ INLINE vu levels(block_format f, vu indices) {
     static const int8_t nonlinear[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                          1,    13,   25,  38,  53,  69,  89,  113};
     static const int8_t e2m1[2][16] = {{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
-                                       {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}};
-    if (f.id == TYPE_MXFP4)
-        return vu_look_up(e2m1[UNSIGNED_CODES], indices);
-    return vu_look_up(nonlinear, indices) ^ (UNSIGNED_CODES ? 0x80808080 : 0);
+                                       {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}};
+    return vu_look_up(f.id == TYPE_MXFP4 ? e2m1[UNSIGNED_CODES] : nonlinear, indices);
 }
 
-/* Packing flips the top bit of some codes, so that they need no arithmetic here. A Q4_0 code is then a signed
- * nibble, which at the top of a byte is 16 times its value. */
-INLINE uint32_t flipped_bits(block_format f) {
-    return f.id == TYPE_Q8_0 && UNSIGNED_CODES ? 0x80808080 : f.id == TYPE_Q4_0 && WIDE_DOT ? 0x88888888 : 0;
+/* With its top bit flipped in packing, a biased code is signed. At the top of a byte it is then this many
+ * times its value, and needs no more arithmetic. */
+INLINE int code_multiple(block_format f) {
+    return !WIDE_DOT ? 1 : f.id == TYPE_Q4_0 ? 16 : f.id == TYPE_Q6_K ? 4 : 1;
 }
 
-/* The codes of columns 4 * step to 4 * step + 3 of chunk c, less the bias unless UNSIGNED_CODES. */
+/* Packing regroups Q6_K's bits. Three words hold a step of four chunks: the low six bits of their bytes are
+ * whole codes of the first three, and the top two bits are the fourth's, lowest first. */
+INLINE int six_bit_word(int c, int which, int step) {
+    return (which < 2 ? c / 4 * 16 + which * 8 : 32 + c / 4 * 8) + step;
+}
+
+INLINE vu six_bit_codes(block_view b, int c, int step) {
+    if (c % 4 < 3) {
+        const vu x = word(b, six_bit_word(c, c % 4, step));
+        return WIDE_DOT ? (vu)((vb)x << 2) : field(x, 0, 6, 0);
+    }
+    const vu low = word(b, six_bit_word(c, 0, step)), middle = word(b, six_bit_word(c, 1, step));
+    const vu high = word(b, six_bit_word(c, 2, step));
+#if WIDE_DOT
+    return (vu)vsriq_n_u8(vsriq_n_u8((uint8x16_t)high, (uint8x16_t)middle, 2), (uint8x16_t)low, 4) &
+           0xFCFCFCFC;
+#else
+    return field(low, 6, 2, 0) | field(middle, 6, 2, 2) | field(high, 6, 2, 4);
+#endif
+}
+
+/* The codes of columns 4 * step to 4 * step + 3 of chunk c, less the bias if they are signed. */
 INLINE vu block_codes(block_format f, block_view b, int c, int step) {
     vu x;
     switch (f.id) {
@@ -120,9 +145,9 @@ INLINE vu block_codes(block_format f, block_view b, int c, int step) {
         x = field(word(b, 12 + c / 2 * 8 + step), c % 2 * 4, 4, 0) | field(word(b, 4 + step), c, 1, 4);
         break;
     default:
-        x = field(word(b, c / 4 * 16 + c % 2 * 8 + step), c / 2 % 2 * 4, 4, 0) | two_bits(b, 32, c, step, 4);
+        x = six_bit_codes(b, c, step);
     }
-    return UNSIGNED_CODES ? x : (vu)((vb)x - (uint8_t)f.bias);
+    return UNSIGNED_CODES || code_multiple(f) > 1 ? x : (vu)((vb)x - (uint8_t)f.bias);
 }
 
 /* Q4_K's and Q5_K's 6-bit scales, or mins. */
@@ -164,26 +189,19 @@ INLINE vf block_d(block_format f, block_view b) {
         return (vf)(vu_load_shorts(shorts) << 16);
     if (f.bytes % 4 == 0)
         return half_in(word(b, f.id == TYPE_Q2_K ? 20 : 0), false);
-    return f.id == TYPE_Q4_0 && WIDE_DOT ? vf_load_halves(shorts) * 0.0625f : vf_load_halves(shorts);
+    return code_multiple(f) > 1 ? vf_load_halves(shorts) / (float)code_multiple(f) : vf_load_halves(shorts);
 }
 
-/* What the codes leave out of a weight is block_offset * group_offset, where the second is 1 in a block of
- * one group. It is multiplied by the sum of the group's activations. */
-INLINE bool has_offset(block_format f) {
-    return f.has_min || UNSIGNED_CODES;
-}
-
-INLINE vf block_offset(block_format f, block_view b, vf d) {
-    if (!f.has_min)
-        return d * (float)-f.bias;
+/* With the sign that makes it add. */
+INLINE vf block_dmin(block_format f, block_view b) {
     const vf m = half_in(word(b, f.id == TYPE_Q2_K ? 20 : 0), true);
     return f.len == CHUNK_LEN ? m : -m;
 }
 
-INLINE vf group_offset(block_format f, block_view b, int g) {
+INLINE vf group_min(block_format f, block_view b, int g) {
     if (f.id == TYPE_Q2_K)
         return vf_from_ints((vi)vu_byte(vu_high_nibbles(word(b, g / 4)), g % 4));
-    return vf_from_ints(f.has_min ? six_bits(b, true, g) : group_scale(f, b, g));
+    return vf_from_ints(six_bits(b, true, g));
 }
 
 #endif

@@ -53,16 +53,37 @@ INLINE void multiply_floats(type_id type, const uint8_t *panel, const product *p
     }
 }
 
-static void multiply_f32(const uint8_t *panel, const product *p) {
+__attribute__((noinline)) static void multiply_f32(const uint8_t *panel, const product *p) {
     multiply_floats(TYPE_F32, panel, p);
 }
 
+/* For many tokens, the weights are converted once rather than for each tile. */
+INLINE void multiply_shorts(type_id type, const uint8_t *panel, const product *p) {
+    enum { LINES = 128 };
+    if (p->tokens <= 2 * FLOAT_TILE) {
+        multiply_floats(type, panel, p);
+        return;
+    }
+    vf floats[LINES][2];
+    product part = *p;
+    for (int first = 0; first < p->len; first += LINES) {
+        part.a = (const float *)p->a + first;
+        part.len = MIN(LINES, p->len - first);
+        for (int i = 0; i < part.len; i++, panel += 2 * PANEL_ROWS) {
+            prefetch(panel, (size_t)LINES * 2 * PANEL_ROWS, 1);
+            floats[i][0] = load_weights(type, panel, 0);
+            floats[i][1] = load_weights(type, panel, 1);
+        }
+        multiply_f32((const uint8_t *)floats, &part);
+    }
+}
+
 static void multiply_f16(const uint8_t *panel, const product *p) {
-    multiply_floats(TYPE_F16, panel, p);
+    multiply_shorts(TYPE_F16, panel, p);
 }
 
 static void multiply_bf16(const uint8_t *panel, const product *p) {
-    multiply_floats(TYPE_BF16, panel, p);
+    multiply_shorts(TYPE_BF16, panel, p);
 }
 
 /* Within two units in the last place. Exactly 0 below -80, and finite above 88; a NaN stays one. */
@@ -256,9 +277,7 @@ static uint32_t stream(const uint8_t *bytes, size_t count) {
         UNROLLED for (int s = 0; s < STREAMS; s++) {
             const uint8_t *line = bytes + (size_t)s * (count / STREAMS) + at;
             prefetch(line, AHEAD, 1);
-            UNROLLED for (int i = 0; i < CACHE_LINE; i += VECTOR_BYTES) {
-                sum ^= vu_load(line + i);
-            }
+            sum ^= vu_load(line);
         }
     }
     return (uint32_t)vi_highest((vi)sum)[0];

@@ -21,6 +21,21 @@ INLINE vu spread_fifth_bits(vu bits) {
     return spread;
 }
 
+/* From the file's order to that of six_bit_codes. */
+INLINE void regroup_six_bits(uint8_t *words) {
+    ROLLED for (int i = 0; i < 16; i++) {
+        uint8_t *at[3];
+        UNROLLED for (int which = 0; which < 3; which++) {
+            at[which] = words + six_bit_word(i / 8 * 4, which, i % 8) * WORD_BYTES;
+        }
+        const vu even = vu_load(at[0]), odd = vu_load(at[1]),
+                 tops = vu_load(at[2]) ^ (WIDE_DOT ? 0xAAAAAAAA : 0);
+        vu_store(at[0], field(even, 0, 4, 0) | field(tops, 0, 2, 4) | field(odd, 4, 2, 6));
+        vu_store(at[1], (odd & 0xCFCFCFCF) | field(tops, 2, 2, 4));
+        vu_store(at[2], field(even, 4, 4, 0) | field(tops, 4, 4, 4));
+    }
+}
+
 /* MXFP4's scale 2^(exponent - 128) is kept as a bfloat16. */
 INLINE uint16_t outer_scale(block_format f, const uint8_t *block) {
     if (f.id == TYPE_MXFP4)
@@ -45,9 +60,12 @@ INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *pan
                 vu words[4];
                 vu_load_transposed(words, rows + v * LANES, at + (size_t)(f.words_at + 4 * first));
                 UNROLLED for (int i = 0; i < 4; i++) {
-                    vu_store(out + (first + i) * WORD_BYTES, words[i] ^ flipped_bits(f));
+                    vu_store(out + (first + i) * WORD_BYTES,
+                             words[i] ^ (code_multiple(f) == 16 ? 0x88888888 : 0));
                 }
             }
+            if (f.id == TYPE_Q6_K)
+                regroup_six_bits(out);
             if (f.id == TYPE_Q5_0 || f.id == TYPE_Q5_1) {
                 uint8_t *fifth_bits = out + f.has_min * WORD_BYTES;
                 vu_store(fifth_bits, spread_fifth_bits(vu_load(fifth_bits)));
@@ -83,7 +101,7 @@ INLINE void pack_floats(int size, const panel_source *source, uint8_t *panel) {
             memcpy(panel + at * PANEL_ROWS + r * size, rows[r] + at, (size_t)size);
 }
 
-#define DEFINE_PACK(type, ...)                                            \
+#define DEFINE_PACK(type, like, ...)                                      \
     INLINE void pack_##type(const panel_source *source, uint8_t *panel) { \
         pack_blocks(FORMAT(type, __VA_ARGS__), source, panel);            \
     }

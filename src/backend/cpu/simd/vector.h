@@ -8,7 +8,7 @@
 #include "base/util.h"
 
 /* Kernels are specialised by inlining them with constant arguments, and keep arrays in registers by having
- * their loops unrolled. Under a sanitizer that would only make the build take minutes. */
+ * their loops unrolled. WYRM_SMALL_KERNELS trades that for a short build, where speed matters little. */
 #ifdef WYRM_SMALL_KERNELS
 #define INLINE static inline __attribute__((unused))
 #define UNROLLED
@@ -17,7 +17,7 @@
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 64")
 #endif
 #endif
 #define ROLLED _Pragma("GCC unroll 1")
@@ -97,27 +97,23 @@ INLINE vf vf_from_ints(vi x) {
 }
 
 /* Every lane of the result holds the sum, or the maximum, of all lanes. */
-#define DEFINE_FOLD(name, type, combined)                                  \
-    INLINE type name(type a) {                                             \
-        UNROLLED for (int distance = LANES / 2; distance; distance /= 2) { \
-            const type b = (type)vu_swap((vu)a, distance);                 \
-            a = (combined);                                                \
-        }                                                                  \
-        return a;                                                          \
+#define DEFINE_FOLD(name, type, combined)                                          \
+    INLINE type name##_step(type a, int distance) {                                \
+        const type b = (type)vu_swap((vu)a, distance);                             \
+        return combined;                                                           \
+    }                                                                              \
+    INLINE type name(type x) {                                                     \
+        return name##_step(name##_step(LANES == 8 ? name##_step(x, 4) : x, 2), 1); \
     }
 DEFINE_FOLD(vf_total, vf, a + b)
-DEFINE_FOLD(vi_total, vi, a + b)
+DEFINE_FOLD(vu_total, vu, a + b)
 DEFINE_FOLD(vf_highest, vf, vf_max(a, b))
 DEFINE_FOLD(vi_highest, vi, vi_max(a, b))
 
 /* Into the second-level cache, which can await more lines at once than the first. */
 INLINE void prefetch(const uint8_t *address, size_t offset, int bytes) {
-    UNROLLED for (int i = 0; i < 64 * CACHE_LINE; i += 16 * CACHE_LINE) {
-        UNROLLED for (int j = 0; j < 16 * CACHE_LINE; j += CACHE_LINE) {
-            /* The address may lie beyond the object, where pointer arithmetic is undefined. */
-            if (i + j < bytes)
-                __builtin_prefetch((const void *)((uintptr_t)address + offset + (size_t)(i + j)), 0, 2);
-        }
+    UNROLLED for (int i = 0; i < bytes; i += CACHE_LINE) {
+        __builtin_prefetch(address + offset + i, 0, 2);
     }
 }
 

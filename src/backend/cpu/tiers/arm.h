@@ -86,18 +86,15 @@ INLINE void vu_load_transposed(vu words[4], const uint8_t *const rows[LANES], si
     }
 }
 
-INLINE vi dot_scale(vi scale) {
-    return scale;
-}
-
 #if WIDE_DOT
 typedef vi dot;
 enum { DOT_LIMIT = INT32_MAX / (4 * 127) };
 
-INLINE dot dot_step(dot sum, bool first, vu codes, const int8_t *q, int step) {
+#include "backend/cpu/simd/dot.h"
+
+INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
+    (void)f;
     const int8x16_t w = (int8x16_t)codes, a = vld1q_s8(q + step / 4 * 16);
-    if (first)
-        sum = (dot){0};
     switch (step % 4) {
     case 0:
         return vdotq_laneq_s32(sum, w, a, 0);
@@ -110,12 +107,9 @@ INLINE dot dot_step(dot sum, bool first, vu codes, const int8_t *q, int step) {
     }
 }
 
-INLINE vi dot_total(dot sum) {
+INLINE vi dot_total(block_format f, dot sum) {
+    (void)f;
     return sum;
-}
-
-INLINE vi dot_scaled(dot sum, vi scale) {
-    return sum * scale;
 }
 #endif
 

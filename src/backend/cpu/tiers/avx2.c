@@ -90,38 +90,115 @@ INLINE void vu_load_transposed(vu words[4], const uint8_t *const rows[LANES], si
     words[3] = (vu)_mm256_unpackhi_epi64(c, d);
 }
 
-/* Two 16-bit sums in each lane, each of which gains two products a step. */
+/* Two 16-bit sums in each lane, each of which gains two products a step. They may wrap on the way. */
 typedef __m256i dot;
-enum { DOT_LIMIT = INT16_MAX / (2 * 127) };
+enum { DOT_LIMIT = INT16_MAX / (2 * 127), USUAL_BIAS = 8 };
 
-#include "backend/cpu/simd/floats.h"
-#include "backend/cpu/simd/int8.h"
-#include "backend/cpu/simd/pack.h"
+#include "backend/cpu/simd/dot.h"
 
-INLINE dot dot_step(dot sum, bool first, vu codes, const int8_t *q, int step) {
-    int32_t four;
-    memcpy(&four, q + 4 * step, sizeof four);
-    const dot products = _mm256_maddubs_epi16((__m256i)codes, _mm256_set1_epi32(four));
-    sum = first ? products : _mm256_add_epi16(sum, products);
+INLINE __m256i broadcast(const void *four_bytes) {
+    int32_t x;
+    memcpy(&x, four_bytes, sizeof x);
+    return _mm256_set1_epi32(x);
+}
+
+/* A start is what the usual bias adds to the two sums, negated. */
+INLINE void find_starts(chunk *c) {
+    __m256i x = _mm256_maddubs_epi16(_mm256_set1_epi8(USUAL_BIAS), (__m256i)vu_load(c->q));
+    x = _mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 1));
+    x = _mm256_sub_epi16(_mm256_setzero_si256(), _mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 2)));
+    c->start[PART_LOW] = ((vi)x)[0];
+    c->start[PART_HIGH] = ((vi)x)[4];
+    c->start[PART_ALL] = ((vi)_mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 4)))[0];
+}
+
+INLINE dot dot_begin(block_format f, const int32_t *start) {
+    if (f.bias == 0 || is_widened(f))
+        return _mm256_setzero_si256();
+    const dot x = broadcast(start);
+    if (f.bias == USUAL_BIAS)
+        return x;
+    return f.bias < USUAL_BIAS ? _mm256_srai_epi16(x, 1) : _mm256_slli_epi16(x, f.bias / 16);
+}
+
+INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
+    const __m256i w = (__m256i)codes, a = broadcast(q + 4 * step);
+    if (is_widened(f)) {
+        const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w));
+        sum = _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    } else {
+        sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, a));
+    }
     HOLD(sum);
     return sum;
 }
 
-INLINE vi dot_scale(vi scale) {
-    return (vi)shuffle_lanes((vu)scale, 0x01000100);
+INLINE vi dot_total(block_format f, dot sum) {
+    return (vi)(is_widened(f) ? sum : _mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
 }
 
-INLINE vi dot_scaled(dot sum, vi scale) {
-    return (vi)_mm256_madd_epi16(sum, (__m256i)scale);
+INLINE vi dot_scale(block_format f, vi scale) {
+    return is_widened(f) ? scale : (vi)shuffle_lanes((vu)scale, 0x01000100);
 }
 
-INLINE vi dot_total(dot sum) {
-    return (vi)_mm256_madd_epi16(sum, _mm256_set1_epi16(1));
+INLINE vi dot_scaled(block_format f, dot sum, vi scale) {
+    return is_widened(f) ? (vi)((vu)sum * (vu)scale) : (vi)_mm256_madd_epi16(sum, (__m256i)scale);
 }
+
+/* Tiles of 8-bit weights work in 16 bits, with half the multiplications by Winograd's identity:
+ *     w0 a0 + w1 a1 = (w0 + a1) (w1 + a0) - w0 w1 - a0 a1
+ * The last two terms belong to the row alone and to the token alone, and are the sum's start. */
+typedef struct widened {
+    __m256i even, odd;
+} widened;
+
+INLINE widened widen(vu bytes) {
+    return (widened){_mm256_srai_epi16(_mm256_slli_epi16((__m256i)bytes, 8), 8),
+                     _mm256_srai_epi16((__m256i)bytes, 8)};
+}
+
+INLINE void widened_store_codes(vu (*codes)[2], int v, vu even, vu odd, bool first, vi *start) {
+    const widened a = widen(even), b = widen(odd);
+    codes[0][v] = (vu)a.even;
+    codes[1][v] = (vu)a.odd;
+    codes[2][v] = (vu)b.even;
+    codes[3][v] = (vu)b.odd;
+    *start = (first ? (vi){0} : *start) - (vi)_mm256_madd_epi16(a.even, a.odd) -
+             (vi)_mm256_madd_epi16(b.even, b.odd);
+}
+
+static void interleave_widened(const chunk *chunks, int count, int token, tile_chunk *tile) {
+    for (const chunk *c = chunks; c < chunks + count; c++, tile += 2) {
+        const widened a = widen(vu_load(c->q));
+        vu_store(tile[0].q + token * CHUNK_LEN, (vu)a.even);
+        vu_store(tile[1].q + token * CHUNK_LEN, (vu)a.odd);
+        tile->d[token] = c->d;
+        tile->start[PART_ALL][token] = -(int32_t)vu_total((vu)_mm256_madd_epi16(a.even, a.odd))[0];
+    }
+}
+
+INLINE dot widened_begin(vi row_start, const int32_t *token_start) {
+    return _mm256_add_epi32((__m256i)row_start, broadcast(token_start));
+}
+
+INLINE dot widened_step(dot sum, const vu (*codes)[2], const tile_chunk *a, int step, int t, int v) {
+    const int at = t * CHUNK_LEN + 4 * step;
+    sum = _mm256_add_epi32(sum,
+                           _mm256_madd_epi16(_mm256_add_epi16((__m256i)codes[0][v], broadcast(a[1].q + at)),
+                                             _mm256_add_epi16((__m256i)codes[1][v], broadcast(a[0].q + at))));
+    HOLD(sum);
+    return sum;
+}
+
+#include "backend/cpu/simd/floats.h"
+#include "backend/cpu/simd/pack.h"
+#include "backend/cpu/simd/tile.h"
+#include "backend/cpu/simd/token.h"
 
 void kernels_fill_avx2(cpu_kernels *k) {
     fill_packers(k);
     fill_floats(k);
     fill_token_products(k);
     fill_tile_products(k);
+    k->interleave_widened = interleave_widened;
 }

@@ -9,26 +9,24 @@ typedef struct dot {
 enum { DOT_LIMIT = INT16_MAX / 127 };
 
 #include "backend/cpu/simd/floats.h"
-#include "backend/cpu/simd/int8.h"
 #include "backend/cpu/simd/pack.h"
+#include "backend/cpu/simd/tile.h"
+#include "backend/cpu/simd/token.h"
 
-INLINE dot dot_step(dot sum, bool first, vu codes, const int8_t *q, int step) {
+INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
+    (void)f;
     int32_t four;
     memcpy(&four, q + 4 * step, sizeof four);
     const int8x16_t w = (int8x16_t)codes, a = (int8x16_t)vdupq_n_s32(four);
-    sum = first ? (dot){vmull_s8(vget_low_s8(w), vget_low_s8(a)), vmull_high_s8(w, a)}
-                : (dot){vmlal_s8(sum.low, vget_low_s8(w), vget_low_s8(a)), vmlal_high_s8(sum.high, w, a)};
+    sum = (dot){vmlal_s8(sum.low, vget_low_s8(w), vget_low_s8(a)), vmlal_high_s8(sum.high, w, a)};
     HOLD(sum.low);
     HOLD(sum.high);
     return sum;
 }
 
-INLINE vi dot_total(dot sum) {
+INLINE vi dot_total(block_format f, dot sum) {
+    (void)f;
     return vpaddq_s32(vpaddlq_s16(sum.low), vpaddlq_s16(sum.high));
-}
-
-INLINE vi dot_scaled(dot sum, vi scale) {
-    return dot_total(sum) * scale;
 }
 
 void kernels_fill_neon(cpu_kernels *k) {

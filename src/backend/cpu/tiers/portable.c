@@ -93,31 +93,25 @@ typedef vs dot;
 enum { DOT_LIMIT = INT16_MAX / (2 * 127) };
 
 #include "backend/cpu/simd/floats.h"
-#include "backend/cpu/simd/int8.h"
 #include "backend/cpu/simd/pack.h"
+#include "backend/cpu/simd/tile.h"
+#include "backend/cpu/simd/token.h"
 
 INLINE vs even_bytes(vu x) {
     return (vs)((vus)x << 8) >> 8;
 }
 
-INLINE dot dot_step(dot sum, bool first, vu codes, const int8_t *q, int step) {
+INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
+    (void)f;
     uint32_t four;
     memcpy(&four, q + 4 * step, sizeof four);
     const vu a = (vu){0} + four;
-    const dot products = even_bytes(codes) * even_bytes(a) + ((vs)codes >> 8) * ((vs)a >> 8);
-    return first ? products : sum + products;
+    return sum + even_bytes(codes) * even_bytes(a) + ((vs)codes >> 8) * ((vs)a >> 8);
 }
 
-INLINE vi dot_scale(vi scale) {
-    return scale;
-}
-
-INLINE vi dot_total(dot sum) {
+INLINE vi dot_total(block_format f, dot sum) {
+    (void)f;
     return ((vi)((vu)sum << 16) >> 16) + ((vi)sum >> 16);
-}
-
-INLINE vi dot_scaled(dot sum, vi scale) {
-    return dot_total(sum) * scale;
 }
 
 void kernels_fill_portable(cpu_kernels *k) {

@@ -1,0 +1,174 @@
+#!/usr/bin/env python3
+"""Times wyrm's CPU back end and llama.cpp side by side, and prints Markdown tables.
+
+    cpu_compare.py [--threads N] [--rounds N] [--depth N] [--shrink N] [--types q4_0,...] [--models FOLDER]
+
+The peer is llama-cpp-python, which pip builds natively. Both engines get the same threads, an f16 cache,
+flash attention, steps of 512 tokens and the same random-weight models of Qwen2.5-1.5B's shape. They take
+turns, each in a fresh process, and every figure is the median of the rounds.
+
+Filling a deep context takes far longer than the tests that follow it. --shrink N keeps one in N of the layers
+and of the vocabulary for the tests at depth, which leaves the share of every op as it was.
+"""
+
+import argparse
+import json
+import os
+import platform
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SHAPE = "qwen2.5-1.5b"
+STEP = 512
+ENGINES = ("wyrm", "llama.cpp")
+
+
+@dataclass
+class Run:
+    speeds: dict[str, float]
+    peak_bytes: int
+    seconds: float
+
+
+def run_peer(model: str, threads: int, prompt: int, generate: int, depth: int) -> None:
+    """What llama-bench does, with the output of `wyrm bench -o json`."""
+    import llama_cpp as llama
+
+    llama.llama_backend_init()
+    loaded = llama.llama_model_load_from_file(model.encode(), llama.llama_model_default_params())
+    params = llama.llama_context_default_params()
+    params.n_ctx = depth + max(prompt, generate)
+    params.n_batch = params.n_ubatch = STEP
+    params.n_threads = params.n_threads_batch = threads
+    params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
+    context = llama.llama_init_from_model(loaded, params)
+    vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(loaded))
+
+    def read(total: int, step: int) -> float:
+        start = time.perf_counter()
+        for done in range(0, total, step):
+            count = min(step, total - done)
+            tokens = (llama.llama_token * count)(*random.choices(range(vocabulary), k=count))
+            if llama.llama_decode(context, llama.llama_batch_get_one(tokens, count)) != 0:
+                sys.exit("llama_decode failed")
+        llama.llama_synchronize(context)
+        return total / (time.perf_counter() - start)
+
+    read(depth, STEP)
+    rows = []
+    for n_prompt, n_gen in ((prompt, 0), (0, generate)):
+        if n_prompt + n_gen:
+            rows.append({"n_gen": n_gen, "avg_ts": read(n_prompt + n_gen, 1 if n_gen else STEP)})
+            llama.llama_memory_seq_rm(llama.llama_get_memory(context), 0, depth, -1)
+    print(json.dumps(rows))
+
+
+def check_peer() -> None:
+    """A peer built without vector kernels would flatter wyrm many times over."""
+    import llama_cpp as llama
+
+    features = llama.llama_print_system_info().decode()
+    if ("AVX2 = 1" if platform.machine() == "x86_64" else "NEON = 1") not in features:
+        sys.exit(f"llama-cpp-python has no vector kernels ({features}); build it with pip on this machine")
+    print(f"llama-cpp-python {llama.__version__}: {features}\n")
+
+
+def run(args: argparse.Namespace, engine: str, model: Path, prompt: int, generate: int, depth: int) -> Run:
+    if engine == "wyrm":
+        command = [args.wyrm, "bench", model, "-dev", "cpu", "-t", args.threads, "-ub", STEP, "-r", 1]
+        command += ["-p", prompt, "-n", generate, "-d", depth, "--no-warmup", "-o", "json"]
+    else:
+        command = [sys.executable, __file__, "--peer", model, args.threads, prompt, generate, depth]
+    start = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as child:
+        assert child.stdout
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        sys.exit(f"this failed: {' '.join(map(str, command))}")
+    speeds = {"tg" if row["n_gen"] else "pp": row["avg_ts"] for row in json.loads(output)}
+    print(f"{engine} {model.name} depth {depth}: {speeds}", file=sys.stderr)
+    return Run(speeds, usage.ru_maxrss * 1024, time.perf_counter() - start)
+
+
+def alternate(args: argparse.Namespace, model: Path, *test: int) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {engine: [] for engine in ENGINES}
+    for number in range(args.rounds):
+        for engine in reversed(ENGINES) if number % 2 else ENGINES:
+            runs[engine].append(run(args, engine, model, *test))
+    return runs
+
+
+def model_for(folder: Path, mix: str, shrink: int) -> Path:
+    path = folder / (f"1.5b-{mix}.gguf" if shrink == 1 else f"1.5b-{mix}-shrunk-{shrink}.gguf")
+    if not path.exists():
+        sys.path.append(str(ROOT / "tools"))
+        import shaped_model
+
+        arch, layers, width, hidden, heads, kv_heads, head, vocabulary, tied = shaped_model.SHAPES[SHAPE]
+        shrunk = (arch, layers // shrink, width, hidden, heads, kv_heads, head, vocabulary // shrink, tied)
+        shaped_model.SHAPES["shrunk"] = shrunk
+        folder.mkdir(parents=True, exist_ok=True)
+        shaped_model.write_model("shrunk", mix, path)
+    with path.open("rb") as file:  # into the page cache
+        while file.read(1 << 24):
+            pass
+    return path
+
+
+def print_row(mix: str, test: str, runs: dict[str, list[Run]], figure: Callable[[Run], float]) -> None:
+    cells, medians = [], []
+    for engine in ENGINES:
+        values = [figure(one) for one in runs[engine]]
+        medians.append(statistics.median(values))
+        cells.append(f"{medians[-1]:.3g} ({min(values):.3g}-{max(values):.3g})")
+    print(f"| {mix.upper()} | {test} | {' | '.join(cells)} | {medians[0] / medians[1]:.2f} |", flush=True)
+
+
+def compare(args: argparse.Namespace, mix: str) -> None:
+    for depth in (0, args.depth) if args.depth else (0,):
+        shrink = args.shrink if depth or args.shrink_all else 1
+        model = model_for(args.models, mix, shrink)
+        runs = alternate(args, model, args.prompt, args.generate, depth)
+        note = (f" at depth {depth}" if depth else "") + (f", 1/{shrink} model" if shrink > 1 else "")
+        print_row(mix, f"pp{args.prompt}{note}", runs, lambda one: one.speeds["pp"])
+        print_row(mix, f"tg{args.generate}{note}", runs, lambda one: one.speeds["tg"])
+        if shrink == 1 and not depth:
+            size = model.stat().st_size
+            print_row(mix, "peak memory / file", runs, lambda one, size=size: one.peak_bytes / size)  # type: ignore[misc]
+            print_row(mix, "first token, s", alternate(args, model, 1, 0, 0), lambda one: one.seconds)
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["--peer"]:
+        run_peer(sys.argv[2], *map(int, sys.argv[3:]))
+        return
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--wyrm", type=Path, default=ROOT / "build" / "wyrm")
+    parser.add_argument("--models", type=Path, default=ROOT / ".test" / "cache", help="made here if absent")
+    parser.add_argument("--types", default="q4_0,q8_0,q4_k_m")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--prompt", type=int, default=512)
+    parser.add_argument("--generate", type=int, default=128)
+    parser.add_argument("--depth", type=int, default=4096, help="0 leaves those tests out")
+    parser.add_argument("--shrink", type=int, default=1, choices=(1, 2, 4, 7, 14, 28))
+    parser.add_argument("--shrink-all", action="store_true", help="shrink the model at depth 0 too")
+    args = parser.parse_args()
+    check_peer()
+    print(f"| Type | Test, {args.threads} threads | wyrm | llama.cpp | Ratio |\n|---|---|---|---|---|")
+    for mix in args.types.split(","):
+        compare(args, mix)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+/* What a tier supplies for products of quantised weights and int8 activations.
+ *
+ * The sum over a block is an exact integer, K-quant scales included. The few float operations that follow are
+ * the same for one token as for a tile, so both give the same bits.
+ *
+ * Before including this, a tier defines `dot`, a running sum for a vector of rows, and DOT_LIMIT: a `dot` may
+ * take n steps of weights up to m in magnitude while n * m is within that. */
+#ifndef BACKEND_CPU_SIMD_DOT_H
+#define BACKEND_CPU_SIMD_DOT_H
+
+#include "backend/cpu/simd/blocks.h"
+
+enum { CHUNK_STEPS = CHUNK_LEN / 4 };
+
+/* An empty sum, given the `start` of the activations that it will take. */
+INLINE dot dot_begin(block_format f, const int32_t *start);
+/* Adds each lane's four codes times q[4 * step] to q[4 * step + 3]. */
+INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step);
+INLINE vi dot_total(block_format f, dot sum);
+/* Rearranges a lane's integer scale, if dot_scaled wants it so. */
+INLINE vi dot_scale(block_format f, vi scale);
+INLINE vi dot_scaled(block_format f, dot sum, vi scale);
+
+/* For a tier of signed codes, which has only dot_step and dot_total to define. */
+#if !UNSIGNED_CODES
+INLINE dot dot_begin(block_format f, const int32_t *start) {
+    (void)f, (void)start;
+    return (dot){0};
+}
+
+INLINE vi dot_scale(block_format f, vi scale) {
+    (void)f;
+    return scale;
+}
+
+INLINE vi dot_scaled(block_format f, dot sum, vi scale) {
+    return dot_total(f, sum) * scale;
+}
+#endif
+
+/* How many steps a `dot` takes before it is added to the block's sum. A widened one has 32 bits. */
+INLINE int depth_of(block_format f) {
+    const int steps = f.group_len / 4;
+    const int most = is_widened(f) ? steps : MIN(DOT_LIMIT / MAX(f.bias, f.top - f.bias), steps);
+    return most >= 8 ? 8 : most >= 4 ? 4 : most >= 2 ? 2 : 1;
+}
+
+INLINE chunk_part part_for(block_format f, int group) {
+    return f.group_len == CHUNK_LEN ? PART_ALL : (chunk_part)(group % 2);
+}
+
+/* Keeps the compiler from holding on to loaded values, for which there are too few registers. */
+INLINE void forget_loads(void) {
+    __asm__ volatile("" ::: "memory");
+}
+
+/* Columns of a panel, decoded for tiles. A value for each row takes this many vectors. */
+#ifndef ROW_VECTORS
+#define ROW_VECTORS 2
+#endif
+
+typedef struct strip_group {
+    vf scale[ROW_VECTORS], min[ROW_VECTORS];
+    vi start[2];
+} strip_group;
+
+typedef struct strip {
+    vu codes[STRIP_LEN / 4 * (1 + UNSIGNED_CODES)][2];
+    struct strip_block {
+        vf d[ROW_VECTORS], dmin[ROW_VECTORS], excess[ROW_VECTORS];
+    } blocks[STRIP_LEN / CHUNK_LEN];
+    strip_group groups[STRIP_LEN / 16];
+} strip;
+_Static_assert(sizeof(strip) <= STRIP_BYTES, "a strip fits the room that callers give it");
+
+/* The lines of a strip's codes that a step takes, and the tile_chunks that a chunk takes. */
+INLINE int spread_of(block_format f) {
+    return is_widened(f) ? 2 : 1;
+}
+
+#endif

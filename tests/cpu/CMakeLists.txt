@@ -1,0 +1,5 @@
+add_executable(cpu_ops ${PROJECT_SOURCE_DIR}/bench/cpu_ops.c)
+target_link_libraries(cpu_ops PRIVATE wyrm_compute)
+
+add_executable(check_cpu check_cpu.c)
+target_link_libraries(check_cpu PRIVATE wyrm_compute)
