@@ -6,6 +6,7 @@
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "server/tokens.h"
 
 #include <limits.h>
 
@@ -160,6 +161,11 @@ static wyrm_status run_opened(session *s, run_args *args, strbuf *system, strbuf
         return FAIL(err, WYRM_ERR_ARGUMENT, "there is no prompt to continue; give -p TEXT or -f FILE");
     TRY(read_source(args, args->system, system, err));
     TRY(read_source(args, args->prompt, prompt, err));
+    const size_t bytes = system->len + prompt->len;
+    if (bytes > (size_t)1 << 20 && fewest_tokens(s->vocab, bytes) > (size_t)s->context)
+        return FAIL(err, WYRM_ERR_CONTEXT,
+                    "the prompt has %zu bytes, but the context holds %d tokens; shorten it", bytes,
+                    s->context);
     if (converse)
         return chat_loop(s, args, (str){system->data, system->len}, (str){prompt->data, prompt->len}, err);
 

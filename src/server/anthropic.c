@@ -122,6 +122,7 @@ wyrm_status anthropic_messages(request *r, wyrm_error *err) {
 wyrm_status anthropic_count_tokens(request *r, wyrm_error *err) {
     wyrm_prompt *prompt;
     TRY(translate(r, err));
+    TRY(prompt_check_size(r, "messages", err));
     TRY(prompt_from_messages(r, r->json, &prompt, err));
     const json_int_t count = (json_int_t)prompt->n_tokens;
     wyrm_prompt_free(prompt);

@@ -52,6 +52,19 @@ wyrm_status field_text(const json_t *object, const char *key, str *value, wyrm_e
     return WYRM_OK;
 }
 
+static size_t text_bytes(const json_t *value) {
+    if (json_is_object(value))
+        return field_text_bytes(value, "content") + field_text_bytes(value, "text");
+    size_t bytes = json_str(value).len;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        bytes += text_bytes(json_array_get(value, i));
+    return bytes;
+}
+
+size_t field_text_bytes(const json_t *object, const char *key) {
+    return text_bytes(json_object_get(object, key));
+}
+
 static wyrm_status append_item(const json_t *item, const char *key, const wyrm_vocab *vocab, unsigned flags,
                                wyrm_tokens *tokens, wyrm_error *err) {
     if (json_is_string(item))

@@ -12,6 +12,9 @@ wyrm_status field_float(const json_t *object, const char *key, float min, float 
                         wyrm_error *err);
 wyrm_status field_text(const json_t *object, const char *key, str *value, wyrm_error *err);
 
+/* The bytes of prompt text in a field: a string, or the `content` and `text` of messages and their parts. */
+size_t field_text_bytes(const json_t *object, const char *key);
+
 /* Fails with "'key' must be <what>". */
 wyrm_status field_fail(const char *key, const char *what, wyrm_error *err);
 

@@ -13,6 +13,8 @@
 
 /* How often a waiting request looks whether its client is still there. */
 enum { WATCH_MS = 20 };
+/* Up to here it is cheap to tell a client exactly how long its prompt is. */
+enum { CHEAP_TEXT_BYTES = 1 << 20 };
 /* Clients give up on a silent stream. */
 static const double keep_alive_seconds = 2;
 
@@ -23,7 +25,29 @@ static void make_id(generation *g, char *id) {
     id[ID_BYTES - 1] = '\0';
 }
 
+/* Clients look for these words, and then shorten the conversation. */
+static wyrm_status refuse_overflow(request *r, const char *qualifier, size_t n_tokens, wyrm_error *err) {
+    r->overflow_tokens = n_tokens;
+    return FAIL(err, WYRM_ERR_CONTEXT,
+                "%srequest (%s%zu tokens) exceeds the available context size (%d tokens); shorten it, or "
+                "raise -c",
+                r->route->flags & ROUTE_ANTHROPIC ? "prompt is too long: " : "", qualifier, n_tokens,
+                r->server->engine.options.context);
+}
+
+static wyrm_status check_text_size(request *r, wyrm_error *err) {
+    static const char *const keys[] = {"messages",     "prompt",       "suffix",
+                                       "input_prefix", "input_suffix", "input_extra"};
+    const size_t context = (size_t)r->server->engine.options.context;
+    size_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        bytes += field_text_bytes(r->json, keys[i]);
+    const size_t fewest = bytes > CHEAP_TEXT_BYTES ? fewest_tokens(r->server->vocab, bytes) : 0;
+    return fewest > context ? refuse_overflow(r, "at least ", fewest, err) : WYRM_OK;
+}
+
 wyrm_status generation_new(request *r, const dialect *d, wyrm_error *err) {
+    TRY(check_text_size(r, err));
     generation *g = r->generation = calloc(1, sizeof *g);
     if (!g)
         return FAIL_MEMORY(err);
@@ -205,16 +229,6 @@ static ssize_t read_stream(void *user, uint64_t position, char *buffer, size_t s
     return size ? (ssize_t)size : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-/* Clients look for these words, and then shorten the conversation. */
-static wyrm_status refuse_overflow(const generation *g, wyrm_error *err) {
-    const request *r = g->request;
-    return FAIL(
-        err, WYRM_ERR_CONTEXT,
-        "%srequest (%zu tokens) exceeds the available context size (%d tokens); shorten it, or raise -c",
-        r->route->flags & ROUTE_ANTHROPIC ? "prompt is too long: " : "", g->prompt.count,
-        r->server->engine.options.context);
-}
-
 static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
     TRY(settings_read(g->request, s, err));
     g->sampling = s->job.sampling;
@@ -226,7 +240,7 @@ static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
         s->job.n_tokens = g->prompt.count;
     }
     const wyrm_status status = wyrm_scheduler_submit(g->request->server->scheduler, &s->job, &g->job, err);
-    return status == WYRM_ERR_CONTEXT ? refuse_overflow(g, err) : status;
+    return status == WYRM_ERR_CONTEXT ? refuse_overflow(g->request, "", g->prompt.count, err) : status;
 }
 
 wyrm_status generation_answer(generation *g, wyrm_error *err) {

@@ -33,12 +33,6 @@ json_t *json_bytes(str bytes) {
     return array;
 }
 
-str token_piece(const wyrm_vocab *vocab, wyrm_token token) {
-    str piece;
-    piece.ptr = wyrm_token_text(vocab, token, &piece.len);
-    return piece;
-}
-
 json_t *json_spelling(const wyrm_vocab *vocab, const wyrm_tokens *tokens) {
     strbuf text = {0};
     for (size_t i = 0; i < tokens->count; i++) {

@@ -4,7 +4,7 @@
 #define SERVER_JSON_H
 
 #include "hub/json.h"
-#include "wyrm.h"
+#include "server/tokens.h"
 
 /* A string from any bytes: those that are not UTF-8 become U+FFFD. */
 json_t *json_text(str bytes);
@@ -13,7 +13,6 @@ json_t *json_text(str bytes);
 json_t *json_bytes(str bytes);
 json_t *json_tokens(const wyrm_token *tokens, size_t count);
 
-str token_piece(const wyrm_vocab *vocab, wyrm_token token);
 /* The tokens' pieces as one string. */
 json_t *json_spelling(const wyrm_vocab *vocab, const wyrm_tokens *tokens);
 

@@ -4,6 +4,13 @@
 
 #include <stdlib.h>
 
+wyrm_status prompt_check_size(const request *r, const char *key, wyrm_error *err) {
+    enum { MOST_MIB = 4 };
+    if (field_text_bytes(r->json, key) <= (size_t)MOST_MIB << 20)
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' has over %d MiB of text; send it in parts", key, MOST_MIB);
+}
+
 static wyrm_status add_defaults(const server_options *options, json_t *body, wyrm_error *err) {
     if (options->inline_reasoning && !json_member(body, "reasoning_format") &&
         json_object_set_new(body, "reasoning_format", json_string("none")) != 0)

@@ -4,6 +4,9 @@
 
 #include "server/request.h"
 
+/* For the routes that tokenize without generating, which no context bounds. */
+wyrm_status prompt_check_size(const request *r, const char *key, wyrm_error *err);
+
 /* `body` is an OpenAI chat request; the server's defaults are added to it. */
 wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt, wyrm_error *err);
 

@@ -58,7 +58,8 @@ struct request {
 
     int status; /* of the response, once that is decided */
     bool responded;
-    char note[256]; /* for the log line */
+    size_t overflow_tokens; /* of a prompt that was too long */
+    char note[256];         /* for the log line */
     struct generation *generation;
 };
 

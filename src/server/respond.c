@@ -1,4 +1,3 @@
-#include "server/generation.h"
 #include "server/guard.h"
 
 #include <microhttpd.h>
@@ -113,13 +112,12 @@ json_t *request_failure(request *r, const wyrm_error *failure) {
         r->status = http_status_of(failure->status);
     snprintf(r->note, sizeof r->note, "%.250s", failure->message);
     const bool anthropic = r->route && r->route->flags & ROUTE_ANTHROPIC;
-    const bool overflow = failure->status == WYRM_ERR_CONTEXT && r->generation;
+    const bool overflow = r->overflow_tokens > 0;
     json_t *error = json_pack(
         "{s:i, s:o, s:s}", "code", r->status, "message", json_text(str_of(failure->message)), "type",
         overflow && !anthropic ? "exceed_context_size_error" : error_type(r->status, anthropic));
     if (overflow)
-        error = json_merge(error,
-                           json_pack("{s:I, s:i}", "n_prompt_tokens", (json_int_t)r->generation->prompt.count,
-                                     "n_ctx", r->server->engine.options.context));
+        error = json_merge(error, json_pack("{s:I, s:i}", "n_prompt_tokens", (json_int_t)r->overflow_tokens,
+                                            "n_ctx", r->server->engine.options.context));
     return json_pack("{s:s*, s:o}", "type", anthropic ? "error" : NULL, "error", error);
 }

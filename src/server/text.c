@@ -18,6 +18,7 @@ static json_t *describe_tokens(const wyrm_vocab *vocab, const wyrm_tokens *token
 
 wyrm_status text_tokenize(request *r, wyrm_error *err) {
     bool bos = false, special = true, pieces = false;
+    TRY(prompt_check_size(r, "content", err));
     TRY(field_bool(r->json, "add_special", &bos, err));
     TRY(field_bool(r->json, "parse_special", &special, err));
     TRY(field_bool(r->json, "with_pieces", &pieces, err));
@@ -25,7 +26,7 @@ wyrm_status text_tokenize(request *r, wyrm_error *err) {
     wyrm_tokens tokens = {0};
     wyrm_status status = field_tokens(r->json, "content", r->server->vocab, flags, &tokens, err);
     if (status == WYRM_OK && tokens.count > JSON_MOST_VALUES)
-        status = REFUSE(r, err, 413, "the text has over %d tokens; send it in parts", JSON_MOST_VALUES);
+        status = REFUSE(r, err, 400, "the text has over %d tokens; send it in parts", JSON_MOST_VALUES);
     if (status == WYRM_OK) {
         json_t *list =
             pieces ? describe_tokens(r->server->vocab, &tokens) : json_tokens(tokens.ids, tokens.count);
@@ -47,6 +48,7 @@ wyrm_status text_detokenize(request *r, wyrm_error *err) {
 
 wyrm_status text_apply_template(request *r, wyrm_error *err) {
     wyrm_prompt *prompt;
+    TRY(prompt_check_size(r, "messages", err));
     TRY(prompt_from_messages(r, r->json, &prompt, err));
     json_t *text = json_text((str){prompt->text, prompt->length});
     wyrm_prompt_free(prompt);

@@ -83,6 +83,7 @@ def test_a_prompt_from_standard_input_or_byte_for_byte(raw):
 
 def test_bad_input_gives_one_line(wyrm, tiny, tmp_path):
     (tmp_path / "latin1").write_bytes(b"one\ncaf\xe9")
+    (tmp_path / "huge").write_bytes(b"A" * 2000000)
     (tmp_path / "text.gguf").write_text("not a model, but long enough to have a header")
     (tmp_path / "cut.gguf").write_bytes(tiny("qwen2").read_bytes()[:-1000])
     for flags, cause in [
@@ -91,6 +92,7 @@ def test_bad_input_gives_one_line(wyrm, tiny, tmp_path):
         (["-m", tmp_path / "cut.gguf"], "cut.gguf"),
         (["-m", tmp_path], str(tmp_path)),
         (["-p", PROMPT, "-c", 64], "the context holds 64"),
+        (["-f", tmp_path / "huge"], "2000000 bytes"),
         (["-p", ""], "empty"),
         (["-f", tmp_path / "absent"], "absent"),
         (["-f", tmp_path / "latin1"], "line 2"),

@@ -1,5 +1,7 @@
 """Who may call the server, and with how much."""
 
+import re
+
 import pytest
 from server.serving import CHAT, HELLO, eventually
 
@@ -73,6 +75,17 @@ def test_costly_json_is_refused(server):
     assert "nests deeper" in server.send(CHAT, b"[" * 100000).json["error"]["message"]
     assert server.send(CHAT, b"[" + b"0," * 1000001).status == 413
     assert server.send("/tokenize", {"content": '"' + "[" * 1000}).status == 200
+
+
+def test_text_that_cannot_fit_is_refused_unread(server):
+    text = "A" * (5 << 20)
+    parts = [{"role": "user", "content": [{"type": "text", "text": text}]}]
+    for path, body in (CHAT, {"messages": parts}), ("/completion", {"prompt": text}):
+        assert re.search(
+            r"at least \d+ tokens\) exceeds the available", server.send(path, body).json["error"]["message"]
+        )
+    assert "4 MiB" in server.send("/tokenize", {"content": text}).json["error"]["message"]
+    assert server.send(CHAT, {"messages": HELLO, "max_tokens": 1, "unknown": text}).status == 200
 
 
 def test_slot_names_stay_in_their_folder(serve, tmp_path):
