@@ -7,7 +7,7 @@
 typedef struct editor editor;
 
 /* `words` are what Tab completes at the start of a line; they end with NULL and outlive the editor. */
-wyrm_status editor_open(bool colour, const char *const *words, editor **ed, wyrm_error *err);
+wyrm_status editor_open(bool colour, const char *const *words, editor **result, wyrm_error *err);
 void editor_close(editor *ed);
 
 bool editor_is_interactive(const editor *ed);

@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-static wyrm_log_level shown_level = WYRM_LOG_WARNING;
+static _Atomic wyrm_log_level shown_level = WYRM_LOG_WARNING;
 static bool level_chosen, silent;
 static atomic_bool bar_visible;
 

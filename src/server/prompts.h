@@ -19,6 +19,6 @@ wyrm_status prompt_for_infill(request *r, const char *prefix, const char *middle
                               wyrm_tokens *tokens, wyrm_error *err);
 
 /* The OpenAI chat request that says what an Anthropic one does. The caller frees it, even after a failure. */
-wyrm_status anthropic_translate(const json_t *body, json_t **translated, wyrm_error *err);
+wyrm_status anthropic_translate(const json_t *body, json_t **out, wyrm_error *err);
 
 #endif

@@ -28,7 +28,7 @@ typedef struct server_options {
 typedef struct server server;
 
 /* Listens at once, answering 503 until server_ready. */
-wyrm_status server_start(const server_options *options, server **srv, wyrm_error *err);
+wyrm_status server_start(const server_options *options, server **result, wyrm_error *err);
 
 /* Both must outlive the server. `engine` is the description of the one that `scheduler` drives. */
 void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info *engine);

@@ -80,7 +80,7 @@ class Reply:
 
 class Server:
     def __init__(self, wyrm, model, *flags, env=None):
-        command = [wyrm.path, "serve", model, "--port", 0, *flags]
+        command = [wyrm.path, "serve", model, "--port", 0, "--device", "cpu", *flags]
         self.process = subprocess.Popen(
             list(map(str, command)), stderr=subprocess.PIPE, env=wyrm.environment(env), errors="replace"
         )
