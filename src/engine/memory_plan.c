@@ -71,13 +71,24 @@ static shortfall find_shortfall(const pipeline *p, const wyrm_engine_options *op
                        host_room};
 }
 
+/* The most rows that keep each device's step short enough for Ctrl-C to be heard, in whole pages. */
+static int rows_for_short_steps(const pipeline *p) {
+    double rows = p->options.batch;
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        const double work = plan_row_work(&st->plan);
+        if (st->device->step_work > 0 && work * rows > st->device->step_work)
+            rows = MIN(rows, MAX(1, (int)(st->device->step_work / work) / PAGE_TOKENS) * PAGE_TOKENS);
+    }
+    return (int)rows;
+}
+
 /* Halves a default context, down to `least`, until everything fits. */
 static shortfall fit_context(const pipeline *p, wyrm_engine_options *options, int least, double host_room) {
     const int asked = p->options.context;
     options->context =
         asked > 0 ? asked : MIN(p->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
     for (;;) {
-        options->batch = (int)MIN(p->options.batch, (int64_t)options->context * options->sequences);
+        options->batch = (int)MIN(rows_for_short_steps(p), (int64_t)options->context * options->sequences);
         const shortfall s = find_shortfall(p, options, host_room);
         if (!s.where || asked >= 0 || options->context <= least)
             return s;

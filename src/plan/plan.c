@@ -43,6 +43,24 @@ bool plan_buffer_holds_outputs(const plan *p, int buffer) {
     return true;
 }
 
+static double weights_in(const matrix *m) {
+    return m->data ? (double)m->rows * m->cols : 0;
+}
+
+double plan_row_work(const plan *p) {
+    double work = 0;
+    for (const op *o = p->ops; !p->starts_at_outputs && o < p->ops + p->n_ops && o->kind != OP_KEEP_OUTPUTS;
+         o++) {
+        for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
+            work += weights_in(&o->matmul.parts[i].weight);
+        if (o->kind == OP_GLU)
+            work += weights_in(&o->glu.gate) + weights_in(&o->glu.up);
+        if (o->kind == OP_EXPERTS)
+            work += 3 * weights_in(o->experts.gate) * o->experts.n_used;
+    }
+    return work;
+}
+
 size_t op_weight_bytes(const op *o) {
     size_t bytes = 0;
     if (o->kind == OP_MATMUL)

@@ -63,6 +63,9 @@ bool plan_buffer_holds_outputs(const plan *p, int buffer);
 /* Copies the plan's own parts of a sequence's recurrent state, between two copies in the portable form. */
 void plan_copy_state(const plan *p, float *to, const float *from);
 
+/* The multiply-adds by matrices that a row costs if its logits are not wanted. */
+double plan_row_work(const plan *p);
+
 /* The bytes of an op's matrices, in the file. */
 size_t op_weight_bytes(const op *o);
 

@@ -133,6 +133,8 @@ static wyrm_status read_limits(gpu_device *dev, wyrm_error *err) {
     /* Kernels index with 32 bits. */
     dev->max_buffer = MIN(device_number(dev, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(cl_ulong)), INT32_MAX);
     dev->local_bytes = device_number(dev, CL_DEVICE_LOCAL_MEM_SIZE, sizeof(cl_ulong));
+    /* Under a second at the 0.75 T a second that llama.cpp reaches on an Adreno 830. */
+    dev->base.step_work = dev->family == GPU_ADRENO ? 0.7e12 : 0;
     dev->dot = best_dot(dev);
     dev->specialise = device_number(dev, CL_DEVICE_LOCAL_MEM_TYPE, sizeof(cl_uint)) == CL_LOCAL;
     if (device_number(dev, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(size_t)) < LEAST_LANES ||
