@@ -4,12 +4,18 @@
 
 enum { ONE = 1 << BATCH_ONE, FEW = 1 << BATCH_FEW, MANY = 1 << BATCH_MANY, ANY_BATCH = ONE | FEW | MANY };
 enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS };
+enum { LARGE_MATRIX = 1 << 19 };
 
 /* Not a row of the table: forcing or banning this name overrides the device's `specialise`. */
 static const char specialised[] = "specialised";
 
 static bool has_second_dot(const gpu_device *dev) {
     return dev->dot == DOT_QCOM && gpu_has_extension(dev, "cl_khr_integer_dot_product");
+}
+
+/* Waves of 64 lanes would break up the broadcasts of a variant that is laid out for 32. */
+static bool not_adreno(const gpu_device *dev) {
+    return dev->family != GPU_ADRENO;
 }
 
 static bool always(const gpu_device *dev, const gpu_job *job) {
@@ -21,7 +27,7 @@ static bool always(const gpu_device *dev, const gpu_job *job) {
 /* A small matrix is not worth a program of its own. */
 static bool is_large(const gpu_device *dev, const gpu_job *job) {
     (void)dev;
-    return (size_t)job->product->panels * PANEL_ROWS * (size_t)job->product->cols >= 1 << 19;
+    return (size_t)job->product->panels * PANEL_ROWS * (size_t)job->product->cols >= LARGE_MATRIX;
 }
 
 #define GEMV gpu_emit_gemv
@@ -34,7 +40,7 @@ static const gpu_variant variants[] = {
     {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
     {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
                                                                 .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
-    {"gemm_int8_tiled", GEMM, MANY, WORK_QUANTISED, NULL, always, .int8 = true,
+    {"gemm_int8_tiled", GEMM, MANY, WORK_QUANTISED, not_adreno, always, .int8 = true,
                                                                 .lanes = 32, .tokens = 2, .rows = 16, .row_waves = 1, .k_waves = 4},
     {"gemm_float",    GEMM, MANY, ANY_MATRIX,                   .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
@@ -61,23 +67,34 @@ const char *gpu_variant_name(const device *dev, int index) {
     for (size_t i = 0; i < COUNT_OF(variants); i++)
         if (is_available(gpu_device_of(dev), &variants[i]) && index-- == 0)
             return variants[i].name;
-    return NULL;
+    return index == 0 ? specialised : NULL;
 }
 
-static unsigned matrix_work(const matrix *m) {
-    return !m->data ? 0 : m->type->split ? WORK_QUANTISED : WORK_FLOATS;
+/* A fitted variant compiles a program for each shape, so it is checked only on shapes that models have. */
+static unsigned matrix_work(const gpu_variant *v, const matrix *m) {
+    if (!m->data || (v->fitted && (size_t)m->rows * (size_t)m->cols < LARGE_MATRIX))
+        return 0;
+    return m->type->split ? WORK_QUANTISED : WORK_FLOATS;
+}
+
+static unsigned op_work(const gpu_variant *v, const op *o) {
+    unsigned work = 0;
+    for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
+        work |= matrix_work(v, &o->matmul.parts[i].weight);
+    if (o->kind == OP_GLU)
+        work = matrix_work(v, &o->glu.gate) | matrix_work(v, &o->glu.up);
+    if (o->kind == OP_EXPERTS && matrix_work(v, o->experts.gate))
+        work = WORK_EXPERTS;
+    if (o->kind == OP_ATTENTION && (!v->fitted || o->attention.head_size == 128))
+        work = WORK_ATTENTION;
+    return work;
 }
 
 bool gpu_variant_serves(const device *dev, const char *variant, const op *o) {
     (void)dev;
-    unsigned work = o->kind == OP_ATTENTION ? WORK_ATTENTION : o->kind == OP_EXPERTS ? WORK_EXPERTS : 0;
-    for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
-        work |= matrix_work(&o->matmul.parts[i].weight);
-    if (o->kind == OP_GLU)
-        work = matrix_work(&o->glu.gate) | matrix_work(&o->glu.up);
     for (size_t i = 0; i < COUNT_OF(variants); i++)
         if (strcmp(variants[i].name, variant) == 0)
-            return variants[i].work & work;
+            return variants[i].work & op_work(&variants[i], o);
     return false;
 }
 

@@ -1,0 +1,5 @@
+if(NOT WYRM_KERNELS_ONLY)
+  pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+  add_executable(check_opencl check_opencl.c)
+  target_link_libraries(check_opencl PRIVATE wyrm_compute PkgConfig::CMOCKA)
+endif()
