@@ -24,6 +24,7 @@ extern "C" {
 #include "wyrm/sampler.h"
 #include "wyrm/scheduler.h"
 #include "wyrm/system.h"
+#include "wyrm/tune.h"
 #include "wyrm/verify.h"
 #include "wyrm/vocab.h"
 

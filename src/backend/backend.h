@@ -5,6 +5,7 @@
 #ifndef BACKEND_BACKEND_H
 #define BACKEND_BACKEND_H
 
+#include "backend/tuner.h"
 #include "plan/plan.h"
 #include "wyrm/engine.h"
 
@@ -59,6 +60,7 @@ typedef struct device {
     /* A step cannot be interrupted, so one should hold no more multiply-adds than this; 0 for no limit. */
     double step_work;
     int threads, threads_batch; /* as chosen, for a device that runs on host threads */
+    const tuner *tuner; /* set by the caller, for a load that is to time the variants and keep the best */
 } device;
 
 typedef struct program {
@@ -109,6 +111,9 @@ extern const backend backend_ref;    /* plain C: the definition of every op */
 extern const backend backend_cpu;    /* vector kernels on a pool of threads */
 extern const backend backend_gpu;    /* an OpenCL device of GPU type */
 extern const backend backend_opencl; /* the same, on any OpenCL device if there is no GPU */
+
+/* The file, in the state folder "devices", where a back end remembers which variants matched `ref`. */
+#define VARIANT_VERDICTS "variants"
 
 /* What a list in the form of wyrm_engine_options.kernels, or NULL, says of one variant. */
 typedef enum variant_wish { VARIANT_FREE, VARIANT_FORCED, VARIANT_BANNED } variant_wish;

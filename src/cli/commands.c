@@ -22,6 +22,7 @@
     /* this machine */ \
     X(doctor) \
     X(verify) \
+    X(tune) \
     \
     /* the rest */
 // clang-format on

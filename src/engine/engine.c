@@ -108,19 +108,25 @@ static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, wyrm_error
     return WYRM_OK;
 }
 
-wyrm_status wyrm_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
-                             wyrm_engine **engine, wyrm_error *err) {
+wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *options, const tuner *watcher,
+                        wyrm_engine **engine, wyrm_error *err) {
     *engine = NULL;
     wyrm_engine *e = calloc(1, sizeof *e);
     if (!e)
         return FAIL_MEMORY(err);
     e->model = model;
+    e->pipeline.tuner = watcher;
     const wyrm_status status = start(e, options ? *options : wyrm_engine_defaults(), err);
     if (status == WYRM_OK)
         *engine = e;
     else
         wyrm_engine_close(e);
     return status;
+}
+
+wyrm_status wyrm_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
+                             wyrm_engine **engine, wyrm_error *err) {
+    return engine_open(model, options, NULL, engine, err);
 }
 
 void wyrm_engine_close(wyrm_engine *engine) {

@@ -58,6 +58,10 @@ static inline bool engine_uses_pool(const wyrm_engine *e, page_pool pool) {
     return e->pipeline.layout.page_bytes[pool] > 0;
 }
 
+/* wyrm_engine_open, which with a `watcher` also tunes the kernels of a named device. */
+wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *options, const tuner *watcher,
+                        wyrm_engine **engine, wyrm_error *err);
+
 /* Fails if a device has failed before, or if there is no such sequence. */
 wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err);
 

@@ -19,6 +19,7 @@ typedef struct pipeline {
     layout layout;
     stage stages[2];
     int n_stages;
+    const tuner *tuner; /* or NULL; only while it opens */
     arena memory;
 } pipeline;
 

@@ -45,6 +45,7 @@ static wyrm_status load_stages(pipeline *p, wyrm_error *err) {
     for (int i = p->n_stages - 1; i >= 0; i--) {
         stage *st = &p->stages[i];
         program *loaded;
+        st->device->tuner = p->tuner;
         TRY(st->device->backend->load(st->device, &st->plan, &limits, p->options.kernels, &loaded, err));
         st->program = loaded;
         if (p->options.profile && !(st->bytes_read = ARENA_NEW(&p->memory, uint64_t, st->plan.n_ops)))

@@ -122,4 +122,5 @@ bool trust_gpu_revoked(wyrm_error *why) {
 void trust_forget_passes(void) {
     forget(PASSED);
     forget(SURVIVED);
+    forget(VARIANT_VERDICTS);
 }

@@ -24,6 +24,7 @@ static const struct {
     FUNCTION(clCreateCommandQueue),
     FUNCTION(clReleaseCommandQueue),
     FUNCTION(clCreateBuffer),
+    FUNCTION(clCreateImage),
     FUNCTION(clReleaseMemObject),
     FUNCTION(clCreateProgramWithSource),
     FUNCTION(clCreateProgramWithBinary),
@@ -135,6 +136,9 @@ static wyrm_status read_limits(gpu_device *dev, wyrm_error *err) {
     dev->local_bytes = device_number(dev, CL_DEVICE_LOCAL_MEM_SIZE, sizeof(cl_ulong));
     /* Under a second at the 0.75 T a second that llama.cpp reaches on an Adreno 830. */
     dev->base.step_work = dev->family == GPU_ADRENO ? 0.7e12 : 0;
+    if (device_number(dev, CL_DEVICE_IMAGE_SUPPORT, sizeof(cl_bool)))
+        dev->image_texels =
+            MIN(device_number(dev, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE, sizeof(size_t)), INT32_MAX);
     dev->dot = best_dot(dev);
     dev->specialise = device_number(dev, CL_DEVICE_LOCAL_MEM_TYPE, sizeof(cl_uint)) == CL_LOCAL;
     if (device_number(dev, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(size_t)) < LEAST_LANES ||
@@ -145,15 +149,35 @@ static wyrm_status read_limits(gpu_device *dev, wyrm_error *err) {
     return WYRM_OK;
 }
 
+/* An Adreno is asked to keep its clocks up between small submissions, and to let the display go first. */
+static cl_context create_context(const gpu_device *dev, cl_int *code) {
+    cl_context_properties properties[7] = {CL_CONTEXT_PLATFORM, (cl_context_properties)dev->platform};
+    int count = 2;
+    if (gpu_has_extension(dev, "cl_qcom_perf_hint")) {
+        properties[count++] = QCOM_PERF_HINT;
+        properties[count++] = QCOM_PERF_HIGH;
+    }
+    if (gpu_has_extension(dev, "cl_qcom_priority_hint")) {
+        properties[count++] = QCOM_PRIORITY_HINT;
+        properties[count++] = QCOM_PRIORITY_LOW;
+    }
+    cl_context context = dev->cl.clCreateContext(properties, 1, &dev->id, NULL, NULL, code);
+    if (context || count == 2)
+        return context;
+    properties[2] = 0;
+    return dev->cl.clCreateContext(properties, 1, &dev->id, NULL, NULL, code);
+}
+
 static wyrm_status create_queue(gpu_device *dev, wyrm_error *err) {
-    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)dev->platform, 0};
     marker m;
     TRY(marker_begin(&m, dev->base.identity, "opening the device", err));
     cl_int code;
-    dev->context = dev->cl.clCreateContext(properties, 1, &dev->id, NULL, NULL, &code);
+    dev->context = create_context(dev, &code);
     if (code == CL_SUCCESS)
         dev->queue = dev->cl.clCreateCommandQueue(
             dev->context, dev->id, dev->options->profile ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
+    if (code == CL_SUCCESS)
+        gpu_recorder_open(dev);
     marker_end(&m, code == CL_SUCCESS);
     return gpu_status(dev, code, "open the device", err);
 }
@@ -176,6 +200,8 @@ wyrm_status gpu_device_open(const backend *owner, bool need_gpu, const wyrm_engi
         return FAIL_MEMORY(err);
     opened->base.backend = owner;
     opened->options = options;
+    opened->verdicts.name = VARIANT_VERDICTS;
+    opened->winners.name = "tuned";
     const wyrm_status status = set_up(opened, need_gpu, err);
     if (status == WYRM_OK)
         *dev = &opened->base;
@@ -187,6 +213,11 @@ wyrm_status gpu_device_open(const backend *owner, bool need_gpu, const wyrm_engi
 void gpu_device_close(device *base) {
     gpu_device *dev = gpu_device_of(base);
     gpu_binaries_free(dev);
+    ledger_free(&dev->verdicts);
+    ledger_free(&dev->winners);
+    free(dev->tuned);
+    if (dev->recorder.queue)
+        dev->cl.clReleaseCommandQueue(dev->recorder.queue);
     if (dev->queue)
         dev->cl.clReleaseCommandQueue(dev->queue);
     if (dev->context)

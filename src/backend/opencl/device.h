@@ -4,6 +4,8 @@
 
 #include "backend/backend.h"
 #include "backend/opencl/kernels/shared.h"
+#include "backend/opencl/ledger.h"
+#include "backend/opencl/qualcomm.h"
 #include "platform/opencl_loader.h"
 
 typedef enum gpu_family { GPU_OTHER, GPU_ADRENO, GPU_NVIDIA } gpu_family;
@@ -22,10 +24,19 @@ typedef struct gpu_device {
     char *extensions;
     int compute_units;
     size_t max_buffer, local_bytes;
-    int dot;         /* its best DOT_ */
-    bool specialise; /* whether kernels are worth compiling for each weight form and head size */
+    size_t image_texels; /* the most in an image of a buffer; 0 without images */
+    int dot;             /* its best DOT_ */
+    bool specialise;     /* whether kernels are worth compiling for each weight form and head size */
 
     struct gpu_binary *binaries;
+    gpu_recorder recorder;
+
+    /* For choose.c. */
+    ledger verdicts, winners;
+    uint64_t build_key;
+    uint64_t mentioned; /* a bit for each row of the table of variants that the user knows was skipped */
+    uint64_t *tuned;    /* the shapes that have been since the device was opened */
+    size_t n_tuned, tuned_capacity;
 } gpu_device;
 
 static inline gpu_device *gpu_device_of(const device *dev) {
@@ -66,6 +77,10 @@ wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kern
 /* Differs for any two sources that may compile differently. */
 uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source);
 void gpu_binaries_free(gpu_device *dev);
+
+/* record.c: leaves dev->recorder without a queue if the driver has none, or this name is banned. */
+#define RECORDED_QUEUES "recorded"
+void gpu_recorder_open(gpu_device *dev);
 
 /* bandwidth.c */
 double gpu_bandwidth(device *dev);

@@ -53,6 +53,7 @@ void gpu_list_truncate(gpu_program *prog, gpu_list *list, size_t count) {
 }
 
 void gpu_list_free(gpu_program *prog, gpu_list *list) {
+    gpu_list_forget_recordings(prog, list);
     gpu_list_truncate(prog, list, 0);
     free(list->launches);
 }
@@ -76,21 +77,33 @@ static bool size_grid(const gpu_grid *grid, gpu_view view, size_t global[3]) {
     global[0] = (size_t)groups * (size_t)grid->lanes;
     global[1] = (size_t)MAX(grid->groups1, 1);
     global[2] = (size_t)(grid->splits == SPLITS_ON_AXIS2 ? splits : MAX(grid->groups2, 1));
+    if (grid->chunking) {
+        const int span = MIN(view.pages, grid->most_pages), at_once = grid->budget / span;
+        const int tiles = MIN(groups - grid->chunk * at_once, at_once);
+        global[0] = (size_t)MAX(tiles, 0) * (size_t)grid->lanes;
+        global[2] = grid->chunking == CHUNKS_BY_PAGE ? (size_t)span : global[2];
+        return tiles > 0;
+    }
     return grid->splits != SPLITS_REQUIRED || splits > 1;
+}
+
+cl_int gpu_launch_enqueue(gpu_program *prog, cl_command_queue queue, gpu_launch *launch, gpu_view view,
+                          uint64_t *count) {
+    const size_t local[3] = {(size_t)launch->grid.lanes, 1, 1};
+    size_t global[3];
+    if (!size_grid(&launch->grid, view, global))
+        return CL_SUCCESS;
+    ++*count;
+    return prog->dev->cl.clEnqueueNDRangeKernel(queue, launch->kernel, 3, NULL, global, local, 0, NULL,
+                                                prog->base.profile ? &launch->event : NULL);
 }
 
 wyrm_status gpu_list_run(gpu_program *prog, gpu_list *list, gpu_view view, wyrm_error *err) {
     const gpu_device *dev = prog->dev;
+    if (list->n_recordings > 0)
+        return gpu_list_replay(prog, list, err);
     for (size_t i = 0; i < list->count; i++) {
-        gpu_launch *launch = &list->launches[i];
-        const size_t local[3] = {(size_t)launch->grid.lanes, 1, 1};
-        size_t global[3];
-        cl_int code = CL_SUCCESS;
-        if (size_grid(&launch->grid, view, global)) {
-            code = dev->cl.clEnqueueNDRangeKernel(dev->queue, launch->kernel, 3, NULL, global, local, 0, NULL,
-                                                  prog->base.profile ? &launch->event : NULL);
-            prog->base.launches++;
-        }
+        cl_int code = gpu_launch_enqueue(prog, dev->queue, &list->launches[i], view, &prog->base.launches);
         if (code == CL_SUCCESS && i % flush_intervals[list->batch] == 1)
             code = dev->cl.clFlush(dev->queue);
         TRY(gpu_status(dev, code, "launch a kernel", err));

@@ -111,6 +111,7 @@ static wyrm_status upload_product(gpu_program *prog, const piece *pieces, int co
     for (int i = 0; i < count; bytes += piece_bytes(&pieces[i++])) {
         if (i >= p->n_parts)
             continue;
+        p->origins[i] = (gpu_origin){pieces[i].weight, pieces[i].up, pieces[i].bias, pieces[i].up_bias};
         p->part_panel[i] = p->panels;
         p->part_unit[i] = (cl_int)(bytes / 16);
         p->part_form[i] = form_of(pieces[i].weight.type);
@@ -229,6 +230,8 @@ static wyrm_status upload_experts(gpu_program *prog, int count, const matrix *we
         return FAIL_MEMORY(err);
     for (int i = 0; i < count; i++)
         pieces[i] = (piece){.weight = weights[i], .up = ups ? ups[i] : (matrix){0}};
+    p->experts = weights;
+    p->expert_ups = ups;
     const wyrm_status status = upload_product(prog, pieces, count, p, err);
     free(pieces);
     return status;

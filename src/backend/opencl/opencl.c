@@ -81,6 +81,7 @@ static wyrm_status bind_plan(gpu_program *prog, wyrm_error *err) {
         TRY(bind_op(prog, &p->ops[prog->n_ops_bound], err));
     TRY(gpu_bind_outputs(prog, err));
     prog->kernels = NULL;
+    gpu_record_decode(prog);
     return gpu_status(prog->dev, prog->dev->cl.clFinish(prog->dev->queue), "load the model", err);
 }
 

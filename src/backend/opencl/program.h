@@ -31,6 +31,9 @@ typedef struct gpu_grid {
     /* For attention, as KV_SPLITS takes them. */
     enum { SPLITS_NONE, SPLITS_ON_AXIS2, SPLITS_REQUIRED } splits;
     int budget, most_pages;
+    /* For scores with room for `budget` pages: axis 0 has only the tiles of one chunk. */
+    enum { CHUNKS_NONE, CHUNKS_WHOLE, CHUNKS_BY_PAGE } chunking;
+    int chunk;
 } gpu_grid;
 
 typedef struct gpu_launch {
@@ -49,6 +52,9 @@ typedef struct gpu_list {
     size_t count, capacity;
     uint64_t key; /* of its kernels' sources */
     bool has_run;
+    qcom_recording *recordings; /* that stand for its launches, if there are any */
+    size_t n_recordings;
+    uint64_t recorded_launches;
 } gpu_list;
 
 /* Columns of a buffer of rows, in floats. */
@@ -63,6 +69,7 @@ typedef enum gpu_scratch_slot {
     SCRATCH_PARTIAL,
     SCRATCH_ROUTES,
     SCRATCH_HIDDEN,
+    SCRATCH_ON_CHIP,
     N_SCRATCH_SLOTS,
 } gpu_scratch_slot;
 
@@ -170,10 +177,23 @@ wyrm_status gpu_list_add(gpu_program *prog, gpu_list *list, const gpu_source *so
 void gpu_list_truncate(gpu_program *prog, gpu_list *list, size_t count);
 void gpu_list_free(gpu_program *prog, gpu_list *list);
 
+/* Points the launches that read this cache at its present buffer. */
+wyrm_status gpu_list_bind_cache(gpu_program *prog, gpu_list *list, int cache, wyrm_error *err);
+
+/* Enqueues a launch and counts it, unless the step does not need it. */
+cl_int gpu_launch_enqueue(gpu_program *prog, cl_command_queue queue, gpu_launch *launch, gpu_view view,
+                          uint64_t *count);
 /* Enqueues a list for a step that `view` describes. */
 wyrm_status gpu_list_run(gpu_program *prog, gpu_list *list, gpu_view view, wyrm_error *err);
 /* Once they have finished, adds its launches to the profile. */
 void gpu_list_account(gpu_program *prog, gpu_list *list);
+
+/* record.c. A recording holds its kernels' arguments, so it is made again whenever a cache moves. */
+wyrm_status gpu_list_record(gpu_program *prog, gpu_list *list, wyrm_error *err);
+wyrm_status gpu_list_replay(gpu_program *prog, const gpu_list *list, wyrm_error *err);
+void gpu_list_forget_recordings(gpu_program *prog, gpu_list *list);
+/* Records the lists for one row that are not yet, where that is possible and trusted. */
+void gpu_record_decode(gpu_program *prog);
 
 /* The lists of the op being bound that some step will run. */
 gpu_list *gpu_next_list(gpu_program *prog, gpu_list *previous);

@@ -16,17 +16,22 @@ size_t gpu_page_bytes(const kv_cache *cache) {
            (head_bytes(cache, cache->key_type) + head_bytes(cache, cache->value_type));
 }
 
+wyrm_status gpu_list_bind_cache(gpu_program *prog, gpu_list *list, int cache, wyrm_error *err) {
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->launches[i].cache != cache)
+            continue;
+        gpu_list_forget_recordings(prog, list);
+        const cl_int code = prog->dev->cl.clSetKernelArg(list->launches[i].kernel, 0, sizeof(cl_mem),
+                                                         (const void *)&prog->caches[cache]);
+        TRY(gpu_status(prog->dev, code, "bind a cache", err));
+    }
+    return WYRM_OK;
+}
+
 static wyrm_status rebind(gpu_program *prog, int cache, wyrm_error *err) {
     for (int side = 0; side < N_SIDES; side++)
-        for (int batch = 0; batch < N_BATCHES; batch++) {
-            const gpu_list *list = &prog->lists[side][batch];
-            for (size_t i = 0; i < list->count; i++)
-                if (list->launches[i].cache == cache)
-                    TRY(gpu_status(prog->dev,
-                                   prog->dev->cl.clSetKernelArg(list->launches[i].kernel, 0, sizeof(cl_mem),
-                                                                (const void *)&prog->caches[cache]),
-                                   "bind a cache", err));
-        }
+        for (int batch = 0; batch < N_BATCHES; batch++)
+            TRY(gpu_list_bind_cache(prog, &prog->lists[side][batch], cache, err));
     return WYRM_OK;
 }
 
@@ -68,6 +73,7 @@ wyrm_status gpu_reserve(program *base, page_pool pool, int n_pages, wyrm_error *
     }
     base->state_bytes += added;
     prog->pages[pool] = n_pages;
+    gpu_record_decode(prog);
     return WYRM_OK;
 }
 

@@ -1,6 +1,6 @@
 #include "backend/opencl/variants.h"
 
-#include "base/log.h"
+#include <stdio.h>
 
 enum { ONE = 1 << BATCH_ONE, FEW = 1 << BATCH_FEW, MANY = 1 << BATCH_MANY, ANY_BATCH = ONE | FEW | MANY };
 enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS };
@@ -37,22 +37,26 @@ static bool is_large(const gpu_device *dev, const gpu_job *job) {
 /* Best first for an Adreno, by what has been published about it. Each job ends in a plain variant. */
 // clang-format off
 static const gpu_variant variants[] = {
-    {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+    {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1, .other_lanes = 128},
     {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
                                                                 .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
     {"gemm_int8_tiled", GEMM, MANY, WORK_QUANTISED, not_adreno, always, .int8 = true,
                                                                 .lanes = 32, .tokens = 2, .rows = 16, .row_waves = 1, .k_waves = 4},
+    {"gemm_wave", gpu_emit_wave_gemm, MANY, ANY_MATRIX, gpu_may_have_wave_memory, .lanes = 128, .other_lanes = 256},
+    {"gemm_half", gpu_emit_half_gemm, MANY, ANY_MATRIX, gpu_has_images, .for_adreno = true,
+                                                                .lanes = 128, .other_lanes = 256, .tokens = 4},
     {"gemm_float",    GEMM, MANY, ANY_MATRIX,                   .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
     {"few_int8",  GEMV, FEW, WORK_QUANTISED, .int8 = true, .lanes = 128, .tokens = 4, .ahead = 1},
     {"few_int8_wide", GEMV, FEW, WORK_QUANTISED, NULL, always, .int8 = true, .lanes = 256, .tokens = 4, .ahead = 2},
     {"few_float", GEMV, FEW, ANY_MATRIX,                   .lanes = 128, .tokens = 4, .ahead = 1},
 
-    {"gemv_int8",  GEMV, ANY_BATCH, WORK_QUANTISED | WORK_EXPERTS, .int8 = true, .lanes = 256, .tokens = 1, .ahead = 2},
+    {"gemv_int8",  GEMV, ANY_BATCH, WORK_QUANTISED | WORK_EXPERTS, .int8 = true, .lanes = 256, .tokens = 1, .ahead = 2, .other_lanes = 128},
     {"gemv_fitted", GEMV, ONE, WORK_QUANTISED | WORK_EXPERTS, NULL, is_large, .int8 = true, .fitted = true,
                                                                                  .lanes = 256, .tokens = 1, .ahead = 2},
-    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1},
+    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1, .other_lanes = 256},
 
+    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true},
     {"flash", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
     {"flash_fitted", FLASH, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
     {"flash_narrow", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
@@ -67,6 +71,8 @@ const char *gpu_variant_name(const device *dev, int index) {
     for (size_t i = 0; i < COUNT_OF(variants); i++)
         if (is_available(gpu_device_of(dev), &variants[i]) && index-- == 0)
             return variants[i].name;
+    if (index == 1 && gpu_has_extension(gpu_device_of(dev), "cl_qcom_recordable_queues"))
+        return RECORDED_QUEUES;
     return index == 0 ? specialised : NULL;
 }
 
@@ -110,7 +116,7 @@ static unsigned work_of(const gpu_job *job) {
     return (FORM_IS_FLOAT(p->part_form[0]) ? WORK_FLOATS : WORK_QUANTISED) | (p->routed ? WORK_EXPERTS : 0);
 }
 
-enum { RANK_FORCED, RANK_SUITED, RANK_USUAL, N_RANKS };
+enum { RANK_FORCED, RANK_ASKED, RANK_SUITED, RANK_USUAL, RANK_LAST, N_RANKS };
 
 /* N_RANKS if it is not to be tried. */
 static int rank_of(const gpu_program *prog, const gpu_list *list, const gpu_variant *v, const gpu_job *job) {
@@ -121,26 +127,31 @@ static int rank_of(const gpu_program *prog, const gpu_list *list, const gpu_vari
         return N_RANKS;
     if (wish == VARIANT_FORCED)
         return RANK_FORCED;
+    if (v->emit == gpu_emit_two_gemm && dev->options->flash_attention != WYRM_AUTO)
+        return dev->options->flash_attention == WYRM_OFF ? RANK_ASKED : N_RANKS;
+    if (v->for_adreno && dev->family != GPU_ADRENO)
+        return RANK_LAST;
     const bool desktop = dev->family != GPU_ADRENO && dev->specialise;
     return desktop && v->suits_desktop && v->suits_desktop(dev, job) ? RANK_SUITED : RANK_USUAL;
 }
 
-wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err) {
-    wyrm_error refusal;
-    error_set(&refusal, WYRM_ERR_UNSUPPORTED, "every kernel variant for '%s' is banned; allow one",
-              job->op->name);
-    const size_t count = list->count;
+int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job *job,
+                   gpu_candidate *candidates) {
+    int count = 0;
     for (int rank = 0; rank < N_RANKS; rank++)
-        for (size_t i = 0; i < COUNT_OF(variants); i++) {
-            if (rank_of(prog, list, &variants[i], job) != rank)
+        for (int row = 0; row < (int)COUNT_OF(variants) && count + 2 <= MOST_CANDIDATES; row++) {
+            const gpu_variant *v = &variants[row];
+            if (rank_of(prog, list, v, job) != rank)
                 continue;
-            const wyrm_status status = variants[i].emit(prog, list, &variants[i], job, &refusal);
-            if (status == WYRM_OK)
-                return WYRM_OK;
-            if (status != WYRM_ERR_UNSUPPORTED)
-                return FAIL(err, status, "%s", refusal.message);
-            LOG_DEBUG("passing over %s: %s", variants[i].name, refusal.message);
-            gpu_list_truncate(prog, list, count);
+            gpu_candidate *first = &candidates[count++];
+            *first = (gpu_candidate){*v, "", row, rank <= RANK_ASKED, rank == RANK_FORCED};
+            snprintf(first->name, sizeof first->name, "%s", v->name);
+            if (v->other_lanes == 0)
+                continue;
+            gpu_candidate *second = &candidates[count++];
+            *second = *first;
+            second->variant.lanes = v->other_lanes;
+            snprintf(second->name, sizeof second->name, "%s/%d", v->name, v->other_lanes);
         }
-    return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", refusal.message);
+    return count;
 }

@@ -4,6 +4,12 @@
 
 #include "backend/opencl/program.h"
 
+/* What a part of a product was packed from, for checking it. */
+typedef struct gpu_origin {
+    matrix weight, up;
+    const float *bias, *up_bias;
+} gpu_origin;
+
 /* Packed matrices in one buffer that share an input and an output buffer, and what to do with the products:
  * WEIGHTS, NORMED_INPUT and FINISH in kernels/weights.cl. They are all quantised or all floats, in at most
  * two forms. */
@@ -24,6 +30,9 @@ typedef struct gpu_product {
      * token's entry in `routes` picks one of the matrices, which lie `panels` apart. */
     int routed, sharing;
     cl_mem routes;
+
+    gpu_origin origins[4];
+    const matrix *experts, *expert_ups;
 } gpu_product;
 
 #define ARG_WEIGHTS(p)                                                                                 \
@@ -57,6 +66,8 @@ struct gpu_variant {
     bool (*available)(const gpu_device *dev); /* or NULL for every device */
     /* Optional: whether a GPU that is no Adreno should try it before the rest. */
     bool (*suits_desktop)(const gpu_device *dev, const gpu_job *job);
+    bool for_adreno; /* other devices try it last */
+    int other_lanes; /* a second launch size, for the tuner and for when the first fails; or 0 */
 
     /* For `emit`; each kernel's file says what it makes of them. */
     bool int8, khronos_dot, fitted;
@@ -67,7 +78,21 @@ struct gpu_variant {
 const char *gpu_variant_name(const device *dev, int index);
 bool gpu_variant_serves(const device *dev, const char *variant, const op *o);
 
-/* Chooses a variant for the job, and has it append its launches. */
+/* A variant at one launch size. */
+typedef struct gpu_candidate {
+    gpu_variant variant;
+    char name[LEDGER_WORD_BYTES]; /* "gemv_int8", or at its other size "gemv_int8/128" */
+    int row;                      /* in the table */
+    bool asked_for;               /* by --kernels or -fa off, so that tuning has no say */
+    bool forced;                  /* by --kernels, so that it runs even if it is wrong */
+} gpu_candidate;
+
+/* Fills in what could do the job, in the order to try them, and returns how many. */
+enum { MOST_CANDIDATES = 24 };
+int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job *job,
+                   gpu_candidate *candidates);
+
+/* choose.c: chooses a variant for the job, and has it append its launches. */
 wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
 
 /* Whether kernels are to be compiled for one form or head size. */
@@ -78,6 +103,14 @@ gpu_emit_fn gpu_emit_gemv, gpu_emit_gemm;
 /* Appends the kernel that fills STAGED_INPUT for `pitch` tokens, as bytes or floats. */
 wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, bool int8, int pitch,
                            cl_mem *staged, wyrm_error *err);
+
+/* half_product.c */
+gpu_emit_fn gpu_emit_half_gemm, gpu_emit_wave_gemm;
+bool gpu_has_images(const gpu_device *dev);
+bool gpu_may_have_wave_memory(const gpu_device *dev);
+
+/* two_gemm.c */
+gpu_emit_fn gpu_emit_two_gemm;
 
 /* attention.c */
 gpu_emit_fn gpu_emit_flash;

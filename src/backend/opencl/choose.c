@@ -1,0 +1,254 @@
+/* Gives each job the first of its candidates that has matched the reference on this device and shape, with
+ * the tuner's winner in front. Asked to tune, it finds that winner. */
+#include "backend/opencl/attention.h"
+#include "backend/opencl/trial.h"
+
+#include "base/hash.h"
+#include "base/log.h"
+
+#include <math.h>
+#include <stdio.h>
+
+extern const unsigned char *const opencl_texts[];
+
+#define PASSED "passed"
+#define FAILED "failed"
+
+/* Candidates take turns, so that heat and other programs slow them alike. A turn outlasts the driver's wait
+ * many times over, and the usual choice stands unless it is clearly beaten. */
+enum { ROUNDS = 5, MOST_REPEATS = 1000 };
+#define TURN_SECONDS 0.01
+#define CLEAR_WIN 0.97
+
+typedef struct choice {
+    gpu_program *prog;
+    gpu_list *list;
+    const gpu_job *job;
+    uint64_t shape;
+    gpu_candidate candidates[MOST_CANDIDATES];
+    int count;
+    bool has_trial;
+    gpu_trial trial;
+} choice;
+
+static uint64_t shape_of(const gpu_program *prog, const gpu_list *list, const gpu_job *job) {
+    const int use[] = {(int)list->batch, gpu_specialises(prog)};
+    uint64_t key = hash_bytes(hash_text(HASH_START, prog->dev->base.identity), use, sizeof use);
+    const gpu_product *p = job->product;
+    if (p) {
+        const int whole[] = {p->cols, p->finish, p->eps >= 0, p->softcap > 0, p->routed, p->sharing};
+        key = hash_bytes(hash_bytes(key, whole, sizeof whole), p->part_form, sizeof p->part_form);
+        return hash_bytes(key, p->part_rows, sizeof p->part_rows);
+    }
+    const op_attention *o = &job->op->attention;
+    const kv_cache *cache = &prog->plan->caches[o->cache];
+    const int types[] = {gpu_kv_type(cache->key_type), gpu_kv_type(cache->value_type), attention_flags(o)};
+    const int sizes[] = {o->heads, o->kv_heads, o->head_size, o->window, o->rope.width, o->k.width};
+    return hash_bytes(hash_bytes(key, types, sizeof types), sizes, sizeof sizes);
+}
+
+/* Verdicts lapse with any change to the device, its driver or the kernels. */
+static uint64_t build_of(gpu_device *dev) {
+    if (dev->build_key == 0) {
+        dev->build_key = hash_text(hash_text(HASH_START, dev->base.identity), wyrm_version());
+        for (const unsigned char *const *text = opencl_texts; *text; text++)
+            dev->build_key = hash_text(dev->build_key, (const char *)*text);
+    }
+    return dev->build_key;
+}
+
+static uint64_t verdict_key(const choice *c, const gpu_candidate *candidate) {
+    const uint64_t parts[] = {build_of(c->prog->dev), c->shape, (uint64_t)c->list->most_rows,
+                              (uint64_t)candidate->variant.lanes};
+    return hash_text(hash_bytes(HASH_START, parts, sizeof parts), candidate->name);
+}
+
+static wyrm_status open_trial(choice *c, wyrm_error *err) {
+    if (c->has_trial)
+        return WYRM_OK;
+    c->has_trial = true;
+    return gpu_trial_open(&c->trial, c->prog, c->list, c->job, err);
+}
+
+/* Leaves the cause alone: what the user should do depends on whether another variant passes. */
+static void drop_advice(wyrm_error *why) {
+    why->message[strcspn(why->message, ";")] = '\0';
+}
+
+/* Runs the trial and keeps its verdict. */
+static bool try_candidate(choice *c, const gpu_candidate *candidate, gpu_list *list, wyrm_error *why) {
+    gpu_device *dev = c->prog->dev;
+    const wyrm_status status = gpu_trial_check(&c->trial, &candidate->variant, false, list, why);
+    if (status != WYRM_ERR_MEMORY)
+        ledger_put(&dev->verdicts, verdict_key(c, candidate), status == WYRM_OK ? PASSED : FAILED, NULL);
+    if (status == WYRM_OK)
+        return true;
+    drop_advice(why);
+    LOG_DEBUG("%s failed for '%s': %s", candidate->name, c->job->op->name, why->message);
+    return false;
+}
+
+/* `why` is left alone if the candidate passes. */
+static wyrm_status vet(choice *c, const gpu_candidate *candidate, bool *passed, wyrm_error *why,
+                       wyrm_error *err) {
+    const char *verdict = ledger_get(&c->prog->dev->verdicts, verdict_key(c, candidate));
+    *passed = candidate->forced || strcmp(verdict, PASSED) == 0;
+    if (*passed || strcmp(verdict, FAILED) == 0)
+        return WYRM_OK;
+    TRY(open_trial(c, err));
+    gpu_list list;
+    *passed = try_candidate(c, candidate, &list, why);
+    gpu_list_free(&c->trial.prog, &list);
+    return WYRM_OK;
+}
+
+/* A replay is trusted once it has given the right results for a variant that is known to be right. */
+static wyrm_status vet_recording(choice *c, const gpu_variant *v, wyrm_error *err) {
+    gpu_device *dev = c->prog->dev;
+    if (!dev->recorder.queue || dev->recorder.trusted || c->list->batch != BATCH_ONE || !c->job->product)
+        return WYRM_OK;
+    const uint64_t key = hash_text(build_of(dev), "recorded queues");
+    if (!*ledger_get(&dev->verdicts, key)) {
+        TRY(open_trial(c, err));
+        gpu_list list;
+        wyrm_error why;
+        const bool passed = gpu_trial_check(&c->trial, v, true, &list, &why) == WYRM_OK;
+        gpu_list_free(&c->trial.prog, &list);
+        ledger_put(&dev->verdicts, key, passed ? PASSED : FAILED, NULL);
+        if (!passed) {
+            drop_advice(&why);
+            LOG_WARNING("not using recorded queues on %s: %s", dev->base.name, why.message);
+        }
+    }
+    dev->recorder.trusted = strcmp(ledger_get(&dev->verdicts, key), PASSED) == 0;
+    return WYRM_OK;
+}
+
+static void time_candidates(choice *c, gpu_list *lists, tune_result *results, wyrm_error *reasons) {
+    int repeats[MOST_CANDIDATES];
+    for (int round = -1; round < ROUNDS; round++)
+        for (int i = 0; i < c->count; i++) {
+            double seconds;
+            if (results[i].failure)
+                continue;
+            if (gpu_trial_time(&c->trial, &lists[i], round < 0 ? 1 : repeats[i], &seconds, &reasons[i]) !=
+                WYRM_OK)
+                results[i].failure = reasons[i].message;
+            else if (round < 0)
+                repeats[i] = (int)fmin(ceil(TURN_SECONDS / seconds), MOST_REPEATS);
+            else if (round == 0 || seconds < results[i].seconds)
+                results[i].seconds = seconds;
+        }
+}
+
+static int fastest(const tune_result *results, int count) {
+    int best = -1;
+    for (int i = 0; i < count; i++)
+        if (!results[i].failure && (best < 0 || results[i].seconds < CLEAR_WIN * results[best].seconds))
+            best = i;
+    return best;
+}
+
+static wyrm_status tune(choice *c, wyrm_error *err) {
+    gpu_device *dev = c->prog->dev;
+    const tuner *watcher = dev->base.tuner;
+    for (size_t i = 0; i < dev->n_tuned; i++)
+        if (dev->tuned[i] == c->shape)
+            return WYRM_OK;
+    TRY(open_trial(c, err));
+    wyrm_error *reasons = ARENA_NEW(&c->trial.prog.memory, wyrm_error, c->count);
+    if (!reasons || !ARRAY_RESERVE(dev->tuned, dev->tuned_capacity, dev->n_tuned + 1))
+        return FAIL_MEMORY(err);
+    dev->tuned[dev->n_tuned++] = c->shape;
+
+    gpu_list lists[MOST_CANDIDATES];
+    tune_result results[MOST_CANDIDATES];
+    tune_job job = {c->prog->plan, c->prog->n_ops_bound, c->trial.rows[1], results, c->count, -1};
+    for (int i = 0; i < c->count; i++) {
+        watcher->trying(watcher->user, &job, c->candidates[i].name);
+        const bool passed = try_candidate(c, &c->candidates[i], &lists[i], &reasons[i]);
+        results[i] = (tune_result){c->candidates[i].name, passed ? NULL : reasons[i].message, 0};
+    }
+    /* A variant that failed may have left the first step in place of the one to time. */
+    const int sound = fastest(results, c->count);
+    wyrm_status status = sound < 0 ? WYRM_OK : gpu_trial_step(&c->trial, &lists[sound], job.rows, err);
+    if (status == WYRM_OK)
+        time_candidates(c, lists, results, reasons);
+    for (int i = 0; i < c->count; i++)
+        gpu_list_free(&c->trial.prog, &lists[i]);
+    TRY(status);
+    job.winner = fastest(results, c->count);
+    watcher->tuned(watcher->user, &job);
+    return job.winner < 0 ? WYRM_OK : ledger_put(&dev->winners, c->shape, results[job.winner].variant, err);
+}
+
+static void put_winner_first(choice *c) {
+    const char *winner = ledger_get(&c->prog->dev->winners, c->shape);
+    for (int i = 1; i < c->count; i++)
+        if (strcmp(c->candidates[i].name, winner) == 0) {
+            const gpu_candidate moved = c->candidates[i];
+            memmove(c->candidates + 1, c->candidates, (size_t)i * sizeof moved);
+            c->candidates[0] = moved;
+            return;
+        }
+}
+
+/* A variant that fails at many shapes is mentioned once. */
+static void mention_skipped(const choice *c, const wyrm_error *reasons, int count) {
+    gpu_device *dev = c->prog->dev;
+    for (int i = 0; i < count; i++) {
+        const uint64_t bit = UINT64_C(1) << c->candidates[i].row % 64;
+        if (reasons[i].status == WYRM_OK || dev->mentioned & bit)
+            continue;
+        dev->mentioned |= bit;
+        LOG_WARNING("skipping the kernel variant %s on %s: %s", c->candidates[i].name, dev->base.name,
+                    reasons[i].message);
+    }
+}
+
+static wyrm_status emit_first_sound(choice *c, wyrm_error *err) {
+    const gpu_list start = *c->list;
+    wyrm_error reasons[MOST_CANDIDATES];
+    for (int i = 0; i < c->count; i++) {
+        const gpu_variant *v = &c->candidates[i].variant;
+        bool passed;
+        reasons[i].status = WYRM_OK;
+        TRY(vet(c, &c->candidates[i], &passed, &reasons[i], err));
+        if (!passed)
+            continue;
+        const wyrm_status status = v->emit(c->prog, c->list, v, c->job, &reasons[i]);
+        if (status == WYRM_OK) {
+            mention_skipped(c, reasons, i);
+            return c->candidates[i].forced ? WYRM_OK : vet_recording(c, v, err);
+        }
+        if (status != WYRM_ERR_UNSUPPORTED)
+            return FAIL(err, status, "%s", reasons[i].message);
+        drop_advice(&reasons[i]);
+        gpu_list_truncate(c->prog, c->list, start.count);
+        c->list->key = start.key;
+    }
+    const wyrm_error *last = &reasons[c->count - 1];
+    return FAIL(err, last->status == WYRM_ERR_MEMORY ? WYRM_ERR_MEMORY : WYRM_ERR_DEVICE,
+                "no kernel variant for '%s' works on %s (%s: %s); run `wyrm verify`, or use --device cpu",
+                c->job->op->name, c->prog->dev->base.name, c->candidates[c->count - 1].name,
+                last->status == WYRM_OK ? "it failed in an earlier run" : last->message);
+}
+
+wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err) {
+    choice c = {.prog = prog, .list = list, .job = job, .shape = shape_of(prog, list, job)};
+    c.count = gpu_candidates(prog, list, job, c.candidates);
+    if (c.count == 0)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "every kernel variant for '%s' is banned; allow one",
+                    job->op->name);
+    wyrm_status status = WYRM_OK;
+    if (!c.candidates[0].asked_for) {
+        if (prog->dev->base.tuner)
+            status = tune(&c, err);
+        put_winner_first(&c);
+    }
+    if (status == WYRM_OK)
+        status = emit_first_sound(&c, err);
+    if (c.has_trial)
+        gpu_trial_close(&c.trial);
+    return status;
+}

@@ -1,0 +1,79 @@
+#include "backend/opencl/ledger.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A file that has outgrown this is mostly about old drivers and kernels, and is begun again. */
+enum { MOST_FILE_BYTES = 512 << 10, KEY_DIGITS = 16 };
+
+static const char header[] = "wyrm ledger 1\n";
+
+static bool remember(ledger *l, uint64_t key, const char *word) {
+    if (!ARRAY_RESERVE(l->entries, l->capacity, l->count + 1))
+        return false;
+    l->entries[l->count].key = key;
+    snprintf(l->entries[l->count++].word, LEDGER_WORD_BYTES, "%s", word);
+    return true;
+}
+
+static wyrm_status find_file(const ledger *l, char *folder, char *path, wyrm_error *err) {
+    TRY(home_folder(HOME_STATE, "devices", folder, err));
+    return path_format(path, err, "%s/%s", folder, l->name);
+}
+
+static void read_once(ledger *l) {
+    if (l->was_read)
+        return;
+    l->was_read = true;
+    char folder[PATH_BYTES], path[PATH_BYTES];
+    strbuf file = {0};
+    l->file_is_ours = find_file(l, folder, path, NULL) == WYRM_OK &&
+                      file_read(path, MOST_FILE_BYTES, &file, NULL) == WYRM_OK &&
+                      file.len >= strlen(header) && memcmp(file.data, header, strlen(header)) == 0;
+    for (char *line = l->file_is_ours ? file.data + strlen(header) : NULL, *end;
+         line && (end = strchr(line, '\n')); line = end + 1) {
+        *end = '\0';
+        if (strspn(line, "0123456789abcdef") == KEY_DIGITS && line[KEY_DIGITS] == ' ')
+            remember(l, strtoull(line, NULL, 16), line + KEY_DIGITS + 1);
+    }
+    strbuf_free(&file);
+}
+
+const char *ledger_get(ledger *l, uint64_t key) {
+    read_once(l);
+    for (size_t i = l->count; i-- > 0;)
+        if (l->entries[i].key == key)
+            return l->entries[i].word;
+    return "";
+}
+
+wyrm_status ledger_put(ledger *l, uint64_t key, const char *word, wyrm_error *err) {
+    if (strcmp(ledger_get(l, key), word) == 0)
+        return WYRM_OK;
+    if (!remember(l, key, word))
+        return FAIL_MEMORY(err);
+    char folder[PATH_BYTES], path[PATH_BYTES], line[KEY_DIGITS + LEDGER_WORD_BYTES + 2];
+    TRY(find_file(l, folder, path, err));
+    if (!l->file_is_ours) {
+        TRY(folder_create(folder, err));
+        TRY(file_replace(path, header, strlen(header), err));
+        l->file_is_ours = true;
+    }
+    snprintf(line, sizeof line, "%016" PRIx64 " %s\n", key, l->entries[l->count - 1].word);
+    const int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    const wyrm_status status =
+        fd >= 0 && file_write_all(fd, line, strlen(line)) ? WYRM_OK : file_fail(err, "write", path);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+void ledger_free(ledger *l) {
+    free(l->entries);
+}

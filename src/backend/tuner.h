@@ -1,0 +1,28 @@
+/* How a back end reports on tuning, which it does while it loads a plan on a device that has a tuner. */
+#ifndef BACKEND_TUNER_H
+#define BACKEND_TUNER_H
+
+#include "plan/plan.h"
+
+typedef struct tune_result {
+    const char *variant;
+    const char *failure; /* NULL if it matched the reference */
+    double seconds;
+} tune_result;
+
+/* One shape of one op at one size of batch. Ops of the same shape are tuned once. */
+typedef struct tune_job {
+    const plan *plan;
+    int op, rows;
+    const tune_result *results; /* the untuned choice comes first */
+    int n_results;
+    int winner; /* -1 if all failed */
+} tune_job;
+
+typedef struct tuner {
+    void (*trying)(void *user, const tune_job *job, const char *variant); /* the job has no results yet */
+    void (*tuned)(void *user, const tune_job *job);
+    void *user;
+} tuner;
+
+#endif
