@@ -53,8 +53,8 @@ KERNEL(64) stage_halves(NORMED_INPUT, int cols, global uint2 *staged, int pitch)
     }
     if (LANE == 0)
         FACTORS(staged, cols, pitch)
-        [token] = as_float((exponent - INPUT_EXPONENT) << 23) * (1 / WEIGHT_GAIN) *
-                  (eps >= 0 ? rsqrt(sum / cols + eps) : 1);
+    [token] = as_float((exponent - INPUT_EXPONENT) << 23) * (1 / WEIGHT_GAIN) *
+              (eps >= 0 ? rsqrt(sum / cols + eps) : 1);
 }
 
 /* A group takes one block of one panel: a lane decodes a row, then writes four units of eight rows. */

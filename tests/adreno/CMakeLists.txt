@@ -1,0 +1,9 @@
+# PoCL with an Adreno's limits, built-ins and faults: see shim.h.
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_library(adreno_shim MODULE limits.c compiler.c queue.c)
+target_include_directories(adreno_shim PRIVATE ..)
+target_compile_options(adreno_shim PRIVATE -Wno-missing-prototypes)
+target_link_libraries(adreno_shim PRIVATE phone_forward)
+wyrm_embed(adreno_shim shim_builtins builtins.cl)

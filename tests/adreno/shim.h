@@ -1,0 +1,43 @@
+/* PoCL as an Adreno: each generation's limits and extensions, the vendor's built-ins and recordable queues.
+ * It shows that kernels and calls are right by what Qualcomm has published, and nothing about its compiler.
+ *
+ *   $OCL_ICD_VENDORS   the path of libadreno_shim.so, to use it
+ *   $SIM_ADRENO        650, 730, 740, 750 (the default), 830 or 840
+ *   $SIM_MAX_BUFFER    a smaller limit in bytes, so that small models meet it
+ *   $SIM_MAX_TEXELS    the same for images
+ *   $SIM_JOURNAL       a file that gets a line for each compile, allocate, bind, wait, launch, replay and
+ * hint $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two
+ * words of $SIM_FAULTY, such as "gemm -DINT8=1": build          it does not compile launch         its launch
+ * is refused edge           the last work-group on axis 1 does nothing, and no error is returned argument I N
+ * N is added to the bits of argument I, which is of 4 bytes lanes          its work-groups are limited to 128
+ * lanes, as heavy use of registers causes replay         it is left out of recordings $SIM_TRAITS no-hints:
+ * contexts with hints are refused */
+#ifndef TESTS_ADRENO_SHIM_H
+#define TESTS_ADRENO_SHIM_H
+
+#include "phone/forward.h"
+#include "phone/sim.h"
+
+enum { SHIM_LOCAL_BYTES = 32 << 10, SHIM_MOST_LANES = 1024, SHIM_RECORDING_SIZE = 8 };
+
+typedef struct generation {
+    const char *model, *standard, *compiler, *extensions;
+    bool model_in_name;
+    cl_uint compute_units;
+    cl_ulong memory, max_buffer;
+    int on_chip_bytes;
+} generation;
+
+const generation *shim_generation(void);
+
+/* Whether this kind of fault befalls the kernel. */
+bool shim_fault(const char *kind, cl_kernel kernel);
+
+size_t shim_most_lanes(cl_kernel kernel);
+/* Notes an event, with the name and options of its kernel. */
+void shim_journal_kernel(const char *event, cl_kernel kernel);
+
+void shim_install_compiler(cl_icd_dispatch *table);
+void shim_install_queue(cl_icd_dispatch *table);
+
+#endif
