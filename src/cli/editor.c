@@ -144,6 +144,8 @@ static bool read_line(editor *ed, strbuf *message) {
         if (line && count > 0)
             strbuf_puts(message, line);
     } else {
+        if (is_terminal(stdin))
+            fputs("> ", stderr);
         for (int c = 0; c != '\n' && (c = getchar()) != EOF;)
             strbuf_putc(message, (char)c);
     }

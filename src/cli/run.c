@@ -152,7 +152,10 @@ static wyrm_status run_opened(session *s, run_args *args, strbuf *system, strbuf
     const bool converse = args->converse == WYRM_AUTO
                               ? args->template.file || wyrm_model_describe(s->model)->chat_template
                               : args->converse == WYRM_ON;
-    args->single_turn |= args->json || args->session.logits_path;
+    /* As in `answer=$(wyrm run MODEL -p ...)`, where nobody expects to be asked for more. */
+    const bool captured =
+        args->converse == WYRM_AUTO && args->prompt.kind && is_terminal(stdin) && !is_terminal(stdout);
+    args->single_turn |= args->json || args->session.logits_path || captured;
     if (!converse && args->system.kind)
         return FAIL(err, WYRM_ERR_ARGUMENT, "a raw prompt has no system prompt; add -cnv, or leave it out");
     if (!args->prompt.kind && (!converse || args->single_turn) && !is_terminal(stdin))

@@ -1,7 +1,9 @@
 """`wyrm chat`, through a terminal of 45 columns and through pipes. A grammar decides what the model says."""
 
 import json
+import os
 import re
+import subprocess
 
 import pexpect
 import pytest
@@ -98,6 +100,17 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(terminal):
     t.leave()
 
 
+def test_a_long_prompt_shows_progress_and_can_be_stopped(terminal, tmp_path):
+    (tmp_path / "system").write_text("A" * 16000)
+    t = terminal("-dev", "ref", "-ub", 32, "-sysf", "system")
+    t.child.send("hi\r")
+    t.child.expect(rb"\r(Reading \[[= ]+\] +\d+% \d+ t/s)\x1b\[K")
+    assert len(t.child.match[1]) < 45
+    t.child.sendintr()
+    t.wait()
+    t.leave()
+
+
 def test_editing_pasting_and_history_across_runs(terminal, tmp_path):
     first = terminal(*saying("ok"))
     first.enter("élo\x1b[Dl\x01h")
@@ -172,6 +185,14 @@ def test_a_full_context_drops_old_turns_and_keeps_the_system_prompt(script, tmp_
     assert 1 <= done.stderr.count("oldest turns were dropped; the system prompt stays") <= 3
     assert min(map(int, re.findall(r"\+ (\d+) cached", done.stderr))) > 50
     assert len(saved(tmp_path / "all")) == 17
+
+
+def test_a_captured_answer_does_not_wait_for_the_keyboard(wyrm, tiny):
+    keyboard, stdin = os.openpty()
+    command = [wyrm.path, "run", tiny("qwen2"), "hi", *saying("ok")]
+    assert subprocess.check_output(command, stdin=stdin, env=wyrm.environment(), timeout=60) == b"ok\n"
+    os.close(keyboard)
+    os.close(stdin)
 
 
 def test_a_script_stops_at_its_first_failure(script):
