@@ -133,10 +133,20 @@ void portable_release_pages(wyrm_engine *e, int32_t *pages, int count) {
         page_drop(&e->stores[POOL_FULL], &pages[i]);
 }
 
-int portable_pages_in_use(const wyrm_engine *e) {
-    const page_store *store = &e->stores[POOL_FULL];
-    int count = 0;
-    for (int i = 0; i < store->n_pages; i++)
-        count += store->pages[i].references > 0;
-    return count;
+size_t portable_bytes_in_use(const wyrm_engine *e) {
+    size_t bytes = 0;
+    for (int pool = 0; pool < N_POOLS; pool++)
+        for (int i = 0; i < e->stores[pool].n_pages; i++)
+            bytes += e->stores[pool].pages[i].references ? portable_layout(e)->page_bytes[pool] : 0;
+    for (const sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++)
+        for (int i = 0; i < s->n_checkpoints; i++)
+            bytes += portable_state_bytes(e) / (size_t)s->checkpoints[i]->references;
+    return bytes;
+}
+
+size_t portable_bytes_at_most(const wyrm_engine *e, int length) {
+    const size_t window =
+        portable_rows_bytes(e, POOL_WINDOW, MIN(length, portable_layout(e)->window + PAGE_TOKENS));
+    return portable_rows_bytes(e, POOL_FULL, ROUND_UP(length, PAGE_TOKENS)) + window +
+           MAX_CHECKPOINTS * (window + portable_state_bytes(e));
 }

@@ -55,7 +55,10 @@ void portable_commit(wyrm_engine *e, int index, const wyrm_token *tokens, int le
 /* Holds on to a sequence's full-attention pages, so that they can be exported after it has changed. */
 void portable_hold_pages(wyrm_engine *e, int index, int32_t *pages, int count);
 void portable_release_pages(wyrm_engine *e, int32_t *pages, int count);
-/* Of full attention, held by anyone. */
-int portable_pages_in_use(const wyrm_engine *e);
+
+/* Of all the pages and checkpoints that anyone holds. */
+size_t portable_bytes_in_use(const wyrm_engine *e);
+/* The most that one sequence of `length` tokens can hold. */
+size_t portable_bytes_at_most(const wyrm_engine *e, int length);
 
 #endif

@@ -93,6 +93,16 @@ TEST(a_common_prefix_is_read_once) {
     assert_true(agrees_with_fresh(other, 340, &b));
 }
 
+TEST(a_third_prompt_goes_on_from_where_two_parted) {
+    rig_open(2, 0, no_cache);
+    wyrm_token prompt[220];
+    memcpy(prompt, prompts[0], sizeof prompt);
+    int cached = 0;
+    for (int i = 0; i < 3; i++, prompt[200]++)
+        cached = ask(prompt, 220).usage.cached;
+    assert_int_equal(cached, 200);
+}
+
 TEST(stopping_ends_every_job_within_a_step_and_keeps_the_prefix) {
     rig_open(1, 1, on_disk);
     steps_allowed = 0;
@@ -303,6 +313,7 @@ int main(int argc, char **argv) {
         CHECK(a_short_request_overtakes_a_long_one_and_does_not_evict_it),
         CHECK(a_slow_device_takes_short_steps),
         CHECK(a_common_prefix_is_read_once),
+        CHECK(a_third_prompt_goes_on_from_where_two_parted),
         CHECK(stopping_ends_every_job_within_a_step_and_keeps_the_prefix),
         CHECK(a_cancelled_job_keeps_its_prefix),
         CHECK(a_job_that_nobody_reads_holds_nothing_up),

@@ -15,11 +15,15 @@ static pthread_mutex_t fresh_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool waiting;
 static wyrm_error err;
 
-#define MAY_FAIL(name, parameters, arguments)                                                        \
-    void *__real_##name parameters;                                                                  \
-    void *__wrap_##name parameters;                                                                  \
-    void *__wrap_##name parameters {                                                                 \
-        return failing_allocation > 0 && --failing_allocation == 0 ? NULL : __real_##name arguments; \
+static bool allocation_fails(void) {
+    return failing_allocation > 0 && atomic_fetch_sub(&failing_allocation, 1) == 1;
+}
+
+#define MAY_FAIL(name, parameters, arguments)                       \
+    void *__real_##name parameters;                                 \
+    void *__wrap_##name parameters;                                 \
+    void *__wrap_##name parameters {                                \
+        return allocation_fails() ? NULL : __real_##name arguments; \
     }
 MAY_FAIL(malloc, (size_t size), (size))
 MAY_FAIL(calloc, (size_t count, size_t size), (count, size))

@@ -231,3 +231,26 @@ def test_wrong_uses_of_the_command(wyrm, tiny):
     assert "too few" in wyrm.fails("cache", "warm", tiny("qwen2"), "-p", "Hi")
     assert "not valid JSON" in wyrm.fails("cache", "warm", tiny("qwen2"), "-p", '{"messages": [')
     assert "raise -c" in wyrm.fails("cache", "warm", tiny("qwen2"), "-p", TEXT, "-c", 100)
+
+
+@pytest.fixture(scope="module")
+def bulky_model(tmp_path_factory):
+    """Quick to run, but a token takes 128 KiB of cache."""
+    keys = {"attention.head_count": 32, "attention.head_count_kv": 32, "feed_forward_length": 32}
+    keys |= dict.fromkeys(["attention.key_length", "attention.value_length"], 128)
+    model = tiny_models.Model("llama", 8, keys, width=32, types=(tiny_models.Type.Q4_0,))
+    for i in range(model.layers):
+        model.attention(i, head=128, heads=32, kv_heads=32)
+        model.feed_forward(i, 32)
+    return model.write(tmp_path_factory.mktemp("bulky") / "bulky.gguf")
+
+
+def test_idle_slots_move_to_the_disk_when_memory_grows(wyrm, serve, bulky_model):
+    """Each prompt is 40 MiB, which is more than the writer's buffer, and the slots may hold 256."""
+    server = serve("-c", 512, "--parallel", 8, "--cache-ram", 0, model=bulky_model)
+    said = [ask(server, tokens(i, 316))[1] for i in range(7)]
+    assert sum(slot["n_tokens"] > 0 for slot in server("/slots")) == 6
+    assert ask(server, tokens(0, 316)) == (315, said[0])
+    assert server.stop() == 0
+    assert stored_lengths(wyrm) == [319] * 7
+    wyrm("cache", "clear")

@@ -1,5 +1,5 @@
-"""Files that release 0.1 wrote, which every later release must open. Never write them again: for a new format,
-add a folder beside them."""
+"""Files that release 0.1 wrote, which every later release must open. Never write them again: for a new
+format, add a folder beside them."""
 
 import shutil
 from pathlib import Path

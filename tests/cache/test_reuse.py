@@ -1,5 +1,5 @@
-"""--cache-reuse. In a model of one layer a token's keys do not depend on what came before it, so there shifting
-must agree with reading again, up to the rounding of the keys."""
+"""--cache-reuse. In a model of one layer a token's keys do not depend on what came before it, so there
+shifting must agree with reading again, up to the rounding of the keys."""
 
 import pytest
 from cache.prompts import ask, pieces, tokens

@@ -109,7 +109,7 @@ void wyrm_cache_close(wyrm_cache *cache) {
         pthread_join(cache->writer, NULL);
     }
     for (size_t i = 0; i < cache->n_pieces; i++) {
-        free(cache->pieces[i]->data);
+        piece_unload(cache, cache->pieces[i]);
         free(cache->pieces[i]);
     }
     free((void *)cache->pieces);

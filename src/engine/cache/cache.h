@@ -68,7 +68,8 @@ static inline bool piece_exists(const piece *p) {
 
 /* Reads a piece from the disk as disk_read does, and forgets it if that fails. */
 bool piece_load(wyrm_cache *c, piece *p, void *data);
-void piece_free_data(wyrm_cache *c, piece *p);
+/* Leaves it on the disk only, if it is there. */
+void piece_unload(wyrm_cache *c, piece *p);
 
 typedef struct piece_match {
     piece *piece;

@@ -98,9 +98,10 @@ void index_refresh(wyrm_cache *c) {
     c->n_pieces = kept;
 }
 
-void piece_free_data(wyrm_cache *c, piece *p) {
-    c->memory -= p->data ? piece_bytes(c, &p->name) : 0;
-    free(p->data);
+void piece_unload(wyrm_cache *c, piece *p) {
+    const size_t bytes = p->data ? piece_bytes(c, &p->name) : 0;
+    c->memory -= bytes;
+    region_free(p->data, bytes);
     p->data = NULL;
 }
 

@@ -41,20 +41,26 @@ static piece *choose_victim(const wyrm_cache *c, int64_t now) {
     return victim;
 }
 
+static bool wait_for_writer(storing *st) {
+    condition_wait_until(&st->cache->changed, &st->cache->lock, MIN(st->deadline, clock_seconds() + 1));
+    st->paused = clock_seconds() >= st->deadline;
+    return !st->paused;
+}
+
 static bool make_space(storing *st, size_t bytes) {
     wyrm_cache *c = st->cache;
+    /* When nobody is waiting, running far ahead of the writer would only take memory. */
+    while (isfinite(st->deadline) && c->options.memory_mib < 0 && c->first_queued &&
+           c->memory > (size_t)BUFFER_MIB << 20)
+        if (!wait_for_writer(st))
+            return false;
     while (c->memory + bytes > memory_limit(c) && !(c->uses_disk && c->memory == 0)) {
         piece *victim = choose_victim(c, st->cursor->now);
-        if (victim) {
-            piece_free_data(c, victim);
-        } else if (!c->first_queued) {
-            st->no_space = true;
+        st->no_space = !victim && !c->first_queued;
+        if (victim)
+            piece_unload(c, victim);
+        else if (st->no_space || !wait_for_writer(st))
             return false;
-        } else {
-            condition_wait_until(&c->changed, &c->lock, MIN(st->deadline, clock_seconds() + 1));
-            if ((st->paused = clock_seconds() >= st->deadline))
-                return false;
-        }
     }
     return true;
 }
@@ -78,12 +84,13 @@ static wyrm_status add_piece(storing *st, const piece_name *name, const wyrm_tok
     if (!make_space(st, bytes))
         return WYRM_OK;
     pthread_mutex_unlock(&c->lock);
-    void *data = malloc(MAX(bytes, 1));
+    /* Not from the heap, which would keep a long prompt's memory once it is written. */
+    void *data = region_alloc(bytes);
     const wyrm_status status = data ? export_piece(st, name, point, data, err) : FAIL_MEMORY(err);
     pthread_mutex_lock(&c->lock);
     piece *p = status == WYRM_OK ? index_add(c, name) : NULL;
     if (!p || p->data) {
-        free(data);
+        region_free(data, bytes);
         return status == WYRM_OK && !p ? FAIL_MEMORY(err) : status;
     }
     memcpy(p->tokens, tokens, (size_t)name->rows * sizeof *tokens);

@@ -64,7 +64,7 @@ static void remove_outgrown(wyrm_cache *c, const piece *p) {
             digest_compare(old->name.key, piece_key(p->name.parent, p->tokens, old->name.rows)) == 0) {
             disk_remove(&c->disk, &old->name);
             old->on_disk = false;
-            piece_free_data(c, old);
+            piece_unload(c, old);
         }
     }
 }
@@ -89,7 +89,7 @@ static void serve_first(writer *w) {
         writer_use(c, p, p->used);
     } else if (c->options.memory_mib<0 ? p->on_disk : c->memory>(size_t) c->options.memory_mib << 20) {
         /* The system's file cache now has it, and can give that memory back where this process could not. */
-        piece_free_data(c, p);
+        piece_unload(c, p);
     }
     if (written)
         remove_outgrown(c, p);

@@ -4,7 +4,7 @@
 #include <math.h>
 
 enum {
-    WORTH_WAITING = 128, /* tokens that another job is about to read anyway */
+    WORTH_SHARING = 128, /* tokens, for which a job waits or a checkpoint is made */
     IDLE_MIB = 256,      /* the slots may always hold this much */
 };
 
@@ -17,12 +17,12 @@ static int shared_with_slot(const wyrm_scheduler *s, int index, const wyrm_job *
 static bool follows_another(wyrm_scheduler *s, const wyrm_job *job) {
     for (int i = 0; i < s->n_slots; i++) {
         slot *other = &s->slots[i];
-        if (!slot_is_reading(s, i))
+        if (!slot_is_reading(s, i) || !other->job->request.cache_prompt)
             continue;
         const int shared = common_prefix(other->job->tokens.ids, job->tokens.ids,
                                          MIN(other->job->usage.prompt, job->usage.prompt) - 1);
         const int length = slot_length(s, i);
-        if (shared >= length + WORTH_WAITING || (shared > length && other->wanted_mark == shared)) {
+        if (shared >= length + WORTH_SHARING || (shared > length && other->wanted_mark == shared)) {
             other->wanted_mark = other->wanted_mark > length ? MIN(other->wanted_mark, shared) : shared;
             return true;
         }
@@ -37,6 +37,7 @@ bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place) {
         const slot *candidate = &s->slots[i];
         const int shared = job->request.cache_prompt ? shared_with_slot(s, i, job) : 0;
         const int usable = sequence_rewound_length(s->engine, &s->engine->sequences[i], shared);
+        place->parting = MAX(place->parting, shared);
         if (usable > most_usable) {
             most_usable = usable;
             place->source = i;
@@ -58,11 +59,9 @@ bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place) {
 
 /* The memory plan allows for one full context, so idle slots move to the cache rather than outgrow that. */
 static void release_idle_slots(wyrm_scheduler *s, int new_tokens) {
-    const size_t page_bytes = portable_rows_bytes(s->engine, POOL_FULL, PAGE_TOKENS);
-    if (!cache_is_on(s->cache) || page_bytes == 0)
-        return;
-    const int most_pages = MAX(DIV_UP(s->context, PAGE_TOKENS), (int)(((size_t)IDLE_MIB << 20) / page_bytes));
-    while (portable_pages_in_use(s->engine) + DIV_UP(new_tokens, PAGE_TOKENS) > most_pages) {
+    const size_t most = MAX(portable_bytes_at_most(s->engine, s->context), (size_t)IDLE_MIB << 20);
+    const size_t coming = portable_rows_bytes(s->engine, POOL_FULL, new_tokens);
+    while (cache_is_on(s->cache) && portable_bytes_in_use(s->engine) + coming > most) {
         int oldest = -1;
         for (int i = 0; i < s->n_slots; i++)
             if (!s->slots[i].job && slot_length(s, i) > 0 &&
@@ -99,11 +98,12 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
         slot_store(s, place.slot, INFINITY);
     own->unstored.length = 0;
     own->prompt_stored = false;
-    own->wanted_mark = 0;
     own->settled = job->settled;
     own->last_used = ++s->admissions;
     TRY(take_prefix(s, job, place, err));
     job->usage.cached = slot_length(s, place.slot);
+    /* Where two prompts have parted, a third is likely to. */
+    own->wanted_mark = place.parting >= job->usage.cached + WORTH_SHARING ? place.parting : 0;
     release_idle_slots(s, job->usage.prompt - job->usage.cached);
     job->usage.prompt_seconds = clock_seconds() - job->started;
     return WYRM_OK;

@@ -15,7 +15,7 @@ typedef struct slot {
 
     int settled;        /* a prompt that shares this much continues what the slot holds */
     uint64_t last_used; /* a count of admissions */
-    int wanted_mark;    /* where a waiting job's prompt parts from the one being read */
+    int wanted_mark;    /* where another prompt parts from the one being read */
     shift_plan shifts;
     store_cursor unstored;
     bool prompt_stored; /* while its job is still generating */
@@ -70,6 +70,7 @@ static inline bool slot_is_reading(const wyrm_scheduler *s, int index) {
 typedef struct placing {
     int slot;
     int source;     /* the slot that has most of the prompt, or -1 */
+    int parting;    /* the most tokens that it shares with any slot, usable or not */
     bool continues; /* nothing that the slot holds needs saving */
 } placing;
 
