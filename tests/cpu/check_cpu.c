@@ -116,7 +116,7 @@ static wyrm_status check_extremes(const tensor_type *type, const char *tier, wyr
     const op o = {.kind = OP_MATMUL,
                   .matmul = {.in.x = {0, 0, COLS}, .n_parts = 1, .parts = {{m, NULL, out}}}};
     const plan p = {.ops = &o, .n_ops = 1, .strides = {COLS, OPERAND_ALIGN}, .result = out};
-    const setting *const settings[] = {&at_once, &(setting){at_once.options, {1}}};
+    const setting *const settings[] = {&at_once, &(setting){at_once.options, {1, 2}}};
     for (size_t s = 0; s < COUNT_OF(settings); s++) {
         TRY(run(&p, tier, settings[s], TOKENS, stream[0], got[0], err));
         for (int r = 0; r < ROWS; r++) {

@@ -95,7 +95,7 @@ static int assign_slots(experts_job *job) {
     }
     for (int i = 0; i < choices; i++) {
         const int e = job->choices[i];
-        job->slots[i] = slot_among(job->next[e]++, job->counts[e]);
+        job->slots[i] = slot_among(&job->program->kernels, job->next[e]++, job->counts[e]);
         job->shares[job->slots[i].index] = (share){i / o->n_used, job->probabilities[i]};
     }
     return largest;
@@ -114,7 +114,7 @@ static void gather_task(void *context, int row, int thread) {
 
 static block block_for(const experts_job *job, const matrix *m, int part, const batch *b, int token) {
     const int row = part * job->task_rows;
-    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(b->first + token, b->tokens),
+    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(&job->program->kernels, b->first + token, b->tokens),
                    MIN(BLOCK_TOKENS, b->tokens - token)};
 }
 
@@ -146,7 +146,7 @@ static void store_hidden_task(void *context, int task, int thread) {
     const workspace w = workspace_of(job, thread);
     for (int i = b->first; i < b->first + b->tokens; i++)
         inputs_store(&job->program->kernels, &job->hidden_in, hidden_row(job, i), NULL, 0,
-                     (slot[]){slot_among(i, b->tokens)}, 1, &w);
+                     (slot[]){slot_among(&job->program->kernels, i, b->tokens)}, 1, &w);
 }
 
 /* A task owns some columns of the output and adds every expert to them, always in the same order. */

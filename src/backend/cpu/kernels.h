@@ -92,6 +92,7 @@ typedef struct delta_step {
 typedef struct cpu_kernels {
     const char *name;
     int panel_rows;
+    int most_loose; /* tokens, up to a tile's, that are multiplied sooner without expanding the weights */
     type_kernels types[TYPE_ID_END];
 
     /* Rounds to int8, with a scale for every `block_len` values. */

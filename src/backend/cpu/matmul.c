@@ -38,7 +38,7 @@ static void store_tile(void *context, int task, int thread) {
     const workspace w = workspace_of(job, thread);
     for (int row = task * TILE_TOKENS; row < MIN(p->n_rows, (task + 1) * TILE_TOKENS); row++)
         inputs_store(&p->kernels, &job->in, operand_row(p, job->source->x, row), job->source->norm,
-                     job->source->eps, (slot[]){slot_among(row, p->n_rows)}, 1, &w);
+                     job->source->eps, (slot[]){slot_among(&job->program->kernels, row, p->n_rows)}, 1, &w);
 }
 
 /* Stores the inputs, and divides `rows` outputs of each among tasks. */
@@ -60,7 +60,7 @@ static int tasks_for(const projection *job, const matrix *m) {
 static block block_for(const projection *job, const matrix *m, int task) {
     const int row_blocks = DIV_UP(m->rows, job->task_rows), n_tokens = job->program->n_rows;
     const int row = task % row_blocks * job->task_rows, token = task / row_blocks * job->task_tokens;
-    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(token, n_tokens),
+    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(&job->program->kernels, token, n_tokens),
                    MAX(0, MIN(job->task_tokens, n_tokens - token))};
 }
 

@@ -25,14 +25,14 @@ typedef struct inputs {
 } inputs;
 
 /* Tokens that are multiplied together fill slots from the start of a tile. Fewer than would repay expanding
- * the weights are `loose`: each keeps plain chunks, in its quarter of the tile's room. */
+ * the weights are `loose`: each keeps plain chunks in the tile's room. */
 typedef struct slot {
     int index;
     bool loose;
 } slot;
 
-static inline slot slot_among(int index, int tokens) {
-    return (slot){index, tokens < TILE_TOKENS};
+static inline slot slot_among(const cpu_kernels *k, int index, int tokens) {
+    return (slot){index, tokens <= k->most_loose};
 }
 
 inputs inputs_carve(carver *c, int cols, unsigned forms, int slots);

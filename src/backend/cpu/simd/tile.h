@@ -109,9 +109,6 @@ INLINE void expand_blocks(block_format f, const uint8_t *panel, int len, strip *
     }
 }
 
-#define FOR_TILE(t, v, tokens) \
-    UNROLLED for (int t = 0; t < (tokens); t++) UNROLLED for (int v = 0; v < 2; v++)
-
 /* Adds the group that is part `half` of a chunk to a tile's sums. */
 INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const strip_group *group,
                        const tile_chunk *a, int half, vi sums[][2]) {
@@ -248,6 +245,7 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
 
 INLINE void fill_tile_products(cpu_kernels *k) {
     k->interleave = interleave;
+    k->most_loose = 3;
     BLOCK_FORMATS(FILL_TILE)
 }
 

@@ -1,4 +1,4 @@
-/* Kernels for one token at a time: rounding its activations, and multiplying them by weights as they stream
+/* Kernels for one or two tokens at a time: rounding their activations, and multiplying them by weights as they stream
  * past. */
 #ifndef BACKEND_CPU_SIMD_TOKEN_H
 #define BACKEND_CPU_SIMD_TOKEN_H
@@ -7,62 +7,82 @@
 
 enum { STREAM_AHEAD = 1024 };
 
-/* Adds group g of a block to the sums of both vectors. */
-INLINE void multiply_group(block_format f, const uint8_t *block, int g, const chunk *a, vi sums[2]) {
+/* Adds group g of a block to the sums [token][vector] of one or two tokens. */
+INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int g, const chunk *const a[2],
+                           vi sums[2][2]) {
     const int steps = f.group_len / 4, depth = depth_of(f), c = g * f.group_len / CHUNK_LEN;
-    const dot empty = dot_begin(f, &a[c].start[part_for(f, g)]);
-    dot dots[2] = {empty, empty};
-    UNROLLED for (int s = 0; s < steps; s++) {
-        const int step = (g * steps + s) % CHUNK_STEPS;
-        UNROLLED for (int v = 0; v < 2; v++) {
-            const block_view b = {block, v};
-            dots[v] = dot_step(f, dots[v], block_codes(f, b, c, step), a[c].q, step);
-            if ((s + 1) % depth != 0)
-                continue;
-            sums[v] += f.len == CHUNK_LEN ? dot_total(f, dots[v])
-                                          : dot_scaled(f, dots[v], dot_scale(f, group_scale(f, b, g)));
-            dots[v] = empty;
+    UNROLLED for (int first = 0; first < steps; first += depth) {
+        dot dots[2][2];
+        FOR_TILE(t, v, tokens) {
+            dots[t][v] = dot_begin(f, &a[t][c].start[part_for(f, g)]);
+        }
+        UNROLLED for (int s = first; s < first + depth; s++) {
+            /* Columns that share their bytes are taken together, so that each word is loaded once. */
+            const int step = depth == CHUNK_STEPS ? s / 2 + s % 2 * 4 : (g * steps + s) % CHUNK_STEPS;
+            UNROLLED for (int v = 0; v < 2; v++) {
+                const vu codes = block_codes(f, (block_view){block, v}, c, step);
+                UNROLLED for (int t = 0; t < tokens; t++) {
+                    dots[t][v] = dot_step(f, dots[t][v], codes, a[t][c].q, step);
+                }
+            }
+        }
+        FOR_TILE(t, v, tokens) {
+            sums[t][v] += f.len == CHUNK_LEN
+                              ? dot_total(f, dots[t][v])
+                              : dot_scaled(f, dots[t][v], dot_scale(f, group_scale(f, (block_view){block, v}, g)));
         }
     }
 }
 
-INLINE void multiply_block(block_format f, const uint8_t *block, const chunk *a, float *out) {
+INLINE void multiply_block(block_format f, int tokens, const uint8_t *block, const chunk *const a[2],
+                           float *const out[2]) {
     const int groups = f.len / f.group_len, share = ROUND_UP(block_bytes(f) / groups, CACHE_LINE);
-    vi sums[2] = {{0}};
-    vf mins[2] = {{0}};
+    vi sums[2][2] = {{{0}}};
+    vf mins[2][2] = {{{0}}};
     UNROLLED for (int g = 0; g < groups; g++) {
         prefetch(block, (size_t)STREAM_AHEAD + g * share, MIN(share, block_bytes(f) - g * share));
-        multiply_group(f, block, g, a, sums);
-        UNROLLED for (int v = 0; v < 2; v++) {
-            HOLD(sums[v]);
+        multiply_group(f, tokens, block, g, a, sums);
+        FOR_TILE(t, v, tokens) {
+            HOLD(sums[t][v]);
             if (!f.has_min)
                 continue;
-            const vf a_sum = vf_splat(a[g * f.group_len / CHUNK_LEN].sum[part_for(f, g)]);
-            mins[v] = groups == 1 ? a_sum : vf_fma(group_min(f, (block_view){block, v}, g), a_sum, mins[v]);
-            HOLD(mins[v]);
+            const vf a_sum = vf_splat(a[t][g * f.group_len / CHUNK_LEN].sum[part_for(f, g)]);
+            mins[t][v] = groups == 1 ? a_sum : vf_fma(group_min(f, (block_view){block, v}, g), a_sum, mins[t][v]);
+            HOLD(mins[t][v]);
         }
         forget_loads();
     }
     UNROLLED for (int v = 0; v < 2; v++) {
         const block_view b = {block, v};
-        const vf c = vf_fma(vf_from_ints(sums[v]) * block_d(f, b), vf_splat(a->d), vf_load(out + v * LANES));
-        vf_store(out + v * LANES, f.has_min ? vf_fma(block_dmin(f, b), mins[v], c) : c);
+        const vf d = block_d(f, b), dmin = f.has_min ? block_dmin(f, b) : d;
+        UNROLLED for (int t = 0; t < tokens; t++) {
+            const vf c = vf_fma(vf_from_ints(sums[t][v]) * d, vf_splat(a[t]->d), vf_load(out[t] + v * LANES));
+            vf_store(out[t] + v * LANES, f.has_min ? vf_fma(dmin, mins[t][v], c) : c);
+        }
     }
 }
 
-INLINE void multiply_blocks(block_format f, const uint8_t *block, const product *job) {
-    const product p = *job;
-    const chunk *end = (const chunk *)p.a + p.len / CHUNK_LEN;
-    const float *last = p.c + (size_t)(p.tokens - 1) * p.c_stride;
-    for (const chunk *first = p.a; first < end; first += f.len / CHUNK_LEN, block += block_bytes(f)) {
-        const chunk *a = first;
-        for (float *out = p.c;; out += p.c_stride, a = (const chunk *)((const uint8_t *)a + p.a_stride)) {
-            __asm__ volatile("" : "+r"(block)); /* or addresses within the block are kept, and spill */
-            multiply_block(f, block, a, out);
-            if (__builtin_expect(out == last, 1))
-                break;
-        }
+/* One or two tokens from `first` on. */
+INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, const product *p, int first) {
+    const uint8_t *chunks = (const uint8_t *)p->a + (size_t)first * p->a_stride;
+    const chunk *a[2] = {(const chunk *)chunks, (const chunk *)(chunks + (size_t)(tokens - 1) * p->a_stride)};
+    float *const out[2] = {p->c + (size_t)first * p->c_stride, p->c + (size_t)(first + tokens - 1) * p->c_stride};
+    for (int left = p->len / f.len; left > 0; left--, block += block_bytes(f)) {
+        multiply_block(f, tokens, block, a, out);
+        a[0] += f.len / CHUNK_LEN;
+        a[1] += f.len / CHUNK_LEN;
     }
+}
+
+/* Pairs of tokens share the work of decoding. Only the common types are worth the time that takes to compile. */
+INLINE void multiply_blocks(block_format f, const uint8_t *panel, const product *p) {
+    const bool pairs = f.id == TYPE_Q4_0 || f.id == TYPE_Q4_1 || f.id == TYPE_Q5_0 || f.id == TYPE_Q8_0 ||
+                       f.id == TYPE_Q4_K || f.id == TYPE_Q6_K;
+    int first = 0;
+    for (; pairs && first + 2 <= p->tokens; first += 2)
+        multiply_stream(f, 2, panel, p, first);
+    for (; first < p->tokens; first++)
+        multiply_stream(f, 1, panel, p, first);
 }
 
 #define DEFINE_MULTIPLY(type, like, ...)                                  \

@@ -200,5 +200,6 @@ void kernels_fill_avx2(cpu_kernels *k) {
     fill_floats(k);
     fill_token_products(k);
     fill_tile_products(k);
+    k->most_loose = 4;
     k->interleave_widened = interleave_widened;
 }

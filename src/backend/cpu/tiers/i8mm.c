@@ -49,4 +49,5 @@ INLINE void tile_reorder(vf *even, vf *odd) {
 
 void kernels_fill_i8mm(cpu_kernels *k) {
     fill_tile_products(k);
+    k->most_loose = 2;
 }
