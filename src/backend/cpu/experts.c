@@ -114,7 +114,8 @@ static void gather_task(void *context, int row, int thread) {
 
 static block block_for(const experts_job *job, const matrix *m, int part, const batch *b, int token) {
     const int row = part * job->task_rows;
-    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(&job->program->kernels, b->first + token, b->tokens),
+    return (block){row, MIN(job->task_rows, m->rows - row),
+                   slot_among(&job->program->kernels, b->first + token, b->tokens),
                    MIN(BLOCK_TOKENS, b->tokens - token)};
 }
 

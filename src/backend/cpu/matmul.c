@@ -60,7 +60,8 @@ static int tasks_for(const projection *job, const matrix *m) {
 static block block_for(const projection *job, const matrix *m, int task) {
     const int row_blocks = DIV_UP(m->rows, job->task_rows), n_tokens = job->program->n_rows;
     const int row = task % row_blocks * job->task_rows, token = task / row_blocks * job->task_tokens;
-    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(&job->program->kernels, token, n_tokens),
+    return (block){row, MIN(job->task_rows, m->rows - row),
+                   slot_among(&job->program->kernels, token, n_tokens),
                    MAX(0, MIN(job->task_tokens, n_tokens - token))};
 }
 

@@ -1,11 +1,11 @@
-/* Kernels for one or two tokens at a time: rounding their activations, and multiplying them by weights as they stream
- * past. */
+/* Kernels for one or two tokens at a time: rounding their activations, and multiplying them by weights as
+ * they stream past. */
 #ifndef BACKEND_CPU_SIMD_TOKEN_H
 #define BACKEND_CPU_SIMD_TOKEN_H
 
 #include "backend/cpu/simd/dot.h"
 
-enum { STREAM_AHEAD = 1024 };
+enum { STREAM_AHEAD = 2048 };
 
 /* Adds group g of a block to the sums [token][vector] of one or two tokens. */
 INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int g, const chunk *const a[2],
@@ -27,9 +27,10 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int
             }
         }
         FOR_TILE(t, v, tokens) {
-            sums[t][v] += f.len == CHUNK_LEN
-                              ? dot_total(f, dots[t][v])
-                              : dot_scaled(f, dots[t][v], dot_scale(f, group_scale(f, (block_view){block, v}, g)));
+            sums[t][v] +=
+                f.len == CHUNK_LEN
+                    ? dot_total(f, dots[t][v])
+                    : dot_scaled(f, dots[t][v], dot_scale(f, group_scale(f, (block_view){block, v}, g)));
         }
     }
 }
@@ -47,7 +48,8 @@ INLINE void multiply_block(block_format f, int tokens, const uint8_t *block, con
             if (!f.has_min)
                 continue;
             const vf a_sum = vf_splat(a[t][g * f.group_len / CHUNK_LEN].sum[part_for(f, g)]);
-            mins[t][v] = groups == 1 ? a_sum : vf_fma(group_min(f, (block_view){block, v}, g), a_sum, mins[t][v]);
+            mins[t][v] =
+                groups == 1 ? a_sum : vf_fma(group_min(f, (block_view){block, v}, g), a_sum, mins[t][v]);
             HOLD(mins[t][v]);
         }
         forget_loads();
@@ -66,7 +68,8 @@ INLINE void multiply_block(block_format f, int tokens, const uint8_t *block, con
 INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, const product *p, int first) {
     const uint8_t *chunks = (const uint8_t *)p->a + (size_t)first * p->a_stride;
     const chunk *a[2] = {(const chunk *)chunks, (const chunk *)(chunks + (size_t)(tokens - 1) * p->a_stride)};
-    float *const out[2] = {p->c + (size_t)first * p->c_stride, p->c + (size_t)(first + tokens - 1) * p->c_stride};
+    float *const out[2] = {p->c + (size_t)first * p->c_stride,
+                           p->c + (size_t)(first + tokens - 1) * p->c_stride};
     for (int left = p->len / f.len; left > 0; left--, block += block_bytes(f)) {
         multiply_block(f, tokens, block, a, out);
         a[0] += f.len / CHUNK_LEN;
@@ -74,7 +77,8 @@ INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, co
     }
 }
 
-/* Pairs of tokens share the work of decoding. Only the common types are worth the time that takes to compile. */
+/* Pairs of tokens share the work of decoding. Only the common types are worth the time that takes to compile.
+ */
 INLINE void multiply_blocks(block_format f, const uint8_t *panel, const product *p) {
     const bool pairs = f.id == TYPE_Q4_0 || f.id == TYPE_Q4_1 || f.id == TYPE_Q5_0 || f.id == TYPE_Q8_0 ||
                        f.id == TYPE_Q4_K || f.id == TYPE_Q6_K;
