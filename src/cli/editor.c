@@ -31,7 +31,7 @@ static const char *prompt_text(EditLine *line) {
 }
 
 /* The terminal brackets pasted text, so that its newlines need not send it. */
-static unsigned char insert_paste(EditLine *line, int key) {
+static unsigned char insert_paste(EditLine *line, wint_t key) {
     (void)key;
     static const wchar_t end[] = L"\033[201~";
     wchar_t c, previous = 0;
@@ -43,7 +43,7 @@ static unsigned char insert_paste(EditLine *line, int key) {
     return CC_REFRESH;
 }
 
-static unsigned char complete_word(EditLine *line, int key) {
+static unsigned char complete_word(EditLine *line, wint_t key) {
     (void)key;
     const LineInfo *info = el_line(line);
     const size_t typed = (size_t)(info->cursor - info->buffer);
@@ -84,8 +84,8 @@ static void configure(editor *ed) {
     el_set(ed->line, EL_SIGNAL, 1);
     el_set(ed->line, EL_PROMPT_ESC, prompt_text, '\1');
     el_set(ed->line, EL_HIST, history, ed->history);
-    el_set(ed->line, EL_ADDFN, "insert-paste", "Insert pasted text", insert_paste);
-    el_set(ed->line, EL_ADDFN, "complete-word", "Complete a command", complete_word);
+    el_wset(ed->line, EL_ADDFN, L"insert-paste", L"Insert pasted text", insert_paste);
+    el_wset(ed->line, EL_ADDFN, L"complete-word", L"Complete a command", complete_word);
     el_set(ed->line, EL_BIND, "\\e[200~", "insert-paste", NULL);
     el_set(ed->line, EL_BIND, "^I", "complete-word", NULL);
     el_set(ed->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
