@@ -96,9 +96,9 @@ typedef float8 real8;
 
 #define HALF_INPUT read_only image1d_buffer_t inputs, global uint2 *staged, int pitch
 /* Eight rows' products with the eight columns of one step. */
-#define PRODUCTS(w, a, b)                                                                                    \
-    convert_float8((w)[0] * a.x + (w)[1] * a.y + (w)[2] * a.z + (w)[3] * a.w + (w)[4] * b.x + (w)[5] * b.y + \
-                   (w)[6] * b.z + (w)[7] * b.w)
+#define PRODUCTS(by, a, b)                                                                         \
+    convert_float8((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w + (by)[4] * b.x + \
+                   (by)[5] * b.y + (by)[6] * b.z + (by)[7] * b.w)
 #define FINISH_TOKEN(sums, token, row)                                                                 \
     if ((token) < STEP_ROWS)                                                                           \
     finish_tile((sums) * FACTORS(staged, cols, pitch)[token], token, first_panel * PANEL_ROWS + (row), \
