@@ -15,6 +15,8 @@ from support import BUILD, CACHE, OUTSIDE_DATA, Wyrm
 
 # PoCL takes seconds to compile each kernel, so its cache outlives the tests' own homes.
 os.environ.setdefault("POCL_CACHE_DIR", str(CACHE / "pocl"))
+# Otherwise it compiles each twice, for no gain in speed.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 
 @pytest.fixture
