@@ -114,8 +114,8 @@ wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant 
     const gpu_source source = flash_source(prog, o, v, queries, flags);
     TRY(attention_list_add(prog, list, o, &source, grid,
                            GPU_ARGS(ARG_CACHE(prog, o), ARG_STEP(prog, list), ARG_HEADS(o, flags),
-                                    ARG_TURN(prog, o, job->norms), ARG_OPERAND(prog, o->k),
-                                    ARG_OPERAND(prog, o->v), ARG_OPERAND(prog, o->q),
+                                    ARG_TURN(prog, o, o->q_norm || o->k_norm ? job->norms : NULL),
+                                    ARG_OPERAND(prog, o->k), ARG_OPERAND(prog, o->v), ARG_OPERAND(prog, o->q),
                                     ARG_OPERAND(prog, o->q_rope), ARG_OPERAND(prog, o->out),
                                     ARG_BUFFER(partials), ARG_INT(grid.budget), ARG_INT(most_pages),
                                     ARG_INT(o->window ? o->window : INT32_MAX), ARG_FLOAT(o->scale)),

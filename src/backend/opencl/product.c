@@ -90,9 +90,18 @@ static gpu_source gemv_source(const gpu_program *prog, const gpu_product *p, con
     return source;
 }
 
+/* Generating is often bound by the host's time in each launch, and every buffer that is bound adds to it. */
+static gpu_product without_unused_buffers(gpu_product p) {
+    p.norm = p.eps >= 0 ? p.norm : NULL;
+    p.bias = p.finish & FINISH_BIAS ? p.bias : NULL;
+    p.factor.buffer = p.finish & FINISH_FACTOR ? p.factor.buffer : NULL;
+    p.routes = p.routed ? p.routes : NULL;
+    return p;
+}
+
 wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
                           wyrm_error *err) {
-    const gpu_product *p = job->product;
+    const gpu_product lean = without_unused_buffers(*job->product), *p = &lean;
     const int shift = tile_shift_of(prog->dev, p, v);
     const gpu_source source = gemv_source(prog, p, v, shift);
     const gpu_grid grid = {.lanes = v->lanes,
@@ -114,9 +123,8 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
                     p->cols);
     return gpu_list_add(prog, list, &source, grid,
                         GPU_ARGS(ARG_WEIGHTS(p), ARG_FINISH(p), ARG_INT(shift), ARG_NORMED_INPUT(p),
-                                 ARG_BUFFER(p->routed ? p->routes : prog->step),
-                                 ARG_INT(p->routed ? p->panels : 0), ARG_INT(p->sharing),
-                                 ARG_LOCAL(rounded_bytes)),
+                                 ARG_BUFFER(p->routes), ARG_INT(p->routed ? p->panels : 0),
+                                 ARG_INT(p->sharing), ARG_LOCAL(rounded_bytes)),
                         err);
 }
 

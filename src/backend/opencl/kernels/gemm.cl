@@ -10,6 +10,22 @@
 #define CELL_UNITS (INT8 ? 3 : 8)
 #define SHARED(unit, cell) shared[(unit) * LANES + (cell)]
 
+/* Vendor attributes go only with the vendor's dot, so that the other variants build if they do not. Left to
+ * itself, an Adreno may run 64 tokens on half of a wave of 128. */
+#if DOT == DOT_QCOM && defined(cl_qcom_reqd_sub_group_size) && WIDTH == 64
+#pragma OPENCL EXTENSION cl_qcom_reqd_sub_group_size : enable
+#define WAVE __attribute__((qcom_reqd_sub_group_size("half")))
+#else
+#define WAVE
+#endif
+/* Asks an 8xx for the local memory that broadcasts fastest. */
+#if DOT == DOT_QCOM && defined(cl_qcom_local_memory_control)
+#pragma OPENCL EXTENSION cl_qcom_local_memory_control : enable
+#define BROADCAST __attribute__((qcom_local_memory_control(0)))
+#else
+#define BROADCAST
+#endif
+
 #if INT8
 INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int block, int token,
                      float sums[TOKENS][ROWS]) {
@@ -66,8 +82,8 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
 #endif
 
 /* Takes the panels from `first_panel` on, which have one form. */
-KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
-    local uint4 shared[CELL_UNITS * LANES];
+WAVE KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
+    local uint4 shared[CELL_UNITS * LANES] BROADCAST;
     const int token = GROUP(0) * (WIDTH * TOKENS) + LANE % WIDTH;
     const int wave_row = LANE / WIDTH % ROW_WAVES * ROWS, k_wave = LANE / (WIDTH * ROW_WAVES);
     const int first_row = first_panel * PANEL_ROWS + GROUP(1) * GROUP_ROWS, index = first_row / PANEL_ROWS;
