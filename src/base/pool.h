@@ -13,7 +13,7 @@ typedef struct thread_pool thread_pool;
 typedef void pool_task(void *context, int task, int thread);
 
 /* `size` counts the caller. A thread without work spins for `spin_seconds`, and then sleeps. */
-wyrm_status pool_open(int size, double spin_seconds, thread_pool **pool, wyrm_error *err);
+wyrm_status pool_open(int size, double spin_seconds, thread_pool **out, wyrm_error *err);
 void pool_close(thread_pool *pool);
 
 /* Until pool_leave, jobs run on `threads` threads, the caller among them, on the cores of `mask` (0 for

@@ -66,10 +66,10 @@ bool cache_reserve(cache_store *store, page_pool which, int n_pages, uint64_t *h
 }
 
 /* Where a block's scale lies among a head's scales. */
-static size_t scale_index(const side_layout *l, int token, int block) {
+static int scale_index(const side_layout *l, int token, int block) {
     if (l->side == SIDE_VALUES)
-        return (size_t)(block * PAGE_TOKENS + token);
-    return (size_t)((token / l->lanes * (l->head_size / CHUNK_LEN) + block) * l->lanes + token % l->lanes);
+        return block * PAGE_TOKENS + token;
+    return (token / l->lanes * (l->head_size / CHUNK_LEN) + block) * l->lanes + token % l->lanes;
 }
 
 static inline void copy_either_way(uint8_t *cached, uint8_t *portable, size_t bytes, bool into_cache) {
@@ -143,7 +143,7 @@ void cache_multiply(const cpu_kernels *k, const side_layout *l, const uint8_t *h
         return;
     }
     const bool keys = l->side == SIDE_KEYS;
-    const size_t first =
+    const int first =
         keys ? scale_index(l, panel * l->lanes, 0) : scale_index(l, 0, panel * l->lanes / CHUNK_LEN);
     const uint16_t *scales = (const uint16_t *)(head + l->scales_at) + first;
     k->decode_cache(&(cache_panel){codes, scales, p->len, l->type->id == TYPE_Q4_0, keys}, floats);

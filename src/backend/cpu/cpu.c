@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The longest spin, at --poll 100. At the default it outlasts sampling, so generation never sleeps. */
-#define LONGEST_SPIN_SECONDS 2e-3
+/* At --poll 100. Half of it outlasts the gaps within a step; more only takes time from other programs. */
+#define LONGEST_SPIN_SECONDS 4e-4
 
 /* Steps of more rows are bound by arithmetic rather than by memory. */
 enum { MOST_GENERATING_ROWS = 1 };

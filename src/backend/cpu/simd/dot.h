@@ -49,8 +49,8 @@ INLINE chunk_part part_for(block_format f, int group) {
     return f.group_len == CHUNK_LEN ? PART_ALL : (chunk_part)(group % 2);
 }
 
-#define FOR_TILE(t, v, tokens) \
-    UNROLLED for (int t = 0; t < (tokens); t++) UNROLLED for (int v = 0; v < 2; v++)
+/* For each token t and each vector v. */
+#define FOR_TILE(tokens) UNROLLED for (int t = 0; t < (tokens); t++) UNROLLED for (int v = 0; v < 2; v++)
 
 /* Keeps the compiler from holding on to loaded values, for which there are too few registers. */
 INLINE void forget_loads(void) {

@@ -50,7 +50,7 @@ INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *pan
     const uint8_t *rows[PANEL_ROWS];
     find_rows(source, rows);
     const uint8_t *ahead = source->ahead;
-    const size_t end = (size_t)(source->len / f.len * f.bytes);
+    const size_t end = (size_t)(source->len / f.len) * (size_t)f.bytes;
     for (size_t at = 0; at < end; at += (size_t)f.bytes, panel += block_bytes(f)) {
         prefetch(ahead, at * PANEL_ROWS, f.bytes * PANEL_ROWS);
         ROLLED for (int v = 0; v < 2; v++) {

@@ -118,18 +118,18 @@ INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const s
         static const _Alignas(vf) float bases[2][4] = {{FLOAT_BASE, FLOAT_BASE, FLOAT_BASE, FLOAT_BASE},
                                                        {FLOAT_BASE, FLOAT_BASE, FLOAT_BASE, FLOAT_BASE}};
         const vf *base = NULL;
-        FOR_TILE(t, v, tokens) {
+        FOR_TILE(tokens) {
             if (sums_into_float(f) && v == 0)
                 base = afresh(base ? base : (const vf *)bases);
             dots[t][v] = tile_begin(f, group, &a->start[part_for(f, half)][t], base, v);
         }
         UNROLLED for (int s = first; s < first + depth; s++) {
-            FOR_TILE(t, v, tokens) {
+            FOR_TILE(tokens) {
                 dots[t][v] = IF_WIDENED(f, widened_step(dots[t][v], codes + 2 * s, a, s, t, v),
                                         tile_step(f, dots[t][v], codes + s, a->q, half * steps + s, t, v));
             }
         }
-        FOR_TILE(t, v, tokens) {
+        FOR_TILE(tokens) {
             sums[t][v] += f.len == CHUNK_LEN ? dot_total(f, dots[t][v])
                                              : dot_scaled(f, dots[t][v], (vi)tile_rows(group->scale, t, v));
         }
@@ -146,7 +146,7 @@ INLINE void tile_block(block_format f, int tokens, const vu (*codes)[2], const s
         }
     }
     const vf *excess = block->excess;
-    FOR_TILE(t, v, tokens) {
+    FOR_TILE(tokens) {
         if (sums_into_float(f) && v == 0)
             excess = afresh(excess);
         const vf d = tile_rows(block->d, t, v);
@@ -159,13 +159,13 @@ INLINE void tile_block(block_format f, int tokens, const vu (*codes)[2], const s
     vf mins[TILE_TOKENS][2] = {{{0}}};
     ROLLED for (int i = 0; i < chunks; i++) {
         UNROLLED for (int h = 0; h < halves; h++, groups++) {
-            FOR_TILE(t, v, tokens) {
+            FOR_TILE(tokens) {
                 const vf a_sum = tile_tokens(a[i].sum[part_for(f, h)], t);
                 mins[t][v] = chunks == 1 ? a_sum : vf_fma(tile_rows(groups->min, t, v), a_sum, mins[t][v]);
             }
         }
     }
-    FOR_TILE(t, v, tokens) {
+    FOR_TILE(tokens) {
         c[t][v] = vf_fma(tile_rows(block->dmin, t, v), mins[t][v], c[t][v]);
     }
 }
@@ -177,7 +177,7 @@ INLINE void multiply_tile(block_format f, int tokens, const strip *w, const prod
     const size_t stride = p->c_stride;
     float *out = p->c + (size_t)first * stride;
     vf c[TILE_TOKENS][2];
-    FOR_TILE(t, v, tokens) {
+    FOR_TILE(tokens) {
         c[t][v] = vf_load(out + (size_t)t * stride + v * LANES);
         if (t % 2)
             tile_reorder(&c[t - 1][v], &c[t][v]);
@@ -198,7 +198,7 @@ INLINE void multiply_tile(block_format f, int tokens, const strip *w, const prod
         groups += f.len / f.group_len;
         a += f.len / CHUNK_LEN * spread_of(f);
     }
-    FOR_TILE(t, v, tokens) {
+    FOR_TILE(tokens) {
         if (t % 2 == 0)
             tile_reorder(&c[t][v], &c[t + 1][v]);
         vf_store(out + (size_t)t * stride + v * LANES, c[t][v]);
@@ -238,9 +238,15 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
     }
 }
 
-#define FILL_TILE(type, like, ...)                                                                         \
-    k->types[TYPE_##type].expand = expand_##type;                                                          \
-    k->types[TYPE_##type].multiply_strip = UNSIGNED_CODES ? multiply_strip_##type : multiply_strip_##like; \
+#if UNSIGNED_CODES
+#define STRIP_KERNEL(type, like) multiply_strip_##type
+#else
+#define STRIP_KERNEL(type, like) multiply_strip_##like
+#endif
+
+#define FILL_TILE(type, like, ...)                                   \
+    k->types[TYPE_##type].expand = expand_##type;                    \
+    k->types[TYPE_##type].multiply_strip = STRIP_KERNEL(type, like); \
     k->types[TYPE_##type].widened = is_widened(FORMAT(type, __VA_ARGS__));
 
 INLINE void fill_tile_products(cpu_kernels *k) {

@@ -13,7 +13,7 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int
     const int steps = f.group_len / 4, depth = depth_of(f), c = g * f.group_len / CHUNK_LEN;
     UNROLLED for (int first = 0; first < steps; first += depth) {
         dot dots[2][2];
-        FOR_TILE(t, v, tokens) {
+        FOR_TILE(tokens) {
             dots[t][v] = dot_begin(f, &a[t][c].start[part_for(f, g)]);
         }
         UNROLLED for (int s = first; s < first + depth; s++) {
@@ -26,7 +26,7 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int
                 }
             }
         }
-        FOR_TILE(t, v, tokens) {
+        FOR_TILE(tokens) {
             sums[t][v] +=
                 f.len == CHUNK_LEN
                     ? dot_total(f, dots[t][v])
@@ -43,7 +43,7 @@ INLINE void multiply_block(block_format f, int tokens, const uint8_t *block, con
     UNROLLED for (int g = 0; g < groups; g++) {
         prefetch(block, (size_t)STREAM_AHEAD + g * share, MIN(share, block_bytes(f) - g * share));
         multiply_group(f, tokens, block, g, a, sums);
-        FOR_TILE(t, v, tokens) {
+        FOR_TILE(tokens) {
             HOLD(sums[t][v]);
             if (!f.has_min)
                 continue;

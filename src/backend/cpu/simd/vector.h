@@ -12,7 +12,9 @@
 #ifdef WYRM_SMALL_KERNELS
 #define INLINE static inline __attribute__((unused))
 #define UNROLLED
+#define ROLLED
 #else
+#define ROLLED _Pragma("GCC unroll 1")
 #define INLINE static inline __attribute__((always_inline, unused))
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
@@ -20,7 +22,6 @@
 #define UNROLLED _Pragma("GCC unroll 64")
 #endif
 #endif
-#define ROLLED _Pragma("GCC unroll 1")
 
 /* A panel is two vectors wide. */
 enum { VECTOR_BYTES = 4 * LANES, PANEL_ROWS = 2 * LANES, CACHE_LINE = 64 };
