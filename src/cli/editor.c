@@ -91,6 +91,8 @@ static void configure(editor *ed) {
     el_set(ed->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
     el_set(ed->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
     el_set(ed->line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
+    /* Ctrl-D typed during a reply arrives as a zero byte, which would otherwise quote the next key. */
+    el_set(ed->line, EL_BIND, "^@", "em-set-mark", NULL);
     el_source(ed->line, NULL);
 }
 

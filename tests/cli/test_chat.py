@@ -92,6 +92,7 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(terminal):
     t.child.expect_exact("go go go")
     t.child.sendintr()
     t.wait()
+    assert "context: " in t.enter("\0\x15/stats")
     t.child.send("half a lin")
     t.child.expect_exact("half a lin")
     t.child.sendintr()
