@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 
 /* A task packs about this much and then releases its source, which bounds what is resident twice. */
-enum { PIECE_BYTES = 4 << 20, PANEL_ALIGN = 128 };
+enum { PIECE_BYTES = 4 << 20, ROUND_PIECES = 32, PANEL_ALIGN = 128 };
 
 int op_matrix_count(const op *o) {
     switch (o->kind) {
@@ -45,13 +45,13 @@ typedef struct piece {
 typedef struct pack_job {
     const cpu_kernels *kernels;
     piece *pieces;
-    size_t count, capacity;
+    size_t count, capacity, first;
 } pack_job;
 
 static void pack_piece(void *context, int task, int thread) {
     (void)thread;
     const pack_job *job = context;
-    const piece *part = &job->pieces[task];
+    const piece *part = &job->pieces[job->first + (size_t)task];
     const matrix m = matrix_slice(part->weights->source, part->first_row, part->rows);
     const int lanes = job->kernels->panel_rows;
     for (int row = 0; row < m.rows; row += lanes) {
@@ -73,6 +73,19 @@ static bool add_pieces(pack_job *job, const weights *w) {
         job->pieces[job->count++] = (piece){w, first, MIN(rows, m->rows - first)};
     }
     return true;
+}
+
+/* A fault maps up to 2 MiB around it, which brings back the edges of pieces that were released before. */
+static void pack_all(pack_job *job, const weight_store *store, thread_pool *pool) {
+    for (; job->first < job->count; job->first += ROUND_PIECES) {
+        pool_run(pool, pack_piece, job, (int)MIN(ROUND_PIECES, job->count - job->first));
+        const weights *last = job->pieces[MIN(job->first + ROUND_PIECES, job->count) - 1].weights;
+        const bool done = job->first + ROUND_PIECES >= job->count;
+        /* Between rounds, only recent matrices can be neighbours; a model may have thousands. */
+        for (const weights *w = done || last - store->all < 256 ? store->all : last - 256; w <= last; w++)
+            if (w->panels)
+                matrix_release(w->source);
+    }
 }
 
 static bool is_packed(const op *o, bool repack) {
@@ -109,12 +122,8 @@ bool weights_load(weight_store *store, const plan *p, const cpu_kernels *k, bool
             }
         }
     if (ok)
-        pool_run(pool, pack_piece, &job, (int)job.count);
+        pack_all(&job, store, pool);
     free(job.pieces);
-    /* A fault maps its neighbours too, so each piece has brought back the edges of others. */
-    for (int i = 0; i < store->count; i++)
-        if (store->all[i].panels)
-            matrix_release(store->all[i].source);
     return ok;
 }
 
