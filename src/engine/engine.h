@@ -33,7 +33,7 @@ struct wyrm_engine {
     program_limits limits;
     arena memory;
     wyrm_error failure; /* once a device has failed, nothing more is asked of it */
-    uint64_t steps;
+    uint64_t steps, rows_looked_up;
 
     page_store stores[N_POOLS];
     int32_t *page_tables[N_POOLS];

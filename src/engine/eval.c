@@ -62,6 +62,20 @@ static int take_run(progress *p, int room, const wyrm_input **input, int *first)
     return count;
 }
 
+/* Reading one row of a table maps up to 2 MiB of the file around it, so the tables would soon be resident
+ * beside the packed head. A head that runs from the file needs those very pages. */
+static void release_tables(wyrm_engine *e) {
+    enum { ROWS_BETWEEN_RELEASES = 16 };
+    if (++e->rows_looked_up % ROWS_BETWEEN_RELEASES != 0)
+        return;
+    const description *model = &e->model->description;
+    const pipeline *p = &e->pipeline;
+    if (stage_packs_weights(&p->stages[p->n_stages - 1], &p->options) ||
+        model->output.weight.data != model->embedding.data)
+        matrix_release(&model->embedding);
+    matrix_release(&model->per_layer.table);
+}
+
 static wyrm_status build_step(wyrm_engine *e, progress p, step *s, wyrm_error *err) {
     const layout *y = &e->pipeline.layout;
     const wyrm_input *in;
@@ -72,6 +86,7 @@ static wyrm_status build_step(wyrm_engine *e, progress p, step *s, wyrm_error *e
             e->rows[s->n_rows] = (step_row){in->sequence, seq->length + i};
             layout_fill_row(y, in->tokens[first + i], seq->length + i,
                             e->stream + (size_t)s->n_rows * (size_t)y->stream_stride);
+            release_tables(e);
             if (first + i >= in->count - in->outputs)
                 e->outputs[s->n_outputs++] = s->n_rows;
         }

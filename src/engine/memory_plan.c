@@ -24,7 +24,7 @@ static double experts_bytes(const experts_part *e) {
 
 static double packed_bytes(const pipeline *p, const stage *st, const wyrm_engine_options *options) {
     const bool on_host = !stage_is_offloaded(st);
-    if (on_host && (options->no_repack || st->device->backend == &backend_ref))
+    if (!stage_packs_weights(st, options))
         return 0;
     double bytes = 0;
     for (int i = 0; i < st->plan.n_ops; i++)

@@ -27,6 +27,11 @@ static inline bool stage_is_offloaded(const stage *s) {
     return s->device->backend != &backend_cpu && s->device->backend != &backend_ref;
 }
 
+/* If not, it reads them from the mapped file. */
+static inline bool stage_packs_weights(const stage *s, const wyrm_engine_options *options) {
+    return stage_is_offloaded(s) || (s->device->backend == &backend_cpu && !options->no_repack);
+}
+
 /* placement.c: chooses the devices, fits the model into memory and loads it. Close it after a failure too. */
 wyrm_status pipeline_open(pipeline *p, const description *model, const wyrm_engine_options *options,
                           wyrm_error *err);

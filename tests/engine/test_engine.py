@@ -1,7 +1,12 @@
 """Sequences on every back end, the memory plan and the example program."""
 
+import re
+from pathlib import Path
+
 import pytest
 from models import tiny_models
+from models.tiny_models import Type
+from server.serving import Server
 from support import BUILD, SANITIZED, Wyrm
 
 GENERATE = ["-no-cnv", "-p", "AB", "-n", 8, "--temp", 0, "--no-display-prompt", "--device", "cpu"]
@@ -69,3 +74,17 @@ def test_experts_go_to_the_file_before_anything_else(wyrm, with_free, tmp_path):
     tight = wyrm("run", path, *GENERATE, "-c", 64, env=with_free(5))
     assert "the experts are read from the mapped file" in tight.stderr
     assert tight.stdout == wyrm("run", path, *GENERATE, "-c", 64).stdout
+
+
+def test_the_embedding_table_does_not_stay_resident(wyrm, tmp_path):
+    """The model is little but its table, which is packed once as the head, and the prompt reads all of it."""
+    model = tiny_models.Model("llama", 1, {}, width=16384, tied=True).plain_layers()
+    for name in [name for name, (data, _) in model.tensors.items() if "blk" in name and data.ndim > 1]:
+        data = model.tensors[name][0]
+        model.tensors[name] = (tiny_models.random_weights(model.rng, Type.Q4_0, data.shape, 0.01), Type.Q4_0)
+    path = model.write(tmp_path / "wide.gguf")
+    with Server(wyrm, path, "--device", "cpu", "-ub", 16) as server:
+        server("/completion", {"prompt": list(range(384)), "n_predict": 1})
+        maps = Path(f"/proc/{server.process.pid}/smaps").read_text()
+    resident_kib = int(re.search(r"wide\.gguf\n.*?^Rss: +(\d+)", maps, re.DOTALL | re.MULTILINE)[1])
+    assert resident_kib < 8 << 10  # of 24 MiB
