@@ -26,7 +26,7 @@ from typing import Any
 
 Json = dict[str, Any]
 GREEDY = {"temperature": 0, "ignore_eos": True}
-IDLE_SECONDS, REPLY_TOKENS, ROUNDS = 2, 48, 5
+IDLE_SECONDS, REPLY_TOKENS, ROUNDS = 2, 32, 5
 
 
 @dataclass
