@@ -31,6 +31,7 @@ TILE_LOOPS = [
     for tier, instruction in (("dotprod", "sdot"), ("i8mm", "smmla"))
     for name in ("Q4_0", "Q8_0", "Q5_K", "Q6_K")
 ]
+# These take two tokens straight from the packed weights.
 TOKEN_LOOPS = [("dotprod", f"multiply_{name}", "sdot") for name in ("Q4_0", "Q8_0", "Q4_K", "Q6_K")]
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z)\s.*?0x([0-9a-f]+) <")
 

@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
 """Times wyrm's CPU back end and llama.cpp side by side, and prints Markdown tables.
 
-    cpu_compare.py [--threads N] [--rounds N] [--depth N] [--shrink N] [--types q4_0,...] [--models FOLDER]
+    cpu_compare.py [--threads N] [--rounds N] [--depths N,...] [--shrink N] [--types q4_0,...]
 
 The peer is llama-cpp-python, which pip builds natively. Both engines get the same threads, an f16 cache,
 flash attention, steps of 512 tokens and the same random-weight models of Qwen2.5-1.5B's shape. They take
 turns, each in a fresh process, and every figure is the median of the rounds.
 
 Filling a deep context takes far longer than the tests that follow it. --shrink N keeps one in N of the layers
-and of the vocabulary for the tests at depth, which leaves the share of every op as it was.
+and of the vocabulary for the tests at depth, which keeps each op's share nearly as it was. (In a prompt both
+engines skip the last layer's feed-forward, so attention's share grows a little.)
 """
 
 import argparse
@@ -130,12 +131,12 @@ def print_row(mix: str, test: str, runs: dict[str, list[Run]], figure: Callable[
     for engine in ENGINES:
         values = [figure(one) for one in runs[engine]]
         medians.append(statistics.median(values))
-        cells.append(f"{medians[-1]:.3g} ({min(values):.3g}-{max(values):.3g})")
+        cells.append(f"{medians[-1]:.4g} ({min(values):.4g}-{max(values):.4g})")
     print(f"| {mix.upper()} | {test} | {' | '.join(cells)} | {medians[0] / medians[1]:.2f} |", flush=True)
 
 
 def compare(args: argparse.Namespace, mix: str) -> None:
-    for depth in (0, args.depth) if args.depth else (0,):
+    for depth in map(int, args.depths.split(",")):
         shrink = args.shrink if depth or args.shrink_all else 1
         model = model_for(args.models, mix, shrink)
         runs = alternate(args, model, args.prompt, args.generate, depth)
@@ -143,8 +144,8 @@ def compare(args: argparse.Namespace, mix: str) -> None:
         print_row(mix, f"pp{args.prompt}{note}", runs, lambda one: one.speeds["pp"])
         print_row(mix, f"tg{args.generate}{note}", runs, lambda one: one.speeds["tg"])
         if shrink == 1 and not depth:
-            size = model.stat().st_size
-            print_row(mix, "peak memory / file", runs, lambda one, size=size: one.peak_bytes / size)  # type: ignore[misc]
+            note = f"peak MB, for a file of {model.stat().st_size / 1e6:.0f}"
+            print_row(mix, note, runs, lambda one: one.peak_bytes / 1e6)
             print_row(mix, "first token, s", alternate(args, model, 1, 0, 0), lambda one: one.seconds)
 
 
@@ -160,7 +161,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--prompt", type=int, default=512)
     parser.add_argument("--generate", type=int, default=128)
-    parser.add_argument("--depth", type=int, default=4096, help="0 leaves those tests out")
+    parser.add_argument("--depths", default="0,4096")
     parser.add_argument("--shrink", type=int, default=1, choices=(1, 2, 4, 7, 14, 28))
     parser.add_argument("--shrink-all", action="store_true", help="shrink the model at depth 0 too")
     args = parser.parse_args()
