@@ -2,6 +2,8 @@
 #include "backend/opencl/pack.h"
 #include "backend/opencl/variants.h"
 
+#include "base/half.h"
+
 #include <stdio.h>
 
 extern const unsigned char opencl_weights[], opencl_stage[], opencl_gemv[], opencl_gemm[];
@@ -90,18 +92,33 @@ static gpu_source gemv_source(const gpu_program *prog, const gpu_product *p, con
     return source;
 }
 
-/* Generating is often bound by the host's time in each launch, and every buffer that is bound adds to it. */
-static gpu_product without_unused_buffers(gpu_product p) {
-    p.norm = p.eps >= 0 ? p.norm : NULL;
-    p.bias = p.finish & FINISH_BIAS ? p.bias : NULL;
-    p.factor.buffer = p.finish & FINISH_FACTOR ? p.factor.buffer : NULL;
-    p.routes = p.routed ? p.routes : NULL;
-    return p;
+/* Generating is often bound by the host's time in each launch, which grows with every argument and more with
+ * every buffer. So numbers travel together, and a buffer that is not read is NULL. */
+typedef struct gemv_numbers {
+    cl_int parts[16], more[16];
+} gemv_numbers;
+
+#define FOUR(values) (values)[0], (values)[1], (values)[2], (values)[3]
+
+static gemv_numbers numbers_of(const gpu_product *p) {
+    return (gemv_numbers){{FOUR(p->part_panel), FOUR(p->part_unit), FOUR(p->part_form), FOUR(p->part_rows)},
+                          {FOUR(p->part_column), p->x.offset, p->x.stride, p->out.offset, p->out.stride,
+                           p->factor.offset, p->factor.stride, (cl_int)float_bits(p->eps),
+                           (cl_int)float_bits(p->softcap), p->cols, p->finish, p->routed ? p->panels : 0,
+                           p->sharing}};
 }
+
+#define ARG_GEMV(p, numbers)                                                                            \
+    ARG_BUFFER((p)->weights), ARG_BUFFER((p)->out.buffer),                                              \
+        ARG_BUFFER((p)->finish &FINISH_FACTOR ? (p)->factor.buffer : NULL),                             \
+        ARG_BUFFER((p)->finish &FINISH_BIAS ? (p)->bias : NULL), {sizeof(cl_int16), (numbers).parts}, { \
+        sizeof(cl_int16), (numbers).more                                                                \
+    }
 
 wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
                           wyrm_error *err) {
-    const gpu_product lean = without_unused_buffers(*job->product), *p = &lean;
+    const gpu_product *p = job->product;
+    const gemv_numbers numbers = numbers_of(p);
     const int shift = tile_shift_of(prog->dev, p, v);
     const gpu_source source = gemv_source(prog, p, v, shift);
     const gpu_grid grid = {.lanes = v->lanes,
@@ -113,7 +130,7 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
         cl_mem staged;
         TRY(gpu_emit_stage(prog, list, p, v->int8, pitch, &staged, err));
         return gpu_list_add(prog, list, &source, grid,
-                            GPU_ARGS(ARG_WEIGHTS(p), ARG_FINISH(p), ARG_INT(shift), ARG_STEP(prog, list),
+                            GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_STEP(prog, list),
                                      ARG_BUFFER(staged), ARG_INT(pitch)),
                             err);
     }
@@ -122,9 +139,9 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%d inputs do not fit in local memory; allow gemv_float",
                     p->cols);
     return gpu_list_add(prog, list, &source, grid,
-                        GPU_ARGS(ARG_WEIGHTS(p), ARG_FINISH(p), ARG_INT(shift), ARG_NORMED_INPUT(p),
-                                 ARG_BUFFER(p->routes), ARG_INT(p->routed ? p->panels : 0),
-                                 ARG_INT(p->sharing), ARG_LOCAL(rounded_bytes)),
+                        GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_BUFFER(p->x.buffer),
+                                 ARG_BUFFER(p->eps >= 0 ? p->norm : NULL),
+                                 ARG_BUFFER(p->routed ? p->routes : NULL), ARG_LOCAL(rounded_bytes)),
                         err);
 }
 

@@ -136,17 +136,25 @@ INLINE float add_slices(local const float *sums, int slices) {
     return sum4(sum);
 }
 
-/* For experts, `routes` has each token's expert, whose matrix is `expert_panels` long, and `sharing` tokens
- * in a row read the same input. */
+/* The numbers of WEIGHTS, NORMED_INPUT and FINISH come in two vectors, since every argument costs the host
+ * time at every launch. For experts, `routes` has each token's expert, whose matrix is `expert_panels` long,
+ * and `sharing` tokens in a row read the same input. */
 KERNEL(LANES)
-gemv(WEIGHTS, FINISH, int tile_shift,
+gemv(global const uint4 *restrict weights, global float *out, global const float *factor,
+     global const float *restrict bias, int16 parts, int16 more, int tile_shift,
 #if TOKENS > 1
      STEP, STAGED_INPUT
 #else
-     NORMED_INPUT, global const int *routes, int expert_panels, int sharing, local uint4 *rounded
+     global const float *x, global const float *restrict norm, global const int *routes, local uint4 *rounded
 #endif
 ) {
     LOCAL_FLOATS(partial, TOKENS * LANES * 3 / 2);
+    int4 part_panel = parts.s0123;
+    const int4 part_unit = parts.s4567, part_form = parts.s89ab, part_rows = parts.scdef,
+               part_column = more.s0123;
+    const int2 x_at = more.s45, out_at = more.s67, factor_at = more.s89;
+    const float eps = as_float(more.sa), softcap = as_float(more.sb);
+    int cols = more.sc, finish = more.sd, expert_panels = more.se, sharing = more.sf;
 #ifdef FITTED
     /* A launch lasts microseconds, so each instruction that the shape makes needless is felt. */
     cols = COLS;
