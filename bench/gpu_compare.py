@@ -27,7 +27,7 @@ MODELS = [
 DEPTH = 8192
 NO_MATRIX_CORES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 # What an untuned Adreno starts with.
-ADRENO_KERNELS = "gemm_int8,few_int8,gemv_int8,flash"
+ADRENO_KERNELS = "gemm_int8,few_int8,gemv_int8,flash,two_gemm"
 
 Samples = dict[tuple[str, str], list[float]]  # by engine and test
 

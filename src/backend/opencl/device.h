@@ -45,7 +45,7 @@ static inline gpu_device *gpu_device_of(const device *dev) {
 
 wyrm_status gpu_device_open(const backend *owner, bool need_gpu, const wyrm_engine_options *options,
                             device **dev, wyrm_error *err);
-void gpu_device_close(device *dev);
+void gpu_device_close(device *base);
 
 bool gpu_has_extension(const gpu_device *dev, const char *name);
 
@@ -83,6 +83,6 @@ void gpu_binaries_free(gpu_device *dev);
 void gpu_recorder_open(gpu_device *dev);
 
 /* bandwidth.c */
-double gpu_bandwidth(device *dev);
+double gpu_bandwidth(device *base);
 
 #endif

@@ -212,9 +212,9 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
 wyrm_status gpu_bind_outputs(gpu_program *prog, wyrm_error *err);
 
 /* The rest of the back-end interface, from step.c and state.c. */
-wyrm_status gpu_submit(program *prog, const step *s, wyrm_error *err);
-wyrm_status gpu_wait(program *prog, step_result *result, wyrm_error *err);
-wyrm_status gpu_reserve(program *prog, page_pool pool, int n_pages, wyrm_error *err);
+wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err);
+wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err);
+wyrm_status gpu_reserve(program *base, page_pool pool, int n_pages, wyrm_error *err);
 wyrm_status gpu_read_page(program *prog, page_pool pool, int page, void *portable, wyrm_error *err);
 wyrm_status gpu_write_page(program *prog, page_pool pool, int page, const void *portable, wyrm_error *err);
 wyrm_status gpu_read_state(program *prog, int sequence, float *portable, wyrm_error *err);

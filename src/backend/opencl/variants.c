@@ -54,6 +54,7 @@ static const gpu_variant variants[] = {
     {"gemv_int8",  GEMV, ANY_BATCH, WORK_QUANTISED | WORK_EXPERTS, .int8 = true, .lanes = 256, .tokens = 1, .ahead = 2, .other_lanes = 128},
     {"gemv_fitted", GEMV, ONE, WORK_QUANTISED | WORK_EXPERTS, NULL, is_large, .int8 = true, .fitted = true,
                                                                                  .lanes = 256, .tokens = 1, .ahead = 2},
+    {"gemv_staged", GEMV, ONE | FEW, WORK_QUANTISED, .int8 = true, .lanes = 256, .tokens = 2, .ahead = 2},
     {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1, .other_lanes = 256},
 
     {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true},
