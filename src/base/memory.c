@@ -15,10 +15,10 @@ bool array_reserve(void *array, size_t *capacity, size_t needed, size_t item_siz
     const size_t grown = MAX(needed, MAX(*capacity * 2, 8));
     void *items;
     memcpy((void *)&items, array, sizeof items);
-    items = realloc(items, grown * item_size);
-    if (!items)
+    void *moved = realloc(items, grown * item_size);
+    if (!moved)
         return false;
-    memcpy(array, (void *)&items, sizeof items);
+    memcpy(array, (void *)&moved, sizeof moved);
     *capacity = grown;
     return true;
 }

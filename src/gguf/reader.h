@@ -64,8 +64,8 @@ const gguf_tensor *gguf_find_tensor(const gguf *file, const char *name);
 bool gguf_int_at(const gguf_value *value, size_t index, int64_t *result);
 bool gguf_float_at(const gguf_value *value, size_t index, double *result);
 
-/* Walks the strings of a GGUF_STRING value: start `*cursor` at its data, and call at most `count` times. */
-str gguf_next_string(const uint8_t **cursor);
+/* Walks the strings of a GGUF_STRING value: start `*position` at its data, and call at most `count` times. */
+str gguf_next_string(const uint8_t **position);
 
 /* Scalars. An absent key leaves `*result` alone, as the default; one of the wrong kind is an error. */
 wyrm_status gguf_get_int(const gguf *file, const char *key, int64_t *result, wyrm_error *err);

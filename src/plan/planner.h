@@ -14,6 +14,6 @@ typedef struct plan_range {
 int plan_next_cut(const description *model, int first);
 
 /* The plan lives in `memory`, and points into the description. */
-wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *p, wyrm_error *err);
+wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *result, wyrm_error *err);
 
 #endif
