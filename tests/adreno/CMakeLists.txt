@@ -7,3 +7,6 @@ target_include_directories(adreno_shim PRIVATE ..)
 target_compile_options(adreno_shim PRIVATE -Wno-missing-prototypes)
 target_link_libraries(adreno_shim PRIVATE phone_forward)
 wyrm_embed(adreno_shim shim_builtins builtins.cl)
+
+add_executable(check_once check_once.c)
+target_link_libraries(check_once PRIVATE wyrm_compute)

@@ -1,7 +1,8 @@
 /* Goes in front of every program: halves as an Adreno has them, and Qualcomm's built-ins in plain OpenCL C.
- * What a program does not use must vanish in preprocessing, so that generations share PoCL's cache. */
+ */
 
 #define cl_khr_fp16 1
+#define cl_qcom_reqd_sub_group_size 1 /* its attribute, like the others, is ignored */
 #define half2 sim_half2
 #define half4 sim_half4
 #define half8 sim_half8
@@ -36,7 +37,7 @@ static inline int sim_dot(uint signed_bytes, uint unsigned_bytes, int sum) {
 }
 
 #define qcom_dot8_acc sim_dot
-#if SIM_KHRONOS_DOT
+#ifdef SIM_KHRONOS_DOT
 #undef dot_acc_sat_4x8packed_su_int
 #define dot_acc_sat_4x8packed_su_int sim_dot
 #endif

@@ -49,47 +49,32 @@ void shim_journal_kernel(const char *event, cl_kernel kernel) {
 
 static cl_program from_source(cl_context context, cl_uint count, const char **texts, const size_t *lengths,
                               cl_int *code) {
-    const generation *g = shim_generation();
-    char settings[128];
-    snprintf(settings, sizeof settings, "#define SIM_KHRONOS_DOT %d\n#define SIM_ON_CHIP_BYTES %d\n",
-             sim_listed(g->extensions, ' ', "cl_khr_integer_dot_product"), g->on_chip_bytes);
-    const char *all[MOST_TEXTS + 2] = {settings, (const char *)shim_builtins};
-    size_t all_lengths[MOST_TEXTS + 2] = {0};
+    const char *all[MOST_TEXTS + 1] = {(const char *)shim_builtins};
+    size_t all_lengths[MOST_TEXTS + 1] = {0};
     for (cl_uint i = 0; i < count && i < MOST_TEXTS; i++) {
-        all[2 + i] = texts[i];
-        all_lengths[2 + i] = lengths ? lengths[i] : 0;
+        all[1 + i] = texts[i];
+        all_lengths[1 + i] = lengths ? lengths[i] : 0;
     }
     sim_journal("compile");
-    return forwarded.clCreateProgramWithSource(context, count <= MOST_TEXTS ? count + 2 : 0, all, all_lengths,
+    return forwarded.clCreateProgramWithSource(context, count <= MOST_TEXTS ? count + 1 : 0, all, all_lengths,
                                                code);
 }
 
-/* A program's binary is its source. PoCL would compile every kernel once more for a binary of its own. */
-static cl_int program_info(cl_program program, cl_program_info name, size_t room, void *value,
-                           size_t *size_out) {
-    if (name != CL_PROGRAM_BINARY_SIZES && name != CL_PROGRAM_BINARIES)
-        return forwarded.clGetProgramInfo(program, name, room, value, size_out);
-    size_t size = 0;
-    forwarded.clGetProgramInfo(program, CL_PROGRAM_SOURCE, 0, NULL, &size);
-    return name == CL_PROGRAM_BINARY_SIZES
-               ? forward_answer(&size, sizeof size, room, value, size_out)
-               : forwarded.clGetProgramInfo(program, CL_PROGRAM_SOURCE, size, *(char **)value, NULL);
-}
-
-static cl_program from_binary(cl_context context, cl_uint count, const cl_device_id *devices,
-                              const size_t *sizes, const unsigned char **binaries, cl_int *statuses,
-                              cl_int *code) {
-    (void)devices;
-    if (statuses)
-        *statuses = CL_SUCCESS;
-    return forwarded.clCreateProgramWithSource(context, count, (const char **)binaries, &(size_t){*sizes - 1},
-                                               code);
+/* Only the programs that need them are told the generation's features, so the rest share PoCL's cache. */
+static void add_features(const char *options, char *all) {
+    const generation *g = shim_generation();
+    if (strstr(options, "-qcom-accelerate-16-bit"))
+        snprintf(all, TEXT_BYTES, "%s -DSIM_ON_CHIP_BYTES=%d", options, g->on_chip_bytes);
+    else if (strstr(options, "-cl-std=CL3.0") && sim_listed(g->extensions, ' ', "cl_khr_integer_dot_product"))
+        snprintf(all, TEXT_BYTES, "%s -DSIM_KHRONOS_DOT", options);
+    else
+        snprintf(all, TEXT_BYTES, "%s", options);
 }
 
 static cl_int build(cl_program program, cl_uint count, const cl_device_id *devices, const char *options,
                     void (*notify)(cl_program, void *), void *user) {
     char kept[TEXT_BYTES];
-    snprintf(kept, sizeof kept, "%s", options ? options : "");
+    add_features(options ? options : "", kept);
     if (is_fault("build") && is_faulty(kept, false))
         return CL_BUILD_PROGRAM_FAILURE;
     if (strstr(kept, "-cl-std=CL3.0") && strcmp(shim_generation()->standard, "3.0") != 0)
@@ -110,6 +95,7 @@ static cl_kernel create_kernel(cl_program program, const char *name, cl_int *cod
 
 static cl_int bind(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
     sim_journal("bind");
+    shim_note_binding(kernel);
     const char *fault = getenv("SIM_FAULT");
     char *rest;
     if (!fault || size != sizeof(cl_int) || !value || !shim_fault("argument", kernel) ||
@@ -132,8 +118,6 @@ static cl_int group_info(cl_kernel kernel, cl_device_id device, cl_kernel_work_g
 
 void shim_install_compiler(cl_icd_dispatch *table) {
     table->clCreateProgramWithSource = from_source;
-    table->clCreateProgramWithBinary = from_binary;
-    table->clGetProgramInfo = program_info;
     table->clBuildProgram = build;
     table->clCreateKernel = create_kernel;
     table->clSetKernelArg = bind;

@@ -22,7 +22,7 @@ static const generation generations[] = {
 };
 
 const generation *shim_generation(void) {
-    const char *model = getenv("SIM_ADRENO");
+    const char *model = getenv("SIM_MODEL");
     for (size_t i = 0; i < sizeof generations / sizeof *generations; i++)
         if (strcmp(generations[i].model, model ? model : "750") == 0)
             return &generations[i];

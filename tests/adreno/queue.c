@@ -8,14 +8,22 @@ typedef struct launch {
     size_t global[3], local[3];
 } launch;
 
-/* It has copies of its kernels, since a recording keeps the arguments that they had. */
+/* A real one keeps the arguments that its kernels had. This one refuses to run once they have changed. */
 typedef struct recording {
     launch launches[SHIM_RECORDING_SIZE];
     int count;
+    bool stale;
+    struct recording *next;
 } recording;
 
 static cl_command_queue recordable;
-static recording *open_recording;
+static recording *open_recording, *recordings;
+
+void shim_note_binding(cl_kernel kernel) {
+    for (recording *r = recordings; r; r = r->next)
+        for (int i = 0; i < r->count; i++)
+            r->stale |= r->launches[i].kernel == kernel;
+}
 
 static cl_command_queue create_queue(cl_context context, cl_device_id device,
                                      cl_command_queue_properties properties, cl_int *code) {
@@ -39,10 +47,10 @@ static cl_int run(cl_command_queue queue, const launch *l, cl_uint n_waits, cons
 static cl_int record(launch l) {
     if (!open_recording || open_recording->count == SHIM_RECORDING_SIZE)
         return CL_INVALID_OPERATION;
-    cl_int code = CL_SUCCESS;
-    if (!shim_fault("replay", l.kernel) && (l.kernel = forwarded.clCloneKernel(l.kernel, &code)))
-        open_recording->launches[open_recording->count++] = l;
-    return code;
+    if (shim_fault("replay", l.kernel))
+        return CL_SUCCESS;
+    open_recording->launches[open_recording->count++] = l;
+    return forwarded.clRetainKernel(l.kernel);
 }
 
 static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions, const size_t *offset,
@@ -67,7 +75,11 @@ static recording *begin_recording(cl_command_queue queue, cl_int *code) {
     sim_journal("allocate");
     recording *r = queue == recordable && !open_recording ? calloc(1, sizeof *r) : NULL;
     *code = r ? CL_SUCCESS : CL_INVALID_OPERATION;
-    return r ? open_recording = r : NULL;
+    if (r) {
+        r->next = recordings;
+        recordings = open_recording = r;
+    }
+    return r;
 }
 
 static cl_int end_recording(const recording *r) {
@@ -78,6 +90,10 @@ static cl_int end_recording(const recording *r) {
 }
 
 static cl_int release_recording(recording *r) {
+    recording **link = &recordings;
+    while (*link != r)
+        link = &(*link)->next;
+    *link = r->next;
     for (int i = 0; i < r->count; i++)
         forwarded.clReleaseKernel(r->launches[i].kernel);
     free(r);
@@ -91,7 +107,7 @@ static cl_int replay(cl_command_queue queue, const recording *r, size_t n_args, 
     if (n_args || args || n_offsets || offsets || n_global || global || n_local || local || n_waits ||
         waits || event)
         return CL_INVALID_VALUE; /* not emulated */
-    cl_int code = queue == recordable || r == open_recording ? CL_INVALID_OPERATION : CL_SUCCESS;
+    cl_int code = queue == recordable || r == open_recording || r->stale ? CL_INVALID_OPERATION : CL_SUCCESS;
     sim_journal("replay");
     for (int i = 0; i < r->count && code == CL_SUCCESS; i++)
         code = run(queue, &r->launches[i], 0, NULL, NULL);

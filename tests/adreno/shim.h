@@ -2,7 +2,7 @@
  * It shows that kernels and calls are right by what Qualcomm has published, and nothing about its compiler.
  *
  *   $OCL_ICD_VENDORS   the path of libadreno_shim.so, to use it
- *   $SIM_ADRENO        650, 730, 740, 750 (the default), 830 or 840
+ *   $SIM_MODEL         650, 730, 740, 750 (the default), 830 or 840
  *   $SIM_MAX_BUFFER    a smaller limit in bytes, so that small models meet it
  *   $SIM_MAX_TEXELS    the same for images
  *   $SIM_JOURNAL       a file that gets a line for each compile, allocate, bind, wait, launch, replay and
@@ -33,6 +33,7 @@ const generation *shim_generation(void);
 /* Whether this kind of fault befalls the kernel. */
 bool shim_fault(const char *kind, cl_kernel kernel);
 
+void shim_note_binding(cl_kernel kernel);
 size_t shim_most_lanes(cl_kernel kernel);
 /* Notes an event, with the name and options of its kernel. */
 void shim_journal_kernel(const char *event, cl_kernel kernel);

@@ -305,6 +305,16 @@ static const spec specs[] = {
     {"experts Q4_K",  build_experts,    T2(Q4_K, Q6_K), {256, 256, 5, 2}, ACCUMULATES, few_batches},
     {"experts Q4_0",  build_experts,    T2(Q4_0, Q8_0), {160, 96, 19, 8}, GELU,        tile_batches},
 
+    /* Small enough for a simulator that checks every access. They run only when asked for by name. */
+    {"mini matmul",     build_matmul,     T3(Q5_1, Q8_0, Q8_0), {96, 9, 3},        NORMED | BIASED, few_batches},
+    {"mini floats",     build_glu,        T1(F16),        {37, 5},               0,           few_batches},
+    {"mini head",       build_head,       T1(Q6_K),       {256, 90},             NORMED,      few_batches},
+    {"mini attention",  build_attention,  T1(F16),        {2, 1, 12, 8, 0, 200}, NORMED,      few_batches},
+    {"mini codes",      build_attention,  T2(Q8_0, Q4_0), {1, 1, 32, 32, 9, 70}, GATED,       few_batches},
+    {"mini short conv", build_short_conv, T1(F32),        {5, 3},                0,           few_batches},
+    {"mini delta net",  build_delta_net,  T1(F32),        {1, 1, 4, 2},          0,           few_batches},
+    {"mini experts",    build_experts,    T1(Q4_0),       {32, 32, 3, 2},        ACCUMULATES, few_batches},
+
     /* Qwen2.5-1.5B, SmolLM2-135M and Qwen3.5-2B. */
     {"real qkv Q4_0",  build_matmul,    T1(Q4_0),             {1536, 1536, 256, 256},    BIASED,      long_batches},
     {"real qkv Q8_0",  build_matmul,    T1(Q8_0),             {1536, 1536, 256, 256},    BIASED,      long_batches},
@@ -326,7 +336,9 @@ bool fixture_build(fixture *f, int index, const check_options *options) {
     const spec *s = &specs[index];
     *f = (fixture){.name = s->name, .random = options->seed + (uint64_t)index, .batches = s->batches};
     const bool real = strncmp(s->name, "real", 4) == 0;
-    if ((!real || options->real_shapes) && (!options->filter || strstr(s->name, options->filter)))
+    const bool hidden =
+        strncmp(s->name, "mini", 4) == 0 && !(options->filter && strstr(options->filter, "mini"));
+    if (!hidden && (!real || options->real_shapes) && (!options->filter || strstr(s->name, options->filter)))
         s->build(f, s);
     return true;
 }

@@ -59,6 +59,24 @@ static wyrm_status emit_stage(gpu_program *prog, gpu_list *list, const gpu_produ
         GPU_ARGS(ARG_NORMED_INPUT(p), ARG_INT(p->cols), ARG_BUFFER(in->staged), ARG_INT(in->pitch)), err);
 }
 
+/* Takes `*panels` panels from `first` on, or as many of them as have one form. */
+static wyrm_status emit_expand(gpu_program *prog, gpu_list *list, const gpu_product *p, int first,
+                               int *panels, cl_mem expanded, wyrm_error *err) {
+    int part = 0, end = p->panels;
+    while (part + 1 < p->n_parts && p->part_panel[part + 1] <= first)
+        part++;
+    for (int later = p->n_parts - 1; later > part; later--)
+        end = p->part_form[later] != p->part_form[part] ? p->part_panel[later] : end;
+    *panels = MIN(*panels, end - first);
+    gpu_source source = source_of("expand", "-DEXPANDS");
+    if (gpu_specialises(prog))
+        gpu_source_define(&source, "FORM", p->part_form[part]);
+    const gpu_grid grid = {
+        .lanes = PANEL_ROWS, .per_row = DIV_UP(p->cols, BLOCK_COLS), .fixed = true, .groups1 = *panels};
+    return gpu_list_add(prog, list, &source, grid,
+                        GPU_ARGS(ARG_WEIGHTS(p), ARG_INT(first), ARG_BUFFER(expanded)), err);
+}
+
 /* `grid` is the product's for one panel. Without `on_chip`, the kernel has no such argument. */
 static wyrm_status emit_halves(gpu_program *prog, gpu_list *list, const gpu_product *p,
                                const gpu_source *source, gpu_grid grid, cl_mem on_chip, wyrm_error *err) {
@@ -70,13 +88,10 @@ static wyrm_status emit_halves(gpu_program *prog, gpu_list *list, const gpu_prod
     const int most = DIV_UP(p->panels, parts);
     cl_mem expanded;
     TRY(gpu_scratch(prog, SCRATCH_PARTIAL, (size_t)most * bytes, &expanded, err));
-    const gpu_source expand = source_of("expand", "-DEXPANDS");
     const gpu_arg last = ARG_BUFFER(on_chip);
-    for (int first = 0; first < p->panels; first += most) {
-        const int panels = MIN(most, p->panels - first);
-        TRY(gpu_list_add(prog, list, &expand,
-                         (gpu_grid){.lanes = PANEL_ROWS, .per_row = blocks, .fixed = true, .groups1 = panels},
-                         GPU_ARGS(ARG_WEIGHTS(p), ARG_INT(first), ARG_BUFFER(expanded)), err));
+    for (int first = 0, panels; first < p->panels; first += panels) {
+        panels = most;
+        TRY(emit_expand(prog, list, p, first, &panels, expanded, err));
         grid.groups1 = panels * groups_in_panel;
         TRY(gpu_list_add(prog, list, source, grid,
                          GPU_ARGS(ARG_BUFFER(expanded), ARG_WEIGHTS(p), ARG_FINISH(p), ARG_INT(first),

@@ -37,7 +37,7 @@ static void read_once(ledger *l) {
                       file_read(path, MOST_FILE_BYTES, &file, NULL) == WYRM_OK &&
                       file.len >= strlen(header) && memcmp(file.data, header, strlen(header)) == 0;
     for (char *line = l->file_is_ours ? file.data + strlen(header) : NULL, *end;
-         line && (end = strchr(line, '\n')); line = end + 1) {
+         line && (end = memchr(line, '\n', (size_t)(file.data + file.len - line))); line = end + 1) {
         *end = '\0';
         if (strspn(line, "0123456789abcdef") == KEY_DIGITS && line[KEY_DIGITS] == ' ')
             remember(l, strtoull(line, NULL, 16), line + KEY_DIGITS + 1);

@@ -62,7 +62,11 @@ KERNEL(PANEL_ROWS) expand(WEIGHTS, int first_panel, global uint4 *expanded) {
     local float4 shared[PANEL_ROWS * 9]; /* an odd stride keeps rows in different banks */
     const int block = GROUP(0), index = first_panel + GROUP(1);
     const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS, cells = blocks * PANEL_ROWS;
+#ifdef FORM
+    const int form = FORM;
+#else
     const int form = OF_PART(part_form, index);
+#endif
     float4 w[8];
     decode_block(form, PANEL_AT(index, 0, form, cells), cells, cell_of(LANE, block, blocks), w);
     UNROLL

@@ -1,0 +1,172 @@
+"""The first-run check, the tuner and the cost of a step, on an emulated Adreno."""
+
+import json
+
+import logits
+import pytest
+from models import tiny_models
+from models.record import worst_row_error
+
+PROMPT = tiny_models.PROMPT[:21]
+RUN = ["-no-cnv", "--no-cache", "--temp", 0, "--ignore-eos", "-c", 256, "-ub", 20]
+
+
+@pytest.fixture
+def read(adreno, tiny_model, tmp_path):
+    """Reads a batch of 20 and then one row, checks the logits against `ref`'s, and returns the warnings."""
+
+    def saved(device, *flags, **settings):
+        path = tmp_path / "logits.bin"
+        result = adreno(
+            "run",
+            tiny_model,
+            *RUN,
+            "-p",
+            PROMPT,
+            "-n",
+            0,
+            "--save-logits",
+            path,
+            "-dev",
+            device,
+            *flags,
+            **settings,
+        )
+        warnings = [line for line in result.stderr.splitlines() if not line.startswith(("prompt", "reply"))]
+        return logits.read_saved(path, len(PROMPT)), warnings
+
+    expected, _ = saved("ref")
+
+    def checked(*flags, device="opencl", **settings):
+        got, warnings = saved(device, *flags, **settings)
+        assert worst_row_error(got, expected) < 0.05  # int8 activations; a wrong kernel is off by about 1
+        return warnings
+
+    return checked
+
+
+@pytest.mark.parametrize(
+    ("fault", "faulty", "variant", "cause"),
+    [
+        ("argument 1 -32", "gemm -DDOT=1", "gemm_int8", "instead of"),
+        ("edge", "gemm -DWIDTH=64", "gemm_int8", "is nan"),
+        ("launch", "gemv -DLANES=256", "gemv_int8", "could not launch"),
+        ("lanes", "gemv -DINT8=1", "gemv_int8", "does not fit"),
+        ("build", " -DWIDTH=64", "gemm_int8", "cannot build"),
+        ("edge", "soften ", "two_gemm", "head"),
+    ],
+)
+def test_a_faulty_variant_is_skipped_with_one_line_and_remembered(
+    adreno, read, fault, faulty, variant, cause
+):
+    warnings = [line for line in read(fault=fault, faulty=faulty) if f"variant {variant} " in line]
+    assert len(warnings) == 1 and cause in warnings[0]
+    assert read(fault=fault, faulty=faulty) == []
+    assert adreno.count("compile") == 0
+
+
+def test_the_faults_would_otherwise_reach_the_logits(read):
+    with pytest.raises(AssertionError, match=r"assert .* < 0\.05|not finite"):
+        read("--kernels", "gemm_int8", fault="argument 1 -32", faulty="gemm -DDOT=1")
+
+
+def test_when_no_variant_passes_auto_falls_back_until_verify(adreno, read, tiny_model):
+    command = ["run", tiny_model, *RUN, "-p", "A", "-n", 1, "-dev", "gpu"]
+    refusal = adreno(*command, code=1, fault="edge", faulty="flash ").stderr
+    assert "no kernel variant for 'attention' works" in refusal
+    assert "earlier run" in adreno(*command, code=1).stderr
+    adreno("verify", "-dev", "ref", "--case", "norm groups")
+    adreno(*command)
+    (adreno.home / "devices" / "variants").unlink()
+    warnings = read(device="auto", fault="edge", faulty="flash ")
+    assert len(warnings) == 1 and "using the CPU: no kernel variant" in warnings[0]
+
+
+def test_a_second_start_compiles_and_checks_nothing_until_the_driver_changes(adreno, read):
+    (adreno.home / "kernels").unlink()
+    assert read() == []
+    first = adreno.count("launch")
+    assert adreno.count("compile") > 0
+    read()
+    assert adreno.count("compile") == 0 and adreno.count("launch") < first / 2
+    read(model=740)
+    assert adreno.count("compile") > 0 and adreno.count("launch") == first
+
+
+@pytest.mark.parametrize("damage", [b"", b"wyrm ledger 2\n", b"wyrm ledger 1\n\xff\0 passed\n0123"])
+def test_a_damaged_or_foreign_record_only_costs_the_checks(adreno, read, damage):
+    (adreno.home / "devices").mkdir()
+    for name in "variants", "tuned":
+        (adreno.home / "devices" / name).write_bytes(damage)
+    assert read() == []
+    first = adreno.count("launch")
+    read()
+    assert adreno.count("launch") < first / 2
+
+
+def test_a_decode_step_waits_once_and_neither_allocates_nor_binds(adreno, tiny_model):
+    def counts(tokens, *flags):
+        text = adreno("run", tiny_model, *RUN, "-p", "ABC", "-n", tokens, "-dev", "opencl", *flags).text
+        return text, [adreno.count(event) for event in ("wait", "allocate", "bind", "compile", "replay")]
+
+    counts(1)
+    texts = []
+    for flags, replays in ([], True), (["--kernels=-recorded"], False):
+        (_, few), (text, many) = counts(2, *flags), counts(12, *flags)
+        *extra, replayed = (b - a for a, b in zip(few, many, strict=True))
+        assert extra == [10, 0, 0, 0] and (replayed >= 10) == replays
+        texts.append(text)
+    assert texts[0] == texts[1]
+
+
+def test_recordings_follow_a_cache_that_grows(adreno):
+    """The products earn recordings their trust, and the attention case then outgrows its first 8 pages."""
+    assert " 0 failed" in adreno("gpu", "--default", "--case", "Q4_0", program="check_kernels").text
+    assert "replay\nlaunch flash" in "\n".join(adreno.journal)
+
+
+def test_a_replay_that_is_wrong_is_not_used(adreno, read):
+    warnings = read(fault="replay", faulty="gemv ")
+    assert len(warnings) == 1 and "not using recorded queues" in warnings[0]
+    assert read() == [] and adreno.count("replay") == 0
+
+
+def test_hints_are_asked_for_but_not_needed(adreno, read):
+    read(traits="no-hints")
+    read()
+    assert adreno.count("hint 40C2=40C3") and adreno.count("hint 40C9=40CC")
+
+
+def test_flash_attention_chooses_the_prompts_kernels(adreno, read):
+    for setting, unfused in ("on", False), ("off", True), ("auto", True):
+        read("-fa", setting)
+        assert bool(adreno.count("launch weigh")) == unfused
+
+
+def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_model):
+    # Banned variants cost no compiling. The first choice does nothing, and so would be the fastest.
+    few = "--kernels=-gemm_int8_khr,-gemm_half,-gemm_float,-few_float,-gemv_float,-gemv_fitted,-flash_fitted"
+    command = ["tune", tiny_model, "-c", 256, "-ub", 20, few]
+    report = json.loads(adreno(*command, "--json", fault="edge", faulty="gemm -DWIDTH=64").text)
+    assert report["device"] == "gpu" and report["name"] == "Adreno(TM) 750"
+    failed = set()
+    for job in report["kernels"]:
+        timed = {v["name"]: v["seconds"] for v in job["variants"] if "seconds" in v}
+        failed |= {v["name"] for v in job["variants"] if "error" in v}
+        assert len(timed) > 1 and 0 < 0.9 * timed[job["chosen"]] <= min(timed.values())
+    assert failed == {"gemm_int8"}
+    assert {job["rows"] for job in report["kernels"]} == {1, 5, 20}
+
+    stored = adreno.home / "devices" / "tuned"
+    header, *lines = stored.read_text().splitlines()
+    assert header == "wyrm ledger 1"
+    assert [line.split()[1] for line in lines] == [job["chosen"] for job in report["kernels"]]
+    # Which is fastest varies, so a winner that no untuned run would use shows that winners are obeyed.
+    stored.write_text("".join([f"{header}\n", *(f"{line[:16]} gemm_wave/256\n" for line in lines)]))
+    assert read() == [] and adreno.count("launch gemm_wave", "-DLANES=256")
+
+
+def test_tune_shows_a_table_and_refuses_the_cpu(adreno, wyrm, tiny_model):
+    table = adreno("tune", tiny_model, "-ub", 1, "-ngl", 1, "--kernels=-gemv_fitted").text
+    assert "gemv_" in table and "Stored for Adreno(TM) 750" in table
+    assert "--device gpu" in wyrm.fails("tune", tiny_model, "--device", "cpu", code=2)

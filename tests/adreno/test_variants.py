@@ -1,0 +1,96 @@
+"""Every variant against `ref` on an emulated Adreno, and under Oclgrind."""
+
+import re
+
+import pytest
+from support import BUILD, ROOT, Wyrm
+
+# For each variant, a kernel and options that show that it ran, rather than one that stood in for it.
+EVIDENCE = {
+    "gemm_int8": ["launch gemm", "-DINT8=1", "-DDOT=1"],
+    "gemm_int8_khr": ["launch gemm", "-DINT8=1", "-DDOT=2"],
+    "gemm_wave": ["launch gemm_wave"],
+    "gemm_half": ["launch gemm_half"],
+    "two_gemm": ["launch weigh"],
+}
+
+
+def check(adreno, *flags, **settings):
+    result = adreno("gpu", *flags, program="check_kernels", **settings)
+    assert " 0 failed" in result.text and result.stderr == ""
+    return result.text
+
+
+def test_every_variant_matches_ref(adreno):
+    names = set(adreno("gpu", "--list", program="check_kernels").text.split()) - {"specialised", "recorded"}
+    ran = set()
+    seen = set()
+    for case in "glu Q4_0", "attention 128":
+        ran |= set(check(adreno, "--case", case).split())
+        seen |= {name for name, evidence in EVIDENCE.items() if adreno.count(*evidence)}
+    adreno("mini matmul", "gemv_fitted", 1, program="check_once")  # check_kernels gives it only large cases
+    assert adreno.count("launch gemv", "-DFITTED=1")
+    assert names <= ran | {"gemv_fitted"} and seen == set(EVIDENCE)
+
+
+@pytest.mark.parametrize(("variant", "case"), [("gemm_wave", "matmul"), ("two_gemm", "attention")])
+def test_at_every_type_and_size(adreno, variant, case):
+    check(adreno, "--variant", variant, "--case", case)
+    assert adreno.count(*EVIDENCE[variant])
+
+
+@pytest.mark.parametrize(
+    ("model", "slots", "khronos"),
+    [(650, 6, False), (730, 6, False), (740, 6, True), (830, 12, True), (840, 12, True)],
+)
+def test_each_generation(adreno, model, slots, khronos):
+    assert ("gemm_int8_khr" in adreno("gpu", "--list", program="check_kernels", model=model).text) == khronos
+    check(adreno, "--default", "--case", "matmul mixed floats", model=model)
+    assert adreno.count("launch gemm_wave", f"-DSLOTS={slots}") and adreno.count(*EVIDENCE["gemm_int8"])
+
+
+def test_small_buffers_cut_scores_and_expanded_weights_into_chunks(adreno):
+    for variant, case, limit in (
+        ("two_gemm", "attention 64", 800 << 10),
+        ("gemm_wave", "matmul Q4_0 residual", 700 << 10),
+    ):
+        check(adreno, "--variant", variant, "--case", case)
+        whole = adreno.count(*EVIDENCE[variant])
+        check(adreno, "--variant", variant, "--case", case, max_buffer=limit)
+        assert adreno.count(*EVIDENCE[variant]) > whole
+
+
+def test_a_batch_too_large_for_an_image_goes_to_another_variant(adreno):
+    flags = ["gpu", "--default", "--case", "matmul F16 residual"]
+    assert "does not fit in an image" in adreno(*flags, program="check_kernels", max_texels=1000).stderr
+    assert adreno.count("launch gemm", "-DINT8=0") and not adreno.count("launch gemm_wave")
+
+
+def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
+    env = {
+        "OCL_ICD_VENDORS": "/usr/lib/oclgrind/liboclgrind-rt-icd.so",
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_CHECK_API": "1",
+        "OCLGRIND_MAX_ERRORS": "5",
+        "OCLGRIND_NUM_THREADS": "1",
+        "OCLGRIND_BUILD_OPTIONS": "-Drestrict=",  # it lacks the intrinsic that LLVM marks inlined ones with
+    }
+    names = Wyrm(BUILD / "check_kernels", tmp_path)("opencl", "--list", env=env).text.split()
+    families = {"gemm": ("matmul", 17), "few": ("matmul", 2), "gemv": ("matmul", 1)}
+    families |= {"flash": ("attention", 1), "two": ("codes", 17)}
+    runs = [(name, *families[name.split("_")[0]]) for name in names if name != "specialised"]
+    runs += [("flash_narrow", "codes", 3), ("gemv_float", "floats", 1), ("gemv_int8", "experts", 1)]
+    runs += [("gemv_int8", "head", 3), ("gemv_float", "short conv", 9), ("gemv_float", "delta net", 2)]
+    # The last variants of the table are forced too, so that no list of kernels has a first-run check.
+    words = [(f"mini {case}", f"{name},gemv_float,flash_narrow", rows) for name, case, rows in runs]
+    result = Wyrm(BUILD / "check_once", tmp_path)(*sum(words, ()), env=env)
+    print(result.text)
+    assert result.text.startswith("Oclgrind") and result.stderr == ""
+
+
+def test_no_kernel_calls_fma():
+    """An Adreno has no fused multiply-add, and emulates fma() at a twentieth of the speed."""
+    kernels = list((ROOT / "src/backend/opencl/kernels").glob("*.cl"))
+    assert kernels
+    code = {path.name: re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL) for path in kernels}
+    assert not [name for name, text in code.items() if re.search(r"\bfma\b", text)]
