@@ -1,5 +1,6 @@
 """The OpenCL back end on PoCL: its kernels, its cache of binaries, and what a step costs."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -89,3 +90,11 @@ def test_the_file_is_not_kept_beside_the_packed_weights(wyrm, real_model):
             running.kill()
     resident = re.findall(rf"{re.escape(real_model.name)}\n(?:.*\n)*?Rss: +(\d+)", maps)
     assert resident and sum(map(int, resident)) * 1024 < real_model.stat().st_size / 8
+
+
+def test_a_step_on_an_adreno_stays_short(wyrm, real_model):
+    """A row costs this model 103.5 M multiply-adds, so 0.7 T of them make 105 pages of rows."""
+    flags = ["--device", "gpu", "-c", 8192, "-ub", 8192, "-p", 0, "-n", 1, "-r", 1, "--no-warmup", "--json"]
+    unchecked = ["--kernels", "gemv_int8,flash"]
+    (row,) = json.loads(wyrm("bench", real_model, *flags, *unchecked, env=ADRENO).text)
+    assert row["n_ubatch"] == 105 * 64
