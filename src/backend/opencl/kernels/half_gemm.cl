@@ -1,8 +1,8 @@
 /* Products with many tokens in half precision, which an Adreno multiplies at twice the rate of floats.
  *
  * `stage_halves` and `expand` turn the inputs and the weights into halves for each batch. Both are scaled by
- * powers of two, so that products stay clear of the subnormals that an Adreno flushes, and eight of them
- * cannot overflow unless a weight passes 32. Every eight products are added to a float.
+ * powers of two, so that products stay clear of the subnormals that an Adreno flushes, and four of them
+ * cannot overflow unless a weight passes 64. Every four products are added to a float.
  *
  * Inputs are an image, [columns / 4][pitch] of four halves, followed in its buffer by each token's factor.
  * Weights are [rows / 32][columns / 8][4 tiles][8 columns] of 8 rows each: a step is 512 bytes. */
@@ -100,9 +100,8 @@ typedef float8 real8;
 
 #define HALF_INPUT read_only image1d_buffer_t inputs, global uint2 *staged, int pitch
 /* Eight rows' products with the eight columns of one step. */
-#define PRODUCTS(by, a, b)                                                                         \
-    convert_float8((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w + (by)[4] * b.x + \
-                   (by)[5] * b.y + (by)[6] * b.z + (by)[7] * b.w)
+#define FOUR_PRODUCTS(by, a) convert_float8((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w)
+#define PRODUCTS(by, a, b) (FOUR_PRODUCTS(by, a) + FOUR_PRODUCTS((by) + 4, b))
 #define FINISH_TOKEN(sums, token, row)                                                                 \
     if ((token) < STEP_ROWS)                                                                           \
     finish_tile((sums) * FACTORS(staged, cols, pitch)[token], token, first_panel * PANEL_ROWS + (row), \
