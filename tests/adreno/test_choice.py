@@ -145,9 +145,9 @@ def test_flash_attention_chooses_the_prompts_kernels(adreno, read):
 
 def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_model):
     # Banned variants cost no compiling. The first choice does nothing, and so would be the fastest.
-    few = "--kernels=-gemm_int8_khr,-gemm_half,-gemm_float,-few_float,-gemv_float,-gemv_fitted,-flash_fitted"
+    few = "--kernels=-gemm_wave,-gemm_half,-gemm_float,-few_float,-gemv_float,-gemv_fitted,-flash_fitted"
     command = ["tune", tiny_model, "-c", 256, "-ub", 20, few]
-    report = json.loads(adreno(*command, "--json", fault="edge", faulty="gemm -DWIDTH=64").text)
+    report = json.loads(adreno(*command, "--json", fault="edge", faulty="gemm -DDOT=1 -DWIDTH=64").text)
     assert report["device"] == "gpu" and report["name"] == "Adreno(TM) 750"
     failed = set()
     for job in report["kernels"]:

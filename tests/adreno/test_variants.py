@@ -16,7 +16,7 @@ EVIDENCE = {
 
 
 def check(adreno, *flags, **settings):
-    result = adreno("gpu", *flags, program="check_kernels", **settings)
+    result = adreno("gpu", "--seed", 1, *flags, program="check_kernels", **settings)
     assert " 0 failed" in result.text and result.stderr == ""
     return result.text
 
