@@ -3,7 +3,7 @@
  * Traits: needs-vendor-path works only if its folder is on LD_LIBRARY_PATH; loader-only is no ICD until
  * libOpenCL.so is open; crashes and hangs do so at first contact; crashes-on-launch does at a launch; zeros
  * reports success while every result reads as zero; zeros-in-logits does so only for a prompt's worth of the
- * tiny model's logits, as a driver that passes small checks would. */
+ * tiny model's logits, and only in a step's own non-blocking read, so that every check of a kernel passes. */
 #include "forward.h"
 #include "sim.h"
 
@@ -59,10 +59,9 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
 
 static cl_int read_zeros(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                          void *to, cl_uint n_waits, const cl_event *waits, cl_event *event) {
-    (void)blocking;
     const cl_int code =
         forwarded.clEnqueueReadBuffer(queue, buffer, CL_TRUE, offset, size, to, n_waits, waits, event);
-    if (sim_trait("zeros") || size == PROMPT_LOGIT_BYTES)
+    if (sim_trait("zeros") || (size == PROMPT_LOGIT_BYTES && !blocking))
         memset(to, 0, size);
     return code;
 }
