@@ -63,7 +63,6 @@ def test_two_crashes_disable_a_step_and_verify_tries_it_again(make_phone, tiny_m
     run = ["run", tiny_model, "-no-cnv", "-p", "a", "-n", 1, "-c", 64]
     report = phone.report("verify", "-dev", "gpu", "--case", "head capped", code=1)
     assert "crashed (Segmentation fault" in report["error"]
-    assert "crashed" in phone(*run).stderr
     assert "died twice in a row" not in phone("doctor").text
     assert "crashed" in phone(*run).stderr  # checking the same kernel variant
     assert "died twice in a row" in phone("doctor").text
