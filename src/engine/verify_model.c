@@ -24,6 +24,8 @@ enum {
 #define MAX_MEAN_KL 0.02
 #define MAX_LOGIT_ERROR 0.2
 #define MIN_AGREEMENT 0.75
+/* Tokens whose logits are this close may come out in either order, and a flat model repeats such ties. */
+#define NEAR_TIE 0.1f
 
 static const char passage[] =
     "A lighthouse keeper wrote down the weather every morning for forty years. When the lamp was finally "
@@ -37,7 +39,7 @@ typedef struct comparison {
     float *logits;      /* [n_rows][width]: the device's, after each token */
     report report;
     double kl, error, spread; /* sums over rows; the last two of squares */
-    int agreeing;
+    int agreeing, tied;
     bool wrong; /* the device is to blame, not memory or the model */
 } comparison;
 
@@ -70,7 +72,9 @@ static void compare_row(comparison *c, const float *got, const float *want) {
         c->error += error * error;
         c->spread += (want[i] - mean) * (want[i] - mean);
     }
-    c->agreeing += best_of(got, c->width) == best_of(want, c->width);
+    const int chosen = best_of(got, c->width), best = best_of(want, c->width);
+    c->agreeing += chosen == best;
+    c->tied += chosen != best && want[best] - want[chosen] < NEAR_TIE;
 }
 
 static wyrm_status open_engine(const comparison *c, const char *name, wyrm_engine **engine, wyrm_error *err) {
@@ -175,7 +179,7 @@ static wyrm_status judge(comparison *c, const char *baseline, wyrm_error *err) {
     report_real(r, r->root, "mean_kl", kl);
     report_real(r, r->root, "top1_agreement", agreement);
     report_real(r, r->root, "logit_error", error);
-    if (kl <= MAX_MEAN_KL && agreement >= MIN_AGREEMENT && error <= MAX_LOGIT_ERROR)
+    if (kl <= MAX_MEAN_KL && c->agreeing + c->tied >= MIN_AGREEMENT * c->n_rows && error <= MAX_LOGIT_ERROR)
         return WYRM_OK;
     return FAIL(
         err, WYRM_ERR_DEVICE,

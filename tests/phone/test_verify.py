@@ -2,7 +2,11 @@
 
 import json
 
+import numpy as np
+from models import tiny_models
 from phone.simulation import ADRENO_830, NO_DRIVER, Model
+
+import gguf
 
 
 def test_without_options_it_checks_the_kernels_of_what_it_finds(make_phone):
@@ -85,3 +89,15 @@ def test_what_cannot_be_checked_is_a_failure_with_json(make_phone, tmp_path):
         assert report["ok"] is False and reason in report["error"]
         assert len(result.stderr.splitlines()) == 1
     phone("verify", "--device", "toaster", code=2)
+
+
+def test_near_ties_do_not_fail_a_correct_device(wyrm, tmp_path):
+    """The logits are nearly flat, and outliers that the head ignores make int8 activations coarse."""
+    model = tiny_models.Model("llama", 1, {}).plain_layers()
+    head = np.random.RandomState(12).normal(0, 0.01, (tiny_models.VOCABULARY, model.width)).astype(np.float32)
+    head[:, ::32] = 0
+    model.tensors["output_norm.weight"][0][::32] = 72
+    kind = tiny_models.Type.Q8_0
+    model.tensors["output.weight"] = (gguf.quants.quantize(head, kind), kind)
+    report = json.loads(wyrm("verify", model.write(tmp_path / "ties.gguf"), "-dev", "cpu", "--json").text)
+    assert report["ok"] and report["top1_agreement"] < 0.75
