@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
 project(wyrm VERSION 0.1.0 LANGUAGES C
-        DESCRIPTION "Runs GGUF language models on a phone's CPU and GPU, and on Linux")
+        DESCRIPTION "Runs GGUF language models on a phone's CPU, GPU and NPU, and on Linux")
 
 option(WYRM_TESTS "Build the tests" OFF)
 option(WYRM_WERROR "Treat warnings as errors" OFF)

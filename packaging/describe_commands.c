@@ -108,7 +108,7 @@ static void put_command(FILE *out, const command *cmd) {
 static void write_manual(FILE *out) {
     /* No date, so that builds are reproducible. */
     fprintf(out, ".TH WYRM 1 \"\" \"wyrm %s\"\n", wyrm_version());
-    fputs(".SH NAME\nwyrm \\- run GGUF language models on a phone's CPU and GPU, and on Linux\n"
+    fputs(".SH NAME\nwyrm \\- run GGUF language models on a phone's CPU, GPU and NPU, and on Linux\n"
           ".SH SYNOPSIS\n\\fBwyrm\\fR \\fICOMMAND\\fR [FLAGS]\n"
           ".SH DESCRIPTION\nResults go to standard output; progress and diagnostics go to standard error.\n"
           "A later flag overrides an earlier one.\nThe commands are:\n",

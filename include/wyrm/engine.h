@@ -9,7 +9,7 @@ typedef enum wyrm_switch { WYRM_AUTO, WYRM_ON, WYRM_OFF } wyrm_switch;
 
 /* Start from wyrm_engine_defaults(), since later releases add fields. */
 typedef struct wyrm_engine_options {
-    const char *device; /* "auto", "cpu", "gpu", "opencl" or "ref"; a named device never falls back */
+    const char *device; /* "auto", "cpu", "gpu", "opencl", "npu" or "ref"; only "auto" falls back */
     int gpu_layers;     /* most layers to offload, the output head counting as one; -1 for all */
     int context;        /* tokens in a sequence; 0 for the model's; -1 for up to 16384, as memory allows */
     int sequences;      /* how many are held at once */

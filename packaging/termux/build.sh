@@ -3,7 +3,7 @@
 #   WYRM_GIT_URL=URL ./build-package.sh -I wyrm
 # where URL is that of the repository to build, such as file:///path/to/wyrm.
 TERMUX_PKG_HOMEPAGE=${WYRM_GIT_URL:?set WYRM_GIT_URL to the URL of a wyrm repository}
-TERMUX_PKG_DESCRIPTION="Runs GGUF language models on a phone's CPU and GPU"
+TERMUX_PKG_DESCRIPTION="Runs GGUF language models on a phone's CPU, GPU and NPU"
 TERMUX_PKG_LICENSE="MIT"
 TERMUX_PKG_MAINTAINER="The wyrm authors"
 TERMUX_PKG_VERSION=0.1.0

@@ -1,5 +1,6 @@
 target_sources(wyrm_compute PRIVATE backends.c variants.c)
 add_subdirectory(check)
 add_subdirectory(cpu)
+add_subdirectory(hexagon)
 add_subdirectory(opencl)
 add_subdirectory(ref)

@@ -83,6 +83,8 @@ typedef struct backend {
     bool (*variant_serves)(const device *dev, const char *variant, const op *o);
     /* Optional: measures how many bytes a second the device reads from its memory. */
     double (*bandwidth)(device *dev);
+    /* Optional: what an op's weights take once packed, if that can be far from their size in the file. */
+    size_t (*packed_bytes)(const op *o);
 
     /* Packs the weights, releasing their file pages, and binds the kernels. An op that the device cannot run
      * is refused with WYRM_ERR_UNSUPPORTED before any memory is spent. The plan outlives the program.
@@ -111,6 +113,7 @@ extern const backend backend_ref;    /* plain C: the definition of every op */
 extern const backend backend_cpu;    /* vector kernels on a pool of threads */
 extern const backend backend_gpu;    /* an OpenCL device of GPU type */
 extern const backend backend_opencl; /* the same, on any OpenCL device if there is no GPU */
+extern const backend backend_npu;    /* Qualcomm's Hexagon */
 
 /* The file, in the state folder "devices", where a back end remembers which variants matched `ref`. */
 #define VARIANT_VERDICTS "variants"

@@ -8,8 +8,8 @@ static const struct {
     const char *name;
     const backend *backend;
 } names[] = {
-    {"cpu", &backend_cpu}, {"none", &backend_cpu},      {"ref", &backend_ref},
-    {"gpu", &backend_gpu}, {"GPUOpenCL", &backend_gpu}, {"opencl", &backend_opencl},
+    {"cpu", &backend_cpu},       {"none", &backend_cpu},      {"ref", &backend_ref}, {"gpu", &backend_gpu},
+    {"GPUOpenCL", &backend_gpu}, {"opencl", &backend_opencl}, {"npu", &backend_npu}, {"HTP0", &backend_npu},
 };
 
 const backend *backend_by_name(const char *name) {

@@ -84,8 +84,8 @@ static const option bench_options[] = {
     BENCH("--json", NULL, CUSTOM, format, "the same as -o json", .parse = choose_json),
     BENCH("--compare", NULL, ON, compare, "run on every usable device"),
     BENCH("--no-warmup", NULL, ON, no_warmup, "skip the untimed run before each test"),
-    BENCH("-dev --device", "DEVICE,...", TEXT, lists[0], "auto, cpu, gpu, opencl or ref (auto)"),
-    BENCH("-ngl --n-gpu-layers", "N,...", TEXT, lists[1], "most layers on the GPU (all)"),
+    BENCH("-dev --device", "DEVICE,...", TEXT, lists[0], "auto, cpu, gpu, opencl, npu or ref (auto)"),
+    BENCH("-ngl --n-gpu-layers", "N,...", TEXT, lists[1], "most layers on the GPU or NPU (all)"),
     BENCH("-b --batch-size", "N,...", TEXT, lists[2], "most tokens handed to the engine at once"),
     BENCH("-ub --ubatch-size", "N,...", TEXT, lists[3], "most tokens in one step"),
     BENCH("-ctk --cache-type-k", "TYPE,...", TEXT, lists[4], "cached keys: f16, q8_0 or q4_0 (f16)"),
@@ -250,7 +250,7 @@ static wyrm_status plan_tests(bench *b, wyrm_error *err) {
 static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
     (void)rest;
     bench_args *args = parsed;
-    wyrm_prepare_device(args->compare ? "auto" : args->lists[0]);
+    wyrm_prepare_device(args->compare ? NULL : args->lists[0]);
     if (args->engine.list_devices) {
         devices_print();
         return WYRM_OK;

@@ -95,7 +95,10 @@ static void print_drivers(const json_t *report) {
     json_array_foreach(json_object_get(opencl, "routes"), i, item) printf(
         "  %s: %s\n", text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "works");
     print_section("OpenCL", opencl);
-    print_section("NPU (wyrm does not run models on it)", json_object_get(report, "npu"));
+    json_t *npu = json_object_get(report, "npu");
+    print_section("NPU", npu);
+    json_array_foreach(json_object_get(npu, "self_test"), i, item)
+        print_row(text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "passed");
 }
 
 static void print_report(const json_t *report) {

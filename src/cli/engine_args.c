@@ -51,11 +51,11 @@ enum { HEAD_OPTIONS = 9 };
 
 static const option engine_options[] = {
     ENGINE("-dev --device", "DEVICE", CUSTOM, options.device,
-           "auto (default), cpu, gpu, opencl (any OpenCL device) or ref (the scalar reference); a named "
+           "auto (default), cpu, gpu, opencl (any OpenCL device), npu or ref (the scalar reference); a named "
            "device never falls back",
            .parse = parse_device),
     ENGINE("-ngl --n-gpu-layers --gpu-layers", "N", CUSTOM, options.gpu_layers,
-           "most layers on the GPU, the output counting as one (default: all)", .parse = parse_layers),
+           "most layers on the GPU or NPU, the output counting as one (default: all)", .parse = parse_layers),
     ENGINE("-b --batch-size", "N", INT, batch, "most tokens handed to the engine at once", .min = 1,
            .max = 1 << 20),
     ENGINE("-ub --ubatch-size", "N", INT, micro_batch, "most tokens in one step", .min = 1, .max = 1 << 20),

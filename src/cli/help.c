@@ -76,7 +76,7 @@ void help_print_command(FILE *out, const command *cmd) {
 
 void help_print_commands(FILE *out) {
     print_paragraphs(out, "Usage: wyrm COMMAND [FLAGS]\n\n"
-                          "Runs GGUF language models on this machine's CPU and GPU.\n\nCommands:");
+                          "Runs GGUF language models on this machine's CPU, GPU and NPU.\n\nCommands:");
     for (const command *const *cmd = commands; *cmd; cmd++)
         print_wrapped(out, str_of((*cmd)->summary), fprintf(out, "  %s", (*cmd)->name), 14);
     print_paragraphs(out, "\n'wyrm COMMAND --help' lists a command's flags.");

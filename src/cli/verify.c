@@ -126,7 +126,8 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
     wyrm_status status = args->model.name ? model_args_path(&args->model, path, err) : WYRM_OK;
     if (status == WYRM_OK) {
         wyrm_forget_faults();
-        wyrm_prepare_device(args->device);
+        /* Here "auto" means every device, not the one that a run would take. */
+        wyrm_prepare_device(args->device && strcmp(args->device, "auto") == 0 ? NULL : args->device);
         const wyrm_verify_options options = {args->device, args->model.name ? path : NULL, args->cases,
                                              record_line, &t};
         status = wyrm_verify(&options, &json, err);
@@ -147,7 +148,8 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
 
 static const option verify_options[] = {
     OPTION("-dev --device", "DEVICE", CUSTOM, verify_args, device,
-           "cpu, gpu, opencl or ref (default: the CPU, and the GPU if there is one)", .parse = parse_device),
+           "cpu, gpu, opencl, npu or ref (default: the CPU, and a GPU or NPU if there is one)",
+           .parse = parse_device),
     OPTION("--case", "TEXT", TEXT, verify_args, cases, "only the kernel checks whose name contains TEXT"),
     OPTION("--json", NULL, ON, verify_args, json, "print JSON"),
     {0},

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 const char *wyrm_device_id(int index) {
-    static const char *const ids[] = {"cpu", "gpu", "opencl", "ref"};
+    static const char *const ids[] = {"cpu", "gpu", "opencl", "npu", "ref"};
     return index >= 0 && index < (int)COUNT_OF(ids) ? ids[index] : NULL;
 }
 

@@ -1,22 +1,21 @@
 #include "engine/doctor.h"
 
+#include "backend/hexagon/host/npu.h"
 #include "base/util.h"
 #include "engine/trust.h"
 #include "platform/marker.h"
 #include "platform/opencl_search.h"
 #include "platform/system.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define NPU_LIBRARY "libcdsprpc.so"
 #define PLEASE_REPORT "please report it with the output of 'wyrm doctor --json'."
 
 static void list_vendor_files(report *r) {
     static const char *const names[] = {"libOpenCL.so", "libOpenCL_adreno.so", "libCB.so", "libgsl.so",
-                                        NPU_LIBRARY};
+                                        NPU_DRIVER};
     json_t *list = report_add(r, r->root, "vendor_files", json_array());
     for (size_t i = 0; android_present() && i < COUNT_OF(names); i++) {
         char path[PATH_BYTES];
@@ -88,33 +87,45 @@ static const route *examine_opencl(examination *e) {
     return best->reach == REACH_GPU ? best->route : NULL;
 }
 
-static void open_npu_in_child(void *user) {
-    (void)user;
-    void *library;
-    wyrm_error err;
-    if (vendor_library_open(WAY_SPHAL, NPU_LIBRARY, &library, &err) != WYRM_OK &&
-        vendor_library_open(WAY_SUPPORT, NPU_LIBRARY, &library, NULL) != WYRM_OK)
-        child_send("%s", err.message);
-    else if (!dlsym(library, "remote_handle64_open"))
-        child_send(NPU_LIBRARY " has no remote_handle64_open");
-}
-
-static void receive_npu_error(void *user, char *line, bool sent) {
-    if (sent)
-        error_set(user, WYRM_ERR_DEVICE, "%s", line);
+static void add_npu_steps(examination *e, json_t *section, const npu_self_test *test) {
+    json_t *list = report_add(&e->report, section, "self_test", json_array());
+    bool told = false;
+    for (const struct npu_step *s = test->steps; s < test->steps + test->n_steps; s++) {
+        json_t *item = report_add(&e->report, list, NULL, json_object());
+        report_text(&e->report, item, "name", s->name);
+        report_text(&e->report, item, "error", s->error);
+        if (*s->error && !told)
+            doctor_find(e, test->opens ? FINDING_FAULT : FINDING_ADVICE,
+                        "Not every chip and firmware allows it. 'wyrm verify --device npu' tries again; if "
+                        "that does not help, " PLEASE_REPORT,
+                        "The NPU failed its self-test at '%s': %s.", s->name, s->error);
+        told |= *s->error;
+    }
 }
 
 static void examine_npu(examination *e, const route *gpu_route) {
     report *r = &e->report;
-    wyrm_error err = {0};
-    const child_job job = {open_npu_in_child, receive_npu_error, &err, child_driver_seconds()};
-    if (!android_present() || !vendor_file_may_exist(NPU_LIBRARY))
-        error_set(&err, WYRM_ERR_DEVICE, "this system has no " NPU_LIBRARY);
-    else if (child_run(&job, &err) != CHILD_FINISHED)
-        error_prefix(&err, NPU_LIBRARY);
+    npu_self_test test;
+    wyrm_error err = {0}, why;
+    const bool works = npu_test(&test, &err) == WYRM_OK;
+    const npu_standing standing = npu_current_standing(&why);
     json_t *section = report_add(r, r->root, "npu", json_object());
-    report_add(r, section, "library_loads", json_boolean(err.status == WYRM_OK));
-    report_text(r, section, "error", err.message);
+    report_add(r, section, "built", json_boolean(npu_is_built()));
+    report_add(r, section, "library_loads", json_boolean(test.opens));
+    report_text(r, section, "tier", works ? npu_best_tier(test.features) : "");
+    report_add(r, section, "verified", json_boolean(standing >= NPU_VERIFIED));
+    report_text(r, section, "error", works ? "" : err.message);
+    add_npu_steps(e, section, &test);
+    if (!npu_is_built())
+        doctor_find(
+            e, FINDING_ADVICE,
+            "For a Snapdragon's NPU, install clang and lld 19 or later (Debian: clang-19 lld-19) and "
+            "run './install.sh --rebuild'.",
+            "This build has no NPU library: it was turned off, or no compiler had the Hexagon target.");
+    if (works && standing != NPU_PREFERRED)
+        doctor_find(e, standing == NPU_FAULTED ? FINDING_FAULT : FINDING_ADVICE,
+                    "--device auto takes the NPU once it has passed 'wyrm verify --device npu' with HMX.",
+                    "Not in use: %s.", why.message);
     if (gpu_route && gpu_route->path >= PATH_VENDOR)
         doctor_find(e, FINDING_ADVICE, "Nothing needs setting: wyrm restarts itself when it uses the GPU.",
                     "The GPU needs " VENDOR_FOLDER

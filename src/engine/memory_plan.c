@@ -26,12 +26,13 @@ static double packed_bytes(const pipeline *p, const stage *st, const wyrm_engine
     const bool on_host = !stage_is_offloaded(st);
     if (!stage_packs_weights(st, options))
         return 0;
+    size_t (*const exact)(const op *) = st->device->backend->packed_bytes;
     double bytes = 0;
     for (int i = 0; i < st->plan.n_ops; i++)
-        bytes += (double)op_weight_bytes(&st->plan.ops[i]);
+        bytes += (double)(exact ? exact : op_weight_bytes)(&st->plan.ops[i]);
     for (int i = st->range.first; on_host && i < MIN(st->range.end, options->mapped_expert_layers); i++)
         bytes -= experts_bytes(&p->layout.model->layers[i].experts);
-    return 1.05 * bytes; /* packing may add this much to the common types */
+    return exact ? bytes : 1.05 * bytes; /* packing may add this much to the common types */
 }
 
 static void add_needs(needs *n, const pipeline *p, const stage *st, const wyrm_engine_options *options) {

@@ -2,6 +2,7 @@
 #include "engine/pipeline.h"
 
 #include "backend/backends.h"
+#include "backend/hexagon/host/npu.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "engine/trust.h"
@@ -14,7 +15,8 @@ static wyrm_status add_stage(pipeline *p, const backend *b, int first, int end, 
     TRY(b->open(&p->options, &st->device, err));
     p->n_stages++;
     st->range = (plan_range){.first = first, .end = end};
-    return stage_is_offloaded(st) ? trust_device(st->device, err) : WYRM_OK;
+    /* The NPU has passed a test of its own by the time that it opens. */
+    return stage_is_offloaded(st) && b != &backend_npu ? trust_device(st->device, err) : WYRM_OK;
 }
 
 /* Layers are offloaded from the output head downwards, as llama.cpp counts them. */
@@ -101,17 +103,34 @@ static wyrm_status place_on(pipeline *p, const backend *b, const description *mo
     return load_stages(p, err);
 }
 
+/* A verified NPU that cannot be used after all is worth a warning, unless it only lacks an op. */
+static bool place_on_npu(pipeline *p, const description *model, const wyrm_engine_options *options) {
+    wyrm_error why;
+    const npu_standing standing = npu_current_standing(&why);
+    if (standing == NPU_PREFERRED) {
+        if (place_on(p, &backend_npu, model, options, &why) == WYRM_OK)
+            return true;
+        pipeline_close(p);
+    }
+    const bool fault = standing == NPU_FAULTED || standing == NPU_PREFERRED;
+    if (npu_present(NULL) == WYRM_OK)
+        log_line(fault && why.status != WYRM_ERR_UNSUPPORTED ? WYRM_LOG_WARNING : WYRM_LOG_INFO,
+                 "not using the NPU: %s", why.message);
+    return false;
+}
+
 wyrm_status pipeline_open(pipeline *p, const description *model, const wyrm_engine_options *options,
                           wyrm_error *err) {
     if (strcasecmp(options->device, "auto") != 0) {
         const backend *named = backend_by_name(options->device);
         if (!named)
             return FAIL(err, WYRM_ERR_DEVICE,
-                        "this build has no device '%s'; use auto, cpu, gpu, opencl or ref", options->device);
+                        "this build has no device '%s'; use auto, cpu, gpu, opencl, npu or ref",
+                        options->device);
         return place_on(p, named, model, options, err);
     }
     wyrm_error why;
-    if (place_on(p, &backend_gpu, model, options, &why) == WYRM_OK)
+    if (place_on_npu(p, model, options) || place_on(p, &backend_gpu, model, options, &why) == WYRM_OK)
         return WYRM_OK;
     const bool had_gpu = opencl_gpu_prospect(NULL) != GPU_NONE;
     pipeline_close(p);

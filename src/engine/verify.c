@@ -2,8 +2,11 @@
 
 #include "backend/backends.h"
 #include "backend/check/check.h"
+#include "backend/hexagon/host/npu.h"
 #include "base/log.h"
 #include "base/util.h"
+#include "engine/model.h"
+#include "platform/android.h"
 #include "platform/child.h"
 #include "platform/opencl_loader.h"
 #include "wyrm/verify.h"
@@ -40,6 +43,10 @@ typedef struct kernel_tally {
 
 static void send_outcome(void *user, const check_outcome *outcome) {
     kernel_tally *tally = user;
+    if (outcome->skipped) {
+        child_send(VERIFY_NOTE "%s skipped: %s", outcome->name, outcome->skipped);
+        return;
+    }
     tally->passed += !outcome->failure;
     tally->failed += outcome->failure != NULL;
     tally->launches += outcome->launches;
@@ -115,7 +122,7 @@ static void receive_result(void *user, char *line, bool sent) {
     }
 }
 
-static void verify_device(verification *v, const backend *b) {
+static bool verify_device(verification *v, const backend *b) {
     report *r = &v->report;
     v->backend = b;
     v->result = report_add(r, v->devices, NULL, json_object());
@@ -139,18 +146,62 @@ static void verify_device(verification *v, const backend *b) {
     if (!ok && v->first_failure.status == WYRM_OK)
         error_set(&v->first_failure, WYRM_ERR_DEVICE, "%s is not verified: %s", b->name,
                   error ? error : "out of memory");
+    return ok;
 }
 
-static void verify_every_device(verification *v, json_t *skipped) {
-    verify_device(v, &backend_cpu);
+static void skip_device(verification *v, const backend *b, const wyrm_error *why) {
+    json_t *item = report_add(&v->report, json_object_get(v->report.root, "skipped"), NULL, json_object());
+    report_text(&v->report, item, "device", b->name);
+    report_text(&v->report, item, "reason", why->message);
+}
+
+static bool has_experts(const wyrm_model *model) {
+    for (int i = 0; model && i < model->description.n_layers; i++)
+        if (model->description.layers[i].experts.count)
+            return true;
+    return false;
+}
+
+/* Some cases alone neither earn nor renew the NPU's standing, but can lose it. Firmware that will not load
+ * the DSP library is no failure unless the NPU was asked for. */
+static void verify_npu(verification *v, bool asked_for) {
     wyrm_error why;
-    if (opencl_gpu_prospect(&why) >= GPU_FOUND) {
-        verify_device(v, &backend_gpu);
+    const bool declined = has_experts(v->model) && npu_decline_experts(&why) != WYRM_OK;
+    if (declined && !asked_for) {
+        skip_device(v, &backend_npu, &why);
         return;
     }
-    json_t *item = report_add(&v->report, skipped, NULL, json_object());
-    report_text(&v->report, item, "device", "gpu");
-    report_text(&v->report, item, "reason", why.message);
+    const bool whole = !v->options->cases && !declined;
+    if (whole && npu_present(NULL) == WYRM_OK)
+        npu_forget();
+    npu_self_test test;
+    const bool works = npu_test(&test, &why) == WYRM_OK;
+    v->backend = &backend_npu;
+    for (const struct npu_step *s = test.steps; s < test.steps + test.n_steps; s++) {
+        wyrm_error line;
+        error_set(&line, WYRM_OK, "self-test, %s: %s", s->name, *s->error ? s->error : "passed");
+        tell(v, line.message);
+    }
+    if (!works && !test.opens && !asked_for) {
+        skip_device(v, &backend_npu, &why);
+        return;
+    }
+    const bool ok = verify_device(v, &backend_npu);
+    if (whole || (!ok && json_array_size(json_object_get(v->result, "checks")) > 0))
+        npu_judge(ok);
+}
+
+static void verify_every_device(verification *v) {
+    verify_device(v, &backend_cpu);
+    wyrm_error why;
+    if (opencl_gpu_prospect(&why) >= GPU_FOUND)
+        verify_device(v, &backend_gpu);
+    else
+        skip_device(v, &backend_gpu, &why);
+    if (npu_present(&why) == WYRM_OK)
+        verify_npu(v, false);
+    else if (android_present())
+        skip_device(v, &backend_npu, &why);
 }
 
 /* The worst of a figure over the devices, or null if one of them has none. */
@@ -173,8 +224,8 @@ wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_er
     const bool every = !device_name || strcmp(device_name, "auto") == 0;
     const backend *chosen = every ? NULL : backend_by_name(device_name);
     if (!every && !chosen)
-        return FAIL(err, WYRM_ERR_DEVICE, "this build cannot verify '%.100s'; choose cpu, gpu, opencl or ref",
-                    device_name);
+        return FAIL(err, WYRM_ERR_DEVICE,
+                    "this build cannot verify '%.100s'; choose cpu, gpu, opencl, npu or ref", device_name);
     wyrm_model *opened = NULL;
     if (model)
         TRY(wyrm_model_open(model, &opened, err));
@@ -185,9 +236,11 @@ wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_er
     report_text(r, r->root, "model", model ? model : "");
     report_text(r, r->root, "case", options->cases ? options->cases : "");
     v.devices = report_add(r, r->root, "devices", json_array());
-    json_t *skipped = report_add(r, r->root, "skipped", json_array());
+    report_add(r, r->root, "skipped", json_array());
     if (every)
-        verify_every_device(&v, skipped);
+        verify_every_device(&v);
+    else if (chosen == &backend_npu)
+        verify_npu(&v, true);
     else
         verify_device(&v, chosen);
     if (opened) {

@@ -14,12 +14,17 @@ static const char usage[] =
     "                     [--threads N] [--no-repack] [--list] [--quiet] [--verbose]\n";
 
 typedef struct counts {
-    int passed, failed;
+    int passed, failed, skipped;
     bool quiet, verbose;
 } counts;
 
 static void report(void *user, const check_outcome *outcome) {
     counts *c = user;
+    if (outcome->skipped) {
+        c->skipped++;
+        printf("skip %-24s %s\n", outcome->name, outcome->skipped);
+        return;
+    }
     ++*(outcome->failure ? &c->failed : &c->passed);
     if (outcome->failure || !c->quiet)
         printf("%-4s %-24s %-20s %4.0f%% of tolerance %9.2f ms  %s\n", outcome->failure ? "FAIL" : "ok",
@@ -86,7 +91,10 @@ int main(int argc, char **argv) {
     } else {
         printf("%s, seed %" PRIu64 "\n", dev->name, options.seed);
         status = check_device(dev, &options, &err);
-        printf("%d passed, %d failed\n", c.passed, c.failed);
+        printf("%d passed, %d failed", c.passed, c.failed);
+        if (c.skipped)
+            printf(", %d skipped", c.skipped);
+        putchar('\n');
     }
     if (status != WYRM_OK)
         fprintf(stderr, "%s\n", err.message);

@@ -59,6 +59,7 @@ def test_the_arm_build_imports_nothing_that_bionic_lacks():
         "CMAKE_BUILD_TYPE": "None",
         "CMAKE_C_FLAGS": flags,
         "WYRM_WERROR": "ON",
+        "WYRM_HEXAGON_CC": f"{CROSS}gcc",  # it has no such target, and the build must go on
     }
     env = {**os.environ, "PKG_CONFIG_SYSTEM_INCLUDE_PATH": f"/usr/include:{host_headers}"}
     output(

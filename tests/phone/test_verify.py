@@ -80,7 +80,7 @@ def test_what_cannot_be_checked_is_a_failure_with_json(make_phone, tmp_path):
     for arguments, reason in [
         (["--device", "gpu"], "no OpenCL driver"),
         (["--case", "no such case"], "no check matches"),
-        (["--device", "npu"], "cannot verify 'npu'"),
+        (["--device", "npu"], "npu is not verified"),
         (["--model", tmp_path / "absent.gguf"], "absent.gguf"),
         (["--model", phone.write("bad.gguf", "not a model")], "bad.gguf"),
     ]:

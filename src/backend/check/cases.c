@@ -15,6 +15,7 @@
 static const int small_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 1, 0};
 static const int tile_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 70, 1, 0};
 static const int few_batches[] = {1, 3, 8, 33, 1, 0};
+static const int first_batches[] = {1, 6, 0};
 static const int long_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 512, 1, 0};
 
 enum {
@@ -327,6 +328,13 @@ static const spec specs[] = {
     {"real attention", build_attention, T1(F16),              {12, 2, 128, 128, 0, 2100}, 0,          (const int[]){1, 1, 1, 2, 9, 0}},
     {"real attention prompt", build_attention, T1(F16),       {3, 1, 64, 64, 0, 70},     0,           long_batches},
     {"real delta net", build_delta_net, T1(F32),              {16, 16, 128, 4},          0,           few_batches},
+
+    /* The least that tries each kind of arithmetic, for a device's first contact. */
+    {"first matmul",    build_matmul,    T3(Q4_0, F16, Q8_0), {64, 33, 3, 5},       BIASED,   first_batches},
+    {"first long rows", build_matmul,    T1(Q4_1),            {1120, 32},           0,        first_batches},
+    {"first glu",       build_glu,       T1(Q6_K),            {256, 32},            0,        first_batches},
+    {"first norm",      build_norm,      T1(F32),             {75, 75},             0,        first_batches},
+    {"first attention", build_attention, T1(F16),             {2, 1, 32, 32, 0, 61}, ADJACENT, first_batches},
 };
 // clang-format on
 

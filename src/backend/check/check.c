@@ -1,7 +1,7 @@
 #include "backend/check/fixture.h"
 
 typedef struct tally {
-    int runs, failures;
+    int runs, failures, skips;
     wyrm_error first_failure;
 } tally;
 
@@ -12,7 +12,10 @@ static void run_case(const fixture *f, const char *variant, device *dev, device 
     const wyrm_status status =
         f->out_of_memory ? FAIL_MEMORY(&err) : fixture_try(f, dev, ref, &outcome, &err);
     t->runs++;
-    if (status != WYRM_OK) {
+    if (status == WYRM_ERR_UNSUPPORTED) {
+        outcome.skipped = err.message;
+        t->skips++;
+    } else if (status != WYRM_OK) {
         outcome.failure = err.message;
         if (t->failures++ == 0)
             error_set(&t->first_failure, status, "'%s' with %s kernels: %s", f->name,
@@ -56,6 +59,8 @@ wyrm_status check_device(device *dev, const check_options *options, wyrm_error *
     backend_ref.close(ref);
     if (t.runs == 0)
         return FAIL(err, WYRM_ERR_ARGUMENT, "no check matches that case and variant on %s", dev->name);
+    if (t.skips == t.runs)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s declines every check that matches", dev->name);
     if (t.failures > 0)
         return FAIL(err, WYRM_ERR_DEVICE, "%s failed %d of %d checks, first %s", dev->name, t.failures,
                     t.runs, t.first_failure.message);

@@ -8,6 +8,7 @@ typedef struct check_outcome {
     const char *name;    /* of the case: "matmul Q4_K" */
     const char *variant; /* the one forced, or NULL for the device's own choice */
     const char *failure; /* NULL if it passed */
+    const char *skipped; /* why the device declined the case, or NULL */
     double error;        /* the worst seen, as a share of what is allowed */
     uint64_t launches;
     double seconds; /* in the device's steps */
@@ -24,7 +25,7 @@ typedef struct check_options {
 } check_options;
 
 /* Runs everything asked for, and returns WYRM_ERR_DEVICE with the first failure if there was one. Asking for
- * nothing at all is an error too. */
+ * nothing that the device will run is an error too. */
 wyrm_status check_device(device *dev, const check_options *options, wyrm_error *err);
 
 #endif

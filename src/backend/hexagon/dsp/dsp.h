@@ -1,0 +1,111 @@
+/* The DSP library's insides. The host makes one call at a time, always from the same thread. */
+#ifndef HEXAGON_DSP_H
+#define HEXAGON_DSP_H
+
+#include "backend/hexagon/protocol.h"
+
+#include <hexagon_types.h>
+#include <hvx_hexagon_protos.h>
+#include <string.h>
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define DIV_UP(n, step) (((n) + (step) - 1) / (step))
+#define INLINE static inline __attribute__((always_inline))
+
+/* 32 words, on which C's operators work as on signed integers. Floats travel in it as their bits. */
+typedef HVX_Vector vec;
+
+/* skel.c: both return false. The first reason stands, unless a failure follows a refusal. */
+bool reply_fail(dsp_reply *reply, const char *reason, int code);
+bool reply_refuse(dsp_reply *reply, uint32_t features, const char *reason, int code);
+/* Writes back and empties the data cache: the driver leaves that to us for lasting buffers. */
+bool synchronise(dsp_reply *reply);
+
+/* In a function that returns bool and has `reply`: goes on only if the import exists, or returns 0. */
+#define NEED(features, import) \
+    if (!(import))             \
+    return reply_refuse(reply, features, "the firmware lacks " #import, 0)
+#define CALL(features, import, ...)                                         \
+    do {                                                                    \
+        NEED(features, import);                                             \
+        const int code_ = import(__VA_ARGS__);                              \
+        if (code_ != 0)                                                     \
+            return reply_refuse(reply, features, #import " failed", code_); \
+    } while (0)
+
+/* window.c: maps a buffer, unmapping others to make room, but never `keep`. NULL after a failure. */
+uint8_t *window_map(dsp_buffer buffer, int keep, uint32_t window, dsp_reply *reply);
+bool window_unmap(int fd, dsp_reply *reply);
+void window_close(void);
+bool window_possible(dsp_reply *reply);
+
+/* resources.c: power votes and VTCM last from call to call, until resources_release. */
+typedef struct resources {
+    uint32_t features; /* those in hand */
+    uint8_t *vtcm;
+    uint32_t vtcm_bytes;
+} resources;
+
+resources resources_begin(const dsp_request *request, dsp_reply *reply);
+void resources_end(resources held);
+void resources_release(void);
+
+/* workers.c: one for each HVX unit, the caller being worker 0. They last for one call. */
+typedef void worker_task(const void *job, int task, int worker);
+
+bool workers_start(bool threads, dsp_reply *reply);
+void workers_stop(void);
+/* Between the two, the caller may do other work while the others take tasks. */
+void workers_begin(worker_task *task, const void *job, int count);
+void workers_finish(void);
+
+static inline void workers_run(worker_task *task, const void *job, int count) {
+    workers_begin(task, job, count);
+    workers_finish();
+}
+
+/* One op of a step. */
+typedef struct context {
+    uint8_t *memory; /* the program's buffer */
+    const dsp_program *program;
+    const dsp_op *op;
+    uint8_t *buffer; /* the op's own */
+    dsp_row *rows;
+    int n_rows;
+    resources held;
+} context;
+
+static inline void *place(const context *c, uint32_t at) {
+    return at ? c->memory + at : NULL;
+}
+
+static inline float *row_of(const context *c, dsp_operand x, int row) {
+    return (float *)(c->memory + x.at) + row * x.stride;
+}
+
+static inline vec *private_of(const context *c, int worker) {
+    return place(c, c->program->private + worker * c->program->private_bytes);
+}
+
+/* The tiers: integer.c and qfloat.c compile the same kernels over their own float arithmetic. */
+void integer_run_op(const context *c);
+void qfloat_run_op(const context *c);
+void hmx_start(const resources *held);
+/* Whether HMX still gets a known product right. */
+bool hmx_is_sound(const resources *held);
+void vtcm_copy(const resources *held, void *to, const void *from, uint32_t bytes);
+
+/* dot.c. 32 inputs as int8, whose scale is a `share`, in Q31, of the sum of their row's scales. */
+typedef struct input_block {
+    int32_t quads[8];
+    int32_t share;
+    int32_t sums[3];    /* of the first 16 codes, of the last 16 and of all */
+    int32_t offsets[3]; /* each sum * share / 2^12 */
+    float scale;
+} input_block;
+
+/* A quantised panel times a row, in units of 2^-19 * the row's unit * the sum of the input's scales. */
+vec dot_panel(const dsp_matrix *m, const vec *slices, int n_slices, const vec *table, const input_block *x);
+
+#endif

@@ -1,0 +1,275 @@
+/* Lowering runs twice: to measure the buffers, and then to fill them. */
+#include "backend/hexagon/host/pack.h"
+#include "backend/hexagon/host/program.h"
+#include "base/util.h"
+
+/* The window holds this many full segments, which keeps their number within the DSP's 16 mappings. */
+enum { SEGMENTS_IN_WINDOW = 8, PACKING_THREADS = 4 };
+
+_Static_assert((int)DSP_PAGE_TOKENS == (int)PAGE_TOKENS && sizeof(dsp_row) == sizeof(step_row),
+               "steps are copied as they are");
+
+typedef struct lowering {
+    npu_program *p;
+    uint8_t *main; /* NULL while measuring */
+    size_t size;
+    thread_pool *pool;
+    int weights; /* the segment being filled, or -1 */
+    int widest, largest_head;
+    size_t shared_bytes;
+} lowering;
+
+static uint32_t take(lowering *l, size_t bytes) {
+    const size_t at = l->size;
+    l->size += ROUND_UP(bytes, VECTOR_BYTES);
+    return (uint32_t)at;
+}
+
+static uint32_t add_floats(lowering *l, const float *values, int count) {
+    const uint32_t at = values ? take(l, sizeof(float) * (size_t)slices_up(count)) : 0;
+    if (values && l->main)
+        memcpy(l->main + at, values, sizeof(float) * (size_t)count);
+    return at;
+}
+
+static dsp_operand operand_of(const lowering *l, operand x) {
+    return (dsp_operand){l->p->buffers[x.buffer] + (uint32_t)x.offset * sizeof(float),
+                         l->p->plan->strides[x.buffer], x.width};
+}
+
+/* Returns `current` if that has room, or else a new segment. Each holds `copies` times its bytes. */
+static int segment_for(npu_program *p, int current, size_t bytes, size_t copies) {
+    if (current >= 0 &&
+        (p->segments[current].bytes + bytes) * copies <= npu_session_window() / SEGMENTS_IN_WINDOW)
+        return current;
+    p->segments[p->n_segments].bytes = 0;
+    return p->n_segments++;
+}
+
+static int cache_type(const tensor_type *type) {
+    return type->id == TYPE_F16 ? CACHE_F16 : type->id == TYPE_Q8_0 ? CACHE_Q8_0 : CACHE_Q4_0;
+}
+
+static void place_caches(npu_program *p) {
+    int current[N_POOLS] = {-1, -1};
+    for (int i = 0; i < p->plan->n_caches; i++) {
+        const kv_cache *cache = &p->plan->caches[i];
+        const size_t values = PAGE_TOKENS * (size_t)lanes_up(cache->head_size);
+        dsp_cache d = {.pool = cache->pool,
+                       .key_type = cache_type(cache->key_type),
+                       .value_type = cache_type(cache->value_type),
+                       .key_bytes = (int32_t)type_bytes(cache->key_type, values),
+                       .value_bytes = (int32_t)type_bytes(cache->value_type, values)};
+        const size_t bytes = (size_t)cache->kv_heads * (size_t)(d.key_bytes + d.value_bytes);
+        /* Caches are seldom full, so their segments may grow to twice the usual size. */
+        const size_t pages = DIV_UP((size_t)p->limits.pages_per_sequence * (size_t)p->limits.sequences, 2);
+        const int index = current[cache->pool] = segment_for(p, current[cache->pool], bytes, pages);
+        segment *s = &p->segments[index];
+        d.at = (uint32_t)s->bytes;
+        *s = (segment){.bytes = s->bytes + bytes, .holds_pages = true, .pool = cache->pool};
+        p->caches[i] = (struct cache_place){index, d};
+    }
+    for (struct cache_place *c = p->caches; c < p->caches + p->plan->n_caches; c++)
+        c->dsp.page_stride = (uint32_t)p->segments[c->segment].bytes;
+}
+
+size_t npu_packed_bytes(const op *o) {
+    size_t bytes = o->kind == OP_GLU ? pack_bytes(&o->glu.gate) + pack_bytes(&o->glu.up) : 0;
+    for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
+        bytes += pack_bytes(&o->matmul.parts[i].weight);
+    return bytes;
+}
+
+static void add_part(lowering *l, dsp_matmul *d, const matrix *m, const float *bias, operand out) {
+    segment *s = &l->p->segments[l->weights];
+    dsp_matrix *part = &d->parts[d->n_parts];
+    d->outs[d->n_parts++] = operand_of(l, out);
+    *part = pack_describe(m);
+    part->at = (uint32_t)s->bytes;
+    s->bytes += pack_bytes(m);
+    part->bias = add_floats(l, bias, m->rows);
+    part->table = m->type->levels ? take(l, VECTOR_BYTES) : 0;
+    if (l->main && part->table)
+        pack_table(m->type, (uint16_t *)(l->main + part->table));
+    if (l->main)
+        pack_matrix(l->pool, m, s->memory.data + part->at);
+}
+
+static dsp_op lower_product(lowering *l, const op *o) {
+    const normed_input *in = o->kind == OP_GLU ? &o->glu.in : &o->matmul.in;
+    l->weights = segment_for(l->p, l->weights, npu_packed_bytes(o), 1);
+    l->widest = MAX(l->widest, in->x.width);
+    l->shared_bytes = MAX(l->shared_bytes, matmul_shared_bytes(in->x.width));
+    dsp_matmul d = {.in = operand_of(l, in->x), .norm = add_floats(l, in->norm, in->x.width), .eps = in->eps};
+    if (o->kind == OP_GLU) {
+        add_part(l, &d, &o->glu.gate, o->glu.gate_bias, o->glu.out);
+        if (o->glu.up.data)
+            add_part(l, &d, &o->glu.up, o->glu.up_bias, o->glu.out);
+        d.factor = operand_of(l, o->glu.factor);
+        d.gelu = o->glu.activation == ACTIVATION_GELU;
+    } else {
+        for (const struct matmul_part *part = o->matmul.parts; d.n_parts < o->matmul.n_parts; part++)
+            add_part(l, &d, &part->weight, part->bias, part->out);
+        d.accumulate = o->matmul.accumulate;
+        d.softcap = o->matmul.softcap;
+    }
+    return (dsp_op){.kind = o->kind == OP_GLU ? DSP_GLU : DSP_MATMUL, .buffer = l->weights, .matmul = d};
+}
+
+static dsp_op lower_norm(lowering *l, const op_norm *o) {
+    l->widest = MAX(l->widest, o->group);
+    const dsp_norm d = {operand_of(l, o->in),
+                        operand_of(l, o->out),
+                        add_floats(l, o->weight, o->group),
+                        o->group,
+                        o->accumulate,
+                        o->eps,
+                        o->scale};
+    return (dsp_op){.kind = DSP_NORM, .buffer = -1, .norm = d};
+}
+
+static dsp_op lower_attention(lowering *l, const op_attention *o) {
+    l->largest_head = MAX(l->largest_head, o->head_size);
+    l->shared_bytes = MAX(l->shared_bytes, attention_shared_bytes(o->head_size));
+    const struct cache_place *cache = &l->p->caches[o->cache];
+    dsp_attention d = {
+        .q = operand_of(l, o->q),
+        .k = operand_of(l, o->k),
+        .v = operand_of(l, o->v),
+        .out = operand_of(l, o->out),
+        .rope = operand_of(l, o->rope),
+        .q_rope = operand_of(l, o->q_rope),
+        .cache = cache->dsp,
+        .heads = o->heads,
+        .kv_heads = o->kv_heads,
+        .head_size = o->head_size,
+        .window = o->window,
+        .adjacent = o->pairing == ROPE_ADJACENT,
+        .v_norm = o->v_norm,
+        .gated = o->gated,
+        .eps = o->eps,
+        .scale = o->scale,
+    };
+    d.q_norm = add_floats(l, o->q_norm, o->head_size);
+    d.k_norm = add_floats(l, o->k_norm, o->head_size);
+    return (dsp_op){.kind = DSP_ATTENTION, .buffer = cache->segment, .attention = d};
+}
+
+static dsp_recurrent lower_convolution(lowering *l, const convolution *conv, operand in, operand out,
+                                       size_t other_floats) {
+    const size_t stride = (size_t)lanes_up(conv->channels), taps = (size_t)conv->n_taps;
+    dsp_recurrent d = {.in = operand_of(l, in),
+                       .out = operand_of(l, out),
+                       .channels = conv->channels,
+                       .n_taps = conv->n_taps};
+    d.taps = take(l, sizeof(float) * stride * taps);
+    for (size_t i = 0; l->main && i < (size_t)conv->channels * taps; i++)
+        ((float *)(l->main + d.taps))[i % taps * stride + i / taps] = conv->taps[i];
+    const size_t state_bytes = sizeof(float) * (stride * (taps - 1) + other_floats);
+    d.state_bytes = (uint32_t)state_bytes;
+    d.state = take(l, state_bytes * (size_t)l->p->limits.sequences);
+    l->p->base.state_bytes += state_bytes * (size_t)l->p->limits.sequences;
+    return d;
+}
+
+static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
+    l->widest = MAX(l->widest, o->head_size);
+    const size_t matrices = (size_t)o->value_heads * (size_t)o->head_size * (size_t)lanes_up(o->head_size);
+    dsp_recurrent d = lower_convolution(l, &o->conv, o->qkv, o->out, matrices);
+    d.z = operand_of(l, o->z);
+    d.alpha = operand_of(l, o->alpha);
+    d.beta = operand_of(l, o->beta);
+    d.decay = add_floats(l, o->decay, o->value_heads);
+    d.alpha_bias = add_floats(l, o->alpha_bias, o->value_heads);
+    d.norm = add_floats(l, o->norm, o->head_size);
+    d.key_heads = o->key_heads;
+    d.value_heads = o->value_heads;
+    d.head_size = o->head_size;
+    d.eps = o->eps;
+    return (dsp_op){.kind = DSP_DELTA_NET, .buffer = -1, .recurrent = d};
+}
+
+static dsp_op lower_op(lowering *l, const op *o) {
+    switch (o->kind) {
+    case OP_MATMUL:
+    case OP_GLU:
+        return lower_product(l, o);
+    case OP_NORM:
+        return lower_norm(l, &o->norm);
+    case OP_ATTENTION:
+        return lower_attention(l, &o->attention);
+    case OP_SHORT_CONV:
+        return (dsp_op){
+            .kind = DSP_SHORT_CONV,
+            .buffer = -1,
+            .recurrent = lower_convolution(l, &o->short_conv.conv, o->short_conv.in, o->short_conv.out, 0)};
+    case OP_DELTA_NET:
+        return lower_delta_net(l, &o->delta_net);
+    default:
+        return (dsp_op){.kind = DSP_KEEP_OUTPUTS, .buffer = -1};
+    }
+}
+
+static void lower_plan(lowering *l) {
+    npu_program *p = l->p;
+    const plan *pl = p->plan;
+    const program_limits *limits = &p->limits;
+    p->n_segments = 0;
+    p->base.state_bytes = 0;
+    place_caches(p);
+    dsp_program header = {.n_ops = pl->n_ops, .pages_per_sequence = limits->pages_per_sequence};
+    take(l, sizeof header);
+    header.ops = take(l, sizeof(dsp_op) * (size_t)pl->n_ops);
+    header.buffers = take(l, sizeof(dsp_buffer) * (size_t)(pl->n_ops + pl->n_caches));
+    header.rows = take(l, sizeof(dsp_row) * (size_t)limits->rows);
+    header.outputs = take(l, sizeof(int32_t) * (size_t)limits->outputs);
+    for (int pool = 0; pool < N_POOLS; pool++)
+        header.pages[pool] =
+            take(l, sizeof(int32_t) * (size_t)limits->sequences * (size_t)limits->pages_per_sequence);
+    for (int i = 0; i < MAX_BUFFERS; i++) {
+        const int rows = plan_buffer_holds_outputs(pl, i) ? limits->outputs : limits->rows;
+        p->buffers[i] = take(l, sizeof(float) * (size_t)rows * (size_t)pl->strides[i]);
+    }
+    header.stream = operand_of(l, (operand){BUFFER_STREAM, 0, pl->strides[BUFFER_STREAM]});
+    for (int i = 0; i < pl->n_ops; i++) {
+        const dsp_op lowered = lower_op(l, &pl->ops[i]);
+        if (l->main)
+            ((dsp_op *)(l->main + header.ops))[i] = lowered;
+    }
+    /* These come last, so the vector that a kernel reads past an operand's end is always inside the buffer.
+     */
+    header.shared = take(l, l->shared_bytes);
+    header.private_bytes = private_bytes(l->widest, l->largest_head);
+    header.private = take(l, (size_t)header.private_bytes * MAX_WORKERS);
+    if (l->main)
+        *program_header(p) = header;
+}
+
+void program_publish(const npu_program *p, int index) {
+    ((dsp_buffer *)(p->main.data + program_header(p)->buffers))[index] = p->segments[index].memory.dsp;
+}
+
+wyrm_status program_lower(npu_program *p, wyrm_error *err) {
+    p->segments = ARENA_NEW(&p->memory, segment, p->plan->n_ops + p->plan->n_caches);
+    p->caches = ARENA_NEW(&p->memory, struct cache_place, p->plan->n_caches);
+    if (!p->segments || !p->caches)
+        return FAIL_MEMORY(err);
+    lowering l = {.p = p, .weights = -1};
+    lower_plan(&l);
+    TRY(shared_alloc(l.size, &p->main, err));
+    p->base.scratch_bytes = l.size - p->base.state_bytes;
+    for (segment *s = p->segments; s < p->segments + p->n_segments; s++) {
+        if (!s->holds_pages)
+            TRY(shared_alloc(s->bytes, &s->memory, err));
+        p->base.weight_bytes += s->holds_pages ? 0 : s->bytes;
+    }
+    l = (lowering){.p = p, .main = p->main.data, .weights = -1};
+    TRY(pool_open(PACKING_THREADS, 0, &l.pool, err));
+    pool_enter(l.pool, PACKING_THREADS, 0, false);
+    lower_plan(&l);
+    pool_leave(l.pool);
+    pool_close(l.pool);
+    for (int i = 0; i < p->n_segments; i++)
+        program_publish(p, i);
+    return WYRM_OK;
+}

@@ -1,0 +1,50 @@
+/* What the engine needs to know of the NPU besides backend_npu. Nothing here loads its driver into this
+ * process. */
+#ifndef BACKEND_HEXAGON_NPU_H
+#define BACKEND_HEXAGON_NPU_H
+
+#include "base/str.h"
+
+#define NPU_DRIVER "libcdsprpc.so"
+
+bool npu_is_built(void);
+
+/* Fails, saying why, unless this build has the DSP library and this process may reach the driver. */
+wyrm_status npu_present(wyrm_error *why);
+
+/* Fails with the reason why a model with experts cannot run there. */
+wyrm_status npu_decline_experts(wyrm_error *why);
+
+enum { NPU_STEPS = 10 };
+
+typedef struct npu_self_test {
+    uint32_t features; /* those that passed */
+    bool opens;        /* the DSP library was loaded */
+    int n_steps;       /* those that were reached */
+    struct npu_step {
+        const char *name;
+        char error[400]; /* empty if it passed */
+    } steps[NPU_STEPS];
+} npu_self_test;
+
+/* Runs the steps in child processes, unless their result on this firmware is remembered. It fails if not even
+ * the integer tier works, and fills in `test` either way. */
+wyrm_status npu_test(npu_self_test *test, wyrm_error *err);
+/* Forgets that result, and with it any verification. */
+void npu_forget(void);
+
+/* "hmx", "qfloat" or "integer". */
+const char *npu_best_tier(uint32_t features);
+
+typedef enum npu_standing {
+    NPU_UNVERIFIED,
+    NPU_FAULTED, /* since it was verified; the user should hear of it */
+    NPU_VERIFIED,
+    NPU_PREFERRED, /* verified with HMX, without which it is not expected to beat the CPU */
+} npu_standing;
+
+/* Short of NPU_PREFERRED, `why` says why "auto" passes it over. */
+npu_standing npu_current_standing(wyrm_error *why);
+void npu_judge(bool verified);
+
+#endif

@@ -1,0 +1,18 @@
+/* Packs weights into the forms of protocol.h. */
+#ifndef BACKEND_HEXAGON_PACK_H
+#define BACKEND_HEXAGON_PACK_H
+
+#include "backend/hexagon/protocol.h"
+#include "base/pool.h"
+#include "gguf/matrix.h"
+
+/* All but the places. */
+dsp_matrix pack_describe(const matrix *m);
+size_t pack_bytes(const matrix *m);
+
+/* Into zeroed memory. */
+void pack_matrix(thread_pool *pool, const matrix *m, uint8_t *packed);
+/* For a type with levels, into a zeroed vector. */
+void pack_table(const tensor_type *type, uint16_t *table);
+
+#endif

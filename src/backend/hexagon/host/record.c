@@ -1,0 +1,130 @@
+/* A record's first line is its format and the identity. */
+#include "backend/hexagon/host/record.h"
+
+#include "backend/hexagon/host/fastrpc.h"
+#include "backend/hexagon/host/npu.h"
+#include "backend/hexagon/protocol.h"
+#include "base/hash.h"
+#include "platform/android.h"
+#include "platform/restart.h"
+#include "platform/system.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FORMAT "wyrm npu 1 "
+#define RECORD_STANDING "npu-standing" /* "verified TIER" or "fault CAUSE" */
+
+enum { RECORD_LIMIT = 1 << 16 };
+
+bool npu_is_built(void) {
+    return hexagon_library_size > 0;
+}
+
+wyrm_status npu_present(wyrm_error *why) {
+    if (!android_present() || !vendor_file_may_exist(NPU_DRIVER))
+        return FAIL(why, WYRM_ERR_DEVICE, "this system has no " NPU_DRIVER ", so no Hexagon NPU");
+    if (!npu_is_built())
+        return FAIL(
+            why, WYRM_ERR_DEVICE,
+            "this build has no NPU library: it needs clang and lld 19 or later with the Hexagon target");
+    if (restart_current_path() >= PATH_VENDOR)
+        return FAIL(why, WYRM_ERR_DEVICE,
+                    "this phone's GPU and NPU cannot share a process; ask for it with --device npu");
+    return WYRM_OK;
+}
+
+void npu_identity(char identity[IDENTITY_BYTES]) {
+    char path[PATH_BYTES];
+    struct stat driver = {0};
+    if (system_path(path, VENDOR_FOLDER "/" NPU_DRIVER))
+        stat(path, &driver);
+    snprintf(identity, IDENTITY_BYTES, "npu %s %016" PRIx64 " %s %s %lld", wyrm_version(),
+             hash_bytes(HASH_START, hexagon_library, hexagon_library_size),
+             android_property("ro.build.fingerprint").text,
+             android_property("ro.vendor.build.fingerprint").text, (long long)driver.st_size);
+}
+
+static bool locate(const char *name, bool create, char *path, strbuf *heading) {
+    char folder[PATH_BYTES], identity[IDENTITY_BYTES];
+    npu_identity(identity);
+    strbuf_printf(heading, FORMAT "%s\n", identity);
+    return !heading->failed && home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
+           (!create || folder_create(folder, NULL) == WYRM_OK) &&
+           path_format(path, NULL, "%s/%s", folder, name) == WYRM_OK;
+}
+
+bool npu_record_read(const char *name, strbuf *text) {
+    char path[PATH_BYTES];
+    strbuf heading = {0}, all = {0};
+    const bool found = locate(name, false, path, &heading) &&
+                       file_read(path, RECORD_LIMIT, &all, NULL) == WYRM_OK && all.len > heading.len &&
+                       memcmp(all.data, heading.data, heading.len) == 0;
+    if (found)
+        strbuf_puts(text, all.data + heading.len);
+    strbuf_free(&heading);
+    strbuf_free(&all);
+    return found && !text->failed;
+}
+
+void npu_record_write(const char *name, const char *text) {
+    char path[PATH_BYTES];
+    strbuf all = {0};
+    if (locate(name, text != NULL, path, &all)) {
+        strbuf_puts(&all, text ? text : "");
+        /* On a full disk the old record must still go. */
+        if (!text || all.failed || file_replace(path, all.data, all.len, NULL) != WYRM_OK)
+            unlink(path);
+    }
+    strbuf_free(&all);
+}
+
+void npu_record_fault(const char *cause) {
+    wyrm_error line;
+    error_set(&line, WYRM_ERR_DEVICE, "fault %s", cause);
+    if (npu_current_standing(NULL) >= NPU_VERIFIED)
+        npu_record_write(RECORD_STANDING, line.message);
+}
+
+void npu_forget(void) {
+    npu_record_write(RECORD_STANDING, NULL);
+    npu_record_write(RECORD_SELF_TEST, NULL);
+}
+
+const char *npu_best_tier(uint32_t features) {
+    return features & FEATURE_HMX ? "hmx" : features & FEATURE_QFLOAT ? "qfloat" : "integer";
+}
+
+void npu_judge(bool verified) {
+    npu_self_test test;
+    char line[32];
+    verified = verified && npu_test(&test, NULL) == WYRM_OK;
+    if (verified)
+        snprintf(line, sizeof line, "verified %s", npu_best_tier(test.features));
+    npu_record_write(RECORD_STANDING, verified ? line : NULL);
+}
+
+npu_standing npu_current_standing(wyrm_error *why) {
+    if (npu_present(why) != WYRM_OK)
+        return NPU_UNVERIFIED;
+    strbuf record = {0};
+    const char *text = npu_record_read(RECORD_STANDING, &record) ? record.data : "";
+    npu_standing standing = NPU_UNVERIFIED;
+    if (strcmp(text, "verified hmx") == 0) {
+        standing = NPU_PREFERRED;
+    } else if (strncmp(text, "verified ", 9) == 0) {
+        standing = NPU_VERIFIED;
+        error_set(why, WYRM_ERR_DEVICE, "the NPU works, but without HMX; --device npu uses it all the same");
+    } else if (strncmp(text, "fault ", 6) == 0) {
+        standing = NPU_FAULTED;
+        error_set(why, WYRM_ERR_DEVICE,
+                  "the NPU failed in an earlier run (%s); 'wyrm verify --device npu' gives it another try",
+                  text + 6);
+    } else {
+        error_set(why, WYRM_ERR_DEVICE, "the NPU has not passed 'wyrm verify --device npu' on this firmware");
+    }
+    strbuf_free(&record);
+    return standing;
+}

@@ -1,0 +1,215 @@
+/* What the host and the DSP library agree on. They are built together, so nothing here is a stored format.
+ * The DSP has 32-bit pointers and short enums: every field is 32 bits, and places are offsets in buffers. */
+#ifndef BACKEND_HEXAGON_PROTOCOL_H
+#define BACKEND_HEXAGON_PROTOCOL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { VECTOR_BYTES = 128, LANES = 32, TILE_BYTES = 2048, DSP_PAGE_TOKENS = 64, MAX_WORKERS = 8 };
+
+static inline int lanes_up(int floats) {
+    return (floats + LANES - 1) / LANES * LANES;
+}
+
+/* Calls: each takes a dsp_request and gives a dsp_reply. Methods 0 and 1 are FastRPC's open and close. */
+enum {
+    METHOD_ECHO = 2, /* answers ~value, if every import that cannot be done without is there */
+    METHOD_MIRROR,   /* the buffer's second half becomes its first, each word plus `value` */
+    METHOD_RUN,      /* runs the dsp_program at the start of the buffer */
+    METHOD_UNMAP,    /* before the buffer is freed */
+    METHOD_REST,     /* gives back the power votes and VTCM */
+};
+
+enum { ONE_IN_ONE_OUT = 0x010100 }; /* how FastRPC counts those two arguments */
+
+enum {
+    FEATURE_THREADS = 1,
+    FEATURE_QFLOAT = 2,
+    FEATURE_VTCM = 4,
+    FEATURE_DMA = 8,
+    FEATURE_POWER = 16,
+    FEATURE_HMX = 32,
+    HMX_NEEDS = FEATURE_QFLOAT | FEATURE_VTCM | FEATURE_POWER,
+};
+
+typedef struct dsp_buffer {
+    int32_t fd;
+    uint32_t size;
+} dsp_buffer;
+
+typedef struct dsp_request {
+    uint32_t features; /* those that it may use */
+    uint32_t architecture;
+    uint32_t window; /* the most bytes to have mapped at once */
+    dsp_buffer buffer;
+    uint32_t value;
+} dsp_request;
+
+typedef struct dsp_reply {
+    uint32_t failed;
+    uint32_t refused; /* features that the firmware withheld; the call was done without them */
+    uint32_t value;
+    int32_t code;    /* the result of the import that `reason` names, or 0 */
+    char reason[64]; /* for the failure, or else for the first refusal */
+} dsp_reply;
+
+/* Weights. A matrix is a run of panels, each of LANES rows with one row in each word of a vector. A panel is
+ * a vector of floats, the rows' units, none smaller than any weight of its row, and then its slices.
+ *
+ * A quantised slice has 16 quads, a quad being the codes of four columns in the bytes of each word:
+ *   codes    8 bits: a vector for each quad. Else the low nibbles, quads 2j and 2j + 1 sharing vector j
+ *   planes   5 or 6 bits: the rest, 8 or 4 quads to a vector, from the lowest bits of each byte
+ *   scales   groups 2j and 2j + 1 in the halves of vector j: scale * 2^level_bits / unit, in Q15
+ *   offsets  likewise, if the form has them: offset / unit
+ * and a weight is scale * (code - zero) + offset. A slice of floats has a vector for each column, or for
+ * each two if they are of 16 bits. */
+enum { SLICE_COLUMNS = 64 };
+
+/* name, code bits, groups in a slice, has offsets, codes go through a table */
+#define QUANTISED_FORMS(X)            \
+    X(FORM_4, 4, 2, 0, 0)             \
+    X(FORM_4_OFFSET, 4, 2, 1, 0)      \
+    X(FORM_4_TABLE, 4, 2, 0, 1)       \
+    X(FORM_4_FINE, 4, 4, 0, 0)        \
+    X(FORM_4_FINE_OFFSET, 4, 4, 1, 0) \
+    X(FORM_5, 5, 2, 0, 0)             \
+    X(FORM_5_OFFSET, 5, 2, 1, 0)      \
+    X(FORM_6_FINE, 6, 4, 0, 0)        \
+    X(FORM_8, 8, 2, 0, 0)
+
+#define FORM_NAME(name, ...) name,
+enum { QUANTISED_FORMS(FORM_NAME) FORM_F16, FORM_BF16, FORM_F32 };
+
+typedef struct form_shape {
+    int bits, groups;
+    bool offsets, table;
+} form_shape;
+
+static inline int slice_vectors(form_shape f) {
+    return 2 * f.bits + f.groups / 2 * (1 + f.offsets);
+}
+
+typedef struct dsp_matrix {
+    uint32_t at; /* in the op's buffer */
+    int32_t rows, form, slice_bytes, panel_bytes;
+    int32_t zero, level_bits;
+    uint32_t table; /* a vector whose halfword c is the code that replaces c */
+    uint32_t bias;
+} dsp_matrix;
+
+/* From here on a place is in the program's own buffer, and 0 means none. Vectors of floats are aligned, and
+ * padded with zeros to whole slices. */
+typedef struct dsp_operand {
+    uint32_t at;
+    int32_t stride, width; /* in floats */
+} dsp_operand;
+
+/* plan/ops.h defines the ops. A gated product is a matmul whose parts are gate and up. */
+enum { DSP_MATMUL, DSP_GLU, DSP_NORM, DSP_ATTENTION, DSP_SHORT_CONV, DSP_DELTA_NET, DSP_KEEP_OUTPUTS };
+
+typedef struct dsp_matmul {
+    dsp_operand in, factor, outs[4];
+    dsp_matrix parts[4];
+    uint32_t norm;
+    int32_t n_parts, accumulate, gelu;
+    float eps, softcap;
+} dsp_matmul;
+
+typedef struct dsp_norm {
+    dsp_operand in, out;
+    uint32_t weight;
+    int32_t group, accumulate;
+    float eps, scale;
+} dsp_norm;
+
+/* A page of a cache holds, for each head, its keys and then its values. Quantised ones are blocks, position
+ * after position. Halves are HMX weight tiles, with heads padded to whole tiles by zeros. */
+enum { CACHE_F16, CACHE_Q8_0, CACHE_Q4_0 };
+
+typedef struct dsp_cache {
+    uint32_t at, page_stride; /* in the op's buffer */
+    int32_t pool, key_type, value_type, key_bytes, value_bytes;
+} dsp_cache;
+
+/* Indices of halves. Keys are [2][tiles of the head], and values [tiles of the head][2]. */
+static inline int tile_index(int row, int column) {
+    return row / 2 * 2 * LANES + 2 * column + row % 2;
+}
+
+static inline int key_index(int position, int dimension, int head_size) {
+    return position / LANES * LANES * lanes_up(head_size) + tile_index(dimension, position % LANES);
+}
+
+static inline int value_index(int position, int dimension) {
+    return dimension / LANES * LANES * DSP_PAGE_TOKENS + tile_index(position, dimension % LANES);
+}
+
+typedef struct dsp_attention {
+    dsp_operand q, k, v, out, rope, q_rope;
+    dsp_cache cache;
+    uint32_t q_norm, k_norm;
+    int32_t heads, kv_heads, head_size, window, adjacent, v_norm, gated;
+    float eps, scale;
+} dsp_attention;
+
+/* Both recurrent ops. A sequence's state is [n_taps - 1][lanes_up(channels)], and for a delta net then
+ * [value head][key][lanes_up(head_size)]: transposed, so that no sum runs across a vector. */
+typedef struct dsp_recurrent {
+    dsp_operand in, z, alpha, beta, out;
+    uint32_t state, state_bytes;
+    uint32_t taps; /* [n_taps][lanes_up(channels)] */
+    uint32_t decay, alpha_bias, norm;
+    int32_t channels, n_taps, key_heads, value_heads, head_size;
+    float eps;
+} dsp_recurrent;
+
+typedef struct dsp_op {
+    int32_t kind;
+    int32_t buffer; /* which of the program's holds its weights or its cache; -1 for none */
+    uint32_t microseconds;
+    union {
+        dsp_matmul matmul;
+        dsp_norm norm;
+        dsp_attention attention;
+        dsp_recurrent recurrent;
+    };
+} dsp_op;
+
+typedef struct dsp_row {
+    int32_t sequence, position;
+} dsp_row;
+
+typedef struct dsp_program {
+    uint32_t heartbeat; /* counts finished ops, on a cache line of its own */
+    uint32_t apart[31];
+    uint32_t ops, buffers, rows, outputs, pages[2];
+    int32_t n_ops, n_rows, n_outputs, pages_per_sequence;
+    dsp_operand stream;
+    uint32_t shared;                 /* scratch for all workers */
+    uint32_t private, private_bytes; /* and for each of MAX_WORKERS */
+} dsp_program;
+
+/* What scratch has to hold. */
+enum { INPUT_ROWS = 32, INPUT_BLOCK_BYTES = 64, HMX_QUERIES = 256, HMX_ROWS = 512 };
+
+static inline int slices_up(int columns) {
+    return (columns + SLICE_COLUMNS - 1) / SLICE_COLUMNS * SLICE_COLUMNS;
+}
+
+static inline uint32_t matmul_shared_bytes(int columns) {
+    return (uint32_t)(INPUT_ROWS * slices_up(columns) / LANES * (VECTOR_BYTES + INPUT_BLOCK_BYTES));
+}
+
+static inline uint32_t attention_shared_bytes(int head_size) {
+    return (uint32_t)(HMX_QUERIES * lanes_up(head_size)) * sizeof(float);
+}
+
+/* One row, or a head's query, sum and page of halves. The vectors added hold a chunk of two queries' scores.
+ */
+static inline uint32_t private_bytes(int columns, int head_size) {
+    return (uint32_t)(4 * slices_up(columns) + (8 + 2 * DSP_PAGE_TOKENS) * lanes_up(head_size) +
+                      16 * VECTOR_BYTES);
+}
+
+#endif

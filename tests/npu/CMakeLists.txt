@@ -1,0 +1,29 @@
+# The stand-in NPU: a libcdsprpc.so, the firmware that it runs under qemu-hexagon, and a second DSP library with
+# software models in place of the instructions that qemu lacks.
+if(NOT WYRM_HEXAGON_FOUND)
+  return()
+endif()
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/npu)
+set(CMAKE_C_VISIBILITY_PRESET default)
+file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+set(dsp ${PROJECT_SOURCE_DIR}/src/backend/hexagon/dsp)
+
+add_library(npu_driver MODULE driver.c)
+target_compile_options(npu_driver PRIVATE -Wno-missing-prototypes)
+
+wyrm_hexagon_compile(firmware loader ${CMAKE_CURRENT_SOURCE_DIR}/firmware/loader.c)
+wyrm_hexagon_compile(firmware services ${CMAKE_CURRENT_SOURCE_DIR}/firmware/services.c)
+wyrm_hexagon_compile(firmware runtime ${dsp}/runtime.c)
+wyrm_hexagon_link(npu_firmware ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/firmware "${firmware}" -static)
+
+set(modelled ${WYRM_HEXAGON_COMMON_OBJECTS})
+wyrm_hexagon_compile(modelled qfloat ${dsp}/qfloat.c -fPIC "-DPRIMITIVES=\"${CMAKE_CURRENT_SOURCE_DIR}/models.h\"")
+wyrm_hexagon_link(npu_models ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libmodelled_skel.so "${modelled}"
+                  ${WYRM_HEXAGON_SHARED})
+add_dependencies(npu_models hexagon_library)
+
+# wyrm as a build without the Hexagon target makes it: this empty library hides the archive's.
+file(CONFIGURE OUTPUT no_library.c CONTENT
+     "#include <stddef.h>\nconst unsigned char hexagon_library[1];\nconst size_t hexagon_library_size = 0;\n")
+add_executable(wyrm_without_npu ${PROJECT_SOURCE_DIR}/src/cli/main.c ${CMAKE_CURRENT_BINARY_DIR}/no_library.c)
+target_link_libraries(wyrm_without_npu PRIVATE wyrm_frontend)

@@ -1,0 +1,101 @@
+/* Software models of dsp/primitives.h, written from the published descriptions. They prove the tiling,
+ * addressing and threading above them, and nothing about the silicon. What the hardware would not forgive
+ * stops the DSP, by way of the stand-in firmware. */
+#ifndef TESTS_NPU_MODELS_H
+#define TESTS_NPU_MODELS_H
+
+#include "imports.h"
+#include "lanes.h"
+
+/* Each checks its memory and returns whether to spoil the result. */
+IMPORT bool model_hmx_access(const void *at, uint32_t bytes, uint32_t alignment);
+IMPORT bool model_dma_access(const void *to, uint32_t bytes);
+IMPORT void model_violation(const char *what);
+IMPORT const void **model_thread_slot(void);
+IMPORT extern const uint32_t model_qfloat_error;
+
+/* qfloat sets the last bit instead of rounding. */
+INLINE vec inexact(vec x) {
+    return (x | (1 & (x << 1 != 0))) ^ Q6_V_vsplat_R(model_qfloat_error);
+}
+
+#define f_add(a, b) inexact(lanes_add(a, b))
+#define f_subtract(a, b) inexact(lanes_subtract(a, b))
+#define f_multiply(a, b) inexact(lanes_multiply(a, b))
+
+#define f_widen(halves, low, high) (*(low) = lanes_widen(halves, 0), *(high) = lanes_widen(halves, 1))
+
+LANEWISE(f_narrow, a.w[i] = float_to_half(a.f[i]) | float_to_half(b.f[i]) << 16)
+LANEWISE(convert_shorts, a.w[i] = float_to_half((int16_t)b.w[i]) | float_to_half(b.w[i] >> 16) << 16)
+
+INLINE vec halves_from_shorts(vec shorts) {
+    return convert_shorts(shorts, shorts);
+}
+
+static float accumulator[32][32], channel_scales[32], channel_offsets[32];
+
+static int element(int row, int column) {
+    return 64 * (row / 2) + 2 * column + row % 2;
+}
+
+static void hmx_load_bias(const void *block) {
+    model_hmx_access(block, 256, 256);
+    for (int c = 0; c < 32; c++) {
+        channel_scales[c] = half_to_float(((const uint16_t *)block)[2 * c]);
+        channel_offsets[c] = half_to_float(((const uint16_t *)block)[2 * c + 1]);
+    }
+}
+
+static void hmx_clear(void) {
+    for (int i = 0; i < 32 * 32; i++)
+        accumulator[i / 32][i % 32] = 0;
+}
+
+static __attribute__((noinline)) void hmx_multiply(const void *activations, const void *weights, int tiles) {
+    if (tiles < 1 || tiles > 32)
+        model_violation("an HMX multiply of a depth that it cannot have");
+    model_hmx_access(activations, tiles * 2048, 2048);
+    model_hmx_access(weights, tiles * 2048, 2048);
+    for (const uint16_t *a = activations, *w = weights; tiles > 0; tiles--, a += 1024, w += 1024) {
+        for (int k = 0; k < 32; k++) {
+            float row[32];
+            for (int c = 0; c < 32; c++)
+                row[c] = half_to_float(w[element(k, c)]);
+            for (int r = 0; r < 32; r++) {
+                const float x = half_to_float(a[element(r, k)]);
+                for (int c = 0; a[element(r, k)] && c < 32; c++)
+                    accumulator[r][c] = Q6_R_sfmpyacc_RR(accumulator[r][c], x, row[c]);
+            }
+        }
+    }
+}
+
+static __attribute__((noinline)) void hmx_store(void *tile) {
+    const bool spoilt = model_hmx_access(tile, 2048, 2048);
+    for (int r = 0; r < 32; r++)
+        for (int c = 0; c < 32; c++)
+            ((uint16_t *)tile)[element(r, c)] =
+                spoilt ? 0x3555 + r * c
+                       : float_to_half(accumulator[r][c] * channel_scales[c] + channel_offsets[c]);
+}
+
+/* The destination is spoilt at the start and filled only by the wait, so reading it early shows. */
+static void dma_start(void *descriptor) {
+    const uint32_t *words = descriptor;
+    if (*model_thread_slot() || words[0] || words[1] >> 24 & 0x83)
+        model_violation("a bad DMA descriptor, or two transfers at once");
+    *model_thread_slot() = descriptor;
+    for (uint32_t i = 0; i < (words[1] & 0xFFFFFF) / VECTOR_BYTES; i++)
+        ((vec *)words[3])[i] = Q6_V_vsplat_R(-1);
+}
+
+static void dma_wait(void) {
+    const uint32_t *words = *model_thread_slot();
+    *model_thread_slot() = NULL;
+    if (!words || model_dma_access((void *)words[3], words[1] & 0xFFFFFF))
+        return;
+    for (uint32_t i = 0; i < (words[1] & 0xFFFFFF) / VECTOR_BYTES; i++)
+        ((vec *)words[3])[i] = ((const vec *)words[2])[i];
+}
+
+#endif

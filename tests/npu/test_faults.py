@@ -1,0 +1,216 @@
+"""Whatever is wrong with the NPU, the text is right and one line says why, or the run ends in an error."""
+
+import re
+import subprocess
+import time
+
+import pytest
+from models import tiny_models
+from phone.simulation import GALAXY_S24
+from support import BUILD, ROOT
+
+DSP_IMPORTS = re.findall(
+    r"^IMPORT .*?(\w+)\(", (ROOT / "src/backend/hexagon/dsp/imports.h").read_text(), re.M
+)
+HOST_IMPORTS = re.findall(r'\{"(\w+)", &rpc', (ROOT / "src/backend/hexagon/host/fastrpc.c").read_text())
+QUICK = {"WYRM_DRIVER_TIMEOUT": "1"}
+
+# What goes wrong, and a word of the line that must say so. Anything else must pass unnoticed.
+ENDS_ON_THE_CPU = {
+    "no-qurt_mem_cache_clean": "qurt_mem_cache_clean",
+    "no-HAP_mmap no-HAP_mmap2": "HAP_mmap",
+    "fail-qurt_mem_cache_clean": "qurt_mem_cache_clean",
+    "fail-qurt_hvx_lock": "qurt_hvx_lock",
+    "fail-HAP_mmap": "HAP_mmap",
+    "fail-remote_handle64_open": "could not be loaded",
+    "fail-remote_handle64_invoke": "bad parameter",
+    "fail-remote_session_control": "unsigned code",
+    "fail-rpcmem_alloc2": "rpcmem_alloc",
+    "fail-rpcmem_to_fd": "rpcmem_to_fd",
+    "fail-fastrpc_mmap": "fastrpc_mmap",
+    "hmx-reset": "was reset",
+    "v68": "v73 or later",
+}
+NOT_MISSED = re.compile(
+    r"qurt_(hvx|futex|thread_get|thread_exit)|HAP_(mmap|munmap|perf)|rpcmem_alloc$|rpcmem_free|_close|handle(64)?_control"
+    r"|fastrpc_munmap|fail-(qurt_thread_join|compute_resource_(hmx_unlock|release))"
+)
+
+
+def arguments(model):
+    return ["run", model, "-no-cnv", "-p", "AB", "-n", 2, "--temp", 0, "-c", 64, "--ignore-eos"]
+
+
+def notes(result) -> list[str]:
+    return [line for line in result.stderr.splitlines() if "NPU" in line]
+
+
+def verify(phone):
+    """Leaves what a passed `wyrm verify` does, which takes too long to run for every fault."""
+    folder = next(phone.wyrm.home.rglob("npu-self-test")).parent
+    heading = (folder / "npu-self-test").read_text().splitlines()[0]
+    (folder / "npu-standing").write_text(f"{heading}\nverified hmx")
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    model = tiny_models.Model("llama", 1, {}, types=(tiny_models.Type.Q8_0,)).plain_layers()
+    return model.write(tmp_path_factory.mktemp("npu") / "small.gguf")
+
+
+@pytest.fixture
+def generate(make_phone, small_model):
+    """Runs under `auto` on a phone whose NPU was verified before the fault began."""
+    phone = make_phone()
+    right = phone(*arguments(small_model), "--device", "cpu").stdout
+
+    def run(traits="", code=0, verified=True, **env):
+        if verified:
+            verify(phone)
+        result = phone(*arguments(small_model), env={"SIM_TRAITS": traits, **env}, code=code)
+        assert "violation" not in (phone.root / "journal").read_text()
+        assert result.stdout == right if code == 0 else right.startswith(result.stdout.rstrip(b"\n"))
+        return notes(result)
+
+    run.phone = phone
+    return run
+
+
+def test_each_import_of_the_dsp_missing_and_failing(generate):
+    assert len(DSP_IMPORTS) > 20 and generate() == []
+    traits = [f"{fault}-{name}" for name in DSP_IMPORTS for fault in ("no", "fail")]
+    harmless = [trait for trait in traits if NOT_MISSED.search(trait) and trait not in ENDS_ON_THE_CPU]
+    for trait in [trait for trait in traits if trait not in ENDS_ON_THE_CPU]:
+        lines = generate(trait)
+        if trait in harmless:
+            assert lines == [], trait
+        else:
+            assert len(lines) == 1 and "slower" in lines[0] and trait.split("-")[1] in lines[0], trait
+
+
+def test_a_fault_at_load_ends_on_the_cpu(generate):
+    for traits, word in ENDS_ON_THE_CPU.items():
+        (line,) = generate(traits)
+        assert "not using the NPU" in line and word in line, traits
+    assert generate("fail-remote_handle_control fail-remote_handle64_control fail-fastrpc_munmap") == []
+    assert generate("fail-remote_handle64_close v73") == []
+    (line,) = generate("hmx-hang", **QUICK)
+    assert "not using the NPU" in line and "hung" in line
+
+
+def test_each_import_of_the_host_missing(generate):
+    library = generate.phone.root / "vendor/lib64/libcdsprpc.so"
+    whole = library.read_bytes()
+    assert len(HOST_IMPORTS) == 12
+    for name in HOST_IMPORTS:
+        library.write_bytes(whole.replace(f"{name}\0".encode(), f"X{name[1:]}\0".encode()))
+        if re.search("rpcmem_alloc|handle(64)?_control", name):
+            assert generate() == [] and generate.phone.events("map")
+        else:
+            (line,) = generate()
+            assert f"has no {name}" in line
+
+
+def test_hmx_is_left_alone_without_power_and_dropped_if_it_is_wrong_at_load(generate):
+    (line,) = generate("no-hmx-power")
+    assert "qfloat tier" in line and "refused to power HMX" in line
+    (line,) = generate("hmx-garbage")
+    assert "qfloat tier" in line and "known product wrong" in line
+
+
+@pytest.mark.parametrize(
+    ("trait", "word"), [("hmx-garbage", "product wrong"), ("hmx-reset", "was reset"), ("hmx-hang", "hung")]
+)
+def test_a_fault_in_mid_run_is_an_error_and_keeps_auto_away(generate, trait, word):
+    (line,) = generate(f"late-{trait}", code=1, SIM_LATE="3", **QUICK)
+    assert "the NPU failed" in line and word in line
+    (line,) = generate(verified=False)
+    assert "earlier run" in line and word in line
+    assert not generate.phone.events("npu-open")
+
+
+@pytest.mark.parametrize(
+    ("trait", "step", "tier"),
+    [("qfloat-garbage", "qfloat", "integer"), ("dma-garbage hmx-garbage", "DMA HMX", "qfloat")],
+)
+def test_the_self_test_finds_what_is_wrong(make_phone, trait, step, tier):
+    phone = make_phone(new=True)
+    report = phone.report("doctor", env={"SIM_TRAITS": trait})["npu"]
+    failed = [s["name"] for s in report["self_test"] if s["error"] and "not tried" not in s["error"]]
+    assert (failed, report["tier"], report["verified"]) == (step.split(), tier, False)
+    assert f"{tier} tier" in phone("run", "--list-devices").text
+
+
+def test_the_shipped_library_survives_a_dsp_that_dies_of_qfloat(make_phone):
+    report = make_phone(modelled=False).report("doctor")["npu"]
+    errors = {s["name"]: s["error"] for s in report["self_test"]}
+    assert report["tier"] == "integer" and errors["threads"] is errors["power"] is None
+    assert "was reset" in errors["qfloat"]
+
+
+def test_a_step_that_hangs_is_not_tried_for_ever(make_phone):
+    phone = make_phone(new=True)
+    for word, env in ("hung", QUICK), ("hung", QUICK), ("died twice", {}):
+        assert word in phone("run", "--list-devices", env={"SIM_TRAITS": "npu-hang", **env}).stderr
+
+
+def test_auto_takes_the_npu_only_once_it_is_verified_on_this_firmware(generate, small_model):
+    phone = generate.phone
+
+    def takes_the_npu():
+        assert generate(verified=False) == []
+        return bool(phone.events("npu-open"))
+
+    phone("verify", "--device", "npu", "--case", "first norm")
+    assert not takes_the_npu()
+    assert [d["device"] for d in phone.report("verify", small_model)["devices"] if d["ok"]] == ["cpu", "npu"]
+    assert takes_the_npu()
+    phone.set_property("ro.build.fingerprint", "simulated/phone:16/1")
+    assert not takes_the_npu()
+
+
+def test_a_model_with_experts_goes_elsewhere_and_costs_no_verification(generate, tiny):
+    phone = generate.phone
+    verify(phone)
+    assert notes(phone(*arguments(tiny("qwen3moe")))) == []
+    assert "experts" in phone.report("verify", tiny("qwen3moe"))["skipped"][-1]["reason"]
+    assert phone.report("doctor")["npu"]["verified"]
+
+
+def test_bench_compares_it_with_the_cpu(make_phone, small_model):
+    rows = make_phone().report("bench", small_model, "--compare", "-p", 0, "-n", 1, "-r", 1)
+    assert [row["devices"] for row in rows] == ["cpu", "npu"]
+
+
+def test_the_gpu_and_the_npu_work_in_one_process(make_phone):
+    phone = make_phone(model=GALAXY_S24)
+    listed = phone("run", "--list-devices").text
+    assert "Adreno(TM) 750" in listed and "Hexagon v75, hmx tier" in listed
+
+
+def test_power_and_vtcm_are_given_back_when_idle(make_phone, small_model):
+    phone = make_phone()
+    journal = phone.write("journal", "0 begin")
+    command = [BUILD / "wyrm", "serve", small_model, "--device", "npu", "--port", "0", "-c", "64"]
+    with subprocess.Popen(
+        command, env=phone.wyrm.environment(phone.env), stderr=subprocess.DEVNULL
+    ) as server:
+        deadline = time.monotonic() + 60
+        while "clocks down" not in journal.read_text() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        events = journal.read_text()
+        alive = server.poll() is None
+        server.terminate()
+    assert alive
+    assert re.findall(r"(?:clocks|hmx|vtcm|latency) \w+", events) == [
+        *["latency low", "clocks up", "hmx on", "vtcm held"],
+        *["latency usual", "vtcm released", "hmx off", "clocks down"],
+    ]
+
+
+def test_a_build_without_the_hexagon_target_says_so(make_phone, small_model):
+    phone = make_phone(new=True)
+    phone.wyrm.path = BUILD / "wyrm_without_npu"
+    assert "no compiler had the Hexagon target" in phone("doctor").text
+    assert "no NPU library" in phone(*arguments(small_model), "--device", "npu", code=1).stderr
+    assert notes(phone(*arguments(small_model))) == []

@@ -1,0 +1,111 @@
+"""The DSP library that wyrm embeds, as a file: what a phone's loader and its silicon would meet."""
+
+import functools
+import re
+import subprocess
+
+from npu.rig import SHIPPED
+from support import BUILD, ROOT
+
+# Of the loop over slices, for each 32 by 32 tile, as clang 19 schedules it. docs/npu.md has the same figures.
+PACKETS = {
+    "4": 11.0,
+    "4_OFFSET": 13.0,
+    "4_TABLE": 13.0,
+    "4_FINE": 14.0,
+    "4_FINE_OFFSET": 18.0,
+    "5": 19.0,
+    "5_OFFSET": 18.0,
+    "6_FINE": 22.5,
+    "8": 12.0,
+}
+
+# The published encodings, without registers and parse bits.
+CLEAR, BIAS, ACTIVATION_DEEP, WEIGHT, STORE = 0xA6E00013, 0x920003FE, 0x920000E2, 0x920020EF, 0xA6E02004
+LAST, MORE = 0xC000, 0x4000
+
+
+def read_elf(*flags: str) -> str:
+    return subprocess.check_output(["llvm-readelf-19", "-W", *flags, SHIPPED], text=True)
+
+
+@functools.cache
+def disassemble(path=SHIPPED) -> str:
+    features = "--mattr=+hvxv73,+hvx-length128b,+hvx-qfloat,+hvx-ieee-fp"
+    return subprocess.check_output(["llvm-objdump-19", "-d", "--mcpu=hexagonv73", features, path], text=True)
+
+
+def instructions(text: str) -> list[tuple[int, str]]:
+    found = re.findall(r"^ *\w+:\t(?:\w\w ){3}\w\w\t(\w{8}) (.*)", text, re.MULTILINE)
+    assert found
+    return [(int(word, 16), assembly) for word, assembly in found]
+
+
+def test_wyrm_holds_this_very_file():
+    assert SHIPPED.read_bytes() in (BUILD / "wyrm").read_bytes()
+
+
+def test_it_has_two_segments_that_begin_on_pages():
+    segments = re.findall(r"LOAD +(\w+) (\w+) \w+ \w+ \w+ (.{3})", read_elf("-l"))
+    assert [flags for _, _, flags in segments] == ["R E", "RW "]
+    assert all(int(offset, 16) % 4096 == int(address, 16) % 4096 == 0 for offset, address, _ in segments)
+    assert re.search(r"Flags: +0x73", read_elf("-h"))
+    assert "(HASH)" in read_elf("-d")
+    assert not re.search("NEEDED|TEXTREL|INIT", read_elf("-d"))
+
+
+def test_it_has_only_the_relocations_that_the_loader_knows():
+    kinds = set(re.findall(r"R_HEX_(\w+)", read_elf("-r")))
+    assert {"JMP_SLOT"} <= kinds <= {"RELATIVE", "GLOB_DAT", "JMP_SLOT"}
+
+
+def test_every_import_is_weak_and_listed_and_there_is_one_export():
+    symbols = re.findall(r"(GLOBAL|WEAK) +\w+ +(\w+) (\w+)", read_elf("--dyn-syms"))
+    listed = re.findall(r"^IMPORT .*?(\w+)\(", (ROOT / "src/backend/hexagon/dsp/imports.h").read_text(), re.M)
+    assert {(bind, name) for bind, section, name in symbols if section == "UND"} == {
+        ("WEAK", n) for n in listed
+    }
+    assert [name for _, section, name in symbols if section != "UND"] == ["wyrm_skel_handle_invoke"]
+
+
+def test_vector_floats_are_all_qfloat_and_none_is_in_the_integer_tier():
+    """IEEE vector instructions give zeros from v79 on, and a qfloat that is copied loses bits."""
+    allowed = r"v\d+(:\d+)?\.qf32 = v(add|sub|mpy)\(|\.[sh]f = v\d+(:\d+)?\.qf32|\.hf = v\d+\.h\b"
+    uses_floats = re.compile(r"\.(sf|hf|bf|qf16|qf32)\b|vfmv|vcvt").search
+    code = [assembly for _, assembly in instructions(disassemble())]
+    assert sum(map(bool, map(uses_floats, code))) > 100
+    assert [line for line in code if uses_floats(line) and not re.search(allowed, line)] == []
+    for i, line in enumerate(code):
+        if made := re.search(r"v(\d+)(:\d+)?\.qf32 = ", line):
+            assert re.search(rf"f = v({made[1]}|31:30)(:\d+)?\.qf32", " ".join(code[i + 1 : i + 3])), line
+    others = [path for path in SHIPPED.parent.glob("*.o") if path.stem not in ("qfloat", "probe")]
+    assert "integer" in [path.stem for path in others]
+    for path in others:
+        assert not uses_floats(disassemble(path)) and "unknown" not in disassemble(path)
+
+
+def test_the_hmx_words_are_the_published_ones():
+    code = instructions(disassemble())
+    activation, weight = ACTIVATION_DEEP | 1 << 8 | MORE, WEIGHT | 2 << 16 | 3 << 8 | LAST
+    expected = {CLEAR | LAST, BIAS | LAST, activation, weight, STORE | 1 << 8 | LAST}
+    # The disassembler knows no HMX, and takes the bias load for another instruction. Zeros are padding.
+    assert {word for word, text in code if ("unknown" in text and word) or word == BIAS | LAST} == expected
+    for (before, _), (word, _) in zip(code, code[1:], strict=False):
+        assert (word == weight) == (before == activation)
+        if word in expected - {weight}:
+            assert before & LAST in (0, LAST), "it must begin a packet"
+
+
+def test_the_integer_loops_take_no_more_packets_than_recorded():
+    counted = {}
+    for form, body in re.findall(r"<dot_FORM_(\w+)>:\n(.*?)\n\n", disassemble(), re.DOTALL):
+        if hardware_loop := re.search(r"loop0\(0x(\w+)", body):
+            start, end = hardware_loop[1], body.index(":endloop0")
+        else:
+            jumps = re.finditer(r"(\w+):\t.*jump\S* 0x(\w+)", body)
+            start, end = next((j[2], j.end()) for j in jumps if int(j[2], 16) < int(j[1], 16))
+        loop = body[body.index(f" {start}:") : end]
+        assert loop.count("vrmpy") == 16
+        counted[form] = loop.count("{") / 2
+    assert counted.keys() == PACKETS.keys(), counted
+    assert all(counted[form] <= PACKETS[form] for form in counted), counted
