@@ -68,6 +68,7 @@ typedef struct program {
     uint64_t weight_bytes, state_bytes, scratch_bytes; /* held now; state includes KV */
     uint64_t launches, waits; /* so far: kernels or parallel jobs begun, and times the host blocked on them */
     op_profile *profile;      /* [n_ops], added to by every step if the options ask for it; else NULL */
+    bool forced_variant_missing; /* one could not be built, so another runs in its place */
 } program;
 
 typedef struct backend {

@@ -345,7 +345,9 @@ wyrm_status fixture_try(const fixture *f, device *dev, device *ref, check_outcom
     if (status == WYRM_OK) {
         status = dev->backend->load(dev, &f->plan, &t.limits, outcome->variant, &t.tested, err);
         if (status == WYRM_OK) {
-            status = try_steps(&t, err);
+            status = t.tested->forced_variant_missing
+                         ? FAIL(err, WYRM_ERR_UNSUPPORTED, "the variant cannot be built for this case")
+                         : try_steps(&t, err);
             outcome->launches = t.tested->launches;
             dev->backend->unload(t.tested);
         }

@@ -219,6 +219,7 @@ static wyrm_status emit_first_sound(choice *c, wyrm_error *err) {
         const wyrm_status status = v->emit(c->prog, c->list, v, c->job, &reasons[i]);
         if (status == WYRM_OK) {
             mention_skipped(c, reasons, i);
+            c->prog->base.forced_variant_missing |= c->candidates[0].forced && !c->candidates[i].forced;
             return c->candidates[i].forced ? WYRM_OK : vet_recording(c, v, err);
         }
         if (status != WYRM_ERR_UNSUPPORTED)
