@@ -19,7 +19,7 @@ GENERATE = ["-dev", "cpu", "-no-cnv", "-p", "AB", "--seed", 1, "--ignore-eos", "
 )
 def test_kernels_match_ref(build, flags, tmp_path):
     result = Wyrm(build / "check_kernels", tmp_path)("cpu", "--quiet", *flags, code=None)
-    assert result.code == 0, result.text
+    assert result.code == 0 and "skipped" not in result.text, result.text
 
 
 @pytest.mark.parametrize("build", [BUILD, SANITIZED], ids=["release", "sanitized"])

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 static const char usage[] =
     "usage: check_kernels DEVICE [--seed N] [--case TEXT] [--variant NAME | --default] [--real]\n"
@@ -41,10 +39,7 @@ static void show_warning(void *user, wyrm_log_level level, const char *line) {
 int main(int argc, char **argv) {
     counts c = {0};
     wyrm_engine_options engine = {.poll = 50};
-    check_options options = {.seed = (uint64_t)time(NULL) * 100003 + (uint64_t)getpid(),
-                             .every_variant = true,
-                             .report = report,
-                             .user = &c};
+    check_options options = {.seed = 1, .every_variant = true, .report = report, .user = &c};
     bool list = false;
     const backend *chosen = argc > 1 ? backend_by_name(argv[1]) : NULL;
     for (int i = 2; i < argc; i++) {

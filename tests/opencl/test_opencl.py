@@ -17,7 +17,7 @@ ADRENO = {"OCL_ICD_VENDORS": str(BUILD / "phone" / "libphone_driver.so")}
 
 def test_every_variant_matches_ref(tmp_path):
     report = Wyrm(BUILD / "check_kernels", tmp_path)("opencl").text
-    assert " 0 failed" in report and "gemv_fitted" in report and "flash_fitted" in report
+    assert " 0 failed\n" in report and "gemv_fitted" in report and "flash_fitted" in report
 
 
 def test_limits_and_hostile_values(tmp_path):
