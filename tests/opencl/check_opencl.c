@@ -56,7 +56,7 @@ TEST(a_matrix_larger_than_a_buffer_is_cut_up) {
     wyrm_error err;
     const wyrm_status status = check_device(dev, &(check_options){.filter = "experts Q4_K"}, &err);
     gpu->max_buffer = usual;
-    assert_int_equal(status, WYRM_ERR_DEVICE);
+    assert_int_equal(status, WYRM_ERR_UNSUPPORTED);
     assert_non_null(strstr(err.message, "largest buffer"));
 }
 

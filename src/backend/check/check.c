@@ -2,7 +2,7 @@
 
 typedef struct tally {
     int runs, failures, skips;
-    wyrm_error first_failure;
+    wyrm_error first_failure, last_skip;
 } tally;
 
 static void run_case(const fixture *f, const char *variant, device *dev, device *ref,
@@ -15,6 +15,7 @@ static void run_case(const fixture *f, const char *variant, device *dev, device 
     if (status == WYRM_ERR_UNSUPPORTED) {
         outcome.skipped = err.message;
         t->skips++;
+        t->last_skip = err;
     } else if (status != WYRM_OK) {
         outcome.failure = err.message;
         if (t->failures++ == 0)
@@ -60,7 +61,8 @@ wyrm_status check_device(device *dev, const check_options *options, wyrm_error *
     if (t.runs == 0)
         return FAIL(err, WYRM_ERR_ARGUMENT, "no check matches that case and variant on %s", dev->name);
     if (t.skips == t.runs)
-        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s declines every check that matches", dev->name);
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s declines every check that matches: %s", dev->name,
+                    t.last_skip.message);
     if (t.failures > 0)
         return FAIL(err, WYRM_ERR_DEVICE, "%s failed %d of %d checks, first %s", dev->name, t.failures,
                     t.runs, t.first_failure.message);
