@@ -392,5 +392,6 @@ def test_progress_bar_and_interrupt(wyrm, hub):
     child.expect("interrupted; repeat the command to resume")
     assert child.wait() == 1
     go_on.set()
-    hub.bytes_sent = 0
-    assert pulled(wyrm, url) == model() and hub.bytes_sent < SIZE
+    assert pulled(wyrm, url) == model()
+    # Counting bytes would race with the interrupted program's last request.
+    assert sum(r.method == "GET" and "Range" not in r.headers for r in hub.requests) == 1
