@@ -1,0 +1,37 @@
+/* How fast each device runs one model on this machine, and with which settings: what `auto` chooses from. */
+#ifndef ENGINE_SPEEDS_H
+#define ENGINE_SPEEDS_H
+
+#include "backend/backend.h"
+
+/* Times are in seconds, for the whole model. */
+typedef struct device_speed {
+    const backend *backend;
+    bool mapped; /* the CPU, reading its weights from the mapped file */
+    bool tuned;  /* by `wyrm tune`; otherwise by the probe */
+
+    /* A generated token at `depth` takes reply_token + depth * reply_depth. */
+    double reply_token, reply_depth;
+    /* A step of a prompt takes prompt_step + rows * (prompt_token + mean depth * prompt_depth). */
+    double prompt_step, prompt_token, prompt_depth;
+    double read_byte, write_byte; /* a byte of a page, to and from the portable form */
+    double load;                  /* opening the device and packing the weights */
+
+    /* The settings that gave these times; 0 where the usual choice stands. */
+    int batch, threads, threads_batch;
+    uint64_t cpu_mask;
+} device_speed;
+
+enum { MAX_SPEEDS = 4 }; /* NPU, GPU, CPU and the mapped CPU */
+
+typedef struct speed_table {
+    device_speed speeds[MAX_SPEEDS];
+    int count;
+} speed_table;
+
+/* The stored speeds of `candidates`, a list that ends with NULL. With `probe`, those that have none are first
+ * timed for a few seconds, and that is stored. A candidate that fails is left out, and a warning says why. */
+void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
+                 const backend *const *candidates, bool probe, speed_table *table);
+
+#endif
