@@ -113,7 +113,7 @@ static void examine_npu(examination *e, const route *gpu_route) {
     report_add(r, section, "built", json_boolean(npu_is_built()));
     report_add(r, section, "library_loads", json_boolean(test.opens));
     report_text(r, section, "tier", works ? npu_best_tier(test.features) : "");
-    report_add(r, section, "verified", json_boolean(standing >= NPU_VERIFIED));
+    report_add(r, section, "verified", json_boolean(standing == NPU_VERIFIED));
     report_text(r, section, "error", works ? "" : err.message);
     add_npu_steps(e, section, &test);
     if (!npu_is_built())
@@ -122,9 +122,9 @@ static void examine_npu(examination *e, const route *gpu_route) {
             "For a Snapdragon's NPU, install clang and lld 19 or later (Debian: clang-19 lld-19) and "
             "run './install.sh --rebuild'.",
             "This build has no NPU library: it was turned off, or no compiler had the Hexagon target.");
-    if (works && standing != NPU_PREFERRED)
+    if (works && standing != NPU_VERIFIED)
         doctor_find(e, standing == NPU_FAULTED ? FINDING_FAULT : FINDING_ADVICE,
-                    "--device auto takes the NPU once it has passed 'wyrm verify --device npu' with HMX.",
+                    "--device auto can take the NPU once it has passed 'wyrm verify --device npu'.",
                     "Not in use: %s.", why.message);
     if (gpu_route && gpu_route->path >= PATH_VENDOR)
         doctor_find(e, FINDING_ADVICE, "Nothing needs setting: wyrm restarts itself when it uses the GPU.",

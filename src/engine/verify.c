@@ -191,6 +191,22 @@ static void verify_npu(verification *v, bool asked_for) {
         npu_judge(ok);
 }
 
+wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err) {
+    wyrm_error why;
+    if (npu_present(&why) != WYRM_OK)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", why.message);
+    if (has_experts(model))
+        return npu_decline_experts(err);
+    if (npu_current_standing(NULL) == NPU_VERIFIED)
+        return WYRM_OK;
+    verification v = {.model = model, .options = &(wyrm_verify_options){0}, .report.root = json_object()};
+    v.devices = report_add(&v.report, v.report.root, "devices", json_array());
+    verify_npu(&v, true);
+    json_decref(v.report.root);
+    const wyrm_status status = v.first_failure.status;
+    return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
+}
+
 static void verify_every_device(verification *v) {
     verify_device(v, &backend_cpu);
     wyrm_error why;

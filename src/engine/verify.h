@@ -15,6 +15,11 @@
 /* Sends the report as one such line, and frees it. */
 wyrm_status verify_send(const char *kind, report *r, wyrm_error *err);
 
+/* Lets `auto` use the NPU. Unless it stands verified, a child process takes the self-test again and compares
+ * it with the CPU on `model`, and the result is recorded. Call it before this process opens the NPU.
+ * WYRM_ERR_UNSUPPORTED means that there is no NPU, or that it declines the model. */
+wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err);
+
 wyrm_status verify_model(const char *tested, const wyrm_model *model, wyrm_error *err);
 
 #endif

@@ -29,18 +29,17 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
     npu_self_test test;
     uint32_t architecture;
     TRY(npu_test(&test, err));
+    device base = {.backend = &backend_npu, .shares_host_memory = true};
+    npu_device_identity(&test, base.identity, sizeof base.identity);
     TRY(npu_session_open(&architecture, err));
     npu_device *opened = malloc(sizeof *opened);
     if (!opened) {
         npu_session_close();
         return FAIL_MEMORY(err);
     }
-    *opened = (npu_device){.base = {.backend = &backend_npu, .shares_host_memory = true},
-                           .features = test.features,
-                           .profile = options->profile};
+    *opened = (npu_device){.base = base, .features = test.features, .profile = options->profile};
     snprintf(opened->base.name, sizeof opened->base.name, "Hexagon v%x, %s tier", architecture,
              npu_best_tier(test.features));
-    npu_identity(opened->base.identity);
     tell_of_failed_step(&test);
     *dev = &opened->base;
     return WYRM_OK;

@@ -40,11 +40,14 @@ typedef enum npu_standing {
     NPU_UNVERIFIED,
     NPU_FAULTED, /* since it was verified; the user should hear of it */
     NPU_VERIFIED,
-    NPU_PREFERRED, /* verified with HMX, without which it is not expected to beat the CPU */
+    NPU_PREFERRED = NPU_VERIFIED,
 } npu_standing;
 
-/* Short of NPU_PREFERRED, `why` says why "auto" passes it over. */
+/* Short of NPU_VERIFIED, `why` says why "auto" passes it over. */
 npu_standing npu_current_standing(wyrm_error *why);
 void npu_judge(bool verified);
+
+/* What an open device's `identity` would be: it changes with the firmware, the build and the tier. */
+void npu_device_identity(const npu_self_test *test, char *identity, size_t size);
 
 #endif

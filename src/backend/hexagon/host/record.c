@@ -97,6 +97,12 @@ const char *npu_best_tier(uint32_t features) {
     return features & FEATURE_HMX ? "hmx" : features & FEATURE_QFLOAT ? "qfloat" : "integer";
 }
 
+void npu_device_identity(const npu_self_test *test, char *identity, size_t size) {
+    char firmware[IDENTITY_BYTES];
+    npu_identity(firmware);
+    snprintf(identity, size, "%s %s %" PRIx32, firmware, npu_best_tier(test->features), test->features);
+}
+
 void npu_judge(bool verified) {
     npu_self_test test;
     char line[32];
@@ -112,18 +118,16 @@ npu_standing npu_current_standing(wyrm_error *why) {
     strbuf record = {0};
     const char *text = npu_record_read(RECORD_STANDING, &record) ? record.data : "";
     npu_standing standing = NPU_UNVERIFIED;
-    if (strcmp(text, "verified hmx") == 0) {
-        standing = NPU_PREFERRED;
-    } else if (strncmp(text, "verified ", 9) == 0) {
+    if (strncmp(text, "verified ", 9) == 0) {
         standing = NPU_VERIFIED;
-        error_set(why, WYRM_ERR_DEVICE, "the NPU works, but without HMX; --device npu uses it all the same");
     } else if (strncmp(text, "fault ", 6) == 0) {
         standing = NPU_FAULTED;
         error_set(why, WYRM_ERR_DEVICE,
                   "the NPU failed in an earlier run (%s); 'wyrm verify --device npu' gives it another try",
                   text + 6);
     } else {
-        error_set(why, WYRM_ERR_DEVICE, "the NPU has not passed 'wyrm verify --device npu' on this firmware");
+        error_set(why, WYRM_ERR_DEVICE,
+                  "the NPU has not passed 'wyrm verify --device npu' or 'wyrm tune' on this firmware");
     }
     strbuf_free(&record);
     return standing;
