@@ -1,6 +1,8 @@
 /* Queues: launches with their limits and faults, the calls that block, and cl_qcom_recordable_queues. */
 #include "shim.h"
 
+#include <stdatomic.h>
+
 enum { QUEUE_RECORDABLE = 1 << 30 };
 
 typedef struct launch {
@@ -123,10 +125,32 @@ static void *find_extension(cl_platform_id platform, const char *name) {
                : forwarded.clGetExtensionFunctionAddressForPlatform(platform, name);
 }
 
+static atomic_bool hung;
+
+static void block_if_hung(void) {
+    while (hung)
+        pause();
+}
+
 static void count_wait(cl_bool blocking) {
+    static atomic_int waits;
     if (blocking)
         sim_journal("wait");
+    if (blocking && getenv("SIM_HANG") && ++waits == atoi(getenv("SIM_HANG"))) {
+        sim_journal("hang");
+        hung = true;
+    }
+    block_if_hung();
 }
+
+#define RELEASE(name, type)                     \
+    static cl_int release_##type(type object) { \
+        block_if_hung();                        \
+        return forwarded.name(object);          \
+    }
+RELEASE(clReleaseContext, cl_context)
+RELEASE(clReleaseCommandQueue, cl_command_queue)
+RELEASE(clReleaseMemObject, cl_mem)
 
 static cl_int finish(cl_command_queue queue) {
     count_wait(true);
@@ -163,6 +187,9 @@ void shim_install_queue(cl_icd_dispatch *table) {
     table->clCreateCommandQueue = create_queue;
     table->clEnqueueNDRangeKernel = enqueue;
     table->clGetExtensionFunctionAddressForPlatform = find_extension;
+    table->clReleaseContext = release_cl_context;
+    table->clReleaseCommandQueue = release_cl_command_queue;
+    table->clReleaseMemObject = release_cl_mem;
     table->clFinish = finish;
     table->clWaitForEvents = wait_for_events;
     table->clEnqueueReadBuffer = read_buffer;

@@ -5,13 +5,17 @@
  *   $SIM_MODEL         650, 730, 740, 750 (the default), 830 or 840
  *   $SIM_MAX_BUFFER    a smaller limit in bytes, so that small models meet it
  *   $SIM_MAX_TEXELS    the same for images
- *   $SIM_JOURNAL       a file that gets a line for each compile, allocate, bind, wait, launch, replay and
- * hint $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two
- * words of $SIM_FAULTY, such as "gemm -DINT8=1": build          it does not compile launch         its launch
- * is refused edge           the last work-group on axis 1 does nothing, and no error is returned argument I N
- * N is added to the bits of argument I, which is of 4 bytes lanes          its work-groups are limited to 128
- * lanes, as heavy use of registers causes replay         it is left out of recordings $SIM_TRAITS no-hints:
- * contexts with hints are refused */
+ *   $SIM_JOURNAL       a file with a line for each compile, allocate, bind, wait, launch, replay and hint
+ *   $SIM_HANG          N: the Nth wait never returns, nor does any later wait, copy or release
+ *   $SIM_TRAITS        no-hints: contexts with hints are refused
+ *   $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two words
+ *                      of $SIM_FAULTY, such as "gemm -DINT8=1":
+ *       build          it does not compile
+ *       launch         its launch is refused
+ *       edge           the last work-group on axis 1 does nothing, and no error is returned
+ *       argument I N   N is added to the bits of argument I, which is of 4 bytes
+ *       lanes          its work-groups are limited to 128 lanes, as heavy use of registers causes
+ *       replay         it is left out of recordings */
 #ifndef TESTS_ADRENO_SHIM_H
 #define TESTS_ADRENO_SHIM_H
 

@@ -12,9 +12,9 @@ static double time_passes(gpu_device *dev, cl_kernel kernel, size_t units) {
     const size_t lanes = LANES, total = units / UNITS_PER_LANE;
     const double start = clock_seconds();
     cl_int code = CL_SUCCESS;
-    for (int i = 0; i < PASSES; i++)
+    for (int i = 0; i < PASSES && !dev->hung; i++)
         code |= dev->cl.clEnqueueNDRangeKernel(dev->queue, kernel, 1, NULL, &total, &lanes, 0, NULL, NULL);
-    code |= dev->cl.clFinish(dev->queue);
+    code |= gpu_finish(dev);
     return code == CL_SUCCESS ? clock_seconds() - start : __builtin_inf();
 }
 
@@ -37,6 +37,8 @@ double gpu_bandwidth(device *base) {
             const double rate = PASSES * (double)bytes / time_passes(dev, kernel, (size_t)units);
             best = MAX(best, rate);
         }
+    if (dev->hung)
+        return 0;
     if (data)
         dev->cl.clReleaseMemObject(data);
     if (kernel)

@@ -78,8 +78,9 @@ static void drop_advice(wyrm_error *why) {
 /* Runs the trial and keeps its verdict. */
 static bool try_candidate(choice *c, const gpu_candidate *candidate, gpu_list *list, wyrm_error *why) {
     gpu_device *dev = c->prog->dev;
+    const bool hung_before = dev->hung; /* a hang is held only against the variant that met it */
     const wyrm_status status = gpu_trial_check(&c->trial, &candidate->variant, false, list, why);
-    if (status != WYRM_ERR_MEMORY)
+    if (status != WYRM_ERR_MEMORY && !hung_before)
         ledger_put(&dev->verdicts, verdict_key(c, candidate), status == WYRM_OK ? PASSED : FAILED, NULL);
     if (status == WYRM_OK)
         return true;
@@ -99,7 +100,7 @@ static wyrm_status vet(choice *c, const gpu_candidate *candidate, bool *passed, 
     gpu_list list;
     *passed = try_candidate(c, candidate, &list, why);
     gpu_list_free(&c->trial.prog, &list);
-    return WYRM_OK;
+    return gpu_answers(c->prog->dev, err);
 }
 
 /* A replay is trusted once it has given the right results for a variant that is known to be right. */
@@ -115,6 +116,7 @@ static wyrm_status vet_recording(choice *c, const gpu_variant *v, wyrm_error *er
         const bool passed = gpu_trial_check(&c->trial, v, true, &list, &why) == WYRM_OK;
         gpu_list_free(&c->trial.prog, &list);
         ledger_put(&dev->verdicts, key, passed ? PASSED : FAILED, NULL);
+        TRY(gpu_answers(dev, err));
         if (!passed) {
             drop_advice(&why);
             LOG_WARNING("not using recorded queues on %s: %s", dev->base.name, why.message);
@@ -176,6 +178,7 @@ static wyrm_status tune(choice *c, wyrm_error *err) {
         time_candidates(c, lists, results, reasons);
     for (int i = 0; i < c->count; i++)
         gpu_list_free(&c->trial.prog, &lists[i]);
+    TRY(gpu_answers(dev, err));
     TRY(status);
     job.winner = fastest(results, c->count);
     watcher->tuned(watcher->user, &job);

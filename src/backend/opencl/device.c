@@ -1,12 +1,13 @@
 #include "backend/opencl/device.h"
 
+#include "base/memory.h"
 #include "base/util.h"
 #include "platform/marker.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_PLATFORMS = 16, LEAST_LANES = 256, LEAST_LOCAL_BYTES = 32768 };
+enum { MOST_PLATFORMS = 16, LEAST_LANES = 256, LEAST_LOCAL_BYTES = 32768, GO_BETWEEN_BYTES = 8 << 20 };
 
 #define FUNCTION(name) {#name, OPENCL_SLOT(name)}
 
@@ -190,6 +191,11 @@ static wyrm_status set_up(gpu_device *dev, bool need_gpu, wyrm_error *err) {
                     need_gpu ? "GPU" : "device");
     TRY(identify(dev, err));
     TRY(read_limits(dev, err));
+    if (!(device_number(dev, CL_DEVICE_TYPE, sizeof(cl_device_type)) & CL_DEVICE_TYPE_CPU)) {
+        if (!(dev->go_between = region_alloc(GO_BETWEEN_BYTES)))
+            return FAIL_MEMORY(err);
+        TRY(gpu_waiter_open(dev, err));
+    }
     return create_queue(dev, err);
 }
 
@@ -212,6 +218,11 @@ wyrm_status gpu_device_open(const backend *owner, bool need_gpu, const wyrm_engi
 
 void gpu_device_close(device *base) {
     gpu_device *dev = gpu_device_of(base);
+    gpu_waiter_close(dev);
+    if (dev->hung)
+        return;
+    if (dev->go_between)
+        region_free(dev->go_between, GO_BETWEEN_BYTES);
     gpu_binaries_free(dev);
     ledger_free(&dev->verdicts);
     ledger_free(&dev->winners);
@@ -234,7 +245,17 @@ bool gpu_has_extension(const gpu_device *dev, const char *name) {
     return false;
 }
 
+wyrm_status gpu_answers(const gpu_device *dev, wyrm_error *err) {
+    if (dev->hung)
+        return FAIL(
+            err, WYRM_ERR_DEVICE,
+            "%s hung (no answer in %.3g s); use --device cpu, or allow more seconds in WYRM_GPU_TIMEOUT",
+            dev->base.name, dev->hung_seconds);
+    return WYRM_OK;
+}
+
 wyrm_status gpu_status(const gpu_device *dev, cl_int code, const char *what, wyrm_error *err) {
+    TRY(gpu_answers(dev, err));
     if (code == CL_SUCCESS)
         return WYRM_OK;
     if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY)
@@ -267,16 +288,34 @@ wyrm_status gpu_buffer_clear(gpu_device *dev, cl_mem buffer, size_t offset, size
         "clear a buffer", err);
 }
 
+/* Goes through memory of the device's own, since a call that hangs may end after the caller's is gone. */
+static cl_int transfer(gpu_device *dev, gpu_call call) {
+    if (!dev->go_between)
+        return gpu_call_run(dev, &call);
+    uint8_t *data = call.data;
+    cl_int code = dev->hung ? CL_DEVICE_NOT_AVAILABLE : CL_SUCCESS;
+    for (size_t done = 0; done < call.bytes && code == CL_SUCCESS; done += GO_BETWEEN_BYTES) {
+        gpu_call part = call;
+        part.offset += done;
+        part.bytes = MIN(call.bytes - done, GO_BETWEEN_BYTES);
+        part.data =
+            call.kind == CALL_WRITE ? memcpy(dev->go_between, data + done, part.bytes) : dev->go_between;
+        code = gpu_call_run(dev, &part);
+        if (code == CL_SUCCESS && call.kind == CALL_READ)
+            memcpy(data + done, dev->go_between, part.bytes);
+    }
+    return code;
+}
+
 wyrm_status gpu_buffer_write(gpu_device *dev, cl_mem buffer, size_t offset, const void *data, size_t bytes,
                              wyrm_error *err) {
-    return gpu_status(
-        dev, dev->cl.clEnqueueWriteBuffer(dev->queue, buffer, CL_TRUE, offset, bytes, data, 0, NULL, NULL),
-        "fill a buffer", err);
+    const gpu_call call = {CALL_WRITE, .buffer = buffer, .offset = offset, .bytes = bytes,
+                           .data = (void *)data};
+    return gpu_status(dev, transfer(dev, call), "fill a buffer", err);
 }
 
 wyrm_status gpu_buffer_read(gpu_device *dev, cl_mem buffer, size_t offset, void *data, size_t bytes,
                             wyrm_error *err) {
-    return gpu_status(
-        dev, dev->cl.clEnqueueReadBuffer(dev->queue, buffer, CL_TRUE, offset, bytes, data, 0, NULL, NULL),
-        "read a buffer", err);
+    const gpu_call call = {CALL_READ, .buffer = buffer, .offset = offset, .bytes = bytes, .data = data};
+    return gpu_status(dev, transfer(dev, call), "read a buffer", err);
 }

@@ -31,6 +31,13 @@ typedef struct gpu_device {
     struct gpu_binary *binaries;
     gpu_recorder recorder;
 
+    struct gpu_waiter *waiter; /* NULL for a processor, whose steps may rightly take any time */
+    uint8_t *go_between;       /* what the driver copies to and from in place of a caller's memory */
+    /* A call outlasted its limit of `hung_seconds`. The driver is then given no more work, and nothing that
+     * it holds is freed: releasing could block too, and it may yet wake and use its memory. */
+    bool hung;
+    double hung_seconds;
+
     /* For choose.c. */
     ledger verdicts, winners;
     uint64_t build_key;
@@ -49,7 +56,26 @@ void gpu_device_close(device *base);
 
 bool gpu_has_extension(const gpu_device *dev, const char *name);
 
-/* WYRM_OK for CL_SUCCESS; otherwise says that the driver could not do `what`. */
+/* waiter.c: the calls that block, each with a time limit. */
+typedef struct gpu_call {
+    enum { CALL_FINISH, CALL_READ, CALL_WRITE, CALL_MAP } kind;
+    double work; /* multiply-adds that are waited for, which lengthen the limit */
+    cl_mem buffer;
+    size_t offset, bytes;
+    void *data; /* set by a map; must never be freed if the device hangs */
+    cl_int code;
+} gpu_call;
+
+wyrm_status gpu_waiter_open(gpu_device *dev, wyrm_error *err);
+void gpu_waiter_close(gpu_device *dev);
+cl_int gpu_call_run(gpu_device *dev, gpu_call *call);
+cl_int gpu_finish(gpu_device *dev);
+
+/* Fails if the device has hung. */
+wyrm_status gpu_answers(const gpu_device *dev, wyrm_error *err);
+
+/* WYRM_OK for CL_SUCCESS on a device that has not hung; otherwise says that the driver could not do `what`.
+ */
 wyrm_status gpu_status(const gpu_device *dev, cl_int code, const char *what, wyrm_error *err);
 
 wyrm_status gpu_buffer_create(gpu_device *dev, cl_mem_flags flags, size_t bytes, cl_mem *buffer,

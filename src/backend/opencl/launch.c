@@ -44,7 +44,7 @@ wyrm_status gpu_list_add(gpu_program *prog, gpu_list *list, const gpu_source *so
 }
 
 void gpu_list_truncate(gpu_program *prog, gpu_list *list, size_t count) {
-    while (list->count > count) {
+    while (list->count > count && !prog->dev->hung) {
         const gpu_launch *launch = &list->launches[--list->count];
         if (launch->event)
             prog->dev->cl.clReleaseEvent(launch->event);

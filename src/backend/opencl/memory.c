@@ -60,9 +60,9 @@ static wyrm_status open_mailbox(gpu_program *prog, size_t bytes, gpu_mailbox *bo
     }
     TRY(gpu_allocate(prog, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, &prog->base.scratch_bytes,
                      &box->pinned, err));
-    cl_int code;
-    box->data = dev->cl.clEnqueueMapBuffer(dev->queue, box->pinned, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
-                                           bytes, 0, NULL, NULL, &code);
+    gpu_call map = {CALL_MAP, .buffer = box->pinned, .bytes = bytes};
+    const cl_int code = gpu_call_run(dev, &map);
+    box->data = map.data;
     return gpu_status(dev, code, "map a buffer", err);
 }
 
@@ -111,10 +111,14 @@ wyrm_status gpu_memory_create(gpu_program *prog, wyrm_error *err) {
 
 void gpu_memory_free(gpu_program *prog) {
     gpu_device *dev = prog->dev;
+    if (dev->hung)
+        return;
     close_mailbox(dev, &prog->step_copy);
     close_mailbox(dev, &prog->stream_copy);
     close_mailbox(dev, &prog->result_copy);
-    dev->cl.clFinish(dev->queue);
+    gpu_finish(dev);
+    if (dev->hung)
+        return;
     for (int i = 0; prog->caches && i < prog->plan->n_caches; i++)
         if (prog->caches[i])
             dev->cl.clReleaseMemObject(prog->caches[i]);

@@ -82,12 +82,12 @@ static wyrm_status bind_plan(gpu_program *prog, wyrm_error *err) {
     TRY(gpu_bind_outputs(prog, err));
     prog->kernels = NULL;
     gpu_record_decode(prog);
-    return gpu_status(prog->dev, prog->dev->cl.clFinish(prog->dev->queue), "load the model", err);
+    return gpu_status(prog->dev, gpu_finish(prog->dev), "load the model", err);
 }
 
 static void unload(program *base) {
     gpu_program *prog = gpu_program_of(base);
-    prog->dev->cl.clFinish(prog->dev->queue);
+    gpu_finish(prog->dev);
     marker_end(&prog->first_run, false);
     for (int side = 0; side < N_SIDES; side++)
         for (int batch = 0; batch < N_BATCHES; batch++)
@@ -95,7 +95,8 @@ static void unload(program *base) {
     gpu_list_free(prog, &prog->keep);
     gpu_list_free(prog, &prog->select);
     gpu_memory_free(prog);
-    free(prog);
+    if (!prog->dev->hung)
+        free(prog);
 }
 
 static wyrm_status load(device *dev, const plan *p, const program_limits *limits, const char *kernels,
@@ -110,6 +111,7 @@ static wyrm_status load(device *dev, const plan *p, const program_limits *limits
                           .plan = p,
                           .limits = *limits,
                           .kernels = kernels,
+                          .row_work = plan_row_work(p),
                           .first_run.fd = -1};
     const wyrm_status status = bind_plan(prog, err);
     if (status == WYRM_OK)

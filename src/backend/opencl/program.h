@@ -110,6 +110,7 @@ typedef struct gpu_program {
     int views[N_SIDES]; /* where each begins, in units of 16 bytes */
     gpu_mailbox step_copy, stream_copy, result_copy;
     step_result result;
+    double row_work, step_work; /* multiply-adds */
     marker first_run;
     gpu_list *running[N_SIDES];
 } gpu_program;

@@ -38,7 +38,7 @@ void gpu_recorder_open(gpu_device *dev) {
 }
 
 void gpu_list_forget_recordings(gpu_program *prog, gpu_list *list) {
-    while (list->n_recordings > 0)
+    while (list->n_recordings > 0 && !prog->dev->hung)
         prog->dev->recorder.release(list->recordings[--list->n_recordings]);
     free((void *)list->recordings);
     list->recordings = NULL;

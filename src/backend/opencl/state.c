@@ -44,11 +44,11 @@ static wyrm_status grow(gpu_program *prog, int cache, size_t old_bytes, size_t b
     if (status == WYRM_OK && old_bytes > 0) {
         const cl_int code =
             dev->cl.clEnqueueCopyBuffer(dev->queue, old, grown, 0, 0, old_bytes, 0, NULL, NULL);
-        status =
-            gpu_status(dev, code == CL_SUCCESS ? dev->cl.clFinish(dev->queue) : code, "grow the cache", err);
+        status = gpu_status(dev, code == CL_SUCCESS ? gpu_finish(dev) : code, "grow the cache", err);
     }
     if (status != WYRM_OK) {
-        dev->cl.clReleaseMemObject(grown);
+        if (!dev->hung)
+            dev->cl.clReleaseMemObject(grown);
         return status;
     }
     prog->caches[cache] = grown;

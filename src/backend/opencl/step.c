@@ -46,8 +46,7 @@ static wyrm_status send_step(gpu_program *prog, const step *s, wyrm_error *err) 
     const plan *p = prog->plan;
     const size_t bytes = (size_t)(p->starts_at_outputs ? s->n_outputs : s->n_rows) *
                          (size_t)p->strides[BUFFER_STREAM] * sizeof(float);
-    const void *stream =
-        prog->stream_copy.pinned ? memcpy(prog->stream_copy.data, s->stream, bytes) : s->stream;
+    const void *stream = memcpy(prog->stream_copy.data, s->stream, bytes); /* which outlives a hang */
     copy_page_tables(prog, s);
     TRY(send(prog, prog->step, prog->step_copy.data, prog->step_copy.bytes, err));
     return send(prog, prog->buffers[BUFFER_STREAM], stream, bytes, err);
@@ -106,6 +105,8 @@ wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err) {
     if (!prog->running[SIDE_ROWS] && !prog->running[SIDE_OUTPUTS])
         return WYRM_OK;
 
+    prog->step_work = rows.rows * prog->row_work;
+    TRY(gpu_answers(prog->dev, err));
     TRY(cover_first_run(prog, err));
     TRY(send_step(prog, s, err));
     if (prog->running[SIDE_ROWS])
@@ -122,7 +123,7 @@ wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err) {
 
 wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err) {
     gpu_program *prog = gpu_program_of(base);
-    const cl_int code = prog->dev->cl.clFinish(prog->dev->queue);
+    const cl_int code = gpu_call_run(prog->dev, &(gpu_call){CALL_FINISH, .work = prog->step_work});
     base->waits++;
     marker_end(&prog->first_run, code == CL_SUCCESS);
     prog->first_run.fd = -1;

@@ -60,6 +60,7 @@ wyrm_status gpu_trial_check(gpu_trial *t, const gpu_variant *v, bool recorded, g
                             wyrm_error *err) {
     gpu_device *dev = t->prog.dev;
     *list = t->blank;
+    TRY(gpu_answers(dev, err));
     TRY(v->emit(&t->prog, list, v, &t->job, err));
     char what[96];
     snprintf(what, sizeof what, "checking %s (%016" PRIx64 ")", recorded ? "recorded queues" : v->name,
@@ -67,17 +68,18 @@ wyrm_status gpu_trial_check(gpu_trial *t, const gpu_variant *v, bool recorded, g
     marker m;
     TRY(marker_begin(&m, dev->base.identity, what, err));
     const wyrm_status status = run_steps(t, recorded, list, err);
-    dev->cl.clFinish(dev->queue);
+    gpu_finish(dev);
     marker_end(&m, status == WYRM_OK);
     return status;
 }
 
 wyrm_status gpu_trial_time(gpu_trial *t, gpu_list *list, int repeats, double *seconds, wyrm_error *err) {
-    const gpu_device *dev = t->prog.dev;
+    gpu_device *dev = t->prog.dev;
+    TRY(gpu_answers(dev, err));
     const double start = clock_seconds();
     for (int i = 0; i < repeats; i++)
         TRY(gpu_list_run(&t->prog, list, t->view, err));
-    TRY(gpu_status(dev, dev->cl.clFinish(dev->queue), "time a kernel", err));
+    TRY(gpu_status(dev, gpu_finish(dev), "time a kernel", err));
     *seconds = (clock_seconds() - start) / repeats;
     return WYRM_OK;
 }
