@@ -4,7 +4,7 @@
 #   ./test.sh                   all stages
 #   ./test.sh lint|unit|system  one stage; further arguments go to pytest, as in `./test.sh system -k gemma`
 set -euo pipefail
-cd "$(dirname "$0")"
+cd -P "$(dirname "$0")"
 work=$PWD/.test
 jobs=$(nproc)
 
@@ -23,40 +23,65 @@ install_packages() {
 }
 
 install_python() {
-  if ! cmp -s tests/requirements.txt "$work/venv/requirements.txt"; then
-    stage "Installing the Python tools"
-    python3 -m venv "$work/venv"
-    "$work/venv/bin/pip" install -q --disable-pip-version-check --no-compile -r tests/requirements.txt
-    cp tests/requirements.txt "$work/venv/"
-  fi
-  PATH=$work/venv/bin:$PATH
+  cmp -s tests/requirements.txt "$work/venv/requirements.txt" && return
+  stage "Installing the Python tools"
+  PATH=${PATH#*:} python3 -m venv "$work/venv"
+  "$work/venv/bin/pip" install -q --disable-pip-version-check --no-compile -r tests/requirements.txt
+  cp tests/requirements.txt "$work/venv/"
+}
+
+# Runs the named functions at once, since each leaves a core idle at times, and fails if any of them does.
+together() {
+  local task started=() status=0
+  for task; do
+    "$task" &
+    started+=($!)
+  done
+  for task in "${started[@]}"; do
+    wait "$task" || status=$?
+  done
+  return "$status"
 }
 
 configure() {
   cmake -S . -B "$work/$1" -G Ninja -DWYRM_TESTS=ON -DWYRM_WERROR=ON "${@:2}" >/dev/null
 }
 
+build_release() {
+  configure release
+  ninja -C "$work/release" -j "$jobs" --quiet
+}
+
+build_sanitized() {
+  configure sanitized -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=address,undefined -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld
+  ninja -C "$work/sanitized" -j "$jobs" --quiet
+}
+
 # Between them, the two builds put every source through both gcc and clang with warnings as errors.
 build() {
   stage "Building"
-  configure release
-  configure sanitized -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=address,undefined
-  ninja -C "$work/release" --quiet
-  ninja -C "$work/sanitized" --quiet
+  together install_python build_release build_sanitized
 }
 
 sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-lint() {
-  stage "Linting"
+lint_style_and_scripts() {
   sources '*.c' '*.h' '*.cl' | xargs -0 clang-format-19 --dry-run -Werror
   sources '*.sh' .ci/run | xargs -0 shellcheck
   ruff check -q .
   ruff format -q --check .
   sources '*.py' ':!tests' | MYPYPATH=tools xargs -0 mypy --no-error-summary
+}
+
+lint_c() {
   configure release
   run-clang-tidy-19 -p "$work/release" -j "$jobs" -quiet "^$PWD/(src|tests|examples|bench|packaging)/" >"$work/tidy.log" 2>&1 ||
     { grep -A3 'error:' "$work/tidy.log"; return 1; }
+}
+
+lint() {
+  stage "Linting"
+  together lint_style_and_scripts lint_c
 }
 
 unit() {
@@ -66,15 +91,16 @@ unit() {
 
 system() {
   stage "Tests of the executable and the kernels"
-  WYRM_BUILD=$work/release WYRM_SANITIZED_BUILD=$work/sanitized OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" "$@"
+  WYRM_BUILD=$work/release WYRM_SANITIZED_BUILD=$work/sanitized OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" --dist worksteal "$@"
 }
 
 install_packages
-install_python
-export CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$work/ccache}
+PATH=$work/venv/bin:$PATH
+# With relative paths, the test that builds a clone finds its objects here. The depend mode preprocesses only once.
+export CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$work/ccache} CCACHE_BASEDIR=$PWD CCACHE_DEPEND=1
 case ${1:-all} in
   all) build; lint; unit; system ;;
-  lint) lint ;;
+  lint) install_python; lint ;;
   unit) build; unit ;;
   system) build; system "${@:2}" ;;
   *) echo "usage: ./test.sh [lint | unit | system [PYTEST ARGUMENTS]]" >&2; exit 2 ;;

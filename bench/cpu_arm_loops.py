@@ -47,6 +47,7 @@ def cross_build(compiler: str, folder: Path) -> None:
     """Leaves check_kernels and check_cpu, for 64-bit Arm, in the folder."""
     toolchain = ROOT / "cmake" / f"aarch64-{compiler}.cmake"
     options = ["-DWYRM_KERNELS_ONLY=ON", "-DWYRM_TESTS=ON", "-DWYRM_WERROR=ON"]
+    options.append("-DCMAKE_C_FLAGS=-Wframe-larger-than=262144")  # a quarter of a thread's stack on Android
     output_of("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "--toolchain", toolchain, *options)
     output_of("cmake", "--build", folder, "--target", "check_kernels", "check_cpu")
 

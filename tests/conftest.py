@@ -17,12 +17,23 @@ from support import BUILD, CACHE, OUTSIDE_DATA, Wyrm
 os.environ.setdefault("POCL_CACHE_DIR", str(CACHE / "pocl"))
 # Otherwise it compiles each twice, for no gain in speed.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# The kernels' only _Pragma is a hint to unroll, which costs PoCL a third more time and gains it nothing.
+os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-D_Pragma(hint)=")
 
 
 @pytest.fixture
 def wyrm(tmp_path: Path) -> Wyrm:
     """The executable, with an empty home of its own."""
     return Wyrm(BUILD / "wyrm", tmp_path / "home")
+
+
+@pytest.fixture
+def compiled_kernels(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Gives the home earlier tests' OpenCL programs. Even from its own cache, PoCL takes 0.1 s for each."""
+    shared = tmp_path_factory.getbasetemp() / "kernels"
+    shared.mkdir(exist_ok=True)
+    (tmp_path / "home").mkdir(exist_ok=True)
+    (tmp_path / "home" / "kernels").symlink_to(shared)
 
 
 @pytest.fixture(scope="session")

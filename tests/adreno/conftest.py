@@ -31,10 +31,5 @@ class Adreno:
 
 
 @pytest.fixture
-def adreno(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> Adreno:
-    """Its home is empty, but for compiled programs that these tests share."""
-    shared = tmp_path_factory.getbasetemp() / "adreno-kernels"
-    shared.mkdir(exist_ok=True)
-    (tmp_path / "home").mkdir()
-    (tmp_path / "home" / "kernels").symlink_to(shared)
+def adreno(tmp_path: Path, compiled_kernels: None) -> Adreno:
     return Adreno(tmp_path / "home")

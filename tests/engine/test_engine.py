@@ -14,9 +14,9 @@ GENERATE = ["-no-cnv", "-p", "AB", "-n", 8, "--temp", 0, "--no-display-prompt", 
 
 @pytest.mark.parametrize("device", ["ref", "cpu", "opencl"])
 @pytest.mark.parametrize("name", ["llama", "gemma4", "qwen35", "lfm2-window"])
-def test_sequences(tiny, tmp_path, name, device):
+def test_sequences(tiny, wyrm, compiled_kernels, name, device):
     build = BUILD if device == "opencl" else SANITIZED  # PoCL's compiler leaks
-    assert "PASSED" in Wyrm(build / "check_engine", tmp_path)(tiny(name), device).stderr
+    assert "PASSED" in Wyrm(build / "check_engine", wyrm.home)(tiny(name), device).stderr
 
 
 @pytest.mark.parametrize("name", ["gemma4-experts", "qwen35"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from install.machine import Machine
-from support import BUILD, CACHE, ROOT, Wyrm
+from support import BUILD, ROOT, Wyrm
 
 
 def output(*args, **options) -> str:
@@ -59,12 +59,12 @@ def test_debian_package(tmp_path, real_model, monkeypatch):
 def test_clone_of_a_git_url(tmp_path, tiny_model, monkeypatch, wyrm):
     clone = tmp_path / "clone"
     output("git", "-c", "safe.directory=*", "clone", "-q", "--depth", 1, ROOT.as_uri(), clone)
-    # Without optimisation this takes a fraction of the time, and with ccache almost none.
-    settings = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_C_COMPILER_LAUNCHER={shutil.which('ccache') or ''}"]
-    env = {**os.environ, "CCACHE_DIR": str(CACHE / "ccache"), "CCACHE_BASEDIR": str(clone)}
-    output("cmake", "-S", clone, "-B", clone / "build", "-G", "Ninja", *settings, env=env)
-    output("cmake", "--build", clone / "build", env=env)
-    output("cmake", "--install", clone / "build", "--prefix", tmp_path / "usr")
+    # With the same relative paths and flags as the tested build, ccache has every object already.
+    build = clone / (BUILD.relative_to(ROOT) if BUILD.is_relative_to(ROOT) else "build")
+    env = {**os.environ, "CCACHE_BASEDIR": str(clone)}
+    output("cmake", "-S", clone, "-B", build, "-G", "Ninja", "-DWYRM_WERROR=ON", env=env)
+    output("cmake", "--build", build, env=env)
+    output("cmake", "--install", build, "--prefix", tmp_path / "usr")
     shutil.rmtree(clone)
     monkeypatch.chdir(tmp_path)
     run = "run", tiny_model, "-dev", "ref", "-no-cnv", "-p", "a", "--no-display-prompt", "-n", 4, "--temp", 0

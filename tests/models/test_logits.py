@@ -8,6 +8,8 @@ import pytest
 from models import record, tiny_models
 from models.record import worst_row_error
 
+pytestmark = pytest.mark.usefixtures("compiled_kernels")
+
 RECORDED = np.load(record.RECORDED)
 DEVICES = ["ref", "cpu", "opencl"]
 

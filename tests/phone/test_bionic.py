@@ -51,7 +51,8 @@ def test_the_arm_build_imports_nothing_that_bionic_lacks():
     folder = BUILD / "bionic"
     # The outside libraries' headers suit any architecture, but Debian keeps curl's among the host's own.
     host_headers = f"/usr/include/{output('gcc', '-dumpmachine').strip()}"
-    flags = f"-O0 -Wframe-larger-than=262144 -idirafter /usr/include -idirafter {host_headers}"
+    flags = "-O0 -Wframe-larger-than=262144 -DWYRM_SMALL_KERNELS"  # tests/arm builds the unrolled kernels
+    flags += f" -idirafter /usr/include -idirafter {host_headers}"
     settings = {
         "CMAKE_SYSTEM_NAME": "Linux",
         "CMAKE_SYSTEM_PROCESSOR": "aarch64",
@@ -61,7 +62,11 @@ def test_the_arm_build_imports_nothing_that_bionic_lacks():
         "WYRM_WERROR": "ON",
         "WYRM_HEXAGON_CC": f"{CROSS}gcc",  # it has no such target, and the build must go on
     }
-    env = {**os.environ, "PKG_CONFIG_SYSTEM_INCLUDE_PATH": f"/usr/include:{host_headers}"}
+    env = {
+        **os.environ,
+        "CMAKE_GENERATOR": "Ninja",
+        "PKG_CONFIG_SYSTEM_INCLUDE_PATH": f"/usr/include:{host_headers}",
+    }
     output(
         "cmake", "-S", ROOT, "-B", folder, *(f"-D{key}={value}" for key, value in settings.items()), env=env
     )

@@ -9,6 +9,8 @@ import pytest
 from phone.simulation import ADRENO_730, ADRENO_830, GALAXY_S24, LIBRARIES, NO_DRIVER, Model, Phone
 from support import BUILD, Wyrm
 
+pytestmark = pytest.mark.usefixtures("compiled_kernels")
+
 PROMPT = b"the prompt comes through standard input"
 
 
