@@ -304,7 +304,8 @@ verify_devices() {
 
 generate() {
     stage "Asking $1: $QUESTION"
-    shown "$wyrm" run -m "$1" -p "$QUESTION" -n 64 --temp 0 -st ||
+    # Not through the log's pipe: wyrm keeps a model's control characters only from a terminal that it can see.
+    "$wyrm" run -m "$1" -p "$QUESTION" -n 64 --temp 0 -st </dev/null ||
         die "wyrm is installed, but could not run $1"
 }
 

@@ -12,9 +12,8 @@ void error_set(wyrm_error *err, wyrm_status status, const char *format, ...) {
     char message[sizeof err->message]; /* an argument may be err->message itself */
     va_list args;
     va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
+    format_line(message, sizeof message, format, args);
     va_end(args);
-    mask_controls(message);
     memcpy(err->message, message, strlen(message) + 1);
     err->status = status;
 }

@@ -2,9 +2,6 @@
 
 #include "base/str.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 static wyrm_log_fn *sink;
 static void *sink_user;
 
@@ -19,8 +16,7 @@ void log_line(wyrm_log_level level, const char *format, ...) {
     char line[2048];
     va_list args;
     va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
+    format_line(line, sizeof line, format, args);
     va_end(args);
-    mask_controls(line);
     sink(sink_user, level, line);
 }

@@ -1,9 +1,9 @@
 #include "base/str.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "base/util.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,9 +14,21 @@ int str_compare(str a, str b) {
 }
 
 void mask_controls(char *text) {
-    for (; *text; text++)
-        if ((unsigned char)*text < 0x20 || *text == 0x7F)
-            *text = '?';
+    char *to = text;
+    for (const char *end = text + strlen(text); text < end;) {
+        bool is_control;
+        const size_t size = utf8_next_control(text, (size_t)(end - text), &is_control);
+        memmove(to, is_control ? "?" : text, is_control ? 1 : size);
+        to += is_control ? 1 : size;
+        text += size;
+    }
+    *to = '\0';
+}
+
+void format_line(char *line, size_t size, const char *format, va_list args) {
+    if (vsnprintf(line, size, format, args) >= (int)size)
+        line[size - 1 - utf8_unfinished_tail(line, size - 1)] = '\0';
+    mask_controls(line);
 }
 
 static bool make_room(strbuf *buf, size_t extra) {

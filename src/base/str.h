@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 /* Not terminated, and not owned. */
@@ -30,8 +31,11 @@ static inline bool str_is(str s, const char *text) {
 /* Orders bytewise, a prefix first. */
 int str_compare(str a, str b);
 
-/* Replaces ASCII control characters, line ends included, by '?'. */
+/* Replaces each control character, C1 and line ends included, by '?'. The text may get shorter. */
 void mask_controls(char *text);
+
+/* As vsnprintf, then mask_controls. */
+void format_line(char *line, size_t size, const char *format, va_list args);
 
 /* Start from {0}. After an allocation fails, appends do nothing and `failed` stays set, so one check at
  * the end is enough. `data` is terminated once anything, even nothing, has been appended. */

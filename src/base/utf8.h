@@ -2,8 +2,10 @@
 #ifndef BASE_UTF8_H
 #define BASE_UTF8_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { UTF8_MAX_BYTES = 4, UTF8_MAX_CODE = 0x10FFFF, UTF8_REPLACEMENT = 0xFFFD, UTF8_UNFINISHED = -1 };
 
@@ -38,6 +40,16 @@ static inline size_t utf8_next(const char *text, size_t len, uint32_t *code) {
     return size > 0 ? (size_t)size : 1;
 }
 
+/* As utf8_next, but says only whether a terminal might obey the character: C0, DEL and C1. A stray byte
+ * counts as Latin-1, so that C1 is also caught in its 8-bit form and when it arrives in two pieces. */
+static inline size_t utf8_next_control(const char *text, size_t len, bool *is_control) {
+    uint32_t code;
+    const size_t size = utf8_next(text, len, &code);
+    code = size == 1 ? (uint8_t)text[0] : code;
+    *is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+    return size;
+}
+
 /* Writes up to UTF8_MAX_BYTES and returns how many. What is no character becomes UTF8_REPLACEMENT. */
 static inline size_t utf8_encode(uint32_t code, char *out) {
     if (code > UTF8_MAX_CODE || (code >= 0xD800 && code <= 0xDFFF))
@@ -47,6 +59,11 @@ static inline size_t utf8_encode(uint32_t code, char *out) {
         out[i] = (char)(0x80 | (code & 0x3F));
     out[0] = (char)(size == 1 ? code : 0xFF00U >> size | code);
     return size;
+}
+
+/* The length of the byte-order mark that begins `text`, or 0. */
+static inline size_t utf8_mark_length(const char *text, size_t len) {
+    return len >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 }
 
 /* How many bytes at the start of `text` are whole, valid characters. */

@@ -5,6 +5,7 @@
 #include "server/json.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 void bench_test_name(bench_test test, char *name, size_t size) {
     int len = test.prompt ? snprintf(name, size, "pp%d%s", test.prompt, test.generate ? "+" : "") : 0;
@@ -86,8 +87,12 @@ static void print_csv(json_t *row, bool header) {
             continue;
         char number[64];
         printf("%s%s", separator, header ? key : "\"");
-        for (const char *c = cell_text(value, number, sizeof number); !header && *c; c++)
-            printf(*c == '"' ? "%c\"" : "%c", *c);
+        for (const char *c = cell_text(value, number, sizeof number); !header && *c;) {
+            const size_t plain = strcspn(c, "\"");
+            terminal_write(stdout, (str){c, plain});
+            fputs(c[plain] ? "\"\"" : "", stdout);
+            c += plain + (c[plain] != '\0');
+        }
         fputs(header ? "" : "\"", stdout);
         separator = ",";
     }
@@ -144,8 +149,11 @@ wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, be
             print_csv(row, true);
         print_csv(row, false);
     } else if (report->format == BENCH_JSONL) {
-        json_dumpf(row, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
-        putchar('\n');
+        char *line = json_dumps(row, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        if (!line)
+            return FAIL_MEMORY(err);
+        json_print_text(line);
+        free(line);
     }
     return output_flush(err);
 }

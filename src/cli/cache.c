@@ -59,8 +59,8 @@ static void list_prompt(void *user, const wyrm_stored_prompt *prompt) {
     if (localtime_r(&(time_t){(time_t)prompt->used}, &parts))
         strftime(when, sizeof when, "%Y-%m-%d %H:%M", &parts);
     const char *slash = strrchr(prompt->model, '/');
-    printf("%s  %6d tokens  %s/%s  %s\n", when, prompt->tokens, prompt->key_type, prompt->value_type,
-           slash ? slash + 1 : prompt->model);
+    print_masked("%s  %6d tokens  %s/%s  %s\n", when, prompt->tokens, prompt->key_type, prompt->value_type,
+                 slash ? slash + 1 : prompt->model);
 }
 
 static wyrm_status list_prompts(const cache_args *args, const char *path, wyrm_error *err) {

@@ -144,12 +144,19 @@ static wyrm_status retry_command(chat *c, const char *argument, wyrm_error *err)
     return answer(c, err);
 }
 
+/* The name is the rest of the line. Quotes are not needed, but people type them, and so does a dropped file.
+ */
 static wyrm_status chat_path(const char *argument, char *path, wyrm_error *err) {
     const char *home = getenv("HOME");
+    int len = (int)strnlen(argument, PATH_BYTES);
+    if (len > 2 && strchr("'\"", *argument) && argument[len - 1] == *argument) {
+        argument++;
+        len -= 2;
+    }
     if (strncmp(argument, "~/", 2) == 0 && home)
-        return path_format(path, err, "%s%s", home, argument + 1);
-    if (*argument)
-        return path_format(path, err, "%s", argument);
+        return path_format(path, err, "%s%.*s", home, len - 1, argument + 1);
+    if (len)
+        return path_format(path, err, "%.*s", len, argument);
     char folder[PATH_BYTES];
     TRY(home_folder(HOME_DATA, "chats", folder, err));
     TRY(folder_create(folder, err));
@@ -271,7 +278,9 @@ static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyr
         TRY(settle(c, say(c, first, err), err));
     else if (first.ptr && c->args->single_turn)
         return FAIL(err, WYRM_ERR_FORMAT, "the message is empty; give some text with -p or -f");
-    for (editor_event event; !c->done && (event = editor_read(c->editor, message)) != EDITOR_END;) {
+    for (editor_event event; !c->done && (event = editor_read(c->editor, message, err)) != EDITOR_END;) {
+        if (event == EDITOR_FAILED)
+            return err->status;
         if (event == EDITOR_INTERRUPT && editor_is_interactive(c->editor))
             remark(c, "Ctrl-D or /exit leaves.");
         TRY(settle(c, event == EDITOR_MESSAGE ? take_message(c, message, err) : WYRM_OK, err));

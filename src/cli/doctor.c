@@ -1,6 +1,7 @@
 /* wyrm doctor: the library's report, as JSON or laid out for a phone's narrow screen. */
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/terminal.h"
 #include "wyrm.h"
 
 #include <jansson.h>
@@ -22,12 +23,12 @@ static double number_of(const json_t *object, const char *key) {
 
 static void print_row(const char *label, const char *text) {
     if (*text)
-        printf("  %-13s %s\n", label, text);
+        print_masked("  %-13s %s\n", label, text);
 }
 
 /* Prints a row for each field that is known and is no list. */
 static void print_section(const char *title, json_t *section) {
-    printf("%s\n", title);
+    print_masked("%s\n", title);
     const char *key;
     json_t *value;
     bool any = false;
@@ -52,7 +53,7 @@ static void print_section(const char *title, json_t *section) {
         any |= !json_is_null(value);
     }
     if (!any)
-        printf("  nothing can be read here\n");
+        print_masked("  nothing can be read here\n");
 }
 
 static bool cores_alike(const json_t *a, const json_t *b) {
@@ -67,21 +68,22 @@ static void print_cpu(json_t *cpu) {
     print_section("CPU", cpu);
     size_t i;
     json_t *item;
-    printf("  %-13s", "features");
-    json_array_foreach(json_object_get(cpu, "features"), i, item) printf(" %s", json_string_value(item));
+    print_masked("  %-13s", "features");
+    json_array_foreach(json_object_get(cpu, "features"), i, item)
+        print_masked(" %s", json_string_value(item));
     putchar('\n');
     const json_t *cores = json_object_get(cpu, "cores");
     json_array_foreach(cores, i, item) {
         int count = 1;
         for (; cores_alike(item, json_array_get(cores, i + 1)); i++)
             count++;
-        printf("  %d %-*s %s", count, count < 10 ? 11 : 10, count == 1 ? "core" : "cores",
-               text_of(item, "kind"));
+        print_masked("  %d %-*s %s", count, count < 10 ? 11 : 10, count == 1 ? "core" : "cores",
+                     text_of(item, "kind"));
         const double top = number_of(item, "max_mhz"), cap = number_of(item, "cap_mhz");
         if (top > 0)
-            printf(", %.0f MHz", top);
+            print_masked(", %.0f MHz", top);
         if (cap > 0 && cap < top)
-            printf(" held to %.0f", cap);
+            print_masked(" held to %.0f", cap);
         puts(json_is_true(json_object_get(item, "allowed")) ? "" : ", not allowed now");
     }
 }
@@ -89,10 +91,10 @@ static void print_cpu(json_t *cpu) {
 static void print_drivers(const json_t *report) {
     size_t i;
     json_t *item, *opencl = json_object_get(report, "opencl");
-    json_array_foreach(json_object_get(report, "vendor_files"), i, item)
-        printf("%s  %-13s %s\n", i ? "" : "Vendor files\n", text_of(item, "state"), text_of(item, "path"));
-    printf("Routes to OpenCL\n");
-    json_array_foreach(json_object_get(opencl, "routes"), i, item) printf(
+    json_array_foreach(json_object_get(report, "vendor_files"), i, item) print_masked(
+        "%s  %-13s %s\n", i ? "" : "Vendor files\n", text_of(item, "state"), text_of(item, "path"));
+    print_masked("Routes to OpenCL\n");
+    json_array_foreach(json_object_get(opencl, "routes"), i, item) print_masked(
         "  %s: %s\n", text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "works");
     print_section("OpenCL", opencl);
     json_t *npu = json_object_get(report, "npu");
@@ -102,7 +104,7 @@ static void print_drivers(const json_t *report) {
 }
 
 static void print_report(const json_t *report) {
-    printf("wyrm %s\n", text_of(report, "version"));
+    print_masked("wyrm %s\n", text_of(report, "version"));
     print_section("System", json_object_get(report, "system"));
     print_cpu(json_object_get(report, "cpu"));
     print_section("Memory", json_object_get(report, "memory"));
@@ -110,10 +112,10 @@ static void print_report(const json_t *report) {
     print_section("Heat", json_object_get(report, "heat"));
     size_t i;
     json_t *item;
-    json_array_foreach(json_object_get(report, "findings"), i, item)
-        printf("\n%s: %s\n  %s\n", text_of(item, "level"), text_of(item, "problem"), text_of(item, "remedy"));
+    json_array_foreach(json_object_get(report, "findings"), i, item) print_masked(
+        "\n%s: %s\n  %s\n", text_of(item, "level"), text_of(item, "problem"), text_of(item, "remedy"));
     if (json_is_true(json_object_get(json_object_get(report, "opencl"), "gpu")))
-        printf("\nA GPU was found. Run 'wyrm verify' to prove that it computes correctly.\n");
+        print_masked("\nA GPU was found. Run 'wyrm verify' to prove that it computes correctly.\n");
 }
 
 static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {
@@ -127,7 +129,7 @@ static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {
     if (!report)
         status = FAIL_MEMORY(err);
     else if (args->json)
-        puts(text);
+        json_print_text(text);
     else
         print_report(report);
     json_decref(report);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "cli/input.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
@@ -15,7 +16,8 @@ struct editor {
     History *history;
     char history_path[PATH_BYTES]; /* empty once it has proved unwritable */
     const char *const *words;
-    bool colour, continuing;
+    text_place place; /* without a terminal */
+    bool colour, continuing, failed;
 };
 
 static editor *editor_of(EditLine *line) {
@@ -135,7 +137,7 @@ static void bracket_pastes(bool on) {
 }
 
 /* Appends a line, or returns false if none came. */
-static bool read_line(editor *ed, strbuf *message) {
+static bool read_line(editor *ed, strbuf *message, wyrm_error *err) {
     const size_t start = message->len;
     if (ed->line) {
         int count;
@@ -148,10 +150,9 @@ static bool read_line(editor *ed, strbuf *message) {
     } else {
         if (is_terminal(stdin))
             fputs("> ", stderr);
-        for (int c = 0; c != '\n' && (c = getchar()) != EOF;)
-            strbuf_putc(message, (char)c);
+        ed->failed = input_read_line(&ed->place, message, err) != WYRM_OK;
     }
-    return message->len > start && !interrupt_pending();
+    return message->len > start && !ed->failed && !interrupt_pending();
 }
 
 static bool strip_suffix(strbuf *text, char c) {
@@ -161,11 +162,10 @@ static bool strip_suffix(strbuf *text, char c) {
     return found;
 }
 
-editor_event editor_read(editor *ed, strbuf *message) {
+editor_event editor_read(editor *ed, strbuf *message, wyrm_error *err) {
     strbuf_truncate(message, 0);
-    for (ed->continuing = false; read_line(ed, message); ed->continuing = true) {
+    for (ed->continuing = false; read_line(ed, message, err); ed->continuing = true) {
         strip_suffix(message, '\n');
-        strip_suffix(message, '\r');
         if (!strip_suffix(message, '\\')) {
             if (ed->line && message->len)
                 remember(ed, message->data);
@@ -175,5 +175,7 @@ editor_event editor_read(editor *ed, strbuf *message) {
     }
     if (ed->line)
         putchar('\n');
-    return interrupt_pending() ? EDITOR_INTERRUPT : message->len ? EDITOR_MESSAGE : EDITOR_END;
+    if (interrupt_pending())
+        return EDITOR_INTERRUPT;
+    return ed->failed ? EDITOR_FAILED : message->len ? EDITOR_MESSAGE : EDITOR_END;
 }

@@ -12,10 +12,10 @@ void editor_close(editor *ed);
 
 bool editor_is_interactive(const editor *ed);
 
-typedef enum editor_event { EDITOR_MESSAGE, EDITOR_INTERRUPT, EDITOR_END } editor_event;
+typedef enum editor_event { EDITOR_MESSAGE, EDITOR_INTERRUPT, EDITOR_END, EDITOR_FAILED } editor_event;
 
 /* Replaces `message` by the next one, without its last newline. A paste stays one message, and a line that
- * ends in a backslash goes on. */
-editor_event editor_read(editor *ed, strbuf *message);
+ * ends in a backslash goes on. `err` is set with EDITOR_FAILED. */
+editor_event editor_read(editor *ed, strbuf *message, wyrm_error *err);
 
 #endif

@@ -4,10 +4,15 @@
 #include "base/utf8.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 static const size_t input_limit = (size_t)256 << 20;
+
+static wyrm_status too_long(wyrm_error *err) {
+    return FAIL(err, WYRM_ERR_IO, "standard input is over %zu MiB; send less", input_limit >> 20);
+}
 
 static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
     char block[16384];
@@ -18,7 +23,7 @@ static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
         if (bytes->failed)
             return FAIL_MEMORY(err);
         if (bytes->len > input_limit)
-            return FAIL(err, WYRM_ERR_IO, "standard input is over %zu MiB; send less", input_limit >> 20);
+            return too_long(err);
     }
     return WYRM_OK;
 }
@@ -32,7 +37,7 @@ wyrm_status input_read_bytes(const char *path, strbuf *bytes, wyrm_error *err) {
 /* Each reader consumes one character and returns it, or returns 0 if the bytes are not text. */
 typedef struct reader {
     const uint8_t *at, *end;
-    bool utf16, big_endian;
+    text_encoding encoding;
 } reader;
 
 static uint32_t next_utf8(reader *r) {
@@ -46,7 +51,8 @@ static uint32_t next_unit(reader *r) {
     if (r->end - r->at < 2)
         return 0;
     r->at += 2;
-    return r->big_endian ? (uint32_t)r->at[-2] << 8 | r->at[-1] : (uint32_t)r->at[-1] << 8 | r->at[-2];
+    return r->encoding == TEXT_UTF16_BIG ? (uint32_t)r->at[-2] << 8 | r->at[-1]
+                                         : (uint32_t)r->at[-1] << 8 | r->at[-2];
 }
 
 static uint32_t next_utf16(reader *r) {
@@ -57,32 +63,75 @@ static uint32_t next_utf16(reader *r) {
     return low >> 10 == 0xDC00 >> 10 ? 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)) : 0;
 }
 
-static wyrm_status decode(const char *path, str bytes, strbuf *text, wyrm_error *err) {
-    reader r = {.at = (const uint8_t *)bytes.ptr, .end = (const uint8_t *)bytes.ptr + bytes.len};
-    r.big_endian = strncmp(bytes.ptr, "\xFE\xFF", 2) == 0;
-    r.utf16 = r.big_endian || strncmp(bytes.ptr, "\xFF\xFE", 2) == 0;
-    r.at += r.utf16 ? 2 : strncmp(bytes.ptr, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    size_t line = 1;
+static bool skip_mark(reader *r, const char *mark) {
+    const size_t len = strlen(mark);
+    const bool found = (size_t)(r->end - r->at) >= len && memcmp(r->at, mark, len) == 0;
+    r->at += found ? len : 0;
+    return found;
+}
+
+static text_encoding skip_any_mark(reader *r) {
+    if (skip_mark(r, "\xFF\xFE"))
+        return TEXT_UTF16_LITTLE;
+    if (skip_mark(r, "\xFE\xFF"))
+        return TEXT_UTF16_BIG;
+    r->at += utf8_mark_length((const char *)r->at, (size_t)(r->end - r->at));
+    return TEXT_UTF8;
+}
+
+static reader reader_of(str bytes, text_encoding encoding) {
+    reader r = {(const uint8_t *)bytes.ptr, (const uint8_t *)bytes.ptr + bytes.len, encoding};
+    if (encoding == TEXT_UNSEEN)
+        r.encoding = skip_any_mark(&r);
+    return r;
+}
+
+/* `bytes` are whole lines, which begin at `place`. */
+static wyrm_status decode(const char *path, str bytes, text_place *place, strbuf *text, wyrm_error *err) {
+    reader r = reader_of(bytes, place->encoding);
+    place->encoding = r.encoding;
     strbuf_append(text, "", 0);
     for (uint32_t c, previous = 0; r.at < r.end; previous = c) {
-        c = r.utf16 ? next_utf16(&r) : next_utf8(&r);
+        c = r.encoding == TEXT_UTF8 ? next_utf8(&r) : next_utf16(&r);
         if (c == 0 || c >> 11 == 0xD800 >> 11)
             return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
-                        line, path);
+                        place->lines + 1, strcmp(path, "-") == 0 ? "standard input" : path);
         if (c == '\n' && previous == '\r')
             continue;
         char encoded[UTF8_MAX_BYTES];
         strbuf_append(text, encoded, utf8_encode(c == '\r' ? '\n' : c, encoded));
-        line += c == '\n' || c == '\r';
+        place->lines += c == '\n' || c == '\r';
     }
     return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
+static bool ends_line(str bytes, text_encoding known) {
+    const text_encoding encoding = reader_of(bytes, known).encoding;
+    if (encoding == TEXT_UTF8)
+        return bytes.ptr[bytes.len - 1] == '\n';
+    reader last = reader_of((str){bytes.ptr + bytes.len - 2 + bytes.len % 2, 2 - bytes.len % 2}, encoding);
+    return next_unit(&last) == '\n';
+}
+
+wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err) {
+    strbuf bytes = {0};
+    for (int c; bytes.len <= input_limit && (c = getchar()) != EOF;) {
+        strbuf_putc(&bytes, (char)c);
+        if (bytes.failed || ends_line(strbuf_view(&bytes), place->encoding))
+            break;
+    }
+    const wyrm_status status = bytes.failed              ? FAIL_MEMORY(err)
+                               : bytes.len > input_limit ? too_long(err)
+                                                         : decode("-", strbuf_view(&bytes), place, text, err);
+    strbuf_free(&bytes);
+    return status;
 }
 
 wyrm_status input_read_text(const char *path, strbuf *text, wyrm_error *err) {
     strbuf bytes = {0};
     wyrm_status status = input_read_bytes(path, &bytes, err);
     if (status == WYRM_OK)
-        status = decode(path, strbuf_view(&bytes), text, err);
+        status = decode(path, strbuf_view(&bytes), &(text_place){0}, text, err);
     strbuf_free(&bytes);
     return status;
 }

@@ -14,6 +14,17 @@ wyrm_status input_read_text(const char *path, strbuf *text, wyrm_error *err);
 /* As input_read_text, without the newline that editors put at the end. */
 wyrm_status input_read_prompt(const char *path, strbuf *text, wyrm_error *err);
 
+typedef enum text_encoding { TEXT_UNSEEN, TEXT_UTF8, TEXT_UTF16_LITTLE, TEXT_UTF16_BIG } text_encoding;
+
+/* How far a text has been read. Start from {0}. */
+typedef struct text_place {
+    text_encoding encoding;
+    size_t lines;
+} text_place;
+
+/* As input_read_text, for the next line of standard input. Appends nothing at its end. */
+wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err);
+
 /* Appends `text` with \n, \r, \t, \', \", \\ and \xHH replaced. */
 void input_unescape(const char *text, strbuf *out);
 

@@ -81,7 +81,8 @@ static wyrm_status pull_run(void *untyped, operands rest, wyrm_error *err) {
                   result.was_current ? "is up to date" : "is ready", format_size(result.bytes).text,
                   result.is_verified ? "SHA-256 verified" : "no checksum to compare with",
                   args->output ? result.path : name);
-    puts(result.path);
+    terminal_write(stdout, str_of(result.path));
+    putchar('\n');
     return WYRM_OK;
 }
 
@@ -91,12 +92,10 @@ const command pull_command = {
     .usage = "NAME|OWNER/REPO[:QUANT]|URL",
     .description =
         "Downloads a model, checks its SHA-256 and prints its path. Repeat the command to resume it, or to "
-        "bring "
-        "the model up to date.\n\n"
+        "bring the model up to date.\n\n"
         "NAME is one of 'wyrm list --available'. OWNER/REPO is a repository on huggingface.co, from which "
         "Q4_K_M, Q4_0 or Q8_0 is taken unless QUANT says otherwise. One that has only safetensors of the "
-        "llama, "
-        "qwen2 or qwen3 family is converted to Q8_0.\n\n"
+        "llama, qwen2 or qwen3 family is converted to Q8_0.\n\n"
         "HF_ENDPOINT names another hub. HF_TOKEN is sent to the hub alone.",
     .groups = pull_groups,
     .args_size = sizeof(pull_args),

@@ -38,7 +38,7 @@ static const option serve_options[] = {
     SERVE("--port", "N", INT, server.port, "0 takes any free one (8080)", .max = 65535),
     SERVE("-a --alias", "NAME", TEXT, server.alias, "the model's name in responses (its file's)"),
     SERVE("--api-key", "KEY,...", TEXT, server.api_keys, "require one of these keys"),
-    SERVE("--api-key-file", "FILE", FILE, key_file, "the same, one to a line"),
+    SERVE("--api-key-file", "FILE", FILE, key_file, "the same, one to a line; '# ' begins a comment"),
     SERVE("--allow-host", "NAME,...", TEXT, server.allowed_hosts, "more names that clients may call it by"),
     SERVE("--allow-origin", "URL,...", TEXT, server.allowed_origins, "web pages that may use it; * is all"),
     SERVE("-np --parallel", "N", INT, slots, "requests served at once, each with the whole context (4)",
@@ -99,15 +99,31 @@ typedef struct service {
     bool awake;
 } service;
 
+/* Otherwise each word of a comment would be a key. A word alone on its line is one, whatever it begins with.
+ */
+static void blank_comments(char *text) {
+    while (*(text += strspn(text, " \t\n"))) {
+        char *end = text + strcspn(text, "\n");
+        const size_t word = strcspn(text, " \t\n");
+        const bool lone_key = word > strspn(text, "#") && text + word + strspn(text + word, " \t") == end;
+        for (char *at = text; !lone_key && at < end; at++)
+            if (*at == '#' && (at == text || at[-1] == ' ' || at[-1] == '\t'))
+                memset(at, ' ', (size_t)(end - at));
+        text = end;
+    }
+}
+
 /* An empty key is most likely an unset variable, and must not leave the server open. */
 static wyrm_status gather_keys(serve_args *args, strbuf *keys, wyrm_error *err) {
     if (!args->server.api_keys && !args->key_file)
         return WYRM_OK;
     strbuf_printf(keys, "%s\n", args->server.api_keys ? args->server.api_keys : "");
+    const size_t from_flag = keys->len;
     if (args->key_file)
         TRY(input_read_text(args->key_file, keys, err));
     if (keys->failed)
         return FAIL_MEMORY(err);
+    blank_comments(keys->data + from_flag);
     if (strspn(keys->data, ", \t\n") == keys->len)
         return FAIL(err, WYRM_ERR_ARGUMENT, "the API key is empty; give one, or leave the flag out");
     args->server.api_keys = keys->data;

@@ -1,6 +1,7 @@
 /* wyrm template: renders a chat template with the variables in a JSON file. */
 #include "cli/command.h"
 #include "cli/input.h"
+#include "cli/terminal.h"
 #include "wyrm.h"
 
 #include <stdio.h>
@@ -27,7 +28,7 @@ static wyrm_status print_rendering(const template_args *args, strbuf *source, st
     size_t length;
     TRY(wyrm_template_render(strbuf_view(source).ptr, source->len, strbuf_view(context).ptr, context->len,
                              &text, &length, err));
-    fwrite(text, 1, length, stdout);
+    terminal_write(stdout, (str){text, length});
     free(text);
     return WYRM_OK;
 }

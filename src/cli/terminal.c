@@ -1,9 +1,10 @@
 #include "cli/terminal.h"
 
+#include "base/file.h"
+#include "base/utf8.h"
 #include "base/util.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -36,19 +37,59 @@ bool terminal_has_colour(FILE *stream) {
     return terminal_takes_escapes(stream) && !(refusal && *refusal);
 }
 
+static void write_masked(FILE *stream, str text) {
+    for (size_t at = 0, size; at < text.len; at += size) {
+        const char c = text.ptr[at];
+        bool is_control;
+        size = utf8_next_control(text.ptr + at, text.len - at, &is_control);
+        if (!is_control || c == '\n' || c == '\t')
+            fwrite(text.ptr + at, 1, size, stream);
+        else if (c != '\r')
+            fputc('?', stream);
+    }
+}
+
 void terminal_write(FILE *stream, str text) {
-    if (!is_terminal(stream)) {
+    if (is_terminal(stream))
+        write_masked(stream, text);
+    else
         fwrite(text.ptr, 1, text.len, stream);
-        return;
+}
+
+void print_masked(const char *format, ...) {
+    char text[2 * PATH_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    write_masked(stdout, str_of(text));
+}
+
+/* Jansson escapes C0 but not DEL or C1, which can only stand inside strings. */
+static void write_json(FILE *stream, str text) {
+    for (size_t at = 0, size; at < text.len; at += size) {
+        bool is_control;
+        size = utf8_next_control(text.ptr + at, text.len - at, &is_control);
+        if (is_control && text.ptr[at] != '\n')
+            fprintf(stream, "\\u%04X", (uint8_t)text.ptr[at + size - 1]);
+        else
+            fwrite(text.ptr + at, 1, size, stream);
     }
-    const unsigned char *bytes = (const unsigned char *)text.ptr;
-    for (size_t i = 0; i < text.len; i++) {
-        const bool is_c1 = bytes[i] == 0xC2 && i + 1 < text.len && (bytes[i + 1] & 0xE0) == 0x80;
-        const bool is_c0 = (bytes[i] < ' ' && bytes[i] != '\n' && bytes[i] != '\t') || bytes[i] == 0x7F;
-        if (bytes[i] != '\r')
-            fputc(is_c0 || is_c1 ? '?' : bytes[i], stream);
-        i += is_c1;
-    }
+    fputc('\n', stream);
+}
+
+void json_print_text(const char *text) {
+    write_json(stdout, str_of(text));
+}
+
+wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err) {
+    char *text = json_dumps(value, JSON_INDENT(2));
+    json_decref(value);
+    if (!text)
+        return FAIL_MEMORY(err);
+    write_json(out, str_of(text));
+    free(text);
+    return WYRM_OK;
 }
 
 wyrm_status output_flush(wyrm_error *err) {
@@ -97,9 +138,8 @@ void terminal_note(const char *format, ...) {
     char line[2048];
     va_list args;
     va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
+    format_line(line, sizeof line, format, args);
     va_end(args);
-    mask_controls(line);
     erase_bar();
     fprintf(stderr, terminal_has_colour(stderr) ? "\033[2m%s\033[0m\n" : "%s\n", line);
 }
@@ -119,7 +159,8 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
         snprintf(tail + percent_len, sizeof tail - (size_t)percent_len, " %s", detail);
     /* The last column stays empty, since writing there wraps the line. */
     const int width = MIN(terminal_columns(stderr) - 1, 100);
-    const int label_len = MIN((int)strlen(bar->label), MAX(width - (int)strlen(tail), 0));
+    const size_t label_room = (size_t)MAX(width - (int)strlen(tail), 0);
+    const int label_len = (int)utf8_valid_prefix(bar->label, strnlen(bar->label, label_room));
     const int cells = MIN(width - label_len - (int)strlen(tail) - 3, 30);
     int len = snprintf(line, sizeof line, "%.*s", label_len, bar->label);
     if (total && cells >= 5) {
@@ -129,7 +170,8 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
     }
     snprintf(line + len, sizeof line - (size_t)len, "%s", tail);
     mask_controls(line);
-    fprintf(stderr, "\r%.*s\033[K", width, line);
+    const size_t shown = utf8_valid_prefix(line, strnlen(line, (size_t)width));
+    fprintf(stderr, "\r%.*s\033[K", (int)shown, line);
     bar_visible = true;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/str.h"
 
+#include <jansson.h>
 #include <stdio.h>
 
 bool is_terminal(FILE *stream);
@@ -19,6 +20,15 @@ bool terminal_has_colour(FILE *stream);
 /* Writes text that a model or a stranger's file chose. A terminal gets no control character except
  * newline and tab; a file or pipe gets every byte. */
 void terminal_write(FILE *stream, str text);
+
+/* As printf, for reports that quote files, drivers or models. Masks as for a terminal wherever it goes, since
+ * reports are often piped on to one. */
+void print_masked(const char *format, ...) PRINTF_LIKE(1);
+
+/* These print JSON and a newline, with every control character escaped. The first takes ownership of `value`,
+ * which is NULL if building it ran out of memory. */
+wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err);
+void json_print_text(const char *text);
 
 /* Flushes standard output, and fails if any write to it has failed. */
 wyrm_status output_flush(wyrm_error *err);

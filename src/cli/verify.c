@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/groups.h"
 #include "cli/terminal.h"
+#include "server/json.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -39,15 +40,12 @@ static void print_model_figures(json_t *result) {
                     &positions, "baseline", &baseline, "mean_kl", &kl, "top1_agreement", &agreement,
                     "generated_tokens", &generated, "text", &text) != 0)
         return;
-    printf("  %d of %d layers and %.1f MiB of weights on the device\n", layers, model_layers,
-           (double)bytes / MIB);
-    printf("  %lld kernels executed, all logits finite\n", (long long)launches);
-    printf("  against %s at %d positions: same top token %.1f%%, mean KL %.2g\n", baseline, positions,
-           100 * agreement, kl);
-    printf("  %d generated tokens: ", generated);
-    terminal_write(stdout,
-                   (str){json_is_string(text) ? json_string_value(text) : "", json_string_length(text)});
-    putchar('\n');
+    print_masked("  %d of %d layers and %.1f MiB of weights on the device\n", layers, model_layers,
+                 (double)bytes / MIB);
+    print_masked("  %lld kernels executed, all logits finite\n", (long long)launches);
+    print_masked("  against %s at %d positions: same top token %.1f%%, mean KL %.2g\n", baseline, positions,
+                 100 * agreement, kl);
+    print_masked("  %d generated tokens: %s\n", generated, json_str(text).ptr);
 }
 
 static void print_kernel_figures(json_t *result) {
@@ -56,18 +54,18 @@ static void print_kernel_figures(json_t *result) {
     json_int_t launches;
     if (json_unpack(result, "{s:i, s:i, s:I}", "passed", &passed, "failed", &failed, "launches", &launches) ==
         0)
-        printf("  %d of %d checks match the reference; %lld kernels executed\n", passed, passed + failed,
-               (long long)launches);
+        print_masked("  %d of %d checks match the reference; %lld kernels executed\n", passed,
+                     passed + failed, (long long)launches);
     size_t i;
     json_t *check;
     json_array_foreach(json_object_get(result, "checks"), i, check) {
         const char *name, *variant, *error;
         if (json_unpack(check, "{s:s, s:s, s:s}", "case", &name, "variant", &variant, "error", &error) == 0 &&
             shown++ < MOST_SHOWN)
-            printf("  %s [%s]: %s\n", name, variant, error);
+            print_masked("  %s [%s]: %s\n", name, variant, error);
     }
     if (shown > MOST_SHOWN)
-        printf("  and %d more, which are in the log\n", shown - MOST_SHOWN);
+        print_masked("  and %d more, which are in the log\n", shown - MOST_SHOWN);
 }
 
 static void print_report(const json_t *report) {
@@ -77,15 +75,15 @@ static void print_report(const json_t *report) {
         const char *name = json_string_value(json_object_get(item, "name"));
         if (!name) /* it never opened, and the error says why */
             continue;
-        printf("%s (%s): %s in %.1f s\n", json_string_value(json_object_get(item, "device")), name,
-               json_is_true(json_object_get(item, "ok")) ? "passed" : "FAILED",
-               json_number_value(json_object_get(item, "seconds")));
+        print_masked("%s (%s): %s in %.1f s\n", json_string_value(json_object_get(item, "device")), name,
+                     json_is_true(json_object_get(item, "ok")) ? "passed" : "FAILED",
+                     json_number_value(json_object_get(item, "seconds")));
         print_kernel_figures(item);
         print_model_figures(item);
     }
     json_array_foreach(json_object_get(report, "skipped"), i, item)
-        printf("%s: not checked: %s\n", json_string_value(json_object_get(item, "device")),
-               json_string_value(json_object_get(item, "reason")));
+        print_masked("%s: not checked: %s\n", json_string_value(json_object_get(item, "device")),
+                     json_string_value(json_object_get(item, "reason")));
 }
 
 /* Leaves the files' path, without an extension, in `stem`. */
@@ -112,10 +110,10 @@ static void show_outcome(const verify_args *args, str log, const char *json) {
     if (report)
         print_report(report);
     else
-        puts(json);
+        json_print_text(json);
     json_decref(report);
     if (kept && !args->json)
-        printf("log: %s.log, and .json beside it\n", stem);
+        print_masked("log: %s.log, and .json beside it\n", stem);
 }
 
 static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
@@ -136,10 +134,8 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
     if (json) {
         show_outcome(args, strbuf_view(&t.log), json);
     } else if (args->json && status != WYRM_ERR_ARGUMENT) {
-        json_t *refusal = json_pack("{s:b, s:o?}", "ok", false, "error", json_string(err->message));
-        if (json_dumpf(refusal, stdout, JSON_INDENT(2)) == 0)
-            putchar('\n');
-        json_decref(refusal);
+        json_print(json_pack("{s:b, s:o}", "ok", false, "error", json_text(str_of(err->message))), stdout,
+                   NULL);
     }
     free(json);
     strbuf_free(&t.log);

@@ -48,16 +48,6 @@ json_t *json_of_path(const char *path) {
     return value;
 }
 
-wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err) {
-    char *text = json_dumps(value, JSON_INDENT(2));
-    json_decref(value);
-    if (!text)
-        return FAIL_MEMORY(err);
-    fprintf(out, "%s\n", text);
-    free(text);
-    return WYRM_OK;
-}
-
 json_t *record_read(const char *path) {
     json_t *record = json_load_file(path, 0, NULL);
     if (json_count(json_object_get(record, "format")) == RECORD_FORMAT)

@@ -22,9 +22,6 @@ int64_t json_count(const json_t *value);
 /* A path need not be UTF-8, as JSON must; if it is not, its bytes beyond ASCII become '?'. */
 json_t *json_of_path(const char *path);
 
-/* Takes ownership of `value`, which is NULL if building it ran out of memory. */
-wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err);
-
 /* NULL if the file is absent, damaged or of another format: records can always be done without. */
 json_t *record_read(const char *path);
 

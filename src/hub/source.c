@@ -1,5 +1,6 @@
 #include "hub/source.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "hub/catalog.h"
 
@@ -45,6 +46,11 @@ static wyrm_status read_small_file(source *s, const char *path, strbuf *text, wy
     TRY(repo_read(&s->repo, path, text, err));
     TRY(sha256_of(strbuf_view(text), &digest, err));
     strbuf_puts(&s->small_files, digest.hex);
+    const size_t mark = utf8_mark_length(text->data, text->len);
+    if (mark) {
+        memmove(text->data, text->data + mark, text->len - mark);
+        strbuf_truncate(text, text->len - mark);
+    }
     return s->small_files.failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 

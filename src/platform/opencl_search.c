@@ -71,8 +71,10 @@ static void describe_system(strbuf *print) {
 void opencl_fingerprint(strbuf *print) {
     const size_t start = print->len;
     describe_system(print);
-    if (!print->failed)
+    if (!print->failed) {
         mask_controls(print->data + start);
+        strbuf_truncate(print, start + strlen(print->data + start));
+    }
     strbuf_putc(print, '\n');
 }
 

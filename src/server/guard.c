@@ -1,5 +1,8 @@
 #include "server/guard.h"
 
+#include "base/utf8.h"
+#include "base/util.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -138,7 +141,9 @@ wyrm_status guard_parse_body(request *r, wyrm_error *err) {
     strbuf_append(&r->body, "", 0);
     if (r->body.failed)
         return FAIL_MEMORY(err);
-    char *text = r->body.data + (strncmp(r->body.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+    char *text = r->body.data + utf8_mark_length(r->body.data, r->body.len);
+    if (memchr(r->body.data, 0, MIN(r->body.len, 4))) /* the high byte of the first character */
+        return REFUSE(r, err, 400, "the body looks like UTF-16; send it as UTF-8");
     int depth = 0, values = 0;
     for (char *at = text; *at; at += *at != '\0') {
         if (*at == '"' || *at == '-' || (*at >= '0' && *at <= '9')) {

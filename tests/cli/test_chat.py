@@ -7,16 +7,13 @@ import subprocess
 
 import pexpect
 import pytest
+from cli.steering import saying
 
 PROMPT = "\x1b[1;32m>\x1b[0m "
 THINKING_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
 )
-
-
-def saying(text):
-    return ["--grammar", f"root ::= {json.dumps(text, ensure_ascii=False)}"]
 
 
 class Terminal:

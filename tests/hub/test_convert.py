@@ -41,6 +41,14 @@ def metadata(path: Path) -> dict:
     return {name: field.contents() for name, field in gguf.GGUFReader(path).fields.items()}
 
 
+def test_a_byte_order_mark_is_not_part_of_a_file(wyrm, hub):
+    files = CHECKPOINTS["llama"].files() | {"chat_template.jinja": b"{{ messages }}"}
+    marked = {
+        name: b"\xef\xbb\xbf" * name.endswith((".json", ".jinja")) + data for name, data in files.items()
+    }
+    assert metadata(convert(wyrm, hub, marked))["tokenizer.chat_template"] == "{{ messages }}"
+
+
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_logits_are_the_checkpoints(wyrm, hub, tmp_path, name):
     source = CHECKPOINTS[name]
