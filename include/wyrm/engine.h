@@ -9,12 +9,14 @@ typedef enum wyrm_switch { WYRM_AUTO, WYRM_ON, WYRM_OFF } wyrm_switch;
 
 /* Start from wyrm_engine_defaults(), since later releases add fields. */
 typedef struct wyrm_engine_options {
-    const char *device; /* "auto", "cpu", "gpu", "opencl", "npu" or "ref"; only "auto" falls back */
-    int gpu_layers;     /* most layers to offload, the output head counting as one; -1 for all */
-    int context;        /* tokens in a sequence; 0 for the model's; -1 for up to 16384, as memory allows */
-    int sequences;      /* how many are held at once */
-    int batch;          /* most tokens in one step */
-    int outputs;        /* most tokens of one wyrm_eval that return scores; 0 for one a sequence */
+    /* "auto", "cpu", "gpu", "opencl", "npu" or "ref"; or two, as in "npu:cpu", for prompts and for replies.
+     * Only "auto" falls back from a device that cannot be opened. */
+    const char *device;
+    int gpu_layers; /* most layers to offload, the output head counting as one; -1 for all */
+    int context;    /* tokens in a sequence; 0 for the model's; -1 for up to 16384, as memory allows */
+    int sequences;  /* how many are held at once */
+    int batch;      /* most tokens in one step */
+    int outputs;    /* most tokens of one wyrm_eval that return scores; 0 for one a sequence */
     wyrm_kv_type key_type, value_type;
     wyrm_switch flash_attention;
 
@@ -28,6 +30,14 @@ typedef struct wyrm_engine_options {
 
     const char *kernels; /* for diagnosis: variants to force, or with a leading '-' to ban, by commas */
     bool profile;        /* time each op, at some cost in speed */
+
+    /* Whether another device takes over from one that fails at work. WYRM_AUTO: unless a single device was
+     * named. A named device that fails its very first step is an error whatever this says. */
+    wyrm_switch recovery;
+    bool fixed_batch; /* otherwise `batch` is lowered to what was measured to be fastest */
+    /* For an engine that will serve one request: its tokens, the reply's being -1 if unknown. "auto" then
+     * loads a second device only if that request gains by it. With a prompt of 0, any request may come. */
+    int expected_prompt, expected_reply;
 } wyrm_engine_options;
 
 WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
@@ -47,9 +57,22 @@ typedef struct wyrm_engine_info {
     uint64_t offloaded_bytes;    /* of weights */
     uint64_t weight_bytes, state_bytes, scratch_bytes;
     uint64_t steps, launches, waits; /* since the engine opened */
+    uint64_t handed_bytes;           /* of KV cache, from one of its devices to the other */
+    const char *reason; /* why "auto" chose the one device that it loaded; empty if there was no choice */
 } wyrm_engine_info;
 
 WYRM_API wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine);
+
+typedef struct wyrm_placement {
+    const char *prompt_device, *reply_device;
+    char reason[200]; /* one line, if "auto" had two devices to choose from; else empty */
+} wyrm_placement;
+
+/* Announces that a sequence is about to read `prompt` new tokens and then generate at most `reply`, or -1 for
+ * no limit, so that an engine with two devices can choose for the whole request. Without this, each input of
+ * more than 32 tokens is a prompt of its own. `placement` may be NULL. */
+WYRM_API wyrm_status wyrm_sequence_place(wyrm_engine *engine, int sequence, int prompt, int reply,
+                                         wyrm_placement *placement, wyrm_error *err);
 
 /* New tokens for one sequence. */
 typedef struct wyrm_input {
@@ -60,8 +83,9 @@ typedef struct wyrm_input {
 } wyrm_input;
 
 /* Appends each input to its sequence (at most one input for each), in as many steps as `batch` requires.
- * With `shortlist` above 0 the scores may hold only that many of the best logits. After a failure each
- * sequence holds the tokens whose steps finished. */
+ * With `shortlist` above 0 the scores may hold only that many of the best logits. If a device fails and
+ * another takes over, this only takes longer. After a failure each sequence holds the tokens whose steps
+ * finished. */
 WYRM_API wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
                                wyrm_error *err);
 

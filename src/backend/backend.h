@@ -57,6 +57,7 @@ typedef struct device {
     char identity[512]; /* changes whenever checks made on the device lose their worth: driver, firmware */
     uint64_t memory;    /* the most that it can hold; 0 if only the host's memory limits it */
     bool shares_host_memory;
+    bool proved; /* opening it has compared it with `ref` already */
     /* A step cannot be interrupted, so one should hold no more multiply-adds than this; 0 for no limit. */
     double step_work;
     int threads, threads_batch; /* as chosen, for a device that runs on host threads */

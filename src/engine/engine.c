@@ -31,6 +31,7 @@ static wyrm_status check_options(const wyrm_engine_options *o, wyrm_error *err) 
         {"number of threads", o->threads, 0, MAX_THREADS},
         {"number of batch threads", o->threads_batch, 0, MAX_THREADS},
         {"polling level", o->poll, 0, 100},
+        {"recovery setting", (int)o->recovery, WYRM_AUTO, WYRM_OFF},
         {"key type", (int)o->key_type, WYRM_KV_F16, WYRM_KV_Q4_0},
         {"value type", (int)o->value_type, WYRM_KV_F16, WYRM_KV_Q4_0},
     };
@@ -42,16 +43,14 @@ static wyrm_status check_options(const wyrm_engine_options *o, wyrm_error *err) 
 }
 
 static bool allocate_sequences(wyrm_engine *e) {
-    const layout *y = &e->pipeline.layout;
+    const layout *y = &e->layout;
     const int table_length = e->limits.pages_per_sequence;
     const size_t entries = (size_t)e->limits.sequences * (size_t)table_length;
     for (int pool = 0; pool < N_POOLS; pool++) {
-        const int window_pages = DIV_UP(y->window + e->limits.rows, PAGE_TOKENS) + 2;
         e->stores[pool] = (page_store){
-            .pipeline = &e->pipeline,
+            .lanes = e->lanes,
             .pool = (page_pool)pool,
-            .usual_most =
-                e->limits.sequences * (pool == POOL_WINDOW ? MIN(window_pages, table_length) : table_length),
+            .usual_most = e->limits.sequences * pipeline_sequence_pages(y, e->limits, (page_pool)pool),
             .first_free = NO_PAGE,
             .portable = arena_alloc(&e->memory, y->page_bytes[pool], 1),
         };
@@ -62,8 +61,9 @@ static bool allocate_sequences(wyrm_engine *e) {
     }
     sequence *sequences = ARENA_NEW(&e->memory, sequence, e->limits.sequences);
     for (int i = 0; sequences && i < e->limits.sequences; i++) {
-        if (!(sequences[i].tokens = ARENA_NEW(&e->memory, wyrm_token, e->pipeline.options.context)))
+        if (!(sequences[i].tokens = ARENA_NEW(&e->memory, wyrm_token, e->options.context)))
             return false;
+        sequences[i].route.reply_lane = engine_reply_lane(e);
         for (int pool = 0; pool < N_POOLS; pool++)
             sequences[i].pages[pool] = e->page_tables[pool] + i * table_length;
     }
@@ -73,18 +73,48 @@ static bool allocate_sequences(wyrm_engine *e) {
 }
 
 static bool allocate_steps(wyrm_engine *e) {
-    const size_t outputs = (size_t)e->pipeline.options.outputs;
+    const size_t outputs = (size_t)e->options.outputs;
     e->rows = ARENA_NEW(&e->memory, step_row, e->limits.rows);
+    e->tasks = ARENA_NEW(&e->memory, task, e->limits.sequences);
     e->outputs = ARENA_NEW(&e->memory, int32_t, e->limits.outputs);
-    e->stream =
-        ARENA_NEW(&e->memory, float, (size_t)e->limits.rows *(size_t)e->pipeline.layout.stream_stride);
+    e->score_of_output = ARENA_NEW(&e->memory, int32_t, e->limits.outputs);
+    e->stream = ARENA_NEW(&e->memory, float, (size_t)e->limits.rows *(size_t)e->layout.stream_stride);
     e->scores = ARENA_NEW(&e->memory, wyrm_scores, outputs);
     e->logits = ARENA_NEW(&e->memory, float, outputs *(size_t)wyrm_vocab_size(e->model->vocab));
     e->listed = ARENA_NEW(&e->memory, wyrm_token, outputs * MAX_SHORTLIST);
-    return e->rows && e->outputs && e->stream && e->scores && e->logits && e->listed;
+    return e->rows && e->tasks && e->outputs && e->score_of_output && e->stream && e->scores && e->logits &&
+           e->listed;
 }
 
-static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, wyrm_error *err) {
+wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err) {
+    strbuf id = {0}, name = {0};
+    for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
+        if (!lane_is_open(l))
+            continue;
+        strbuf_printf(&id, "%s%s", id.len ? ":" : "", l->pipeline.options.device);
+        strbuf_printf(&name, "%s%s", name.len ? " and " : "", lane_device(l)->name);
+    }
+    const char *new_id = id.failed ? NULL : arena_string(&e->memory, strbuf_view(&id).ptr, id.len);
+    const char *new_name = name.failed ? NULL : arena_string(&e->memory, strbuf_view(&name).ptr, name.len);
+    strbuf_free(&id);
+    strbuf_free(&name);
+    if (!new_id || !new_name)
+        return FAIL_MEMORY(err);
+    e->options.device = new_id;
+    e->device_name = new_name;
+    return WYRM_OK;
+}
+
+static wyrm_status adopt_lanes(wyrm_engine *e, wyrm_error *err) {
+    const pipeline *last = &e->lanes[engine_reply_lane(e)].pipeline;
+    e->layout = last->layout;
+    e->options = last->options;
+    e->options.batch = MAX(e->options.batch, e->lanes[0].pipeline.options.batch);
+    e->limits = pipeline_limits(&e->options);
+    return engine_name_lanes(e, err);
+}
+
+static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, const tuner *watcher, wyrm_error *err) {
     TRY(check_options(&options, err));
     options.device = options.device ? options.device : "auto";
     options.batch = MIN(options.batch, MAX_BATCH);
@@ -92,8 +122,8 @@ static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, wyrm_error
     if (options.kernels &&
         !(options.kernels = arena_string(&e->memory, options.kernels, strlen(options.kernels))))
         return FAIL_MEMORY(err);
-    TRY(pipeline_open(&e->pipeline, &e->model->description, &options, err));
-    e->limits = pipeline_limits(&e->pipeline.options);
+    TRY(placement_open(e, &options, watcher, err));
+    TRY(adopt_lanes(e, err));
     if (!allocate_sequences(e) || !allocate_steps(e))
         return FAIL_MEMORY(err);
 
@@ -115,8 +145,7 @@ wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *opti
     if (!e)
         return FAIL_MEMORY(err);
     e->model = model;
-    e->pipeline.tuner = watcher;
-    const wyrm_status status = start(e, options ? *options : wyrm_engine_defaults(), err);
+    const wyrm_status status = start(e, options ? *options : wyrm_engine_defaults(), watcher, err);
     if (status == WYRM_OK)
         *engine = e;
     else
@@ -136,29 +165,51 @@ void wyrm_engine_close(wyrm_engine *engine) {
         sequence_clear(engine, &engine->sequences[i]);
     for (int pool = 0; pool < N_POOLS; pool++)
         free(engine->stores[pool].pages);
-    pipeline_close(&engine->pipeline);
+    for (int i = 0; i < MAX_LANES; i++)
+        lane_close(&engine->lanes[i]);
     arena_free(&engine->memory);
     free(engine);
 }
 
-wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine) {
-    const pipeline *p = &engine->pipeline;
-    wyrm_engine_info info = {.model = engine->model, .options = p->options, .steps = engine->steps};
-    info.options.threads = p->stages[0].device->threads;
-    info.options.threads_batch = p->stages[0].device->threads_batch;
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        info.device_name = st->device->name;
-        info.weight_bytes += st->program->weight_bytes;
-        info.state_bytes += st->program->state_bytes;
-        info.scratch_bytes += st->program->scratch_bytes;
-        info.launches += st->program->launches;
-        info.waits += st->program->waits;
-        if (stage_is_offloaded(st)) {
-            info.offloaded_layers = st->range.end - st->range.first;
-            info.offloaded_bytes = st->program->weight_bytes;
-        }
+static void describe_stage(const stage *st, wyrm_engine_info *info) {
+    info->weight_bytes += st->program->weight_bytes;
+    info->state_bytes += st->program->state_bytes;
+    info->scratch_bytes += st->program->scratch_bytes;
+    info->launches += st->program->launches;
+    info->waits += st->program->waits;
+    if (stage_is_offloaded(st)) {
+        info->offloaded_layers = st->range.end - st->range.first;
+        info->offloaded_bytes += st->program->weight_bytes;
+    } else {
+        info->options.threads = st->device->threads;
+        info->options.threads_batch = st->device->threads_batch;
     }
+}
+
+wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine) {
+    wyrm_engine_info info = {.model = engine->model,
+                             .options = engine->options,
+                             .device_name = engine->device_name,
+                             .steps = engine->steps,
+                             .launches = engine->retired_launches,
+                             .waits = engine->retired_waits,
+                             .reason = engine->placement.reason};
+    info.options.threads = info.options.threads_batch = 0;
+    for (const lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
+        for (int i = 0; i < l->pipeline.n_stages; i++)
+            describe_stage(&l->pipeline.stages[i], &info);
+    for (int pool = 0; pool < N_POOLS; pool++)
+        info.handed_bytes += engine->stores[pool].pages_handed * engine->layout.page_bytes[pool];
     return info;
+}
+
+void engine_retire_lane(wyrm_engine *e, int index) {
+    const pipeline *p = &e->lanes[index].pipeline;
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        e->retired_launches += st->program->launches;
+        e->retired_waits += st->program->waits;
+    }
+    lane_close(&e->lanes[index]);
 }
 
 wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err) {
@@ -168,11 +219,4 @@ wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err) {
     if (e->failure.status != WYRM_OK)
         return FAIL(err, e->failure.status, "%s", e->failure.message);
     return WYRM_OK;
-}
-
-wyrm_status engine_guard(wyrm_engine *e, wyrm_status status, const wyrm_error *cause, wyrm_error *err) {
-    if (status == WYRM_OK)
-        return WYRM_OK;
-    e->failure = *cause;
-    return FAIL(err, status, "%s", cause->message);
 }

@@ -2,8 +2,10 @@
 #ifndef ENGINE_ENGINE_H
 #define ENGINE_ENGINE_H
 
+#include "base/util.h"
 #include "engine/model.h"
 #include "engine/pages.h"
+#include "engine/ranking.h"
 
 /* What it takes to go on from `length` tokens, beyond the full-attention pages, which are never overwritten.
  * It never changes, so sequences share it. */
@@ -18,31 +20,64 @@ typedef struct checkpoint {
 
 enum { MAX_CHECKPOINTS = 6 };
 
+/* Where a request runs, if the engine has two lanes. */
+typedef struct route {
+    int prompt_lane, reply_lane;
+    int prompt_end; /* the position at which the reply begins */
+} route;
+
 typedef struct sequence {
     wyrm_token *tokens; /* [context] */
-    int length;
+    int length;         /* of the tokens whose state exists */
+    int lost;           /* tokens after those, whose state went with a device that failed */
+    /* A bit for each lane that has its recurrent state. With none, its newest checkpoint has. */
+    unsigned state_lanes;
+    route route;
     int32_t *pages[N_POOLS];                  /* its row of each page table */
     checkpoint *checkpoints[MAX_CHECKPOINTS]; /* shortest first, and none longer than the sequence */
     int n_checkpoints;
     int shifted_from; /* if above 0, the cache is only approximate from this position on */
 } sequence;
 
+typedef struct placement {
+    wyrm_engine_options asked;
+    bool automatic, split; /* as it opened */
+    speed_table speeds;
+    const backend *spares[MAX_DEVICES + 1]; /* that have not failed, the best first; then NULL */
+    char reason[160];                       /* why `auto` took a single device, if it had a choice */
+} placement;
+
+/* An input on its way through the steps. */
+typedef struct task {
+    wyrm_input input;
+    int first_score, lane;
+    int done, rows; /* of its tokens: so far, and in the step being built */
+} task;
+
 struct wyrm_engine {
     const wyrm_model *model;
-    pipeline pipeline;
+    wyrm_engine_options options; /* what the lanes agree on, with the largest of their batches */
+    layout layout;
     program_limits limits;
     arena memory;
-    wyrm_error failure; /* once a device has failed, nothing more is asked of it */
+    wyrm_error failure; /* once the last device has failed, nothing more is asked of it */
     uint64_t steps, rows_looked_up;
+
+    lane lanes[MAX_LANES]; /* of two that were named, the first reads prompts */
+    placement placement;
+    const char *device_name; /* in `memory`, as options.device is, so as to outlive a device that fails */
+    uint64_t retired_launches, retired_waits;
 
     page_store stores[N_POOLS];
     int32_t *page_tables[N_POOLS];
     sequence *sequences;
     float *portable_state; /* room for one sequence's */
 
+    task *tasks; /* [sequences] */
+
     /* The step being built. */
     step_row *rows;
-    int32_t *outputs;
+    int32_t *outputs, *score_of_output;
     float *stream;
 
     /* Of the last evaluation. */
@@ -55,23 +90,72 @@ struct wyrm_engine {
 enum { MAX_SHORTLIST = 1024 };
 
 static inline bool engine_uses_pool(const wyrm_engine *e, page_pool pool) {
-    return e->pipeline.layout.page_bytes[pool] > 0;
+    return e->layout.page_bytes[pool] > 0;
+}
+
+static inline size_t engine_state_bytes(const wyrm_engine *e) {
+    return e->layout.state_floats * sizeof(float);
+}
+
+static inline bool engine_is_split(const wyrm_engine *e) {
+    return lane_is_open(&e->lanes[0]) && lane_is_open(&e->lanes[1]);
+}
+
+/* The lane that usually generates, which is where imported state goes. */
+static inline int engine_reply_lane(const wyrm_engine *e) {
+    return lane_is_open(&e->lanes[1]);
+}
+
+/* As callers know it. */
+static inline int sequence_length(const sequence *s) {
+    return s->length + s->lost;
 }
 
 /* wyrm_engine_open, which with a `watcher` also tunes the kernels of a named device. */
 wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *options, const tuner *watcher,
                         wyrm_engine **engine, wyrm_error *err);
 
-/* Fails if a device has failed before, or if there is no such sequence. */
+/* Fails if the last device has failed, or if there is no such sequence. */
 wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err);
 
-/* Wraps the result of anything that calls a device, remembering a failure. */
-wyrm_status engine_guard(wyrm_engine *e, wyrm_status status, const wyrm_error *cause, wyrm_error *err);
+/* Closes a lane, keeping its counts. */
+void engine_retire_lane(wyrm_engine *e, int index);
+/* Brings options.device and device_name up to date with the lanes. */
+wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err);
 
-/* sequence.c. Gives the next `count` positions pages that this sequence alone may write. */
-wyrm_status sequence_prepare(wyrm_engine *e, sequence *s, int count, wyrm_error *err);
+/* placement.c */
+wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
+                           wyrm_error *err);
+void placement_rule_out(wyrm_engine *e, const backend *b);
+/* Opens the best spare, unless a lane is left. `err` is not NULL. */
+wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err);
+
+/* route.c: the lane for a sequence's next `count` tokens. */
+int route_input(wyrm_engine *e, int index, int count);
+
+/* recovery.c. Call it when anything that uses a lane has failed. Success means that another device has taken
+ * over, and that the work may be tried again once its sequences have caught up. */
+wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err);
+/* For work that is not tried again here: recovers from a failed `status`, but still fails, with
+ * WYRM_ERR_DEVICE. engine_check then tells whether the engine can go on. */
+wyrm_status engine_survive(wyrm_engine *e, wyrm_status status, const wyrm_error *cause, wyrm_error *err);
+
+/* eval.c: reads the sequence's lost tokens again. */
+wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err);
+
+/* sequence.c. Hands a lane what it lacks of the sequence, and gives the next `count` positions pages that
+ * this sequence alone may write. */
+wyrm_status sequence_prepare(wyrm_engine *e, int index, int count, int on_lane, wyrm_error *err);
 /* Records tokens whose step has finished, and gives back the pages that have slid out of the window. */
-void sequence_advance(wyrm_engine *e, sequence *s, const wyrm_token *tokens, int count);
+void sequence_advance(wyrm_engine *e, sequence *s, const wyrm_token *tokens, int count, int on_lane);
+/* The recurrent state at the sequence's end. Both get over a fault, as wyrm_eval does. */
+wyrm_status sequence_read_state(wyrm_engine *e, int index, float *state, wyrm_error *err);
+wyrm_status sequence_write_state(wyrm_engine *e, int index, const float *state, wyrm_error *err);
+/* The same read, of the state at s->length, leaving a fault to the caller. */
+wyrm_status sequence_peek_state(wyrm_engine *e, int index, float *state, wyrm_error *err);
+/* Cuts back to sequence_rewound_length, which needs no device. */
+void sequence_rewind(wyrm_engine *e, sequence *s, int length);
+void sequence_drop_checkpoint(wyrm_engine *e, sequence *s, int number);
 void sequence_clear(wyrm_engine *e, sequence *s);
 /* Drops the pages and checkpoints past `length`, leaving the window and the recurrent state to the caller. */
 void sequence_cut(wyrm_engine *e, sequence *s, int length);
@@ -87,8 +171,17 @@ static inline int common_prefix(const wyrm_token *a, const wyrm_token *b, int mo
 
 /* The first entry of a sliding layer's page table that the token after `length` others can see. */
 static inline int first_window_page(const wyrm_engine *e, int length) {
-    const int first = length - e->pipeline.layout.window + 1;
+    const int first = length - e->layout.window + 1;
     return first > 0 ? first / PAGE_TOKENS : 0;
+}
+
+static inline int first_visible_page(const wyrm_engine *e, page_pool pool, int length) {
+    return pool == POOL_WINDOW ? first_window_page(e, length) : 0;
+}
+
+/* How many of `length` positions fall in entry `page` of a page table. */
+static inline int rows_in_page(int length, int page) {
+    return MIN(length - page * PAGE_TOKENS, PAGE_TOKENS);
 }
 
 #endif

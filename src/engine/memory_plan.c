@@ -38,12 +38,10 @@ static double packed_bytes(const pipeline *p, const stage *st, const wyrm_engine
 static void add_needs(needs *n, const pipeline *p, const stage *st, const wyrm_engine_options *options) {
     const plan *pl = &st->plan;
     const program_limits limits = pipeline_limits(options);
-    const int window_pages =
-        MIN(limits.pages_per_sequence, DIV_UP(p->layout.window + limits.rows, PAGE_TOKENS) + 2);
     n->weights += packed_bytes(p, st, options);
     for (int i = 0; i < pl->n_caches; i++)
         n->cache += (double)cache_page_bytes(&pl->caches[i]) *
-                    (pl->caches[i].pool == POOL_WINDOW ? window_pages : limits.pages_per_sequence);
+                    pipeline_sequence_pages(&p->layout, limits, pl->caches[i].pool);
     for (int i = 0; i < pl->n_states; i++)
         n->cache += (double)pl->states[i].floats * sizeof(float) * limits.sequences;
     /* Twice over, for quantised copies, partial sums and the host's side. */
@@ -97,8 +95,7 @@ static shortfall fit_context(const pipeline *p, wyrm_engine_options *options, in
     }
 }
 
-static double usable_host_memory(void) {
-    const system_memory memory = system_memory_now();
+static double usable_host_memory(system_memory memory) {
     if (memory.total == 0)
         return 1e30; /* unknown: leave it to the allocations */
     const double reserve = MIN(1024 * MIB, (double)memory.total / 12);
@@ -117,18 +114,26 @@ static wyrm_status refuse(const pipeline *p, shortfall s, int context, wyrm_erro
                                  : "lower -c or -ub, use -ctk q8_0 -ctv q8_0, or close other programs");
 }
 
-static void announce(const wyrm_engine_options *asked, const wyrm_engine_options *chosen, int usual_context,
-                     double room) {
-    if (chosen->no_repack != asked->no_repack)
+void pipeline_announce_fit(const pipeline *p) {
+    if (p->fit.maps_all)
         LOG_WARNING(
             "only %.0f MiB of memory is free, so the weights are read from the mapped file, which is slower",
-            room / MIB);
-    else if (chosen->mapped_expert_layers != asked->mapped_expert_layers)
+            p->fit.room / MIB);
+    else if (p->fit.maps_experts)
         LOG_WARNING("only %.0f MiB of memory is free, so the experts are read from the mapped file",
-                    room / MIB);
-    if (asked->context < 0 && chosen->context < usual_context)
-        LOG_WARNING("the context is %d tokens instead of %d, to fit in memory", chosen->context,
-                    usual_context);
+                    p->fit.room / MIB);
+    if (p->fit.shortened)
+        LOG_WARNING("the context is %d tokens instead of %d, to fit in memory", p->options.context,
+                    MIN(p->layout.model->context, DEFAULT_CONTEXT));
+}
+
+/* Android makes room for file pages by closing idle apps, so these are weighed against all the memory. */
+static bool mapped_weights_evict(const pipeline *p, double anonymous, system_memory memory) {
+    double mapped = 0;
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
+        for (int i = 0; !stage_packs_weights(st, &p->options) && i < st->plan.n_ops; i++)
+            mapped += (double)op_weight_bytes(&st->plan.ops[i]);
+    return mapped > 0 && memory.total > 0 && anonymous + mapped > (double)memory.total * 5 / 6;
 }
 
 static bool has_host_experts(const pipeline *p) {
@@ -139,9 +144,10 @@ static bool has_host_experts(const pipeline *p) {
     return false;
 }
 
-wyrm_status pipeline_fit_memory(pipeline *p, wyrm_error *err) {
+wyrm_status pipeline_fit_memory(pipeline *p, double promised, wyrm_error *err) {
     const description *model = p->layout.model;
-    const double room = usable_host_memory();
+    const system_memory memory = system_memory_now();
+    const double room = MAX(0, usable_host_memory(memory) - promised);
     /* From the fastest to the most frugal. */
     enum { PACKED, EXPERTS_MAPPED, ALL_MAPPED, N_WAYS };
     wyrm_engine_options options = p->options;
@@ -153,8 +159,14 @@ wyrm_status pipeline_fit_memory(pipeline *p, wyrm_error *err) {
             options.no_repack = true;
         s = fit_context(p, &options, way == ALL_MAPPED ? LEAST_CONTEXT : USEFUL_CONTEXT, room);
         if (!s.where) {
-            announce(&p->options, &options, MIN(model->context, DEFAULT_CONTEXT), room);
+            p->fit = (memory_fit){
+                .host_bytes = total(s.needs),
+                .room = room,
+                .shortened = p->options.context < 0 && options.context < MIN(model->context, DEFAULT_CONTEXT),
+                .maps_experts = options.mapped_expert_layers != p->options.mapped_expert_layers,
+                .maps_all = options.no_repack != p->options.no_repack};
             p->options = options;
+            p->fit.evicts = mapped_weights_evict(p, promised + p->fit.host_bytes, memory);
             return WYRM_OK;
         }
     }

@@ -11,7 +11,6 @@ static wyrm_status add_slab(page_store *store, wyrm_error *err) {
     const int wanted = store->n_pages + (room > 0 ? MIN(slab, room) : MAX(SPARE_PAGES, store->n_pages / 4));
     if (!ARRAY_RESERVE(store->pages, store->capacity, (size_t)wanted))
         return FAIL_MEMORY(err);
-    TRY(pipeline_reserve(store->pipeline, store->pool, wanted, err));
     for (int i = store->n_pages; i < wanted; i++)
         store->pages[i] = (page_use){.next_free = i + 1 < wanted ? i + 1 : NO_PAGE};
     store->first_free = store->n_pages;
@@ -19,7 +18,7 @@ static wyrm_status add_slab(page_store *store, wyrm_error *err) {
     return WYRM_OK;
 }
 
-wyrm_status page_take(page_store *store, int32_t *page, wyrm_error *err) {
+static wyrm_status take_page(page_store *store, int32_t *page, wyrm_error *err) {
     if (store->first_free == NO_PAGE)
         TRY(add_slab(store, err));
     *page = store->first_free;
@@ -28,21 +27,67 @@ wyrm_status page_take(page_store *store, int32_t *page, wyrm_error *err) {
     return WYRM_OK;
 }
 
-wyrm_status page_prepare_write(page_store *store, int32_t *page, int first, int end, wyrm_error *err) {
-    if (*page == NO_PAGE) {
-        TRY(page_take(store, page, err));
-    } else if (store->pages[*page].references > 1 && first < store->pages[*page].filled) {
-        int32_t copy;
-        TRY(pipeline_read_page(store->pipeline, store->pool, *page, store->portable, err));
-        TRY(page_take(store, &copy, err));
-        const wyrm_status status =
-            pipeline_write_page(store->pipeline, store->pool, copy, store->portable, err);
-        page_drop(store, status == WYRM_OK ? page : &copy);
-        TRY(status);
-        *page = copy;
-    }
-    store->pages[*page].filled = end;
+static int best_holder(const page_use *use) {
+    int best = 0;
+    for (int i = 1; i < MAX_LANES; i++)
+        best = use->rows[i] >= use->rows[best] ? i : best;
+    return best;
+}
+
+int page_rows_held(const page_store *store, int32_t page) {
+    return page == NO_PAGE ? 0 : store->pages[page].rows[best_holder(&store->pages[page])];
+}
+
+wyrm_status page_read(page_store *store, int32_t page, int rows, wyrm_error *err) {
+    const int held = page_rows_held(store, page);
+    if (held == 0 || held < rows)
+        return FAIL(err, WYRM_ERR_DEVICE, "part of the KV cache was lost with a device that failed");
+    return lane_read_page(&store->lanes[best_holder(&store->pages[page])], store->pool, page, held,
+                          store->portable, err);
+}
+
+static wyrm_status copy_page(page_store *store, int32_t from, int rows, int32_t to, int to_lane,
+                             wyrm_error *err) {
+    TRY(page_read(store, from, rows, err));
+    TRY(lane_reserve(&store->lanes[to_lane], store->pool, store->n_pages, err));
+    TRY(lane_write_page(&store->lanes[to_lane], store->pool, to, store->portable, err));
+    store->pages[to].rows[to_lane] = page_rows_held(store, from);
     return WYRM_OK;
+}
+
+wyrm_status page_fetch(page_store *store, int32_t page, int rows, int to_lane, wyrm_error *err) {
+    if (store->pages[page].rows[to_lane] >= rows)
+        return WYRM_OK;
+    store->pages_handed++;
+    return copy_page(store, page, rows, page, to_lane, err);
+}
+
+static wyrm_status take_own_copy(page_store *store, int32_t *page, int rows, int on_lane, wyrm_error *err) {
+    int32_t copy;
+    TRY(take_page(store, &copy, err));
+    const wyrm_status status = rows ? copy_page(store, *page, rows, copy, on_lane, err) : WYRM_OK;
+    page_drop(store, status == WYRM_OK ? page : &copy);
+    TRY(status);
+    *page = copy;
+    return WYRM_OK;
+}
+
+wyrm_status page_prepare_write(page_store *store, int32_t *page, int first, int end, int on_lane,
+                               wyrm_error *err) {
+    if (*page == NO_PAGE || (store->pages[*page].references > 1 && first < store->pages[*page].filled))
+        TRY(take_own_copy(store, page, first, on_lane, err));
+    TRY(page_fetch(store, *page, first, on_lane, err));
+    TRY(lane_reserve(&store->lanes[on_lane], store->pool, store->n_pages, err));
+    page_use *use = &store->pages[*page];
+    for (int i = 0; i < MAX_LANES; i++)
+        use->rows[i] = i == on_lane ? end : MIN(use->rows[i], first);
+    use->filled = end;
+    return WYRM_OK;
+}
+
+void pages_forget_lane(page_store *store, int closed_lane) {
+    for (int i = 0; i < store->n_pages; i++)
+        store->pages[i].rows[closed_lane] = 0;
 }
 
 int32_t page_share(page_store *store, int32_t page) {

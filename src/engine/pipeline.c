@@ -1,3 +1,4 @@
+/* Gives a back end its layers, plans them and loads them. */
 #include "engine/pipeline.h"
 
 #include "base/util.h"
@@ -7,49 +8,102 @@ program_limits pipeline_limits(const wyrm_engine_options *options) {
                             DIV_UP(options->context, PAGE_TOKENS)};
 }
 
-wyrm_status pipeline_run(pipeline *p, step s, step_result *result, wyrm_error *err) {
-    const int shortlist = s.shortlist;
+int pipeline_sequence_pages(const layout *y, program_limits limits, page_pool pool) {
+    const int window_pages = DIV_UP(y->window + limits.rows, PAGE_TOKENS) + 2;
+    return pool == POOL_WINDOW ? MIN(window_pages, limits.pages_per_sequence) : limits.pages_per_sequence;
+}
+
+static wyrm_status add_stage(pipeline *p, const backend *b, int first, int end, wyrm_error *err) {
+    stage *st = &p->stages[p->n_stages];
+    TRY(device_open_trusted(b, &p->options, &st->device, err));
+    p->n_stages++;
+    st->range = (plan_range){.first = first, .end = end};
+    return WYRM_OK;
+}
+
+int pipeline_first_offloaded(const description *model, const wyrm_engine_options *options) {
+    const int end = model->n_layers + 1;
+    int first = options->gpu_layers < 0 ? 0 : MAX(0, end - options->gpu_layers);
+    for (int i = first; i < MIN(options->mapped_expert_layers, model->n_layers); i++)
+        if (model->layers[i].experts.count)
+            first = i + 1;
+    return plan_next_cut(model, first);
+}
+
+wyrm_status pipeline_layout(layout *y, const description *model, const wyrm_engine_options *options,
+                            wyrm_error *err) {
+    static const type_id kv_types[] = {
+        [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};
+    return layout_init(y, model, type_by_id(kv_types[options->key_type]),
+                       type_by_id(kv_types[options->value_type]), options->context, err);
+}
+
+static wyrm_status plan_stages(pipeline *p, const description *model, wyrm_error *err) {
+    TRY(pipeline_layout(&p->layout, model, &p->options, err));
     for (stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        if (st->plan.starts_at_outputs && s.n_outputs == 0)
-            break;
-        s.shortlist = st == &p->stages[p->n_stages - 1] ? shortlist : 0;
-        TRY(st->device->backend->submit(st->program, &s, err));
-        TRY(st->device->backend->wait(st->program, result, err));
-        if (st->bytes_read)
-            stage_count_bytes(st, &s);
-        s.stream = result->values;
+        st->range.mapped_expert_layers = p->options.mapped_expert_layers;
+        TRY(plan_build(&p->layout, st->range, &p->memory, &st->plan, err));
     }
     return WYRM_OK;
 }
 
-wyrm_status pipeline_reserve(pipeline *p, page_pool pool, int n_pages, wyrm_error *err) {
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++)
-        TRY(st->device->backend->reserve(st->program, pool, n_pages, err));
+/* A misspelt variant would otherwise be a diagnosis that silently tests nothing. */
+static wyrm_status check_kernel_names(const pipeline *p, wyrm_error *err) {
+    for (const char *rest = p->options.kernels; rest && *rest; rest += *rest == ',') {
+        rest += *rest == '-';
+        const str name = {rest, strcspn(rest, ",")};
+        rest += name.len;
+        strbuf known = {0};
+        bool found = false;
+        for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+            const char *variant;
+            for (int i = 0; (variant = st->device->backend->variant(st->device, i)); i++) {
+                found |= str_is(name, variant);
+                strbuf_printf(&known, " %s", variant);
+            }
+        }
+        if (!found)
+            error_set(err, WYRM_ERR_ARGUMENT, "this device has no kernel variant '%.*s'; it has:%s",
+                      STR_ARG(name), known.len ? known.data : " none");
+        strbuf_free(&known);
+        if (!found)
+            return WYRM_ERR_ARGUMENT;
+    }
     return WYRM_OK;
 }
 
-wyrm_status pipeline_read_page(pipeline *p, page_pool pool, int page, void *portable, wyrm_error *err) {
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++)
-        TRY(st->device->backend->read_page(st->program, pool, page, portable, err));
-    return WYRM_OK;
+wyrm_status pipeline_plan(pipeline *p, const backend *b, const description *model,
+                          const wyrm_engine_options *options, const pipeline *beside, wyrm_error *err) {
+    const int end = model->n_layers + 1;
+    const int first = backend_offloads(b) ? pipeline_first_offloaded(model, options) : 0;
+    p->options = *options;
+    p->options.mapped_expert_layers = MIN(options->mapped_expert_layers, model->n_layers);
+    p->options.device = first < end ? b->name : backend_cpu.name;
+    if (first > 0)
+        TRY(add_stage(p, &backend_cpu, 0, first, err));
+    if (first < end)
+        TRY(add_stage(p, b, first, end, err));
+    TRY(check_kernel_names(p, err));
+
+    /* The first plans give the sizes, and the second follow what the memory plan made of them. */
+    TRY(plan_stages(p, model, err));
+    TRY(pipeline_fit_memory(p, beside ? beside->fit.host_bytes : 0, err));
+    return plan_stages(p, model, err);
 }
 
-wyrm_status pipeline_write_page(pipeline *p, page_pool pool, int page, const void *portable,
-                                wyrm_error *err) {
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++)
-        TRY(st->device->backend->write_page(st->program, pool, page, portable, err));
-    return WYRM_OK;
-}
-
-wyrm_status pipeline_read_state(pipeline *p, int sequence, float *portable, wyrm_error *err) {
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++)
-        TRY(st->device->backend->read_state(st->program, sequence, portable, err));
-    return WYRM_OK;
-}
-
-wyrm_status pipeline_write_state(pipeline *p, int sequence, const float *portable, wyrm_error *err) {
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++)
-        TRY(st->device->backend->write_state(st->program, sequence, portable, err));
+wyrm_status pipeline_load(pipeline *p, const tuner *watcher, wyrm_error *err) {
+    const program_limits limits = pipeline_limits(&p->options);
+    /* Last first: a GPU may still refuse an op, and should do so before the CPU has packed anything. */
+    for (int i = p->n_stages - 1; i >= 0; i--) {
+        stage *st = &p->stages[i];
+        program *loaded;
+        st->device->tuner = watcher;
+        TRY(st->device->backend->load(st->device, &st->plan, &limits, p->options.kernels, &loaded, err));
+        st->program = loaded;
+        if (p->options.profile && !(st->bytes_read = ARENA_NEW(&p->memory, uint64_t, st->plan.n_ops)))
+            return FAIL_MEMORY(err);
+    }
+    pipeline_announce_fit(p);
     return WYRM_OK;
 }
 

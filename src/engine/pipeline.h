@@ -2,7 +2,7 @@
 #ifndef ENGINE_PIPELINE_H
 #define ENGINE_PIPELINE_H
 
-#include "backend/backend.h"
+#include "engine/devices.h"
 #include "plan/planner.h"
 
 typedef struct stage {
@@ -13,18 +13,26 @@ typedef struct stage {
     uint64_t *bytes_read; /* [n_ops], when profiling */
 } stage;
 
+/* What the memory plan found, and what it gave up. */
+typedef struct memory_fit {
+    double host_bytes, room; /* needed, and free */
+    bool shortened;          /* the default context */
+    bool maps_experts, maps_all;
+    bool evicts; /* the weights that stay in the file cannot all be in memory at once */
+} memory_fit;
+
 /* Start from {0}. It must not move once it has a device, which points at its options. */
 typedef struct pipeline {
     wyrm_engine_options options; /* with every choice resolved */
     layout layout;
     stage stages[2];
     int n_stages;
-    const tuner *tuner; /* or NULL; only while it opens */
+    memory_fit fit;
     arena memory;
 } pipeline;
 
 static inline bool stage_is_offloaded(const stage *s) {
-    return s->device->backend != &backend_cpu && s->device->backend != &backend_ref;
+    return backend_offloads(s->device->backend);
 }
 
 /* If not, it reads them from the mapped file. */
@@ -32,23 +40,28 @@ static inline bool stage_packs_weights(const stage *s, const wyrm_engine_options
     return stage_is_offloaded(s) || (s->device->backend == &backend_cpu && !options->no_repack);
 }
 
-/* placement.c: chooses the devices, fits the model into memory and loads it. Close it after a failure too. */
-wyrm_status pipeline_open(pipeline *p, const description *model, const wyrm_engine_options *options,
-                          wyrm_error *err);
-void pipeline_close(pipeline *p);
+/* Layers are offloaded from the output head downwards, as llama.cpp counts them. Past the head if none is. */
+int pipeline_first_offloaded(const description *model, const wyrm_engine_options *options);
+wyrm_status pipeline_layout(layout *y, const description *model, const wyrm_engine_options *options,
+                            wyrm_error *err);
 
-/* memory_plan.c: settles the context and what stays in the file, given the stages' devices and plans. */
-wyrm_status pipeline_fit_memory(pipeline *p, wyrm_error *err);
+/* Opens the devices and fits the model into memory, without spending any. `beside` is NULL, or a pipeline
+ * that is planned and will be loaded too. Close it after a failure as well. */
+wyrm_status pipeline_plan(pipeline *p, const backend *b, const description *model,
+                          const wyrm_engine_options *options, const pipeline *beside, wyrm_error *err);
+/* With a `watcher`, it also tunes the kernels. */
+wyrm_status pipeline_load(pipeline *p, const tuner *watcher, wyrm_error *err);
+void pipeline_close(pipeline *p);
 
 program_limits pipeline_limits(const wyrm_engine_options *options);
 
-/* The back ends' calls, across all stages. */
-wyrm_status pipeline_run(pipeline *p, step s, step_result *result, wyrm_error *err);
-wyrm_status pipeline_reserve(pipeline *p, page_pool pool, int n_pages, wyrm_error *err);
-wyrm_status pipeline_read_page(pipeline *p, page_pool pool, int page, void *portable, wyrm_error *err);
-wyrm_status pipeline_write_page(pipeline *p, page_pool pool, int page, const void *portable, wyrm_error *err);
-wyrm_status pipeline_read_state(pipeline *p, int sequence, float *portable, wyrm_error *err);
-wyrm_status pipeline_write_state(pipeline *p, int sequence, const float *portable, wyrm_error *err);
+/* The most pages of a pool that one sequence holds at a time, checkpoints aside. */
+int pipeline_sequence_pages(const layout *y, program_limits limits, page_pool pool);
+
+/* memory_plan.c: settles the context and what stays in the file, given the stages' devices and plans.
+ * `promised` bytes of the free memory are spoken for. */
+wyrm_status pipeline_fit_memory(pipeline *p, double promised, wyrm_error *err);
+void pipeline_announce_fit(const pipeline *p);
 
 /* profile.c: adds what a step reads to `bytes_read`. */
 void stage_count_bytes(stage *st, const step *s);

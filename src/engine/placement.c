@@ -1,140 +1,245 @@
-/* Which device runs which layers. */
-#include "engine/pipeline.h"
+/* Opens an engine's lanes: the named devices, the best that fit for `auto`, and a spare after a fault. */
+#include "engine/engine.h"
 
 #include "backend/backends.h"
-#include "backend/hexagon/host/npu.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "engine/trust.h"
-#include "platform/opencl_loader.h"
 
+#include <stdio.h>
 #include <strings.h>
 
-static wyrm_status add_stage(pipeline *p, const backend *b, int first, int end, wyrm_error *err) {
-    stage *st = &p->stages[p->n_stages];
-    TRY(b->open(&p->options, &st->device, err));
-    p->n_stages++;
-    st->range = (plan_range){.first = first, .end = end};
-    /* The NPU has passed a test of its own by the time that it opens. */
-    return stage_is_offloaded(st) && b != &backend_npu ? trust_device(st->device, err) : WYRM_OK;
+static const device_speed *speed_of(const speed_table *table, const backend *b, bool mapped) {
+    for (const device_speed *s = table->speeds; s < table->speeds + table->count; s++)
+        if (s->backend == b && s->mapped == mapped)
+            return s;
+    return NULL;
 }
 
-/* Layers are offloaded from the output head downwards, as llama.cpp counts them. */
-static int first_offloaded(const description *model, const wyrm_engine_options *options) {
-    const int end = model->n_layers + 1;
-    int first = options->gpu_layers < 0 ? 0 : MAX(0, end - options->gpu_layers);
-    for (int i = first; i < MIN(options->mapped_expert_layers, model->n_layers); i++)
-        if (model->layers[i].experts.count)
-            first = i + 1;
-    return plan_next_cut(model, first);
+/* What was measured to be best stands in for each setting that the caller left open. */
+static wyrm_engine_options with_tuning(wyrm_engine_options options, const device_speed *speed) {
+    if (!speed)
+        return options;
+    options.batch = speed_batch(speed, &options);
+    if (!options.threads && !options.threads_batch && !options.cpu_mask) {
+        options.threads = speed->threads;
+        options.threads_batch = speed->threads_batch;
+        options.cpu_mask = speed->cpu_mask;
+    }
+    return options;
 }
 
-static wyrm_status plan_stages(pipeline *p, const description *model, wyrm_error *err) {
-    static const type_id kv_types[] = {
-        [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};
-    TRY(layout_init(&p->layout, model, type_by_id(kv_types[p->options.key_type]),
-                    type_by_id(kv_types[p->options.value_type]), p->options.context, err));
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        st->range.mapped_expert_layers = p->options.mapped_expert_layers;
-        TRY(plan_build(&p->layout, st->range, &p->memory, &st->plan, err));
+/* The second lane follows the first's context, and gets the memory that it leaves. */
+static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_engine_options options,
+                             const lane *beside, wyrm_error *err) {
+    lane *l = &e->lanes[index];
+    const speed_table *table = &e->placement.speeds;
+    const bool on_cpu = b == &backend_cpu;
+    options = with_tuning(options, speed_of(table, b, on_cpu && options.no_repack));
+    if (beside)
+        options.context = beside->pipeline.options.context;
+    TRY(pipeline_plan(&l->pipeline, b, &e->model->description, &options, beside ? &beside->pipeline : NULL,
+                      err));
+    const device_speed *speed = speed_of(table, b, on_cpu && l->pipeline.options.no_repack);
+    l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->pipeline.options.batch};
+    return WYRM_OK;
+}
+
+static void close_lanes(wyrm_engine *e) {
+    for (int i = 0; i < MAX_LANES; i++)
+        lane_close(&e->lanes[i]);
+}
+
+static wyrm_status open_alone(wyrm_engine *e, const backend *b, const wyrm_engine_options *options,
+                              const tuner *watcher, wyrm_error *err) {
+    wyrm_status status = plan_lane(e, 0, b, *options, NULL, err);
+    if (status == WYRM_OK)
+        status = pipeline_load(&e->lanes[0].pipeline, watcher, err);
+    if (status != WYRM_OK)
+        close_lanes(e);
+    return status;
+}
+
+/* The CPU comes last, since only it can make do with the mapped file. `*failed` is the one to blame. */
+static wyrm_status plan_pair(wyrm_engine *e, const backend *const pair[2], const wyrm_engine_options *options,
+                             const backend **failed, wyrm_error *err) {
+    const int first = !backend_offloads(pair[0]) && backend_offloads(pair[1]);
+    TRY(plan_lane(e, first, *failed = pair[first], *options, NULL, err));
+    return plan_lane(e, !first, *failed = pair[!first], *options, &e->lanes[first], err);
+}
+
+static wyrm_status load_pair(wyrm_engine *e, const backend **failed, wyrm_error *err) {
+    const int first = !backend_offloads(lane_device(&e->lanes[0])->backend);
+    for (int i = 0; i < MAX_LANES; i++) {
+        *failed = lane_device(&e->lanes[i ^ first])->backend;
+        TRY(pipeline_load(&e->lanes[i ^ first].pipeline, NULL, err));
     }
     return WYRM_OK;
 }
 
-static wyrm_status load_stages(pipeline *p, wyrm_error *err) {
-    const program_limits limits = pipeline_limits(&p->options);
-    /* Last first: a GPU may still refuse an op, and should do so before the CPU has packed anything. */
-    for (int i = p->n_stages - 1; i >= 0; i--) {
-        stage *st = &p->stages[i];
-        program *loaded;
-        st->device->tuner = p->tuner;
-        TRY(st->device->backend->load(st->device, &st->plan, &limits, p->options.kernels, &loaded, err));
-        st->program = loaded;
-        if (p->options.profile && !(st->bytes_read = ARENA_NEW(&p->memory, uint64_t, st->plan.n_ops)))
-            return FAIL_MEMORY(err);
-    }
-    return WYRM_OK;
+static wyrm_status find_backend(str name, const backend **b, wyrm_error *err) {
+    char text[32];
+    snprintf(text, sizeof text, "%.*s", STR_ARG(name));
+    if ((*b = backend_by_name(text)))
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_DEVICE,
+                "this build has no device '%s'; use auto, cpu, gpu, opencl, npu, ref, or two as in npu:cpu",
+                text);
 }
 
-/* A misspelt variant would otherwise be a diagnosis that silently tests nothing. */
-static wyrm_status check_kernel_names(const pipeline *p, wyrm_error *err) {
-    for (const char *rest = p->options.kernels; rest && *rest; rest += *rest == ',') {
-        rest += *rest == '-';
-        const str name = {rest, strcspn(rest, ",")};
-        rest += name.len;
-        strbuf known = {0};
-        bool found = false;
-        for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-            const char *variant;
-            for (int i = 0; (variant = st->device->backend->variant(st->device, i)); i++) {
-                found |= str_is(name, variant);
-                strbuf_printf(&known, " %s", variant);
-            }
-        }
-        if (!found)
-            error_set(err, WYRM_ERR_ARGUMENT, "this device has no kernel variant '%.*s'; it has:%s",
-                      STR_ARG(name), known.len ? known.data : " none");
-        strbuf_free(&known);
-        if (!found)
-            return WYRM_ERR_ARGUMENT;
-    }
-    return WYRM_OK;
+static wyrm_status open_named(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
+                              wyrm_error *err) {
+    placement *p = &e->placement;
+    const char *colon = strchr(options->device, ':');
+    const backend *named[MAX_LANES + 1] = {0}, *failed;
+    TRY(find_backend((str){options->device, strcspn(options->device, ":")}, &named[0], err));
+    if (colon)
+        TRY(find_backend(str_of(colon + 1), &named[1], err));
+    p->split = named[1] && named[1] != named[0];
+    named[1] = p->split ? named[1] : NULL;
+    p->spares[0] = backend_offloads(named[0]) ? &backend_cpu : NULL;
+    if (!watcher)
+        speeds_find(e->model, options, named, false, &p->speeds);
+    if (!p->split)
+        return open_alone(e, named[0], options, watcher, err);
+    if (options->kernels)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "kernel variants belong to one device; name only that one");
+    TRY(plan_pair(e, named, options, &failed, err));
+    return load_pair(e, &failed, err);
 }
 
-static wyrm_status place_on(pipeline *p, const backend *b, const description *model,
-                            const wyrm_engine_options *options, wyrm_error *err) {
-    const int end = model->n_layers + 1;
-    const int first = b == &backend_cpu || b == &backend_ref ? 0 : first_offloaded(model, options);
-    p->options = *options;
-    p->options.mapped_expert_layers = MIN(options->mapped_expert_layers, model->n_layers);
-    p->options.device = first < end ? b->name : backend_cpu.name;
-    if (first < end && b == &backend_gpu)
-        TRY(trust_gpu(b, &p->options, err));
-    if (first > 0)
-        TRY(add_stage(p, &backend_cpu, 0, first, err));
-    if (first < end)
-        TRY(add_stage(p, b, first, end, err));
-    TRY(check_kernel_names(p, err));
-
-    /* The first plans give the sizes, and the second follow what the memory plan made of them. */
-    TRY(plan_stages(p, model, err));
-    TRY(pipeline_fit_memory(p, err));
-    TRY(plan_stages(p, model, err));
-    return load_stages(p, err);
-}
-
-/* A verified NPU that cannot be used after all is worth a warning, unless it only lacks an op. */
-static bool place_on_npu(pipeline *p, const description *model, const wyrm_engine_options *options) {
-    wyrm_error why;
-    const npu_standing standing = npu_current_standing(&why);
-    if (standing == NPU_PREFERRED) {
-        if (place_on(p, &backend_npu, model, options, &why) == WYRM_OK)
+static bool is_spare(const placement *p, const backend *b) {
+    for (int i = 0; p->spares[i]; i++)
+        if (p->spares[i] == b)
             return true;
-        pipeline_close(p);
-    }
-    const bool fault = standing == NPU_FAULTED || standing == NPU_PREFERRED;
-    if (npu_present(NULL) == WYRM_OK)
-        log_line(fault && why.status != WYRM_ERR_UNSUPPORTED ? WYRM_LOG_WARNING : WYRM_LOG_INFO,
-                 "not using the NPU: %s", why.message);
     return false;
 }
 
-wyrm_status pipeline_open(pipeline *p, const description *model, const wyrm_engine_options *options,
-                          wyrm_error *err) {
-    if (strcasecmp(options->device, "auto") != 0) {
-        const backend *named = backend_by_name(options->device);
-        if (!named)
-            return FAIL(err, WYRM_ERR_DEVICE,
-                        "this build has no device '%s'; use auto, cpu, gpu, opencl, npu or ref",
-                        options->device);
-        return place_on(p, named, model, options, err);
+void placement_rule_out(wyrm_engine *e, const backend *b) {
+    const backend **spares = e->placement.spares;
+    int kept = 0;
+    for (int i = 0; spares[i]; i++)
+        if (spares[i] != b)
+            spares[kept++] = spares[i];
+    spares[kept] = NULL;
+}
+
+/* A device that only lacks an op is no cause for alarm, and the last one's failure is the caller's error. */
+static void pass_over(wyrm_engine *e, const backend *b, const wyrm_error *why) {
+    placement_rule_out(e, b);
+    if (e->placement.spares[0])
+        log_line(why->status == WYRM_ERR_UNSUPPORTED ? WYRM_LOG_INFO : WYRM_LOG_WARNING,
+                 "not using the %s: %s", backend_title(b), why->message);
+}
+
+/* A second copy of the weights is never paid for with context, and weights in the mapped file are no faster
+ * than the storage unless they can all stay in memory. */
+static bool pair_fits(const wyrm_engine *e, const line_up *up) {
+    for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
+        const memory_fit *fit = &l->pipeline.fit;
+        const bool mapped = !backend_offloads(lane_device(l)->backend) && l->pipeline.options.no_repack;
+        if (fit->shortened || fit->evicts || (mapped && !up->second->mapped))
+            return false;
     }
+    return true;
+}
+
+static bool try_pair(wyrm_engine *e, const line_up *up, wyrm_engine_options options) {
+    const backend *pair[] = {up->first->backend, up->second->backend}, *failed;
+    if (options.kernels || options.profile || !is_spare(&e->placement, pair[1]))
+        return false;
+    options.no_repack |= up->second->mapped;
     wyrm_error why;
-    if (place_on_npu(p, model, options) || place_on(p, &backend_gpu, model, options, &why) == WYRM_OK)
-        return WYRM_OK;
-    const bool had_gpu = opencl_gpu_prospect(NULL) != GPU_NONE;
-    pipeline_close(p);
-    TRY(place_on(p, &backend_cpu, model, options, err));
-    log_line(had_gpu ? WYRM_LOG_WARNING : WYRM_LOG_INFO, "using the CPU: %s", why.message);
+    wyrm_status status = plan_pair(e, pair, &options, &failed, &why);
+    const bool fits = status == WYRM_OK && pair_fits(e, up);
+    if (fits && (status = load_pair(e, &failed, &why)) == WYRM_OK)
+        return true;
+    close_lanes(e);
+    if (status == WYRM_OK || status == WYRM_ERR_MEMORY)
+        LOG_INFO("there is no memory for the weights on both the %s and the %s%s", backend_title(pair[0]),
+                 backend_title(pair[1]), up->second->mapped ? ", even from the mapped file" : "");
+    else
+        pass_over(e, failed, &why);
+    return false;
+}
+
+static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
+    const device_speed *own = &e->lanes[0].forecast.speed, *rival = NULL;
+    for (const line_up *up = ranked; up < ranked + count && !rival; up++)
+        if (!up->second && up->first->backend != own->backend && is_spare(&e->placement, up->first->backend))
+            rival = up->first;
+    if (!rival || !own->backend)
+        return;
+    snprintf(e->placement.reason, sizeof e->placement.reason,
+             "on the %s: it reads %.0f and generates %.1f t/s, against %.0f and %.1f on the %s",
+             backend_title(own->backend), 1 / own->prompt_token, 1 / own->reply_token,
+             1 / rival->prompt_token, 1 / rival->reply_token, backend_title(rival->backend));
+}
+
+/* Leaves as spares the devices that were timed, the best first, and then the CPU if it is not among them. */
+static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, const layout *y,
+                        line_up ranked[MAX_LINE_UPS]) {
+    placement *p = &e->placement;
+    const description *model = &e->model->description;
+    const backend *candidates[MAX_DEVICES + 1] = {&backend_cpu};
+    const bool offloads = pipeline_first_offloaded(model, options) <= model->n_layers;
+    const int n_candidates = offloads ? devices_for_auto(candidates, true) : 1;
+    speeds_find(e->model, options, candidates, n_candidates > 1, &p->speeds);
+    const int count = rank_line_ups(&p->speeds, y, options, ranked);
+    int n_spares = 0;
+    for (const line_up *up = ranked; up < ranked + count; up++)
+        if (!up->second)
+            p->spares[n_spares++] = up->first->backend;
+    if (!is_spare(p, &backend_cpu))
+        p->spares[n_spares] = &backend_cpu;
+    return count;
+}
+
+static wyrm_status open_automatic(wyrm_engine *e, const wyrm_engine_options *options, wyrm_error *err) {
+    placement *p = &e->placement;
+    layout y;
+    TRY(pipeline_layout(&y, &e->model->description, options, err));
+    line_up ranked[MAX_LINE_UPS];
+    const int count = rank_devices(e, options, &y, ranked);
+    wyrm_error why;
+    for (const line_up *up = ranked; p->spares[0]; up++) {
+        const bool listed = up < ranked + count;
+        const backend *b = listed ? up->first->backend : p->spares[0];
+        if (!is_spare(p, b))
+            continue;
+        if (listed && up->second) {
+            if ((p->split = try_pair(e, up, *options)))
+                return WYRM_OK;
+        } else if (open_alone(e, b, options, NULL, &why) == WYRM_OK) {
+            explain_choice(e, ranked, count);
+            return WYRM_OK;
+        } else {
+            pass_over(e, b, &why);
+        }
+    }
+    return FAIL(err, why.status, "%s", why.message);
+}
+
+wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
+                           wyrm_error *err) {
+    e->placement.asked = *options;
+    e->placement.automatic = strcasecmp(options->device, "auto") == 0;
+    return e->placement.automatic ? open_automatic(e, options, err) : open_named(e, options, watcher, err);
+}
+
+wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err) {
+    placement *p = &e->placement;
+    wyrm_engine_options options = p->asked;
+    options.context = e->options.context;
+    options.batch = e->limits.rows;
+    options.fixed_batch = true;
+    options.kernels = NULL;
+    p->reason[0] = '\0';
+    while (!lane_is_open(&e->lanes[engine_reply_lane(e)])) {
+        const backend *b = p->spares[0];
+        if (!b)
+            return err->status;
+        if (open_alone(e, b, &options, NULL, err) != WYRM_OK)
+            pass_over(e, b, err);
+    }
     return WYRM_OK;
 }

@@ -1,28 +1,14 @@
 /* Sequences to and from the portable form. The prompt cache and slot files reach the devices only this way.
- *
- * The first `rows` positions of a page are packed: for each layer of the pool in turn, that many keys and
- * then that many values. With PAGE_TOKENS rows this is the portable page itself. */
+ * Rows are packed as page_form.h describes. After WYRM_ERR_DEVICE another device may have taken over, and
+ * sequences may have lost tokens. */
 #ifndef ENGINE_PORTABLE_H
 #define ENGINE_PORTABLE_H
 
 #include "base/util.h"
 #include "engine/engine.h"
 
-static inline const layout *portable_layout(const wyrm_engine *e) {
-    return &e->pipeline.layout;
-}
-
 static inline size_t portable_rows_bytes(const wyrm_engine *e, page_pool pool, int rows) {
-    return portable_layout(e)->page_bytes[pool] / PAGE_TOKENS * (size_t)rows;
-}
-
-static inline size_t portable_state_bytes(const wyrm_engine *e) {
-    return portable_layout(e)->state_floats * sizeof(float);
-}
-
-/* How many of `length` positions fall in entry `page` of a page table. */
-static inline int rows_in_page(int length, int page) {
-    return MIN(length - page * PAGE_TOKENS, PAGE_TOKENS);
+    return e->layout.page_bytes[pool] / PAGE_TOKENS * (size_t)rows;
 }
 
 /* A length that a sequence can go on from: one of its checkpoints, or its end. */

@@ -32,29 +32,32 @@ void stage_count_bytes(stage *st, const step *s) {
     }
 }
 
-int wyrm_engine_profile(wyrm_engine *engine, wyrm_profile_row *rows, int capacity, double *bandwidth) {
-    pipeline *p = &engine->pipeline;
-    int count = 0;
-    for (stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        for (int i = 0; st->bytes_read && st->program->profile && i < st->plan.n_ops; i++) {
-            int row = 0;
-            while (row < count && strcmp(rows[row].name, st->plan.ops[i].name) != 0)
-                row++;
-            if (row == count && count < capacity)
-                rows[count++] = (wyrm_profile_row){.name = st->plan.ops[i].name};
-            if (row < count) {
-                rows[row].seconds += st->program->profile[i].seconds;
-                rows[row].launches += st->program->profile[i].launches;
-                rows[row].bytes += st->bytes_read[i];
-            }
-            st->program->profile[i] = (op_profile){0};
-            st->bytes_read[i] = 0;
+static int add_stage(stage *st, wyrm_profile_row *rows, int count, int capacity) {
+    for (int i = 0; st->bytes_read && st->program->profile && i < st->plan.n_ops; i++) {
+        int row = 0;
+        while (row < count && strcmp(rows[row].name, st->plan.ops[i].name) != 0)
+            row++;
+        if (row == count && count < capacity)
+            rows[count++] = (wyrm_profile_row){.name = st->plan.ops[i].name};
+        if (row < count) {
+            rows[row].seconds += st->program->profile[i].seconds;
+            rows[row].launches += st->program->profile[i].launches;
+            rows[row].bytes += st->bytes_read[i];
         }
+        st->program->profile[i] = (op_profile){0};
+        st->bytes_read[i] = 0;
     }
-    device *last = p->stages[p->n_stages - 1].device;
+    return count;
+}
+
+int wyrm_engine_profile(wyrm_engine *engine, wyrm_profile_row *rows, int capacity, double *bandwidth) {
+    int count = 0;
+    for (lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
+        for (int i = 0; i < l->pipeline.n_stages; i++)
+            count = add_stage(&l->pipeline.stages[i], rows, count, capacity);
+    device *last =
+        engine->failure.status == WYRM_OK ? lane_device(&engine->lanes[engine_reply_lane(engine)]) : NULL;
     if (bandwidth)
-        *bandwidth = last->backend->bandwidth && engine->failure.status == WYRM_OK
-                         ? last->backend->bandwidth(last)
-                         : 0;
+        *bandwidth = last && last->backend->bandwidth ? last->backend->bandwidth(last) : 0;
     return count;
 }

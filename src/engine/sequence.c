@@ -5,31 +5,64 @@
 
 #include <stdlib.h>
 
-wyrm_status sequence_prepare(wyrm_engine *e, sequence *s, int count, wyrm_error *err) {
-    const int end = s->length + count;
-    for (int pool = 0; pool < N_POOLS; pool++) {
-        for (int i = s->length / PAGE_TOKENS; engine_uses_pool(e, pool) && i * PAGE_TOKENS < end; i++) {
-            const int start = i * PAGE_TOKENS;
-            TRY(page_prepare_write(&e->stores[pool], &s->pages[pool][i], MAX(s->length - start, 0),
-                                   MIN(end - start, PAGE_TOKENS), err));
-        }
-    }
+static const checkpoint *checkpoint_at_end(const sequence *s) {
+    const checkpoint *newest = s->n_checkpoints ? s->checkpoints[s->n_checkpoints - 1] : NULL;
+    return newest && newest->length == s->length ? newest : NULL;
+}
+
+wyrm_status sequence_peek_state(wyrm_engine *e, int index, float *state, wyrm_error *err) {
+    const sequence *s = &e->sequences[index];
+    if (s->length == 0)
+        memset(state, 0, engine_state_bytes(e));
+    else if (s->state_lanes)
+        return lane_read_state(&e->lanes[(int)(s->state_lanes >> 1)], index, state, err);
+    else
+        memcpy(state, checkpoint_at_end(s)->state, engine_state_bytes(e));
     return WYRM_OK;
 }
 
-void sequence_advance(wyrm_engine *e, sequence *s, const wyrm_token *tokens, int count) {
+static wyrm_status fetch_state(wyrm_engine *e, int index, int to_lane, wyrm_error *err) {
+    sequence *s = &e->sequences[index];
+    if (!engine_state_bytes(e) || s->length == 0 || s->state_lanes >> to_lane & 1)
+        return WYRM_OK;
+    TRY(sequence_peek_state(e, index, e->portable_state, err));
+    TRY(lane_write_state(&e->lanes[to_lane], index, e->portable_state, err));
+    s->state_lanes |= 1U << to_lane;
+    return WYRM_OK;
+}
+
+wyrm_status sequence_prepare(wyrm_engine *e, int index, int count, int on_lane, wyrm_error *err) {
+    sequence *s = &e->sequences[index];
+    const int end = s->length + count;
+    for (int pool = 0; pool < N_POOLS; pool++) {
+        page_store *store = &e->stores[pool];
+        for (int i = first_visible_page(e, pool, s->length);
+             engine_uses_pool(e, pool) && i * PAGE_TOKENS < end; i++) {
+            if (i < s->length / PAGE_TOKENS)
+                TRY(page_fetch(store, s->pages[pool][i], PAGE_TOKENS, on_lane, err));
+            else
+                TRY(page_prepare_write(store, &s->pages[pool][i], MAX(rows_in_page(s->length, i), 0),
+                                       rows_in_page(end, i), on_lane, err));
+        }
+    }
+    return fetch_state(e, index, on_lane, err);
+}
+
+void sequence_advance(wyrm_engine *e, sequence *s, const wyrm_token *tokens, int count, int on_lane) {
     memmove(s->tokens + s->length, tokens, (size_t)count * sizeof *tokens);
     s->length += count;
+    s->lost = MAX(s->lost - count, 0);
+    s->state_lanes = 1U << on_lane;
     /* One page more than the window is kept, so that a short rewind needs no checkpoint. */
     int32_t *table = s->pages[POOL_WINDOW];
     for (int i = first_window_page(e, s->length) - 2; i >= 0 && table[i] != NO_PAGE; i--)
         page_drop(&e->stores[POOL_WINDOW], &table[i]);
 }
 
-static void drop_checkpoint(wyrm_engine *e, sequence *s, int index) {
-    checkpoint *c = s->checkpoints[index];
-    for (s->n_checkpoints--; index < s->n_checkpoints; index++)
-        s->checkpoints[index] = s->checkpoints[index + 1];
+void sequence_drop_checkpoint(wyrm_engine *e, sequence *s, int number) {
+    checkpoint *c = s->checkpoints[number];
+    for (s->n_checkpoints--; number < s->n_checkpoints; number++)
+        s->checkpoints[number] = s->checkpoints[number + 1];
     if (--c->references > 0)
         return;
     for (int i = 0; i < c->n_pages; i++)
@@ -48,10 +81,12 @@ void sequence_cut(wyrm_engine *e, sequence *s, int length) {
     for (int pool = 0; pool < N_POOLS; pool++)
         drop_pages_from(e, s, pool, DIV_UP(length, PAGE_TOKENS));
     while (s->n_checkpoints > 0 && s->checkpoints[s->n_checkpoints - 1]->length > length)
-        drop_checkpoint(e, s, s->n_checkpoints - 1);
+        sequence_drop_checkpoint(e, s, s->n_checkpoints - 1);
     if (length <= s->shifted_from)
         s->shifted_from = 0;
     s->length = length;
+    s->lost = 0;
+    s->route.prompt_end = MIN(s->route.prompt_end, length);
 }
 
 void sequence_clear(wyrm_engine *e, sequence *s) {
@@ -59,7 +94,7 @@ void sequence_clear(wyrm_engine *e, sequence *s) {
 }
 
 static bool rewinds_in_place(const wyrm_engine *e, const sequence *s, int length) {
-    if (e->pipeline.layout.state_floats)
+    if (engine_state_bytes(e) && (length < s->length || !s->state_lanes))
         return false;
     for (int i = first_window_page(e, length); engine_uses_pool(e, POOL_WINDOW) && i * PAGE_TOKENS < length;
          i++)
@@ -82,21 +117,44 @@ int sequence_rewound_length(const wyrm_engine *e, const sequence *s, int length)
     return c ? c->length : 0;
 }
 
-static wyrm_status restore(wyrm_engine *e, int index, const checkpoint *c, wyrm_error *err) {
-    sequence *s = &e->sequences[index];
-    wyrm_error cause;
-    if (c->state)
-        TRY(engine_guard(e, pipeline_write_state(&e->pipeline, index, c->state, &cause), &cause, err));
-    sequence_cut(e, s, c->length);
+void sequence_rewind(wyrm_engine *e, sequence *s, int length) {
+    if (rewinds_in_place(e, s, length)) {
+        sequence_cut(e, s, length);
+        return;
+    }
+    const checkpoint *c = checkpoint_within(s, length);
+    sequence_cut(e, s, c ? c->length : 0);
+    s->state_lanes = 0;
     drop_pages_from(e, s, POOL_WINDOW, 0);
-    for (int i = 0; i < c->n_pages; i++)
+    for (int i = 0; c && i < c->n_pages; i++)
         s->pages[POOL_WINDOW][c->first_page + i] = page_share(&e->stores[POOL_WINDOW], c->window_pages[i]);
-    return WYRM_OK;
+}
+
+wyrm_status sequence_read_state(wyrm_engine *e, int index, float *state, wyrm_error *err) {
+    for (wyrm_error cause;;) {
+        TRY(sequence_catch_up(e, index, err));
+        if (sequence_peek_state(e, index, state, &cause) == WYRM_OK)
+            return WYRM_OK;
+        TRY(engine_recover(e, &cause, err));
+    }
+}
+
+/* If the write fails, the sequence's tokens give the same state again. */
+wyrm_status sequence_write_state(wyrm_engine *e, int index, const float *state, wyrm_error *err) {
+    sequence *s = &e->sequences[index];
+    const int on_lane = engine_is_split(e) ? s->route.reply_lane : engine_reply_lane(e);
+    if (s->lost > 0) /* the state is not that of s->length, and will be worked out anyway */
+        return WYRM_OK;
+    s->state_lanes = 1U << on_lane;
+    wyrm_error cause;
+    if (lane_write_state(&e->lanes[on_lane], index, state, &cause) == WYRM_OK)
+        return WYRM_OK;
+    return engine_recover(e, &cause, err);
 }
 
 const wyrm_token *wyrm_sequence_tokens(const wyrm_engine *engine, int index, int *count) {
     const bool exists = index >= 0 && index < engine->limits.sequences;
-    *count = exists ? engine->sequences[index].length : 0;
+    *count = exists ? sequence_length(&engine->sequences[index]) : 0;
     return exists ? engine->sequences[index].tokens : NULL;
 }
 
@@ -108,15 +166,9 @@ wyrm_status wyrm_sequence_rewind(wyrm_engine *engine, int index, int length, wyr
     TRY(engine_check(engine, index, err));
     sequence *s = &engine->sequences[index];
     if (length >= s->length)
-        return WYRM_OK;
-    if (rewinds_in_place(engine, s, length)) {
-        sequence_cut(engine, s, length);
-        return WYRM_OK;
-    }
-    const checkpoint *c = checkpoint_within(s, length);
-    if (c)
-        return restore(engine, index, c, err);
-    sequence_clear(engine, s);
+        s->lost = MIN(s->lost, length - s->length);
+    else
+        sequence_rewind(engine, s, length);
     return WYRM_OK;
 }
 
@@ -132,22 +184,22 @@ wyrm_status wyrm_sequence_reuse(wyrm_engine *engine, int index, const wyrm_token
 
 wyrm_status wyrm_sequence_checkpoint(wyrm_engine *engine, int index, wyrm_error *err) {
     TRY(engine_check(engine, index, err));
+    if (engine->model->info.rewinds)
+        return WYRM_OK;
+    TRY(sequence_catch_up(engine, index, err));
     sequence *s = &engine->sequences[index];
-    const int newest = s->n_checkpoints ? s->checkpoints[s->n_checkpoints - 1]->length : 0;
-    if (engine->model->info.rewinds || s->length == newest)
+    if (s->length == 0 || checkpoint_at_end(s))
         return WYRM_OK;
 
     const int first_page = first_window_page(engine, s->length);
     const int n_pages =
         engine_uses_pool(engine, POOL_WINDOW) ? DIV_UP(s->length, PAGE_TOKENS) - first_page : 0;
-    const size_t floats = engine->pipeline.layout.state_floats;
+    const size_t bytes = engine_state_bytes(engine);
     checkpoint *c = malloc(sizeof *c + (size_t)n_pages * sizeof c->window_pages[0]);
-    float *state = floats ? malloc(floats * sizeof *state) : NULL;
-    wyrm_status status = !c || (floats && !state) ? FAIL_MEMORY(err) : WYRM_OK;
-    wyrm_error cause;
+    float *state = bytes ? malloc(bytes) : NULL;
+    wyrm_status status = !c || (bytes && !state) ? FAIL_MEMORY(err) : WYRM_OK;
     if (status == WYRM_OK && state)
-        status =
-            engine_guard(engine, pipeline_read_state(&engine->pipeline, index, state, &cause), &cause, err);
+        status = sequence_read_state(engine, index, state, err);
     if (status != WYRM_OK) {
         free(c);
         free(state);
@@ -156,16 +208,11 @@ wyrm_status wyrm_sequence_checkpoint(wyrm_engine *engine, int index, wyrm_error 
     *c = (checkpoint){1, s->length, state, first_page, n_pages};
     for (int i = 0; i < n_pages; i++)
         c->window_pages[i] = page_share(&engine->stores[POOL_WINDOW], s->pages[POOL_WINDOW][first_page + i]);
+    /* The first usually ends the system prompt, which outlives all turns. */
     if (s->n_checkpoints == MAX_CHECKPOINTS)
-        drop_checkpoint(engine, s,
-                        1); /* the first usually ends the system prompt, which outlives all turns */
+        sequence_drop_checkpoint(engine, s, 1);
     s->checkpoints[s->n_checkpoints++] = c;
     return WYRM_OK;
-}
-
-static wyrm_status copy_state(wyrm_engine *e, int to, int from, wyrm_error *err) {
-    TRY(pipeline_read_state(&e->pipeline, from, e->portable_state, err));
-    return pipeline_write_state(&e->pipeline, to, e->portable_state, err);
 }
 
 wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error *err) {
@@ -176,13 +223,16 @@ wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error
     sequence *copy = &engine->sequences[to];
     const sequence *source = &engine->sequences[from];
     sequence_clear(engine, copy);
-    wyrm_error cause;
-    if (engine->pipeline.layout.state_floats && source->length > 0)
-        TRY(engine_guard(engine, copy_state(engine, to, from, &cause), &cause, err));
+    const bool moves_state = engine_state_bytes(engine) && source->length > 0 && source->state_lanes;
+    if (moves_state)
+        TRY(sequence_read_state(engine, from, engine->portable_state, err));
 
     copy->length = source->length;
+    copy->lost = source->lost;
+    copy->state_lanes = 0;
+    copy->route = source->route;
     copy->shifted_from = source->shifted_from;
-    memcpy(copy->tokens, source->tokens, (size_t)source->length * sizeof *copy->tokens);
+    memcpy(copy->tokens, source->tokens, (size_t)sequence_length(source) * sizeof *copy->tokens);
     for (int pool = 0; pool < N_POOLS; pool++)
         for (int i = 0; i * PAGE_TOKENS < source->length; i++)
             copy->pages[pool][i] = page_share(&engine->stores[pool], source->pages[pool][i]);
@@ -190,5 +240,5 @@ wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error
         copy->checkpoints[copy->n_checkpoints] = source->checkpoints[copy->n_checkpoints];
         copy->checkpoints[copy->n_checkpoints]->references++;
     }
-    return WYRM_OK;
+    return moves_state ? sequence_write_state(engine, to, engine->portable_state, err) : WYRM_OK;
 }

@@ -22,6 +22,12 @@ typedef struct device_speed {
     uint64_t cpu_mask;
 } device_speed;
 
+/* The rows of a prompt's step: the measured best, unless the caller insists or wants fewer. */
+static inline int speed_batch(const device_speed *speed, const wyrm_engine_options *options) {
+    const bool lowers = speed->batch > 0 && speed->batch < options->batch && !options->fixed_batch;
+    return lowers ? speed->batch : options->batch;
+}
+
 enum { MAX_SPEEDS = 4 }; /* NPU, GPU, CPU and the mapped CPU */
 
 typedef struct speed_table {

@@ -1,5 +1,4 @@
 /* What a program does before it opens a device. */
-#include "backend/backends.h"
 #include "backend/hexagon/host/npu.h"
 #include "engine/trust.h"
 #include "platform/marker.h"
@@ -17,8 +16,9 @@ void wyrm_start(char **argv) {
 
 static bool will_use_npu(const char *device_name) {
     if (strcasecmp(device_name, "auto") == 0)
-        return npu_current_standing(NULL) == NPU_PREFERRED;
-    return backend_by_name(device_name) == &backend_npu && npu_present(NULL) == WYRM_OK;
+        return npu_current_standing(NULL) == NPU_VERIFIED;
+    return (strcasestr(device_name, "npu") || strcasestr(device_name, "HTP0")) &&
+           npu_present(NULL) == WYRM_OK;
 }
 
 /* If the restart fails, the driver may load all the same. */

@@ -12,7 +12,7 @@ wyrm_cache_options wyrm_cache_defaults(void) {
 
 size_t piece_bytes(const wyrm_cache *c, const piece_name *name) {
     if (name->kind == PIECE_STATE)
-        return portable_state_bytes(c->engine);
+        return engine_state_bytes(c->engine);
     return portable_rows_bytes(c->engine, name->kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL, name->rows);
 }
 
@@ -56,7 +56,7 @@ static wyrm_status start_disk(wyrm_cache *c, wyrm_error *err) {
         return WYRM_OK;
     }
     const wyrm_model *model = c->engine->model;
-    const layout *y = portable_layout(c->engine);
+    const layout *y = &c->engine->layout;
     about_format(&c->disk.about, y->key_type->name, y->value_type->name, model->info.path);
     if (c->disk.about.failed)
         return FAIL_MEMORY(err);
@@ -72,9 +72,9 @@ static wyrm_status start_disk(wyrm_cache *c, wyrm_error *err) {
 static wyrm_status start(wyrm_cache *c, wyrm_error *err) {
     if (c->options.memory_mib < -1 || c->options.disk_mib < 0 || c->options.reuse < 0)
         return FAIL(err, WYRM_ERR_ARGUMENT, "a size of the prompt cache is negative; use 0 for none");
-    const layout *y = portable_layout(c->engine);
+    const layout *y = &c->engine->layout;
     const size_t page_bytes = MAX(y->page_bytes[POOL_FULL], y->page_bytes[POOL_WINDOW]);
-    if (!(c->buffer = malloc(MAX(page_bytes, portable_state_bytes(c->engine)))))
+    if (!(c->buffer = malloc(MAX(page_bytes, engine_state_bytes(c->engine)))))
         return FAIL_MEMORY(err);
     return c->options.disk_mib ? start_disk(c, err) : WYRM_OK;
 }
@@ -87,7 +87,7 @@ wyrm_status wyrm_cache_open(wyrm_engine *engine, const wyrm_cache_options *optio
     c->engine = engine;
     c->options = options ? *options : wyrm_cache_defaults();
     c->held = true;
-    identity_init(&c->identity, engine->model->file, portable_layout(engine));
+    identity_init(&c->identity, engine->model->file, &engine->layout);
     pthread_mutex_init(&c->lock, NULL);
     condition_init(&c->changed);
     const wyrm_status status = start(c, err);

@@ -40,7 +40,7 @@ static int usable_length(const search *s, int count, int least) {
     const int covered = covered_length(s, count);
     if (e->model->info.rewinds)
         return covered;
-    const piece_kind kind = portable_state_bytes(e) ? PIECE_STATE : PIECE_WINDOW;
+    const piece_kind kind = engine_state_bytes(e) ? PIECE_STATE : PIECE_WINDOW;
     for (int page = DIV_UP(covered, PAGE_TOKENS) - 1; page >= least / PAGE_TOKENS; page--) {
         const int rows = match_page(s, kind, page, covered).rows;
         if (rows && has_window(s, page * PAGE_TOKENS + rows))
@@ -81,13 +81,13 @@ static wyrm_status import_prefix(const search *s, int shared, int length, wyrm_e
     const resume_point point = resume_point_at(e, length);
     for (int page = point.first_page; page < point.end_page; page++)
         TRY(import_piece(s, PIECE_WINDOW, page, length, err));
-    if (portable_state_bytes(e))
+    if (engine_state_bytes(e))
         TRY(import_piece(s, PIECE_STATE, (length - 1) / PAGE_TOKENS, length, err));
     portable_commit(e, s->index, s->tokens, length);
     return WYRM_OK;
 }
 
-/* Each failure forgets a piece, so this ends. */
+/* Each failure forgets a piece or a device, so this ends. */
 static wyrm_status import_longest(const search *s, int count, wyrm_error *err) {
     wyrm_engine *e = s->cache->engine;
     sequence *target = &e->sequences[s->index];
@@ -101,7 +101,7 @@ static wyrm_status import_longest(const search *s, int count, wyrm_error *err) {
         if (status == WYRM_OK)
             return WYRM_OK;
         sequence_clear(e, target);
-        if (status != WYRM_ERR_IO)
+        if (status != WYRM_ERR_IO && status != WYRM_ERR_DEVICE)
             return status;
         TRY(engine_check(e, s->index, err));
     }

@@ -160,7 +160,7 @@ static void move_rows(const layout *y, row_move m) {
 /* Fills the sequence's last page up to `end`, from one or two pages of the earlier prompt. */
 static wyrm_status shift_page(wyrm_engine *e, int index, const shift_plan *shifts, int end, uint8_t *scratch,
                               wyrm_error *err) {
-    const layout *y = portable_layout(e);
+    const layout *y = &e->layout;
     const sequence *s = &e->sequences[index];
     const moved_run *run = &shifts->runs[shifts->next];
     const int page = s->length / PAGE_TOKENS, rows = rows_in_page(end, page);
@@ -185,6 +185,7 @@ static wyrm_status shift_page(wyrm_engine *e, int index, const shift_plan *shift
 
 wyrm_status shift_apply(wyrm_engine *e, int index, const wyrm_token *prompt, const shift_plan *shifts,
                         int most, wyrm_error *err) {
+    TRY(sequence_catch_up(e, index, err));
     sequence *s = &e->sequences[index];
     const moved_run *run = &shifts->runs[shifts->next];
     const int last = MIN(run->to + run->count, s->length + most);

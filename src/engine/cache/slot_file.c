@@ -44,10 +44,10 @@ static wyrm_status put_point(saving *out, int index, const resume_point *point, 
     for (int page = point->first_page; page < point->end_page; page++)
         TRY(put_rows(out, POOL_WINDOW, point->window_pages[page - point->first_page],
                      rows_in_page(point->length, page), err));
-    if (!portable_state_bytes(c->engine))
+    if (!engine_state_bytes(c->engine))
         return WYRM_OK;
     TRY(portable_export_state(c->engine, index, point, c->buffer, err));
-    return put(out, c->buffer, portable_state_bytes(c->engine), err);
+    return put(out, c->buffer, engine_state_bytes(c->engine), err);
 }
 
 static wyrm_status put_sequence(saving *out, int index, wyrm_error *err) {
@@ -81,7 +81,7 @@ static wyrm_status put_sequence(saving *out, int index, wyrm_error *err) {
 
 wyrm_status slot_file_save(wyrm_cache *c, int index, const char *path, uint64_t *bytes, wyrm_error *err) {
     char temporary[PATH_BYTES];
-    TRY(engine_check(c->engine, index, err));
+    TRY(sequence_catch_up(c->engine, index, err));
     TRY(path_format(temporary, err, "%s.tmpXXXXXX", path));
     saving out = {c, path, mkostemp(temporary, O_CLOEXEC), NULL, 0};
     if (out.fd < 0)
@@ -125,7 +125,7 @@ static bool is_consistent(const wyrm_engine *e, const mapping *map, const slot_h
             return false;
         length = v.lengths[i];
         const int window = length - resume_point_at(e, length).first_page * PAGE_TOKENS;
-        size += portable_rows_bytes(e, POOL_WINDOW, window) + portable_state_bytes(e);
+        size += portable_rows_bytes(e, POOL_WINDOW, window) + engine_state_bytes(e);
     }
     return (uint32_t)length == h->length && size + portable_rows_bytes(e, POOL_FULL, length) == map->size;
 }
@@ -176,8 +176,8 @@ static wyrm_status take_sequence(wyrm_cache *c, int index, slot_view v, wyrm_err
     for (uint32_t i = 0; i < v.header.n_points; i++) {
         const resume_point point = resume_point_at(e, v.lengths[i]);
         TRY(take_pages(c, index, &v, POOL_WINDOW, point.first_page, point.length, err));
-        if (portable_state_bytes(e))
-            TRY(portable_import_state(e, index, take(c, &v, portable_state_bytes(e)), err));
+        if (engine_state_bytes(e))
+            TRY(portable_import_state(e, index, take(c, &v, engine_state_bytes(e)), err));
         portable_commit(e, index, v.tokens, point.length);
         if (i + 1 < v.header.n_points)
             TRY(wyrm_sequence_checkpoint(e, index, err));

@@ -123,7 +123,7 @@ static wyrm_status store_piece(storing *st, piece_kind kind, int page, const res
 static wyrm_status store_point(storing *st, const resume_point *point, wyrm_error *err) {
     for (int page = point->first_page; page < point->end_page; page++)
         TRY(store_piece(st, PIECE_WINDOW, page, point, err));
-    if (portable_state_bytes(st->cache->engine))
+    if (engine_state_bytes(st->cache->engine))
         TRY(store_piece(st, PIECE_STATE, (point->length - 1) / PAGE_TOKENS, point, err));
     return WYRM_OK;
 }
@@ -154,6 +154,8 @@ store_cursor cache_store_begin(int length) {
 static wyrm_status store_slice(storing *st, wyrm_error *err) {
     wyrm_cache *c = st->cache;
     TRY(engine_check(c->engine, st->index, err));
+    if (st->cursor->length > st->sequence->length) /* a device has failed since, and taken the rest */
+        return WYRM_OK;
     digest *keys = chain_keys(st->sequence->tokens, st->cursor->length);
     if (!keys)
         return FAIL_MEMORY(err);

@@ -57,7 +57,7 @@ struct wyrm_scheduler {
 };
 
 static inline int slot_length(const wyrm_scheduler *s, int index) {
-    return s->engine->sequences[index].length;
+    return sequence_length(&s->engine->sequences[index]);
 }
 
 static inline bool slot_is_reading(const wyrm_scheduler *s, int index) {

@@ -29,7 +29,7 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
     npu_self_test test;
     uint32_t architecture;
     TRY(npu_test(&test, err));
-    device base = {.backend = &backend_npu, .shares_host_memory = true};
+    device base = {.backend = &backend_npu, .shares_host_memory = true, .proved = true};
     npu_device_identity(&test, base.identity, sizeof base.identity);
     TRY(npu_session_open(&architecture, err));
     npu_device *opened = malloc(sizeof *opened);

@@ -1,0 +1,96 @@
+#include "engine/lane.h"
+
+#include "base/util.h"
+#include "engine/page_form.h"
+
+#define EACH_STAGE(st, l) \
+    for (stage *st = (l)->pipeline.stages; st < (l)->pipeline.stages + (l)->pipeline.n_stages; st++)
+
+/* Back ends write their errors straight into l->fault. */
+#define TRY_DEVICE(l, call, err)                                        \
+    do {                                                                \
+        const wyrm_status device_status_ = (call);                      \
+        if (device_status_ != WYRM_OK) {                                \
+            (l)->fault.status = device_status_;                         \
+            return FAIL(err, device_status_, "%s", (l)->fault.message); \
+        }                                                               \
+        (l)->fault.status = WYRM_OK;                                    \
+    } while (0)
+
+void lane_close(lane *l) {
+    pipeline_close(&l->pipeline);
+    *l = (lane){0};
+}
+
+wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) {
+    if (n_pages <= l->n_pages[pool])
+        return WYRM_OK;
+    EACH_STAGE (st, l)
+        TRY_DEVICE(l, st->device->backend->reserve(st->program, pool, n_pages, &l->fault), err);
+    l->n_pages[pool] = n_pages;
+    return WYRM_OK;
+}
+
+static wyrm_status expect_finite(lane *l, bool finite, const char *what) {
+    if (finite)
+        return WYRM_OK;
+    return FAIL(&l->fault, WYRM_ERR_DEVICE,
+                "the %s from %s are not finite; run `wyrm verify` on this model, and if --device ref fails "
+                "too, download it again",
+                what, lane_device(l)->name);
+}
+
+static bool scores_are_sound(const step_result *result, int n_outputs, int n_tokens) {
+    bool sound = true;
+    for (int r = 0; r < n_outputs; r++) {
+        const size_t from = (size_t)r * (size_t)result->stride;
+        sound &= floats_are_finite(result->values + from, (size_t)result->width);
+        for (size_t i = from; result->ids && i < from + (size_t)result->width; i++)
+            sound &= result->ids[i] >= 0 && result->ids[i] < n_tokens;
+    }
+    return sound;
+}
+
+wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
+    step s = *whole;
+    EACH_STAGE (st, l) {
+        if (st->plan.starts_at_outputs && s.n_outputs == 0)
+            break;
+        s.shortlist = st->device == lane_device(l) ? whole->shortlist : 0;
+        TRY_DEVICE(l, st->device->backend->submit(st->program, &s, &l->fault), err);
+        TRY_DEVICE(l, st->device->backend->wait(st->program, result, &l->fault), err);
+        if (st->bytes_read)
+            stage_count_bytes(st, &s);
+        s.stream = result->values;
+    }
+    TRY_DEVICE(l, expect_finite(l, scores_are_sound(result, s.n_outputs, n_tokens), "logits"), err);
+    return WYRM_OK;
+}
+
+wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *portable, wyrm_error *err) {
+    EACH_STAGE (st, l)
+        TRY_DEVICE(l, st->device->backend->read_page(st->program, pool, page, portable, &l->fault), err);
+    const bool finite = page_is_finite(&l->pipeline.layout, pool, portable, rows);
+    TRY_DEVICE(l, expect_finite(l, finite, "keys and values"), err);
+    return WYRM_OK;
+}
+
+wyrm_status lane_write_page(lane *l, page_pool pool, int page, const void *portable, wyrm_error *err) {
+    EACH_STAGE (st, l)
+        TRY_DEVICE(l, st->device->backend->write_page(st->program, pool, page, portable, &l->fault), err);
+    return WYRM_OK;
+}
+
+wyrm_status lane_read_state(lane *l, int sequence, float *portable, wyrm_error *err) {
+    EACH_STAGE (st, l)
+        TRY_DEVICE(l, st->device->backend->read_state(st->program, sequence, portable, &l->fault), err);
+    const bool finite = floats_are_finite(portable, l->pipeline.layout.state_floats);
+    TRY_DEVICE(l, expect_finite(l, finite, "recurrent states"), err);
+    return WYRM_OK;
+}
+
+wyrm_status lane_write_state(lane *l, int sequence, const float *portable, wyrm_error *err) {
+    EACH_STAGE (st, l)
+        TRY_DEVICE(l, st->device->backend->write_state(st->program, sequence, portable, &l->fault), err);
+    return WYRM_OK;
+}

@@ -1,0 +1,86 @@
+/* Going on after a device has failed. What it held is worked out again from the sequences' tokens, each when
+ * it is next used. */
+#include "engine/engine.h"
+
+#include "base/log.h"
+#include "base/util.h"
+
+/* `pages` begins with the entry that holds position first_page * PAGE_TOKENS. Returns the first position
+ * before `length` that no lane has, or `length`. */
+static int held_until(const page_store *store, const int32_t *pages, int first_page, int length) {
+    for (int i = first_page; i * PAGE_TOKENS < length; i++) {
+        const int held = page_rows_held(store, pages[i - first_page]);
+        if (held < rows_in_page(length, i))
+            return i * PAGE_TOKENS + held;
+    }
+    return length;
+}
+
+static bool has_its_window(const wyrm_engine *e, const checkpoint *c) {
+    return c->n_pages == 0 ||
+           held_until(&e->stores[POOL_WINDOW], c->window_pages, c->first_page, c->length) == c->length;
+}
+
+/* Cuts a sequence back to the last place that it can go on from, and keeps the later tokens as lost. */
+static void salvage(wyrm_engine *e, sequence *s) {
+    const int length = sequence_length(s);
+    for (int i = s->n_checkpoints - 1; i >= 0; i--)
+        if (!has_its_window(e, s->checkpoints[i]))
+            sequence_drop_checkpoint(e, s, i);
+    for (int i = 0; i * PAGE_TOKENS < s->length; i++)
+        if (page_rows_held(&e->stores[POOL_WINDOW], s->pages[POOL_WINDOW][i]) < rows_in_page(s->length, i))
+            page_drop(&e->stores[POOL_WINDOW], &s->pages[POOL_WINDOW][i]);
+    const int held = engine_uses_pool(e, POOL_FULL)
+                         ? held_until(&e->stores[POOL_FULL], s->pages[POOL_FULL], 0, s->length)
+                         : s->length;
+    sequence_rewind(e, s, held);
+    s->lost = length - s->length;
+}
+
+static wyrm_status give_up(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {
+    e->failure = *cause;
+    return FAIL(err, cause->status, "%s", cause->message);
+}
+
+/* A device that was asked for by name and cannot take one step is not usable, which is an error. */
+static bool may_recover(const wyrm_engine *e) {
+    const placement *p = &e->placement;
+    if (e->options.recovery == WYRM_OFF)
+        return false;
+    return p->automatic || (e->steps > 0 && (p->split || e->options.recovery == WYRM_ON));
+}
+
+wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {
+    int failed = 0;
+    while (failed < MAX_LANES && e->lanes[failed].fault.status == WYRM_OK)
+        failed++;
+    if (failed == MAX_LANES)
+        return FAIL(err, cause->status, "%s", cause->message);
+    const backend *culprit = lane_device(&e->lanes[failed])->backend;
+    placement_rule_out(e, culprit);
+    if (!may_recover(e) || !(engine_is_split(e) || e->placement.spares[0]))
+        return give_up(e, cause, err);
+
+    engine_retire_lane(e, failed);
+    for (int pool = 0; pool < N_POOLS; pool++)
+        pages_forget_lane(&e->stores[pool], failed);
+    for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++) {
+        s->state_lanes &= ~(1U << failed);
+        salvage(e, s);
+    }
+    wyrm_error why;
+    if (placement_replace(e, &why) != WYRM_OK || engine_name_lanes(e, &why) != WYRM_OK) {
+        error_prefix(&why, "%s; and no other device can take over", cause->message);
+        return give_up(e, &why, err);
+    }
+    LOG_WARNING("the %s failed, so the %s takes over: %s", backend_title(culprit),
+                backend_title(lane_device(&e->lanes[engine_reply_lane(e)])->backend), cause->message);
+    return WYRM_OK;
+}
+
+wyrm_status engine_survive(wyrm_engine *e, wyrm_status status, const wyrm_error *cause, wyrm_error *err) {
+    if (status == WYRM_OK)
+        return WYRM_OK;
+    TRY(engine_recover(e, cause, err));
+    return FAIL(err, WYRM_ERR_DEVICE, "%s", cause->message);
+}

@@ -1,0 +1,37 @@
+/* Devices of any speed, on a clock that moves only while they work. All compute with the real CPU back end,
+ * so their results are the same to the bit, but each has memory of its own.
+ *
+ * WYRM_SIM_CPU, WYRM_SIM_GPU and WYRM_SIM_NPU hold the fields below, as in "pp=839,tg=33". The GPU and the
+ * NPU exist only if theirs is set. Speeds are those of the model that was opened last, and a plan that is
+ * part of it takes its share. At exit the time and each device's counts go to the JSON file in
+ * WYRM_SIM_REPORT. */
+#ifndef TESTS_SIMULATED_H
+#define TESTS_SIMULATED_H
+
+#include <stdbool.h>
+
+typedef struct sim_settings {
+    double pp, tg;           /* tokens a second at depth 0 */
+    double pp_half, tg_half; /* the depths at which those halve */
+    double launch;           /* seconds added to every step */
+    double move;             /* seconds to read or write the state of 1000 tokens */
+    double load;             /* seconds */
+    double mapped;           /* how many times slower it is with no_repack */
+    double threads;          /* the best number; each one more or fewer costs a fifth */
+    double heat;             /* seconds of work after which it is twice as slow, which is the worst */
+    /* The call, counted from 1, from which it gives errors, or NaN, or ends the process with `signal`. */
+    double fail, nan, die, signal;
+    double wrong; /* if not 0, its results are off by half */
+
+    bool present;
+    int calls, steps, rows, pages_written;
+    double busy;
+} sim_settings;
+
+enum { SIM_CPU, SIM_GPU, SIM_NPU, N_SIMS };
+extern sim_settings sims[N_SIMS];
+
+void sim_clock_advance(double seconds);
+double sim_clock_elapsed(void);
+
+#endif
