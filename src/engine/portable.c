@@ -18,14 +18,21 @@ resume_point resume_point_of(const wyrm_engine *e, const sequence *s, int number
     return point;
 }
 
-wyrm_status portable_export_rows(wyrm_engine *e, page_pool pool, int32_t page, int rows, void *packed,
-                                 wyrm_error *err) {
-    if (!engine_uses_pool(e, pool))
-        return WYRM_OK;
+static wyrm_status export_page(wyrm_engine *e, page_pool pool, int32_t page, int needed, int rows,
+                               void *packed, wyrm_error *err) {
     wyrm_error cause;
-    TRY(engine_survive(e, page_read(&e->stores[pool], page, rows, &cause), &cause, err));
+    TRY(engine_survive(e, page_read(&e->stores[pool], page, needed, &cause), &cause, err));
     page_pack(&e->layout, pool, e->stores[pool].portable, rows, packed);
     return WYRM_OK;
+}
+
+wyrm_status portable_export_rows(wyrm_engine *e, page_pool pool, int32_t page, int rows, void *packed,
+                                 wyrm_error *err) {
+    return engine_uses_pool(e, pool) ? export_page(e, pool, page, rows, rows, packed, err) : WYRM_OK;
+}
+
+wyrm_status portable_export_page(wyrm_engine *e, int32_t page, int needed, void *whole, wyrm_error *err) {
+    return export_page(e, POOL_FULL, page, needed, PAGE_TOKENS, whole, err);
 }
 
 wyrm_status portable_export_state(wyrm_engine *e, int index, const resume_point *point, float *state,

@@ -30,6 +30,9 @@ wyrm_status portable_export_rows(wyrm_engine *e, page_pool pool, int32_t page, i
 wyrm_status portable_export_state(wyrm_engine *e, int index, const resume_point *point, float *state,
                                   wyrm_error *err);
 
+/* A whole page of the full pool, of which only the first `needed` rows have to exist. */
+wyrm_status portable_export_page(wyrm_engine *e, int32_t page, int needed, void *whole, wyrm_error *err);
+
 /* To import: sequence_cut to what can stay, bring in the pages and the state that are missing, and commit.
  * After a failure, clear the sequence. `page` is an entry of the sequence's page table. */
 wyrm_status portable_import_rows(wyrm_engine *e, int index, page_pool pool, int page, int rows,

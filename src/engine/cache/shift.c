@@ -1,5 +1,7 @@
 #include "engine/cache/shift.h"
 
+#include "engine/page_form.h"
+
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -170,14 +172,16 @@ static wyrm_status shift_page(wyrm_engine *e, int index, const shift_plan *shift
                   .target_rows = (size_t)rows,
                   .distance = run->to - run->from,
                   .values = (float *)(target + y->page_bytes[POOL_FULL])};
-    if (s->length % PAGE_TOKENS)
-        TRY(portable_export_rows(e, POOL_FULL, s->pages[POOL_FULL][page], rows, target, err));
+    if (s->length % PAGE_TOKENS) {
+        TRY(portable_export_page(e, s->pages[POOL_FULL][page], s->length % PAGE_TOKENS, source, err));
+        page_pack(y, POOL_FULL, source, rows, target);
+    }
     for (int at = s->length; at < end; at += (int)m.count) {
         const int from = at - m.distance;
         m.from = (size_t)(from % PAGE_TOKENS);
         m.to = (size_t)(at % PAGE_TOKENS);
         m.count = MIN((size_t)(end - at), PAGE_TOKENS - m.from);
-        TRY(portable_export_rows(e, POOL_FULL, shifts->pages[from / PAGE_TOKENS], PAGE_TOKENS, source, err));
+        TRY(portable_export_page(e, shifts->pages[from / PAGE_TOKENS], (int)(m.from + m.count), source, err));
         move_rows(y, m);
     }
     return portable_import_rows(e, index, POOL_FULL, page, rows, target, err);
