@@ -1,4 +1,5 @@
 /* Rows carry llama-bench's field names, so that scripts written for it can read them. */
+#include "base/json.h"
 #include "base/util.h"
 #include "cli/bench.h"
 #include "cli/terminal.h"
@@ -149,7 +150,7 @@ wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, be
             print_csv(row, true);
         print_csv(row, false);
     } else if (report->format == BENCH_JSONL) {
-        char *line = json_dumps(row, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        char *line = json_encode(row, JSON_COMPACT | JSON_REAL_PRECISION(9));
         if (!line)
             return FAIL_MEMORY(err);
         json_print_text(line);

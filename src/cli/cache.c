@@ -1,5 +1,6 @@
 /* `wyrm cache`: lists, warms and clears the prompts on disk. */
 #include "base/file.h"
+#include "base/json.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/devices.h"
@@ -134,7 +135,8 @@ static wyrm_status read_prompt(const cache_args *args, const char *path, warming
         return wyrm_tokenize(wyrm_model_vocab(w->model), text.ptr, text.len,
                              WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, &w->tokens, err);
     json_error_t fault;
-    if (!(w->body = json_loadb(text.ptr, text.len, JSON_ALLOW_NUL, &fault)))
+    TRY(json_decode(text, JSON_ALLOW_NUL, &w->body, &fault, err));
+    if (!w->body)
         return FAIL(err, WYRM_ERR_FORMAT, "the request is not valid JSON: %s; mend line %d", fault.text,
                     fault.line);
     return render_request(args, w, err);

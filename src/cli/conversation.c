@@ -1,6 +1,7 @@
 #include "cli/conversation.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/util.h"
 #include "cli/input.h"
 
@@ -93,7 +94,9 @@ static wyrm_status check_saved(const char *path, const json_t *saved, wyrm_error
 static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *err) {
     strbuf text = {0};
     wyrm_status status = input_read_text(path, &text, err);
-    json_t *saved = status == WYRM_OK ? json_loadb(text.data, text.len, JSON_ALLOW_NUL, NULL) : NULL;
+    json_t *saved = NULL;
+    if (status == WYRM_OK)
+        status = json_decode(strbuf_view(&text), JSON_ALLOW_NUL, &saved, NULL, err);
     if (status == WYRM_OK)
         status = check_saved(path, saved, err);
     *messages = status == WYRM_OK ? json_incref(json_object_get(saved, "messages")) : NULL;
@@ -111,7 +114,7 @@ wyrm_status conversation_save(const conversation *c, const char *path, wyrm_erro
     json_decref(earlier);
     json_t *saved =
         json_pack("{s:s, s:i, s:O}", "format", file_format, "version", FILE_VERSION, "messages", c->messages);
-    char *text = json_dumps(saved, JSON_INDENT(1));
+    char *text = json_encode(saved, JSON_INDENT(1));
     const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
     free(text);
     json_decref(saved);

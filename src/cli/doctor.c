@@ -1,4 +1,5 @@
 /* wyrm doctor: the library's report, as JSON or laid out for a phone's narrow screen. */
+#include "base/json.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
@@ -125,8 +126,8 @@ static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {
     wyrm_status status = wyrm_doctor(&text, err);
     if (!text)
         return status;
-    json_t *report = json_loads(text, 0, NULL);
-    if (!report)
+    json_t *report;
+    if (json_decode(str_of(text), 0, &report, NULL, NULL) != WYRM_OK)
         status = FAIL_MEMORY(err);
     else if (args->json)
         json_print_text(text);

@@ -1,10 +1,12 @@
+#include "base/json.h"
 #include "cli/groups.h"
 #include "cli/input.h"
 
 #include <jansson.h>
 
 static wyrm_status parse_variables(const char *text, void *field, wyrm_error *err) {
-    json_t *variables = json_loads(text, 0, NULL);
+    json_t *variables;
+    TRY(json_decode(str_of(text), 0, &variables, NULL, err));
     const bool valid = json_is_object(variables);
     json_decref(variables);
     *(const char **)field = text;
@@ -36,7 +38,8 @@ wyrm_status template_args_open(const template_args *args, const wyrm_model *mode
 }
 
 json_t *template_args_variables(const template_args *args) {
-    json_t *variables = json_loads(args->variables ? args->variables : "{}", 0, NULL);
+    json_t *variables;
+    json_decode(str_of(args->variables ? args->variables : "{}"), 0, &variables, NULL, NULL);
     if (args->reasoning == WYRM_AUTO ||
         json_object_set_new(variables, "enable_thinking", json_boolean(args->reasoning == WYRM_ON)) == 0)
         return variables;

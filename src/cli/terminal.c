@@ -1,6 +1,7 @@
 #include "cli/terminal.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/utf8.h"
 #include "base/util.h"
 
@@ -83,7 +84,7 @@ void json_print_text(const char *text) {
 }
 
 wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err) {
-    char *text = json_dumps(value, JSON_INDENT(2));
+    char *text = json_encode(value, JSON_INDENT(2));
     json_decref(value);
     if (!text)
         return FAIL_MEMORY(err);

@@ -1,5 +1,6 @@
 /* wyrm tune: has the library tune a model's kernels, and shows what it chose. */
 #include "base/file.h"
+#include "base/json.h"
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "cli/groups.h"
@@ -39,9 +40,8 @@ static void print_job(const json_t *job) {
 }
 
 static wyrm_status print_report(const char *json, wyrm_error *err) {
-    json_t *report = json_loads(json, 0, NULL), *job;
-    if (!report)
-        return FAIL_MEMORY(err);
+    json_t *report, *job;
+    TRY(json_decode(str_of(json), 0, &report, NULL, err));
     printf("%-14s %5s  %-20s %9s %11s\n", "op", "rows", "variant", "ms", "untuned ms");
     size_t i;
     json_array_foreach(json_object_get(report, "kernels"), i, job) {

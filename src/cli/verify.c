@@ -1,5 +1,6 @@
 /* wyrm verify: runs the library's checks, shows the result and keeps the log and the JSON. */
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "cli/command.h"
@@ -106,7 +107,9 @@ static void show_outcome(const verify_args *args, str log, const char *json) {
     const bool kept = keep_records(log, json, stem, &err) == WYRM_OK;
     if (!kept)
         LOG_WARNING("the log was not kept: %s", err.message);
-    json_t *report = args->json ? NULL : json_loads(json, 0, NULL);
+    json_t *report = NULL;
+    if (!args->json)
+        json_decode(str_of(json), 0, &report, NULL, NULL);
     if (report)
         print_report(report);
     else

@@ -1,5 +1,6 @@
 #include "engine/report.h"
 
+#include "base/json.h"
 #include "base/str.h"
 #include "base/utf8.h"
 
@@ -40,7 +41,7 @@ void report_int(report *r, json_t *parent, const char *key, int64_t value) {
 }
 
 wyrm_status report_finish(report *r, char **json, wyrm_error *err) {
-    *json = r->failed ? NULL : json_dumps(r->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    *json = r->failed ? NULL : json_encode(r->root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     json_decref(r->root);
     return *json ? WYRM_OK : FAIL_MEMORY(err);
 }

@@ -3,6 +3,7 @@
 #include "backend/backends.h"
 #include "backend/check/check.h"
 #include "backend/hexagon/host/npu.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "engine/model.h"
@@ -109,12 +110,19 @@ static void tell(const verification *v, const char *text) {
         v->options->on_line(v->options->user, line.message);
 }
 
+/* Or NULL, which fails the report. */
+static json_t *value_of(const char *text) {
+    json_t *value;
+    json_decode(str_of(text), 0, &value, NULL, NULL);
+    return value;
+}
+
 static void receive_result(void *user, char *line, bool sent) {
     verification *v = user;
     if (sent && *line == *VERIFY_FIELDS) {
-        v->report.failed |= json_object_update_new(v->result, json_loads(line + 1, 0, NULL)) != 0;
+        v->report.failed |= json_object_update_new(v->result, value_of(line + 1)) != 0;
     } else if (sent && *line == *VERIFY_CHECK) {
-        report_add(&v->report, json_object_get(v->result, "checks"), NULL, json_loads(line + 1, 0, NULL));
+        report_add(&v->report, json_object_get(v->result, "checks"), NULL, value_of(line + 1));
     } else {
         if (sent && *line == *VERIFY_WARNING)
             LOG_WARNING("%s", line + 1);

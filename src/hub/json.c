@@ -1,18 +1,17 @@
 #include "hub/json.h"
 
 #include "base/file.h"
+#include "base/json.h"
 
 #include <stdlib.h>
 
-enum { RECORD_FORMAT = 1 };
+enum { RECORD_FORMAT = 1, RECORD_LIMIT = 1 << 20 };
 
 wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *err) {
     json_error_t fault;
-    *value = json_loadb(text.ptr, text.len, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    TRY(json_decode(text, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, value, &fault, err));
     if (*value)
         return WYRM_OK;
-    if (json_error_code(&fault) == json_error_out_of_memory)
-        return FAIL_MEMORY(err);
     return FAIL(err, WYRM_ERR_FORMAT, "%s is not valid JSON (line %d: %s); try another source for this model",
                 what, fault.line, fault.text);
 }
@@ -49,7 +48,11 @@ json_t *json_of_path(const char *path) {
 }
 
 json_t *record_read(const char *path) {
-    json_t *record = json_load_file(path, 0, NULL);
+    strbuf text = {0};
+    json_t *record = NULL;
+    if (file_read(path, RECORD_LIMIT, &text, NULL) == WYRM_OK)
+        json_decode(strbuf_view(&text), 0, &record, NULL, NULL);
+    strbuf_free(&text);
     if (json_count(json_object_get(record, "format")) == RECORD_FORMAT)
         return record;
     json_decref(record);
@@ -58,7 +61,7 @@ json_t *record_read(const char *path) {
 
 wyrm_status record_write(const char *path, json_t *record, wyrm_error *err) {
     const bool versioned = json_object_set_new(record, "format", json_integer(RECORD_FORMAT)) == 0;
-    char *text = versioned ? json_dumps(record, JSON_INDENT(2)) : NULL;
+    char *text = versioned ? json_encode(record, JSON_INDENT(2)) : NULL;
     json_decref(record);
     const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
     free(text);

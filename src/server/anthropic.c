@@ -1,4 +1,5 @@
 /* Anthropic's /v1/messages. */
+#include "base/json.h"
 #include "server/generation.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -35,7 +36,9 @@ static json_t *text_block(str text) {
 
 /* Arguments that have not come yet, or were cut short, are an empty object. */
 static json_t *call_block(const tool_call *call) {
-    json_t *input = json_loadb(strbuf_view(&call->arguments).ptr, call->arguments.len, JSON_ALLOW_NUL, NULL);
+    json_t *input;
+    if (json_decode(strbuf_view(&call->arguments), JSON_ALLOW_NUL, &input, NULL, NULL) != WYRM_OK)
+        return NULL;
     return json_pack("{s:s, s:s+, s:o, s:o}", "type", "tool_use", "id", "toolu_", call->id, "name",
                      json_text(strbuf_view(&call->name)), "input", input ? input : json_object());
 }

@@ -1,4 +1,5 @@
 /* Anthropic's requests, put into OpenAI's shape. */
+#include "base/json.h"
 #include "server/fields.h"
 #include "server/prompts.h"
 
@@ -154,7 +155,7 @@ static void copy_field(const json_t *from, const char *key, json_t **out, const 
 
 wyrm_status anthropic_translate(const json_t *body, json_t **out, wyrm_error *err) {
     /* Sampling fields have the same names, so wyrm's extra ones work here too. */
-    *out = json_copy((json_t *)body);
+    *out = json_clone(body);
     json_object_del(*out, "tool_choice");
     json_t *messages = json_array();
     const wyrm_status status = read_messages(body, &messages, err);

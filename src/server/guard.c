@@ -1,5 +1,6 @@
 #include "server/guard.h"
 
+#include "base/json.h"
 #include "base/utf8.h"
 #include "base/util.h"
 
@@ -159,7 +160,8 @@ wyrm_status guard_parse_body(request *r, wyrm_error *err) {
             return REFUSE(r, err, 413, "the body's JSON has over %d values; send less", JSON_MOST_VALUES);
     }
     json_error_t problem;
-    r->json = json_loadb(text, r->body.len - (size_t)(text - r->body.data), JSON_ALLOW_NUL, &problem);
+    TRY(json_decode((str){text, r->body.len - (size_t)(text - r->body.data)}, JSON_ALLOW_NUL, &r->json,
+                    &problem, err));
     strbuf_free(&r->body);
     if (!r->json)
         return REFUSE(r, err, 400, "the body is not valid JSON: %s, at byte %d", problem.text,

@@ -1,5 +1,6 @@
 #include "server/json.h"
 
+#include "base/json.h"
 #include "base/utf8.h"
 
 /* Enough for a float, without the noise of its conversion to double. */
@@ -65,13 +66,7 @@ json_t *json_merge(json_t *object, json_t *more) {
     return object;
 }
 
-static int append_bytes(const char *bytes, size_t size, void *out) {
-    strbuf_append(out, bytes, size);
-    return 0;
-}
-
 void json_append(strbuf *out, json_t *value) {
-    if (json_dump_callback(value, append_bytes, out, JSON_COMPACT | JSON_ENCODE_ANY | DIGITS) != 0)
-        out->failed = true;
+    json_encode_to(out, value, JSON_COMPACT | JSON_ENCODE_ANY | DIGITS);
     json_decref(value);
 }

@@ -1,5 +1,6 @@
 #include "server/prompts.h"
 
+#include "base/json.h"
 #include "server/fields.h"
 
 #include <stdlib.h>
@@ -32,7 +33,7 @@ wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt,
     if (!options->chat)
         return REFUSE(r, err, 501, "%s", options->chat_fault);
     TRY(add_defaults(options, body, err));
-    char *text = json_dumps(body, JSON_COMPACT);
+    char *text = json_encode(body, JSON_COMPACT);
     const wyrm_status status =
         text ? wyrm_chat_prompt(options->chat, text, strlen(text), prompt, err) : FAIL_MEMORY(err);
     free(text);

@@ -1,5 +1,6 @@
 #include "server/settings.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "server/fields.h"
@@ -124,7 +125,7 @@ static wyrm_status read_grammar(const json_t *body, settings *s, wyrm_error *err
         return WYRM_OK;
     if (grammar.len)
         return FAIL(err, WYRM_ERR_ARGUMENT, "'grammar' and 'json_schema' exclude each other; send one");
-    char *text = json_dumps(schema, JSON_ENCODE_ANY);
+    char *text = json_encode(schema, JSON_ENCODE_ANY);
     const wyrm_status status =
         text ? wyrm_schema_to_gbnf(text, NULL, &s->schema_grammar, err) : FAIL_MEMORY(err);
     free(text);

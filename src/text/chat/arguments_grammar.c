@@ -1,5 +1,6 @@
 #include "text/chat/arguments_grammar.h"
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "text/chat/gbnf.h"
@@ -23,7 +24,7 @@ wyrm_status grammar_write_schema(grammar_writer *w, const char *name, const json
                                  const char *pointer, bool argument, wyrm_error *err) {
     const bool quoted = argument && w->format->quote;
     /* Gemma 4, the family with a quote, has learned its keys in sorted order. */
-    char *text = json_dumps(schema, JSON_ENCODE_ANY | JSON_COMPACT | (quoted ? JSON_SORT_KEYS : 0));
+    char *text = json_encode(schema, JSON_ENCODE_ANY | JSON_COMPACT | (quoted ? JSON_SORT_KEYS : 0));
     char *rules = NULL;
     const wyrm_schema_options options = {.name = name,
                                          .pointer = pointer,
@@ -37,6 +38,15 @@ wyrm_status grammar_write_schema(grammar_writer *w, const char *name, const json
     return status;
 }
 
+/* Takes `value`. */
+static json_t *copy_with(const json_t *object, const char *key, json_t *value) {
+    json_t *copy = json_clone(object);
+    if (json_object_set_new(copy, key, value) == 0)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
 /* One tool with a schema that no grammar can hold must not spoil a request that may never call it. */
 static void write_schema_or_any(grammar_writer *w, const char *name, const json_t *schema,
                                 const char *pointer, const char *fallback_type) {
@@ -46,7 +56,7 @@ static void write_schema_or_any(grammar_writer *w, const char *name, const json_
         LOG_WARNING("a tool's argument is held only to its type: %s", err.message);
         json_t *any = json_pack("{ss*}", "type", fallback_type);
         status = grammar_write_schema(w, name, any, NULL, true, NULL);
-        if (status != WYRM_OK)
+        if (status != WYRM_OK && status != WYRM_ERR_MEMORY)
             status = grammar_write_schema(w, name, json_true(), NULL, true, NULL);
         json_decref(any);
     }
@@ -132,12 +142,14 @@ static void write_python_spellings(grammar_writer *w, const json_t *root, const 
 static void write_property_schema(grammar_writer *w, const char *name, const json_t *root,
                                   const json_t *schema) {
     const char *type = json_string_value(json_object_get(schema, "type"));
-    char *text = json_dumps(schema, JSON_ENCODE_ANY);
-    json_t *whole = text && strstr(text, "\"$ref\"") ? json_copy((json_t *)root) : NULL;
-    if (whole && json_object_set(whole, "$argument", (json_t *)schema) == 0)
+    char *text = json_encode(schema, JSON_ENCODE_ANY);
+    json_t *whole = NULL;
+    if (text && !strstr(text, "\"$ref\""))
+        write_schema_or_any(w, name, schema, NULL, type);
+    else if (text && (whole = copy_with(root, "$argument", json_incref((json_t *)schema))))
         write_schema_or_any(w, name, whole, "#/$argument", type);
     else
-        write_schema_or_any(w, name, schema, NULL, type);
+        w->rules.failed = true;
     json_decref(whole);
     free(text);
 }
@@ -241,8 +253,7 @@ void grammar_write_arguments(grammar_writer *w, int tool, const json_t *schema) 
     if ((open || has_any(object, combinations)) && (w->format->values == VALUES_JSON || w->format->quote)) {
         char name[NAME_BYTES];
         snprintf(name, sizeof name, "arguments-%d", tool);
-        json_t *typed = json_copy((json_t *)schema);
-        w->rules.failed |= json_object_set_new(typed, "type", json_string("object")) != 0;
+        json_t *typed = copy_with(schema, "type", json_string("object"));
         write_schema_or_any(w, name, typed, NULL, "object");
         json_decref(typed);
         return;
@@ -253,8 +264,7 @@ void grammar_write_arguments(grammar_writer *w, int tool, const json_t *schema) 
             w->rules.failed |=
                 json_object_set(keys, json_string_value(json_array_get(required, i)), json_null()) != 0;
     const size_t n_required = json_object_size(keys);
-    w->rules.failed |=
-        !keys || (json_is_object(properties) && json_object_update_missing(keys, properties) != 0);
+    w->rules.failed |= !keys || (json_is_object(properties) && json_object_update(keys, properties) != 0);
     size_t count = 0;
     for (void *at = json_object_iter(keys); at; at = json_object_iter_next(keys, at))
         write_argument(w, tool, count++, json_object_iter_key(at), schema);

@@ -1,5 +1,6 @@
 /* The reply parser. Each state looks for one pattern; PCRE2's partial matching says when the text so far
  * might still become a match, and only that much is held back. */
+#include "base/json.h"
 #include "text/chat/chat.h"
 
 #include "base/util.h"
@@ -214,8 +215,10 @@ static void write_typed_value(wyrm_reply *r) {
     keep_value(r, str_of(""), true);
     const str text = strbuf_view(&v->text);
     const bool whole = v->used + strspn(text.ptr + v->used, " \t\r\n") == text.len;
-    json_t *value = json_loadb(strbuf_view(&v->json).ptr, v->json.len,
-                               JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *value;
+    r->failed |=
+        json_decode(strbuf_view(&v->json), JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &value,
+                    NULL, NULL) != WYRM_OK;
     const unsigned allowed = v->types & TYPES_STRING ? v->types & ~(unsigned)TYPES_STRING : TYPES_ANY;
     if (whole && value && TYPES_OF(value) & allowed) {
         strbuf_append(&r->output, v->json.data, v->json.len);

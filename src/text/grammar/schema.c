@@ -2,6 +2,7 @@
  * recursion in a schema nor its depth reaches the C stack. */
 #include "text/grammar/schema.h"
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/util.h"
@@ -85,7 +86,7 @@ void schema_warn(schema_writer *w, const char *keyword) {
 }
 
 /* One step of a JSON pointer in a URI fragment. */
-static json_t *follow(json_t *from, str step) {
+static json_t *follow(schema_writer *w, json_t *from, str step) {
     strbuf key = {0};
     strbuf_puts(&key, "");
     for (size_t i = 0; i < step.len; i++) {
@@ -100,9 +101,11 @@ static json_t *follow(json_t *from, str step) {
         strbuf_putc(&key, c);
     }
     json_t *to = NULL;
-    if (!key.failed && json_is_array(from) && key.len && strspn(key.data, "0123456789") == key.len)
+    if (key.failed)
+        schema_fail_memory(w);
+    else if (json_is_array(from) && key.len && strspn(key.data, "0123456789") == key.len)
         to = json_array_get(from, strtoul(key.data, NULL, 10));
-    else if (!key.failed)
+    else
         to = json_object_get(from, key.data);
     strbuf_free(&key);
     return to;
@@ -112,7 +115,7 @@ static json_t *resolve(schema_writer *w, const char *pointer) {
     w->steps += strlen(pointer);
     json_t *target = pointer[0] == '#' && (!pointer[1] || pointer[1] == '/') ? w->root : NULL;
     for (const char *at = pointer + 1; target && *at; at += 1 + strcspn(at + 1, "/"))
-        target = follow(target, (str){at + 1, strcspn(at + 1, "/")});
+        target = follow(w, target, (str){at + 1, strcspn(at + 1, "/")});
     if (!target)
         REFUSE(w, "the JSON schema refers to '%.200s', which is not in it; use a form such as '#/$defs/name'",
                pointer);
@@ -337,10 +340,10 @@ static void emit_all(schema_writer *w) {
 
 static wyrm_status load_schema(const char *text, json_t **root, wyrm_error *err) {
     json_error_t problem;
-    *root = json_loads(text, JSON_DECODE_ANY, &problem);
+    TRY(json_decode(str_of(text), JSON_DECODE_ANY, root, &problem, err));
     /* Schemas of unsigned 64-bit fields have bounds that no signed integer holds. */
     if (!*root && json_error_code(&problem) == json_error_numeric_overflow)
-        *root = json_loads(text, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, &problem);
+        TRY(json_decode(str_of(text), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, root, &problem, err));
     if (!*root)
         return FAIL(err, WYRM_ERR_ARGUMENT, "the JSON schema is not JSON: %s; correct line %d", problem.text,
                     problem.line);

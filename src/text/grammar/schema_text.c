@@ -1,4 +1,5 @@
 /* JSON schema to GBNF: writing names, counts and fixed values. */
+#include "base/json.h"
 #include "base/util.h"
 #include "text/grammar/schema.h"
 
@@ -54,7 +55,7 @@ static void emit_scalar(schema_writer *w, const json_t *value) {
         if (strtod(shown, NULL) == json_real_value(value))
             break;
     }
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+    char *text = json_encode(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
     if (text)
         schema_emit_text(w, str_of(text));
     else

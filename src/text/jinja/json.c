@@ -1,9 +1,11 @@
 #include "text/jinja/json.h"
 
+#include "base/json.h"
+
 wyrm_status jjson_parse_object(str text, const char *what, wyrm_status status, json_t **object,
                                wyrm_error *err) {
     json_error_t problem;
-    *object = json_loadb(text.ptr, text.len, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    TRY(json_decode(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, object, &problem, err));
     if (!*object)
         return FAIL(err, status, "%s is not valid JSON: line %d: %s", what, problem.line, problem.text);
     if (json_is_object(*object))
@@ -41,7 +43,9 @@ jvalue jjson_import(jinja *j, const json_t *json, bool marked) {
 }
 
 jvalue jjson_read(jinja *j, str text) {
-    j->parsed = json_loadb(text.ptr, text.len, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+    wyrm_error err;
+    if (json_decode(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &j->parsed, NULL, &err) != WYRM_OK)
+        jinja_stop(j, err.status, "%s", err.message);
     const jvalue value = jjson_import(j, j->parsed, true);
     json_decref(j->parsed);
     j->parsed = NULL;

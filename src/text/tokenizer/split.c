@@ -60,12 +60,13 @@ struct splitter {
 };
 
 static wyrm_status regex_fail(wyrm_error *err, int code) {
+    if (code == PCRE2_ERROR_HEAP_FAILED || code == PCRE2_ERROR_NOMEMORY)
+        return FAIL_MEMORY(err);
     PCRE2_UCHAR reason[128] = "";
     pcre2_get_error_message(code, reason, sizeof reason);
-    return FAIL(
-        err, WYRM_ERR_UNSUPPORTED,
-        "the tokenizer's pattern failed: %s; check that memory is free and that PCRE2 has Unicode support",
-        (const char *)reason);
+    return FAIL(err, WYRM_ERR_UNSUPPORTED,
+                "the tokenizer's pattern failed: %s; check that PCRE2 has Unicode support",
+                (const char *)reason);
 }
 
 static wyrm_status compile_stages(splitter *s, const split_rule *rule, wyrm_error *err) {

@@ -1,0 +1,23 @@
+/* Reading, writing and copying JSON. Use these and not Jansson's own functions, which pass over some failed
+ * allocations and then drop text, overrun a buffer or abort. */
+#ifndef BASE_JSON_H
+#define BASE_JSON_H
+
+#include "base/str.h"
+
+#include <jansson.h>
+
+/* Fails only for want of memory. Text that is not JSON gives a NULL `*value`, and `*problem`, which may be
+ * NULL, says why. */
+wyrm_status json_decode(str text, size_t flags, json_t **value, json_error_t *problem, wyrm_error *err);
+
+/* A `value` that is NULL, as after a failed allocation, fails `out`. */
+void json_encode_to(strbuf *out, const json_t *value, size_t flags);
+
+/* The same, for the caller to free(); or NULL. */
+char *json_encode(const json_t *value, size_t flags);
+
+/* A shallow copy of an object with all of its members, or NULL. */
+json_t *json_clone(const json_t *object);
+
+#endif

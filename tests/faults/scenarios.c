@@ -1,0 +1,325 @@
+#include "faults/scenario.h"
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/util.h"
+
+#include <stdlib.h>
+
+enum { PROMPT_TOKENS = 70, REPLY_TOKENS = 3 }; /* a little over a page */
+
+static const char request_text[] =
+    "{\"messages\": [{\"role\": \"system\", \"content\": \"Answer in as few words as will do.\"},"
+    "{\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \"Rain in Z\\u00fcrich?\"}]},"
+    "{\"role\": \"assistant\", \"tool_calls\": [{\"id\": \"1\", \"type\": \"function\", \"function\":"
+    "{\"name\": \"weather\", \"arguments\": \"{\\\"city\\\": \\\"the town on the lake\\\"}\"}}]},"
+    "{\"role\": \"tool\", \"tool_call_id\": \"1\", \"content\": \"dry\"}],"
+    "\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"weather\", \"parameters\":"
+    "{\"properties\": {\"city\": {\"$ref\": \"#/$defs/name\"}, \"days\": {\"type\": \"integer\"}},"
+    "\"$defs\": {\"name\": {\"type\": \"string\"}}, \"required\": [\"city\"]}}}]}";
+
+static const char schema_text[] =
+    "{\"type\": \"object\", \"minProperties\": 1.00000000000000000000, \"properties\": {"
+    "\"a_key_that_outgrows_the_lexers_first_buffer\": {\"enum\": [1.5, {\"nested key\": [null]}]},"
+    "\"id\": {\"$ref\": \"#/$defs/id\"},"
+    "\"n\": {\"allOf\": [{\"type\": \"integer\", \"minimum\": -12}, {\"maximum\": 345}]},"
+    "\"list\": {\"type\": \"array\", \"items\": {\"anyOf\": [{\"$ref\": \"#\"}, {\"const\": 7}]}}},"
+    "\"$defs\": {\"id\": {\"type\": \"string\", \"pattern\": \"^[a-f]{2}-\\\\d+$\"}}, \"required\": "
+    "[\"id\"]}";
+
+static void note(world *w, const void *bytes, size_t size) {
+    w->answer = hash_bytes(w->answer, bytes, size);
+}
+
+static void note_text(world *w, const char *text) {
+    w->answer = hash_text(w->answer, text ? text : "none");
+}
+
+/* Steps clear away what a failed attempt left, so these two may be called at any time. */
+static void free_jobs(world *w) {
+    for (size_t i = 0; i < COUNT_OF(w->jobs); i++) {
+        wyrm_job_free(w->jobs[i]);
+        w->jobs[i] = NULL;
+    }
+}
+
+static void free_scratch(world *w) {
+    wyrm_reply_free(w->reply);
+    wyrm_sampler_free(w->sampler);
+    wyrm_grammar_free(w->grammar);
+    free(w->text);
+    w->reply = NULL;
+    w->sampler = NULL;
+    w->grammar = NULL;
+    w->text = NULL;
+}
+
+void world_close(world *w) {
+    free_jobs(w);
+    free_scratch(w);
+    wyrm_scheduler_close(w->scheduler);
+    wyrm_prompt_free(w->prompt);
+    wyrm_chat_free(w->chat);
+    wyrm_tokens_free(&w->tokens);
+    wyrm_cache_close(w->cache);
+    wyrm_engine_close(w->engine);
+    wyrm_model_close(w->model);
+}
+
+static wyrm_status open_model(world *w, wyrm_error *err) {
+    return wyrm_model_open(w->model_path, &w->model, err);
+}
+
+static wyrm_status open_engine(world *w, wyrm_error *err) {
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = w->device;
+    options.context = 256;
+    options.sequences = 2;
+    options.batch = 48;
+    options.threads = options.threads_batch = 3;
+    options.poll = 0;
+    return wyrm_engine_open(w->model, &options, &w->engine, err);
+}
+
+/* It repeats itself, which gives a drafter something to propose. */
+static wyrm_status tokenize(world *w, wyrm_error *err) {
+    static const char text[] = "<|im_start|>then the rain 12";
+    for (w->tokens.count = 0; w->tokens.count < PROMPT_TOKENS;)
+        TRY(wyrm_tokenize(wyrm_model_vocab(w->model), text, strlen(text), WYRM_TOKENIZE_SPECIAL, &w->tokens,
+                          err));
+    w->tokens.count = PROMPT_TOKENS;
+    note(w, w->tokens.ids, PROMPT_TOKENS * sizeof(wyrm_token));
+    return WYRM_OK;
+}
+
+static wyrm_sampling seeded(void) {
+    wyrm_sampling sampling = wyrm_sampling_defaults();
+    sampling.seed = 1;
+    sampling.repeat_penalty = 1.1F;
+    return sampling;
+}
+
+static wyrm_status new_sampler(world *w, wyrm_error *err) {
+    free_scratch(w);
+    const wyrm_sampling sampling = seeded();
+    return wyrm_sampler_new(wyrm_model_vocab(w->model), &sampling, &w->sampler, err);
+}
+
+static wyrm_status continue_from(world *w, int sequence, int kept, wyrm_error *err) {
+    const int last = PROMPT_TOKENS - 1;
+    TRY(new_sampler(w, err));
+    TRY(wyrm_sampler_set_history(w->sampler, w->tokens.ids, PROMPT_TOKENS, err));
+    if (kept < last)
+        TRY(wyrm_eval(w->engine, &(wyrm_input){sequence, w->tokens.ids + kept, last - kept, 0}, 1, 0, err));
+    TRY(wyrm_sequence_checkpoint(w->engine, sequence, err));
+    wyrm_token token = w->tokens.ids[last];
+    for (int i = 0; i < REPLY_TOKENS; i++) {
+        TRY(wyrm_eval(w->engine, &(wyrm_input){sequence, &token, 1, 1}, 1, 0, err));
+        const wyrm_scores scores = wyrm_engine_scores(w->engine, 0);
+        note(w, scores.logits, (size_t)scores.count * sizeof(float));
+        token = wyrm_sample(w->sampler, scores);
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status generate(world *w, wyrm_error *err) {
+    int kept;
+    TRY(wyrm_sequence_reuse(w->engine, 0, w->tokens.ids, PROMPT_TOKENS, &kept, err));
+    return continue_from(w, 0, kept, err);
+}
+
+static wyrm_status generate_in_a_copy(world *w, wyrm_error *err) {
+    int kept;
+    TRY(wyrm_sequence_copy(w->engine, 1, 0, err));
+    TRY(wyrm_sequence_reuse(w->engine, 1, w->tokens.ids, PROMPT_TOKENS, &kept, err));
+    return continue_from(w, 1, kept, err);
+}
+
+/* The last one, in closing, writes out what it has. */
+static wyrm_status open_cache(world *w, wyrm_error *err) {
+    wyrm_cache_close(w->cache);
+    w->cache = NULL;
+    TRY(wyrm_sequence_rewind(w->engine, 0, 0, err));
+    return wyrm_cache_open(w->engine, NULL, &w->cache, err);
+}
+
+static wyrm_status generate_cached(world *w, wyrm_error *err) {
+    int kept;
+    TRY(wyrm_cache_restore(w->cache, 0, w->tokens.ids, PROMPT_TOKENS, &kept, err));
+    w->reused += kept;
+    TRY(continue_from(w, 0, kept, err));
+    return wyrm_cache_store(w->cache, 0, err);
+}
+
+static void ignore_prompt(void *user, const wyrm_stored_prompt *prompt) {
+    (void)user, (void)prompt;
+}
+
+static wyrm_status list_cache(world *w, wyrm_error *err) {
+    (void)w;
+    return wyrm_cache_list(ignore_prompt, NULL, &(uint64_t){0}, err);
+}
+
+static wyrm_status open_chat(world *w, wyrm_error *err) {
+    TRY(wyrm_chat_new(wyrm_model_vocab(w->model), wyrm_model_describe(w->model)->chat_template, &w->chat,
+                      err));
+    const wyrm_chat_info *info = wyrm_chat_describe(w->chat);
+    note_text(w, info->call_format);
+    note(w, (bool[]){info->system_role, info->parallel_calls, info->reasons}, 3);
+    return WYRM_OK;
+}
+
+static wyrm_status render(world *w, const char *request, wyrm_error *err) {
+    TRY(wyrm_chat_prompt(w->chat, request, strlen(request), &w->prompt, err));
+    note_text(w, w->prompt->text);
+    note_text(w, w->prompt->grammar);
+    note(w, w->prompt->tokens, w->prompt->n_tokens * sizeof(wyrm_token));
+    note(w, w->prompt->boundaries, w->prompt->n_boundaries * sizeof(size_t));
+    note(w, &w->prompt->generation, sizeof(size_t));
+    return WYRM_OK;
+}
+
+static wyrm_status render_with_tools(world *w, wyrm_error *err) {
+    return render(w, request_text, err);
+}
+
+static wyrm_status render_greeting(world *w, wyrm_error *err) {
+    return render(
+        w, "{\"messages\": [{\"role\": \"user\", \"content\": \"HELLO THERE, HOW ARE YOU TODAY?\"}]}", err);
+}
+
+static void note_deltas(world *w, const wyrm_delta *deltas, size_t count) {
+    for (const wyrm_delta *delta = deltas; delta < deltas + count; delta++) {
+        note(w, &delta->kind, sizeof delta->kind);
+        note(w, delta->text, delta->length);
+    }
+}
+
+/* The call is written in each way that the tests' templates have; the others are then plain text. */
+static wyrm_status split_reply(world *w, wyrm_error *err) {
+    static const char text[] =
+        "<think>hm</think>So.<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"days\": 2}}\n</tool_call>"
+        "<tool_call>\n<function=weather>\n<parameter=days>\n12345678901234567890\n</parameter>\n"
+        "</function>\n</tool_call>";
+    free_scratch(w);
+    TRY(wyrm_reply_new(w->prompt, &w->reply, err));
+    TRY(wyrm_reply_feed(w->reply, text, strlen(text), err));
+    TRY(wyrm_reply_finish(w->reply, err));
+    for (wyrm_delta delta; wyrm_reply_next(w->reply, &delta);)
+        note_deltas(w, &delta, 1);
+    return WYRM_OK;
+}
+
+static wyrm_status convert_schema(world *w, wyrm_error *err) {
+    free_scratch(w);
+    TRY(wyrm_schema_to_gbnf(schema_text, NULL, &w->text, err));
+    note_text(w, w->text);
+    return WYRM_OK;
+}
+
+static wyrm_status sample_by_grammar(world *w, wyrm_error *err) {
+    static const char gbnf[] =
+        "root ::= \"(\" (item (\",\" item){1,3})? \")\" <|im_end|>\nitem ::= [^(),]+ | root";
+    static const float logits[1024];
+    const wyrm_vocab *vocab = wyrm_model_vocab(w->model);
+    TRY(new_sampler(w, err));
+    TRY(wyrm_grammar_new(vocab, gbnf, (const char *[]){"("}, 1, &w->grammar, err));
+    TRY(wyrm_sampler_set_grammar(w->sampler, w->grammar, err));
+    wyrm_sampler_accept(w->sampler, wyrm_vocab_find(vocab, "("));
+    for (int i = 0; i < 8; i++) {
+        const wyrm_token token = wyrm_sample(w->sampler, (wyrm_scores){logits, NULL, wyrm_vocab_size(vocab)});
+        note(w, &token, sizeof token);
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status open_scheduler(world *w, wyrm_error *err) {
+    return wyrm_scheduler_open(w->engine, NULL, &w->scheduler, err);
+}
+
+static wyrm_request raw_request(const world *w) {
+    wyrm_request request = wyrm_request_defaults();
+    request.tokens = w->tokens.ids;
+    request.n_tokens = PROMPT_TOKENS;
+    request.sampling = seeded();
+    request.sampling.ignore_eos = true;
+    request.max_tokens = REPLY_TOKENS;
+    request.logprobs = 2;
+    request.slot = 0;
+    return request;
+}
+
+static wyrm_status collect(world *w, wyrm_job *job, wyrm_error *err) {
+    for (;;) {
+        const wyrm_event *event = wyrm_job_next(job, -1);
+        if (event->kind == WYRM_EVENT_PROGRESS)
+            continue;
+        note(w, event->text, event->length);
+        note(w, event->best, (size_t)event->n_best * sizeof *event->best);
+        note_deltas(w, event->deltas, event->n_deltas);
+        if (event->kind != WYRM_EVENT_END)
+            continue;
+        w->reused += event->usage.cached;
+        note(w, &event->finish, sizeof event->finish);
+        return event->error ? FAIL(err, event->error->status, "%s", event->error->message) : WYRM_OK;
+    }
+}
+
+static wyrm_status run_jobs(world *w, const wyrm_request *requests, size_t count, wyrm_error *err) {
+    free_jobs(w);
+    for (size_t i = 0; i < count; i++)
+        TRY(wyrm_scheduler_submit(w->scheduler, &requests[i], &w->jobs[i], err));
+    for (size_t i = 0; i < count; i++)
+        TRY(collect(w, w->jobs[i], err));
+    return WYRM_OK;
+}
+
+static wyrm_status run_raw_job(world *w, wyrm_error *err) {
+    const wyrm_request request = raw_request(w);
+    return run_jobs(w, &request, 1, err);
+}
+
+static wyrm_status run_two_jobs(world *w, wyrm_error *err) {
+    wyrm_request requests[] = {raw_request(w), raw_request(w)};
+    requests[0].stops = (const char *[]){"never"};
+    requests[0].n_stops = 1;
+    requests[0].biases = &(wyrm_bias){5, 1};
+    requests[0].n_biases = 1;
+    requests[1].prompt = w->prompt;
+    requests[1].grammar = "root ::= [a-z]+";
+    requests[1].slot = 1;
+    return run_jobs(w, requests, COUNT_OF(requests), err);
+}
+
+static wyrm_status save_slot(world *w, wyrm_error *err) {
+    return wyrm_slot_save(w->scheduler, 0, w->slot_path, &(wyrm_slot_result){0}, err);
+}
+
+static wyrm_status restore_slot(world *w, wyrm_error *err) {
+    wyrm_slot_result result;
+    TRY(wyrm_slot_erase(w->scheduler, 0, &result, err));
+    TRY(wyrm_slot_restore(w->scheduler, 0, w->slot_path, &result, err));
+    note(w, &result.tokens, sizeof result.tokens);
+    return WYRM_OK;
+}
+
+const scenario scenarios[] = {
+    {"generate", {open_model, open_engine, tokenize, generate, generate_in_a_copy}, 0, 0},
+    {"cache",
+     {open_model, open_engine, tokenize, open_cache, generate_cached, open_cache, generate_cached,
+      list_cache},
+     3,
+     PROMPT_TOKENS - 1},
+    {"tools", {open_model, open_chat, render_with_tools, split_reply}, 1, 0},
+    {"schema", {convert_schema}, 0, 0},
+    {"grammar", {open_model, sample_by_grammar}, 1, 0},
+    {"jobs",
+     {open_model, open_engine, tokenize, open_chat, render_greeting, open_scheduler, run_two_jobs},
+     5,
+     0},
+    {"slots",
+     {open_model, open_engine, tokenize, open_scheduler, run_raw_job, save_slot, restore_slot, run_raw_job},
+     5,
+     PROMPT_TOKENS - 1},
+    {0},
+};
