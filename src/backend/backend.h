@@ -87,6 +87,8 @@ typedef struct backend {
     double (*bandwidth)(device *dev);
     /* Optional: what an op's weights take once packed, if that can be far from their size in the file. */
     size_t (*packed_bytes)(const op *o);
+    /* Optional: working memory that a load may take beyond the plan's buffers and copies of them. */
+    size_t (*extra_scratch)(const device *dev, const plan *p, const program_limits *limits);
 
     /* Packs the weights, releasing their file pages, and binds the kernels. An op that the device cannot run
      * is refused with WYRM_ERR_UNSUPPORTED before any memory is spent. The plan outlives the program.

@@ -44,6 +44,8 @@ static void add_needs(needs *n, const pipeline *p, const stage *st, const wyrm_e
                     pipeline_sequence_pages(&p->layout, limits, pl->caches[i].pool);
     for (int i = 0; i < pl->n_states; i++)
         n->cache += (double)pl->states[i].floats * sizeof(float) * limits.sequences;
+    if (st->device->backend->extra_scratch)
+        n->scratch += (double)st->device->backend->extra_scratch(st->device, pl, &limits);
     /* Twice over, for quantised copies, partial sums and the host's side. */
     for (int i = 0; i < MAX_BUFFERS; i++)
         n->scratch += 2.0 * sizeof(float) * pl->strides[i] *

@@ -77,17 +77,28 @@ static wyrm_status emit_expand(gpu_program *prog, gpu_list *list, const gpu_prod
                         GPU_ARGS(ARG_WEIGHTS(p), ARG_INT(first), ARG_BUFFER(expanded)), err);
 }
 
+static size_t expanded_panel_bytes(int cols) {
+    return (size_t)ROUND_UP(cols, BLOCK_COLS) * PANEL_ROWS * sizeof(cl_half);
+}
+
+static int panels_at_once(const gpu_device *dev, int panels, int cols) {
+    const size_t fit = MAX(MIN(MOST_EXPANDED_BYTES, dev->max_buffer) / expanded_panel_bytes(cols), 1);
+    return DIV_UP(panels, DIV_UP(panels, (int)fit));
+}
+
+size_t gpu_expanded_bytes(const gpu_device *dev, int panels, int cols) {
+    return (size_t)panels_at_once(dev, panels, cols) * expanded_panel_bytes(cols);
+}
+
 /* `grid` is the product's for one panel. Without `on_chip`, the kernel has no such argument. */
 static wyrm_status emit_halves(gpu_program *prog, gpu_list *list, const gpu_product *p,
                                const gpu_source *source, gpu_grid grid, cl_mem on_chip, wyrm_error *err) {
     half_input in;
     TRY(emit_stage(prog, list, p, grid.tile, &in, err));
-    const int blocks = DIV_UP(p->cols, BLOCK_COLS), groups_in_panel = grid.groups1;
-    const size_t bytes = (size_t)blocks * BLOCK_COLS * PANEL_ROWS * sizeof(cl_half);
-    const int parts = DIV_UP(p->panels, (int)MAX(MIN(MOST_EXPANDED_BYTES, prog->dev->max_buffer) / bytes, 1));
-    const int most = DIV_UP(p->panels, parts);
+    const int groups_in_panel = grid.groups1, most = panels_at_once(prog->dev, p->panels, p->cols);
     cl_mem expanded;
-    TRY(gpu_scratch(prog, SCRATCH_PARTIAL, (size_t)most * bytes, &expanded, err));
+    TRY(gpu_scratch(prog, SCRATCH_PARTIAL, gpu_expanded_bytes(prog->dev, p->panels, p->cols), &expanded,
+                    err));
     const gpu_arg last = ARG_BUFFER(on_chip);
     for (int first = 0, panels; first < p->panels; first += panels) {
         panels = most;

@@ -128,6 +128,7 @@ static wyrm_status load(device *dev, const plan *p, const program_limits *limits
      .variant = gpu_variant_name,                   \
      .variant_serves = gpu_variant_serves,          \
      .bandwidth = gpu_bandwidth,                    \
+     .extra_scratch = gpu_extra_scratch,            \
      .load = load,                                  \
      .unload = unload,                              \
      .reserve = gpu_reserve,                        \

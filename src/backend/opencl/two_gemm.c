@@ -13,9 +13,27 @@ enum { USUAL_SCORE_BYTES = 32 << 20, MOST_SCORE_BYTES = 256 << 20, MOST_CHUNKS =
     ARG_INT((grid).budget), ARG_INT((grid).most_pages), ARG_INT((grid).chunk), \
         ARG_INT((o)->window ? (o)->window : INT32_MAX)
 
-static int most_tiles(const gpu_program *prog, const gpu_list *list, const op_attention *o) {
-    return DIV_UP(list->most_rows * (o->heads / o->kv_heads), QUERIES) +
-           MIN(prog->limits.sequences, list->most_rows) - 1;
+/* Tiles of queries are scored `at_once` against up to `pages` pages, which takes `bytes`. */
+typedef struct scoring {
+    int tiles, pages, at_once;
+    size_t bytes; /* 0 if that would be too many */
+} scoring;
+
+static scoring plan_scoring(const gpu_device *dev, const program_limits *limits, int rows,
+                            const op_attention *o) {
+    const int tiles = DIV_UP(rows * (o->heads / o->kv_heads), QUERIES) + MIN(limits->sequences, rows) - 1;
+    const int context = limits->pages_per_sequence;
+    /* The rows that a list of outputs holds may lie anywhere in their batch. */
+    const int pages = o->window ? MIN(DIV_UP(o->window + limits->rows, PAGE_TOKENS) + 1, context) : context;
+    const size_t tile_bytes = (size_t)pages * (size_t)o->kv_heads * CELL_BYTES;
+    const size_t usual = MIN(USUAL_SCORE_BYTES, dev->max_buffer);
+    const int at_once = MAX((int)MIN(usual / tile_bytes, (size_t)tiles), DIV_UP(tiles, MOST_CHUNKS));
+    const size_t bytes = (size_t)at_once * tile_bytes;
+    return (scoring){tiles, pages, at_once, bytes > MIN(MOST_SCORE_BYTES, dev->max_buffer) ? 0 : bytes};
+}
+
+size_t gpu_score_bytes(const gpu_device *dev, const program_limits *limits, int rows, const op_attention *o) {
+    return plan_scoring(dev, limits, rows, o).bytes;
 }
 
 static wyrm_status emit_chunk(gpu_program *prog, gpu_list *list, const op_attention *o, gpu_grid grid,
@@ -45,17 +63,12 @@ wyrm_status gpu_emit_two_gemm(gpu_program *prog, gpu_list *list, const gpu_varia
                               wyrm_error *err) {
     (void)v;
     const op_attention *o = &job->op->attention;
-    const int tiles = most_tiles(prog, list, o), context = prog->limits.pages_per_sequence;
-    /* The rows that a list of outputs holds may lie anywhere in their batch. */
-    const int pages =
-        o->window ? MIN(DIV_UP(o->window + prog->limits.rows, PAGE_TOKENS) + 1, context) : context;
-    const size_t tile_bytes = (size_t)pages * (size_t)o->kv_heads * CELL_BYTES;
-    const size_t usual = MIN(USUAL_SCORE_BYTES, prog->dev->max_buffer);
-    const int at_once = MAX((int)MIN(usual / tile_bytes, (size_t)tiles), DIV_UP(tiles, MOST_CHUNKS));
-    if ((size_t)at_once * tile_bytes > MIN(MOST_SCORE_BYTES, prog->dev->max_buffer))
+    const scoring sizes = plan_scoring(prog->dev, &prog->limits, list->most_rows, o);
+    const int tiles = sizes.tiles, pages = sizes.pages, at_once = sizes.at_once;
+    if (sizes.bytes == 0)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "this context's scores need too much memory; use -fa on");
     cl_mem turned, scores;
-    TRY(gpu_scratch(prog, SCRATCH_PARTIAL, (size_t)at_once * tile_bytes, &scores, err));
+    TRY(gpu_scratch(prog, SCRATCH_PARTIAL, sizes.bytes, &scores, err));
     TRY(gpu_scratch(prog, SCRATCH_INPUT,
                     (size_t)tiles * (size_t)(o->kv_heads * ROUND_UP(o->head_size, 8)) * QUERIES *
                         sizeof(float),

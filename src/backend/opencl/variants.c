@@ -156,3 +156,46 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
         }
     return count;
 }
+
+/* Whether a variant with this emitter is forced, asked for or among an Adreno's first choices. */
+static bool is_likely(const gpu_device *dev, gpu_emit_fn *emit) {
+    const wyrm_switch flash = dev->options->flash_attention;
+    bool likely = false;
+    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++) {
+        const variant_wish wish = variant_wish_of(dev->options->kernels, v->name);
+        const bool wanted =
+            emit == gpu_emit_two_gemm && flash != WYRM_AUTO ? flash == WYRM_OFF : dev->family == GPU_ADRENO;
+        likely |= v->emit == emit && is_available(dev, v) &&
+                  (wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted));
+    }
+    return likely;
+}
+
+static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
+    if (o->kind == OP_GLU)
+        return gpu_expanded_bytes(dev, DIV_UP(2 * o->glu.gate.rows, PANEL_ROWS), o->glu.gate.cols);
+    int panels = 0;
+    for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
+        panels += DIV_UP(o->matmul.parts[i].weight.rows, PANEL_ROWS);
+    return panels ? gpu_expanded_bytes(dev, panels, o->matmul.parts[0].weight.cols) : 0;
+}
+
+/* Expanded weights and attention's scores share one buffer, whose smaller forerunners stay. */
+size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits *limits) {
+    const gpu_device *dev = gpu_device_of(base);
+    const bool expands = is_likely(dev, gpu_emit_half_gemm) || is_likely(dev, gpu_emit_wave_gemm);
+    const bool scores = is_likely(dev, gpu_emit_two_gemm);
+    size_t total = 0, largest = 0;
+    int rows = p->starts_at_outputs ? limits->outputs : limits->rows;
+    for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {
+        rows = o->kind == OP_KEEP_OUTPUTS ? limits->outputs : rows;
+        size_t bytes = 0;
+        if (rows > FEW_ROWS && o->kind == OP_ATTENTION && scores)
+            bytes = gpu_score_bytes(dev, limits, rows, &o->attention);
+        else if (rows > FEW_ROWS && expands)
+            bytes = op_expanded_bytes(dev, o);
+        total += bytes > largest ? bytes : 0;
+        largest = MAX(largest, bytes);
+    }
+    return total;
+}

@@ -77,6 +77,7 @@ struct gpu_variant {
 /* The back-end interface's. */
 const char *gpu_variant_name(const device *dev, int index);
 bool gpu_variant_serves(const device *dev, const char *variant, const op *o);
+size_t gpu_extra_scratch(const device *dev, const plan *p, const program_limits *limits);
 
 /* A variant at one launch size. */
 typedef struct gpu_candidate {
@@ -106,11 +107,14 @@ wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product 
 
 /* half_product.c */
 gpu_emit_fn gpu_emit_half_gemm, gpu_emit_wave_gemm;
+size_t gpu_expanded_bytes(const gpu_device *dev, int panels, int cols);
 bool gpu_has_images(const gpu_device *dev);
 bool gpu_may_have_wave_memory(const gpu_device *dev);
 
 /* two_gemm.c */
 gpu_emit_fn gpu_emit_two_gemm;
+/* 0 if the variant would decline. */
+size_t gpu_score_bytes(const gpu_device *dev, const program_limits *limits, int rows, const op_attention *o);
 
 /* attention.c */
 gpu_emit_fn gpu_emit_flash;
