@@ -7,6 +7,9 @@
 typedef enum wyrm_kv_type { WYRM_KV_F16, WYRM_KV_Q8_0, WYRM_KV_Q4_0 } wyrm_kv_type;
 typedef enum wyrm_switch { WYRM_AUTO, WYRM_ON, WYRM_OFF } wyrm_switch;
 
+/* Flat out, or resting between steps so that a phone stays below Android's SEVERE level of heat. */
+typedef enum wyrm_power { WYRM_POWER_MAX, WYRM_POWER_SUSTAINED } wyrm_power;
+
 /* Start from wyrm_engine_defaults(), since later releases add fields. */
 typedef struct wyrm_engine_options {
     /* "auto", "cpu", "gpu", "opencl", "npu" or "ref"; or two, as in "npu:cpu", for prompts and for replies.
@@ -38,6 +41,8 @@ typedef struct wyrm_engine_options {
     /* For an engine that will serve one request: its tokens, the reply's being -1 if unknown. "auto" then
      * loads a second device only if that request gains by it. With a prompt of 0, any request may come. */
     int expected_prompt, expected_reply;
+
+    wyrm_power power;
 } wyrm_engine_options;
 
 WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
@@ -89,6 +94,22 @@ typedef struct wyrm_input {
 WYRM_API wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
                                wyrm_error *err);
 
+/* With WYRM_POWER_SUSTAINED, a long step earns a longer rest than wyrm_eval takes after it, and the next one
+ * waits for the remainder unless a signal arrives. A caller that must stay responsive calls this first, until
+ * it returns false: it sleeps for at most 0.2 s. */
+WYRM_API bool wyrm_engine_rest(wyrm_engine *engine);
+
+/* What cannot be read is -1 or NaN. */
+typedef struct wyrm_heat {
+    int status;                    /* Android's: from 0, none, by 3, severe, to 6, shutdown */
+    double headroom;               /* Android's: 1 is severe */
+    double battery, cpu, gpu, npu; /* the hottest sensor of each, in degrees Celsius */
+    double duty;                   /* the share of the time that the engine may work */
+} wyrm_heat;
+
+/* The last reading. Only the first call waits; later ones start a new reading if that is two seconds old. */
+WYRM_API wyrm_status wyrm_engine_heat(wyrm_engine *engine, wyrm_heat *heat, wyrm_error *err);
+
 /* The scores of the last wyrm_eval, numbered in the order of its inputs; valid until the next one. */
 WYRM_API wyrm_scores wyrm_engine_scores(const wyrm_engine *engine, int output);
 
@@ -118,6 +139,9 @@ typedef struct wyrm_profile_row {
     uint64_t bytes; /* of weights and cache read */
     uint64_t launches;
 } wyrm_profile_row;
+
+/* Bytes of weights, at their size in the file, and of cache that a token reads after `depth` others. */
+WYRM_API uint64_t wyrm_engine_token_bytes(const wyrm_engine *engine, int depth);
 
 /* With `profile` on: fills up to `capacity` rows with the figures since the last call, and returns how
  * many. `*bandwidth` is the device's measured read speed in bytes a second, or 0 if it has none. */

@@ -83,6 +83,8 @@ static const option engine_options[] = {
     ENGINE("--mlock", NULL, ON, options.mlock, "keep the CPU's weights in memory"),
     ENGINE("-lm --load-mode", "MODE", CUSTOM, options.mlock,
            "mlock and mmap+mlock mean --mlock; in every mode the file is mapped", .parse = parse_load_mode),
+    ENGINE("--power", "max|sustained", CHOICE, options.power,
+           "full speed (default), or rest as needed to keep a phone below severe heat"),
     ENGINE("--kernels", "LIST", TEXT, options.kernels,
            "for diagnosis: kernel variants to force, or with a leading '-' to ban, by commas"),
     ENGINE("--profile", NULL, ON, options.profile, "report each op's time, bytes and launches"),

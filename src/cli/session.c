@@ -95,6 +95,8 @@ static wyrm_status read_from(session *s, wyrm_input all, const size_t *marks, si
         TRY(wyrm_eval(s->engine, &part, 1, shortlist, err));
         if (n_marks && end == (int)*marks)
             TRY(wyrm_sequence_checkpoint(s->engine, 0, err));
+        while (!interrupt_pending() && wyrm_engine_rest(s->engine))
+            continue;
         s->turn.prompt_seconds += clock_seconds() - started;
         s->turn.computed += part.count;
         s->last_output = part.outputs - 1;

@@ -9,3 +9,4 @@ target_sources(wyrm_engine PRIVATE doctor.c doctor_drivers.c report.c verify.c v
 target_sources(wyrm_engine PRIVATE portable.c)
 add_subdirectory(cache)
 add_subdirectory(scheduler)
+target_sources(wyrm_engine PRIVATE pacer.c power.c)

@@ -32,6 +32,7 @@ static wyrm_status check_options(const wyrm_engine_options *o, wyrm_error *err) 
         {"number of batch threads", o->threads_batch, 0, MAX_THREADS},
         {"polling level", o->poll, 0, 100},
         {"recovery setting", (int)o->recovery, WYRM_AUTO, WYRM_OFF},
+        {"power mode", (int)o->power, WYRM_POWER_MAX, WYRM_POWER_SUSTAINED},
         {"key type", (int)o->key_type, WYRM_KV_F16, WYRM_KV_Q4_0},
         {"value type", (int)o->value_type, WYRM_KV_F16, WYRM_KV_Q4_0},
     };
@@ -122,6 +123,7 @@ static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, const tune
     if (options.kernels &&
         !(options.kernels = arena_string(&e->memory, options.kernels, strlen(options.kernels))))
         return FAIL_MEMORY(err);
+    TRY(governor_open(&e->governor, options.power, err)); /* while the process is small, as it may fork */
     TRY(placement_open(e, &options, watcher, err));
     TRY(adopt_lanes(e, err));
     if (!allocate_sequences(e) || !allocate_steps(e))
@@ -167,6 +169,7 @@ void wyrm_engine_close(wyrm_engine *engine) {
         free(engine->stores[pool].pages);
     for (int i = 0; i < MAX_LANES; i++)
         lane_close(&engine->lanes[i]);
+    governor_close(&engine->governor);
     arena_free(&engine->memory);
     free(engine);
 }

@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "engine/model.h"
 #include "engine/pages.h"
+#include "engine/power.h"
 #include "engine/ranking.h"
 
 /* What it takes to go on from `length` tokens, beyond the full-attention pages, which are never overwritten.
@@ -62,6 +63,7 @@ struct wyrm_engine {
     arena memory;
     wyrm_error failure; /* once the last device has failed, nothing more is asked of it */
     uint64_t steps, rows_looked_up;
+    governor governor;
 
     lane lanes[MAX_LANES]; /* of two that were named, the first reads prompts */
     placement placement;

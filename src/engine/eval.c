@@ -102,6 +102,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
             TRY(add_rows(e, t, &s, err));
     }
     step_result result;
+    governor_before_step(&e->governor);
     const double started = clock_seconds();
     TRY(lane_run(l, &s, wyrm_vocab_size(e->model->vocab), &result, err));
     const double now = clock_seconds();
@@ -113,6 +114,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
             sequence_advance(e, &e->sequences[t->input.sequence], t->input.tokens + t->done, t->rows,
                              t->lane);
     e->steps++;
+    governor_after_step(&e->governor);
     return WYRM_OK;
 }
 

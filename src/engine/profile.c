@@ -15,21 +15,33 @@ static uint64_t cache_bytes_read(const plan *p, const op_attention *o, const ste
     return positions * (cache_key_bytes(cache) + cache_value_bytes(cache));
 }
 
+static uint64_t op_bytes_read(const plan *p, const op *o, const step *s, int rows) {
+    if (o->kind == OP_ATTENTION)
+        return cache_bytes_read(p, &o->attention, s);
+    if (o->kind == OP_EXPERTS) /* at most: rows may choose the same experts */
+        return op_weight_bytes(o) / (uint64_t)o->experts.n_experts *
+               (uint64_t)MIN(o->experts.n_experts, rows * o->experts.n_used);
+    return op_weight_bytes(o);
+}
+
 void stage_count_bytes(stage *st, const step *s) {
     const plan *p = &st->plan;
     int rows = p->starts_at_outputs ? s->n_outputs : s->n_rows;
     for (int i = 0; i < p->n_ops && rows > 0; i++) {
-        const op *o = &p->ops[i];
-        uint64_t bytes = op_weight_bytes(o);
-        if (o->kind == OP_KEEP_OUTPUTS)
+        st->bytes_read[i] += op_bytes_read(p, &p->ops[i], s, rows);
+        if (p->ops[i].kind == OP_KEEP_OUTPUTS)
             rows = s->n_outputs;
-        else if (o->kind == OP_ATTENTION)
-            bytes = cache_bytes_read(p, &o->attention, s);
-        else if (o->kind == OP_EXPERTS) /* at most: rows may choose the same experts */
-            bytes = bytes / (uint64_t)o->experts.n_experts *
-                    (uint64_t)MIN(o->experts.n_experts, rows * o->experts.n_used);
-        st->bytes_read[i] += bytes;
     }
+}
+
+uint64_t wyrm_engine_token_bytes(const wyrm_engine *engine, int depth) {
+    const pipeline *p = &engine->lanes[engine_reply_lane(engine)].pipeline;
+    const step s = {.rows = &(step_row){0, MIN(MAX(depth, 0), engine->options.context)}, .n_rows = 1};
+    uint64_t bytes = 0;
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
+        for (int i = 0; i < st->plan.n_ops; i++)
+            bytes += op_bytes_read(&st->plan, &st->plan.ops[i], &s, 1);
+    return bytes;
 }
 
 static int add_stage(stage *st, wyrm_profile_row *rows, int count, int capacity) {

@@ -1,6 +1,7 @@
 /* What a program does before it opens a device. */
 #include "backend/hexagon/host/npu.h"
 #include "engine/trust.h"
+#include "platform/heat_watch.h"
 #include "platform/marker.h"
 #include "platform/opencl_search.h"
 #include "wyrm/system.h"
@@ -10,6 +11,8 @@
 
 void wyrm_start(char **argv) {
     const char *errand = restart_allow(argv);
+    if (errand && strcmp(errand, HEAT_ERRAND) == 0)
+        heat_watch_serve();
     if (errand)
         route_answer(errand);
 }

@@ -103,7 +103,7 @@ static child_end listen_to(int fd, listener *l) {
 }
 
 /* Gives up after a second: a process that is stuck in a kernel driver ignores even SIGKILL. */
-static int reap(pid_t pid) {
+int child_reap(pid_t pid) {
     int status = 0;
     for (int waits = 0; waits < 1000 && waitpid(pid, &status, WNOHANG) == 0; waits++) {
         kill(pid, SIGKILL);
@@ -122,7 +122,7 @@ child_end child_run(const child_job *job, wyrm_error *err) {
     close(ends[1]);
     listener l = {.job = job, .deadline = clock_seconds() + job->seconds};
     const child_end end = pid < 0 ? CHILD_NOT_STARTED : listen_to(ends[0], &l);
-    const int status = pid < 0 ? 0 : reap(pid);
+    const int status = pid < 0 ? 0 : child_reap(pid);
     close(ends[0]);
     if (end == CHILD_HUNG)
         error_set(err, WYRM_ERR_DEVICE, "hung (no answer in %g s)", job->seconds);

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#include <sys/types.h>
+
 typedef struct child_job {
     void (*work)(void *user); /* runs in a fork of this process, which has no standard input */
     /* Runs here for each line: one from child_send if `sent`, else something that the child printed. */
@@ -16,6 +18,9 @@ typedef enum child_end { CHILD_FINISHED, CHILD_NOT_STARTED, CHILD_DIED, CHILD_HU
 
 /* Unless the child finished, `err` holds what it did instead, such as "crashed (Segmentation fault)". */
 child_end child_run(const child_job *job, wyrm_error *err);
+
+/* Kills a child that has not ended, and returns its wait status. */
+int child_reap(pid_t pid);
 
 /* For the child. Line ends in the text become spaces. */
 void child_send(const char *format, ...) PRINTF_LIKE(1);

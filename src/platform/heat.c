@@ -50,18 +50,34 @@ void heat_read_sensors(double celsius[N_HEAT_PARTS]) {
     closedir(zones);
 }
 
-static void ask_in_child(void *user) {
-    (void)user;
+bool heat_service_open(heat_service *service) {
     char path[PATH_BYTES]; /* in full, since Termux has a look-alike that lacks these functions */
     void *library = system_path(path, "/system/lib64/libandroid.so") ? dlopen(path, RTLD_NOW) : NULL;
     if (!library)
-        return;
+        return false;
     void *(*acquire)(void) = dlsym(library, "AThermal_acquireManager");
-    int (*level)(void *) = dlsym(library, "AThermal_getCurrentThermalStatus");
-    float (*headroom)(void *, int) = dlsym(library, "AThermal_getThermalHeadroom");
-    void *manager = acquire && level ? acquire() : NULL;
-    if (manager)
-        child_send("%d %a", level(manager), headroom ? headroom(manager, 0) : NAN);
+    service->level = dlsym(library, "AThermal_getCurrentThermalStatus");
+    service->headroom = dlsym(library, "AThermal_getThermalHeadroom");
+    service->manager = acquire && service->level ? acquire() : NULL;
+    return service->manager != NULL;
+}
+
+int heat_service_level(const heat_service *service) {
+    const int level = service->level(service->manager);
+    return level >= HEAT_NONE && level <= HEAT_SHUTDOWN ? level : HEAT_UNKNOWN;
+}
+
+/* It rises by 1 in 30 degrees, so a phone would have shut down long before 2. */
+double heat_service_headroom(const heat_service *service) {
+    const double headroom = service->headroom ? service->headroom(service->manager, 0) : NAN;
+    return headroom >= 0 && headroom < 2 ? headroom : NAN;
+}
+
+static void ask_in_child(void *user) {
+    (void)user;
+    heat_service service;
+    if (heat_service_open(&service))
+        child_send("%d %a", heat_service_level(&service), heat_service_headroom(&service));
 }
 
 static void receive_status(void *user, char *line, bool sent) {

@@ -5,9 +5,11 @@
 #include "platform/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* Holds the library_path's digit, then the errand. */
@@ -136,29 +138,85 @@ static void compose_environment(library_path path, new_environment *env) {
         library_path_folders(false, &env->path);
 }
 
+typedef struct own_command {
+    char file[PATH_BYTES];
+    char **words; /* malloc'ed */
+} own_command;
+
 /* Where an app may not execute its own files, Termux has the linker run them. /proc/self/exe then names the
  * linker, which must be given the program again. */
-static void execute_self(void) {
-    char self[PATH_BYTES] = "";
-    if (readlink("/proc/self/exe", self, sizeof self - 1) <= 0)
-        return;
-    const char *name = strrchr(self, '/');
-    if (!name || strcmp(name, "/linker64") != 0) {
-        execv(self, arguments);
-        return;
-    }
+static bool find_own_command(own_command *c) {
+    *c = (own_command){0};
     size_t count = 1;
     while (arguments[count])
         count++;
-    char **longer = (char **)calloc(count + 2, sizeof *longer);
-    if (!longer)
-        return;
-    char *program = getenv("TERMUX_EXEC__PROC_SELF_EXE");
-    longer[0] = self;
-    longer[1] = program ? program : arguments[0];
-    memcpy((void *)(longer + 2), (const void *)(arguments + 1), (count - 1) * sizeof *longer);
-    execv(self, longer);
-    free((void *)longer);
+    if (readlink("/proc/self/exe", c->file, sizeof c->file - 1) <= 0 ||
+        !(c->words = (char **)calloc(count + 2, sizeof *c->words)))
+        return false;
+    const char *name = strrchr(c->file, '/');
+    const bool by_linker = name && strcmp(name, "/linker64") == 0;
+    memcpy((void *)(c->words + by_linker), (const void *)arguments, count * sizeof *arguments);
+    if (by_linker) {
+        char *program = getenv("TERMUX_EXEC__PROC_SELF_EXE");
+        c->words[0] = c->file;
+        c->words[1] = program ? program : arguments[0];
+    }
+    return true;
+}
+
+static void execute_self(void) {
+    own_command c;
+    if (find_own_command(&c))
+        execv(c.file, c.words);
+    free((void *)c.words);
+}
+
+/* A malloc'ed list: this process's environment, with these two entries in front and no other library path. */
+static char **environment_with(char *library_path_entry, char *note) {
+    size_t count = 0, kept = 0;
+    while (environ[count])
+        count++;
+    char **entries = (char **)calloc(count + 3, sizeof *entries);
+    if (!entries)
+        return NULL;
+    entries[kept++] = library_path_entry;
+    entries[kept++] = note;
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(environ[i], library_path_entry, strcspn(library_path_entry, "=") + 1) != 0)
+            entries[kept++] = environ[i];
+    return entries;
+}
+
+/* Between a fork and an exec only system calls are safe, since another thread may have held any lock. */
+static _Noreturn void become_helper(const own_command *c, char **environment, int input) {
+    const int moved = fcntl(input, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int nowhere = open("/dev/null", O_WRONLY);
+    setsid();
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    if (dup2(nowhere, STDOUT_FILENO) >= 0 && dup2(nowhere, STDERR_FILENO) >= 0 &&
+        dup2(moved, STDIN_FILENO) >= 0)
+        execve(c->file, c->words, environment);
+    _exit(1);
+}
+
+pid_t restart_beside(const char *errand, int input) {
+    own_command c;
+    if (!arguments || !find_own_command(&c))
+        return -1;
+    strbuf folders = {0}, path = {0};
+    library_path_folders(false, &folders);
+    strbuf_printf(&path, "LD_LIBRARY_PATH=%s", strbuf_view(&folders).ptr);
+    char note[64];
+    snprintf(note, sizeof note, RESTARTED "=%d%s", PATH_CLEAN, errand);
+    char **environment = folders.failed || path.failed ? NULL : environment_with(path.data, note);
+    const pid_t pid = environment ? fork() : -1;
+    if (pid == 0)
+        become_helper(&c, environment, input);
+    free((void *)environment);
+    free((void *)c.words);
+    strbuf_free(&folders);
+    strbuf_free(&path);
+    return pid;
 }
 
 wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err) {

@@ -4,6 +4,8 @@
 
 #include "base/str.h"
 
+#include <sys/types.h>
+
 typedef enum library_path {
     PATH_GIVEN,         /* as the user set it */
     PATH_CLEAN,         /* without the folders that break vendor libraries */
@@ -23,6 +25,10 @@ library_path restart_current_path(void);
 /* Replaces this process, keeping its arguments and descriptors. Returns only if it fails. `errand` may be
  * NULL. */
 wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err);
+
+/* Starts the program beside this process, on the clean path and out of the terminal's reach, with `input` as
+ * its standard input and no output. Safe among threads. Returns -1 if it cannot. */
+pid_t restart_beside(const char *errand, int input);
 
 /* Appends the folders of the user's LD_LIBRARY_PATH that are, or are not, `harmful`, parted by colons. */
 void library_path_folders(bool harmful, strbuf *folders);

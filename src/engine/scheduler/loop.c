@@ -101,7 +101,8 @@ static void run_step(wyrm_scheduler *s) {
     pthread_mutex_unlock(&s->lock);
     cache_hold(s->cache, any_reading(s));
     wyrm_scheduler_info counts = {0};
-    step_run(s, &counts);
+    if (!wyrm_engine_rest(s->engine)) /* a piece at a time, so that cancellations are seen */
+        step_run(s, &counts);
     s->store_allowance = MIN(s->store_allowance + STORE_SHARE * counts.generate_seconds, STORE_SLICE_SECONDS);
     pthread_mutex_lock(&s->lock);
     s->info.steps += counts.steps;
