@@ -23,4 +23,8 @@ WYRM_API void wyrm_forget_faults(void);
  * fails because the CPU does not work, and is NULL after any other failure. */
 WYRM_API wyrm_status wyrm_doctor(char **json, wyrm_error *err);
 
+/* The `system`, `cpu`, `memory` and `heat` sections of that report, with nothing tried or checked. Call it
+ * before opening an engine, and free() `*json`. */
+WYRM_API wyrm_status wyrm_machine(char **json, wyrm_error *err);
+
 #endif

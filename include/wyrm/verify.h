@@ -12,6 +12,8 @@ typedef struct wyrm_verify_options {
     /* Optional: receives a line for each check as it ends, and whatever a driver prints. */
     void (*on_line)(void *user, const char *line);
     void *user;
+    int gpu_layers; /* with a model: if above 0, the most layers to offload */
+    bool skip_cpu;  /* "auto" leaves the CPU out */
 } wyrm_verify_options;
 
 /* Succeeds only if every check passes. The work is done in child processes, so call it before opening an

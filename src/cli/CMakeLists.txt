@@ -2,6 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 target_sources(wyrm_frontend PRIVATE ${sources})
+wyrm_embed(wyrm_frontend bench_page_css bench_page.css)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 target_link_libraries(wyrm_frontend PUBLIC PkgConfig::EDIT)
 

@@ -2,15 +2,18 @@
 #include "cli/bench.h"
 
 #include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
 #include "base/random.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "cli/groups.h"
 #include "cli/profile.h"
-#include "cli/terminal.h"
+#include "cli/signals.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { MOST_VALUES = 64, MOST_TOKENS = 1 << 22, MOST_REPETITIONS = 1000 };
 
@@ -28,10 +31,11 @@ static const struct {
 };
 
 typedef struct bench_args {
-    const char *models, *lists[COUNT_OF(sweeps)];
+    const char *models, *page, *lists[COUNT_OF(sweeps)];
     engine_args engine;
     counts prompts, generations, depths, pair;
-    int repetitions;
+    int repetitions, delay;
+    float sustained;
     bench_format format;
     bool compare, no_warmup;
 } bench_args;
@@ -82,9 +86,13 @@ static const option bench_options[] = {
           .max = MOST_REPETITIONS),
     BENCH("-o --output", "md|json|jsonl|csv", CHOICE, format, "format (md)"),
     BENCH("--json", NULL, CUSTOM, format, "the same as -o json", .parse = choose_json),
-    BENCH("--compare", NULL, ON, compare, "run on every usable device"),
+    BENCH("--compare", NULL, ON, compare, "verify every usable device, and set each against the CPU"),
+    BENCH("--sustained", "SECONDS", FLOAT, sustained,
+          "run the tests in turn for this long, recording speed and heat", .min = 0.01, .max = 1e6),
+    BENCH("--report", "FILE.html", FILE, page, "also write a page with plots and the raw results"),
+    BENCH("--delay", "SECONDS", INT, delay, "wait between tests, to let the machine cool (0)", .max = 86400),
     BENCH("--no-warmup", NULL, ON, no_warmup, "skip the untimed run before each test"),
-    BENCH("-dev --device", "DEVICE,...", TEXT, lists[0], "auto, cpu, gpu, opencl, npu or ref (auto)"),
+    BENCH("-dev --device", "DEVICE,...", TEXT, lists[0], "auto, cpu, gpu, opencl, npu, ref or A:B (auto)"),
     BENCH("-ngl --n-gpu-layers", "N,...", TEXT, lists[1], "most layers on the GPU or NPU (all)"),
     BENCH("-b --batch-size", "N,...", TEXT, lists[2], "most tokens handed to the engine at once"),
     BENCH("-ub --ubatch-size", "N,...", TEXT, lists[3], "most tokens in one step"),
@@ -112,83 +120,107 @@ static const group_use bench_groups[] = {
 typedef struct bench {
     const bench_args *args;
     bench_report report;
-    bench_test tests[2 * MOST_VALUES + 1];
+    json_t *record, *checks; /* NULL unless the report is detailed */
+    bench_result results[2 * MOST_VALUES + 1];
     int n_tests, context;
+    int most_layers;         /* that -ngl asks for; -1 for all */
     const wyrm_model *model; /* NULL while the lists are only being checked */
-    wyrm_engine *engine;
-    wyrm_sampler *greedy;
-    wyrm_token *tokens; /* [context], random: text that repeats would flatter a mixture of experts */
+    bench_rig rig;
+
+    /* Every device of a comparison has the same rows in the same order, and the CPU goes first. */
+    bool on_cpu;
+    double *cpu_speeds, cpu_bandwidth;
+    size_t n_cpu_speeds, capacity, n_device_rows;
 } bench;
 
-/* Reads `count` tokens from `at`, and chooses the next as generation would. */
-static wyrm_status advance(const bench *b, int at, int count, wyrm_error *err) {
-    const wyrm_input input = {.tokens = b->tokens + at, .count = count, .outputs = 1};
-    TRY(wyrm_eval(b->engine, &input, 1, 1, err));
-    wyrm_sample(b->greedy, wyrm_engine_scores(b->engine, 0));
-    return WYRM_OK;
-}
-
-static wyrm_status return_to_depth(const bench *b, int depth, wyrm_error *err) {
-    int held;
-    TRY(wyrm_sequence_rewind(b->engine, 0, depth, err));
-    wyrm_sequence_tokens(b->engine, 0, &held);
-    if (held == depth)
-        return WYRM_OK;
-    TRY(advance(b, held, depth - held, err));
-    return wyrm_sequence_checkpoint(b->engine, 0, err);
-}
-
-static wyrm_status time_once(const bench *b, bench_test test, double *seconds, wyrm_error *err) {
-    TRY(return_to_depth(b, test.depth, err));
-    TRY(wyrm_sampler_set_history(b->greedy, NULL, 0, err));
-    profile_print(b->engine, NULL);
-    const double started = clock_seconds();
-    if (test.prompt)
-        TRY(advance(b, test.depth, test.prompt, err));
-    for (int i = 0; i < test.generate; i++)
-        TRY(advance(b, test.depth + test.prompt + i, 1, err));
-    *seconds = clock_seconds() - started;
-    return WYRM_OK;
-}
-
-static wyrm_status run_test(bench *b, bench_test test, wyrm_error *err) {
-    char name[64];
-    bench_test_name(test, name, sizeof name);
-    const int repetitions = b->args->repetitions;
-    double seconds[MOST_REPETITIONS];
-    progress bar = {.label = name, .started = clock_seconds()};
-    if (!b->args->no_warmup)
-        TRY(time_once(b, (bench_test){test.prompt, MIN(test.generate, 4), test.depth}, seconds, err));
-    for (int i = 0; i < repetitions; i++) {
-        progress_update(&bar, (uint64_t)i, (uint64_t)repetitions, NULL);
-        TRY(time_once(b, test, &seconds[i], err));
+static wyrm_status report_result(bench *b, const bench_result *result, bench_scale scale, wyrm_error *err) {
+    const size_t index = b->n_device_rows++;
+    if (b->on_cpu) {
+        if (!ARRAY_RESERVE(b->cpu_speeds, b->capacity, index + 1))
+            return FAIL_MEMORY(err);
+        b->cpu_speeds[b->n_cpu_speeds++] = bench_mean_speed(result);
     }
-    progress_finish(&bar);
-    TRY(bench_report_add(&b->report, b->engine, test, seconds, repetitions, err));
-    profile_print(b->engine, name);
-    return WYRM_OK;
+    scale.cpu_speed = index < b->n_cpu_speeds ? b->cpu_speeds[index] : 0;
+    return bench_report_add(&b->report, b->rig.engine, result, scale, err);
+}
+
+static void wait_between_tests(const bench *b) {
+    if (b->args->delay > 0 && json_array_size(b->report.rows) > 0)
+        sleep((unsigned)b->args->delay);
+}
+
+static wyrm_status run_tests(bench *b, bench_scale scale, wyrm_error *err) {
+    char name[BENCH_TEXT_BYTES];
+    const float sustained = b->args->sustained;
+    if (sustained > 0) {
+        wait_between_tests(b);
+        TRY(bench_sustain(&b->rig, b->results, b->n_tests, sustained, err));
+    }
+    for (bench_result *result = b->results; result < b->results + b->n_tests; result++) {
+        if (sustained == 0) {
+            wait_between_tests(b);
+            TRY(bench_repeat(&b->rig, result, b->args->repetitions, err));
+        }
+        if (result->n_samples > 0)
+            TRY(report_result(b, result, scale, err));
+        profile_print(b->rig.engine,
+                      sustained > 0 ? "the sustained run" : bench_test_name(result->test, name));
+    }
+    return interrupt_pending() ? FAIL(err, WYRM_ERR_CANCELLED, "interrupted") : WYRM_OK;
+}
+
+static wyrm_status run_depth(bench *b, int depth, bench_scale scale, wyrm_error *err) {
+    for (int t = 0; t < b->n_tests; t++)
+        b->results[t].test.depth = depth;
+    const wyrm_status status = run_tests(b, scale, err);
+    for (bench_result *result = b->results; result < b->results + b->n_tests; result++) {
+        free(result->seconds);
+        json_decref(result->timeline);
+        *result = (bench_result){.test = result->test};
+    }
+    return status;
+}
+
+/* The NPU cannot time its own reads, but it has the CPU's memory. */
+static bench_scale measure_bandwidth(bench *b) {
+    bench_scale scale = {0};
+    if (b->report.detailed)
+        wyrm_engine_profile(b->rig.engine, NULL, 0, &scale.bandwidth);
+    if (b->on_cpu)
+        b->cpu_bandwidth = MAX(b->cpu_bandwidth, scale.bandwidth);
+    const char *device = wyrm_engine_describe(b->rig.engine).options.device, *half = strchr(device, ':');
+    if (scale.bandwidth == 0 && strcmp(half ? half + 1 : device, "npu") == 0)
+        scale = (bench_scale){.bandwidth = b->cpu_bandwidth, .bandwidth_is_borrowed = true};
+    return scale;
 }
 
 static wyrm_status run_setting(bench *b, const engine_args *setting, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(setting);
     options.context = MAX(options.context, b->context);
     options.sequences = 1;
-    TRY(wyrm_engine_open(b->model, &options, &b->engine, err));
+    options.recovery = WYRM_OFF;
+    options.fixed_batch |= b->args->compare;
+    if (bench_failed_check(b->checks, wyrm_model_describe(b->model)->path, options.device))
+        return WYRM_OK;
+    TRY(wyrm_engine_open(b->model, &options, &b->rig.engine, err));
+    const bench_scale scale = measure_bandwidth(b);
     wyrm_status status = WYRM_OK;
-    for (int d = 0; d < b->args->depths.count; d++) {
-        for (int t = 0; t < b->n_tests && status == WYRM_OK; t++) {
-            b->tests[t].depth = b->args->depths.values[d];
-            status = run_test(b, b->tests[t], err);
-        }
-    }
-    wyrm_engine_close(b->engine);
+    for (int d = 0; d < b->args->depths.count && status == WYRM_OK; d++)
+        status = run_depth(b, b->args->depths.values[d], scale, err);
+    wyrm_engine_close(b->rig.engine);
     return status;
+}
+
+static wyrm_status note_setting(bench *b, const engine_args *setting) {
+    const int layers = setting->options.gpu_layers;
+    b->most_layers = layers < 0 || b->most_layers < 0 ? -1 : MAX(b->most_layers, layers);
+    return WYRM_OK;
 }
 
 /* Runs every combination of the lists from `index` on. */
 static wyrm_status sweep(bench *b, size_t index, engine_args setting, wyrm_error *err) {
     if (index == COUNT_OF(sweeps))
-        return b->model ? run_setting(b, &setting, err) : WYRM_OK;
+        return b->model ? run_setting(b, &setting, err) : note_setting(b, &setting);
     const char *list = b->args->lists[index];
     if (!list)
         return sweep(b, index + 1, setting, err);
@@ -199,32 +231,79 @@ static wyrm_status sweep(bench *b, size_t index, engine_args setting, wyrm_error
     return WYRM_OK;
 }
 
-static wyrm_status run_model(bench *b, const char *name, wyrm_error *err) {
-    char path[PATH_BYTES];
+/* A device that fails is noted, and the others still have their turn. */
+static wyrm_status compare_device(bench *b, const char *device, wyrm_error *err) {
+    engine_args setting = b->args->engine;
+    TRY(group_set(&engine_group, "-dev", device, &setting, err));
+    b->on_cpu = strcmp(device, "cpu") == 0;
+    b->n_device_rows = 0;
+    const wyrm_status status = sweep(b, 1, setting, err);
+    if (status != WYRM_ERR_DEVICE && status != WYRM_ERR_MEMORY && status != WYRM_ERR_UNSUPPORTED)
+        return status;
+    return bench_note_failure(b->checks, wyrm_model_describe(b->model)->path, device, err->message, err);
+}
+
+static wyrm_status compare_devices(bench *b, wyrm_error *err) {
+    b->n_cpu_speeds = 0;
+    const char *id, *path = wyrm_model_describe(b->model)->path;
+    for (int i = 0; (id = wyrm_device_id(i)); i++)
+        if (bench_was_checked(b->checks, path, id))
+            TRY(compare_device(b, id, err));
+    const char *list = b->args->lists[0];
+    for (char pair[PATH_BYTES]; next_value(&list, pair);)
+        if (strchr(pair, ':'))
+            TRY(compare_device(b, pair, err));
+    return WYRM_OK;
+}
+
+static wyrm_status run_model(bench *b, const char *path, wyrm_error *err) {
     wyrm_model *model;
-    TRY(model_args_path(&(model_args){name}, path, err));
     TRY(wyrm_model_open(path, &model, err));
     const wyrm_vocab *vocab = wyrm_model_vocab(model);
     uint64_t seed = 1;
     for (int i = 0; i < b->context; i++)
-        b->tokens[i] = random_below(&seed, wyrm_vocab_size(vocab));
+        b->rig.tokens[i] = random_below(&seed, wyrm_vocab_size(vocab));
     if (wyrm_vocab_adds_bos(vocab))
-        b->tokens[0] = wyrm_vocab_bos(vocab);
+        b->rig.tokens[0] = wyrm_vocab_bos(vocab);
     wyrm_sampling sampling = wyrm_sampling_defaults();
     sampling.temperature = 0;
     b->model = model;
-    wyrm_status status = wyrm_sampler_new(vocab, &sampling, &b->greedy, err);
+    wyrm_status status = wyrm_sampler_new(vocab, &sampling, &b->rig.greedy, err);
     if (status == WYRM_OK) {
-        status = sweep(b, 0, b->args->engine, err);
-        wyrm_sampler_free(b->greedy);
+        status = b->args->compare ? compare_devices(b, err) : sweep(b, 0, b->args->engine, err);
+        wyrm_sampler_free(b->rig.greedy);
     }
     wyrm_model_close(model);
     return status;
 }
 
+static wyrm_status check_devices(bench *b, const char *path, wyrm_error *err) {
+    const int layers = MAX(b->most_layers, 0);
+    if (b->args->compare)
+        TRY(bench_check_devices(path, NULL, layers, b->checks, err));
+    const char *list = b->args->lists[0];
+    for (char value[PATH_BYTES]; next_value(&list, value);) {
+        const char *device;
+        TRY(parse_device(value, (void *)&device, err));
+        if (!b->args->compare || strchr(device, ':'))
+            TRY(bench_check_devices(path, device, layers, b->checks, err));
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status for_each_model(bench *b, wyrm_status (*act)(bench *, const char *, wyrm_error *),
+                                  wyrm_error *err) {
+    char name[PATH_BYTES], path[PATH_BYTES];
+    for (const char *list = b->args->models ? b->args->models : ""; next_value(&list, name);) {
+        TRY(model_args_path(&(model_args){name}, path, err));
+        TRY(act(b, path, err));
+    }
+    return WYRM_OK;
+}
+
 static void add_test(bench *b, int prompt, int generate) {
     if (prompt + generate > 0)
-        b->tests[b->n_tests++] = (bench_test){.prompt = prompt, .generate = generate};
+        b->results[b->n_tests++].test = (bench_test){.prompt = prompt, .generate = generate};
     for (int d = 0; d < b->args->depths.count; d++)
         b->context = MAX(b->context, b->args->depths.values[d] + prompt + generate);
 }
@@ -247,28 +326,52 @@ static wyrm_status plan_tests(bench *b, wyrm_error *err) {
     return sweep(b, 0, args->engine, err);
 }
 
+static wyrm_status measure(bench *b, wyrm_error *err) {
+    if (b->report.detailed) {
+        TRY(bench_record_begin(&b->record, err));
+        b->checks = json_object_get(b->record, "checks");
+        TRY(for_each_model(b, check_devices, err));
+    }
+    if (!(b->rig.tokens = calloc((size_t)b->context, sizeof *b->rig.tokens)))
+        return FAIL_MEMORY(err);
+    TRY(for_each_model(b, run_model, err));
+    return bench_judge_checks(b->checks, err);
+}
+
+/* What was measured before a failure is still shown and kept. */
+static wyrm_status publish(const bench *b, wyrm_error *err) {
+    if (json_array_size(b->report.rows) == 0)
+        return WYRM_OK;
+    TRY(bench_report_finish(&b->report, err));
+    return b->record ? bench_record_finish(b->record, &b->report, b->args->page, err) : WYRM_OK;
+}
+
 static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
     (void)rest;
-    bench_args *args = parsed;
+    const bench_args *args = parsed;
     wyrm_prepare_device(args->compare ? NULL : args->lists[0]);
     if (args->engine.list_devices) {
         devices_print();
         return WYRM_OK;
     }
-    char devices[DEVICE_LIST_BYTES], name[PATH_BYTES];
-    if (args->compare) {
-        devices_usable(devices);
-        args->lists[0] = devices;
-    }
-    bench b = {.args = args, .report.format = args->format};
+    bench b = {.args = args,
+               .report = {args->format, args->compare, args->compare || args->sustained > 0 || args->page},
+               .rig.warm_up = !args->no_warmup};
     TRY(plan_tests(&b, err));
-    b.tokens = calloc((size_t)b.context, sizeof *b.tokens);
-    wyrm_status status = b.tokens ? WYRM_OK : FAIL_MEMORY(err);
-    for (const char *list = args->models ? args->models : ""; status == WYRM_OK && next_value(&list, name);)
-        status = run_model(&b, name, err);
-    free(b.tokens);
-    const wyrm_status printed = bench_report_finish(&b.report, status == WYRM_OK ? err : NULL);
-    return status == WYRM_OK ? printed : status;
+    if (args->page)
+        TRY(bench_check_page_path(args->page, err));
+    if (!(b.report.rows = json_array()))
+        return FAIL_MEMORY(err);
+    const wyrm_status status = measure(&b, err);
+    wyrm_error late;
+    const wyrm_status published = publish(&b, status == WYRM_OK ? err : &late);
+    if (status != WYRM_OK && published != WYRM_OK)
+        LOG_WARNING("%s", late.message);
+    json_decref(b.report.rows);
+    json_decref(b.record);
+    free(b.rig.tokens);
+    free(b.cpu_speeds);
+    return status == WYRM_OK ? published : status;
 }
 
 const command bench_command = {
@@ -278,7 +381,8 @@ const command bench_command = {
     .description =
         "Measures how many tokens a second are read (pp) and generated (tg), for every combination "
         "of the values given. --profile shows each test's last repetition.\n\n"
-        "  wyrm bench MODEL --compare\n"
+        "  wyrm bench MODEL --compare --report speed.html\n"
+        "  wyrm bench MODEL --sustained 600\n"
         "  wyrm bench MODEL -t 2,4 -d 0,4096",
     .groups = bench_groups,
     .args_size = sizeof(bench_args),

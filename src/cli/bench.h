@@ -1,7 +1,8 @@
-/* One row of `wyrm bench`, and the formats in which rows are printed. */
+/* The parts of `wyrm bench`. They share rows: JSON objects with llama-bench's fields, and ours. */
 #ifndef CLI_BENCH_H
 #define CLI_BENCH_H
 
+#include "base/str.h"
 #include "wyrm.h"
 
 #include <jansson.h>
@@ -10,23 +11,99 @@ typedef struct bench_test {
     int prompt, generate, depth; /* tokens */
 } bench_test;
 
+/* What was measured of one test. */
+typedef struct bench_result {
+    bench_test test;
+    double *seconds; /* malloc'ed: for each sample, the time of the whole test at its speed */
+    size_t n_samples, capacity;
+    json_t *timeline; /* of a sustained run: a point for each sample */
+} bench_result;
+
+/* bench_timing.c */
+typedef struct bench_rig {
+    wyrm_engine *engine;
+    wyrm_sampler *greedy;
+    wyrm_token *tokens; /* random: text that repeats would flatter a mixture of experts */
+    bool warm_up;
+} bench_rig;
+
+wyrm_status bench_repeat(const bench_rig *rig, bench_result *result, int repetitions, wyrm_error *err);
+/* Runs the tests in turn, without a break. Ctrl-C ends it early, which is no failure. */
+wyrm_status bench_sustain(const bench_rig *rig, bench_result *results, int count, double seconds,
+                          wyrm_error *err);
+
+/* bench_checks.c. Each check is {model, device, name, found, ok, error}. This verifies a device or both of
+ * A:B, or for NULL all that there are, in child processes: call it before opening any. */
+wyrm_status bench_check_devices(const char *model, const char *device, int gpu_layers, json_t *checks,
+                                wyrm_error *err);
+/* The check that rules out a device or a half of A:B, or NULL. */
+const json_t *bench_failed_check(const json_t *checks, const char *model, const char *device);
+bool bench_was_checked(const json_t *checks, const char *model, const char *device);
+/* Fails if a device that was found has failed. */
+wyrm_status bench_judge_checks(const json_t *checks, wyrm_error *err);
+/* Notes a device that passed its check and then could not be timed. */
+wyrm_status bench_note_failure(json_t *checks, const char *model, const char *device, const char *error,
+                               wyrm_error *err);
+
+/* bench_report.c */
 typedef enum bench_format { BENCH_MARKDOWN, BENCH_JSON, BENCH_JSONL, BENCH_CSV } bench_format;
 
-/* Start from {.format = ...}. */
 typedef struct bench_report {
     bench_format format;
-    const char *columns[16]; /* fields that Markdown shows beyond the usual ones; ends with NULL */
+    bool compare, detailed;  /* the second for --sustained and --report too */
+    const char *columns[16]; /* fields that tell rows apart, beyond the device and the test; ends with NULL */
     json_t *rows;
 } bench_report;
 
+/* The figures that a detailed row is set against; 0 where one is unknown. */
+typedef struct bench_scale {
+    double cpu_speed;           /* tokens a second, with the same settings */
+    double bandwidth;           /* bytes a second */
+    bool bandwidth_is_borrowed; /* from the CPU, by a device that shares its memory */
+} bench_scale;
+
+double bench_mean_speed(const bench_result *result);
+
 /* Except in JSON, prints the row at once. */
-wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, bench_test test,
-                             const double *seconds, int n_samples, wyrm_error *err);
+wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, const bench_result *result,
+                             bench_scale scale, wyrm_error *err);
+/* Prints what is left. */
+wyrm_status bench_report_finish(const bench_report *report, wyrm_error *err);
 
-/* Prints what is left, and frees the report. */
-wyrm_status bench_report_finish(bench_report *report, wyrm_error *err);
+/* bench_rows.c */
+enum { BENCH_TEXT_BYTES = 320 };
 
-/* "pp512", "tg128 @ d4096" */
-void bench_test_name(bench_test test, char *name, size_t size);
+/* These fill a buffer of BENCH_TEXT_BYTES, and return it. */
+const char *bench_test_name(bench_test test, char *text); /* "tg128 @ d4096" */
+const char *bench_row_label(const bench_report *report, const json_t *row,
+                            char *text);                    /* "gpu, type_k q8_0" */
+const char *bench_row_notes(const json_t *row, char *text); /* "+12.5% vs CPU, 61% of 48.0 GB/s" */
+/* A field's value as text, which may be in the buffer. */
+const char *bench_cell(const json_t *value, char *text);
+
+bench_test bench_row_test(const json_t *row);
+/* NaN if the field is absent or null. */
+double bench_number(const json_t *object, const char *field);
+/* The rows that have the same test as row `first`, as a new array; NULL if an earlier row has that test. */
+json_t *bench_same_test(const json_t *rows, size_t first);
+
+/* The temperatures in a timeline's points, the most telling first; ends with {0}. */
+extern const struct bench_sensor {
+    const char *field, *name;
+} bench_sensors[];
+
+/* bench_bars.c: the rows as bars, or their timelines, on standard output. */
+void bench_print_bars(const bench_report *report);
+
+/* bench_record.c: the command and the machine, as a new object. Call it before opening a device. */
+wyrm_status bench_record_begin(json_t **record, wyrm_error *err);
+/* Fails if a page could plainly not be written there. */
+wyrm_status bench_check_page_path(const char *path, wyrm_error *err);
+/* Keeps the record with its rows among the logs, and writes the page if there is a `page_path`. */
+wyrm_status bench_record_finish(json_t *record, const bench_report *report, const char *page_path,
+                                wyrm_error *err);
+
+/* bench_page.c. `json` is the record's text. */
+void bench_page(const bench_report *report, const json_t *record, const char *json, strbuf *page);
 
 #endif

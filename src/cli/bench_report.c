@@ -8,14 +8,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-void bench_test_name(bench_test test, char *name, size_t size) {
-    int len = test.prompt ? snprintf(name, size, "pp%d%s", test.prompt, test.generate ? "+" : "") : 0;
-    if (test.generate)
-        len += snprintf(name + len, size - (size_t)len, "tg%d", test.generate);
-    if (test.depth)
-        snprintf(name + len, size - (size_t)len, " @ d%d", test.depth);
-}
-
 typedef struct spread {
     double mean, squares;
     int count;
@@ -51,10 +43,19 @@ static json_t *describe_setting(const wyrm_engine *engine) {
         e.options.flash_attention != WYRM_OFF, "n_threads_batch", e.options.threads_batch);
 }
 
-static json_t *describe_result(bench_test test, const double *seconds, int n_samples) {
+double bench_mean_speed(const bench_result *result) {
+    spread speeds = {0};
+    for (size_t i = 0; i < result->n_samples; i++)
+        spread_add(&speeds, (result->test.prompt + result->test.generate) / result->seconds[i]);
+    return speeds.mean;
+}
+
+static json_t *describe_result(const bench_result *result) {
+    const bench_test test = result->test;
+    const double *seconds = result->seconds;
     json_t *samples_ns = json_array(), *samples_ts = json_array();
     spread ns = {0}, ts = {0};
-    for (int i = 0; i < n_samples; i++) {
+    for (size_t i = 0; i < result->n_samples; i++) {
         const double speed = (test.prompt + test.generate) / seconds[i];
         spread_add(&ns, seconds[i] * 1e9);
         spread_add(&ts, speed);
@@ -70,25 +71,15 @@ static json_t *describe_result(bench_test test, const double *seconds, int n_sam
                      "samples_ns", samples_ns, "samples_ts", samples_ts);
 }
 
-static const char *cell_text(const json_t *value, char *text, size_t size) {
-    if (json_is_string(value))
-        return json_string_value(value);
-    if (json_is_real(value))
-        snprintf(text, size, "%f", json_real_value(value));
-    else
-        snprintf(text, size, "%lld", json_is_true(value) ? 1 : (long long)json_integer_value(value));
-    return text;
-}
-
 static void print_csv(json_t *row, bool header) {
     const char *key, *separator = "";
     json_t *value;
     json_object_foreach(row, key, value) {
         if (json_is_array(value))
             continue;
-        char number[64];
+        char number[BENCH_TEXT_BYTES];
         printf("%s%s", separator, header ? key : "\"");
-        for (const char *c = cell_text(value, number, sizeof number); !header && *c;) {
+        for (const char *c = bench_cell(value, number); !header && *c;) {
             const size_t plain = strcspn(c, "\"");
             terminal_write(stdout, (str){c, plain});
             fputs(c[plain] ? "\"\"" : "", stdout);
@@ -110,41 +101,74 @@ static void print_cell(line_kind line, int width, const char *header, const char
         printf("| %*s ", width + (line == LINE_VALUES && strstr(value, "±")), line ? value : header);
 }
 
-/* On a phone's screen, only the columns that tell rows apart. */
-static void print_markdown(const bench_report *report, const json_t *row, bench_test test, line_kind line) {
-    const bool wide = !is_terminal(stdout) || terminal_columns(stdout) >= 100;
-    char text[96];
+static void print_percentage(line_kind line, const char *header, double value, bool is_signed) {
+    char text[BENCH_TEXT_BYTES] = "";
+    if (!isnan(value))
+        snprintf(text, sizeof text, is_signed ? "%+.1f%%" : "%.1f%%", value);
+    print_cell(line, 9, header, text);
+}
+
+/* On a phone's screen, only the columns that tell rows apart; the bars have the percentages. */
+static void print_markdown(const bench_report *report, const json_t *row, line_kind line) {
+    const bool wide = !is_terminal(stdout) || terminal_columns(stdout) >= (report->compare ? 124 : 100);
+    char text[BENCH_TEXT_BYTES];
     if (wide) {
         print_cell(line, -22, "model", json_string_value(json_object_get(row, "model_type")));
         snprintf(text, sizeof text, "%.1f MiB", json_number_value(json_object_get(row, "model_size")) / MIB);
         print_cell(line, 11, "size", text);
-        print_cell(line, 7, "threads", cell_text(json_object_get(row, "n_threads"), text, sizeof text));
+        print_cell(line, 7, "threads", bench_cell(json_object_get(row, "n_threads"), text));
     }
     print_cell(line, -6, "device", json_string_value(json_object_get(row, "devices")));
     for (const char *const *name = report->columns; *name; name++)
         if (!wide || (strcmp(*name, "n_threads") != 0 && strcmp(*name, "model_type") != 0))
-            print_cell(line, (int)strlen(*name), *name,
-                       cell_text(json_object_get(row, *name), text, sizeof text));
-    bench_test_name(test, text, sizeof text);
-    print_cell(line, wide ? 15 : 13, "test", text);
+            print_cell(line, (int)strlen(*name), *name, bench_cell(json_object_get(row, *name), text));
+    print_cell(line, wide ? 15 : 13, "test", bench_test_name(bench_row_test(row), text));
     snprintf(text, sizeof text, wide ? "%.2f ± %.2f" : "%.1f ± %.1f",
              json_real_value(json_object_get(row, "avg_ts")),
              json_real_value(json_object_get(row, "stddev_ts")));
     print_cell(line, wide ? 19 : 15, "t/s", text);
+    if (wide && report->compare) {
+        print_percentage(line, "vs CPU", bench_number(row, "vs_cpu_percent"), true);
+        print_percentage(line, "bandwidth", bench_number(row, "bandwidth_percent"), false);
+    }
     puts("|");
 }
 
-wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, bench_test test,
-                             const double *seconds, int n_samples, wyrm_error *err) {
-    const bool first = !report->rows;
-    if (first)
-        report->rows = json_array();
-    json_t *row = json_merge(describe_setting(engine), describe_result(test, seconds, n_samples));
+static json_t *known(double value) {
+    return isfinite(value) && value != 0 ? json_real(value) : json_null();
+}
+
+/* Only plain generation is bound by memory, so only it has a share of the bandwidth. */
+static json_t *describe_details(const bench_report *report, const wyrm_engine *engine,
+                                const bench_result *result, bench_scale scale) {
+    const bench_test test = result->test;
+    const double speed = bench_mean_speed(result);
+    const uint64_t bytes = test.prompt ? 0 : wyrm_engine_token_bytes(engine, test.depth + test.generate / 2);
+    json_t *details = json_pack("{s:o, s:o, s:b, s:o}", "bytes_per_token",
+                                bytes ? json_integer((json_int_t)bytes) : json_null(), "bandwidth",
+                                known(scale.bandwidth), "bandwidth_is_cpus", scale.bandwidth_is_borrowed,
+                                "bandwidth_percent", known(100 * (double)bytes * speed / scale.bandwidth));
+    if (report->compare)
+        json_put(&details, "vs_cpu_percent",
+                 scale.cpu_speed > 0 ? json_real(100 * (speed / scale.cpu_speed - 1)) : json_null());
+    if (result->timeline)
+        json_put(&details, "timeline", json_incref(result->timeline));
+    return details;
+}
+
+wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, const bench_result *result,
+                             bench_scale scale, wyrm_error *err) {
+    const bool first = json_array_size(report->rows) == 0;
+    const bool sustained = wyrm_engine_describe(engine).options.power == WYRM_POWER_SUSTAINED;
+    json_t *row = json_merge(describe_setting(engine), describe_result(result));
+    json_put(&row, "power", json_string(sustained ? "sustained" : "max"));
+    if (report->detailed)
+        row = json_merge(row, describe_details(report, engine, result, scale));
     if (json_array_append_new(report->rows, row) != 0)
         return FAIL_MEMORY(err);
     if (report->format == BENCH_MARKDOWN) {
         for (line_kind line = first ? LINE_HEADER : LINE_VALUES; line <= LINE_VALUES; line++)
-            print_markdown(report, row, test, line);
+            print_markdown(report, row, line);
     } else if (report->format == BENCH_CSV) {
         if (first)
             print_csv(row, true);
@@ -159,9 +183,8 @@ wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, be
     return output_flush(err);
 }
 
-wyrm_status bench_report_finish(bench_report *report, wyrm_error *err) {
-    if (report->format == BENCH_JSON && report->rows)
-        return json_print(report->rows, stdout, err);
-    json_decref(report->rows);
-    return WYRM_OK;
+wyrm_status bench_report_finish(const bench_report *report, wyrm_error *err) {
+    if (report->format == BENCH_MARKDOWN)
+        bench_print_bars(report);
+    return report->format == BENCH_JSON ? json_print(json_incref(report->rows), stdout, err) : WYRM_OK;
 }

@@ -21,21 +21,3 @@ void devices_print(void) {
         fflush(stdout);
     }
 }
-
-void devices_usable(char *list) {
-    wyrm_device_info previous = {0}, info;
-    wyrm_error why;
-    const char *id;
-    int len = 0;
-    list[0] = '\0';
-    for (int i = 0; (id = wyrm_device_id(i)); i++) {
-        if (strcmp(id, "ref") == 0)
-            continue;
-        if (wyrm_device_probe(id, &info, &why) != WYRM_OK) {
-            terminal_note("skipping %s: %s", id, why.message);
-        } else if (strcmp(info.name, previous.name) != 0) { /* "opencl" takes the GPU if there is one */
-            len += snprintf(list + len, DEVICE_LIST_BYTES - (size_t)len, "%s%s", len ? "," : "", id);
-            previous = info;
-        }
-    }
-}

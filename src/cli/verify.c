@@ -5,12 +5,12 @@
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/groups.h"
+#include "cli/logs.h"
 #include "cli/terminal.h"
 #include "server/json.h"
 
 #include <jansson.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef struct verify_args {
     model_args model;
@@ -89,12 +89,8 @@ static void print_report(const json_t *report) {
 
 /* Leaves the files' path, without an extension, in `stem`. */
 static wyrm_status keep_records(str log, const char *json, char *stem, wyrm_error *err) {
-    char folder[PATH_BYTES], path[PATH_BYTES], date[32];
-    const time_t now = time(NULL);
-    strftime(date, sizeof date, "%Y%m%d-%H%M%S", localtime_r(&now, &(struct tm){0}));
-    TRY(home_folder(HOME_STATE, "logs", folder, err));
-    TRY(folder_create(folder, err));
-    TRY(path_format(stem, err, "%s/verify-%s-%d", folder, date, (int)getpid()));
+    char path[PATH_BYTES];
+    TRY(logs_stem("verify", stem, err));
     TRY(path_format(path, err, "%s.log", stem));
     TRY(file_replace(path, log.ptr, log.len, err));
     TRY(path_format(path, err, "%s.json", stem));
@@ -129,8 +125,11 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
         wyrm_forget_faults();
         /* Here "auto" means every device, not the one that a run would take. */
         wyrm_prepare_device(args->device && strcmp(args->device, "auto") == 0 ? NULL : args->device);
-        const wyrm_verify_options options = {args->device, args->model.name ? path : NULL, args->cases,
-                                             record_line, &t};
+        const wyrm_verify_options options = {.device = args->device,
+                                             .model = args->model.name ? path : NULL,
+                                             .cases = args->cases,
+                                             .on_line = record_line,
+                                             .user = &t};
         status = wyrm_verify(&options, &json, err);
         progress_finish(&t.bar);
     }

@@ -115,6 +115,14 @@ static void list_cores(examination *e, json_t *section) {
                     "A core is held to %d%% of its full clock.", slowest_share);
 }
 
+static void describe_cpu(examination *e, json_t *section) {
+    json_t *features = report_add(&e->report, section, "features", json_array());
+    for (unsigned feature = 1; feature; feature <<= 1)
+        if (cpu_features() & feature)
+            report_text(&e->report, features, NULL, cpu_feature_name(feature));
+    list_cores(e, section);
+}
+
 static wyrm_status check_cpu(wyrm_error *err) {
     const wyrm_engine_options options = wyrm_engine_defaults();
     device *dev;
@@ -133,11 +141,7 @@ static wyrm_status examine_cpu(examination *e, wyrm_error *err) {
         doctor_find(e, FINDING_FAULT,
                     "Rebuild with ./install.sh --clean-build; if it still fails, report it.",
                     "The CPU's kernels do not work: %s.", err->message);
-    json_t *features = report_add(r, section, "features", json_array());
-    for (unsigned feature = 1; feature; feature <<= 1)
-        if (cpu_features() & feature)
-            report_text(r, features, NULL, cpu_feature_name(feature));
-    list_cores(e, section);
+    describe_cpu(e, section);
     return status;
 }
 
@@ -171,6 +175,16 @@ static void examine_heat(examination *e) {
         doctor_find(e, FINDING_ADVICE, COOL_DOWN, "The phone is hot: Android reports %s throttling.", level);
     else if (celsius[HEAT_BATTERY] > HOT_BATTERY)
         doctor_find(e, FINDING_ADVICE, COOL_DOWN, "The battery is hot, at %.0f C.", celsius[HEAT_BATTERY]);
+}
+
+wyrm_status wyrm_machine(char **json, wyrm_error *err) {
+    examination e = {.report.root = json_object(), .findings = json_array()};
+    examine_system(&e);
+    describe_cpu(&e, report_add(&e.report, e.report.root, "cpu", json_object()));
+    examine_memory(&e);
+    examine_heat(&e);
+    json_decref(e.findings);
+    return report_finish(&e.report, json, err);
 }
 
 wyrm_status wyrm_doctor(char **json, wyrm_error *err) {

@@ -95,8 +95,9 @@ static void verify_in_child(void *user) {
     const verification *v = user;
     wyrm_set_log(send_log, NULL);
     wyrm_error err;
-    const wyrm_status status = v->model ? verify_model(v->backend->name, v->model, &err)
-                                        : verify_kernels(v->backend, v->options->cases, &err);
+    const wyrm_status status = v->model
+                                   ? verify_model(v->backend->name, v->model, v->options->gpu_layers, &err)
+                                   : verify_kernels(v->backend, v->options->cases, &err);
     report r = {json_object(), false};
     report_add(&r, r.root, "ok", json_boolean(status == WYRM_OK));
     report_text(&r, r.root, "error", status == WYRM_OK ? "" : err.message);
@@ -216,7 +217,8 @@ wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err) {
 }
 
 static void verify_every_device(verification *v) {
-    verify_device(v, &backend_cpu);
+    if (!v->options->skip_cpu)
+        verify_device(v, &backend_cpu);
     wyrm_error why;
     if (opencl_gpu_prospect(&why) >= GPU_FOUND)
         verify_device(v, &backend_gpu);

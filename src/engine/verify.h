@@ -20,6 +20,7 @@ wyrm_status verify_send(const char *kind, report *r, wyrm_error *err);
  * WYRM_ERR_UNSUPPORTED means that there is no NPU, or that it declines the model. */
 wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err);
 
-wyrm_status verify_model(const char *tested, const wyrm_model *model, wyrm_error *err);
+/* `gpu_layers` is as in wyrm_verify_options. */
+wyrm_status verify_model(const char *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err);
 
 #endif

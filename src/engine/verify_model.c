@@ -34,7 +34,7 @@ static const char passage[] =
 
 typedef struct comparison {
     const wyrm_model *model;
-    int width, n_prompt, n_rows;
+    int gpu_layers, width, n_prompt, n_rows;
     wyrm_tokens tokens; /* the prompt, then what the device generated */
     float *logits;      /* [n_rows][width]: the device's, after each token */
     report report;
@@ -80,6 +80,7 @@ static void compare_row(comparison *c, const float *got, const float *want) {
 static wyrm_status open_engine(const comparison *c, const char *name, wyrm_engine **engine, wyrm_error *err) {
     wyrm_engine_options options = wyrm_engine_defaults();
     options.device = name;
+    options.gpu_layers = c->gpu_layers;
     options.context = c->n_rows;
     options.sequences = 1;
     options.batch = options.outputs = PROMPT_TOKENS;
@@ -211,8 +212,9 @@ static wyrm_status compare(comparison *c, const char *tested, wyrm_error *err) {
     return status;
 }
 
-wyrm_status verify_model(const char *tested, const wyrm_model *model, wyrm_error *err) {
-    comparison c = {.model = model, .report.root = json_object()};
+wyrm_status verify_model(const char *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err) {
+    comparison c = {
+        .model = model, .gpu_layers = gpu_layers > 0 ? gpu_layers : -1, .report.root = json_object()};
     trust_begin_retrial();
     const wyrm_status status = compare(&c, tested, err);
     if (strcmp(tested, "gpu") == 0 && (status == WYRM_OK || c.wrong))

@@ -2,9 +2,14 @@
 
 import csv
 import json
+import shlex
+import shutil
 import statistics
+from html.parser import HTMLParser
 
 import pytest
+
+import gguf
 
 
 def test_every_combination_has_a_row(wyrm, tiny):
@@ -60,3 +65,97 @@ def test_compare_says_what_it_skips(wyrm, tiny, tmp_path):
     done = wyrm("bench", tiny("qwen2"), "--compare", "-p", 0, "-n", 2, "-r", 1, "--json", env=no_drivers)
     assert [row["devices"] for row in json.loads(done.text)] == ["cpu"]
     assert "skipping gpu" in done.stderr
+
+
+def test_bytes_for_a_token_are_the_weights_and_the_cache_read(wyrm, tiny_model, tmp_path):
+    flags = [
+        "-dev",
+        "cpu",
+        "-p",
+        0,
+        "-n",
+        1,
+        "-d",
+        "0,100",
+        "-r",
+        1,
+        "--json",
+        "--report",
+        tmp_path / "a.html",
+    ]
+    shallow, deep = json.loads(wyrm("bench", tiny_model, *flags).text)
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(tiny_model).tensors}
+    if "output.weight" in tensors:
+        del tensors["token_embd.weight"]
+    position = sum(2 * t.shape[1] for name, t in tensors.items() if name.endswith(("_k.weight", "_v.weight")))
+    matrices = sum(t.n_bytes for t in tensors.values() if len(t.shape) == 2)
+    assert shallow["bytes_per_token"] == pytest.approx(matrices + position, rel=0.02)
+    assert deep["bytes_per_token"] - shallow["bytes_per_token"] == 100 * position
+
+
+def test_a_sustained_run_takes_the_tests_in_turn_until_its_time_is_up(wyrm, tiny, tmp_path):
+    flags = ["bench", tiny("qwen2"), "-dev", "cpu", "-t", 1, "-p", 8, "-n", 4]
+    rows = json.loads(wyrm(*flags, "--sustained", 0.6, "--json").text)
+    assert [(row["n_prompt"], row["n_gen"]) for row in rows] == [(8, 0), (0, 4)]
+    for row in rows:
+        times = [point["seconds"] for point in row["timeline"]]
+        assert times == sorted(times)
+        assert [point["ts"] for point in row["timeline"]] == pytest.approx(row["samples_ts"])
+    assert max(row["timeline"][-1]["seconds"] for row in rows) >= 0.6 - 0.25
+    text = wyrm(*flags, "--sustained", 0.01, env={"WYRM_SYSROOT": str(tmp_path), "COLUMNS": "40"}).text
+    bars = text.split("```")[1]
+    assert bars.count("no readable sensor") == 2 and max(map(len, bars.splitlines())) < 40
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], set(), {}
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        if self.tags:
+            self.texts.setdefault(len(self.tags) - 1, data)
+
+    def of(self, tag):
+        return [text for index, text in self.texts.items() if self.tags[index] == tag]
+
+
+def test_the_report_is_one_page_that_holds_its_raw_results(wyrm, tiny, tmp_path):
+    model = tmp_path / "<img src=x onerror='a&b'>.gguf"
+    shutil.copy(tiny("qwen2"), model)
+    path = tmp_path / "speed.html"
+    arguments = [
+        "bench",
+        model,
+        "-dev",
+        "cpu",
+        "-t",
+        "1,2",
+        "-p",
+        4,
+        "-n",
+        2,
+        "--sustained",
+        0.01,
+        "--report",
+        path,
+    ]
+    wyrm(*arguments)
+    page = Page(path.read_text())
+    assert not {"script", "img", "link"} & set(page.tags) and not {"src", "href"} & page.attributes
+    assert page.of("h1") == [model.name] and page.tags.count("path") >= 4
+    (kept,) = (wyrm.home / "logs").glob("bench-*.json")
+    record = json.loads(page.of("pre")[-1])
+    assert record == json.loads(kept.read_text()) and len(record["rows"]) == 4
+    assert shlex.split(record["command"]) == ["wyrm", *map(str, arguments)]
+    assert record["format"] == 1 and record["machine"]["cpu"]["cores"]
+
+
+def test_a_report_that_cannot_be_written_is_refused_before_the_run(wyrm, tiny, tmp_path):
+    assert ".html" in wyrm.fails("bench", tiny("qwen2"), "--report", tiny("qwen2"), code=2)
+    assert "absent" in wyrm.fails("bench", tiny("qwen2"), "--report", tmp_path / "absent" / "a.html")
