@@ -57,23 +57,46 @@ wrong_usage() {
     exit 2
 }
 
+# through FILTER COMMAND...: runs a command with its results in the log, and piped to the filter.
+through() {
+    filter=$1
+    shift
+    line=$*
+    printf '$ %s\n' "${line#with_errors }" >>"$log"
+    {
+        if "$@" </dev/null; then echo 0 >"$log.$$"; else echo 1 >"$log.$$"; fi
+    } | tee -a "$log" | "$filter"
+    read -r through_status <"$log.$$"
+    rm -f "$log.$$"
+    return "$through_status"
+}
+
+# Shows each line in place of the last, cut to the width of a phone.
+ticker() {
+    if [ ! -t 2 ] || [ "${TERM:-dumb}" = dumb ]; then
+        cat >/dev/null
+        return
+    fi
+    while IFS= read -r line; do
+        printf '\033[K    %.36s\r' "$line" >&2
+    done
+    printf '\033[K' >&2
+}
+
+with_errors() {
+    "$@" 2>&1
+}
+
 # Runs a command with its output in the log, and shows the end of that if it fails.
 logged() {
-    printf '$ %s\n' "$*" >>"$log"
-    "$@" >>"$log" 2>&1 </dev/null && return
+    through ticker with_errors "$@" && return
     tail -n 15 "$log" >&2
     return 1
 }
 
 # Runs a command with its results on the screen as well as in the log.
 shown() {
-    printf '$ %s\n' "$*" >>"$log"
-    {
-        if "$@" </dev/null; then echo 0 >"$log.$$"; else echo 1 >"$log.$$"; fi
-    } | tee -a "$log"
-    read -r shown_status <"$log.$$"
-    rm -f "$log.$$"
-    return "$shown_status"
+    through cat "$@"
 }
 
 parse_options() {

@@ -31,6 +31,18 @@ void format_line(char *line, size_t size, const char *format, va_list args) {
     mask_controls(line);
 }
 
+size_text format_size(uint64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes;
+    int unit = 0;
+    for (; amount >= 1000 && unit < 4; unit++)
+        amount /= 1024;
+    size_text size;
+    const int decimals = unit == 0 || amount >= 100 ? 0 : amount >= 10 ? 1 : 2;
+    snprintf(size.text, sizeof size.text, "%.*f %s", decimals, amount, units[unit]);
+    return size;
+}
+
 static bool make_room(strbuf *buf, size_t extra) {
     if (extra >= SIZE_MAX - buf->len || !ARRAY_RESERVE(buf->data, buf->capacity, buf->len + extra + 1))
         buf->failed = true;

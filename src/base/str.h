@@ -37,6 +37,13 @@ void mask_controls(char *text);
 /* As vsnprintf, then mask_controls. */
 void format_line(char *line, size_t size, const char *format, va_list args);
 
+typedef struct size_text {
+    char text[24];
+} size_text;
+
+/* Such as "1.04 GiB". */
+size_text format_size(uint64_t bytes);
+
 /* Start from {0}. After an allocation fails, appends do nothing and `failed` stays set, so one check at
  * the end is enough. `data` is terminated once anything, even nothing, has been appended. */
 typedef struct strbuf {

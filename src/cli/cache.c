@@ -8,7 +8,6 @@
 #include "cli/input.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "hub/watcher.h"
 #include "server/json.h"
 
 #include <stdlib.h>
@@ -163,7 +162,7 @@ static wyrm_status read_into_cache(const cache_args *args, warming *w, wyrm_usag
                     "the prompt has %zu tokens, too few to be worth storing; give at least %d", count,
                     WYRM_CACHE_LEAST_TOKENS);
     const wyrm_engine_options options = engine_args_options(&args->engine);
-    TRY(wyrm_engine_open(w->model, &options, &w->engine, err));
+    TRY(engine_open_announced(w->model, &options, &w->engine, err));
     wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
     scheduling.cache = args->cache;
     TRY(wyrm_scheduler_open(w->engine, &scheduling, &w->scheduler, err));

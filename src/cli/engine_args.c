@@ -1,5 +1,6 @@
 #include "base/util.h"
 #include "cli/groups.h"
+#include "cli/terminal.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -107,4 +108,13 @@ wyrm_engine_options engine_args_options(const engine_args *args) {
     if (args->batch)
         options.batch = MIN(options.batch, args->batch);
     return options;
+}
+
+wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_options *options,
+                                  wyrm_engine **engine, wyrm_error *err) {
+    progress bar = {.label = "Loading the model..."};
+    progress_announce(&bar);
+    const wyrm_status status = wyrm_engine_open(model, options, engine, err);
+    progress_finish(&bar);
+    return status;
 }

@@ -26,6 +26,10 @@ extern const option_group engine_tail_group;
 
 wyrm_engine_options engine_args_options(const engine_args *args);
 
+/* wyrm_engine_open, with a line on the terminal meanwhile. */
+wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_options *options,
+                                  wyrm_engine **engine, wyrm_error *err);
+
 /* The prompt cache. Its struct is a wyrm_cache_options. */
 extern const option_group cache_group;
 

@@ -79,5 +79,9 @@ void help_print_commands(FILE *out) {
                           "Runs GGUF language models on this machine's CPU, GPU and NPU.\n\nCommands:");
     for (const command *const *cmd = commands; *cmd; cmd++)
         print_wrapped(out, str_of((*cmd)->summary), fprintf(out, "  %s", (*cmd)->name), 14);
-    print_paragraphs(out, "\n'wyrm COMMAND --help' lists a command's flags.");
+    print_paragraphs(
+        out, "\nTo begin:\n"
+             "  wyrm pull qwen2.5-coder-1.5b\n"
+             "  wyrm chat qwen2.5-coder-1.5b\n\n"
+             "'wyrm COMMAND --help' lists a command's flags, which are llama.cpp's where it has them.");
 }

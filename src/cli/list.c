@@ -4,7 +4,6 @@
 #include "hub/catalog.h"
 #include "hub/json.h"
 #include "hub/store.h"
-#include "hub/watcher.h"
 
 typedef struct list_args {
     bool available, json;

@@ -1,4 +1,5 @@
 /* Reads a command line against a command's tables. */
+#include "cli/absent_flags.h"
 #include "cli/command.h"
 #include "cli/suggest.h"
 
@@ -24,34 +25,60 @@ static bool same_name(str typed, str name) {
     return typed.len == name.len;
 }
 
-static const option *find_in_group(const option_group *group, suggestion *flag) {
-    for (const option *opt = group->options; opt->names; opt++) {
-        for (const char *at = opt->names; *at; at += strspn(at, " ")) {
-            const str name = {at, strcspn(at, " ")};
-            if (same_name(flag->typed, name))
-                return opt;
-            suggestion_offer(flag, name);
-            at += name.len;
-        }
+/* Each name that is not the one typed is offered as a suggestion. */
+static bool is_among(const char *names, suggestion *flag) {
+    for (const char *at = names; *at; at += strspn(at, " ")) {
+        const str name = {at, strcspn(at, " ")};
+        if (same_name(flag->typed, name))
+            return true;
+        suggestion_offer(flag, name);
+        at += name.len;
     }
+    return false;
+}
+
+static const option *find_in_group(const option_group *group, suggestion *flag) {
+    for (const option *opt = group->options; opt->names; opt++)
+        if (is_among(opt->names, flag))
+            return opt;
     return NULL;
+}
+
+static match find_in_command(const command *cmd, void *args, suggestion *flag) {
+    for (const group_use *use = cmd->groups; use && use->group; use++) {
+        const option *opt = find_in_group(use->group, flag);
+        if (opt)
+            return (match){opt, args ? (char *)args + use->offset : NULL};
+    }
+    return (match){0};
+}
+
+/* A flag that exists elsewhere is no slip of the finger, and its nearest neighbour would mislead. */
+static wyrm_status refuse_flag(const command *cmd, const suggestion *flag, wyrm_error *err) {
+    const str name = flag->typed;
+    suggestion unused = {.typed = name};
+    for (const absent_flag *absent = absent_flags; absent->names; absent++)
+        if (is_among(absent->names, &unused))
+            return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s', which is llama.cpp's; %s",
+                        STR_ARG(name), absent->advice);
+    for (const command *const *other = commands; *other; other++)
+        if (find_in_command(*other, NULL, &unused).opt)
+            return FAIL(err, WYRM_ERR_ARGUMENT,
+                        "unknown flag '%.*s', which is for 'wyrm %s'; see 'wyrm %s --help'", STR_ARG(name),
+                        (*other)->name, cmd->name);
+    if (suggestion_is_likely(flag))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s'; did you mean '%.*s'?", STR_ARG(name),
+                    STR_ARG(flag->best));
+    return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s'; see 'wyrm %s --help'", STR_ARG(name),
+                cmd->name);
 }
 
 static wyrm_status find_option(const parser *p, str name, match *found, wyrm_error *err) {
     suggestion flag = {.typed = name};
-    for (const group_use *use = p->cmd->groups; use && use->group; use++) {
-        *found = (match){find_in_group(use->group, &flag), (char *)p->args + use->offset};
-        if (found->opt)
-            return WYRM_OK;
-    }
-    *found = (match){find_in_group(&common_group, &flag), p->common};
-    if (found->opt)
-        return WYRM_OK;
-    if (suggestion_is_likely(&flag))
-        return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s'; did you mean '%.*s'?", STR_ARG(name),
-                    STR_ARG(flag.best));
-    return FAIL(err, WYRM_ERR_ARGUMENT, "unknown flag '%.*s'; see 'wyrm %s --help'", STR_ARG(name),
-                p->cmd->name);
+    *found = find_in_command(p->cmd, p->args, &flag);
+    if (!found->opt)
+        *found = (match){find_in_group(&common_group, &flag), p->common};
+    return found->opt ? WYRM_OK : refuse_flag(p->cmd, &flag, err);
 }
 
 static wyrm_status store_named(match m, str name, const char *value, wyrm_error *err) {

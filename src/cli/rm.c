@@ -2,7 +2,6 @@
 #include "cli/terminal.h"
 #include "hub/catalog.h"
 #include "hub/store.h"
-#include "hub/watcher.h"
 
 #include <limits.h>
 

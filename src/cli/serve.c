@@ -159,7 +159,7 @@ static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
 
     wyrm_engine_options options = engine_args_options(&args->engine);
     options.sequences = args->slots > 0 ? args->slots : DEFAULT_SLOTS;
-    TRY(wyrm_engine_open(s->model, &options, &s->engine, err));
+    TRY(engine_open_announced(s->model, &options, &s->engine, err));
     const wyrm_engine_info engine = wyrm_engine_describe(s->engine);
     wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
     scheduling.queue = args->server.queue;

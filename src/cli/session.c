@@ -45,7 +45,7 @@ wyrm_status session_start(session *s, wyrm_error *err) {
     options.sequences = 1;
     if (s->args->logits_path)
         options.outputs = options.batch;
-    TRY(wyrm_engine_open(s->model, &options, &s->engine, err));
+    TRY(engine_open_announced(s->model, &options, &s->engine, err));
     options = wyrm_engine_describe(s->engine).options;
     s->context = options.context;
     s->batch = s->args->logits_path ? MIN(options.batch, options.outputs) : options.batch;

@@ -11,6 +11,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#define QUIET_SECONDS 0.2
+
 static _Atomic wyrm_log_level shown_level = WYRM_LOG_WARNING;
 static bool level_chosen, silent;
 static atomic_bool bar_visible;
@@ -149,7 +151,8 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
     const double now = clock_seconds();
     if (bar->started == 0)
         bar->started = now;
-    if (now - bar->started < 0.2 || now - bar->drawn < 0.1 || silent || !terminal_takes_escapes(stderr))
+    if (now < bar->started + QUIET_SECONDS || now - bar->drawn < 0.1 || silent ||
+        !terminal_takes_escapes(stderr))
         return;
     bar->drawn = now;
 
@@ -174,6 +177,11 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
     const size_t shown = utf8_valid_prefix(line, strnlen(line, (size_t)width));
     fprintf(stderr, "\r%.*s\033[K", (int)shown, line);
     bar_visible = true;
+}
+
+void progress_announce(progress *bar) {
+    bar->started = clock_seconds() - QUIET_SECONDS;
+    progress_update(bar, 0, 0, NULL);
 }
 
 void progress_finish(progress *bar) {

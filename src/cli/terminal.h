@@ -52,6 +52,8 @@ typedef struct progress {
 
 /* `total` is 0 if unknown. `detail`, such as "12 MB/s", may be NULL. */
 void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail);
+/* Shows the label at once, for work that cannot report as it goes. */
+void progress_announce(progress *bar);
 /* Erases the line. */
 void progress_finish(progress *bar);
 

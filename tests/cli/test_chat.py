@@ -28,7 +28,7 @@ class Terminal:
             timeout=30,
         )
         self.child.delaybeforesend = None
-        self.wait()
+        self.opening = self.wait()
 
     def wait(self):
         self.child.expect_exact(PROMPT)
@@ -69,6 +69,10 @@ def test_lines_break_between_words_but_code_is_left_alone(terminal):
     assert " ".join(lines[:4]) == prose
     assert max(map(len, lines[:4])) <= 45
     assert lines[4:] == [wide[:22], wide[22:], "```", code, "```"]
+
+
+def test_loading_is_announced_and_then_erased(terminal):
+    assert "Loading the model...\x1b[K\x1b[K" in terminal().opening
 
 
 def test_a_reply_cannot_drive_the_terminal(terminal):

@@ -40,6 +40,8 @@ def test_help_names_the_flags_that_have_no_job(wyrm, tiny):
         ("run --ctx 1", "unknown flag '--ctx'"),
         ("run -ctx-size 1", "did you mean '--ctx-size'"),
         ("run --zzzzzzzz", "wyrm run --help"),
+        ("run -hf a/b", "wyrm pull OWNER/REPO"),
+        ("run --port 1", "is for 'wyrm serve'"),
         ("run -n", "-n needs a value"),
         ("run -n 12x", "-n expects a whole number"),
         ("run -n=", "-n expects a whole number"),

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pexpect
 import pytest
 from install.machine import Machine, write_script
 from support import ROOT
@@ -194,3 +195,10 @@ def test_uninstall(phone, checkout):
     assert phone.installed() == {"bin/other"} and os.listdir(checkout / "build") == ["b.gguf"]
     assert all(path.exists() for path in models)
     assert "Found nothing" in phone.run(checkout / "uninstall.sh", "--yes").stdout
+
+
+def test_a_terminal_sees_the_build_go_on(phone, checkout):
+    env = phone.env | {"TERM": "xterm"}
+    screen, status = pexpect.run("./install.sh", cwd=checkout, env=env, withexitstatus=True)
+    assert status == 0 and b"\x1b[K    [1/1] Generating wyrm\r" in screen
+    assert "\x1b" not in phone.run(checkout / "install.sh", "--rebuild").stderr
