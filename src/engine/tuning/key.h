@@ -1,0 +1,12 @@
+/* What a stored speed depends on: the machine, the driver, the model's shape and some of the user's options.
+ */
+#ifndef TUNING_KEY_H
+#define TUNING_KEY_H
+
+#include "engine/tuning/records.h"
+
+/* A record with its key, names and time, and no result yet. It loads no driver. */
+speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *options, const backend *b,
+                          bool mapped);
+
+#endif
