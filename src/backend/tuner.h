@@ -19,8 +19,15 @@ typedef struct tune_job {
     int winner; /* -1 if all failed */
 } tune_job;
 
+typedef enum tune_answer {
+    TUNE_TRY,
+    TUNE_ENOUGH, /* time is short: choose among the variants tried so far */
+    TUNE_STOP,   /* fail the load */
+} tune_answer;
+
 typedef struct tuner {
-    void (*trying)(void *user, const tune_job *job, const char *variant); /* the job has no results yet */
+    /* Before each variant. The job has no results yet. */
+    tune_answer (*trying)(void *user, const tune_job *job, const char *variant);
     void (*tuned)(void *user, const tune_job *job);
     void *user;
 } tuner;

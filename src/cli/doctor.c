@@ -104,6 +104,19 @@ static void print_drivers(const json_t *report) {
         print_row(text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "passed");
 }
 
+static void print_tuning(const json_t *tuning) {
+    size_t i;
+    json_t *item;
+    printf("Tuning\n");
+    print_row("tuned", json_is_true(json_object_get(tuning, "tuned")) ? "yes" : "no; run 'wyrm tune MODEL'");
+    json_array_foreach(json_object_get(tuning, "speeds"), i, item) {
+        const char *state = json_is_true(json_object_get(item, "tuned")) ? "tuned" : "probed";
+        if (!json_is_true(json_object_get(item, "mapped")))
+            print_masked("  %-6s %-6s %s\n", text_of(item, "device"),
+                         json_object_get(item, "error") ? "failed" : state, text_of(item, "model"));
+    }
+}
+
 static void print_report(const json_t *report) {
     print_masked("wyrm %s\n", text_of(report, "version"));
     print_section("System", json_object_get(report, "system"));
@@ -111,6 +124,7 @@ static void print_report(const json_t *report) {
     print_section("Memory", json_object_get(report, "memory"));
     print_drivers(report);
     print_section("Heat", json_object_get(report, "heat"));
+    print_tuning(json_object_get(report, "tuning"));
     size_t i;
     json_t *item;
     json_array_foreach(json_object_get(report, "findings"), i, item) print_masked(

@@ -103,6 +103,7 @@ const option_group engine_tail_group = {"Engine", engine_options + HEAD_OPTIONS,
 
 wyrm_engine_options engine_args_options(const engine_args *args) {
     wyrm_engine_options options = args->options;
+    options.fixed_batch = args->micro_batch > 0;
     if (args->micro_batch)
         options.batch = args->micro_batch;
     if (args->batch)

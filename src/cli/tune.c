@@ -1,22 +1,38 @@
-/* wyrm tune: has the library tune a model's kernels, and shows what it chose. */
+/* wyrm tune: has the library tune this machine for a model, and shows what it chose. */
 #include "base/file.h"
-#include "base/json.h"
+#include "base/util.h"
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "cli/groups.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/json.h"
+#include "hub/store.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 typedef struct tune_args {
     model_args model;
     engine_args engine;
+    int seconds;
     bool json;
 } tune_args;
 
 static void show_progress(void *user, int done, int total, const char *doing) {
     progress_update(user, (uint64_t)done, (uint64_t)total, doing);
+}
+
+/* Until this is first asked, the work is in a child process, and a signal can simply end both. Afterwards,
+ * exiting in the middle of a kernel's first run would look like a driver's crash. */
+static bool should_stop(void *user) {
+    (void)user;
+    interrupt_defer();
+    return interrupt_pending() != 0;
+}
+
+static double number_of(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
 }
 
 static void print_job(const json_t *job) {
@@ -34,22 +50,115 @@ static void print_job(const json_t *job) {
            (int)json_integer_value(json_object_get(job, "rows")), chosen, 1e3 * best, 1e3 * untuned);
     json_array_foreach(variants, i, variant) {
         if (json_member(variant, "error"))
-            printf("  %s failed: %s\n", json_member_str(variant, "name").ptr,
-                   json_member_str(variant, "error").ptr);
+            print_masked("  %s failed: %s\n", json_member_str(variant, "name").ptr,
+                         json_member_str(variant, "error").ptr);
     }
 }
 
-static wyrm_status print_report(const char *json, wyrm_error *err) {
-    json_t *report, *job;
-    TRY(json_decode(str_of(json), 0, &report, NULL, err));
+static void print_kernels(const json_t *report) {
+    const json_t *kernels = json_object_get(report, "kernels");
+    if (json_array_size(kernels) == 0)
+        return;
     printf("%-14s %5s  %-20s %9s %11s\n", "op", "rows", "variant", "ms", "untuned ms");
-    size_t i;
-    json_array_foreach(json_object_get(report, "kernels"), i, job) {
-        print_job(job);
+    for (size_t i = 0; i < json_array_size(kernels); i++)
+        print_job(json_array_get(kernels, i));
+    print_masked("Stored for %s; later runs use these variants.\n\n", json_member_str(report, "name").ptr);
+}
+
+/* As the flags that would ask for them. */
+static void print_settings(const json_t *device) {
+    const char *mask = json_member_str(device, "cpu_mask").ptr,
+               *variant = json_member_str(device, "variant").ptr;
+    if (number_of(device, "threads") > 0)
+        printf(" -t %.0f -tb %.0f", number_of(device, "threads"), number_of(device, "threads_batch"));
+    if (strcmp(mask, "0") != 0)
+        printf(" -C 0x%s", mask);
+    if (number_of(device, "batch") > 0)
+        printf(" -ub %.0f", number_of(device, "batch"));
+    if (*variant)
+        printf(" --kernels %s", variant);
+}
+
+static void print_device(const json_t *device) {
+    printf("%-10s", json_is_true(json_object_get(device, "mapped")) ? "cpu mapped"
+                                                                    : json_member_str(device, "device").ptr);
+    if (json_member(device, "error")) {
+        print_masked(" failed: %s\n", json_member_str(device, "error").ptr);
+        return;
     }
-    printf("Stored for %s; later runs use these variants.\n", json_member_str(report, "name").ptr);
+    size_t i;
+    json_t *item;
+    json_array_foreach(json_object_get(device, "rates"), i, item) {
+        printf(" %8.1f %7.1f", number_of(item, "pp512"), number_of(item, "tg128"));
+    }
+    print_settings(device);
+    putchar('\n');
+    json_array_foreach(json_object_get(device, "trials"), i, item) {
+        if (json_member(item, "error"))
+            print_masked("  %s failed: %s\n", json_member_str(item, "variant").ptr,
+                         json_member_str(item, "error").ptr);
+    }
+}
+
+static void print_choice(const json_t *choice) {
+    if (number_of(choice, "prompt") > 0)
+        printf("  one prompt of %4.0f tokens  ", number_of(choice, "prompt"));
+    else
+        printf("  a chat or a server         ");
+    if (json_member(choice, "second"))
+        printf("%s for long prompts, and %s where it is faster\n", json_member_str(choice, "first").ptr,
+               json_member_str(choice, "second").ptr);
+    else
+        puts(json_member_str(choice, "first").ptr);
+}
+
+static wyrm_status print_report(const char *json, wyrm_error *err) {
+    json_t *report, *item;
+    TRY(json_parse(str_of(json), "the report", &report, err));
+    print_kernels(report);
+    printf("%-10s %16s %16s\n%-10s %8s %7s %8s %7s %s\n", "tokens/s", "at depth 0", "at depth 4096", "device",
+           "pp512", "tg128", "pp512", "tg128", "settings");
+    size_t i;
+    json_array_foreach(json_object_get(report, "devices"), i, item) {
+        print_device(item);
+    }
+    puts("Estimated from a few layers, and stored; later runs use these settings.");
+    json_array_foreach(json_object_get(report, "auto"), i, item) {
+        if (i == 0)
+            puts("\nAs far as memory allows, auto now chooses:");
+        print_choice(item);
+    }
     json_decref(report);
     return WYRM_OK;
+}
+
+/* The one read last, where the file system notes that, and otherwise the one pulled last. */
+static wyrm_status find_latest_model(char *path, wyrm_error *err) {
+    store s;
+    wyrm_status status = store_open(&s, err);
+    const stored_model *latest = NULL;
+    int64_t latest_use = 0;
+    for (size_t i = 0; status == WYRM_OK && i < s.n_models; i++) {
+        const stored_model *m = &s.models[i];
+        struct stat info;
+        if (!*m->file || path_format(path, NULL, "%s/%s", s.folder, m->file) != WYRM_OK ||
+            stat(path, &info) != 0)
+            continue;
+        const int64_t used = MAX(nanoseconds(info.st_atim), nanoseconds(info.st_mtim));
+        if (!latest || used > latest_use) {
+            latest = m;
+            latest_use = used;
+        }
+    }
+    if (latest) {
+        terminal_note("tuning for %s, the latest model in 'wyrm list'", latest->name);
+        status = path_format(path, err, "%s/%s", s.folder, latest->file);
+    } else if (status == WYRM_OK) {
+        status = FAIL(err, WYRM_ERR_ARGUMENT,
+                      "there is no model to tune for; name a GGUF file, or get one with 'wyrm pull'");
+    }
+    store_close(&s);
+    return status;
 }
 
 static wyrm_status tune_run(void *user, operands rest, wyrm_error *err) {
@@ -63,22 +172,29 @@ static wyrm_status tune_run(void *user, operands rest, wyrm_error *err) {
     }
     char path[PATH_BYTES], *json;
     wyrm_model *model;
-    TRY(model_args_path(&args->model, path, err));
+    TRY(args->model.name ? model_args_path(&args->model, path, err) : find_latest_model(path, err));
     TRY(wyrm_model_open(path, &model, err));
-    progress bar = {.label = "Tuning"};
-    wyrm_status status = wyrm_tune(model, &(wyrm_tune_options){&engine, show_progress, &bar}, &json, err);
+    /* The bar is drawn at once, since verifying the NPU gives no further news for a while. */
+    progress bar = {.label = "Tuning", .started = clock_seconds() - 1};
+    const wyrm_tune_options options = {&engine, show_progress, &bar, args->seconds, should_stop};
+    wyrm_status status = wyrm_tune(model, &options, &json, err);
     progress_finish(&bar);
     wyrm_model_close(model);
     if (status == WYRM_OK && args->json)
-        puts(json);
+        json_print_text(json);
     else if (status == WYRM_OK)
         status = print_report(json, err);
     free(json);
     return status;
 }
 
-static const option tune_options[] = {OPTION("--json", NULL, ON, tune_args, json, "print JSON"), {0}};
-static const option_group tune_group = {.title = "Output", .options = tune_options};
+static const option tune_options[] = {
+    OPTION("--seconds", "N", INT, tune_args, seconds, "take about this long at most (default 120)", .min = 1,
+           .max = 86400),
+    OPTION("--json", NULL, ON, tune_args, json, "print JSON"),
+    {0},
+};
+static const option_group tune_group = {.title = "Tuning", .options = tune_options};
 static const group_use tune_groups[] = {{&model_group, offsetof(tune_args, model)},
                                         {&tune_group, 0},
                                         {&engine_group, offsetof(tune_args, engine)},
@@ -87,11 +203,12 @@ static const group_use tune_groups[] = {{&model_group, offsetof(tune_args, model
 const command tune_command = {
     .name = "tune",
     .summary = "measure this machine and store the best settings",
-    .usage = "MODEL",
+    .usage = "[MODEL]",
     .description =
-        "For each shape in the model, checks every GPU kernel variant and launch size against the reference, "
-        "times those that pass, and stores the fastest for later runs. Pass the -ctk, -ctv and -ub that you "
-        "will run with, and start with the phone cool.",
+        "Checks and times each device's kernel variants, threads, cores and micro-batches, and stores the "
+        "best for later runs of any model with this shape. Without MODEL, takes the latest in 'wyrm list'. "
+        "Pass the "
+        "-ctk and -ctv that you will run with, and start with the phone cool and Termux on the screen.",
     .groups = tune_groups,
     .args_size = sizeof(tune_args),
     .model_first = true,

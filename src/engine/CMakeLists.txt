@@ -1,7 +1,7 @@
-target_sources(wyrm_engine PRIVATE device_list.c start.c trust.c tune.c)
+target_sources(wyrm_engine PRIVATE device_list.c start.c trust.c)
 target_sources(wyrm_engine PRIVATE engine.c eval.c model.c page_form.c pages.c profile.c sequence.c)
 target_sources(wyrm_engine PRIVATE devices.c forecast.c lane.c memory_plan.c pipeline.c placement.c ranking.c
-                                   recovery.c route.c speeds.c)
+                                   recovery.c route.c)
 
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 target_link_libraries(wyrm_engine PUBLIC PkgConfig::JANSSON)

@@ -2,6 +2,7 @@
 
 #include "backend/hexagon/host/npu.h"
 #include "base/log.h"
+#include "base/util.h"
 #include "engine/trust.h"
 #include "platform/opencl_loader.h"
 
@@ -48,6 +49,12 @@ wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *opt
     else
         b->close(opened);
     return status;
+}
+
+int device_step_rows(const device *dev, double row_work, int rows) {
+    if (dev->step_work <= 0 || row_work * rows <= dev->step_work)
+        return rows;
+    return MIN(rows, MAX(1, (int)(dev->step_work / row_work) / PAGE_TOKENS) * PAGE_TOKENS);
 }
 
 const char *backend_title(const backend *b) {

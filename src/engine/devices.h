@@ -18,6 +18,9 @@ static inline bool backend_offloads(const backend *b) {
     return b != &backend_cpu && b != &backend_ref;
 }
 
+/* The most of `rows` that keep a step short enough for Ctrl-C to be heard, in whole pages. */
+int device_step_rows(const device *dev, double row_work, int rows);
+
 /* "CPU", "GPU" or "NPU", for messages. */
 const char *backend_title(const backend *b);
 

@@ -198,6 +198,7 @@ wyrm_status wyrm_doctor(char **json, wyrm_error *err) {
     examine_memory(&e);
     doctor_examine_drivers(&e);
     examine_heat(&e);
+    doctor_examine_tuning(&e);
     if (android_present())
         advise_on_android(&e);
     report_add(r, r->root, "findings", e.findings);

@@ -20,4 +20,7 @@ void doctor_find(examination *e, finding_level level, const char *remedy, const 
 /* Vendor files, OpenCL and the NPU. */
 void doctor_examine_drivers(examination *e);
 
+/* tuning/summary.c: which models have stored speeds. */
+void doctor_examine_tuning(examination *e);
+
 #endif

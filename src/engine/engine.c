@@ -19,7 +19,7 @@ wyrm_engine_options wyrm_engine_defaults(void) {
         .device = "auto", .gpu_layers = -1, .context = -1, .sequences = 1, .batch = 512, .poll = 50};
 }
 
-static wyrm_status check_options(const wyrm_engine_options *o, wyrm_error *err) {
+wyrm_status engine_check_options(const wyrm_engine_options *o, wyrm_error *err) {
     const struct {
         const char *name;
         int value, least, most;
@@ -116,7 +116,7 @@ static wyrm_status adopt_lanes(wyrm_engine *e, wyrm_error *err) {
 }
 
 static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, const tuner *watcher, wyrm_error *err) {
-    TRY(check_options(&options, err));
+    TRY(engine_check_options(&options, err));
     options.device = options.device ? options.device : "auto";
     options.batch = MIN(options.batch, MAX_BATCH);
     options.outputs = options.outputs ? options.outputs : options.sequences;

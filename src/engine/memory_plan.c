@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "engine/devices.h"
 #include "platform/system.h"
 
 enum { DEFAULT_CONTEXT = 16384, USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };
@@ -72,15 +73,11 @@ static shortfall find_shortfall(const pipeline *p, const wyrm_engine_options *op
                        host_room};
 }
 
-/* The most rows that keep each device's step short enough for Ctrl-C to be heard, in whole pages. */
 static int rows_for_short_steps(const pipeline *p) {
-    double rows = p->options.batch;
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        const double work = plan_row_work(&st->plan);
-        if (st->device->step_work > 0 && work * rows > st->device->step_work)
-            rows = MIN(rows, MAX(1, (int)(st->device->step_work / work) / PAGE_TOKENS) * PAGE_TOKENS);
-    }
-    return (int)rows;
+    int rows = p->options.batch;
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
+        rows = device_step_rows(st->device, plan_row_work(&st->plan), rows);
+    return rows;
 }
 
 /* Halves a default context, down to `least`, until everything fits. */

@@ -98,7 +98,8 @@ wyrm_status pipeline_load(pipeline *p, const tuner *watcher, wyrm_error *err) {
         stage *st = &p->stages[i];
         program *loaded;
         st->device->tuner = watcher;
-        TRY(st->device->backend->load(st->device, &st->plan, &limits, p->options.kernels, &loaded, err));
+        const char *kernels = p->options.kernels ? p->options.kernels : p->variant;
+        TRY(st->device->backend->load(st->device, &st->plan, &limits, kernels, &loaded, err));
         st->program = loaded;
         if (p->options.profile && !(st->bytes_read = ARENA_NEW(&p->memory, uint64_t, st->plan.n_ops)))
             return FAIL_MEMORY(err);

@@ -24,6 +24,7 @@ typedef struct memory_fit {
 /* Start from {0}. It must not move once it has a device, which points at its options. */
 typedef struct pipeline {
     wyrm_engine_options options; /* with every choice resolved */
+    const char *variant;         /* the tuned one, which serves if the options name no kernels; or NULL */
     layout layout;
     stage stages[2];
     int n_stages;

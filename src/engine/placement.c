@@ -40,6 +40,7 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
     TRY(pipeline_plan(&l->pipeline, b, &e->model->description, &options, beside ? &beside->pipeline : NULL,
                       err));
     const device_speed *speed = speed_of(table, b, on_cpu && l->pipeline.options.no_repack);
+    l->pipeline.variant = speed && *speed->variant ? speed->variant : NULL;
     l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->pipeline.options.batch};
     return WYRM_OK;
 }

@@ -1,6 +1,7 @@
 /* What a program does before it opens a device. */
 #include "backend/hexagon/host/npu.h"
 #include "engine/trust.h"
+#include "engine/tuning/records.h"
 #include "platform/heat_watch.h"
 #include "platform/marker.h"
 #include "platform/opencl_search.h"
@@ -44,6 +45,7 @@ void wyrm_prepare_device(const char *device_name) {
 void wyrm_forget_faults(void) {
     markers_clear();
     trust_forget_passes();
+    records_forget_failures();
     if (restart_current_path() == PATH_GIVEN) /* otherwise the search has just been made */
         opencl_search_forget();
 }

@@ -126,10 +126,11 @@ static wyrm_status vet_recording(choice *c, const gpu_variant *v, wyrm_error *er
     return WYRM_OK;
 }
 
-static void time_candidates(choice *c, gpu_list *lists, tune_result *results, wyrm_error *reasons) {
+static void time_candidates(choice *c, int count, gpu_list *lists, tune_result *results,
+                            wyrm_error *reasons) {
     int repeats[MOST_CANDIDATES];
     for (int round = -1; round < ROUNDS; round++)
-        for (int i = 0; i < c->count; i++) {
+        for (int i = 0; i < count; i++) {
             double seconds;
             if (results[i].failure)
                 continue;
@@ -157,32 +158,43 @@ static wyrm_status tune(choice *c, wyrm_error *err) {
     for (size_t i = 0; i < dev->n_tuned; i++)
         if (dev->tuned[i] == c->shape)
             return WYRM_OK;
+    tune_result results[MOST_CANDIDATES];
+    tune_job job = {c->prog->plan, c->prog->n_ops_bound, .results = results, .winner = -1};
+    tune_answer answer = watcher->trying(watcher->user, &job, c->candidates[0].name);
+    if (answer == TUNE_ENOUGH)
+        return WYRM_OK;
     TRY(open_trial(c, err));
+    job.rows = c->trial.rows[1];
     wyrm_error *reasons = ARENA_NEW(&c->trial.prog.memory, wyrm_error, c->count);
     if (!reasons || !ARRAY_RESERVE(dev->tuned, dev->tuned_capacity, dev->n_tuned + 1))
         return FAIL_MEMORY(err);
     dev->tuned[dev->n_tuned++] = c->shape;
 
     gpu_list lists[MOST_CANDIDATES];
-    tune_result results[MOST_CANDIDATES];
-    tune_job job = {c->prog->plan, c->prog->n_ops_bound, c->trial.rows[1], results, c->count, -1};
-    for (int i = 0; i < c->count; i++) {
-        watcher->trying(watcher->user, &job, c->candidates[i].name);
+    while (answer == TUNE_TRY && job.n_results < c->count) {
+        const int i = job.n_results++;
         const bool passed = try_candidate(c, &c->candidates[i], &lists[i], &reasons[i]);
         results[i] = (tune_result){c->candidates[i].name, passed ? NULL : reasons[i].message, 0};
+        if (i + 1 < c->count)
+            answer = watcher->trying(watcher->user, &job, c->candidates[i + 1].name);
     }
     /* A variant that failed may have left the first step in place of the one to time. */
-    const int sound = fastest(results, c->count);
-    wyrm_status status = sound < 0 ? WYRM_OK : gpu_trial_step(&c->trial, &lists[sound], job.rows, err);
+    const int sound = fastest(results, job.n_results);
+    wyrm_status status = answer == TUNE_STOP ? FAIL(err, WYRM_ERR_CANCELLED, "interrupted") : WYRM_OK;
+    if (status == WYRM_OK && sound >= 0)
+        status = gpu_trial_step(&c->trial, &lists[sound], job.rows, err);
     if (status == WYRM_OK)
-        time_candidates(c, lists, results, reasons);
-    for (int i = 0; i < c->count; i++)
+        time_candidates(c, job.n_results, lists, results, reasons);
+    for (int i = 0; i < job.n_results; i++)
         gpu_list_free(&c->trial.prog, &lists[i]);
     TRY(gpu_answers(dev, err));
     TRY(status);
-    job.winner = fastest(results, c->count);
+    job.winner = fastest(results, job.n_results);
     watcher->tuned(watcher->user, &job);
-    return job.winner < 0 ? WYRM_OK : ledger_put(&dev->winners, c->shape, results[job.winner].variant, err);
+    /* A choice among a few does not replace an earlier one. */
+    if (job.winner < 0 || (job.n_results < c->count && *ledger_get(&dev->winners, c->shape)))
+        return WYRM_OK;
+    return ledger_put(&dev->winners, c->shape, results[job.winner].variant, err);
 }
 
 static void put_winner_first(choice *c) {

@@ -157,6 +157,7 @@ static void choose_rows(contender *c, double step_seconds) {
     int many = 2 * few;
     while (many < most && seconds * 2 * many / few <= step_seconds)
         many *= 2;
+    c->row_seconds = seconds / few;
     c->few_rows = few;
     c->many_rows = MIN(many, most);
 }

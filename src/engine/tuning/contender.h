@@ -13,6 +13,7 @@ typedef struct contender {
     device *device;
     program *program, *idle;
     int few_rows, many_rows; /* the two sizes of a prompt's step that it is timed at */
+    double row_seconds;      /* roughly, for a row of a prompt on the sample */
     unsigned steps;
     wyrm_error failure; /* after which it is passed over */
 } contender;

@@ -45,7 +45,8 @@ static uint64_t hash_shape(uint64_t hash, const description *model) {
     return hash_matrix(hash_text(hash, model->architecture), &model->output.weight);
 }
 
-static uint64_t hash_machine(uint64_t hash) {
+uint64_t machine_key(void) {
+    uint64_t hash = hash_text(HASH_START, wyrm_version());
     core_layout cores;
     cores_read(&cores);
     for (const core *c = cores.cores; c < cores.cores + MAX_CORES; c++)
@@ -70,7 +71,8 @@ static uint64_t hash_driver(uint64_t hash, const backend *b) {
 
 speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o, const backend *b,
                           bool mapped) {
-    uint64_t key = hash_shape(hash_machine(hash_text(HASH_START, wyrm_version())), &model->description);
+    const uint64_t machine = machine_key();
+    uint64_t key = hash_shape(machine, &model->description);
     key = hash_text(hash_text(key, b->name), o->kernels ? o->kernels : "");
     key = HASH_NUMBERS(key, mapped, o->key_type, o->value_type, MIN(o->batch, TELLING_BATCH));
     /* Android allows fewer cores in the background, where neither speeds nor masks from the foreground hold.
@@ -80,7 +82,8 @@ speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o,
     else
         key = HASH_NUMBERS(key, o->threads, o->threads_batch, (int64_t)o->cpu_mask, (int64_t)cores_allowed());
 
-    speed_record r = {.key = key, .time = wall_nanoseconds() / SECOND_NS, .speed.mapped = mapped};
+    speed_record r = {
+        .key = key, .machine = machine, .time = wall_nanoseconds() / SECOND_NS, .speed.mapped = mapped};
     snprintf(r.device, sizeof r.device, "%s", b->name);
     snprintf(r.model, sizeof r.model, "%s %s, %d layers of %d", model->info.architecture,
              model->info.quantization, model->description.n_layers, model->description.width);

@@ -5,6 +5,9 @@
 
 #include "engine/tuning/records.h"
 
+/* Of the CPU's cores and this release of wyrm. */
+uint64_t machine_key(void);
+
 /* A record with its key, names and time, and no result yet. It loads no driver. */
 speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *options, const backend *b,
                           bool mapped);

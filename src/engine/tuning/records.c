@@ -1,6 +1,7 @@
 #include "engine/tuning/records.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "engine/report.h"
@@ -90,8 +91,8 @@ static bool read_record(const json_t *item, speed_record *r) {
                         .speed.tuned = json_is_true(json_object_get(item, "tuned"))};
     snprintf(r->model, sizeof r->model, "%s", text_of(item, "model"));
     mask_controls(r->model);
-    if (!read_hex(item, "key", &r->key) || !read_word(item, "device", r->device, sizeof r->device) ||
-        r->time < 0)
+    if (!read_hex(item, "key", &r->key) || !read_hex(item, "machine", &r->machine) ||
+        !read_word(item, "device", r->device, sizeof r->device) || r->time < 0)
         return false;
     if (!json_object_get(item, "error"))
         return read_speed(item, &r->speed);
@@ -120,11 +121,8 @@ static wyrm_status read_records(const json_t *root, record_list *list, wyrm_erro
 }
 
 wyrm_status records_parse(str bytes, record_list *list, wyrm_error *err) {
-    json_error_t error;
-    json_t *root = json_loadb(bytes.ptr, bytes.len, 0, &error);
-    /* Jansson gives no text for some failed allocations. */
-    if (!root && (!*error.text || json_error_code(&error) == json_error_out_of_memory))
-        return FAIL_MEMORY(err);
+    json_t *root = NULL;
+    TRY(json_decode(bytes, 0, &root, NULL, err));
     const wyrm_status status = read_records(root, list, err);
     json_decref(root);
     return status;
@@ -197,6 +195,7 @@ static wyrm_status write_list(const record_list *list, const char *path, wyrm_er
         const speed_record *record = &list->records[i];
         json_t *item = report_add(&r, items, NULL, json_object());
         write_hex(&r, item, "key", record->key);
+        write_hex(&r, item, "machine", record->machine);
         report_text(&r, item, "model", record->model);
         report_int(&r, item, "time", record->time);
         report_add(&r, item, "tuned", json_boolean(record->speed.tuned));
@@ -266,6 +265,18 @@ static wyrm_status update(const speed_record *records, int count, bool keep_fail
 
 wyrm_status records_store(const speed_record *records, int count, wyrm_error *err) {
     return update(records, count, true, err);
+}
+
+wyrm_status records_check_writable(wyrm_error *err) {
+    char folder[PATH_BYTES], path[PATH_BYTES];
+    TRY(find_file(folder, path, err));
+    TRY(folder_create(folder, err));
+    if (access(folder, W_OK) != 0)
+        return file_fail(err, "write", path);
+    record_list list = {0};
+    const wyrm_status status = records_read(&list, err);
+    records_free(&list);
+    return status == WYRM_ERR_FORMAT ? WYRM_OK : status;
 }
 
 void records_forget_failures(void) {

@@ -10,7 +10,7 @@ enum { MAX_RECORDS = 256 };
 
 /* How one device did with one shape of model. */
 typedef struct speed_record {
-    uint64_t key;
+    uint64_t key, machine;      /* the second is part of the first */
     char device[16], model[96]; /* for people to read */
     int64_t time;               /* seconds since 1970 */
     device_speed speed;         /* without its back end */
@@ -37,6 +37,8 @@ void record_describe(const speed_record *record, report *r, json_t *item);
 
 /* Merges them into the file. A probe's record does not replace a tuned one. */
 wyrm_status records_store(const speed_record *records, int count, wyrm_error *err);
+/* Fails as storing is bound to. */
+wyrm_status records_check_writable(wyrm_error *err);
 void records_forget_failures(void);
 
 #endif

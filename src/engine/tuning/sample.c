@@ -11,8 +11,8 @@ enum { FAR_DEPTH = 4096, LEAST_FAR_DEPTH = 1024, HEAD_STEP = 256 };
 #define MOST_BYTES (384 * MIB)
 #define MOST_CACHE_BYTES (24 * MIB)
 
-static workload plan_workload(const plan *p, int near, int far) {
-    workload w = {.row_work = plan_row_work(p)};
+static effort plan_effort(const plan *p, int near, int far) {
+    effort w = {.row_work = plan_row_work(p)};
     bool every_row = !p->starts_at_outputs;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {
         const double bytes = (double)op_weight_bytes(o);
@@ -30,15 +30,15 @@ static workload plan_workload(const plan *p, int near, int far) {
     return w;
 }
 
-static wyrm_status range_workload(const description *model, int end, int near, int far, workload *w,
-                                  wyrm_error *err) {
+static wyrm_status range_effort(const description *model, int end, int near, int far, effort *w,
+                                wyrm_error *err) {
     layout y;
     plan p;
     arena memory = {0};
     TRY(layout_init(&y, model, type_by_id(TYPE_F16), type_by_id(TYPE_F16), far, err));
     const wyrm_status status = plan_build(&y, (plan_range){.end = end}, &memory, &p, err);
     if (status == WYRM_OK)
-        *w = plan_workload(&p, near, far);
+        *w = plan_effort(&p, near, far);
     arena_free(&memory);
     return status;
 }
@@ -47,19 +47,19 @@ static double share_of(double part, double whole) {
     return whole > 0 ? part / whole : 0;
 }
 
-workload workload_share(const description *model, int end) {
-    workload part, whole;
-    if (range_workload(model, end, 0, FAR_DEPTH, &part, NULL) != WYRM_OK ||
-        range_workload(model, model->n_layers + 1, 0, FAR_DEPTH, &whole, NULL) != WYRM_OK)
-        return (workload){1, 1, 1, 1, 1};
-    return (workload){share_of(part.bytes, whole.bytes), share_of(part.reply_bytes, whole.reply_bytes),
-                      share_of(part.row_work, whole.row_work),
-                      share_of(part.reply_attention, whole.reply_attention),
-                      share_of(part.prompt_attention, whole.prompt_attention)};
+effort effort_share(const description *model, int end) {
+    effort part, whole;
+    if (range_effort(model, end, 0, FAR_DEPTH, &part, NULL) != WYRM_OK ||
+        range_effort(model, model->n_layers + 1, 0, FAR_DEPTH, &whole, NULL) != WYRM_OK)
+        return (effort){1, 1, 1, 1, 1};
+    return (effort){share_of(part.bytes, whole.bytes), share_of(part.reply_bytes, whole.reply_bytes),
+                    share_of(part.row_work, whole.row_work),
+                    share_of(part.reply_attention, whole.reply_attention),
+                    share_of(part.prompt_attention, whole.prompt_attention)};
 }
 
 /* Enough bytes that a token's reads defeat the caches. Unused experts take room without helping with that. */
-static double share_to_take(const workload *whole) {
+static double share_to_take(const effort *whole) {
     int64_t cache_kib = 0;
     system_read_int(&cache_kib, "/sys/devices/system/cpu/cpu0/cache/index3/size");
     const double wanted = MAX(LEAST_BYTES, 4.0 * 1024 * (double)cache_kib);
@@ -183,7 +183,7 @@ wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_
     s->model.n_layers = 0;
     if (!(s->model.layers = ARENA_NEW(&s->memory, layer, model->n_layers)))
         return FAIL_MEMORY(err);
-    TRY(range_workload(model, model->n_layers + 1, 0, 0, &s->whole, err));
+    TRY(range_effort(model, model->n_layers + 1, 0, 0, &s->whole, err));
     take_layers(s, model, share_to_take(&s->whole));
     TRY(layout_init(&s->layout, &s->model, type_by_id(kv_types[options->key_type]),
                     type_by_id(kv_types[options->value_type]), model->context, err));
@@ -193,8 +193,8 @@ wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_
     s->limits = (program_limits){rows, 1, 1, DIV_UP(s->far + rows, PAGE_TOKENS)};
     if (!even_out(s) || !plan_idle(s) || !prepare_inputs(s))
         return FAIL_MEMORY(err);
-    s->own = plan_workload(&s->plan, s->near, s->far);
-    return range_workload(model, model->n_layers + 1, s->near, s->far, &s->whole, err);
+    s->own = plan_effort(&s->plan, s->near, s->far);
+    return range_effort(model, model->n_layers + 1, s->near, s->far, &s->whole, err);
 }
 
 void sample_free(sample *s) {

@@ -8,12 +8,12 @@
 enum { SAMPLE_ROWS = 512, SAMPLE_SPARE_ROWS = 32 };
 
 /* What a plan's times go with. */
-typedef struct workload {
+typedef struct effort {
     double bytes;                             /* of weights */
     double reply_bytes;                       /* those that a generated token reads */
     double row_work;                          /* multiply-adds in a row of a prompt */
     double reply_attention, prompt_attention; /* what going from the near depth to the far one adds */
-} workload;
+} effort;
 
 /* It must not move. */
 typedef struct sample {
@@ -22,7 +22,7 @@ typedef struct sample {
     layout layout;
     plan plan;
     plan idle; /* next to no work, to show what a step costs whatever the model */
-    workload own, whole;
+    effort own, whole;
     int near, far; /* the two depths */
     program_limits limits;
     float *stream;  /* [limits.rows + SAMPLE_SPARE_ROWS][stride], of different tokens */
@@ -38,6 +38,6 @@ wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_
 void sample_free(sample *s);
 
 /* The share of each kind of work that falls to the layers before `end`. */
-workload workload_share(const description *model, int end);
+effort effort_share(const description *model, int end);
 
 #endif

@@ -111,7 +111,7 @@ static double mix(double host, double own, double host_share) {
 }
 
 /* Stored speeds are for the whole model. With -ngl, the CPU takes its share of each kind of work. */
-static void share_with_host(device_speed *s, const device_speed *host, const workload *share) {
+static void share_with_host(device_speed *s, const device_speed *host, const effort *share) {
     s->reply_token = mix(host->reply_token, s->reply_token, share->reply_bytes);
     s->reply_depth = mix(host->reply_depth, s->reply_depth, share->reply_attention);
     s->prompt_step = mix(host->prompt_step, s->prompt_step, share->row_work);
@@ -158,7 +158,7 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
         probe_unknown(model, options, findings, count, may_store);
 
     const finding *host = first > 0 ? find_host(findings, count, options->no_repack) : NULL;
-    const workload share = host ? workload_share(&model->description, first) : (workload){0};
+    const effort share = host ? effort_share(&model->description, first) : (effort){0};
     table->count = 0;
     for (const finding *f = findings; f < findings + n_asked; f++) {
         const wyrm_error *failure = &f->record.failure;
