@@ -11,6 +11,7 @@ import argparse
 import re
 import subprocess
 from collections import deque
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,14 +26,16 @@ ORYON_STAND_INS = [
     (r"[su]cvtf\t(\S+), (\S+)", r"fmul \1, \2, \2"),
 ]
 MULTIPLY_ADDS = {"sdot": 16, "smmla": 32}
-# Tier, function, instruction. Tiles of Q4_K run Q5_K's kernel.
+# Tier, function, instruction. Tiles of Q4_K run Q5_K's kernel, and with smmla Q4_0 and Q8_0 run `paired`.
 TILE_LOOPS = [
-    (tier, f"multiply_strip_{name}", instruction)
-    for tier, instruction in (("dotprod", "sdot"), ("i8mm", "smmla"))
-    for name in ("Q4_0", "Q8_0", "Q5_K", "Q6_K")
+    *(("dotprod", f"multiply_strip_{name}", "sdot") for name in ("Q4_0", "Q8_0", "Q5_K", "Q6_K")),
+    *(("i8mm", f"multiply_strip_{name}", "smmla") for name in ("paired", "Q5_1", "Q5_K", "Q6_K")),
 ]
 # These take two tokens straight from the packed weights.
-TOKEN_LOOPS = [("dotprod", f"multiply_{name}", "sdot") for name in ("Q4_0", "Q8_0", "Q4_K", "Q6_K")]
+TOKEN_LOOPS = [
+    *(("dotprod", f"multiply_{name}", "sdot") for name in ("Q4_0", "Q8_0", "Q4_K", "Q6_K")),
+    *(("i8mm", f"multiply_paired_{name}", "sdot") for name in ("Q4_0", "Q8_0")),
+]
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z)\s.*?0x([0-9a-f]+) <")
 
 
@@ -52,8 +55,26 @@ def cross_build(compiler: str, folder: Path) -> None:
     output_of("cmake", "--build", folder, "--target", "check_kernels", "check_cpu")
 
 
+def shortest_cycle(code: dict[int, str], start: int) -> list[str]:
+    paths, seen = deque([[start]]), set()
+    while paths:
+        path = paths.popleft()
+        text = code[path[-1]]
+        branch = BRANCH.match(text)
+        following = [int(branch[2], 16)] if branch else []
+        if text != "ret" and not (branch and branch[1] == "b"):
+            following.append(path[-1] + 4)
+        if start in following:
+            return [code[address] for address in path]
+        for address in following:
+            if address in code and address not in seen:
+                seen.add(address)
+                paths.append([*path, address])
+    return []
+
+
 def hot_loop(folder: Path, tier: str, function: str, instruction: str) -> list[str]:
-    """The shortest cycle through the straight run of code that has the most of the instruction."""
+    """The innermost loop round the straight run of code that has the most of the instruction."""
     objects = next(folder.rglob(f"{tier}.c.o"))
     flags = ["--no-show-raw-insn", "--mattr=+dotprod,+i8mm", f"--disassemble-symbols={function}"]
     lines = re.findall(r"^ *([0-9a-f]+):\s+(.*)$", output_of("llvm-objdump-19", *flags, objects), re.M)
@@ -65,20 +86,11 @@ def hot_loop(folder: Path, tier: str, function: str, instruction: str) -> list[s
         if count > most:
             best, most = address, count
 
-    paths, seen = deque([[best]]), set()
-    while paths:
-        path = paths.popleft()
-        text = code[path[-1]]
-        branch = BRANCH.match(text)
-        following = [int(branch[2], 16)] if branch else []
-        if text != "ret" and not (branch and branch[1] == "b"):
-            following.append(path[-1] + 4)
-        if best in following:
-            return [code[address] for address in path]
-        for address in following:
-            if address in code and address not in seen:
-                seen.add(address)
-                paths.append([*path, address])
+    branches = ((BRANCH.match(text), address) for address, text in code.items())
+    spans = [range(int(branch[2], 16), address + 4, 4) for branch, address in branches if branch]
+    for span in [*sorted((span for span in spans if best in span), key=len), code]:
+        if cycle := shortest_cycle({address: code[address] for address in span}, best):
+            return cycle
     raise RuntimeError(f"{function} of {tier} has no loop of {instruction}")
 
 
@@ -96,6 +108,11 @@ def cycles(loop: list[str], core: str) -> float:
     return int(found[1]) / 200
 
 
+def rate_of(loop: list[str], instruction: str, core: str) -> float:
+    return sum(text.startswith(instruction) for text in loop) / cycles(loop, core)
+
+
+@cache
 def peak_rate(instruction: str, core: str) -> float:
     """Of the instruction alone, into enough registers that none waits for another."""
     return 24 / cycles([f"{instruction} v{i}.4s, v30.16b, v31.16b" for i in range(24)], core)
@@ -112,10 +129,9 @@ def main() -> None:
         cross_build(compiler, folder)
         for tier, function, instruction in TILE_LOOPS + TOKEN_LOOPS:
             loop = hot_loop(folder, tier, function, instruction)
-            count = sum(text.startswith(instruction) for text in loop)
             cells = []
             for core in CORES:
-                rate = count / cycles(loop, core)
+                rate = rate_of(loop, instruction, core)
                 share = rate / peak_rate(instruction, core)
                 cells.append(f"{share:.0%}, {rate * MULTIPLY_ADDS[instruction]:.0f}")
             print(f"| {compiler} | {tier} | {function} | {spills(loop)} | {' | '.join(cells)} |", flush=True)

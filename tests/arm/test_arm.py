@@ -39,8 +39,18 @@ def test_tier(build, tier):
     emulate("check_cpu", tier, "matmul" if cases else "window")
 
 
-@pytest.mark.parametrize(("tier", "instruction"), [("dotprod", "sdot"), ("i8mm", "smmla")])
-def test_hot_loops_do_not_spill(build, tier, instruction):
-    for name in ("Q4_0", "Q8_0", "Q5_K"):
-        loop = cpu_arm_loops.hot_loop(build, tier, f"multiply_strip_{name}", instruction)
-        assert cpu_arm_loops.spills(loop) == 0, "\n".join(loop)
+@pytest.mark.parametrize(("tier", "function", "instruction"), cpu_arm_loops.TILE_LOOPS)
+def test_hot_loops_do_not_spill(build, tier, function, instruction):
+    loop = cpu_arm_loops.hot_loop(build, tier, function, instruction)
+    assert cpu_arm_loops.spills(loop) == 0, "\n".join(loop)
+
+
+@pytest.mark.parametrize("core", cpu_arm_loops.CORES)
+@pytest.mark.parametrize(
+    ("tier", "function", "instruction"),
+    [("dotprod", "multiply_strip_Q8_0", "sdot"), ("i8mm", "multiply_strip_paired", "smmla")],
+)
+def test_hot_loops_keep_the_multipliers_busy(build, tier, function, instruction, core):
+    loop = cpu_arm_loops.hot_loop(build, tier, function, instruction)
+    rate = cpu_arm_loops.rate_of(loop, instruction, core)
+    assert rate >= 0.7 * cpu_arm_loops.peak_rate(instruction, core)

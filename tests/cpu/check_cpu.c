@@ -134,10 +134,45 @@ static wyrm_status check_extremes(const tensor_type *type, const char *tier, wyr
     return WYRM_OK;
 }
 
+/* Runs of 256 inputs may be zero or of any size, in any order, and a row need not end where a strip does. */
+static wyrm_status check_ranges(const tensor_type *type, const char *tier, wyrm_error *err) {
+    static const float sizes[] = {1, 0, 1e-25f, 1e15f, -1e-3f};
+    enum { RUNS = COUNT_OF(sizes), TOKENS = RUNS * RUNS, MOST_COLS = 3 * BLOCK_MAX_LEN };
+    static float stream[TOKENS][MOST_COLS], weights[MOST_COLS], got[TOKENS];
+    const int cols = MOST_COLS - (type->block_len == BLOCK_MAX_LEN ? 0 : 3 * type->block_len);
+    for (int t = 0; t < TOKENS; t++)
+        for (int c = 0; c < cols; c++)
+            stream[t][c] = sizes[c / BLOCK_MAX_LEN == 1 ? t / RUNS : t % RUNS];
+    fixture f = {.random = 1};
+    const matrix m = fixture_matrix(&f, type->id, cols, 1);
+    const operand out = {1, 0, 1};
+    const op o = {.kind = OP_MATMUL,
+                  .matmul = {.in.x = {0, 0, cols}, .n_parts = 1, .parts = {{m, NULL, out}}}};
+    const plan p = {.ops = &o, .n_ops = 1, .strides = {MOST_COLS, OPERAND_ALIGN}, .result = out};
+    const wyrm_status status =
+        f.out_of_memory ? FAIL_MEMORY(err) : run(&p, tier, &piecemeal, TOKENS, stream[0], got, err);
+    if (status == WYRM_OK)
+        type_decode(type, m.data, weights, (size_t)cols);
+    arena_free(&f.memory);
+    TRY(status);
+    for (int t = 0; t < TOKENS; t++) {
+        double sum = 0, size = 0;
+        for (int c = 0; c < cols; c++) {
+            sum += (double)weights[c] * stream[t][c];
+            size += fabs((double)weights[c] * stream[t][c]);
+        }
+        if (!(fabs(got[t] - sum) <= 2e-5 * size))
+            return FAIL(err, WYRM_ERR_DEVICE, "%s, times runs of %g and %g, gives %g instead of %g",
+                        type->name, sizes[t % RUNS], sizes[t / RUNS], got[t], sum);
+    }
+    return WYRM_OK;
+}
+
 static wyrm_status check_tier(const char *tier, const char *filter, int *count, wyrm_error *err) {
     for (uint32_t id = 0; id < TYPE_ID_END; id++)
         if (type_by_id(id) && type_by_id(id)->split) {
             TRY(check_extremes(type_by_id(id), tier, err));
+            TRY(check_ranges(type_by_id(id), tier, err));
             ++*count;
         }
     fixture f;

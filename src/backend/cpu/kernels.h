@@ -69,6 +69,9 @@ typedef struct type_kernels {
     void (*expand)(const uint8_t *panel, int len, void *strip);
     void (*multiply_strip)(const void *strip, const product *p);
     bool widened; /* its tiles have 16-bit activations */
+    /* Its activations come in pairs of chunks with one scale, which is the second's d. The first's d is the
+     * scale of the pair before, in the same strip, divided by that. */
+    bool paired;
 } type_kernels;
 
 typedef enum gating { GATE_SILU = ACTIVATION_SILU, GATE_GELU = ACTIVATION_GELU, GATE_SIGMOID } gating;

@@ -12,6 +12,8 @@ enum {
 static input_form form_of(const cpu_kernels *k, const matrix *m) {
     if (m->type->block_len == 1)
         return FORM_FLOATS;
+    if (k->types[m->type->id].paired)
+        return FORM_PAIRED;
     return (m->type->block_len == CHUNK_LEN ? FORM_32 : FORM_256) + k->types[m->type->id].widened;
 }
 
@@ -23,9 +25,13 @@ static bool is_widened(input_form form) {
     return form == FORM_32_WIDENED || form == FORM_256_WIDENED;
 }
 
+static int chunks_of(input_form form, int cols) {
+    return ROUND_UP(cols / CHUNK_LEN, form == FORM_PAIRED ? 2 : 1);
+}
+
 /* The bytes that the first `cols` columns take, of one token and of a tile. */
 static size_t token_bytes(input_form form, int cols) {
-    return form == FORM_FLOATS ? (size_t)cols * sizeof(float) : (size_t)(cols / CHUNK_LEN) * sizeof(chunk);
+    return form == FORM_FLOATS ? (size_t)cols * sizeof(float) : (size_t)chunks_of(form, cols) * sizeof(chunk);
 }
 
 static size_t tile_bytes(input_form form, int cols) {
@@ -52,7 +58,7 @@ workspace workspace_carve(carver own, int cols, size_t *used) {
     for (int i = 0; i < 2; i++)
         w.results[i] = CARVE(&own, float, BLOCK_FLOATS);
     w.row = CARVE(&own, float, cols);
-    w.chunks = CARVE(&own, chunk, cols / CHUNK_LEN);
+    w.chunks = CARVE(&own, chunk, chunks_of(FORM_PAIRED, cols));
     if (used)
         *used = own.used;
     return w;
@@ -61,6 +67,36 @@ workspace workspace_carve(carver own, int cols, size_t *used) {
 void normalise(const cpu_kernels *k, float *out, const float *x, const float *weight, int n, float eps,
                float factor) {
     k->scale(out, x, factor / sqrtf(k->dot(x, x, n) / (float)n + eps), weight, n);
+}
+
+/* Sums are kept in units of the latest scale, so a pair that is nothing beside an earlier one is dropped. */
+static void pair_chunks(chunk *chunks, int count) {
+    float unit = 0, largest = 0;
+    for (int i = 0; i < count; i += 2) {
+        if (i % (STRIP_LEN / CHUNK_LEN) == 0)
+            unit = largest = 0;
+        const float d = chunks[i].d;
+        if (d <= largest * 0x1p-40f) {
+            chunks[i] = (chunk){.d = 1};
+            chunks[i + 1] = (chunk){.d = unit};
+            continue;
+        }
+        chunks[i].d = unit / d;
+        chunks[i + 1].d = unit = d;
+        largest = MAX(largest, d);
+    }
+}
+
+static void round_input(const cpu_kernels *k, input_form form, const float *x, int cols, chunk *chunks) {
+    if (form != FORM_PAIRED) {
+        k->quantise(x, cols, form < FORM_256 ? CHUNK_LEN : BLOCK_MAX_LEN, chunks);
+        return;
+    }
+    const int odd = cols % (2 * CHUNK_LEN), count = chunks_of(form, cols);
+    chunks[count - 1] = (chunk){0};
+    k->quantise(x, cols - odd, 2 * CHUNK_LEN, chunks);
+    k->quantise(x + cols - odd, odd, CHUNK_LEN, chunks + count - 2);
+    pair_chunks(chunks, count);
 }
 
 void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const float *norm, float eps,
@@ -75,7 +111,7 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
             continue;
         const bool rounded = is_widened(form) && in->forms >> (form - 1) & 1;
         if (form != FORM_FLOATS && !rounded)
-            k->quantise(x, cols, form < FORM_256 ? CHUNK_LEN : BLOCK_MAX_LEN, w->chunks);
+            round_input(k, form, x, cols, w->chunks);
         for (const slot *s = slots; s < slots + n_slots; s++) {
             uint8_t *tile = tile_of(in, form, *s);
             if (form == FORM_FLOATS || s->loose)
@@ -83,7 +119,7 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
                        form == FORM_FLOATS ? (const void *)x : w->chunks, token_bytes(form, cols));
             else
                 (is_widened(form) ? k->interleave_widened : k->interleave)(
-                    w->chunks, cols / CHUNK_LEN, s->index % TILE_TOKENS, (tile_chunk *)tile);
+                    w->chunks, chunks_of(form, cols), s->index % TILE_TOKENS, (tile_chunk *)tile);
         }
     }
 }

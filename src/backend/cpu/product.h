@@ -4,9 +4,11 @@
 
 #include "backend/cpu/program.h"
 
-/* Floats, or int8 with a scale for every 32 or every 256, as the weights' blocks have; and those widened. */
+/* Floats, or int8 with a scale for every 32 or every 256, as the weights' blocks have; those widened; and
+ * int8 in pairs of chunks. */
 typedef enum input_form {
     FORM_FLOATS,
+    FORM_PAIRED,
     FORM_32,
     FORM_32_WIDENED,
     FORM_256,

@@ -67,6 +67,12 @@ INLINE const vf *afresh(const vf *address) {
     return address;
 }
 
+INLINE const vf *float_bases(void) {
+    static const _Alignas(vf) float bases[2][4] = {{FLOAT_BASE, FLOAT_BASE, FLOAT_BASE, FLOAT_BASE},
+                                                   {FLOAT_BASE, FLOAT_BASE, FLOAT_BASE, FLOAT_BASE}};
+    return (const vf *)bases;
+}
+
 INLINE dot tile_begin(block_format f, const strip_group *group, const int32_t *start, const vf *base, int v) {
     (void)group, (void)base, (void)v;
 #if WIDE_DOT
@@ -115,12 +121,10 @@ INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const s
     const int steps = f.group_len / 4, depth = depth_of(f);
     UNROLLED for (int first = 0; first < steps; first += depth) {
         dot dots[TILE_TOKENS][2];
-        static const _Alignas(vf) float bases[2][4] = {{FLOAT_BASE, FLOAT_BASE, FLOAT_BASE, FLOAT_BASE},
-                                                       {FLOAT_BASE, FLOAT_BASE, FLOAT_BASE, FLOAT_BASE}};
-        const vf *base = NULL;
+        const vf *base = float_bases();
         FOR_TILE(tokens) {
             if (sums_into_float(f) && v == 0)
-                base = afresh(base ? base : (const vf *)bases);
+                base = afresh(base);
             dots[t][v] = tile_begin(f, group, &a->start[part_for(f, half)][t], base, v);
         }
         UNROLLED for (int s = first; s < first + depth; s++) {
@@ -132,6 +136,13 @@ INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const s
         FOR_TILE(tokens) {
             sums[t][v] += f.len == CHUNK_LEN ? dot_total(f, dots[t][v])
                                              : dot_scaled(f, dots[t][v], (vi)tile_rows(group->scale, t, v));
+        }
+        /* Two groups of a chunk, done together, would spill. */
+        if (WIDE_DOT && f.group_len < CHUNK_LEN) {
+            FOR_TILE(tokens) {
+                HOLD(sums[t][v]);
+            }
+            forget_loads();
         }
     }
 }

@@ -5,8 +5,6 @@
 
 #include "backend/cpu/simd/dot.h"
 
-enum { STREAM_AHEAD = 2048 };
-
 /* Adds group g of a block to the sums [token][vector] of one or two tokens. */
 INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int g, const chunk *const a[2],
                            vi sums[2][2]) {

@@ -45,9 +45,9 @@ INLINE void tile_reorder(vf *even, vf *odd) {
     *odd = (vf)zip_pairs(a, b, true);
 }
 
-#include "backend/cpu/simd/tile.h"
+#include "backend/cpu/tiers/paired.h"
 
 void kernels_fill_i8mm(cpu_kernels *k) {
     fill_tile_products(k);
-    k->most_loose = 2;
+    fill_paired_products(k);
 }
