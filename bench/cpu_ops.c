@@ -37,7 +37,7 @@ static wyrm_status time_steps(program *prog, int tokens, double *best, wyrm_erro
 
 static wyrm_status time_type(device *dev, const char *kernels, const tensor_type *type, int tokens,
                              wyrm_error *err) {
-    const int count = tokens <= 8 ? MOST_MATRICES / (type->block_len == 1 ? 4 : 1) : 1;
+    const int count = tokens <= 32 ? MOST_MATRICES / (type->block_len == 1 ? 4 : 1) : 1;
     const size_t bytes = type_bytes(type, (size_t)COLS * ROWS);
     uint8_t *data = region_alloc(bytes * (size_t)count);
     if (!data)

@@ -40,9 +40,8 @@ static void carve_job(experts_job *job, const cpu_program *p, const op_experts *
     job->batches = CARVE(shared, batch, o->n_experts);
     job->shares = CARVE(shared, share, slots);
     job->hidden = carve(shared, (size_t)slots * (size_t)o->gate->rows, sizeof(float));
-    job->in = inputs_carve(shared, o->gate->cols,
-                           form_bit(&p->kernels, o->gate) | form_bit(&p->kernels, o->up), slots);
-    job->hidden_in = inputs_carve(shared, o->down->cols, form_bit(&p->kernels, o->down), slots);
+    job->in = inputs_carve(shared, &p->kernels, (const matrix *[]){o->gate, o->up}, 2, slots);
+    job->hidden_in = inputs_carve(shared, &p->kernels, &o->down, 1, slots);
 }
 
 static int widest_input(const op_experts *o) {
@@ -95,7 +94,7 @@ static int assign_slots(experts_job *job) {
     }
     for (int i = 0; i < choices; i++) {
         const int e = job->choices[i];
-        job->slots[i] = slot_among(&job->program->kernels, job->next[e]++, job->counts[e]);
+        job->slots[i] = slot_among(&job->in, job->next[e]++, job->counts[e]);
         job->shares[job->slots[i].index] = (share){i / o->n_used, job->probabilities[i]};
     }
     return largest;
@@ -113,9 +112,9 @@ static void gather_task(void *context, int row, int thread) {
 }
 
 static block block_for(const experts_job *job, const matrix *m, int part, const batch *b, int token) {
+    const inputs *in = m == job->op->down ? &job->hidden_in : &job->in;
     const int row = part * job->task_rows;
-    return (block){row, MIN(job->task_rows, m->rows - row),
-                   slot_among(&job->program->kernels, b->first + token, b->tokens),
+    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(in, b->first + token, b->tokens),
                    MIN(BLOCK_TOKENS, b->tokens - token)};
 }
 
@@ -147,7 +146,7 @@ static void store_hidden_task(void *context, int task, int thread) {
     const workspace w = workspace_of(job, thread);
     for (int i = b->first; i < b->first + b->tokens; i++)
         inputs_store(&job->program->kernels, &job->hidden_in, hidden_row(job, i), NULL, 0,
-                     (slot[]){slot_among(&job->program->kernels, i, b->tokens)}, 1, &w);
+                     (slot[]){slot_among(&job->hidden_in, i, b->tokens)}, 1, &w);
 }
 
 /* A task owns some columns of the output and adds every expert to them, always in the same order. */

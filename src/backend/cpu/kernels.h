@@ -68,7 +68,8 @@ typedef struct type_kernels {
     /* Quantised types only: decodes up to STRIP_LEN columns once, for any number of tiles. */
     void (*expand)(const uint8_t *panel, int len, void *strip);
     void (*multiply_strip)(const void *strip, const product *p);
-    bool widened; /* its tiles have 16-bit activations */
+    int most_loose; /* tokens that are multiplied sooner without expanding the weights */
+    bool widened;   /* its activations have 16 bits */
     /* Its activations come in pairs of chunks with one scale, which is the second's d. The first's d is the
      * scale of the pair before, in the same strip, divided by that. */
     bool paired;
@@ -95,11 +96,12 @@ typedef struct delta_step {
 typedef struct cpu_kernels {
     const char *name;
     int panel_rows;
-    int most_loose; /* tokens, up to a tile's, that are multiplied sooner without expanding the weights */
     type_kernels types[TYPE_ID_END];
 
     /* Rounds to int8, with a scale for every `block_len` values. */
     void (*quantise)(const float *x, int len, int block_len, chunk *out);
+    /* Makes two chunks of each, for a token outside any tile. */
+    void (*widen)(const chunk *chunks, int count, chunk *out);
     /* Copies a token's chunks into its place in a tile. */
     void (*interleave)(const chunk *chunks, int count, int token, tile_chunk *tile);
     void (*interleave_widened)(const chunk *chunks, int count, int token, tile_chunk *tile);

@@ -14,14 +14,11 @@ static const normed_input *source_of(const op *o) {
 }
 
 static inputs carve_inputs(const cpu_program *p, const op *o, carver *shared) {
-    unsigned forms = 0;
-    if (o->kind == OP_GLU)
-        forms =
-            form_bit(&p->kernels, &o->glu.gate) | (o->glu.up.data ? form_bit(&p->kernels, &o->glu.up) : 0);
-    else
-        for (int i = 0; i < o->matmul.n_parts; i++)
-            forms |= form_bit(&p->kernels, &o->matmul.parts[i].weight);
-    return inputs_carve(shared, source_of(o)->x.width, forms, p->limits.rows);
+    const matrix *readers[MATMUL_MAX_PARTS];
+    const int count = op_matrix_count(o);
+    for (int i = 0; i < count; i++)
+        readers[i] = op_matrix(o, i);
+    return inputs_carve(shared, &p->kernels, readers, count, p->limits.rows);
 }
 
 static void measure_projection(const cpu_program *p, const op *o, carver *shared, carver *own) {
@@ -38,7 +35,7 @@ static void store_tile(void *context, int task, int thread) {
     const workspace w = workspace_of(job, thread);
     for (int row = task * TILE_TOKENS; row < MIN(p->n_rows, (task + 1) * TILE_TOKENS); row++)
         inputs_store(&p->kernels, &job->in, operand_row(p, job->source->x, row), job->source->norm,
-                     job->source->eps, (slot[]){slot_among(&job->program->kernels, row, p->n_rows)}, 1, &w);
+                     job->source->eps, (slot[]){slot_among(&job->in, row, p->n_rows)}, 1, &w);
 }
 
 /* Stores the inputs, and divides `rows` outputs of each among tasks. */
@@ -60,8 +57,7 @@ static int tasks_for(const projection *job, const matrix *m) {
 static block block_for(const projection *job, const matrix *m, int task) {
     const int row_blocks = DIV_UP(m->rows, job->task_rows), n_tokens = job->program->n_rows;
     const int row = task % row_blocks * job->task_rows, token = task / row_blocks * job->task_tokens;
-    return (block){row, MIN(job->task_rows, m->rows - row),
-                   slot_among(&job->program->kernels, token, n_tokens),
+    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(&job->in, token, n_tokens),
                    MAX(0, MIN(job->task_tokens, n_tokens - token))};
 }
 

@@ -17,10 +17,6 @@ static input_form form_of(const cpu_kernels *k, const matrix *m) {
     return (m->type->block_len == CHUNK_LEN ? FORM_32 : FORM_256) + k->types[m->type->id].widened;
 }
 
-unsigned form_bit(const cpu_kernels *k, const matrix *m) {
-    return 1U << form_of(k, m);
-}
-
 static bool is_widened(input_form form) {
     return form == FORM_32_WIDENED || form == FORM_256_WIDENED;
 }
@@ -31,23 +27,32 @@ static int chunks_of(input_form form, int cols) {
 
 /* The bytes that the first `cols` columns take, of one token and of a tile. */
 static size_t token_bytes(input_form form, int cols) {
-    return form == FORM_FLOATS ? (size_t)cols * sizeof(float) : (size_t)chunks_of(form, cols) * sizeof(chunk);
+    if (form == FORM_FLOATS)
+        return (size_t)cols * sizeof(float);
+    return (size_t)chunks_of(form, cols) * sizeof(chunk) * (is_widened(form) ? 2 : 1);
 }
 
 static size_t tile_bytes(input_form form, int cols) {
     _Static_assert(sizeof(tile_chunk) == TILE_TOKENS * sizeof(chunk), "a tile has room for its tokens");
-    return token_bytes(form, cols) * TILE_TOKENS * (is_widened(form) ? 2 : 1);
+    return token_bytes(form, cols) * TILE_TOKENS;
 }
 
 static uint8_t *tile_of(const inputs *in, input_form form, slot s) {
     return in->data[form] + (size_t)(s.index / TILE_TOKENS) * tile_bytes(form, in->cols);
 }
 
-inputs inputs_carve(carver *c, int cols, unsigned forms, int slots) {
-    inputs in = {.cols = cols, .forms = forms};
+inputs inputs_carve(carver *c, const cpu_kernels *k, const matrix *const readers[], int n_readers,
+                    int slots) {
+    inputs in = {.cols = readers[0]->cols, .most_loose = FEW_TOKENS};
+    for (int i = 0; i < n_readers; i++) {
+        const input_form form = form_of(k, readers[i]);
+        in.forms |= 1U << form;
+        if (form != FORM_FLOATS)
+            in.most_loose = MIN(in.most_loose, k->types[readers[i]->type->id].most_loose);
+    }
     for (input_form form = 0; form < N_FORMS; form++)
-        if (forms >> form & 1)
-            in.data[form] = carve(c, (size_t)DIV_UP(slots, TILE_TOKENS), tile_bytes(form, cols));
+        if (in.forms >> form & 1)
+            in.data[form] = carve(c, (size_t)DIV_UP(slots, TILE_TOKENS), tile_bytes(form, in.cols));
     return in;
 }
 
@@ -114,9 +119,11 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
             round_input(k, form, x, cols, w->chunks);
         for (const slot *s = slots; s < slots + n_slots; s++) {
             uint8_t *tile = tile_of(in, form, *s);
-            if (form == FORM_FLOATS || s->loose)
-                memcpy(tile + s->index % TILE_TOKENS * token_bytes(form, cols),
-                       form == FORM_FLOATS ? (const void *)x : w->chunks, token_bytes(form, cols));
+            void *own = tile + s->index % TILE_TOKENS * token_bytes(form, cols);
+            if (s->loose && is_widened(form))
+                k->widen(w->chunks, cols / CHUNK_LEN, own);
+            else if (form == FORM_FLOATS || s->loose)
+                memcpy(own, form == FORM_FLOATS ? (const void *)x : w->chunks, token_bytes(form, cols));
             else
                 (is_widened(form) ? k->interleave_widened : k->interleave)(
                     w->chunks, chunks_of(form, cols), s->index % TILE_TOKENS, (tile_chunk *)tile);
@@ -137,10 +144,9 @@ typedef struct span {
     int row, col;
 } span;
 
-static const uint8_t *packed_at(const cpu_kernels *k, const weights *m, span s) {
-    const tensor_type *type = m->source->type;
-    return m->panels + (size_t)s.row * packed_bytes(type, m->source->cols) +
-           (size_t)k->panel_rows * packed_bytes(type, s.col);
+/* `sizes` are the packed bytes of a row, and of a panel's strip. */
+static const uint8_t *packed_at(const weights *m, const size_t sizes[2], span s) {
+    return m->panels + (size_t)s.row * sizes[0] + (size_t)s.col / STRIP_LEN * sizes[1];
 }
 
 /* A stream of whole panels is contiguous in the file, so each span asks for its share of the next panel. */
@@ -173,22 +179,26 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
     const int len = m->panels && b.first.loose ? cols : STRIP_LEN;
     const uint8_t *a = tile_of(in, form, b.first);
     const size_t a_stride = (tiled ? tile_bytes : token_bytes)(form, cols);
+    const size_t a_strip = (tiled ? tile_bytes : token_bytes)(form, STRIP_LEN);
+    const size_t sizes[2] = {packed_bytes(type, cols), (size_t)k->panel_rows * packed_bytes(type, STRIP_LEN)};
+    const size_t block_bytes = (size_t)k->panel_rows * packed_bytes(type, type->block_len);
     memset(out, 0,
            (size_t)(tiled ? ROUND_UP(b.tokens, TILE_TOKENS) : b.tokens) * block_stride(b) * sizeof *out);
 
     for (span s = {b.first_row, 0}, next; s.row < end; s = next) {
         next = next_span(k, b, cols, len, s);
         const product p = {
-            .a = a + (tiled ? tile_bytes : token_bytes)(form, s.col),
+            .a = a + (size_t)s.col / STRIP_LEN * a_strip,
             .a_stride = a_stride,
             .tokens = b.tokens,
             .len = MIN(len, cols - s.col),
             .c = out + (s.row - b.first_row),
             .c_stride = block_stride(b),
-            .ahead = m->panels && next.row < end ? packed_at(k, m, next) : NULL,
-            .ahead_block_bytes = (size_t)k->panel_rows * packed_bytes(type, type->block_len),
+            .ahead = m->panels && next.row < end ? packed_at(m, sizes, next) : NULL,
+            .ahead_block_bytes = block_bytes,
         };
-        const uint8_t *panel = m->panels ? packed_at(k, m, s) : pack_span(k, m->source, s, p.len, w->panel);
+        const uint8_t *panel =
+            m->panels ? packed_at(m, sizes, s) : pack_span(k, m->source, s, p.len, w->panel);
         if (tiled) {
             kernels->expand(panel, p.len, w->strip);
             kernels->multiply_strip(w->strip, &p);

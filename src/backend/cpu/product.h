@@ -16,13 +16,10 @@ typedef enum input_form {
     N_FORMS
 } input_form;
 
-/* A set of forms, of which this is one. */
-unsigned form_bit(const cpu_kernels *k, const matrix *m);
-
 /* Tokens, each in a numbered slot and in all the forms that its readers need. */
 typedef struct inputs {
-    int cols;
-    unsigned forms;
+    int cols, most_loose;
+    unsigned forms; /* a bit for each */
     uint8_t *data[N_FORMS];
 } inputs;
 
@@ -33,11 +30,12 @@ typedef struct slot {
     bool loose;
 } slot;
 
-static inline slot slot_among(const cpu_kernels *k, int index, int tokens) {
-    return (slot){index, tokens <= k->most_loose};
+static inline slot slot_among(const inputs *in, int index, int tokens) {
+    return (slot){index, tokens <= in->most_loose};
 }
 
-inputs inputs_carve(carver *c, int cols, unsigned forms, int slots);
+/* For the matrices that will read them, which are equally wide. */
+inputs inputs_carve(carver *c, const cpu_kernels *k, const matrix *const readers[], int n_readers, int slots);
 
 enum { BLOCK_TOKENS = 128, BLOCK_FLOATS = 128 * BLOCK_TOKENS };
 

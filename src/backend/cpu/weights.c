@@ -24,7 +24,7 @@ int op_matrix_count(const op *o) {
     }
 }
 
-static const matrix *op_matrix(const op *o, int index) {
+const matrix *op_matrix(const op *o, int index) {
     if (o->kind == OP_MATMUL)
         return &o->matmul.parts[index].weight;
     if (o->kind == OP_GLU)

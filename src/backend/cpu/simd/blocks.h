@@ -37,11 +37,18 @@ typedef struct block_format {
 // clang-format on
 #define FORMAT(type, ...) ((block_format){TYPE_##type, __VA_ARGS__})
 
-enum { WORD_BYTES = 4 * PANEL_ROWS, EACH_BYTE = 0x01010101 };
+enum { WORD_BYTES = 4 * PANEL_ROWS, EACH_BYTE = 0x01010101, EVEN_SIGNS = 0x00800080 };
 
 /* A multiplier for unsigned codes would overflow on these, so they stay signed and take another path. */
 INLINE bool is_widened(block_format f) {
     return UNSIGNED_CODES && f.top == 255;
+}
+
+/* The bits that packing flips in each word of codes. */
+INLINE uint32_t flipped_bits(block_format f) {
+    if (f.id == TYPE_Q8_0 && UNSIGNED_CODES)
+        return EVEN_SIGNS;
+    return f.id == TYPE_Q4_0 && WIDE_DOT ? 0x88888888 : 0;
 }
 
 INLINE int block_bytes(block_format f) {
@@ -60,9 +67,12 @@ INLINE vu word(block_view b, int index) {
 
 /* Moves `bits` bits of every byte from position `from` to position `to`, and clears the rest. */
 INLINE vu field(vu x, int from, int bits, int to) {
+    const uint32_t mask = ((1U << bits) - 1) * EACH_BYTE;
+    if (UNSIGNED_CODES && from > to) /* x86 can load as part of the masking, but not of a shift */
+        return (vu)((vus)(x & mask << from) >> (from - to));
     if (from == 4 && bits == 4 && to == 0)
-        return vu_high_nibbles(x);
-    return (from >= to ? x >> (from - to) : x << (to - from)) & (((1U << bits) - 1) << to) * EACH_BYTE;
+        return (vu)((vb)x >> 4);
+    return (from >= to ? x >> (from - to) : x << (to - from)) & mask << to;
 }
 
 /* From words that hold 32 codes in 16 bytes, the low nibbles first. */
@@ -114,7 +124,7 @@ INLINE vu block_codes(block_format f, block_view b, int c, int step) {
     vu x;
     switch (f.id) {
     case TYPE_Q8_0:
-        return word(b, step);
+        return word(b, step) ^ flipped_bits(f);
     case TYPE_IQ4_NL:
     case TYPE_MXFP4:
         return levels(f, nibbles(b, 0, step));
@@ -150,36 +160,43 @@ INLINE vu block_codes(block_format f, block_view b, int c, int step) {
     return UNSIGNED_CODES || code_multiple(f) > 1 ? x : (vu)((vb)x - (uint8_t)f.bias);
 }
 
-/* Q4_K's and Q5_K's 6-bit scales, or mins. */
-INLINE vi six_bits(block_view b, bool mins, int g) {
+/* Q4_K's and Q5_K's 6-bit scales, or mins, of the four groups round g. */
+INLINE vu six_bits(block_view b, bool mins, int g) {
     const vu first = word(b, 1 + mins);
-    const vu four = g < 4 ? field(first, 0, 6, 0) : field(word(b, 3), 4 * mins, 4, 0) | field(first, 6, 2, 4);
-    return (vi)vu_byte(four, g % 4);
+    return g < 4 ? field(first, 0, 6, 0) : field(word(b, 3), 4 * mins, 4, 0) | field(first, 6, 2, 4);
 }
 
-/* For blocks of 256 only. */
-INLINE vi group_scale(block_format f, block_view b, int g) {
+/* For blocks of 256 only. Byte g % 4 of each lane is the scale, which is signed unless the type has a min. */
+INLINE vu group_scales(block_format f, block_view b, int g) {
     switch (f.id) {
     case TYPE_Q2_K:
-        return (vi)vu_byte(field(word(b, g / 4), 0, 4, 0), g % 4);
+        return field(word(b, g / 4), 0, 4, 0);
     case TYPE_Q3_K: {
         const vu low = field(word(b, 24 + g / 4 % 2), g / 8 * 4, 4, 0);
-        return (vi)vu_byte(low | field(word(b, 26), g / 4 * 2, 2, 4), g % 4) - 32;
+        return (vu)((vb)(low | field(word(b, 26), g / 4 * 2, 2, 4)) - 32);
     }
     case TYPE_Q6_K:
-        return (vi)(word(b, 48 + g / 4) << (24 - g % 4 * 8)) >> 24;
+        return word(b, 48 + g / 4);
     case TYPE_IQ4_XS:
-        return (vi)((word(b, 1) >> 4 * g & 15) | (word(b, 0) >> (12 + 2 * g) & 48)) - 32;
+        return (((word(b, 1) >> 4 * g & 15) | (word(b, 0) >> (12 + 2 * g) & 48)) - 32) << g % 4 * 8;
     default:
         return six_bits(b, false, g);
     }
 }
 
-/* The low or high half of each lane, as a half-precision number. */
-INLINE vf half_in(vu x, bool high) {
-    const vu halves = high ? x >> 16 : x & 0xFFFF;
+INLINE vi signed_byte(vu x, int index) {
+    return (vi)(x << (24 - index * 8)) >> 24;
+}
+
+/* Where a type with a minimum has the word of its two scales. Packing puts a vector's d before its dmin. */
+INLINE size_t scales_at(block_format f, int vector) {
+    return (size_t)(f.id == TYPE_Q2_K ? 20 * WORD_BYTES : 0) + (size_t)vector * VECTOR_BYTES;
+}
+
+/* The low half of each lane, as a half-precision number. */
+INLINE vf low_halves(vu x) {
     uint8_t bytes[VECTOR_BYTES];
-    vu_store(bytes, vu_narrow(halves, halves));
+    vu_store(bytes, vu_narrow(x & 0xFFFF, x & 0xFFFF));
     return vf_load_halves(bytes);
 }
 
@@ -187,21 +204,23 @@ INLINE vf block_d(block_format f, block_view b) {
     const uint8_t *shorts = b.block + f.bytes / 4 * WORD_BYTES + b.vector * 2 * LANES;
     if (f.id == TYPE_MXFP4)
         return (vf)(vu_load_shorts(shorts) << 16);
-    if (f.bytes % 4 == 0)
-        return half_in(word(b, f.id == TYPE_Q2_K ? 20 : 0), false);
+    if (f.has_min)
+        return vf_load_halves(b.block + scales_at(f, b.vector));
+    if (f.id == TYPE_IQ4_XS)
+        return low_halves(word(b, 0));
     return code_multiple(f) > 1 ? vf_load_halves(shorts) / (float)code_multiple(f) : vf_load_halves(shorts);
 }
 
 /* With the sign that makes it add. */
 INLINE vf block_dmin(block_format f, block_view b) {
-    const vf m = half_in(word(b, f.id == TYPE_Q2_K ? 20 : 0), true);
+    const vf m = vf_load_halves(b.block + scales_at(f, b.vector) + VECTOR_BYTES / 2);
     return f.len == CHUNK_LEN ? m : -m;
 }
 
 INLINE vf group_min(block_format f, block_view b, int g) {
     if (f.id == TYPE_Q2_K)
-        return vf_from_ints((vi)vu_byte(vu_high_nibbles(word(b, g / 4)), g % 4));
-    return vf_from_ints(six_bits(b, true, g));
+        return vf_from_ints((vi)vu_byte(field(word(b, g / 4), 4, 4, 0), g % 4));
+    return vf_from_ints((vi)vu_byte(six_bits(b, true, g), g % 4));
 }
 
 #endif

@@ -14,11 +14,12 @@ enum { CHUNK_STEPS = CHUNK_LEN / 4, STREAM_AHEAD = 2048 };
 
 /* An empty sum, given the `start` of the activations that it will take. */
 INLINE dot dot_begin(block_format f, const int32_t *start);
-/* Adds each lane's four codes times q[4 * step] to q[4 * step + 3]. */
+/* Adds each lane's four codes times q[4 * step] to q[4 * step + 3]. Of a sum's steps, only the first
+ * is a multiple of depth_of(f). */
 INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step);
 INLINE vi dot_total(block_format f, dot sum);
-/* Rearranges a lane's integer scale, if dot_scaled wants it so. */
-INLINE vi dot_scale(block_format f, vi scale);
+/* A group's integer scales, in the form that dot_scaled wants. */
+INLINE vi dot_scale(block_format f, block_view b, int g);
 INLINE vi dot_scaled(block_format f, dot sum, vi scale);
 
 /* For a tier of signed codes, which has only dot_step and dot_total to define. */
@@ -28,9 +29,9 @@ INLINE dot dot_begin(block_format f, const int32_t *start) {
     return (dot){0};
 }
 
-INLINE vi dot_scale(block_format f, vi scale) {
-    (void)f;
-    return scale;
+INLINE vi dot_scale(block_format f, block_view b, int g) {
+    const vu scales = group_scales(f, b, g);
+    return f.has_min ? (vi)vu_byte(scales, g % 4) : signed_byte(scales, g % 4);
 }
 
 INLINE vi dot_scaled(block_format f, dot sum, vi scale) {
@@ -47,6 +48,19 @@ INLINE int depth_of(block_format f) {
 
 INLINE chunk_part part_for(block_format f, int group) {
     return f.group_len == CHUNK_LEN ? PART_ALL : (chunk_part)(group % 2);
+}
+
+/* c + sum * d * a_d. The product of the scales need not wait for the sum, but sdot's tiles cannot begin with
+ * it. */
+INLINE vf add_scaled(vf c, vi sum, vf d, vf a_d) {
+    return WIDE_DOT ? vf_fma(vf_from_ints(sum) * d, a_d, c) : vf_fma(vf_from_ints(sum), d * a_d, c);
+}
+
+/* Two tokens can share the work of decoding. Only the common types are worth the time that takes to compile.
+ */
+INLINE bool streams_two(block_format f) {
+    return f.id == TYPE_Q4_0 || f.id == TYPE_Q4_1 || f.id == TYPE_Q5_0 || f.id == TYPE_Q8_0 ||
+           f.id == TYPE_Q4_K || f.id == TYPE_Q6_K;
 }
 
 /* For each token t and each vector v. */
@@ -76,7 +90,7 @@ typedef struct strip {
 } strip;
 _Static_assert(sizeof(strip) <= STRIP_BYTES, "a strip fits the room that callers give it");
 
-/* The lines of a strip's codes that a step takes, and the tile_chunks that a chunk takes. */
+/* The lines of a strip's codes that a step takes, and the chunks or tile_chunks that 32 activations take. */
 INLINE int spread_of(block_format f) {
     return is_widened(f) ? 2 : 1;
 }

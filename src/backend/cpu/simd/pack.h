@@ -60,9 +60,12 @@ INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *pan
                 vu words[4];
                 vu_load_transposed(words, rows + v * LANES, at + (size_t)(f.words_at + 4 * first));
                 UNROLLED for (int i = 0; i < 4; i++) {
-                    vu_store(out + (first + i) * WORD_BYTES,
-                             words[i] ^ (code_multiple(f) == 16 ? 0x88888888 : 0));
+                    vu_store(out + (first + i) * WORD_BYTES, words[i] ^ flipped_bits(f));
                 }
+            }
+            if (f.has_min) {
+                const vu both = vu_load(panel + scales_at(f, v));
+                vu_store(panel + scales_at(f, v), vu_narrow(both & 0xFFFF, both >> 16));
             }
             if (f.id == TYPE_Q6_K)
                 regroup_six_bits(out);

@@ -101,7 +101,7 @@ INLINE void expand_block(block_format f, block_view b, int index, strip *out) {
                        tile_store_codes(codes, v, even, odd));
         }
         if (groups > 1)
-            tile_store_rows(group->scale, v, (vf)dot_scale(f, group_scale(f, b, g)));
+            tile_store_rows(group->scale, v, (vf)dot_scale(f, b, g));
         if (groups > 1 && f.has_min)
             tile_store_rows(group->min, v, group_min(f, b, g));
     }
@@ -134,8 +134,10 @@ INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const s
             }
         }
         FOR_TILE(tokens) {
-            sums[t][v] += f.len == CHUNK_LEN ? dot_total(f, dots[t][v])
-                                             : dot_scaled(f, dots[t][v], (vi)tile_rows(group->scale, t, v));
+            const vi scale = f.len == CHUNK_LEN ? (vi){0} : (vi)tile_rows(group->scale, t, v);
+            sums[t][v] += f.len == CHUNK_LEN
+                              ? IF_WIDENED(f, (vi)dots[t][v], dot_total(f, dots[t][v]))
+                              : IF_WIDENED(f, (vi)dots[t][v] * scale, dot_scaled(f, dots[t][v], scale));
         }
         /* Two groups of a chunk, done together, would spill. */
         if (WIDE_DOT && f.group_len < CHUNK_LEN) {
@@ -161,9 +163,9 @@ INLINE void tile_block(block_format f, int tokens, const vu (*codes)[2], const s
         if (sums_into_float(f) && v == 0)
             excess = afresh(excess);
         const vf d = tile_rows(block->d, t, v);
-        const vf y = sums_into_float(f) ? vf_fma((vf)sums[t][v], d, tile_rows(excess, t, v))
-                                        : vf_from_ints(sums[t][v]) * d;
-        c[t][v] = vf_fma(y, tile_d(a, t), c[t][v]);
+        c[t][v] = sums_into_float(f)
+                      ? vf_fma(vf_fma((vf)sums[t][v], d, tile_rows(excess, t, v)), tile_d(a, t), c[t][v])
+                      : add_scaled(c[t][v], sums[t][v], d, tile_d(a, t));
     }
     if (!f.has_min)
         return;
@@ -255,14 +257,21 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
 #define STRIP_KERNEL(type, like) multiply_strip_##like
 #endif
 
-#define FILL_TILE(type, like, ...)                                   \
-    k->types[TYPE_##type].expand = expand_##type;                    \
-    k->types[TYPE_##type].multiply_strip = STRIP_KERNEL(type, like); \
+/* On AVX2, two tokens that stream come near a tile's speed. smmla gains from the third token on. */
+INLINE int most_loose(block_format f) {
+    if (UNSIGNED_CODES)
+        return !streams_two(f) ? 4 : is_widened(f) ? 16 : 11;
+    return ROW_VECTORS > 2 ? 2 : 3;
+}
+
+#define FILL_TILE(type, like, ...)                                            \
+    k->types[TYPE_##type].expand = expand_##type;                             \
+    k->types[TYPE_##type].multiply_strip = STRIP_KERNEL(type, like);          \
+    k->types[TYPE_##type].most_loose = most_loose(FORMAT(type, __VA_ARGS__)); \
     k->types[TYPE_##type].widened = is_widened(FORMAT(type, __VA_ARGS__));
 
 INLINE void fill_tile_products(cpu_kernels *k) {
     k->interleave = interleave;
-    k->most_loose = 3;
     BLOCK_FORMATS(FILL_TILE)
 }
 

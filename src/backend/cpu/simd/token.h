@@ -12,7 +12,7 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int
     UNROLLED for (int first = 0; first < steps; first += depth) {
         dot dots[2][2];
         FOR_TILE(tokens) {
-            dots[t][v] = dot_begin(f, &a[t][c].start[part_for(f, g)]);
+            dots[t][v] = dot_begin(f, &a[t][c * spread_of(f)].start[part_for(f, g)]);
         }
         UNROLLED for (int s = first; s < first + depth; s++) {
             /* Columns that share their bytes are taken together, so that each word is loaded once. */
@@ -20,68 +20,89 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int
             UNROLLED for (int v = 0; v < 2; v++) {
                 const vu codes = block_codes(f, (block_view){block, v}, c, step);
                 UNROLLED for (int t = 0; t < tokens; t++) {
-                    dots[t][v] = dot_step(f, dots[t][v], codes, a[t][c].q, step);
+                    dots[t][v] = dot_step(f, dots[t][v], codes, a[t][c * spread_of(f)].q, step);
                 }
             }
+            if (UNSIGNED_CODES)
+                forget_loads(); /* a load that is part of another instruction is free */
         }
         FOR_TILE(tokens) {
-            sums[t][v] +=
-                f.len == CHUNK_LEN
-                    ? dot_total(f, dots[t][v])
-                    : dot_scaled(f, dots[t][v], dot_scale(f, group_scale(f, (block_view){block, v}, g)));
+            sums[t][v] += f.len == CHUNK_LEN
+                              ? dot_total(f, dots[t][v])
+                              : dot_scaled(f, dots[t][v], dot_scale(f, (block_view){block, v}, g));
         }
     }
 }
 
-INLINE void multiply_block(block_format f, int tokens, const uint8_t *block, const chunk *const a[2],
-                           float *const out[2]) {
+/* c += dmin * min * the activations */
+INLINE void add_mins(block_format f, int tokens, const uint8_t *block, const chunk *const a[2], vf c[2][2]) {
+    const int groups = f.len / f.group_len;
+    vf mins[2][2];
+    UNROLLED for (int g = 0; g < groups; g++) {
+        FOR_TILE(tokens) {
+            const vf a_sum = vf_splat(a[t][g * f.group_len / CHUNK_LEN].sum[part_for(f, g)]);
+            mins[t][v] = groups == 1 ? a_sum
+                                     : vf_fma(group_min(f, (block_view){block, v}, g), a_sum,
+                                              g ? mins[t][v] : (vf){0});
+        }
+    }
+    FOR_TILE(tokens) {
+        c[t][v] = vf_fma(block_dmin(f, (block_view){block, v}), mins[t][v], c[t][v]);
+    }
+}
+
+/* Takes the sums so far from `out`, or if `store` puts them back. */
+INLINE void move_sums(int tokens, vf c[2][2], float *const out[2], bool store) {
+    FOR_TILE(tokens) {
+        if (store)
+            vf_store(out[t] + v * LANES, c[t][v]);
+        else
+            c[t][v] = vf_load(out[t] + v * LANES);
+    }
+}
+
+INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const chunk *const a[2],
+                      vi sums[2][2]) {
     const int groups = f.len / f.group_len, share = ROUND_UP(block_bytes(f) / groups, CACHE_LINE);
-    vi sums[2][2] = {{{0}}};
-    vf mins[2][2] = {{{0}}};
     UNROLLED for (int g = 0; g < groups; g++) {
         prefetch(block, (size_t)STREAM_AHEAD + g * share, MIN(share, block_bytes(f) - g * share));
         multiply_group(f, tokens, block, g, a, sums);
         FOR_TILE(tokens) {
-            HOLD(sums[t][v]);
-            if (!f.has_min)
-                continue;
-            const vf a_sum = vf_splat(a[t][g * f.group_len / CHUNK_LEN].sum[part_for(f, g)]);
-            mins[t][v] =
-                groups == 1 ? a_sum : vf_fma(group_min(f, (block_view){block, v}, g), a_sum, mins[t][v]);
-            HOLD(mins[t][v]);
+            if (groups > 1)
+                HOLD(sums[t][v]);
         }
         forget_loads();
     }
-    UNROLLED for (int v = 0; v < 2; v++) {
-        const block_view b = {block, v};
-        const vf d = block_d(f, b), dmin = f.has_min ? block_dmin(f, b) : d;
-        UNROLLED for (int t = 0; t < tokens; t++) {
-            const vf c = vf_fma(vf_from_ints(sums[t][v]) * d, vf_splat(a[t]->d), vf_load(out[t] + v * LANES));
-            vf_store(out[t] + v * LANES, f.has_min ? vf_fma(dmin, mins[t][v], c) : c);
-        }
-    }
 }
 
-/* One or two tokens from `first` on. */
+/* One or two tokens from `first` on. A block of 256 leaves no registers for the sums so far. */
 INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, const product *p, int first) {
     const uint8_t *chunks = (const uint8_t *)p->a + (size_t)first * p->a_stride;
     const chunk *a[2] = {(const chunk *)chunks, (const chunk *)(chunks + (size_t)(tokens - 1) * p->a_stride)};
     float *const out[2] = {p->c + (size_t)first * p->c_stride,
                            p->c + (size_t)(first + tokens - 1) * p->c_stride};
+    const bool kept = f.len == CHUNK_LEN;
+    vf c[2][2];
+    move_sums(kept ? tokens : 0, c, out, false);
     for (int left = p->len / f.len; left > 0; left--, block += block_bytes(f)) {
-        multiply_block(f, tokens, block, a, out);
-        a[0] += f.len / CHUNK_LEN;
-        a[1] += f.len / CHUNK_LEN;
+        vi sums[2][2] = {{{0}}};
+        sum_block(f, tokens, block, a, sums);
+        move_sums(kept ? 0 : tokens, c, out, false);
+        FOR_TILE(tokens) {
+            c[t][v] = add_scaled(c[t][v], sums[t][v], block_d(f, (block_view){block, v}), vf_splat(a[t]->d));
+        }
+        if (f.has_min)
+            add_mins(f, tokens, block, a, c);
+        move_sums(kept ? 0 : tokens, c, out, true);
+        a[0] += f.len / CHUNK_LEN * spread_of(f);
+        a[1] += f.len / CHUNK_LEN * spread_of(f);
     }
+    move_sums(kept ? tokens : 0, c, out, true);
 }
 
-/* Pairs of tokens share the work of decoding. Only the common types are worth the time that takes to compile.
- */
 INLINE void multiply_blocks(block_format f, const uint8_t *panel, const product *p) {
-    const bool pairs = f.id == TYPE_Q4_0 || f.id == TYPE_Q4_1 || f.id == TYPE_Q5_0 || f.id == TYPE_Q8_0 ||
-                       f.id == TYPE_Q4_K || f.id == TYPE_Q6_K;
     int first = 0;
-    for (; pairs && first + 2 <= p->tokens; first += 2)
+    for (; streams_two(f) && first + 2 <= p->tokens; first += 2)
         multiply_stream(f, 2, panel, p, first);
     for (; first < p->tokens; first++)
         multiply_stream(f, 1, panel, p, first);

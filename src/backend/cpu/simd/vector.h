@@ -29,6 +29,7 @@ enum { VECTOR_BYTES = 4 * LANES, PANEL_ROWS = 2 * LANES, CACHE_LINE = 64 };
 typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vus __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vb __attribute__((vector_size(VECTOR_BYTES)));
 
 /* a * b + c, rounded once if the hardware can */
@@ -49,7 +50,6 @@ INLINE vu vu_narrow(vu a, vu b);
 INLINE vu vu_swap(vu x, int distance);
 /* Byte `index` of each lane. */
 INLINE vu vu_byte(vu x, int index);
-INLINE vu vu_high_nibbles(vu x);
 /* Each byte, which is below 16, picks one of the table's. */
 INLINE vu vu_look_up(const int8_t table[16], vu x);
 /* Lane r of words[i] becomes word i of the 16 bytes at rows[r] + offset. */

@@ -66,10 +66,6 @@ INLINE vu vu_byte(vu x, int index) {
     return x >> 8 * index & 0xFF;
 }
 
-INLINE vu vu_high_nibbles(vu x) {
-    return (vu)((vb)x >> 4);
-}
-
 INLINE vu vu_look_up(const int8_t table[16], vu x) {
     return (vu)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)x);
 }

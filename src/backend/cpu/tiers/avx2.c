@@ -68,10 +68,6 @@ INLINE vu vu_byte(vu x, int index) {
     return shuffle_lanes(x, 0x80808000 + (uint32_t)index);
 }
 
-INLINE vu vu_high_nibbles(vu x) {
-    return x >> 4 & 0x0F0F0F0F;
-}
-
 INLINE vu vu_look_up(const int8_t table[16], vu x) {
     return (vu)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)),
                                    (__m256i)x);
@@ -102,6 +98,17 @@ INLINE __m256i broadcast(const void *four_bytes) {
     return _mm256_set1_epi32(x);
 }
 
+/* Additions that stay in order. With HOLD, gcc would copy many of the sums. */
+INLINE __m256i add_shorts(__m256i a, __m256i b) {
+    __asm__ volatile("vpaddw %1, %2, %0" : "=x"(a) : "x"(a), "x"(b));
+    return a;
+}
+
+INLINE __m256i add_ints(__m256i a, __m256i b) {
+    __asm__ volatile("vpaddd %1, %2, %0" : "=x"(a) : "x"(a), "x"(b));
+    return a;
+}
+
 /* A start is what the usual bias adds to the two sums, negated. */
 INLINE void find_starts(chunk *c) {
     __m256i x = _mm256_maddubs_epi16(_mm256_set1_epi8(USUAL_BIAS), (__m256i)vu_load(c->q));
@@ -113,36 +120,57 @@ INLINE void find_starts(chunk *c) {
 }
 
 INLINE dot dot_begin(block_format f, const int32_t *start) {
-    if (f.bias == 0 || is_widened(f))
+    if (f.bias == 0)
         return _mm256_setzero_si256();
     const dot x = broadcast(start);
-    if (f.bias == USUAL_BIAS)
+    if (f.bias == USUAL_BIAS || is_widened(f))
         return x;
     return f.bias < USUAL_BIAS ? _mm256_srai_epi16(x, 1) : _mm256_slli_epi16(x, f.bias / 16);
+}
+
+/* 8-bit weights e and o, the even one with its sign bit flipped, are the 16-bit number w = 256 o + e + 128.
+ * So 256 (e a0 + o a1) = w a1 + (w & 255) (256 a0 - a1) - 32768 a0 which takes one operation to unpack. The
+ * first chunk holds each a1, and the second each 256 a0 - a1. */
+static void widen_chunks(const chunk *chunks, int count, chunk *out) {
+    for (const chunk *c = chunks; c < chunks + count; c++, out += 2) {
+        const __m256i q = (__m256i)vu_load(c->q), even = _mm256_slli_epi16(q, 8),
+                      odd = _mm256_srai_epi16(q, 8);
+        vu_store(out[0].q, (vu)odd);
+        vu_store(out[1].q, (vu)_mm256_sub_epi16(even, odd));
+        out->d = c->d;
+        out->start[PART_ALL] = (int32_t)vu_total((vu)_mm256_madd_epi16(even, _mm256_set1_epi16(-128)))[0];
+    }
 }
 
 INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
     const __m256i w = (__m256i)codes, a = broadcast(q + 4 * step);
     if (is_widened(f)) {
-        const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w));
-        sum = _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    } else {
-        sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, a));
+        const vu both = codes ^ EVEN_SIGNS;
+        const __m256i mixed = broadcast(q + sizeof(chunk) + 4 * step);
+        sum = add_ints(sum, _mm256_madd_epi16((__m256i)both, a));
+        return add_ints(sum, _mm256_madd_epi16((__m256i)(both & 0x00FF00FF), mixed));
     }
-    HOLD(sum);
-    return sum;
+    const __m256i pairs = _mm256_maddubs_epi16(w, a);
+    return f.bias == 0 && step % depth_of(f) == 0 ? pairs : add_shorts(sum, pairs);
 }
 
 INLINE vi dot_total(block_format f, dot sum) {
-    return (vi)(is_widened(f) ? sum : _mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
+    return is_widened(f) ? (vi)sum >> 8 : (vi)_mm256_madd_epi16(sum, _mm256_set1_epi16(1));
 }
 
-INLINE vi dot_scale(block_format f, vi scale) {
-    return is_widened(f) ? scale : (vi)shuffle_lanes((vu)scale, 0x01000100);
+/* Unless it is widened, in both halves of a lane. */
+INLINE vi dot_scale(block_format f, block_view b, int g) {
+    const vu scales = group_scales(f, b, g);
+    const uint32_t twice = (uint32_t)(g % 4) * 0x00010001;
+    if (is_widened(f))
+        return signed_byte(scales, g % 4);
+    if (f.has_min)
+        return (vi)shuffle_lanes(scales, twice | 0x80008000);
+    return (vi)_mm256_srai_epi16((__m256i)shuffle_lanes(scales, twice << 8), 8);
 }
 
 INLINE vi dot_scaled(block_format f, dot sum, vi scale) {
-    return is_widened(f) ? (vi)((vu)sum * (vu)scale) : (vi)_mm256_madd_epi16(sum, (__m256i)scale);
+    return is_widened(f) ? dot_total(f, sum) * scale : (vi)_mm256_madd_epi16(sum, (__m256i)scale);
 }
 
 /* Tiles of 8-bit weights work in 16 bits, with half the multiplications by Winograd's identity:
@@ -183,11 +211,8 @@ INLINE dot widened_begin(vi row_start, const int32_t *token_start) {
 
 INLINE dot widened_step(dot sum, const vu (*codes)[2], const tile_chunk *a, int step, int t, int v) {
     const int at = t * CHUNK_LEN + 4 * step;
-    sum = _mm256_add_epi32(sum,
-                           _mm256_madd_epi16(_mm256_add_epi16((__m256i)codes[0][v], broadcast(a[1].q + at)),
-                                             _mm256_add_epi16((__m256i)codes[1][v], broadcast(a[0].q + at))));
-    HOLD(sum);
-    return sum;
+    return add_ints(sum, _mm256_madd_epi16(_mm256_add_epi16((__m256i)codes[0][v], broadcast(a[1].q + at)),
+                                           _mm256_add_epi16((__m256i)codes[1][v], broadcast(a[0].q + at))));
 }
 
 #include "backend/cpu/simd/floats.h"
@@ -200,6 +225,6 @@ void kernels_fill_avx2(cpu_kernels *k) {
     fill_floats(k);
     fill_token_products(k);
     fill_tile_products(k);
-    k->most_loose = 4;
+    k->widen = widen_chunks;
     k->interleave_widened = interleave_widened;
 }

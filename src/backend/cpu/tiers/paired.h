@@ -246,13 +246,13 @@ INLINE bool is_paired(block_format f) {
     }
 BLOCK_FORMATS(DEFINE_PAIRED)
 
-#define FILL_PAIRED(type, like, ...)                                                               \
-    if (is_paired(FORMAT(type, __VA_ARGS__)))                                                      \
-        k->types[TYPE_##type] = (type_kernels){k->types[TYPE_##type].pack, multiply_paired_##type, \
-                                               expand_paired_##type, multiply_strip_paired, .paired = true};
+#define FILL_PAIRED(type, like, ...)                                                                 \
+    if (is_paired(FORMAT(type, __VA_ARGS__)))                                                        \
+        k->types[TYPE_##type] =                                                                      \
+            (type_kernels){k->types[TYPE_##type].pack, multiply_paired_##type, expand_paired_##type, \
+                           multiply_strip_paired,      .most_loose = 2,        .paired = true};
 
 INLINE void fill_paired_products(cpu_kernels *k) {
-    k->most_loose = 2;
     BLOCK_FORMATS(FILL_PAIRED)
 }
 

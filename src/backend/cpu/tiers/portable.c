@@ -7,7 +7,6 @@
 #define HOLD(x) (void)(x)
 
 typedef int16_t vs __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t vus __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE vu choose(vi condition, vu a, vu b) {
     return (a & (vu)condition) | (b & ~(vu)condition);
@@ -67,10 +66,6 @@ INLINE vu vu_swap(vu x, int distance) {
 
 INLINE vu vu_byte(vu x, int index) {
     return x >> 8 * index & 0xFF;
-}
-
-INLINE vu vu_high_nibbles(vu x) {
-    return x >> 4 & 0x0F0F0F0F;
 }
 
 INLINE vu vu_look_up(const int8_t table[16], vu x) {
