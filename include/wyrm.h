@@ -18,6 +18,7 @@ extern "C" {
 #include "wyrm/chat.h"
 #include "wyrm/core.h"
 #include "wyrm/device.h"
+#include "wyrm/draft.h"
 #include "wyrm/engine.h"
 #include "wyrm/grammar.h"
 #include "wyrm/model.h"

@@ -5,6 +5,7 @@
 
 #include "cache.h"
 #include "chat.h"
+#include "draft.h"
 #include "sampler.h"
 
 /* Start from wyrm_scheduler_defaults(), since later releases add fields. */
@@ -47,6 +48,7 @@ typedef struct wyrm_request {
     int slot;          /* -1 for any */
     bool cache_prompt; /* if false, the whole prompt is computed, and none of it is stored */
     bool special;      /* spell control tokens out in the text, as is always done for a chat prompt */
+    wyrm_draft_options draft; /* drafts need an engine with more `outputs` than there are running jobs */
 } wyrm_request;
 
 WYRM_API wyrm_request wyrm_request_defaults(void);
@@ -80,6 +82,7 @@ typedef struct wyrm_usage {
     int generated;                /* with the token that ended the reply, which has no event */
     double prompt_seconds;        /* from getting a slot to the first token */
     double generate_seconds;      /* since then */
+    wyrm_draft_counts draft;
 } wyrm_usage;
 
 typedef struct wyrm_event {
@@ -112,6 +115,7 @@ typedef struct wyrm_scheduler_info {
     uint64_t cached, computed, generated;    /* tokens */
     double prompt_seconds, generate_seconds; /* of steps, shared out by their tokens */
     bool failed;                             /* the device has failed, and so will every job */
+    wyrm_draft_counts draft;
 } wyrm_scheduler_info;
 
 WYRM_API wyrm_scheduler_info wyrm_scheduler_describe(wyrm_scheduler *scheduler);

@@ -33,6 +33,14 @@ wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_opt
 /* The prompt cache. Its struct is a wyrm_cache_options. */
 extern const option_group cache_group;
 
+typedef struct draft_args {
+    wyrm_draft_options options;
+    bool off;
+} draft_args;
+extern const option_group draft_group;
+
+wyrm_draft_options draft_args_options(const draft_args *args);
+
 /* Each field is NAN or INT_MIN until its flag is given, so that the model file's defaults can apply. */
 typedef struct sampling_args {
     wyrm_sampling given;

@@ -83,6 +83,7 @@ const group_use run_groups[] = {
     {&run_group, 0},
     {&template_group, offsetof(run_args, template)},
     {&sampling_group, offsetof(run_args, session.sampling)},
+    {&draft_group, offsetof(run_args, session.draft)},
     {&cache_group, offsetof(run_args, session.cache)},
     {&engine_group, offsetof(run_args, session.engine)},
     {0},

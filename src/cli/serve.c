@@ -23,6 +23,7 @@ typedef struct serve_args {
     model_args model;
     template_args template;
     sampling_args sampling;
+    draft_args draft;
     wyrm_cache_options cache;
     engine_args engine;
     const char *key_file;
@@ -78,13 +79,10 @@ static void serve_defaults(void *args) {
 static const option_group serve_group = {"Server", serve_options, serve_defaults};
 
 static const group_use serve_groups[] = {
-    {&model_group, offsetof(serve_args, model)},
-    {&serve_group, 0},
-    {&cache_group, offsetof(serve_args, cache)},
-    {&template_group, offsetof(serve_args, template)},
-    {&sampling_group, offsetof(serve_args, sampling)},
-    {&engine_group, offsetof(serve_args, engine)},
-    {0},
+    {&model_group, offsetof(serve_args, model)},       {&serve_group, 0},
+    {&cache_group, offsetof(serve_args, cache)},       {&template_group, offsetof(serve_args, template)},
+    {&sampling_group, offsetof(serve_args, sampling)}, {&draft_group, offsetof(serve_args, draft)},
+    {&engine_group, offsetof(serve_args, engine)},     {0},
 };
 
 /* What is opened, in order. */
@@ -144,6 +142,7 @@ static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
     options->chat = status == WYRM_OK ? s->chat : NULL;
     options->chat_fault = s->chat_fault.message;
     options->sampling = sampling_args_resolve(&args->sampling, s->model);
+    options->draft = draft_args_options(&args->draft);
     options->inline_reasoning = args->reasoning_format == FORMAT_NONE;
     options->template_variables = template_args_variables(&args->template);
     if (!options->template_variables)
@@ -159,6 +158,8 @@ static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
 
     wyrm_engine_options options = engine_args_options(&args->engine);
     options.sequences = args->slots > 0 ? args->slots : DEFAULT_SLOTS;
+    if (args->server.draft.most && options.sequences < WYRM_DRAFT_ROWS)
+        options.outputs = WYRM_DRAFT_ROWS;
     TRY(engine_open_announced(s->model, &options, &s->engine, err));
     const wyrm_engine_info engine = wyrm_engine_describe(s->engine);
     wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();

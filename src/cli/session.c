@@ -43,9 +43,10 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
 wyrm_status session_start(session *s, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(&s->args->engine);
     options.sequences = 1;
-    if (s->args->logits_path)
-        options.outputs = options.batch;
+    const wyrm_draft_options draft = draft_args_options(&s->args->draft);
+    options.outputs = s->args->logits_path ? options.batch : 1 + MIN(draft.most, WYRM_DRAFT_ROWS - 1);
     TRY(engine_open_announced(s->model, &options, &s->engine, err));
+    TRY(wyrm_drafter_new(s->engine, 0, &draft, &s->drafter, err));
     options = wyrm_engine_describe(s->engine).options;
     s->context = options.context;
     s->batch = s->args->logits_path ? MIN(options.batch, options.outputs) : options.batch;
@@ -58,6 +59,7 @@ void session_close(session *s) {
     wyrm_tokens_free(&s->generated);
     wyrm_sampler_free(s->sampler);
     wyrm_grammar_free(s->grammar);
+    wyrm_drafter_free(s->drafter);
     wyrm_cache_close(s->cache);
     wyrm_engine_close(s->engine);
     wyrm_model_close(s->model);
@@ -160,15 +162,15 @@ static bool turn_ends(session *s) {
 }
 
 static wyrm_status generate(session *s, wyrm_decoder *decoder, text_sink *sink, void *user, wyrm_error *err) {
+    wyrm_scores scores = wyrm_engine_scores(s->engine, s->last_output);
     for (wyrm_token token; !turn_ends(s);) {
         const double started = clock_seconds();
         if (s->generated.count) {
-            const wyrm_input input = {.tokens = &token, .count = 1, .outputs = 1};
-            TRY(wyrm_eval(s->engine, &input, 1, wyrm_sampler_shortlist(s->sampler), err));
-            s->last_output = 0;
-            s->turn.generate_steps++;
+            const int more = s->args->max_tokens < 0 ? -1 : s->args->max_tokens - (int)s->generated.count - 1;
+            TRY(wyrm_drafter_eval(s->drafter, token, wyrm_sampler_shortlist(s->sampler), more, &scores, err));
+            s->turn.evaluated++;
         }
-        token = wyrm_sample(s->sampler, wyrm_engine_scores(s->engine, s->last_output));
+        token = wyrm_sample(s->sampler, scores);
         s->turn.generate_seconds += clock_seconds() - started;
         if (wyrm_token_ends_generation(s->vocab, token))
             break;
@@ -184,34 +186,40 @@ wyrm_status session_generate(session *s, unsigned decode_flags, text_sink *sink,
     TRY(wyrm_decoder_new(s->vocab, decode_flags, &decoder, err));
     const wyrm_status status = generate(s, decoder, sink, user, err);
     wyrm_decoder_free(decoder);
+    const wyrm_status finished =
+        wyrm_drafter_finish(s->drafter, &s->turn.draft, status == WYRM_OK ? err : NULL);
     TRY(status);
+    TRY(finished);
     return s->cache ? wyrm_cache_store(s->cache, 0, err) : WYRM_OK;
 }
 
 void session_note_speed(const session *s) {
     const turn_stats *t = &s->turn;
-    char cached[32] = "", speed[32] = "";
+    char cached[32] = "", speed[32] = "", drafts[80] = "";
     if (t->cached)
         snprintf(cached, sizeof cached, " + %d cached", t->cached);
-    if (t->generate_steps)
-        snprintf(speed, sizeof speed, ", %.1f t/s", per_second(t->generate_steps, t->generate_seconds));
+    if (t->evaluated)
+        snprintf(speed, sizeof speed, ", %.1f t/s", per_second(t->evaluated, t->generate_seconds));
+    if (t->draft.tokens)
+        snprintf(drafts, sizeof drafts, ", %d of %d drafted tokens accepted", (int)t->draft.accepted,
+                 (int)t->draft.tokens);
     terminal_note("prompt: %d tokens%s, %.1f t/s", t->computed, cached,
                   per_second(t->computed, t->prompt_seconds));
-    terminal_note("reply: %zu tokens%s on %s", s->generated.count, speed,
-                  wyrm_engine_describe(s->engine).options.device);
+    terminal_note("reply: %zu tokens%s on %s%s", s->generated.count, speed,
+                  wyrm_engine_describe(s->engine).options.device, drafts);
 }
 
 wyrm_status session_print_json(const session *s, str text, str reasoning, wyrm_error *err) {
     static const char *const reasons[] = {"stop", "length", "length", "interrupted"};
     const turn_stats *t = &s->turn;
-    json_t *result =
-        json_pack("{s:o, s:o, s:o, s:s, s:s, s:{s:i, s:i, s:f, s:f, s:i, s:f, s:f}}", "content",
-                  json_text(text), "reasoning_content", json_text(reasoning), "tokens",
-                  json_tokens(s->generated.ids, s->generated.count), "finish_reason", reasons[t->end],
-                  "device", wyrm_engine_describe(s->engine).options.device, "timings", "cache_n", t->cached,
-                  "prompt_n", t->computed, "prompt_ms", t->prompt_seconds * 1e3, "prompt_per_second",
-                  per_second(t->computed, t->prompt_seconds), "predicted_n", (int)s->generated.count,
-                  "predicted_ms", t->generate_seconds * 1e3, "predicted_per_second",
-                  per_second(t->generate_steps, t->generate_seconds));
+    json_t *result = json_pack(
+        "{s:o, s:o, s:o, s:s, s:s, s:{s:i, s:i, s:f, s:f, s:i, s:f, s:f, s:i, s:i}}", "content",
+        json_text(text), "reasoning_content", json_text(reasoning), "tokens",
+        json_tokens(s->generated.ids, s->generated.count), "finish_reason", reasons[t->end], "device",
+        wyrm_engine_describe(s->engine).options.device, "timings", "cache_n", t->cached, "prompt_n",
+        t->computed, "prompt_ms", t->prompt_seconds * 1e3, "prompt_per_second",
+        per_second(t->computed, t->prompt_seconds), "predicted_n", (int)s->generated.count, "predicted_ms",
+        t->generate_seconds * 1e3, "predicted_per_second", per_second(t->evaluated, t->generate_seconds),
+        "draft_n", (int)t->draft.tokens, "draft_n_accepted", (int)t->draft.accepted);
     return json_print(result, stdout, err);
 }

@@ -9,6 +9,7 @@ typedef struct session_args {
     model_args model;
     engine_args engine;
     sampling_args sampling;
+    draft_args draft;
     wyrm_cache_options cache;
     int max_tokens; /* in a reply; negative for no limit */
     const char *logits_path, *grammar, *grammar_file, *schema;
@@ -20,7 +21,8 @@ typedef enum turn_end { END_MODEL, END_LIMIT, END_CONTEXT, END_INTERRUPT } turn_
 typedef struct turn_stats {
     int cached, computed;
     double prompt_seconds, generate_seconds;
-    int generate_steps;
+    int evaluated; /* tokens of the reply; the first comes with the prompt */
+    wyrm_draft_counts draft;
     turn_end end;
 } turn_stats;
 
@@ -31,6 +33,7 @@ typedef struct session {
     wyrm_engine *engine;
     wyrm_cache *cache; /* NULL when the work of reading the prompt is what the user wants to see */
     wyrm_sampler *sampler;
+    wyrm_drafter *drafter;
     wyrm_grammar *grammar; /* or NULL */
     int context;           /* until the engine starts, the most that it could be */
     int batch, last_output;

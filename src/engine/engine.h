@@ -108,6 +108,10 @@ static inline int engine_reply_lane(const wyrm_engine *e) {
     return lane_is_open(&e->lanes[1]);
 }
 
+static inline int sequence_reply_lane(const wyrm_engine *e, int index) {
+    return engine_is_split(e) ? e->sequences[index].route.reply_lane : engine_reply_lane(e);
+}
+
 /* As callers know it. */
 static inline int sequence_length(const sequence *s) {
     return s->length + s->lost;
@@ -163,6 +167,9 @@ void sequence_drop_checkpoint(wyrm_engine *e, sequence *s, int number);
 void sequence_clear(wyrm_engine *e, sequence *s);
 /* Drops the pages and checkpoints past `length`, leaving the window and the recurrent state to the caller. */
 void sequence_cut(wyrm_engine *e, sequence *s, int length);
+/* Cuts off rows of the last step, fewer than a page of them, without a checkpoint. `state` is what was saved
+ * at `length`, or NULL if the model has none. */
+wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err);
 /* The length that wyrm_sequence_rewind would leave. */
 int sequence_rewound_length(const wyrm_engine *e, const sequence *s, int length);
 

@@ -93,14 +93,18 @@ void sequence_clear(wyrm_engine *e, sequence *s) {
     sequence_cut(e, s, 0);
 }
 
-static bool rewinds_in_place(const wyrm_engine *e, const sequence *s, int length) {
-    if (engine_state_bytes(e) && (length < s->length || !s->state_lanes))
-        return false;
+static bool has_window_at(const wyrm_engine *e, const sequence *s, int length) {
     for (int i = first_window_page(e, length); engine_uses_pool(e, POOL_WINDOW) && i * PAGE_TOKENS < length;
          i++)
         if (s->pages[POOL_WINDOW][i] == NO_PAGE)
             return false;
     return true;
+}
+
+static bool rewinds_in_place(const wyrm_engine *e, const sequence *s, int length) {
+    if (engine_state_bytes(e) && (length < s->length || !s->state_lanes))
+        return false;
+    return has_window_at(e, s, length);
 }
 
 static const checkpoint *checkpoint_within(const sequence *s, int length) {
@@ -142,7 +146,7 @@ wyrm_status sequence_read_state(wyrm_engine *e, int index, float *state, wyrm_er
 /* If the write fails, the sequence's tokens give the same state again. */
 wyrm_status sequence_write_state(wyrm_engine *e, int index, const float *state, wyrm_error *err) {
     sequence *s = &e->sequences[index];
-    const int on_lane = engine_is_split(e) ? s->route.reply_lane : engine_reply_lane(e);
+    const int on_lane = sequence_reply_lane(e, index);
     if (s->lost > 0) /* the state is not that of s->length, and will be worked out anyway */
         return WYRM_OK;
     s->state_lanes = 1U << on_lane;
@@ -150,6 +154,19 @@ wyrm_status sequence_write_state(wyrm_engine *e, int index, const float *state, 
     if (lane_write_state(&e->lanes[on_lane], index, state, &cause) == WYRM_OK)
         return WYRM_OK;
     return engine_recover(e, &cause, err);
+}
+
+wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err) {
+    TRY(engine_check(e, index, err));
+    sequence *s = &e->sequences[index];
+    if (state && s->lost == 0 && has_window_at(e, s, length)) {
+        sequence_cut(e, s, length);
+        return sequence_write_state(e, index, state, err);
+    }
+    if (length < s->length)
+        sequence_rewind(e, s, length);
+    s->lost = length - s->length; /* none, unless a device has failed since the step */
+    return WYRM_OK;
 }
 
 const wyrm_token *wyrm_sequence_tokens(const wyrm_engine *engine, int index, int *count) {

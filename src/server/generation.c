@@ -105,11 +105,12 @@ bool generation_was_cut(const generation *g) {
 json_t *generation_timings(const generation *g) {
     const wyrm_usage *u = &g->figures;
     const double reading = per_second(u->computed, u->prompt_seconds), writing = generation_speed(u);
-    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f}", "cache_n", u->cached, "prompt_n",
-                     u->computed, "prompt_ms", u->prompt_seconds * 1e3, "prompt_per_token_ms",
+    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:i, s:i}", "cache_n", u->cached,
+                     "prompt_n", u->computed, "prompt_ms", u->prompt_seconds * 1e3, "prompt_per_token_ms",
                      per_second(1000, reading), "prompt_per_second", reading, "predicted_n", u->generated,
                      "predicted_ms", u->generate_seconds * 1e3, "predicted_per_token_ms",
-                     per_second(1000, writing), "predicted_per_second", writing);
+                     per_second(1000, writing), "predicted_per_second", writing, "draft_n",
+                     (int)u->draft.tokens, "draft_n_accepted", (int)u->draft.accepted);
 }
 
 json_t *generation_progress(const generation *g) {

@@ -20,6 +20,7 @@ typedef struct server_options {
 
     /* What a request gets unless it says otherwise. */
     wyrm_sampling sampling;
+    wyrm_draft_options draft;         /* if it is off here, no request can turn it on */
     int max_tokens, reasoning_budget; /* negative for no limit */
     bool inline_reasoning;
     struct json_t *template_variables;

@@ -41,6 +41,14 @@ static wyrm_status read_limits(const json_t *body, wyrm_request *job, wyrm_error
     return field_int(body, "reasoning_budget", -1, INT_MAX, &job->reasoning_budget, err);
 }
 
+static wyrm_status read_draft(const json_t *body, wyrm_draft_options *draft, wyrm_error *err) {
+    const bool available = draft->most > 0;
+    TRY(field_int(body, "speculative.n_max", 0, INT_MAX, &draft->most, err));
+    if (!available || field_is(body, "speculative.type", "none"))
+        draft->most = 0;
+    return field_int(body, "speculative.n_min", 0, INT_MAX, &draft->least, err);
+}
+
 /* `logprobs` is a switch for chat and a count for completions; `n_probs` is llama-server's count. */
 static wyrm_status read_logprobs(const json_t *body, int *count, wyrm_error *err) {
     const json_t *logprobs = json_member(body, "logprobs");
@@ -138,10 +146,12 @@ wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
     wyrm_request *job = &s->job;
     *job = wyrm_request_defaults();
     job->sampling = defaults->sampling;
+    job->draft = defaults->draft;
     job->max_tokens = defaults->max_tokens;
     job->reasoning_budget = defaults->reasoning_budget;
     TRY(read_sampling(r->json, &job->sampling, err));
     TRY(read_limits(r->json, job, err));
+    TRY(read_draft(r->json, &job->draft, err));
     TRY(read_logprobs(r->json, &job->logprobs, err));
     TRY(read_stops(r->json, s, err));
     TRY(read_biases(r, s, err));

@@ -8,7 +8,7 @@ from models import tiny_models
 from models.record import worst_row_error
 
 PROMPT = tiny_models.PROMPT[:21]
-RUN = ["-no-cnv", "--no-cache", "--temp", 0, "--ignore-eos", "-c", 256, "-ub", 20]
+RUN = ["-no-cnv", "--no-cache", "--temp", 0, "--ignore-eos", "-c", 256, "-ub", 20, "--draft", 0]
 
 
 @pytest.fixture

@@ -100,6 +100,7 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
     own->prompt_stored = false;
     own->settled = job->settled;
     own->last_used = ++s->admissions;
+    draft_begin(&own->draft, job->request.draft, job->tokens.ids, job->usage.prompt);
     TRY(take_prefix(s, job, place, err));
     job->usage.cached = slot_length(s, place.slot);
     /* Where two prompts have parted, a third is likely to. */

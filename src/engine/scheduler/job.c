@@ -15,7 +15,8 @@ wyrm_request wyrm_request_defaults(void) {
                           .reasoning_budget = -1,
                           .logprobs = -1,
                           .slot = -1,
-                          .cache_prompt = true};
+                          .cache_prompt = true,
+                          .draft = wyrm_draft_defaults()};
 }
 
 static wyrm_status take_prompt(wyrm_job *job, const wyrm_request *r, wyrm_error *err) {

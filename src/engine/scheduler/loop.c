@@ -90,16 +90,9 @@ static bool admit_job(wyrm_scheduler *s) {
     return true;
 }
 
-static bool any_reading(const wyrm_scheduler *s) {
-    for (int i = 0; i < s->n_slots; i++)
-        if (slot_is_reading(s, i))
-            return true;
-    return false;
-}
-
 static void run_step(wyrm_scheduler *s) {
     pthread_mutex_unlock(&s->lock);
-    cache_hold(s->cache, any_reading(s));
+    cache_hold(s->cache, any_slot_is_reading(s));
     wyrm_scheduler_info counts = {0};
     if (!wyrm_engine_rest(s->engine)) /* a piece at a time, so that cancellations are seen */
         step_run(s, &counts);
@@ -109,13 +102,16 @@ static void run_step(wyrm_scheduler *s) {
     s->info.cached += counts.cached;
     s->info.computed += counts.computed;
     s->info.generated += counts.generated;
+    s->info.draft.drafts += counts.draft.drafts;
+    s->info.draft.tokens += counts.draft.tokens;
+    s->info.draft.accepted += counts.draft.accepted;
     s->info.prompt_seconds += counts.prompt_seconds;
     s->info.generate_seconds += counts.generate_seconds;
 }
 
 /* Never while a prompt is being read. */
 static bool store_slice(wyrm_scheduler *s) {
-    if (any_reading(s) || (s->info.running && s->store_allowance < STORE_SLICE_SECONDS))
+    if (any_slot_is_reading(s) || (s->info.running && s->store_allowance < STORE_SLICE_SECONDS))
         return false;
     for (int i = 0; i < s->n_slots; i++) {
         slot *own = &s->slots[i];

@@ -14,15 +14,18 @@ static wyrm_status start(wyrm_scheduler *s, wyrm_scheduler_options options, wyrm
     const wyrm_engine_options engine = wyrm_engine_describe(s->engine).options;
     if (engine.outputs < engine.sequences)
         return FAIL(err, WYRM_ERR_ARGUMENT,
-                    "a scheduler needs an output for each sequence; leave `outputs` at 0");
+                    "a scheduler needs an output for each sequence; raise `outputs` or leave it at 0");
     s->n_slots = s->info.slots = engine.sequences;
     s->context = engine.context;
     s->batch = engine.batch;
     s->queue_limit = MAX(options.queue, 0);
     s->slots = calloc((size_t)s->n_slots, sizeof *s->slots);
     s->inputs = calloc((size_t)s->n_slots, sizeof *s->inputs);
-    if (!s->slots || !s->inputs)
+    s->offers = (draft_offer **)calloc((size_t)s->n_slots, sizeof *s->offers);
+    if (!s->slots || !s->inputs || !s->offers)
         return FAIL_MEMORY(err);
+    for (int i = 0; i < s->n_slots; i++)
+        TRY(draft_init(&s->slots[i].draft, s->engine, i, err));
     if (options.cache.reuse && !s->engine->model->info.rewinds)
         LOG_WARNING(
             "--cache-reuse does nothing for this model, whose sliding or recurrent layers cannot be shifted");
@@ -35,6 +38,9 @@ static void destroy(wyrm_scheduler *s) {
     pthread_cond_destroy(&s->order_done);
     pthread_cond_destroy(&s->work);
     pthread_mutex_destroy(&s->lock);
+    for (int i = 0; s->slots && i < s->n_slots; i++)
+        draft_free(&s->slots[i].draft);
+    free((void *)s->offers);
     free(s->inputs);
     free(s->slots);
     free(s);

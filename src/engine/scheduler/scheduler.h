@@ -3,6 +3,7 @@
 #define ENGINE_SCHEDULER_SCHEDULER_H
 
 #include "engine/cache/shift.h"
+#include "engine/draft/draft.h"
 #include "engine/scheduler/job.h"
 
 #define STOPPING_MESSAGE "wyrm is shutting down; try again once it is back"
@@ -17,6 +18,7 @@ typedef struct slot {
     uint64_t last_used; /* a count of admissions */
     int wanted_mark;    /* where another prompt parts from the one being read */
     shift_plan shifts;
+    draft draft;
     store_cursor unstored;
     bool prompt_stored; /* while its job is still generating */
 } slot;
@@ -43,7 +45,9 @@ struct wyrm_scheduler {
     pthread_t thread;
 
     /* The engine thread's. */
-    wyrm_input *inputs; /* [n_slots] */
+    wyrm_input *inputs;   /* [n_slots] */
+    draft_offer **offers; /* [n_slots] */
+    step_costs costs;
     double rows_per_second;
     double store_allowance; /* seconds that storing may take from running jobs */
     uint64_t admissions;
@@ -63,6 +67,13 @@ static inline int slot_length(const wyrm_scheduler *s, int index) {
 static inline bool slot_is_reading(const wyrm_scheduler *s, int index) {
     const wyrm_job *job = s->slots[index].job;
     return job && !job->finished && slot_length(s, index) < job->usage.prompt;
+}
+
+static inline bool any_slot_is_reading(const wyrm_scheduler *s) {
+    for (int i = 0; i < s->n_slots; i++)
+        if (slot_is_reading(s, i))
+            return true;
+    return false;
 }
 
 /* admit.c */

@@ -1,5 +1,5 @@
-/* One step for all running jobs: a token for each that generates, and as much of the prompts as time allows.
- */
+/* One step for all running jobs: a token and perhaps a draft for each that generates, and as much of the
+ * prompts as time allows. */
 #include "engine/scheduler/scheduler.h"
 
 #include <limits.h>
@@ -31,12 +31,39 @@ static wyrm_input *input_of(const wyrm_scheduler *s, batch *b, int index) {
     return &b->inputs[b->n_inputs++];
 }
 
-/* Drafted tokens belong here: after the job's own, each with an output. */
-static void add_reply(const wyrm_scheduler *s, batch *b, int index) {
-    wyrm_input *in = input_of(s, b, index);
-    in->count = (int)s->slots[index].job->tokens.count - slot_length(s, index);
-    in->outputs = 1;
-    b->rows += in->count;
+static bool is_generating(const wyrm_scheduler *s, int index) {
+    const wyrm_job *job = s->slots[index].job;
+    return job && !job->finished && job->first_token;
+}
+
+/* A prompt has a certain use for every row, so drafts wait until none is being read. */
+static void choose_drafts(wyrm_scheduler *s) {
+    int count = 0, rows = 0;
+    for (int i = 0; i < s->n_slots; i++) {
+        if (!is_generating(s, i))
+            continue;
+        const wyrm_job *job = s->slots[i].job;
+        if (count == 0)
+            costs_assume(&s->costs, s->engine, i);
+        const int limit = job->request.max_tokens < 0 ? INT_MAX : job->request.max_tokens;
+        s->offers[count] = draft_propose(&s->slots[i].draft, limit - job->usage.generated - 1);
+        rows += s->offers[count++]->unread;
+    }
+    lengths_choose(&s->costs, s->offers, count,
+                   any_slot_is_reading(s) ? 0 : draft_room(s->engine, rows, count));
+}
+
+static void add_replies(wyrm_scheduler *s, batch *b) {
+    choose_drafts(s);
+    for (int i = 0; i < s->n_slots; i++) {
+        slot *own = &s->slots[i];
+        if (!is_generating(s, i))
+            continue;
+        if (draft_input(&own->draft, &b->inputs[b->n_inputs], &own->job->error) == WYRM_OK)
+            b->rows += b->inputs[b->n_inputs++].count;
+        else
+            job_finish(own->job, WYRM_FINISH_ERROR);
+    }
 }
 
 /* The next place after `length` at which to make a checkpoint. */
@@ -120,7 +147,7 @@ static void shift_moved_runs(wyrm_scheduler *s, int index, wyrm_scheduler_info *
 static int shortlist_for(const wyrm_scheduler *s, const batch *b) {
     int longest = 0;
     for (const wyrm_input *in = b->inputs; in < b->inputs + b->n_inputs; in++) {
-        const int needed = in->outputs ? job_shortlist(s->slots[in->sequence].job) : 1;
+        const int needed = in->outputs ? draft_shortlist(in, job_shortlist(s->slots[in->sequence].job)) : 1;
         if (needed == 0)
             return 0;
         longest = MAX(longest, needed);
@@ -145,34 +172,67 @@ static void after_reading(wyrm_scheduler *s, const wyrm_input *in, double now) {
         job_finish(job, WYRM_FINISH_LIMIT);
 }
 
+static void generate(const wyrm_scheduler *s, slot *own, int output) {
+    wyrm_job *job = own->job;
+    job->usage.draft = own->draft.counts;
+    size_t known = job->tokens.count;
+    job_generate(job, wyrm_engine_scores(s->engine, output));
+    for (; !job->finished && known < job->tokens.count; known++)
+        draft_append(&own->draft, job->tokens.ids[known]);
+}
+
+/* Goes on for as long as the job chooses what was drafted. */
+static void continue_reply(const wyrm_scheduler *s, slot *own, int first_output, wyrm_draft_counts *counts) {
+    wyrm_job *job = own->job;
+    const wyrm_draft_counts before = job->usage.draft;
+    for (int output; !job->finished && (output = draft_next_output(&own->draft)) >= 0;)
+        generate(s, own, first_output + output);
+    counts->drafts += job->usage.draft.drafts - before.drafts;
+    counts->tokens += job->usage.draft.tokens - before.tokens;
+    counts->accepted += job->usage.draft.accepted - before.accepted;
+}
+
 static void hand_out(wyrm_scheduler *s, const batch *b, double now, wyrm_scheduler_info *counts) {
     int output = 0;
     for (const wyrm_input *in = b->inputs; in < b->inputs + b->n_inputs; output += in->outputs, in++) {
-        wyrm_job *job = s->slots[in->sequence].job;
-        if (job->first_token)
-            job->usage.generate_seconds = now - job->first_token;
-        else
-            after_reading(s, in, now);
+        slot *own = &s->slots[in->sequence];
+        wyrm_job *job = own->job;
         const int before = job->usage.generated;
-        if (in->outputs && !job->finished)
-            job_generate(job, wyrm_engine_scores(s->engine, output));
+        if (job->first_token) {
+            job->usage.generate_seconds = now - job->first_token;
+            continue_reply(s, own, output, &counts->draft);
+        } else {
+            after_reading(s, in, now);
+            if (in->outputs && !job->finished)
+                generate(s, own, output);
+        }
         counts->generated += (uint64_t)(job->usage.generated - before);
+    }
+}
+
+/* After every job has taken its scores, and before anything else can see a slot. A job that has finished has
+ * all of its reply, whatever happens here. */
+static void settle_drafts(wyrm_scheduler *s, const batch *b) {
+    for (const wyrm_input *in = b->inputs; in < b->inputs + b->n_inputs; in++) {
+        slot *own = &s->slots[in->sequence];
+        if (draft_settle(&own->draft, own->job->finished ? NULL : &own->job->error) != WYRM_OK)
+            job_finish(own->job, WYRM_FINISH_ERROR);
+        else if (own->job->finished)
+            draft_catch_up(&own->draft, NULL);
     }
 }
 
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     batch b = {.inputs = s->inputs};
-    for (int i = 0; i < s->n_slots; i++) {
+    for (int i = 0; i < s->n_slots; i++)
         if (slot_is_reading(s, i))
             shift_moved_runs(s, i, counts);
-        else if (s->slots[i].job && !s->slots[i].job->finished)
-            add_reply(s, &b, i);
-    }
+    add_replies(s, &b);
     add_prompts(s, &b);
     if (b.rows == 0)
         return;
 
-    const double started = clock_seconds();
+    const double started = clock_seconds(), work_started = costs_clock(s->engine);
     wyrm_error err;
     if (wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err) != WYRM_OK) {
         for (int i = 0; i < b.n_inputs; i++) {
@@ -186,9 +246,14 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     /* A short step is mostly overhead, and says little of a long one. */
     if (b.prompt_rows && (b.full || seconds > b.seconds))
         s->rows_per_second = b.rows / MAX(seconds, 1e-6);
+    if (b.prompt_rows)
+        costs_interrupt(&s->costs);
+    else
+        costs_note(&s->costs, b.rows, costs_clock(s->engine) - work_started);
     counts->steps++;
     counts->computed += (uint64_t)b.prompt_rows;
     counts->prompt_seconds += seconds * b.prompt_rows / b.rows;
     counts->generate_seconds += seconds * (b.rows - b.prompt_rows) / b.rows;
     hand_out(s, &b, now, counts);
+    settle_drafts(s, &b);
 }

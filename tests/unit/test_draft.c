@@ -1,0 +1,159 @@
+/* Guessing, the learning of costs and the choice of lengths, with made-up texts and times. */
+#include "unit.h"
+
+#include "base/random.h"
+#include "base/util.h"
+#include "engine/draft/lengths.h"
+#include "engine/draft/ngrams.h"
+
+enum { MOST = WYRM_DRAFT_ROWS - 1, LENGTH = 2000 };
+
+static void assert_guess(const char *prompt, const char *expected) {
+    wyrm_token tokens[64];
+    const int count = (int)strlen(prompt), wanted = (int)strlen(expected);
+    for (int i = 0; i < count; i++)
+        tokens[i] = (uint8_t)prompt[i];
+    ngrams n;
+    float chances[MOST];
+    assert_true(ngrams_init(&n, 1024));
+    ngrams_begin(&n, tokens, count);
+    assert_int_equal(ngrams_guess(&n, MAX(wanted, 1), chances), wanted);
+    for (int i = 0; i < wanted; i++)
+        assert_int_equal(n.tokens[count + i], expected[i]);
+    ngrams_free(&n);
+}
+
+TEST(the_longest_match_wins_and_then_the_latest) {
+    assert_guess("wxab12 ab34 wxab", "12");
+    assert_guess("1ab12 2ab34 3ab", "34");
+    assert_guess("abcabcab", "cabcabcab");
+    assert_guess("abcdefa", "");
+    assert_guess("", "");
+}
+
+typedef float cost_curve(int rows);
+
+static float steep(int rows) {
+    return 0.4f + 0.6f * (float)rows;
+}
+
+static float shallow(int rows) {
+    return 0.9f + 0.1f * (float)rows;
+}
+
+static float no_saving(int rows) {
+    return rows == 1 ? 1 : 1.1f * (float)rows;
+}
+
+typedef struct outcome {
+    double gain;
+    int drafted;
+} outcome;
+
+/* Generates `text` from `start` on, with a machine that grows ever slower. */
+static outcome replay(const wyrm_token *text, int start, step_costs costs, cost_curve *curve) {
+    ngrams n;
+    assert_true(ngrams_init(&n, LENGTH));
+    ngrams_begin(&n, text, start);
+    double spent = 0;
+    int drafted = 0;
+    while (n.length < LENGTH) {
+        draft_offer offer = {.unread = 1}, *offers = &offer;
+        offer.most = ngrams_guess(&n, MIN(MOST, LENGTH - n.length - 1), offer.chances);
+        lengths_choose(&costs, &offers, 1, MOST);
+        costs_note(&costs, 1 + offer.chosen, curve(1 + offer.chosen) * (1 + n.length / 500.0));
+        spent += curve(1 + offer.chosen);
+        drafted += offer.chosen;
+        for (bool right = true; right && offer.chosen >= 0; offer.chosen--) {
+            right = n.tokens[n.length] == text[n.length];
+            ngrams_add(&n, text[n.length]);
+        }
+    }
+    ngrams_free(&n);
+    return (outcome){(LENGTH - start) / spent, drafted};
+}
+
+static void fill_randomly(wyrm_token *text, int count, int kinds) {
+    uint64_t seed = 1;
+    for (int i = 0; i < count; i++)
+        text[i] = random_below(&seed, kinds);
+}
+
+/* The second half repeats the first, but for one token in 200. */
+static const wyrm_token *edited_copy(void) {
+    static wyrm_token text[LENGTH];
+    fill_randomly(text, LENGTH, 1000);
+    for (int i = LENGTH / 2; i < LENGTH; i++)
+        if (i % 200)
+            text[i] = text[i - LENGTH / 2];
+    return text;
+}
+
+TEST(drafts_that_miss_stop_and_start_again_when_they_would_hit) {
+    static wyrm_token text[LENGTH];
+    fill_randomly(text, LENGTH, 3); /* matches of every short length, which foretell nothing */
+    const outcome misled = replay(text, LENGTH / 2, (step_costs){.row = 0.6f}, steep);
+    assert_in_range(misled.drafted, 1, 30);
+    assert_true(misled.gain > 0.99);
+
+    memcpy(text + LENGTH - 500, text, 500 * sizeof *text);
+    assert_true(replay(text, LENGTH / 2, (step_costs){.row = 0.6f}, steep).gain > 1.15);
+}
+
+TEST(the_clock_finds_cheap_rows_and_dear_ones) {
+    const step_costs timed = {.row = 0.6f, .timed = true};
+    assert_true(replay(edited_copy(), LENGTH / 2, timed, shallow).gain > 5);
+    assert_true(replay(edited_copy(), LENGTH / 2, timed, no_saving).gain > 0.97);
+    assert_true(replay(edited_copy(), LENGTH / 2, (step_costs){.row = 0.6f}, no_saving).gain < 0.91);
+}
+
+TEST(the_clock_is_ignored_where_it_could_change_the_text) {
+    const step_costs fixed = {.row = 0.3f};
+    assert_int_equal(replay(edited_copy(), LENGTH / 2, fixed, shallow).drafted,
+                     replay(edited_copy(), LENGTH / 2, fixed, no_saving).drafted);
+}
+
+static draft_offer offer_of(float chance) {
+    draft_offer offer = {.unread = 1, .most = MOST, .chances = {chance}};
+    for (int i = 1; i < MOST; i++)
+        offer.chances[i] = offer.chances[i - 1] * chance;
+    return offer;
+}
+
+static int choose(step_costs costs, draft_offer offer, int other_clients, int room) {
+    draft_offer other = {.unread = 1}, *offers[WYRM_DRAFT_ROWS] = {&offer};
+    for (int i = 1; i <= other_clients; i++)
+        offers[i] = &other;
+    lengths_choose(&costs, offers, 1 + other_clients, room);
+    return offer.chosen;
+}
+
+TEST(a_draft_must_pay_for_the_other_clients_and_for_the_state) {
+    const step_costs costs = {.row = 0.5f};
+    assert_int_equal(choose(costs, offer_of(0.7f), 0, MOST), 1);
+    assert_int_equal(choose(costs, offer_of(0.7f), 2, MOST), 0);
+    assert_int_equal(choose((step_costs){.row = 0.5f, .state = 0.1f}, offer_of(0.7f), 0, MOST), 0);
+    assert_int_equal(choose(costs, offer_of(1), 2, MOST), 0);
+    assert_in_range(choose((step_costs){.row = 0.05f}, offer_of(1), 2, MOST), 9, WYRM_DRAFT_ROWS - 3);
+    assert_int_equal(choose(costs, offer_of(1), 0, 3), 3);
+}
+
+TEST(a_draft_is_never_below_the_least) {
+    draft_offer offer = offer_of(0.8f);
+    assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, MOST), 3);
+    offer.least = 5;
+    assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, MOST), 7);
+    assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, 4), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_longest_match_wins_and_then_the_latest),
+        cmocka_unit_test(drafts_that_miss_stop_and_start_again_when_they_would_hit),
+        cmocka_unit_test(the_clock_finds_cheap_rows_and_dear_ones),
+        cmocka_unit_test(the_clock_is_ignored_where_it_could_change_the_text),
+        cmocka_unit_test(a_draft_must_pay_for_the_other_clients_and_for_the_state),
+        cmocka_unit_test(a_draft_is_never_below_the_least),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
