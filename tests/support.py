@@ -12,6 +12,13 @@ CACHE = Path(os.environ.get("WYRM_TEST_CACHE", ROOT / ".test" / "cache")).resolv
 OUTSIDE_DATA = Path(os.environ.get("WYRM_TEST_DATA", ROOT.parent / "shared" / "data"))
 
 
+def output(*command: object, **options) -> str:
+    """What a program that must succeed prints."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, errors="replace", **options)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout
+
+
 @dataclass
 class Result:
     code: int

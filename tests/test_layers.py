@@ -5,7 +5,7 @@ import re
 from support import ROOT
 
 LIBRARY = ["base", "platform", "gguf", "text", "model", "plan", "backend", "engine"]
-FRONT_ENDS = {"hub": ["base", "gguf"], "server": ["base", "hub"], "cli": ["base", "hub", "server"]}
+FRONT_ENDS = {"hub": ["base", "gguf"], "server": ["base"], "cli": ["base", "hub", "server"]}
 
 
 def test_folders_depend_only_downwards():

@@ -1,6 +1,6 @@
 /* `wyrm cache`: lists, warms and clears the prompts on disk. */
 #include "base/file.h"
-#include "base/json.h"
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/devices.h"
@@ -8,7 +8,6 @@
 #include "cli/input.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "server/json.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef CLI_CONVERSATION_H
 #define CLI_CONVERSATION_H
 
-#include "server/json.h"
+#include "base/json_values.h"
 #include "wyrm.h"
 
 typedef struct conversation {

@@ -1,11 +1,10 @@
 /* wyrm doctor: the library's report, as JSON or laid out for a phone's narrow screen. */
-#include "base/json.h"
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "wyrm.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,8 +13,7 @@ typedef struct doctor_args {
 } doctor_args;
 
 static const char *text_of(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
+    return json_member_str(object, key).ptr;
 }
 
 static double number_of(const json_t *object, const char *key) {

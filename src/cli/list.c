@@ -1,8 +1,8 @@
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "hub/catalog.h"
-#include "hub/json.h"
 #include "hub/store.h"
 
 typedef struct list_args {

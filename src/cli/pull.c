@@ -1,11 +1,11 @@
 #include "hub/pull.h"
 
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/catalog.h"
-#include "hub/json.h"
 
 typedef struct pull_args {
     const char *output;

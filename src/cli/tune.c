@@ -1,12 +1,12 @@
 /* wyrm tune: has the library tune this machine for a model, and shows what it chose. */
 #include "base/file.h"
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "cli/groups.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "hub/json.h"
 #include "hub/store.h"
 
 #include <stdlib.h>
@@ -46,8 +46,8 @@ static void print_job(const json_t *job) {
         untuned = untuned > 0 ? untuned : seconds;
         best = str_is(json_member_str(variant, "name"), chosen) ? seconds : best;
     }
-    printf("%-14s %5d  %-20s %9.3f %11.3f\n", json_member_str(job, "op").ptr,
-           (int)json_integer_value(json_object_get(job, "rows")), chosen, 1e3 * best, 1e3 * untuned);
+    print_masked("%-14s %5d  %-20s %9.3f %11.3f\n", json_member_str(job, "op").ptr,
+                 (int)json_integer_value(json_object_get(job, "rows")), chosen, 1e3 * best, 1e3 * untuned);
     json_array_foreach(variants, i, variant) {
         if (json_member(variant, "error"))
             print_masked("  %s failed: %s\n", json_member_str(variant, "name").ptr,
@@ -59,7 +59,7 @@ static void print_kernels(const json_t *report) {
     const json_t *kernels = json_object_get(report, "kernels");
     if (json_array_size(kernels) == 0)
         return;
-    printf("%-14s %5s  %-20s %9s %11s\n", "op", "rows", "variant", "ms", "untuned ms");
+    print_masked("%-14s %5s  %-20s %9s %11s\n", "op", "rows", "variant", "ms", "untuned ms");
     for (size_t i = 0; i < json_array_size(kernels); i++)
         print_job(json_array_get(kernels, i));
     print_masked("Stored for %s; later runs use these variants.\n\n", json_member_str(report, "name").ptr);
@@ -70,18 +70,19 @@ static void print_settings(const json_t *device) {
     const char *mask = json_member_str(device, "cpu_mask").ptr,
                *variant = json_member_str(device, "variant").ptr;
     if (number_of(device, "threads") > 0)
-        printf(" -t %.0f -tb %.0f", number_of(device, "threads"), number_of(device, "threads_batch"));
+        print_masked(" -t %.0f -tb %.0f", number_of(device, "threads"), number_of(device, "threads_batch"));
     if (strcmp(mask, "0") != 0)
-        printf(" -C 0x%s", mask);
+        print_masked(" -C 0x%s", mask);
     if (number_of(device, "batch") > 0)
-        printf(" -ub %.0f", number_of(device, "batch"));
+        print_masked(" -ub %.0f", number_of(device, "batch"));
     if (*variant)
-        printf(" --kernels %s", variant);
+        print_masked(" --kernels %s", variant);
 }
 
 static void print_device(const json_t *device) {
-    printf("%-10s", json_is_true(json_object_get(device, "mapped")) ? "cpu mapped"
-                                                                    : json_member_str(device, "device").ptr);
+    print_masked("%-10s", json_is_true(json_object_get(device, "mapped"))
+                              ? "cpu mapped"
+                              : json_member_str(device, "device").ptr);
     if (json_member(device, "error")) {
         print_masked(" failed: %s\n", json_member_str(device, "error").ptr);
         return;
@@ -89,7 +90,7 @@ static void print_device(const json_t *device) {
     size_t i;
     json_t *item;
     json_array_foreach(json_object_get(device, "rates"), i, item) {
-        printf(" %8.1f %7.1f", number_of(item, "pp512"), number_of(item, "tg128"));
+        print_masked(" %8.1f %7.1f", number_of(item, "pp512"), number_of(item, "tg128"));
     }
     print_settings(device);
     putchar('\n');
@@ -102,22 +103,22 @@ static void print_device(const json_t *device) {
 
 static void print_choice(const json_t *choice) {
     if (number_of(choice, "prompt") > 0)
-        printf("  one prompt of %4.0f tokens  ", number_of(choice, "prompt"));
+        print_masked("  one prompt of %4.0f tokens  ", number_of(choice, "prompt"));
     else
-        printf("  a chat or a server         ");
+        print_masked("  a chat or a server         ");
     if (json_member(choice, "second"))
-        printf("%s for long prompts, and %s where it is faster\n", json_member_str(choice, "first").ptr,
-               json_member_str(choice, "second").ptr);
+        print_masked("%s for long prompts, and %s where it is faster\n", json_member_str(choice, "first").ptr,
+                     json_member_str(choice, "second").ptr);
     else
         puts(json_member_str(choice, "first").ptr);
 }
 
 static wyrm_status print_report(const char *json, wyrm_error *err) {
     json_t *report, *item;
-    TRY(json_parse(str_of(json), "the report", &report, err));
+    TRY(json_decode(str_of(json), 0, &report, NULL, err));
     print_kernels(report);
-    printf("%-10s %16s %16s\n%-10s %8s %7s %8s %7s %s\n", "tokens/s", "at depth 0", "at depth 4096", "device",
-           "pp512", "tg128", "pp512", "tg128", "settings");
+    print_masked("%-10s %16s %16s\n%-10s %8s %7s %8s %7s %s\n", "tokens/s", "at depth 0", "at depth 4096",
+                 "device", "pp512", "tg128", "pp512", "tg128", "settings");
     size_t i;
     json_array_foreach(json_object_get(report, "devices"), i, item) {
         print_device(item);

@@ -1,15 +1,13 @@
 /* wyrm verify: runs the library's checks, shows the result and keeps the log and the JSON. */
 #include "base/file.h"
-#include "base/json.h"
+#include "base/json_values.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/groups.h"
 #include "cli/logs.h"
 #include "cli/terminal.h"
-#include "server/json.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 typedef struct verify_args {
@@ -76,15 +74,14 @@ static void print_report(const json_t *report) {
         const char *name = json_string_value(json_object_get(item, "name"));
         if (!name) /* it never opened, and the error says why */
             continue;
-        print_masked("%s (%s): %s in %.1f s\n", json_string_value(json_object_get(item, "device")), name,
+        print_masked("%s (%s): %s in %.1f s\n", json_member_str(item, "device").ptr, name,
                      json_is_true(json_object_get(item, "ok")) ? "passed" : "FAILED",
                      json_number_value(json_object_get(item, "seconds")));
         print_kernel_figures(item);
         print_model_figures(item);
     }
-    json_array_foreach(json_object_get(report, "skipped"), i, item)
-        print_masked("%s: not checked: %s\n", json_string_value(json_object_get(item, "device")),
-                     json_string_value(json_object_get(item, "reason")));
+    json_array_foreach(json_object_get(report, "skipped"), i, item) print_masked(
+        "%s: not checked: %s\n", json_member_str(item, "device").ptr, json_member_str(item, "reason").ptr);
 }
 
 /* Leaves the files' path, without an extension, in `stem`. */

@@ -3,8 +3,6 @@ target_sources(wyrm_engine PRIVATE engine.c eval.c model.c page_form.c pages.c p
 target_sources(wyrm_engine PRIVATE devices.c forecast.c lane.c memory_plan.c pipeline.c placement.c ranking.c
                                    recovery.c route.c)
 
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-target_link_libraries(wyrm_engine PUBLIC PkgConfig::JANSSON)
 target_sources(wyrm_engine PRIVATE doctor.c doctor_drivers.c report.c verify.c verify_model.c)
 target_sources(wyrm_engine PRIVATE portable.c)
 add_subdirectory(cache)

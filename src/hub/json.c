@@ -1,7 +1,6 @@
 #include "hub/json.h"
 
 #include "base/file.h"
-#include "base/json.h"
 
 #include <stdlib.h>
 
@@ -14,37 +13,6 @@ wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *e
         return WYRM_OK;
     return FAIL(err, WYRM_ERR_FORMAT, "%s is not valid JSON (line %d: %s); try another source for this model",
                 what, fault.line, fault.text);
-}
-
-str json_str(const json_t *value) {
-    return json_is_string(value) ? (str){json_string_value(value), json_string_length(value)} : str_of("");
-}
-
-str json_member_str(const json_t *object, const char *key) {
-    return json_str(json_object_get(object, key));
-}
-
-json_t *json_member(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
-int64_t json_count(const json_t *value) {
-    const double number = json_is_number(value) ? json_number_value(value) : -1;
-    return number >= 0 && number <= 0x1p53 && (double)(int64_t)number == number ? (int64_t)number : -1;
-}
-
-json_t *json_of_path(const char *path) {
-    json_t *value = json_string(path);
-    char *plain = value ? NULL : strdup(path);
-    if (!plain)
-        return value;
-    for (char *c = plain; *c; c++)
-        if ((unsigned char)*c > 127)
-            *c = '?';
-    value = json_string(plain);
-    free(plain);
-    return value;
 }
 
 json_t *record_read(const char *path) {

@@ -1,6 +1,6 @@
-import json
+from server import serving
 
 
 def saying(text):
     """The flags that make any model say exactly this."""
-    return ["--grammar", f"root ::= {json.dumps(text, ensure_ascii=False)}"]
+    return ["--grammar", serving.saying(text)["grammar"]]

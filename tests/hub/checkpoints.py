@@ -5,6 +5,7 @@ import struct
 from dataclasses import dataclass, field
 
 import numpy as np
+from text.vocabs import byte_characters
 
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 WORDS = (
@@ -13,12 +14,6 @@ WORDS = (
 )
 SPECIAL = ["<s>", "<|im_start|>", "<|im_end|>", "<stop>"]
 VOCAB_SIZE = 288
-
-
-def byte_characters() -> list[str]:
-    kept = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    moved = [byte for byte in range(256) if byte not in kept]
-    return [chr(byte if byte in kept else 0x100 + moved.index(byte)) for byte in range(256)]
 
 
 def make_tokenizer(kind: str) -> dict:

@@ -4,18 +4,11 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 from install.machine import Machine
-from support import BUILD, ROOT, Wyrm
-
-
-def output(*args, **options) -> str:
-    done = subprocess.run(list(map(str, args)), capture_output=True, errors="replace", **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from support import BUILD, ROOT, Wyrm, output
 
 
 def assert_generates(executable: Path, model: Path, folder: Path, monkeypatch):

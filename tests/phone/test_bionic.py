@@ -3,12 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 from phone.simulation import NO_DRIVER
-from support import BUILD, ROOT
+from support import BUILD, ROOT, output
 
 CROSS = "aarch64-linux-gnu-"
 # Absent from bionic at API 24, by the names that glibc gives them.
@@ -28,12 +27,6 @@ MISSING = re.compile(
     )(64)?""",
     re.VERBOSE,
 )
-
-
-def output(*command: object, **options) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
-    return done.stdout
 
 
 def missing_imports(*objects: Path) -> list[str]:

@@ -1,7 +1,4 @@
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
-target_link_libraries(wyrm_engine PUBLIC PkgConfig::JANSSON)
 # It is not in wyrm_compute, which links no outside library.
-target_sources(wyrm_engine PRIVATE ${PROJECT_SOURCE_DIR}/src/base/json.c)
 target_sources(wyrm_engine PRIVATE builtins.c container_methods.c containers.c evaluate.c execute.c format.c
                                    json.c lexer.c loop.c operators.c parse_expression.c parse_statement.c print.c
                                    render.c run.c sequence_filters.c string_methods.c text.c unicode.c value.c
