@@ -202,7 +202,7 @@ static wyrm_status run_setting(bench *b, const engine_args *setting, wyrm_error 
     options.fixed_batch |= b->args->compare;
     if (bench_failed_check(b->checks, wyrm_model_describe(b->model)->path, options.device))
         return WYRM_OK;
-    TRY(wyrm_engine_open(b->model, &options, &b->rig.engine, err));
+    TRY(engine_open_announced(b->model, &options, &b->rig.engine, err));
     const bench_scale scale = measure_bandwidth(b);
     wyrm_status status = WYRM_OK;
     for (int d = 0; d < b->args->depths.count && status == WYRM_OK; d++)
@@ -305,7 +305,7 @@ static void add_test(bench *b, int prompt, int generate) {
     if (prompt + generate > 0)
         b->results[b->n_tests++].test = (bench_test){.prompt = prompt, .generate = generate};
     for (int d = 0; d < b->args->depths.count; d++)
-        b->context = MAX(b->context, b->args->depths.values[d] + prompt + generate);
+        b->context = MAX(b->context, MAX(b->args->depths.values[d] + prompt, 1) + generate);
 }
 
 static wyrm_status plan_tests(bench *b, wyrm_error *err) {

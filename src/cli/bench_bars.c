@@ -71,7 +71,7 @@ static void print_timeline(const bench_report *report, const json_t *row) {
     char text[BENCH_TEXT_BYTES];
     printf("%s on ", bench_test_name(bench_row_test(row), text));
     print_masked("%s", bench_row_label(report, row, text));
-    printf(", t/s and %s%s\n", sensor ? sensor->name : "no readable", sensor ? " heat" : " sensor");
+    printf(": t/s, %s\n", sensor ? sensor->name : "no readable sensor");
     const int cells = bar_cells(10 + FIGURE_COLUMNS + (sensor ? 8 : 0));
     for (size_t line = 0; line < lines; line++) {
         const size_t first = line * count / lines, end = (line + 1) * count / lines;

@@ -5,10 +5,10 @@
 
 #include <math.h>
 
-const struct bench_sensor bench_sensors[] = {{"battery_celsius", "Battery"},
-                                             {"cpu_celsius", "CPU"},
-                                             {"gpu_celsius", "GPU"},
-                                             {"npu_celsius", "NPU"},
+const struct bench_sensor bench_sensors[] = {{"battery_celsius", "Battery temperature"},
+                                             {"cpu_celsius", "CPU temperature"},
+                                             {"gpu_celsius", "GPU temperature"},
+                                             {"npu_celsius", "NPU temperature"},
                                              {0}};
 
 double bench_number(const json_t *object, const char *field) {

@@ -23,6 +23,12 @@ static wyrm_status advance(const bench_rig *rig, int at, int count, wyrm_error *
     return WYRM_OK;
 }
 
+/* A sequence's first token is a prompt, so a pair of devices generates from the second. */
+static int start_of(const bench_rig *rig, bench_test test) {
+    const bool is_pair = strchr(wyrm_engine_describe(rig->engine).options.device, ':');
+    return is_pair && test.prompt == 0 ? MAX(test.depth, 1) : test.depth;
+}
+
 static wyrm_status prepare_test(const bench_rig *rig, bench_test test, wyrm_error *err) {
     const int depth = test.depth;
     int held;
@@ -37,6 +43,7 @@ static wyrm_status prepare_test(const bench_rig *rig, bench_test test, wyrm_erro
 }
 
 static wyrm_status time_once(const bench_rig *rig, bench_test test, double *seconds, wyrm_error *err) {
+    test.depth = start_of(rig, test);
     TRY(prepare_test(rig, test, err));
     profile_print(rig->engine, NULL);
     const double started = clock_seconds();
@@ -120,7 +127,8 @@ static bool is_over(const endurance *e) {
 /* One repetition. Plain generation has one speed throughout, so it may have points, or end, part of the way.
  */
 static wyrm_status take_turn(endurance *e, bench_result *result, stretch *s, wyrm_error *err) {
-    const bench_test test = result->test;
+    bench_test test = result->test;
+    test.depth = start_of(e->rig, test);
     const int total = test.prompt + test.generate;
     TRY(prepare_test(e->rig, test, err));
     for (int done = 0; done < total;) {

@@ -1,5 +1,7 @@
 """A GPU that stops answering costs an error after a time limit, never the process."""
 
+import json
+
 BENCH = ["-dev", "opencl", "-p", 0, "-n", 3, "-r", 1, "-c", 256, "-ub", 1, "--no-warmup"]
 IMPATIENT = {"WYRM_GPU_TIMEOUT": "4"}
 
@@ -26,6 +28,16 @@ def test_a_hang_in_a_load_a_step_or_an_unload_ends(adreno, tiny_model):
     assert last_step < waits
     assert "tg3" in adreno("bench", tiny_model, *BENCH, hang=last_step + 1, env=IMPATIENT).text
     assert adreno.count("hang") == 1
+
+
+def test_a_reply_goes_on_after_a_hang(adreno, tiny_model):
+    flags = ["-no-cnv", "--no-cache", "--draft", 0, "--temp", 0, "--ignore-eos", "-c", 256, "-ub", 1]
+    run = ["run", tiny_model, "-dev", "cpu:opencl", "-p", "a", "-n", 8, "--json", *flags]
+    adreno(*run)
+    whole = json.loads(adreno(*run).text)
+    result = adreno(*run, hang=waits_after_launches(adreno)[-1] - 2, env=IMPATIENT)
+    mended = json.loads(result.text)
+    assert "hung" in result.stderr and mended["device"] == "cpu" and mended["tokens"] == whole["tokens"]
 
 
 def test_a_hang_in_a_check_is_not_held_against_the_other_variants(adreno, tiny_model):

@@ -90,6 +90,9 @@ def test_bytes_for_a_token_are_the_weights_and_the_cache_read(wyrm, tiny_model, 
     position = sum(2 * t.shape[1] for name, t in tensors.items() if name.endswith(("_k.weight", "_v.weight")))
     matrices = sum(t.n_bytes for t in tensors.values() if len(t.shape) == 2)
     assert shallow["bytes_per_token"] == pytest.approx(matrices + position, rel=0.02)
+    assert deep["bandwidth_percent"] == pytest.approx(
+        100 * deep["bytes_per_token"] * deep["avg_ts"] / deep["bandwidth"]
+    )
     assert deep["bytes_per_token"] - shallow["bytes_per_token"] == 100 * position
 
 
