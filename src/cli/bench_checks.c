@@ -1,10 +1,10 @@
 /* A device earns its place in a comparison by passing `wyrm verify` with the model. */
 #include "base/json.h"
+#include "base/json_values.h"
 #include "base/log.h"
 #include "cli/bench.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
-#include "server/json.h"
 
 #include <stdlib.h>
 

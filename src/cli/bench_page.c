@@ -1,8 +1,8 @@
 /* The page of `wyrm bench --report`: one file, with no script and nothing to fetch. */
 #include "cli/bench_page.h"
 
+#include "base/json_values.h"
 #include "base/util.h"
-#include "hub/json.h"
 
 #include <math.h>
 

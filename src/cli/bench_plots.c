@@ -1,8 +1,8 @@
 /* Inline SVG. Places are percentages and only the curves are stretched, so text keeps its size at any width.
  */
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/bench_page.h"
-#include "hub/json.h"
 
 #include <math.h>
 

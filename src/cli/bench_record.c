@@ -1,11 +1,11 @@
 /* What is kept of a benchmark, so that someone else can judge and repeat it. */
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_values.h"
 #include "base/log.h"
 #include "cli/bench.h"
 #include "cli/logs.h"
 #include "cli/terminal.h"
-#include "server/json.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -1,9 +1,9 @@
 /* Rows carry llama-bench's field names, so that scripts written for it can read them. */
 #include "base/json.h"
+#include "base/json_values.h"
 #include "base/util.h"
 #include "cli/bench.h"
 #include "cli/terminal.h"
-#include "server/json.h"
 
 #include <math.h>
 #include <stdlib.h>

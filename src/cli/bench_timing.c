@@ -1,11 +1,11 @@
 /* The timed part of `wyrm bench`. Tokens go straight to the engine, so nothing is drafted or cached. */
+#include "base/json_values.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "cli/bench.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "server/json.h"
 
 #include <math.h>
 
