@@ -355,7 +355,9 @@ static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
         return WYRM_OK;
     }
     bench b = {.args = args,
-               .report = {args->format, args->compare, args->compare || args->sustained > 0 || args->page},
+               .report = {.format = args->format,
+                          .compare = args->compare,
+                          .detailed = args->compare || args->sustained > 0 || args->page},
                .rig.warm_up = !args->no_warmup};
     TRY(plan_tests(&b, err));
     if (args->page)

@@ -77,7 +77,7 @@ struct gpu_variant {
 /* The back-end interface's. */
 const char *gpu_variant_name(const device *dev, int index);
 bool gpu_variant_serves(const device *dev, const char *variant, const op *o);
-size_t gpu_extra_scratch(const device *dev, const plan *p, const program_limits *limits);
+size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits *limits);
 
 /* A variant at one launch size. */
 typedef struct gpu_candidate {
