@@ -54,7 +54,7 @@ static wyrm_status list_as_json(const store *s, wyrm_error *err) {
 
 static void list_as_text(const store *s) {
     if (!s->n_models)
-        terminal_note("no models yet; choose one from `wyrm list --available` and run `wyrm pull NAME`");
+        terminal_note("no models yet; choose one from 'wyrm list --available' and run 'wyrm pull NAME'");
     int width = 0;
     for (size_t i = 0; i < s->n_models; i++)
         width = MAX(width, (int)strlen(catalog_shortest_name(s->models[i].name)));

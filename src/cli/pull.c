@@ -77,7 +77,7 @@ static wyrm_status pull_run(void *untyped, operands rest, wyrm_error *err) {
                                     "bytes", (json_int_t)result.bytes, "sha256", result.checksum.hex,
                                     "verified", result.is_verified, "downloaded", !result.was_current),
                           stdout, err);
-    terminal_note("%s %s (%s, %s); try `wyrm run %s`", name,
+    terminal_note("%s %s (%s, %s); try 'wyrm run %s'", name,
                   result.was_current ? "is up to date" : "is ready", format_size(result.bytes).text,
                   result.is_verified ? "SHA-256 verified" : "no checksum to compare with",
                   args->output ? result.path : name);

@@ -34,7 +34,7 @@ wyrm_status check_free_space(const char *path, uint64_t bytes, wyrm_error *err) 
         return WYRM_OK;
     return FAIL(
         err, WYRM_ERR_IO,
-        "not enough free space: this needs %s and the disk has %s; free some (`wyrm list`, `wyrm rm`), "
+        "not enough free space: this needs %s and the disk has %s; free some ('wyrm list', 'wyrm rm'), "
         "or write to another disk with -o FILE",
         format_size(bytes).text, format_size(available).text);
 }

@@ -10,7 +10,7 @@
 
 enum { MAX_REDIRECTS = 10, MAX_TEXT_BYTES = 64 << 20, CONNECT_SECONDS = 30, STALL_SECONDS = 60 };
 
-#define USE_A_FILE "or get a GGUF file another way and use `wyrm run -m FILE`"
+#define USE_A_FILE "or get a GGUF file another way and use 'wyrm run -m FILE'"
 
 typedef struct address {
     CURLU *url;

@@ -199,7 +199,7 @@ wyrm_status repo_find_gguf(const repo *r, const char **quant, const char **path,
     *path = best_gguf(r, *quant, &rival);
     if (rival)
         return FAIL(err, WYRM_ERR_FORMAT,
-                    "both %.200s and %.200s fit; name one, as in `wyrm pull %s:FILE.gguf`, or pull its URL",
+                    "both %.200s and %.200s fit; name one, as in 'wyrm pull %s:FILE.gguf', or pull its URL",
                     *path, rival, r->id);
     if (*path && !*quant)
         *quant = "default";

@@ -146,7 +146,7 @@ static wyrm_status open_repo(source *s, http_client *client, const char *text, w
         (colon && !is_plain_name(tag.stem)))
         return FAIL(
             err, WYRM_ERR_ARGUMENT,
-            "'%.200s' is not a short name, OWNER/REPO[:QUANT] or a URL; `wyrm list --available` shows "
+            "'%.200s' is not a short name, OWNER/REPO[:QUANT] or a URL; 'wyrm list --available' shows "
             "the short names",
             text);
     const char *id_text = arena_string(&s->strings, id.ptr, id.len), *path;

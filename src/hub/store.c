@@ -171,7 +171,7 @@ static wyrm_status best_fit(const store *s, const char *name, const stored_model
 wyrm_status store_find(const store *s, const char *name, const stored_model **model, wyrm_error *err) {
     TRY(best_fit(s, name, model, err));
     if (!*model)
-        return FAIL(err, WYRM_ERR_IO, "no pulled model is named '%s'; `wyrm list` shows the names", name);
+        return FAIL(err, WYRM_ERR_IO, "no pulled model is named '%s'; 'wyrm list' shows the names", name);
     return WYRM_OK;
 }
 
@@ -219,19 +219,19 @@ static wyrm_status resolve_name(const store *s, const char *name, char *path, wy
     if (model && *model->file)
         return path_format(path, err, "%s/%s", s->folder, model->file);
     if (model)
-        return FAIL(err, WYRM_ERR_IO, "the pull of %s is unfinished; repeat its `wyrm pull` to resume it",
+        return FAIL(err, WYRM_ERR_IO, "the pull of %s is unfinished; repeat its 'wyrm pull' to resume it",
                     model->name);
     gguf_name parsed;
     const bool is_gguf = gguf_name_parse(name, &parsed);
     const char *slash = strchr(name, '/');
     if (catalog_find(name) || strstr(name, "://"))
-        return FAIL(err, WYRM_ERR_IO, "'%s' has not been downloaded; run `wyrm pull %s` first", name, name);
+        return FAIL(err, WYRM_ERR_IO, "'%s' has not been downloaded; run 'wyrm pull %s' first", name, name);
     if (!is_gguf && !slash)
         return FAIL(err, WYRM_ERR_IO,
-                    "there is no file or pulled model named '%s'; check the path, or see `wyrm list`", name);
+                    "there is no file or pulled model named '%s'; check the path, or see 'wyrm list'", name);
     if (!is_gguf && !strchr("/.~", name[0]) && !strchr(slash + 1, '/'))
         return FAIL(err, WYRM_ERR_IO,
-                    "there is no file or pulled model named '%s'; check the path, or run `wyrm pull %s`",
+                    "there is no file or pulled model named '%s'; check the path, or run 'wyrm pull %s'",
                     name, name);
     errno = ENOENT;
     return file_fail(err, "open", name);

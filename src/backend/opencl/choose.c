@@ -245,7 +245,7 @@ static wyrm_status emit_first_sound(choice *c, wyrm_error *err) {
     }
     const wyrm_error *last = &reasons[c->count - 1];
     return FAIL(err, last->status == WYRM_ERR_MEMORY ? WYRM_ERR_MEMORY : WYRM_ERR_DEVICE,
-                "no kernel variant for '%s' works on %s (%s: %s); run `wyrm verify`, or use --device cpu",
+                "no kernel variant for '%s' works on %s (%s: %s); run 'wyrm verify', or use --device cpu",
                 c->job->op->name, c->prog->dev->base.name, c->candidates[c->count - 1].name,
                 last->status == WYRM_OK ? "it failed in an earlier run" : last->message);
 }

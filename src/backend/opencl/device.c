@@ -187,7 +187,7 @@ static wyrm_status set_up(gpu_device *dev, bool need_gpu, wyrm_error *err) {
     TRY(opencl_library_open(need_gpu, &dev->library, err));
     TRY(find_functions(dev, err));
     if (!find_device(dev, CL_DEVICE_TYPE_GPU) && (need_gpu || !find_device(dev, CL_DEVICE_TYPE_ALL)))
-        return FAIL(err, WYRM_ERR_DEVICE, "no OpenCL %s was found; run `wyrm doctor`, or use --device cpu",
+        return FAIL(err, WYRM_ERR_DEVICE, "no OpenCL %s was found; run 'wyrm doctor', or use --device cpu",
                     need_gpu ? "GPU" : "device");
     TRY(identify(dev, err));
     TRY(read_limits(dev, err));
@@ -263,7 +263,7 @@ wyrm_status gpu_status(const gpu_device *dev, cl_int code, const char *what, wyr
                     "%s has too little memory to %s; use a smaller model or context, or lower -ngl",
                     dev->base.name, what);
     return FAIL(err, WYRM_ERR_DEVICE,
-                "%s could not %s (OpenCL error %d); run `wyrm verify`, or use --device cpu", dev->base.name,
+                "%s could not %s (OpenCL error %d); run 'wyrm verify', or use --device cpu", dev->base.name,
                 what, code);
 }
 

@@ -23,8 +23,9 @@ static int dot_of(const gpu_program *prog, const gpu_variant *v) {
     return v->khronos_dot ? DOT_KHR : prog->dev->dot;
 }
 
-wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, bool int8, int pitch,
-                           cl_mem *staged, wyrm_error *err) {
+/* Appends the kernel that fills STAGED_INPUT for `pitch` tokens, as bytes or floats. */
+static wyrm_status emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, bool int8, int pitch,
+                              cl_mem *staged, wyrm_error *err) {
     const int blocks = DIV_UP(p->cols, BLOCK_COLS);
     TRY(gpu_scratch(prog, SCRATCH_INPUT,
                     (size_t)blocks * (int8 ? BYTE_UNITS : FLOAT_UNITS) * (size_t)pitch * 16, staged, err));
@@ -128,7 +129,7 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
     if (v->tokens > 1) {
         const int pitch = ROUND_UP(list->most_rows, v->tokens);
         cl_mem staged;
-        TRY(gpu_emit_stage(prog, list, p, v->int8, pitch, &staged, err));
+        TRY(emit_stage(prog, list, p, v->int8, pitch, &staged, err));
         return gpu_list_add(prog, list, &source, grid,
                             GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_STEP(prog, list),
                                      ARG_BUFFER(staged), ARG_INT(pitch)),
@@ -150,7 +151,7 @@ wyrm_status gpu_emit_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *
     const gpu_product *p = job->product;
     const int tile = v->lanes * v->tokens, pitch = ROUND_UP(list->most_rows, tile);
     cl_mem staged;
-    TRY(gpu_emit_stage(prog, list, p, v->int8, pitch, &staged, err));
+    TRY(emit_stage(prog, list, p, v->int8, pitch, &staged, err));
     for (int part = 0, next = 1; part < p->n_parts; part = next++) {
         while (next < p->n_parts && p->part_form[next] == p->part_form[part])
             next++;

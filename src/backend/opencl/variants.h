@@ -101,9 +101,6 @@ bool gpu_specialises(const gpu_program *prog);
 
 /* product.c */
 gpu_emit_fn gpu_emit_gemv, gpu_emit_gemm;
-/* Appends the kernel that fills STAGED_INPUT for `pitch` tokens, as bytes or floats. */
-wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, bool int8, int pitch,
-                           cl_mem *staged, wyrm_error *err);
 
 /* half_product.c */
 gpu_emit_fn gpu_emit_half_gemm, gpu_emit_wave_gemm;
