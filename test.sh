@@ -34,7 +34,7 @@ install_python() {
 together() {
   local task started=() status=0
   for task; do
-    "$task" &
+    { trap exit INT; "$task"; } & # or Ctrl-C would leave it running
     started+=($!)
   done
   for task in "${started[@]}"; do
@@ -53,7 +53,7 @@ build_release() {
 }
 
 build_sanitized() {
-  configure sanitized -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=address,undefined -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld
+  configure sanitized -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=address,undefined
   ninja -C "$work/sanitized" -j "$jobs" --quiet
 }
 
