@@ -10,7 +10,8 @@ typedef struct list_args {
 } list_args;
 
 static const option list_options[] = {
-    OPTION("--available", NULL, ON, list_args, available, "list the recommended models instead"),
+    OPTION("--available", NULL, ON, list_args, available,
+           "list the recommended models instead, with the size of each download"),
     OPTION("--json", NULL, ON, list_args, json, "print a JSON array"),
     {0},
 };
@@ -33,7 +34,7 @@ static wyrm_status list_available(bool as_json, wyrm_error *err) {
             rows = with_row(rows, json_pack("{ss ss ss}", "name", model->short_name, "source", model->name,
                                             "note", model->note));
         else
-            printf("%-19s %s\n", model->short_name, model->note);
+            printf("%-19s %.1f GiB  %s\n", model->short_name, model->download_gib, model->note);
     }
     return as_json ? json_print(rows, stdout, err) : WYRM_OK;
 }

@@ -125,8 +125,9 @@ static wyrm_status parse_operand(parser *p, const char *word, operands *rest, wy
         return option_store(m.opt, word, m.args, err);
     }
     if (rest->count == p->cmd->max_operands)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "unexpected argument '%.100s'; see 'wyrm %s --help'", word,
-                    p->cmd->name);
+        return FAIL(err, WYRM_ERR_ARGUMENT,
+                    "unexpected argument '%.100s'; quote anything that has spaces, or see 'wyrm %s --help'",
+                    word, p->cmd->name);
     rest->items[rest->count++] = word;
     return WYRM_OK;
 }

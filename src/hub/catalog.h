@@ -9,6 +9,7 @@ typedef struct catalog_model {
     const char *name; /* OWNER/REPO:QUANT */
     const char *file; /* the GGUF file in the repository; NULL if the model is converted */
     const char *note;
+    double download_gib; /* roughly */
 } catalog_model;
 
 /* NULL past the last. */
