@@ -83,6 +83,7 @@ typedef struct wyrm_usage {
     double prompt_seconds;        /* from getting a slot to the first token */
     double generate_seconds;      /* since then */
     wyrm_draft_counts draft;
+    const char *prompt_device, *reply_device; /* as planned; NULL until it has a slot */
 } wyrm_usage;
 
 typedef struct wyrm_event {
@@ -116,6 +117,9 @@ typedef struct wyrm_scheduler_info {
     double prompt_seconds, generate_seconds; /* of steps, shared out by their tokens */
     bool failed;                             /* the device has failed, and so will every job */
     wyrm_draft_counts draft;
+    /* As in wyrm_engine_info, and valid as long as the engine. They change when another device takes over. */
+    const char *device, *device_name;
+    int offloaded_layers;
 } wyrm_scheduler_info;
 
 WYRM_API wyrm_scheduler_info wyrm_scheduler_describe(wyrm_scheduler *scheduler);

@@ -18,6 +18,10 @@ WYRM_API void wyrm_prepare_device(const char *device_name);
  * before wyrm_prepare_device. */
 WYRM_API void wyrm_forget_faults(void);
 
+/* For a handler of SIGSEGV and its like, and safe there. If a GPU or NPU was at work, this counts the crash
+ * against it and returns true. After two in a row, engines that recover from faults no longer use it. */
+WYRM_API bool wyrm_note_crash(void);
+
 /* Examines the machine, trying each driver afresh in a child process, so call it before opening an engine.
  * `*json` is the report that docs/phone.md describes, for the caller to free(). It is set even if the call
  * fails because the CPU does not work, and is NULL after any other failure. */

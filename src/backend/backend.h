@@ -1,7 +1,8 @@
 /* What every back end offers: a device loads a plan as a program, which then runs steps.
  *
  * Each back end's device and program structs begin with the ones here. A device and its programs are used
- * by one thread at a time. After a call fails, only unload and close need still work. */
+ * by one thread at a time. After a call fails, only unload and close need still work; but on the host, a
+ * `reserve` that fails changes nothing. */
 #ifndef BACKEND_BACKEND_H
 #define BACKEND_BACKEND_H
 

@@ -160,7 +160,8 @@ static wyrm_status read_into_cache(const cache_args *args, warming *w, wyrm_usag
         return FAIL(err, WYRM_ERR_FORMAT,
                     "the prompt has %zu tokens, too few to be worth storing; give at least %d", count,
                     WYRM_CACHE_LEAST_TOKENS);
-    const wyrm_engine_options options = engine_args_options(&args->engine);
+    wyrm_engine_options options = engine_args_options(&args->engine);
+    options.expected_prompt = (int)count;
     TRY(engine_open_announced(w->model, &options, &w->engine, err));
     wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
     scheduling.cache = args->cache;

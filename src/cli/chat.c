@@ -69,7 +69,7 @@ static wyrm_status generate_reply(chat *c, const wyrm_prompt *prompt, wyrm_error
     session *s = c->session;
     TRY(session_check_length(s, prompt->n_tokens, err));
     if (!s->engine)
-        TRY(session_start(s, err));
+        TRY(session_start(s, prompt->n_tokens, err));
     /* /clear returns to the first boundary; /retry and the next turn to where this reply begins. */
     const size_t marks[] = {prompt->n_boundaries ? prompt->boundaries[0] : 0, prompt->generation};
     TRY(session_read(s, prompt->tokens, prompt->n_tokens, marks, COUNT_OF(marks), err));
@@ -266,7 +266,7 @@ static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyr
     if (system.len)
         TRY(conversation_add(&c->talk, "system", system, str_of(""), err));
     if (!first.ptr || !c->args->single_turn)
-        TRY(session_start(c->session, err));
+        TRY(session_start(c->session, 0, err));
     if (editor_is_interactive(c->editor) && !c->args->single_turn) {
         const wyrm_model_info *model = wyrm_model_describe(c->session->model);
         remark(c, "%s %s on %s. /help lists the commands.\n\n",

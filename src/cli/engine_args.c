@@ -51,10 +51,11 @@ static wyrm_status parse_load_mode(const char *text, void *field, wyrm_error *er
 enum { HEAD_OPTIONS = 9 };
 
 static const option engine_options[] = {
-    ENGINE("-dev --device", "DEVICE", CUSTOM, options.device,
-           "auto (default), cpu, gpu, opencl (any OpenCL device), npu or ref (the scalar reference); a named "
-           "device never falls back",
-           .parse = parse_device),
+    ENGINE(
+        "-dev --device", "DEVICE", CUSTOM, options.device,
+        "auto (default), cpu, gpu, opencl (any OpenCL device), npu or ref (the scalar reference); A:B reads "
+        "prompts on A and generates on B. A named device that cannot be used is an error",
+        .parse = parse_device),
     ENGINE("-ngl --n-gpu-layers --gpu-layers", "N", CUSTOM, options.gpu_layers,
            "most layers on the GPU or NPU, the output counting as one (default: all)", .parse = parse_layers),
     ENGINE("-b --batch-size", "N", INT, batch, "most tokens handed to the engine at once", .min = 1,
@@ -84,6 +85,9 @@ static const option engine_options[] = {
     ENGINE("--mlock", NULL, ON, options.mlock, "keep the CPU's weights in memory"),
     ENGINE("-lm --load-mode", "MODE", CUSTOM, options.mlock,
            "mlock and mmap+mlock mean --mlock; in every mode the file is mapped", .parse = parse_load_mode),
+    ENGINE("--recovery", "on|off|auto", CUSTOM, options.recovery,
+           "go on with another device when one fails at work (default: on; auto: unless one device is named)",
+           .parse = parse_switch),
     ENGINE("--power", "max|sustained", CHOICE, options.power,
            "full speed (default), or rest as needed to keep a phone below severe heat"),
     ENGINE("--kernels", "LIST", TEXT, options.kernels,
@@ -96,6 +100,7 @@ static const option engine_options[] = {
 
 static void engine_defaults(void *args) {
     ((engine_args *)args)->options = wyrm_engine_defaults();
+    ((engine_args *)args)->options.recovery = WYRM_ON;
 }
 
 const option_group engine_group = {"Engine", engine_options, engine_defaults};

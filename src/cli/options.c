@@ -66,7 +66,7 @@ wyrm_status parse_device(const char *text, void *field, wyrm_error *err) {
         if (strcasecmp(text, names[i][0]) == 0)
             device = names[i][1];
     if (!device)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "expects auto, cpu, gpu, opencl, npu or ref");
+        return FAIL(err, WYRM_ERR_ARGUMENT, "expects auto, cpu, gpu, opencl, npu, ref, or two as in npu:cpu");
     *(const char **)field = device;
     return WYRM_OK;
 }

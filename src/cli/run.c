@@ -129,7 +129,7 @@ static wyrm_status tokenize_raw(const session *s, str prompt, wyrm_tokens *token
 static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wyrm_tokens *tokens,
                                 raw_output *out, wyrm_error *err) {
     TRY(tokenize_raw(s, prompt, tokens, err));
-    TRY(session_start(s, err));
+    TRY(session_start(s, tokens->count, err));
     interrupt_defer();
     /* The same prompt, given again, will want its last token computed. */
     TRY(session_read(s, tokens->ids, tokens->count, &(size_t){tokens->count - 1}, 1, err));

@@ -40,14 +40,21 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
     return status;
 }
 
-wyrm_status session_start(session *s, wyrm_error *err) {
+wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(&s->args->engine);
     options.sequences = 1;
+    options.expected_prompt = (int)only_prompt;
+    options.expected_reply = s->args->max_tokens;
+    if (s->args->logits_path) /* they are wanted from one device */
+        options.recovery = WYRM_OFF;
     const wyrm_draft_options draft = draft_args_options(&s->args->draft);
     options.outputs = s->args->logits_path ? options.batch : 1 + MIN(draft.most, WYRM_DRAFT_ROWS - 1);
     TRY(engine_open_announced(s->model, &options, &s->engine, err));
     TRY(wyrm_drafter_new(s->engine, 0, &draft, &s->drafter, err));
-    options = wyrm_engine_describe(s->engine).options;
+    const wyrm_engine_info info = wyrm_engine_describe(s->engine);
+    if (*info.reason)
+        terminal_note("%s", info.reason);
+    options = info.options;
     s->context = options.context;
     s->batch = s->args->logits_path ? MIN(options.batch, options.outputs) : options.batch;
     if (s->args->logits_path || options.profile || options.kernels)
@@ -127,6 +134,10 @@ wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, con
         TRY(wyrm_cache_restore(s->cache, 0, tokens, (int)count, &s->turn.cached, err));
     else
         TRY(wyrm_sequence_reuse(s->engine, 0, tokens, (int)count, &s->turn.cached, err));
+    TRY(wyrm_sequence_place(s->engine, 0, (int)count - s->turn.cached, s->args->max_tokens,
+                            &s->turn.placement, err));
+    if (*s->turn.placement.reason)
+        terminal_note("%s", s->turn.placement.reason);
     FILE *logits = path ? fopen(path, "wbe") : NULL;
     if (path && !logits)
         return file_fail(err, "create", path);

@@ -24,6 +24,7 @@ typedef struct turn_stats {
     int evaluated; /* tokens of the reply; the first comes with the prompt */
     wyrm_draft_counts draft;
     turn_end end;
+    wyrm_placement placement;
 } turn_stats;
 
 typedef struct session {
@@ -44,7 +45,8 @@ typedef struct session {
 /* Opening is cheap, so that a prompt can be checked before starting spends time and memory. Close the
  * session even if either fails. */
 wyrm_status session_open(session *s, const session_args *args, wyrm_error *err);
-wyrm_status session_start(session *s, wyrm_error *err);
+/* `only_prompt` is the length of the one prompt that will be read, or 0 for a conversation. */
+wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err);
 void session_close(session *s);
 
 wyrm_status session_check_length(const session *s, size_t n_tokens, wyrm_error *err);

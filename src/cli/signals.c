@@ -1,6 +1,8 @@
 #include "cli/signals.h"
 
 #include "base/file.h"
+#include "base/util.h"
+#include "wyrm.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -21,12 +23,20 @@ static void on_interrupt(int number) {
         exit_saying("wyrm: interrupted\n");
 }
 
-static void on_bus_error(int number, siginfo_t *info, void *context) {
+static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
+static struct sigaction before_crashes[COUNT_OF(crashes)]; /* Android's and the sanitizers' reports */
+
+static void on_crash(int number, siginfo_t *info, void *context) {
     (void)context;
-    if (info->si_code == BUS_ADRERR)
+    if (number == SIGBUS && info->si_code == BUS_ADRERR)
         exit_saying("wyrm: a file in use was cut short or could not be read; check it, then start again\n");
-    signal(number, SIG_DFL);
-    raise(number);
+    if (wyrm_note_crash())
+        exit_saying("wyrm: the driver of the GPU or NPU crashed; start again, and if it crashes once more, "
+                    "wyrm will do without that device\n");
+    for (size_t i = 0; i < COUNT_OF(crashes); i++)
+        sigaction(crashes[i], &before_crashes[i], NULL);
+    if (info->si_code <= 0 || number == SIGTRAP) /* any other comes again when this returns */
+        raise(number);
 }
 
 void signals_start(void) {
@@ -40,7 +50,10 @@ void signals_start(void) {
             continue;
         sigaction(interrupts[i], &(struct sigaction){.sa_handler = on_interrupt}, NULL);
     }
-    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO}, NULL);
+    for (size_t i = 0; i < COUNT_OF(crashes); i++)
+        sigaction(crashes[i],
+                  &(struct sigaction){.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_ONSTACK},
+                  &before_crashes[i]);
 }
 
 void interrupt_defer(void) {

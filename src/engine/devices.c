@@ -6,30 +6,50 @@
 #include "engine/trust.h"
 #include "platform/opencl_loader.h"
 
-static bool npu_is_candidate(bool explain) {
+static void add_setback(setbacks *list, const backend *b, bool alarming, const wyrm_error *why) {
+    for (int i = 0; list && i < list->count; i++)
+        if (list->items[i].backend == b)
+            return;
+    if (list && list->count < MAX_DEVICES)
+        list->items[list->count++] = (struct setback){b, alarming ? WYRM_LOG_WARNING : WYRM_LOG_INFO, *why};
+}
+
+void setbacks_add(setbacks *list, const backend *b, const wyrm_error *why) {
+    add_setback(list, b, why->status != WYRM_ERR_UNSUPPORTED, why);
+}
+
+void setbacks_log(setbacks *list, const backend *used) {
+    for (const struct setback *s = list->items; s < list->items + list->count; s++) {
+        if (s->backend == &backend_gpu && used == &backend_cpu)
+            log_line(s->level, "using the CPU: %s", s->why.message);
+        else if (s->backend != used)
+            log_line(s->level, "not using the %s: %s", backend_title(s->backend), s->why.message);
+    }
+    list->count = 0;
+}
+
+static bool npu_is_candidate(setbacks *left_out) {
     wyrm_error why;
     const npu_standing standing = npu_current_standing(&why);
-    if (explain && standing != NPU_VERIFIED && npu_present(NULL) == WYRM_OK)
-        log_line(standing == NPU_FAULTED ? WYRM_LOG_WARNING : WYRM_LOG_INFO, "not using the NPU: %s",
-                 why.message);
+    if (standing != NPU_VERIFIED && npu_present(NULL) == WYRM_OK)
+        add_setback(left_out, &backend_npu, standing == NPU_FAULTED, &why);
     return standing == NPU_VERIFIED;
 }
 
-static bool gpu_is_candidate(bool explain) {
+static bool gpu_is_candidate(setbacks *left_out) {
     wyrm_error why;
     const gpu_prospect prospect = opencl_gpu_prospect(&why);
     const bool usable = prospect >= GPU_FOUND && !trust_gpu_revoked(&why);
-    if (explain && !usable)
-        log_line(prospect == GPU_NONE ? WYRM_LOG_INFO : WYRM_LOG_WARNING, "not using the GPU: %s",
-                 why.message);
+    if (!usable)
+        add_setback(left_out, &backend_gpu, prospect != GPU_NONE, &why);
     return usable;
 }
 
-int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], bool explain) {
+int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_out) {
     int count = 0;
-    if (npu_is_candidate(explain))
+    if (npu_is_candidate(left_out))
         candidates[count++] = &backend_npu;
-    if (gpu_is_candidate(explain))
+    if (gpu_is_candidate(left_out))
         candidates[count++] = &backend_gpu;
     candidates[count++] = &backend_cpu;
     candidates[count] = NULL;

@@ -6,9 +6,24 @@
 
 enum { MAX_DEVICES = 3 };
 
+/* The devices that were passed over, and why: kept until it is known which one is used in their place. */
+typedef struct setbacks {
+    struct setback {
+        const backend *backend;
+        wyrm_log_level level;
+        wyrm_error why;
+    } items[MAX_DEVICES];
+    int count;
+} setbacks;
+
+/* A device's first setback is the one that is kept. One that only lacks an op is no cause for a warning. */
+void setbacks_add(setbacks *list, const backend *b, const wyrm_error *why);
+/* A line for each, which empties the list. `used` is the device that computes instead, or NULL. */
+void setbacks_log(setbacks *list, const backend *used);
+
 /* Fills in the NPU if it is verified, the GPU if there is one, and the CPU; then NULL. Loads no driver.
- * With `explain`, the log says why a device is left out. Returns how many there are. */
-int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], bool explain);
+ * `left_out` may be NULL. Returns how many there are. */
+int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_out);
 
 /* Opens the device, which has matched `ref` if this succeeds. The options outlive it. */
 wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *options, device **dev,

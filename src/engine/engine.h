@@ -48,6 +48,10 @@ typedef struct placement {
     char reason[160];                       /* why `auto` took a single device, if it had a choice */
 } placement;
 
+static inline bool placement_recovers(const placement *p) {
+    return p->asked.recovery == WYRM_ON || (p->asked.recovery == WYRM_AUTO && (p->automatic || p->split));
+}
+
 /* An input on its way through the steps. */
 typedef struct task {
     wyrm_input input;
@@ -135,7 +139,7 @@ wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err);
 wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
                            wyrm_error *err);
 void placement_rule_out(wyrm_engine *e, const backend *b);
-/* Opens the best spare, unless a lane is left. `err` is not NULL. */
+/* Opens the best spare, unless a lane is left. */
 wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err);
 
 /* route.c: the lane for a sequence's next `count` tokens. */

@@ -3,21 +3,36 @@
 #include "base/util.h"
 #include "engine/page_form.h"
 
+#include <stdio.h>
+
 #define EACH_STAGE(st, l) \
     for (stage *st = (l)->pipeline.stages; st < (l)->pipeline.stages + (l)->pipeline.n_stages; st++)
 
-/* Back ends write their errors straight into l->fault. */
-#define TRY_DEVICE(l, call, err)                                        \
-    do {                                                                \
-        const wyrm_status device_status_ = (call);                      \
-        if (device_status_ != WYRM_OK) {                                \
-            (l)->fault.status = device_status_;                         \
-            return FAIL(err, device_status_, "%s", (l)->fault.message); \
-        }                                                               \
-        (l)->fault.status = WYRM_OK;                                    \
-    } while (0)
+static wyrm_status end_call(lane *l, wyrm_status status, wyrm_error *err) {
+    marker_suspect(NULL);
+    l->fault.status = status;
+    return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", l->fault.message);
+}
+
+/* The call writes its error straight into l->fault. */
+#define TRY_DEVICE(l, call, err) \
+    TRY((marker_suspect((l)->watched ? &(l)->watch : NULL), end_call(l, call, err)))
+
+wyrm_status lane_watch(lane *l, wyrm_error *err) {
+    const device *dev = lane_device(l);
+    char doing[64];
+    snprintf(doing, sizeof doing, "computing on the %s", backend_title(dev->backend));
+    TRY(marker_watch(&l->watch, dev->identity, doing, err));
+    l->watched = true;
+    return WYRM_OK;
+}
 
 void lane_close(lane *l) {
+    /* Only a device that has worked, and to the end, has cleared itself. */
+    if (l->watched && l->has_worked && l->fault.status == WYRM_OK)
+        marker_end(&l->watch, false);
+    else if (l->watched)
+        marker_abandon(&l->watch);
     pipeline_close(&l->pipeline);
     *l = (lane){0};
 }
@@ -25,8 +40,13 @@ void lane_close(lane *l) {
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) {
     if (n_pages <= l->n_pages[pool])
         return WYRM_OK;
-    EACH_STAGE (st, l)
-        TRY_DEVICE(l, st->device->backend->reserve(st->program, pool, n_pages, &l->fault), err);
+    EACH_STAGE (st, l) {
+        /* The host is none the worse for being refused memory, and may be given it next time. */
+        if (stage_is_offloaded(st))
+            TRY_DEVICE(l, st->device->backend->reserve(st->program, pool, n_pages, &l->fault), err);
+        else
+            TRY(st->device->backend->reserve(st->program, pool, n_pages, err));
+    }
     l->n_pages[pool] = n_pages;
     return WYRM_OK;
 }
@@ -64,6 +84,7 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
         s.stream = result->values;
     }
     TRY_DEVICE(l, expect_finite(l, scores_are_sound(result, s.n_outputs, n_tokens), "logits"), err);
+    l->has_worked = true;
     return WYRM_OK;
 }
 

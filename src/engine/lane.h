@@ -7,6 +7,7 @@
 
 #include "engine/forecast.h"
 #include "engine/pipeline.h"
+#include "platform/marker.h"
 
 enum { MAX_LANES = 2 };
 
@@ -15,6 +16,8 @@ typedef struct lane {
     int n_pages[N_POOLS];
     forecast forecast;
     wyrm_error fault;
+    bool has_worked, watched; /* it has taken a step; its crashes go to `watch` */
+    marker watch;
 } lane;
 
 static inline bool lane_is_open(const lane *l) {
@@ -26,6 +29,8 @@ static inline device *lane_device(const lane *l) {
     return l->pipeline.stages[l->pipeline.n_stages - 1].device;
 }
 
+/* From now on a crash in one of its calls counts against its device. Fails if two in a row have. */
+wyrm_status lane_watch(lane *l, wyrm_error *err);
 void lane_close(lane *l);
 
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err);

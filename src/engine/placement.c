@@ -6,6 +6,7 @@
 #include "base/util.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 static const device_speed *speed_of(const speed_table *table, const backend *b, bool mapped) {
@@ -39,6 +40,8 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
         options.context = beside->pipeline.options.context;
     TRY(pipeline_plan(&l->pipeline, b, &e->model->description, &options, beside ? &beside->pipeline : NULL,
                       err));
+    if (placement_recovers(&e->placement) && backend_offloads(lane_device(l)->backend))
+        TRY(lane_watch(l, err));
     const device_speed *speed = speed_of(table, b, on_cpu && l->pipeline.options.no_repack);
     l->pipeline.variant = speed && *speed->variant ? speed->variant : NULL;
     l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->pipeline.options.batch};
@@ -124,12 +127,23 @@ void placement_rule_out(wyrm_engine *e, const backend *b) {
     spares[kept] = NULL;
 }
 
-/* A device that only lacks an op is no cause for alarm, and the last one's failure is the caller's error. */
 static void pass_over(wyrm_engine *e, const backend *b, const wyrm_error *why) {
     placement_rule_out(e, b);
-    if (e->placement.spares[0])
-        log_line(why->status == WYRM_ERR_UNSUPPORTED ? WYRM_LOG_INFO : WYRM_LOG_WARNING,
-                 "not using the %s: %s", backend_title(b), why->message);
+    setbacks_add(&e->placement.speeds.failures, b, why);
+}
+
+/* If no device is left there is one error instead: the CPU's, which could have run anything. */
+static wyrm_status conclude(wyrm_engine *e, wyrm_error *err) {
+    setbacks *failures = &e->placement.speeds.failures;
+    const lane *first = &e->lanes[!lane_is_open(&e->lanes[0])];
+    if (lane_is_open(first)) {
+        setbacks_log(failures, lane_device(first)->backend);
+        return WYRM_OK;
+    }
+    const struct setback *last = failures->items;
+    while (last->backend != &backend_cpu && last + 1 < failures->items + failures->count)
+        last++;
+    return FAIL(err, last->why.status, "%s", last->why.message);
 }
 
 /* A second copy of the weights is never paid for with context, and weights in the mapped file are no faster
@@ -176,15 +190,28 @@ static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
              1 / rival->prompt_token, 1 / rival->reply_token, backend_title(rival->backend));
 }
 
-/* Leaves as spares the devices that were timed, the best first, and then the CPU if it is not among them. */
+static bool probe_is_refused(void) {
+    const char *wish = getenv("WYRM_PROBE");
+    return wish && strcmp(wish, "0") == 0;
+}
+
+/* Leaves as spares the devices that were timed, the best first, and then the CPU if it is not among them.
+ * Without speeds nothing is ranked, and the spares keep the order of the candidates. */
 static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, const layout *y,
                         line_up ranked[MAX_LINE_UPS]) {
     placement *p = &e->placement;
     const description *model = &e->model->description;
     const backend *candidates[MAX_DEVICES + 1] = {&backend_cpu};
     const bool offloads = pipeline_first_offloaded(model, options) <= model->n_layers;
-    const int n_candidates = offloads ? devices_for_auto(candidates, true) : 1;
-    speeds_find(e->model, options, candidates, n_candidates > 1, &p->speeds);
+    const int n_candidates = offloads ? devices_for_auto(candidates, &p->speeds.failures) : 1;
+    const bool probes = n_candidates > 1 && !probe_is_refused();
+    speeds_find(e->model, options, candidates, probes, &p->speeds);
+    for (int i = 0; i < n_candidates && !probes; i++) {
+        if (!speed_of(&p->speeds, candidates[i], false)) {
+            memcpy((void *)p->spares, (const void *)candidates, sizeof candidates);
+            return 0;
+        }
+    }
     const int count = rank_line_ups(&p->speeds, y, options, ranked);
     int n_spares = 0;
     for (const line_up *up = ranked; up < ranked + count; up++)
@@ -201,23 +228,20 @@ static wyrm_status open_automatic(wyrm_engine *e, const wyrm_engine_options *opt
     TRY(pipeline_layout(&y, &e->model->description, options, err));
     line_up ranked[MAX_LINE_UPS];
     const int count = rank_devices(e, options, &y, ranked);
-    wyrm_error why;
-    for (const line_up *up = ranked; p->spares[0]; up++) {
+    for (const line_up *up = ranked; p->spares[0] && !lane_is_open(&e->lanes[0]); up++) {
         const bool listed = up < ranked + count;
         const backend *b = listed ? up->first->backend : p->spares[0];
+        wyrm_error why;
         if (!is_spare(p, b))
             continue;
-        if (listed && up->second) {
-            if ((p->split = try_pair(e, up, *options)))
-                return WYRM_OK;
-        } else if (open_alone(e, b, options, NULL, &why) == WYRM_OK) {
+        if (listed && up->second)
+            p->split = try_pair(e, up, *options);
+        else if (open_alone(e, b, options, NULL, &why) == WYRM_OK)
             explain_choice(e, ranked, count);
-            return WYRM_OK;
-        } else {
+        else
             pass_over(e, b, &why);
-        }
     }
-    return FAIL(err, why.status, "%s", why.message);
+    return conclude(e, err);
 }
 
 wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
@@ -232,15 +256,10 @@ wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err) {
     wyrm_engine_options options = p->asked;
     options.context = e->options.context;
     options.batch = e->limits.rows;
-    options.fixed_batch = true;
     options.kernels = NULL;
     p->reason[0] = '\0';
-    while (!lane_is_open(&e->lanes[engine_reply_lane(e)])) {
-        const backend *b = p->spares[0];
-        if (!b)
-            return err->status;
-        if (open_alone(e, b, &options, NULL, err) != WYRM_OK)
-            pass_over(e, b, err);
-    }
-    return WYRM_OK;
+    for (wyrm_error why; !lane_is_open(&e->lanes[engine_reply_lane(e)]) && p->spares[0];)
+        if (open_alone(e, p->spares[0], &options, NULL, &why) != WYRM_OK)
+            pass_over(e, p->spares[0], &why);
+    return conclude(e, err);
 }

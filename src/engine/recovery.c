@@ -44,10 +44,7 @@ static wyrm_status give_up(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
 
 /* A device that was asked for by name and cannot take one step is not usable, which is an error. */
 static bool may_recover(const wyrm_engine *e) {
-    const placement *p = &e->placement;
-    if (e->options.recovery == WYRM_OFF)
-        return false;
-    return p->automatic || (e->steps > 0 && (p->split || e->options.recovery == WYRM_ON));
+    return placement_recovers(&e->placement) && (e->placement.automatic || e->steps > 0);
 }
 
 wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {

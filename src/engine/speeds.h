@@ -2,7 +2,7 @@
 #ifndef ENGINE_SPEEDS_H
 #define ENGINE_SPEEDS_H
 
-#include "backend/backend.h"
+#include "engine/devices.h"
 
 /* Times are in seconds, for the whole model. */
 typedef struct device_speed {
@@ -34,10 +34,11 @@ enum { MAX_SPEEDS = 4 }; /* NPU, GPU, CPU and the mapped CPU */
 typedef struct speed_table {
     device_speed speeds[MAX_SPEEDS];
     int count;
+    setbacks failures; /* added to, for the candidates that failed the probe */
 } speed_table;
 
 /* The stored speeds of `candidates`, a list that ends with NULL. With `probe`, those that have none are first
- * timed for a few seconds, and that is stored. A candidate that fails is left out, and a warning says why. */
+ * timed for a few seconds, and that is stored. A candidate that fails is left out. */
 void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
                  const backend *const *candidates, bool probe, speed_table *table);
 

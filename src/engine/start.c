@@ -42,6 +42,10 @@ void wyrm_prepare_device(const char *device_name) {
         opencl_library_prepare();
 }
 
+bool wyrm_note_crash(void) {
+    return marker_note_crash();
+}
+
 void wyrm_forget_faults(void) {
     markers_clear();
     trust_forget_passes();

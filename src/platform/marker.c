@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -41,6 +42,12 @@ static bool may_crash(char state) {
     return state != PASSED && state != DISABLED;
 }
 
+static wyrm_status refuse(const char *step, wyrm_error *err) {
+    return FAIL(err, WYRM_ERR_DEVICE,
+                "wyrm died twice in a row while %s, so it no longer tries; run 'wyrm verify' to try again",
+                step);
+}
+
 wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm_error *err) {
     m->fd = -1;
     const int fd = open_marker(identity, step);
@@ -58,11 +65,40 @@ wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm
         }
     }
     close(fd);
-    if (state == DISABLED)
-        return FAIL(
-            err, WYRM_ERR_DEVICE,
-            "wyrm died twice in a row while %s, so it no longer tries; run 'wyrm verify' to try again", step);
+    return state == DISABLED ? refuse(step, err) : WYRM_OK;
+}
+
+wyrm_status marker_watch(marker *m, const char *identity, const char *step, wyrm_error *err) {
+    m->fd = open_marker(identity, step);
+    if (m->fd < 0)
+        return WYRM_OK;
+    const char state = read_state(m->fd);
+    if (state == DISABLED) {
+        marker_abandon(m);
+        return refuse(step, err);
+    }
+    if (write_state(m->fd, state))
+        dprintf(m->fd, "%s\n%s\n", step, identity);
     return WYRM_OK;
+}
+
+void marker_abandon(marker *m) {
+    if (m->fd >= 0)
+        close(m->fd);
+    m->fd = -1;
+}
+
+static atomic_int suspect = -1;
+
+void marker_suspect(const marker *m) {
+    suspect = m ? m->fd : -1;
+}
+
+bool marker_note_crash(void) {
+    const int fd = atomic_exchange(&suspect, -1);
+    if (fd >= 0 && may_crash(read_state(fd)))
+        write_state(fd, read_state(fd) + 1);
+    return fd >= 0;
 }
 
 void marker_end(marker *m, bool succeeded) {

@@ -17,6 +17,16 @@ wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm
 /* The process survived the step. If the step also `succeeded`, it is never covered again. */
 void marker_end(marker *m, bool succeeded);
 
+/* A driver may also crash long after its first success. That, unlike a kill, raises a signal that can be
+ * caught, so nothing is written unless it happens. Fails, with WYRM_ERR_DEVICE, if `step` has crashed twice
+ * in a row. marker_end, with `succeeded` false, ends the watch and the row; marker_abandon only the watch. */
+wyrm_status marker_watch(marker *m, const char *identity, const char *step, wyrm_error *err);
+void marker_abandon(marker *m);
+/* A crash now would be this step's; NULL for nobody's. */
+void marker_suspect(const marker *m);
+/* For a signal handler. Counts a crash against the suspect, and returns whether there is one. */
+bool marker_note_crash(void);
+
 /* Calls `visit` with the name of each step that is disabled. */
 void markers_each_disabled(void (*visit)(void *user, const char *step), void *user);
 

@@ -45,14 +45,15 @@ static json_t *describe_template(const wyrm_chat *chat) {
 wyrm_status info_props(request *r, wyrm_error *err) {
     const server *srv = r->server;
     const wyrm_engine_options *engine = &srv->engine.options;
-    json_t *props = json_pack(
-        "{s:{s:i, s:o}, s:i, s:o, s:o, s:{s:b, s:b}, s:s+, s:{s:s, s:o, s:i}}", "default_generation_settings",
-        "n_ctx", engine->context, "params",
-        settings_describe(&srv->options.sampling, srv->options.max_tokens), "total_slots", engine->sequences,
-        "model_alias", json_text(str_of(srv->model_name)), "model_path",
-        json_text(str_of(wyrm_model_describe(srv->options.model)->path)), "modalities", "vision", false,
-        "audio", false, "build_info", "wyrm-", wyrm_version(), "device", "id", engine->device, "name",
-        json_text(str_of(srv->engine.device_name)), "n_gpu_layers", srv->engine.offloaded_layers);
+    const wyrm_scheduler_info now = wyrm_scheduler_describe(srv->scheduler);
+    json_t *props =
+        json_pack("{s:{s:i, s:o}, s:i, s:o, s:o, s:{s:b, s:b}, s:s+, s:{s:s, s:o, s:i}}",
+                  "default_generation_settings", "n_ctx", engine->context, "params",
+                  settings_describe(&srv->options.sampling, srv->options.max_tokens), "total_slots",
+                  engine->sequences, "model_alias", json_text(str_of(srv->model_name)), "model_path",
+                  json_text(str_of(wyrm_model_describe(srv->options.model)->path)), "modalities", "vision",
+                  false, "audio", false, "build_info", "wyrm-", wyrm_version(), "device", "id", now.device,
+                  "name", json_text(str_of(now.device_name)), "n_gpu_layers", now.offloaded_layers);
     return respond_json(r, json_merge(props, describe_template(srv->options.chat)), err);
 }
 

@@ -213,6 +213,8 @@ void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info
     if (!srv->options.chat)
         LOG_WARNING("only raw completions will work: %s", srv->options.chat_fault);
     LOG_INFO("%s on %s, context %d", srv->model_name, engine->options.device, engine->options.context);
+    if (*engine->reason)
+        LOG_INFO("%s", engine->reason);
     LOG_INFO("listening on %s", srv->url);
 }
 

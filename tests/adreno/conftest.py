@@ -16,7 +16,11 @@ class Adreno:
         """Each setting, such as fault="edge", becomes a variable, such as SIM_FAULT."""
         path = self.home.with_name("journal")
         path.write_text("")
-        env = {f"SIM_{name.upper()}": str(value) for name, value in settings.items()} | (env or {})
+        env = (
+            {"WYRM_PROBE": "0"}
+            | {f"SIM_{name.upper()}": str(value) for name, value in settings.items()}
+            | (env or {})
+        )
         env |= {"OCL_ICD_VENDORS": str(BUILD / "libadreno_shim.so"), "SIM_JOURNAL": str(path)}
         env |= {"WYRM_DRIVER_TIMEOUT": "120"}  # PoCL compiles slowly, and other tests run meanwhile
         result = Wyrm(BUILD / program, self.home)(*args, env=env, code=code)

@@ -89,6 +89,7 @@ def write_system_files(phone: Phone, model: Model) -> None:
 def build_phone(wyrm: Wyrm, root: Path, model: Model) -> Phone:
     phone = Phone(wyrm, root)
     phone.env = {
+        "WYRM_PROBE": "0",  # the stand-ins for its GPU and NPU are slower than its CPU
         "WYRM_SYSROOT": str(root),
         "LD_PRELOAD": str(LIBRARIES / "libphone_linker.so"),
         "LD_LIBRARY_PATH": "",

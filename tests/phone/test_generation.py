@@ -121,7 +121,7 @@ def test_a_bad_driver_ends_on_the_cpu_with_one_line(make_phone, generate, tiny_m
 def test_on_linux_no_gpu_is_quiet_and_a_driver_installed_later_is_seen(wyrm, generate, tmp_path):
     linux = Phone(wyrm, tmp_path)
     vendors = linux.write("vendors/pocl.icd", "libpocl.so.2").parent
-    linux.env = {"OCL_ICD_VENDORS": str(vendors), "SIM_JOURNAL": str(tmp_path / "journal")}
+    linux.env = {"WYRM_PROBE": "0", "OCL_ICD_VENDORS": str(vendors), "SIM_JOURNAL": str(tmp_path / "journal")}
     assert generate(linux) == []
     generate(linux, env={"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(tmp_path / "loaded")})
     (loaded,) = tmp_path.glob("loaded.*")

@@ -12,3 +12,12 @@ endforeach()
 
 add_executable(wyrm_simulated ${PROJECT_SOURCE_DIR}/src/cli/main.c)
 target_link_libraries(wyrm_simulated PRIVATE simulated wyrm_frontend)
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+add_executable(check_recovery check_recovery.c)
+target_link_libraries(check_recovery PRIVATE simulated wyrm_engine PkgConfig::CMOCKA)
+add_executable(check_routes check_routes.c)
+target_link_libraries(check_routes PRIVATE simulated wyrm_engine PkgConfig::CMOCKA)
+
+add_executable(hand_over hand_over.c)
+target_link_libraries(hand_over PRIVATE wyrm_engine)

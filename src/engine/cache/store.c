@@ -178,7 +178,8 @@ void cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double dea
                   .deadline = deadline};
     wyrm_error err;
     const bool failed = cursor->length && cache_is_on(c) && store_slice(&st, &err) != WYRM_OK;
-    if (failed)
+    /* A device that another has taken over from has been reported, and is no trouble of the cache's. */
+    if (failed && (err.status != WYRM_ERR_DEVICE || c->engine->failure.status != WYRM_OK))
         cache_note_trouble(c, &err);
     if (failed || st.no_space || !st.paused)
         cursor->length = 0;

@@ -1,6 +1,8 @@
 /* Chooses a job's slot, and gives it the longest prefix that another slot or the cache has. */
 #include "engine/scheduler/scheduler.h"
 
+#include "base/log.h"
+
 #include <math.h>
 
 enum {
@@ -106,6 +108,13 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
     /* Where two prompts have parted, a third is likely to. */
     own->wanted_mark = place.parting >= job->usage.cached + WORTH_SHARING ? place.parting : 0;
     release_idle_slots(s, job->usage.prompt - job->usage.cached);
+    wyrm_placement placed;
+    TRY(wyrm_sequence_place(s->engine, place.slot, job->usage.prompt - job->usage.cached,
+                            job->request.max_tokens, &placed, err));
+    job->usage.prompt_device = placed.prompt_device;
+    job->usage.reply_device = placed.reply_device;
+    if (*placed.reason)
+        LOG_INFO("%s", placed.reason);
     job->usage.prompt_seconds = clock_seconds() - job->started;
     return WYRM_OK;
 }

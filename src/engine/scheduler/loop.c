@@ -23,6 +23,14 @@ static void cancel(wyrm_job *job) {
     job_finish(job, WYRM_FINISH_ERROR);
 }
 
+void scheduler_note_devices(wyrm_scheduler *s) {
+    const wyrm_engine_info engine = wyrm_engine_describe(s->engine);
+    s->info.failed = s->engine->failure.status != WYRM_OK;
+    s->info.device = engine.options.device;
+    s->info.device_name = engine.device_name;
+    s->info.offloaded_layers = engine.offloaded_layers;
+}
+
 /* Hands the jobs' news to their readers, and frees the slots of those that have finished. */
 static void publish(wyrm_scheduler *s) {
     for (int i = 0; i < s->n_slots; i++) {
@@ -48,7 +56,7 @@ static void publish(wyrm_scheduler *s) {
         own->shown.busy = own->job != NULL;
         own->shown.tokens = slot_length(s, i);
     }
-    s->info.failed = s->engine->failure.status != WYRM_OK;
+    scheduler_note_devices(s);
 }
 
 static bool carry_out_order(wyrm_scheduler *s) {

@@ -30,6 +30,7 @@ static wyrm_status start(wyrm_scheduler *s, wyrm_scheduler_options options, wyrm
         LOG_WARNING(
             "--cache-reuse does nothing for this model, whose sliding or recurrent layers cannot be shifted");
     TRY(wyrm_cache_open(s->engine, &options.cache, &s->cache, err));
+    scheduler_note_devices(s);
     return thread_start(&s->thread, scheduler_run, s, err);
 }
 

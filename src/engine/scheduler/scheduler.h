@@ -97,6 +97,8 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts);
 
 /* loop.c */
 
+/* Copies what the engine says of its devices to `info`. */
+void scheduler_note_devices(wyrm_scheduler *s);
 void *scheduler_run(void *scheduler);
 
 /* slots.c */

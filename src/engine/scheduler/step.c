@@ -136,7 +136,11 @@ static void shift_moved_runs(wyrm_scheduler *s, int index, wyrm_scheduler_info *
         return;
     wyrm_job *job = own->job;
     if (shift_apply(s->engine, index, job->tokens.ids, &own->shifts, SHIFT_TOKENS, &job->error) != WYRM_OK) {
-        job_finish(job, WYRM_FINISH_ERROR);
+        if (engine_check(s->engine, index, NULL) != WYRM_OK)
+            job_finish(job, WYRM_FINISH_ERROR);
+        /* Otherwise the slot is empty now, and the prompt is read from its start. */
+        shift_free(s->engine, &own->shifts);
+        job->usage.cached = job->usage.computed = 0;
         return;
     }
     job->usage.cached += slot_length(s, index) - length;

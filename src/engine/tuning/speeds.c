@@ -164,8 +164,7 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
         const wyrm_error *failure = &f->record.failure;
         const bool shares = first > 0 && backend_offloads(f->backend);
         if (probe && failure->status != WYRM_OK)
-            log_line(failure->status == WYRM_ERR_UNSUPPORTED ? WYRM_LOG_INFO : WYRM_LOG_WARNING,
-                     "not using the %s: %s", backend_title(f->backend), failure->message);
+            setbacks_add(&table->failures, f->backend, failure);
         if (!has_speed(f) || (shares && !(host && has_speed(host))))
             continue;
         device_speed *speed = &table->speeds[table->count++];

@@ -39,8 +39,8 @@ void summarise_auto(tuning *t, bool every_device) {
     const description *model = &t->model->description;
     const backend *candidates[MAX_DEVICES + 1] = {&backend_cpu};
     if (pipeline_first_offloaded(model, &options) <= model->n_layers)
-        devices_for_auto(candidates, false);
-    speed_table table;
+        devices_for_auto(candidates, NULL);
+    speed_table table = {0};
     speeds_find(t->model, &options, candidates, false, &table);
     for (const backend *const *b = candidates; *b && !every_device; b++)
         if (!covers(&table, *b))

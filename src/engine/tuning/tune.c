@@ -101,8 +101,10 @@ static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
     if (first <= model->n_layers) {
         if (e->automatic || wanted[0])
             enter_npu(t, e);
-        for (int i = e->automatic ? devices_for_auto(present, true) : 0; i-- > 0;)
+        setbacks left_out = {0};
+        for (int i = e->automatic ? devices_for_auto(present, &left_out) : 0; i-- > 0;)
             wanted[1] = present[i] == &backend_gpu ? present[i] : wanted[1];
+        setbacks_log(&left_out, NULL);
         if (wanted[1])
             enter(t, e, wanted[1], false);
     }
