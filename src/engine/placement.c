@@ -177,6 +177,12 @@ static bool try_pair(wyrm_engine *e, const line_up *up, wyrm_engine_options opti
     return false;
 }
 
+static double reading_speed(const device_speed *speed, const wyrm_engine_options *options) {
+    const forecast f = {.speed = *speed, .batch = speed_batch(speed, options)};
+    const workload w = {.prompt = 512};
+    return per_second(w.prompt, forecast_prompt(&f, w, 0));
+}
+
 static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
     const device_speed *own = &e->lanes[0].forecast.speed, *rival = NULL;
     for (const line_up *up = ranked; up < ranked + count && !rival; up++)
@@ -184,10 +190,11 @@ static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
             rival = up->first;
     if (!rival || !own->backend)
         return;
+    const wyrm_engine_options *options = &e->placement.asked;
     snprintf(e->placement.reason, sizeof e->placement.reason,
              "on the %s: it reads %.0f and generates %.1f t/s, against %.0f and %.1f on the %s",
-             backend_title(own->backend), 1 / own->prompt_token, 1 / own->reply_token,
-             1 / rival->prompt_token, 1 / rival->reply_token, backend_title(rival->backend));
+             backend_title(own->backend), reading_speed(own, options), 1 / own->reply_token,
+             reading_speed(rival, options), 1 / rival->reply_token, backend_title(rival->backend));
 }
 
 static bool probe_is_refused(void) {

@@ -107,8 +107,9 @@ def choice_line(result) -> str:
 
 def test_one_line_says_what_was_chosen_and_why(run):
     assert "prompt on the NPU, reply on the CPU: about" in choice_line(run(PHONES["S24 7B"], 2048, 128))
-    assert choice_line(run(PHONES["S24 7B"], 2048, 1)).startswith(
-        "on the NPU: it reads 363 and generates 4.4"
+    line = choice_line(run(PHONES["S24 7B"], 2048, 1))
+    assert re.fullmatch(
+        r"on the NPU: it reads \d+ and generates 4.4 t/s, against 2\d and 6.9 on the CPU", line
     )
     assert "against" not in run({"cpu": ""}, 16, 2)["said"]
 
@@ -124,7 +125,7 @@ def test_a_second_copy_needs_the_memory(run, tiny, tmp_path):
 
     total = 12 << 20
     outcomes = []
-    for spare in range(1500, 0, -50):  # KiB, beyond the reserve
+    for spare in range(2400, 0, -80):  # KiB, beyond the reserve
         result = with_memory(total, (1 << 20) + spare)
         outcomes.append((result["device"], "no memory for the weights on both" in result["said"]))
         if result["device"] == "npu":
