@@ -26,7 +26,8 @@ static struct {
     pthread_mutex_t turn; /* held for the whole of an open, a close or a call */
     int users;
     wyrm_error broken;
-    bool hung; /* the thread is lost, and with it the NPU, until the process ends */
+    bool hung; /* even killing the DSP did not free the thread: it is lost, and with it the NPU, until the
+                  process ends */
 
     pthread_mutex_t lock; /* for handing over a job */
     pthread_cond_t changed;
@@ -113,25 +114,45 @@ static void *serve(void *unused) {
     return unused;
 }
 
-/* The limit is waited out in parts, so that time in which this process was frozen counts for little. */
-static wyrm_status run_job(int job, const volatile uint32_t *heartbeat, wyrm_error *err) {
-    pthread_mutex_lock(&session.lock);
-    session.job = job;
-    pthread_cond_broadcast(&session.changed);
-    for (int silences = 0; session.job != NO_JOB && silences < PATIENCE;) {
+/* With the lock held. The limit is waited out in parts, so that time in which this process was frozen counts
+ * for little. */
+static bool job_ends(int parts, const volatile uint32_t *heartbeat) {
+    for (int silences = 0; session.job != NO_JOB && silences < parts;) {
         const uint32_t before = heartbeat ? *heartbeat : 0;
         if (!condition_wait_until(&session.changed, &session.lock, clock_seconds() + child_driver_seconds()))
             silences = heartbeat && *heartbeat != before ? 0 : silences + 1;
     }
-    session.hung = session.job != NO_JOB;
-    session.broken = session.outcome;
+    return session.job == NO_JOB;
+}
+
+static void *kill_dsp(void *unused) {
+    uint32_t domain = COMPUTE_DOMAIN;
+    session.rpc.session_control(SESSION_KILL, &domain, sizeof domain);
+    return unused;
+}
+
+/* Killing the DSP's process makes the stuck call return, so that the session can be closed: until then the
+ * kernel keeps every buffer, whose memory another device may need. That call may hang in its turn. */
+static void end_hang(int parts) {
+    pthread_t killer;
+    const bool killing = thread_start(&killer, kill_dsp, NULL, NULL) == WYRM_OK;
+    if (killing)
+        pthread_detach(killer);
+    session.hung = !killing || !job_ends(1, NULL);
+    error_set(&session.broken, WYRM_ERR_DEVICE, "the DSP hung (no progress in %g s)",
+              parts * child_driver_seconds());
+}
+
+static wyrm_status run_job(int job, const volatile uint32_t *heartbeat, wyrm_error *err) {
+    const int parts = job == JOB_CLOSE ? 1 : PATIENCE;
+    pthread_mutex_lock(&session.lock);
+    session.job = job;
+    pthread_cond_broadcast(&session.changed);
+    if (job_ends(parts, heartbeat))
+        session.broken = session.outcome;
+    else
+        end_hang(parts);
     pthread_mutex_unlock(&session.lock);
-    if (session.hung) {
-        uint32_t domain = COMPUTE_DOMAIN;
-        session.rpc.session_control(SESSION_KILL, &domain, sizeof domain);
-        error_set(&session.broken, WYRM_ERR_DEVICE, "the DSP hung (no progress in %g s)",
-                  PATIENCE * child_driver_seconds());
-    }
     return session.broken.status == WYRM_OK ? WYRM_OK
                                             : FAIL(err, WYRM_ERR_DEVICE, "%s", session.broken.message);
 }
@@ -156,6 +177,9 @@ static wyrm_status start(wyrm_error *err) {
     condition_init(&session.changed);
     TRY(thread_start(&session.thread, serve, NULL, err));
     const wyrm_status status = run_job(JOB_OPEN, NULL, err);
+    /* It may have succeeded after all, when it had been given up. */
+    if (status != WYRM_OK && !session.hung && session.outcome.status == WYRM_OK)
+        run_job(JOB_CLOSE, NULL, NULL);
     if (status != WYRM_OK)
         end_thread();
     return status;
