@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
-"""The NPU under qemu-hexagon, in the runs that take too long for the tests. Needs a build with WYRM_TESTS.
+"""The NPU's stand-ins, in the runs that take too long for the tests. Needs a build with WYRM_TESTS.
 
 PYTHONPATH=tools:tests bench/emulated_npu.py MODEL.gguf    the shipped library generates; KL against `ref`
-PYTHONPATH=tools:tests bench/emulated_npu.py --kernels     every op case on every tier
+PYTHONPATH=tools:tests bench/emulated_npu.py --kernels     every op case on every tier, under qemu
+
+--modelled and --native take the builds with software models, under qemu and compiled for the host.
 """
 
 import argparse
@@ -12,21 +14,26 @@ import tempfile
 from pathlib import Path
 
 import logits
-from npu.rig import check_kernels, npu_phone
+from npu.rig import Dsp, npu_phone, run_on
 from phone.simulation import Phone
 from support import BUILD, Wyrm
 
+TIERS = {Dsp.SHIPPED: ["integer"], Dsp.MODELLED: ["hmx"], Dsp.NATIVE: ["integer", "qfloat", "hmx"]}
 
-def compare(phone: Phone, model: Path, prompt: str, n_generated: int) -> None:
-    common = ["run", model, "-no-cnv", "-p", prompt, "-c", 256, "--temp", 0]
-    n_tokens = len(json.loads(phone("tokenize", model, "-p", prompt, "--ids").text))
+
+def compare(phone: Phone, model: Path, args: argparse.Namespace) -> None:
+    common = ["run", model, "-no-cnv", "-p", args.prompt, "-c", 256, "--temp", 0]
+    common += ["-ctk", args.cache, "-ctv", args.cache]
+    n_tokens = len(json.loads(phone("tokenize", model, "-p", args.prompt, "--ids").text))
     saved = phone.root / "logits.bin"
     rows = {}
-    for device in "ref", "cpu", "npu":
-        phone(*common, "-n", 0, "--device", device, "--save-logits", saved, timeout=3600)
-        rows[device] = logits.read_saved(saved, n_tokens)
-        text = phone(*common, "-n", n_generated, "--device", device, timeout=3600).text.strip()
-        print(f"{device}: {logits.agreement(rows['ref'], rows[device])} at {n_tokens} positions; {text!r}")
+    devices = {"ref": ["ref"], "cpu": ["cpu"]}
+    devices |= {f"npu, {tier}": ["npu", "--kernels", tier] for tier in args.tier or TIERS[args.dsp]}
+    for name, device in devices.items():
+        result = phone(*common, "-n", args.n, "--device", *device, "--save-logits", saved, timeout=3600)
+        rows[name] = logits.read_saved(saved, n_tokens)
+        agreement = logits.agreement(rows["ref"], rows[name])
+        print(f"{name}: {agreement} at {n_tokens} positions; {result.text.strip()!r}", flush=True)
 
 
 def main() -> int:
@@ -34,19 +41,24 @@ def main() -> int:
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("model", nargs="?", type=Path)
     what.add_argument("--kernels", action="store_true")
-    parser.add_argument("--modelled", action="store_true", help="run the model on the software models")
+    for dsp in Dsp:
+        parser.add_argument(f"--{dsp}", dest="dsp", action="store_const", const=dsp)
+    parser.add_argument("--tier", action="append", help="only this one; may be repeated")
+    parser.add_argument("--case", default="", help="only the cases whose names contain this")
+    parser.add_argument("--real", action="store_true", help="add the cases with published models' shapes")
+    parser.add_argument("--cache", default="f16", help="the type of the KV cache")
     parser.add_argument("--prompt", default="Once upon a time, the capital of France was")
     parser.add_argument("-n", type=int, default=3, help="tokens to generate")
     args = parser.parse_args()
+    args.dsp = args.dsp or (Dsp.MODELLED if args.kernels else Dsp.SHIPPED)
     with tempfile.TemporaryDirectory() as folder:
-        wyrm = Wyrm(BUILD / "wyrm", Path(folder) / "home")
-        phone = npu_phone(wyrm, Path(folder) / "phone", modelled=args.kernels or args.modelled)
+        phone = npu_phone(Wyrm(BUILD / "wyrm", Path(folder) / "home"), Path(folder) / "phone", args.dsp)
         if args.model:
-            compare(phone, args.model, args.prompt, args.n)
+            compare(phone, args.model, args)
             return 0
-        done = check_kernels(phone)
-        print(done.stdout + done.stderr, end="")
-        return int(done.returncode)
+        flags = [BUILD / "check_kernels", "npu", "--case", args.case, *(["--real"] if args.real else [])]
+        runs = [[*flags, "--variant", tier] for tier in args.tier] if args.tier else [flags]
+        return max(int(run_on(phone, *run, capture=False).returncode != 0) for run in runs)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,12 @@ set(dsp ${PROJECT_SOURCE_DIR}/src/backend/hexagon/dsp)
 
 add_library(npu_driver MODULE driver.c)
 target_compile_options(npu_driver PRIVATE -Wno-missing-prototypes)
+add_executable(npu_read_back read_back.c)
+target_link_libraries(npu_read_back PRIVATE wyrm_compute)
 
-wyrm_hexagon_compile(firmware loader ${CMAKE_CURRENT_SOURCE_DIR}/firmware/loader.c)
-wyrm_hexagon_compile(firmware services ${CMAKE_CURRENT_SOURCE_DIR}/firmware/services.c)
+foreach(name calls hexagon services)
+  wyrm_hexagon_compile(firmware ${name} ${CMAKE_CURRENT_SOURCE_DIR}/firmware/${name}.c)
+endforeach()
 wyrm_hexagon_compile(firmware runtime ${dsp}/runtime.c)
 wyrm_hexagon_link(npu_firmware ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/firmware "${firmware}" -static)
 
@@ -21,6 +24,26 @@ wyrm_hexagon_compile(modelled qfloat ${dsp}/qfloat.c -fPIC "-DPRIMITIVES=\"${CMA
 wyrm_hexagon_link(npu_models ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libmodelled_skel.so "${modelled}"
                   ${WYRM_HEXAGON_SHARED})
 add_dependencies(npu_models hexagon_library)
+
+# The same firmware, DSP code and models as one program for the host: far quicker, and open to the sanitizers.
+function(build_for_the_host)
+  set(flags -pthread)
+  if(WYRM_SANITIZE)
+    list(APPEND flags -fsanitize=${WYRM_SANITIZE} -fno-sanitize-recover=all -g1)
+  endif()
+  set(WYRM_HEXAGON_FLAGS ${flags} -std=c11 -O2 -march=native -D_GNU_SOURCE -fno-strict-aliasing -ffp-contract=off
+      -fno-math-errno -Wno-psabi -I${PROJECT_SOURCE_DIR}/src -I${dsp} -I${CMAKE_CURRENT_SOURCE_DIR}/native
+      "-DPRIMITIVES=\"${CMAKE_CURRENT_SOURCE_DIR}/models.h\"")
+  foreach(name dot integer qfloat resources skel window workers)
+    wyrm_hexagon_compile(objects native_${name} ${dsp}/${name}.c)
+  endforeach()
+  foreach(name calls host services)
+    wyrm_hexagon_compile(objects native_${name} ${CMAKE_CURRENT_SOURCE_DIR}/firmware/${name}.c)
+  endforeach()
+  set(WYRM_HEXAGON_LINKER ${WYRM_HEXAGON_COMPILER})
+  wyrm_hexagon_link(npu_native ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/native "${objects}" ${flags} -Wl,--no-as-needed -lm)
+endfunction()
+build_for_the_host()
 
 # wyrm as a build without the Hexagon target makes it: this empty library hides the archive's.
 file(CONFIGURE OUTPUT no_library.c CONTENT

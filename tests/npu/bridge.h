@@ -1,4 +1,4 @@
-/* What the stand-in libcdsprpc.so (driver.c) shares with the stand-in firmware (firmware.c, under qemu): one
+/* What the stand-in libcdsprpc.so (driver.c) shares with the stand-in firmware (firmware/): one
  * sparse file, which begins with this and goes on with every buffer. A byte on a socket starts and ends a
  * call.
  *
@@ -7,9 +7,10 @@
  *   hmx-garbage, qfloat-garbage, dma-garbage       that unit computes nonsense
  *   hmx-hang, hmx-reset                            the DSP hangs, or is reset, once HMX is locked
  *   no-hmx-power    the HMX vote is refused        npu-hang   opening never returns
- *   late-TRAIT      any of those, from the DSP's $SIM_LATE-th run on
- *   v68, v73        the architecture, instead of v75; v73 refuses the newer HMX vote
- *   small-vtcm, small-address-space, one-unit      512 KiB, 1 MiB and one HVX unit, instead of 8, 3200 and 4
+ *   no-kill, kill-hang, close-hang                 ending the DSP's process does nothing or never returns;
+ * nor closing late-TRAIT      any of those, from the DSP's $SIM_LATE-th run on v68, v73        the
+ * architecture, instead of v75; v73 refuses the newer HMX vote small-vtcm, small-address-space, one-unit 512
+ * KiB, 1 MiB and one HVX unit, instead of 8, 3200 and 4
  */
 #ifndef TESTS_NPU_BRIDGE_H
 #define TESTS_NPU_BRIDGE_H
@@ -26,10 +27,10 @@ enum {
 
 typedef struct bridge {
     char library[1024], traits[1024];
-    int32_t late;
+    int32_t late, runs;
     uint32_t scalars, sizes[2];
     int32_t result;
-    uint8_t arguments[2][256];
+    _Alignas(8) uint8_t arguments[2][256];
     struct bridge_buffer {
         uint32_t grain, size;  /* where it begins, in BRIDGE_GRAINs; a size of 0 if the entry is free */
         uint32_t registered;   /* by fastrpc_mmap */

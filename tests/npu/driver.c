@@ -1,5 +1,5 @@
-/* A stand-in libcdsprpc.so, which runs the DSP library under qemu-hexagon. $SIM_FIRMWARE is firmware.c's
- * program, and $SIM_DSP_LIBRARY, if set, takes the place of the library that wyrm asks for. */
+/* A stand-in libcdsprpc.so, which runs the firmware $SIM_FIRMWARE: under qemu-hexagon, unless $SIM_NATIVE is
+ * set. $SIM_DSP_LIBRARY, if set, takes the place of the library that wyrm asks for. */
 #include "npu/bridge.h"
 #include "phone/sim.h"
 
@@ -11,9 +11,9 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { COMPUTE_DOMAIN = 3, BAD_PARAMETER = 0x0E, WAS_RESET = 0x68, HANDLE = 77 };
+enum { COMPUTE_DOMAIN = 3, BAD_PARAMETER = 0x0E, WAS_RESET = 0x68, HANDLE = 77, METHOD_RUN = 4 };
 #define CANNOT_LOAD ((int)0x80000406)
-#define FAILS (fails(__func__))
+#define FAILS has_trait("fail-", __func__)
 
 static bridge *shared;
 static void *addresses[BRIDGE_BUFFERS];
@@ -22,10 +22,15 @@ static uint32_t next_grain = 1;
 static pid_t emulator;
 static bool unsigned_allowed;
 
-static bool fails(const char *function) {
+static bool has_trait(const char *prefix, const char *word) {
     char trait[64];
-    snprintf(trait, sizeof trait, "fail-%s", function);
-    return sim_trait(trait);
+    snprintf(trait, sizeof trait, "late-%s%s", prefix, word);
+    return sim_trait(trait + strlen("late-")) || (shared && shared->runs >= shared->late && sim_trait(trait));
+}
+
+static void hang_if(const char *trait) {
+    while (has_trait("", trait))
+        pause();
 }
 
 static void prepare(void) {
@@ -58,8 +63,10 @@ static void start_emulator(void) {
         dup2(ends[1], BRIDGE_SOCKET);
         dup2(journal ? open(journal, O_WRONLY | O_APPEND | O_CREAT, 0600) : nowhere, BRIDGE_JOURNAL);
         dup2(nowhere, STDOUT_FILENO);
+        const char *cpu = getenv("SIM_QEMU_CPU"), *native = getenv("SIM_NATIVE");
+        if (firmware && native && *native)
+            execle(firmware, firmware, (char *)NULL, (char *[]){NULL});
         dup2(nowhere, STDERR_FILENO);
-        const char *cpu = getenv("SIM_QEMU_CPU");
         execlp("qemu-hexagon", "qemu-hexagon", "-cpu", cpu ? cpu : "v67", firmware, (char *)NULL);
         _exit(1);
     }
@@ -81,8 +88,7 @@ int remote_handle64_open(const char *uri, uint64_t *handle) {
         sscanf(uri, "file:///%63[^?]?%63[^&]&_modver=1.0&_dom=%7s", name, entry, domain) != 3 ||
         strcmp(domain, "cdsp") != 0)
         return CANNOT_LOAD;
-    while (sim_trait("npu-hang"))
-        pause();
+    hang_if("npu-hang");
     prepare();
     snprintf(shared->library, sizeof shared->library, "%.*s/%s", (int)strcspn(folders, ";"), folders, name);
     if (other && *other)
@@ -90,6 +96,7 @@ int remote_handle64_open(const char *uri, uint64_t *handle) {
     snprintf(shared->traits, sizeof shared->traits, "%s", getenv("SIM_TRAITS") ? getenv("SIM_TRAITS") : "");
     shared->late = getenv("SIM_LATE") ? (int32_t)strtol(getenv("SIM_LATE"), NULL, 10) : 0;
     snprintf((char *)shared->arguments[1], sizeof shared->arguments[1], "%s", entry);
+    shared->runs = 0;
     sim_journal("npu-open");
     start_emulator();
     *handle = HANDLE;
@@ -100,6 +107,7 @@ int remote_handle64_open(const char *uri, uint64_t *handle) {
 }
 
 int remote_handle64_invoke(uint64_t handle, uint32_t scalars, const uint64_t *args) {
+    shared->runs += scalars >> 24 == METHOD_RUN;
     if (FAILS || handle != HANDLE || (scalars & 0xFFFFFF) != 0x010100 || args[1] > 256 || args[3] > 256)
         return BAD_PARAMETER;
     void *in, *out; /* each argument is a pointer and a length */
@@ -114,6 +122,8 @@ int remote_handle64_invoke(uint64_t handle, uint32_t scalars, const uint64_t *ar
 }
 
 int remote_handle64_close(uint64_t handle) {
+    hang_if("close-hang");
+    sim_journal("npu-close");
     const int result = handle == HANDLE ? call(0x01000010) : BAD_PARAMETER;
     stop_emulator();
     return FAILS ? -1 : result;
@@ -123,7 +133,9 @@ int remote_session_control(uint32_t request, const uint32_t *data, uint32_t size
     if (FAILS || data[0] != COMPUTE_DOMAIN)
         return 0x14;
     unsigned_allowed |= request == 2 && size == 8 && data[1] == 1;
-    if (request == 6 && emulator)
+    if (request == 6)
+        hang_if("kill-hang");
+    if (request == 6 && emulator && !has_trait("no-", "kill"))
         kill(emulator, SIGKILL);
     return 0;
 }

@@ -25,8 +25,9 @@ INLINE vec inexact(vec x) {
 
 #define f_widen(halves, low, high) (*(low) = lanes_widen(halves, 0), *(high) = lanes_widen(halves, 1))
 
-LANEWISE(f_narrow, a.w[i] = float_to_half(a.f[i]) | float_to_half(b.f[i]) << 16)
-LANEWISE(convert_shorts, a.w[i] = float_to_half((int16_t)b.w[i]) | float_to_half(b.w[i] >> 16) << 16)
+LANEWISE(f_narrow, a.w[i] = float_to_half(a.f[i]) | (uint32_t)float_to_half(b.f[i]) << 16)
+LANEWISE(convert_shorts, a.w[i] = float_to_half((int16_t)b.w[i]) | (uint32_t)float_to_half(b.w[i] >> 16)
+                                                                       << 16)
 
 INLINE vec halves_from_shorts(vec shorts) {
     return convert_shorts(shorts, shorts);
@@ -51,22 +52,27 @@ static void hmx_clear(void) {
         accumulator[i / 32][i % 32] = 0;
 }
 
+static __attribute__((no_sanitize("address", "undefined"))) void add_row(float *restrict sums, float x,
+                                                                         const float *restrict y) {
+    for (int c = 0; c < 32; c++)
+        sums[c] += x * y[c];
+}
+
 static __attribute__((noinline)) void hmx_multiply(const void *activations, const void *weights, int tiles) {
     if (tiles < 1 || tiles > 32)
         model_violation("an HMX multiply of a depth that it cannot have");
     model_hmx_access(activations, tiles * 2048, 2048);
     model_hmx_access(weights, tiles * 2048, 2048);
     for (const uint16_t *a = activations, *w = weights; tiles > 0; tiles--, a += 1024, w += 1024) {
-        for (int k = 0; k < 32; k++) {
-            float row[32];
-            for (int c = 0; c < 32; c++)
-                row[c] = half_to_float(w[element(k, c)]);
-            for (int r = 0; r < 32; r++) {
-                const float x = half_to_float(a[element(r, k)]);
-                for (int c = 0; a[element(r, k)] && c < 32; c++)
-                    accumulator[r][c] = Q6_R_sfmpyacc_RR(accumulator[r][c], x, row[c]);
-            }
+        lanes x[32], y[32]; /* row by row */
+        for (int row = 0; row < 32; row++) {
+            x[row].v = lanes_widen(*(const vec *)(a + element(row & ~1, 0)), row % 2);
+            y[row].v = lanes_widen(*(const vec *)(w + element(row & ~1, 0)), row % 2);
         }
+        for (int r = 0; r < 32; r++)
+            for (int k = 0; k < 32; k++)
+                if (x[r].w[k] != 0)
+                    add_row(accumulator[r], x[r].f[k], y[k].f);
     }
 }
 
@@ -79,23 +85,31 @@ static __attribute__((noinline)) void hmx_store(void *tile) {
                        : float_to_half(accumulator[r][c] * channel_scales[c] + channel_offsets[c]);
 }
 
+/* On the DSP, four words. */
+typedef struct dma_descriptor {
+    uintptr_t next;
+    uint32_t control;
+    const vec *from;
+    vec *to;
+} dma_descriptor;
+
 /* The destination is spoilt at the start and filled only by the wait, so reading it early shows. */
 static void dma_start(void *descriptor) {
-    const uint32_t *words = descriptor;
-    if (*model_thread_slot() || words[0] || words[1] >> 24 & 0x83)
+    const dma_descriptor *d = descriptor;
+    if (*model_thread_slot() || d->next || d->control >> 24 & 0x83)
         model_violation("a bad DMA descriptor, or two transfers at once");
     *model_thread_slot() = descriptor;
-    for (uint32_t i = 0; i < (words[1] & 0xFFFFFF) / VECTOR_BYTES; i++)
-        ((vec *)words[3])[i] = Q6_V_vsplat_R(-1);
+    for (uint32_t i = 0; i < (d->control & 0xFFFFFF) / VECTOR_BYTES; i++)
+        d->to[i] = Q6_V_vsplat_R(-1);
 }
 
 static void dma_wait(void) {
-    const uint32_t *words = *model_thread_slot();
+    const dma_descriptor *d = *model_thread_slot();
     *model_thread_slot() = NULL;
-    if (!words || model_dma_access((void *)words[3], words[1] & 0xFFFFFF))
+    if (!d || model_dma_access(d->to, d->control & 0xFFFFFF))
         return;
-    for (uint32_t i = 0; i < (words[1] & 0xFFFFFF) / VECTOR_BYTES; i++)
-        ((vec *)words[3])[i] = ((const vec *)words[2])[i];
+    for (uint32_t i = 0; i < (d->control & 0xFFFFFF) / VECTOR_BYTES; i++)
+        d->to[i] = d->from[i];
 }
 
 #endif

@@ -1,5 +1,6 @@
 """A simulated phone with a stand-in NPU. bridge.h lists the traits that it can be given."""
 
+import enum
 import subprocess
 from pathlib import Path
 
@@ -10,15 +11,44 @@ SHIPPED = BUILD / "src/backend/hexagon/libwyrm_skel.so"
 MODELLED = BUILD / "npu/libmodelled_skel.so"
 
 
-def npu_phone(wyrm: Wyrm, root: Path, *, modelled: bool, model: Model = NO_DRIVER) -> Phone:
-    """Unless `modelled`, the DSP library is the one inside wyrm, and qemu stops at its first qfloat."""
+class Dsp(enum.StrEnum):
+    """What runs the DSP's code."""
+
+    SHIPPED = "shipped"  # the library inside wyrm, under qemu, which stops at its first qfloat
+    MODELLED = "modelled"  # with software models of qfloat, HMX and DMA, under qemu
+    NATIVE = "native"  # with those and models of integer HVX, compiled for the host; no import can be missing
+
+
+def dsp_settings(dsp: Dsp, build: Path = BUILD) -> dict[str, str]:
+    return {
+        "SIM_FIRMWARE": str(build / ("npu/native" if dsp == Dsp.NATIVE else "npu/firmware")),
+        "SIM_NATIVE": "1" if dsp == Dsp.NATIVE else "",
+        "SIM_DSP_LIBRARY": str(MODELLED) if dsp == Dsp.MODELLED else "",
+    }
+
+
+def npu_phone(wyrm: Wyrm, root: Path, dsp: Dsp, model: Model = NO_DRIVER, build: Path = BUILD) -> Phone:
+    """`build` supplies the firmware."""
     phone = build_phone(wyrm, root, model)
     phone.install("vendor/lib64/libcdsprpc.so", BUILD / "npu/libnpu_driver.so")
-    phone.env["SIM_FIRMWARE"] = str(BUILD / "npu/firmware")
-    phone.env["SIM_DSP_LIBRARY"] = str(MODELLED) if modelled else ""
+    phone.env |= dsp_settings(dsp, build)
     return phone
 
 
-def check_kernels(phone: Phone, *args: str, traits: str = "") -> subprocess.CompletedProcess[str]:
+def run_on(
+    phone: Phone, *command: object, traits: str = "", capture: bool = True
+) -> subprocess.CompletedProcess[str]:
     env = phone.wyrm.environment({**phone.env, "SIM_TRAITS": traits})
-    return subprocess.run([BUILD / "check_kernels", "npu", *args], env=env, capture_output=True, text=True)
+    return subprocess.run(list(map(str, command)), env=env, capture_output=capture, text=True)
+
+
+def arguments(model: Path) -> list[object]:
+    """Of a short reply, which takes a step for each token."""
+    return ["run", model, "-no-cnv", "-p", "AB", "-n", 4, "--temp", 0, "-c", 64, "--ignore-eos", "--draft", 0]
+
+
+def mark_verified(phone: Phone) -> None:
+    """Leaves what a passed `wyrm verify` does, which takes too long to run for every fault."""
+    folder = next(phone.wyrm.home.rglob("npu-self-test")).parent
+    heading = (folder / "npu-self-test").read_text().splitlines()[0]
+    (folder / "npu-standing").write_text(f"{heading}\nverified hmx")

@@ -1,11 +1,12 @@
-"""Whatever is wrong with the NPU, the text is right and one line says why, or the run ends in an error."""
+"""Whatever is wrong with the NPU, the text is right and one line says why."""
 
+import json
 import re
 import subprocess
 import time
 
 import pytest
-from models import tiny_models
+from npu.rig import Dsp, arguments, dsp_settings, mark_verified
 from phone.simulation import GALAXY_S24
 from support import BUILD, ROOT
 
@@ -14,6 +15,7 @@ DSP_IMPORTS = re.findall(
 )
 HOST_IMPORTS = re.findall(r'\{"(\w+)", &rpc', (ROOT / "src/backend/hexagon/host/fastrpc.c").read_text())
 QUICK = {"WYRM_DRIVER_TIMEOUT": "1"}
+MID_REPLY = "4"  # runs: the rehearsal, the prompt and one token come before it
 
 # What goes wrong, and a word of the line that must say so. Anything else must pass unnoticed.
 ENDS_ON_THE_CPU = {
@@ -37,25 +39,8 @@ NOT_MISSED = re.compile(
 )
 
 
-def arguments(model):
-    return ["run", model, "-no-cnv", "-p", "AB", "-n", 2, "--temp", 0, "-c", 64, "--ignore-eos"]
-
-
 def notes(result) -> list[str]:
-    return [line for line in result.stderr.splitlines() if "NPU" in line]
-
-
-def verify(phone):
-    """Leaves what a passed `wyrm verify` does, which takes too long to run for every fault."""
-    folder = next(phone.wyrm.home.rglob("npu-self-test")).parent
-    heading = (folder / "npu-self-test").read_text().splitlines()[0]
-    (folder / "npu-standing").write_text(f"{heading}\nverified hmx")
-
-
-@pytest.fixture(scope="session")
-def small_model(tmp_path_factory):
-    model = tiny_models.Model("llama", 1, {}, types=(tiny_models.Type.Q8_0,)).plain_layers()
-    return model.write(tmp_path_factory.mktemp("npu") / "small.gguf")
+    return [line for line in result.stderr.splitlines() if "NPU" in line or "--device npu" in line]
 
 
 @pytest.fixture
@@ -64,10 +49,10 @@ def generate(make_phone, small_model):
     phone = make_phone()
     right = phone(*arguments(small_model), "--device", "cpu").stdout
 
-    def run(traits="", code=0, verified=True, **env):
+    def run(traits="", *flags, code=0, verified=True, **env):
         if verified:
-            verify(phone)
-        result = phone(*arguments(small_model), env={"SIM_TRAITS": traits, **env}, code=code)
+            mark_verified(phone)
+        result = phone(*arguments(small_model), *flags, env={"SIM_TRAITS": traits, **env}, code=code)
         assert "violation" not in (phone.root / "journal").read_text()
         assert result.stdout == right if code == 0 else right.startswith(result.stdout.rstrip(b"\n"))
         return notes(result)
@@ -77,11 +62,11 @@ def generate(make_phone, small_model):
 
 
 def test_each_import_of_the_dsp_missing_and_failing(generate):
-    assert len(DSP_IMPORTS) > 20 and generate() == []
+    assert len(DSP_IMPORTS) > 20 and generate() == [] and generate.phone.events("map")
     traits = [f"{fault}-{name}" for name in DSP_IMPORTS for fault in ("no", "fail")]
     harmless = [trait for trait in traits if NOT_MISSED.search(trait) and trait not in ENDS_ON_THE_CPU]
     for trait in [trait for trait in traits if trait not in ENDS_ON_THE_CPU]:
-        lines = generate(trait)
+        lines = generate(trait, **dsp_settings(Dsp.MODELLED if trait.startswith("no-") else Dsp.NATIVE))
         if trait in harmless:
             assert lines == [], trait
         else:
@@ -90,7 +75,7 @@ def test_each_import_of_the_dsp_missing_and_failing(generate):
 
 def test_a_fault_at_load_ends_on_the_cpu(generate):
     for traits, word in ENDS_ON_THE_CPU.items():
-        (line,) = generate(traits)
+        (line,) = generate(traits, **dsp_settings(Dsp.MODELLED if traits.startswith("no-") else Dsp.NATIVE))
         assert "not using the NPU" in line and word in line, traits
     assert generate("fail-remote_handle_control fail-remote_handle64_control fail-fastrpc_munmap") == []
     assert generate("fail-remote_handle64_close v73") == []
@@ -119,14 +104,43 @@ def test_hmx_is_left_alone_without_power_and_dropped_if_it_is_wrong_at_load(gene
 
 
 @pytest.mark.parametrize(
-    ("trait", "word"), [("hmx-garbage", "product wrong"), ("hmx-reset", "was reset"), ("hmx-hang", "hung")]
+    ("traits", "word", "closed"),
+    [
+        ("late-hmx-garbage", "product wrong", True),
+        ("late-hmx-reset", "was reset", True),
+        ("late-hmx-reset close-hang", "was reset", False),
+        ("late-hmx-hang", "hung", True),
+        ("late-hmx-hang no-kill", "hung", False),
+        ("late-hmx-hang kill-hang", "hung", False),
+        ("late-fail-remote_handle64_invoke", "bad parameter", True),
+        ("late-fail-qurt_hvx_lock", "qurt_hvx_lock", True),
+        ("late-fail-qurt_mem_cache_clean", "qurt_mem_cache_clean", True),
+    ],
 )
-def test_a_fault_in_mid_run_is_an_error_and_keeps_auto_away(generate, trait, word):
-    (line,) = generate(f"late-{trait}", code=1, SIM_LATE="3", **QUICK)
-    assert "the NPU failed" in line and word in line
+def test_after_a_fault_in_mid_reply_the_cpu_finishes_it_and_auto_keeps_away(generate, traits, word, closed):
+    (line,) = generate(traits, SIM_LATE=MID_REPLY, **QUICK)
+    assert "the CPU takes over" in line and word in line and line.count("NPU") == 1
+    assert bool(generate.phone.events("npu-close")) == closed, "only closing frees the shared memory"
     (line,) = generate(verified=False)
     assert "earlier run" in line and word in line
     assert not generate.phone.events("npu-open")
+
+
+def test_a_cache_that_cannot_grow_moves_to_the_cpu(generate):
+    for call in "rpcmem_alloc2", "rpcmem_to_fd", "fastrpc_mmap":
+        (line,) = generate(f"late-fail-{call}", SIM_LATE="1")
+        assert call.rstrip("2") in line
+
+
+def test_what_the_firmware_withholds_in_mid_reply_is_done_without(generate):
+    for call in "qurt_thread_create", "compute_resource_hmx_lock":
+        (line,) = generate(f"late-fail-{call}", SIM_LATE=MID_REPLY)
+        assert "slower" in line and call in line
+
+
+def test_a_named_npu_that_fails_ends_the_run(generate):
+    (line,) = generate("late-hmx-reset", "--device", "npu", code=1, SIM_LATE=MID_REPLY)
+    assert "was reset" in line and "--device" in line
 
 
 @pytest.mark.parametrize(
@@ -142,7 +156,7 @@ def test_the_self_test_finds_what_is_wrong(make_phone, trait, step, tier):
 
 
 def test_the_shipped_library_survives_a_dsp_that_dies_of_qfloat(make_phone):
-    report = make_phone(modelled=False).report("doctor")["npu"]
+    report = make_phone(Dsp.SHIPPED).report("doctor")["npu"]
     errors = {s["name"]: s["error"] for s in report["self_test"]}
     assert report["tier"] == "integer" and errors["threads"] is errors["power"] is None
     assert "was reset" in errors["qfloat"]
@@ -169,9 +183,29 @@ def test_auto_takes_the_npu_only_once_it_is_verified_on_this_firmware(generate, 
     assert not takes_the_npu()
 
 
+@pytest.mark.parametrize(("traits", "tier"), [("", "hmx"), ("qfloat-garbage", "integer")])
+def test_tuning_verifies_and_times_any_tier(make_phone, small_model, traits, tier):
+    phone = make_phone()
+    phone.env["SIM_TRAITS"] = traits
+    (npu,) = phone.report("tune", small_model, "--device", "npu", "--seconds", 1)["devices"]
+    assert npu["name"] == f"Hexagon v75, {tier} tier" and npu["reply_token"] > 0
+    assert phone.report("doctor")["npu"]["verified"]
+    stored = json.loads(next(phone.wyrm.home.rglob("speeds.json")).read_text())["speeds"]
+    assert sum(speed["device"] == "npu" for speed in stored) == 1 + (tier != "hmx"), (
+        "a tier has its own speed"
+    )
+
+
+def test_tuning_does_not_admit_an_npu_that_fails(make_phone, small_model):
+    phone = make_phone()
+    phone.env["SIM_TRAITS"] = "fail-HAP_mmap"
+    assert "HAP_mmap" in phone("tune", small_model, "--device", "npu", "--seconds", 1, code=1).stderr
+    assert not phone.report("doctor")["npu"]["verified"]
+
+
 def test_a_model_with_experts_goes_elsewhere_and_costs_no_verification(generate, tiny):
     phone = generate.phone
-    verify(phone)
+    mark_verified(phone)
     assert notes(phone(*arguments(tiny("qwen3moe")))) == []
     assert "experts" in phone.report("verify", tiny("qwen3moe"))["skipped"][-1]["reason"]
     assert phone.report("doctor")["npu"]["verified"]

@@ -7,17 +7,15 @@ import subprocess
 from npu.rig import SHIPPED
 from support import BUILD, ROOT
 
-# Of the loop over slices, for each 32 by 32 tile, as clang 19 schedules it. docs/npu.md has the same figures.
+# Of the loop over blocks, for each 32 by 32 tile, as clang 19 schedules it. docs/npu.md has the same figures.
 PACKETS = {
-    "4": 11.0,
-    "4_OFFSET": 13.0,
-    "4_TABLE": 13.0,
-    "4_FINE": 14.0,
-    "4_FINE_OFFSET": 18.0,
-    "5": 19.0,
-    "5_OFFSET": 18.0,
-    "6_FINE": 22.5,
-    "8": 12.0,
+    **{"4": 12.5, "4_OFFSET": 17, "4_TABLE": 15, "4_POWERS": 14, "5": 21, "5_OFFSET": 22, "8": 12},
+    **{"2_K": 17.625, "3_K": 23.25, "4_K": 14, "4_K_TABLE": 15, "5_K": 21.75, "6_K": 24.125},
+}
+# Of the whole function that expands a slice of two tiles for HMX, for each tile.
+EXPANSION_PACKETS = {
+    **{"4": 53, "4_OFFSET": 57, "4_TABLE": 54.5, "4_POWERS": 55, "5": 62.5, "5_OFFSET": 66, "8": 53.5},
+    **{"2_K": 65, "3_K": 68, "4_K": 60.5, "4_K_TABLE": 60.5, "5_K": 69, "6_K": 67.5},
 }
 
 # The published encodings, without registers and parse bits.
@@ -105,7 +103,16 @@ def test_the_integer_loops_take_no_more_packets_than_recorded():
             jumps = re.finditer(r"(\w+):\t.*jump\S* 0x(\w+)", body)
             start, end = next((j[2], j.end()) for j in jumps if int(j[2], 16) < int(j[1], 16))
         loop = body[body.index(f" {start}:") : end]
-        assert loop.count("vrmpy") == 16
-        counted[form] = loop.count("{") / 2
+        tiles = 8 if "_K" in form else 2
+        assert loop.count("vrmpy") == 8 * tiles
+        counted[form] = loop.count("{") / tiles
     assert counted.keys() == PACKETS.keys(), counted
     assert all(counted[form] <= PACKETS[form] for form in counted), counted
+
+
+def test_expanding_for_hmx_takes_no_more_packets_than_recorded():
+    bodies = dict(re.findall(r"<expand_FORM_(\w+)>:\n(.*?)\n\n", disassemble(), re.DOTALL))
+    assert all(len(re.findall(r"\.hf = v\d+\.h\b", body)) == 32 for body in bodies.values())
+    counted = {form: body.count("{") / 2 for form, body in bodies.items()}
+    assert counted.keys() == EXPANSION_PACKETS.keys(), counted
+    assert all(counted[form] <= EXPANSION_PACKETS[form] for form in counted), counted

@@ -1,15 +1,17 @@
-"""The tiers against `ref`. bench/emulated_npu.py runs every case; these are the ones that emulate quickly."""
+"""The tiers against `ref`. bench/emulated_npu.py runs every case under qemu; here, only the quick ones."""
 
 import logits
 import pytest
 from models import record, tiny_models
 from models.record import worst_row_error
-from npu.rig import check_kernels
+from npu.rig import Dsp, dsp_settings, run_on
+from support import BUILD, SANITIZED
 
 
-def assert_passes(phone, case, variant, traits=""):
-    done = check_kernels(phone, "--case", case, "--variant", variant, traits=traits)
+def passed_cases(phone, *flags, traits="", build=BUILD) -> list[str]:
+    done = run_on(phone, build / "check_kernels", "npu", *flags, traits=traits)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.splitlines()
 
 
 def saved_logits(phone, model, device, n_tokens, *flags, **options):
@@ -19,40 +21,70 @@ def saved_logits(phone, model, device, n_tokens, *flags, **options):
     return logits.read_saved(path, n_tokens)
 
 
-@pytest.mark.parametrize("case", ["_K residual", "_0 residual", "_1 residual", "IQ4_XS r", "MXFP4 r"])
-def test_the_shipped_library_multiplies_every_form(make_phone, case):
-    assert_passes(make_phone(modelled=False), case, "integer")
+@pytest.mark.parametrize(("dsp", "tier"), [(Dsp.SHIPPED, "integer"), (Dsp.NATIVE, "hmx")])
+def test_every_weight_and_cached_value_keeps_its_own_blocks_precision(make_phone, dsp, tier):
+    done = run_on(make_phone(dsp), BUILD / "npu_read_back", tier)
+    assert done.returncode == 0 and len(done.stdout.split()) >= 13, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("case", ["mixed floats", "attention 20"])
-def test_hmx_works_in_several_passes_through_a_small_vtcm(make_phone, case):
-    assert_passes(make_phone(), case, "hmx", "small-vtcm")
+def test_every_case_passes_on_hmx_in_several_passes_through_a_small_vtcm(make_phone):
+    assert len(passed_cases(make_phone(), "--variant", "hmx", traits="small-vtcm")) > 50
+
+
+@pytest.mark.parametrize("case", ["first", "mini"])
+def test_the_host_and_the_dsp_code_under_the_sanitizers(make_phone, case):
+    passed_cases(make_phone(new=case == "first", build=SANITIZED), "--case", case, build=SANITIZED)
+
+
+def test_the_host_build_gives_the_same_bits_as_qemu(make_phone, tmp_path):
+    """This is what lets it stand in for qemu in the other tests."""
+    types = tiny_models.Type.Q4_K, tiny_models.Type.IQ4_NL, tiny_models.Type.Q5_1
+    model = (
+        tiny_models.Model("llama", 1, {}, width=256, types=types)
+        .plain_layers()
+        .write(tmp_path / "mixed.gguf")
+    )
+    phone, flags = make_phone(), ["-ub", 5, "-ctk", "q8_0", "-ctv", "q4_0"]
+    native, emulated = (
+        saved_logits(phone, model, "npu", 6, *flags, env=dsp_settings(dsp))
+        for dsp in (Dsp.NATIVE, Dsp.MODELLED)
+    )
+    assert native.any() and native.tobytes() == emulated.tobytes()
 
 
 def test_experts_are_declined(make_phone, tiny):
     phone = make_phone()
-    assert "skip experts Q4_K" in check_kernels(phone, "--case", "experts Q4_K").stdout
+    assert (
+        "skip experts Q4_K" in run_on(phone, BUILD / "check_kernels", "npu", "--case", "experts Q4_K").stdout
+    )
     result = phone("run", tiny("qwen3moe"), "-no-cnv", "-p", "A", "--device", "HTP0", code=1)
     assert "lacks the op 'experts'" in result.stderr
 
 
 @pytest.mark.parametrize(
-    ("name", "modelled", "n_tokens"), [("qwen35", False, 3), ("gemma4", False, 3), ("lfm2", True, 6)]
+    ("name", "dsp", "n_tokens"),
+    [
+        ("qwen35", Dsp.SHIPPED, 3),
+        ("gemma4", Dsp.SHIPPED, 3),
+        ("qwen35", Dsp.NATIVE, 11),
+        ("gemma4", Dsp.NATIVE, 11),
+        ("lfm2", Dsp.NATIVE, 6),
+    ],
 )
-def test_a_whole_model_matches(make_phone, tiny, name, modelled, n_tokens):
-    phone = make_phone(modelled=modelled)
+def test_a_whole_model_matches(make_phone, tiny, name, dsp, n_tokens):
+    phone = make_phone(dsp)
     rows = [saved_logits(phone, tiny(name), device, n_tokens, "-ub", 5) for device in ("npu", "ref")]
     assert worst_row_error(*rows) < 0.005
 
 
 def test_layers_can_be_split_with_the_cpu(make_phone, tiny):
-    phone = make_phone(modelled=False)
+    phone = make_phone()
     rows = [saved_logits(phone, tiny("llama"), device, 3, "-ngl", 2) for device in ("npu", "ref")]
     assert worst_row_error(*rows) < 0.005
 
 
 def test_a_sliding_window_changes_no_bit(make_phone, tiny_model):
-    phone = make_phone(modelled=False)
+    phone = make_phone(Dsp.SHIPPED)
 
     def run(**env):
         path = phone.root / "logits.bin"

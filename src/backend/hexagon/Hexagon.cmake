@@ -7,7 +7,7 @@ set(WYRM_HEXAGON_FLAGS
     --target=hexagon-unknown-none-elf -mv73 -mhvx -mhvx-length=128b -std=c11 -O2 -G0 -ffreestanding -nostdlibinc
     -fno-builtin -fno-stack-protector -fno-strict-aliasing -fno-vectorize -fno-slp-vectorize -ffp-contract=off
     -fno-jump-tables -fvisibility=hidden -Wall -Wextra -Wshadow -Wno-missing-field-initializers -I${PROJECT_SOURCE_DIR}/src
-    -I${folder}/dsp -I${folder}/dsp/libc CACHE INTERNAL "")
+    -I${folder}/dsp -I${folder}/dsp/target CACHE INTERNAL "")
 # The DSP's loader takes two segments, each beginning on a page.
 set(WYRM_HEXAGON_SHARED -shared -Bsymbolic --no-undefined --hash-style=sysv -z max-page-size=4096 -z norelro
                         --no-rosegment -z separate-loadable-segments CACHE INTERNAL "")

@@ -55,46 +55,75 @@ typedef struct dsp_reply {
 } dsp_reply;
 
 /* Weights. A matrix is a run of panels, each of LANES rows with one row in each word of a vector. A panel is
- * a vector of floats, the rows' units, none smaller than any weight of its row, and then its slices.
+ * a vector of floats, the rows' units, and then its blocks. A unit is a power of two that no weight of its
+ * row exceeds, or NaN if a scale is not finite.
  *
- * A quantised slice has 16 quads, a quad being the codes of four columns in the bytes of each word:
- *   codes    8 bits: a vector for each quad. Else the low nibbles, quads 2j and 2j + 1 sharing vector j
- *   planes   5 or 6 bits: the rest, 8 or 4 quads to a vector, from the lowest bits of each byte
- *   scales   groups 2j and 2j + 1 in the halves of vector j: scale * 2^level_bits / unit, in Q15
- *   offsets  likewise, if the form has them: offset / unit
- * and a weight is scale * (code - zero) + offset. A slice of floats has a vector for each column, or for
- * each two if they are of 16 bits. */
+ * A block is one slice of 64 columns, or for a form with sub-scales a head and four slices. A quantised slice
+ * has 16 quads, a quad being the codes of four columns in the bytes of each word:
+ *   codes    their low 8, 4 or 2 bits; 1, 2 or 4 quads share a vector, from the lowest bits of each byte
+ *   planes   the 1 or 2 bits that are left, likewise
+ *   scales   the two groups' halves, or their exponent bytes, as in the file; then likewise their offsets
+ * With sub-scales, the head has the block's scale and offset as halves, and a slice ends in one vector whose
+ * words are cut into equal fields: each group's sub-scale, and then each one's sub-offset.
+ *
+ * A weight is scale * sub-scale * (code - zero) + offset * sub-offset. A slice of floats has a vector for
+ * each column, or for each two if they are of 16 bits. */
 enum { SLICE_COLUMNS = 64 };
+enum { CODES_PLAIN, CODES_TABLE, CODES_TABLE_POWERS }; /* the last has powers of two as its scales */
 
-/* name, code bits, groups in a slice, has offsets, codes go through a table */
-#define QUANTISED_FORMS(X)            \
-    X(FORM_4, 4, 2, 0, 0)             \
-    X(FORM_4_OFFSET, 4, 2, 1, 0)      \
-    X(FORM_4_TABLE, 4, 2, 0, 1)       \
-    X(FORM_4_FINE, 4, 4, 0, 0)        \
-    X(FORM_4_FINE_OFFSET, 4, 4, 1, 0) \
-    X(FORM_5, 5, 2, 0, 0)             \
-    X(FORM_5_OFFSET, 5, 2, 1, 0)      \
-    X(FORM_6_FINE, 6, 4, 0, 0)        \
-    X(FORM_8, 8, 2, 0, 0)
+/* name, then the fields of form_shape */
+#define QUANTISED_FORMS(X)                           \
+    X(FORM_4, 4, 2, 0, CODES_PLAIN, 0)               \
+    X(FORM_4_OFFSET, 4, 2, 1, CODES_PLAIN, 0)        \
+    X(FORM_4_TABLE, 4, 2, 0, CODES_TABLE, 0)         \
+    X(FORM_4_POWERS, 4, 2, 0, CODES_TABLE_POWERS, 0) \
+    X(FORM_5, 5, 2, 0, CODES_PLAIN, 0)               \
+    X(FORM_5_OFFSET, 5, 2, 1, CODES_PLAIN, 0)        \
+    X(FORM_8, 8, 2, 0, CODES_PLAIN, 0)               \
+    X(FORM_2_K, 2, 4, 1, CODES_PLAIN, 4)             \
+    X(FORM_3_K, 3, 4, 0, CODES_PLAIN, 5)             \
+    X(FORM_4_K, 4, 2, 1, CODES_PLAIN, 6)             \
+    X(FORM_4_K_TABLE, 4, 2, 0, CODES_TABLE, 5)       \
+    X(FORM_5_K, 5, 2, 1, CODES_PLAIN, 6)             \
+    X(FORM_6_K, 6, 4, 0, CODES_PLAIN, 7)
 
 #define FORM_NAME(name, ...) name,
 enum { QUANTISED_FORMS(FORM_NAME) FORM_F16, FORM_BF16, FORM_F32 };
 
 typedef struct form_shape {
-    int bits, groups;
-    bool offsets, table;
+    int bits, groups; /* of a code, and in a slice */
+    bool offsets;
+    int codes;
+    int sub_bits; /* 0 without sub-scales. Those of a form without offsets have a sign bit besides */
 } form_shape;
 
+static inline int low_bits(form_shape f) {
+    return f.bits == 8 ? 8 : f.bits >= 4 ? 4 : 2;
+}
+
 static inline int slice_vectors(form_shape f) {
-    return 2 * f.bits + f.groups / 2 * (1 + f.offsets);
+    return 2 * f.bits + 1 + (f.offsets && !f.sub_bits);
+}
+
+static inline int block_slices(form_shape f) {
+    return f.sub_bits ? 4 : 1;
+}
+
+/* The vector of its block at which a slice begins. */
+static inline int slice_start(form_shape f, int slice) {
+    return (f.sub_bits > 0) + slice * slice_vectors(f);
+}
+
+/* The bit at which a group's sub-scale, or its sub-offset, begins. */
+static inline int field_start(form_shape f, int group, bool offset) {
+    return (group + offset * f.groups) * 32 / (f.groups << f.offsets);
 }
 
 typedef struct dsp_matrix {
     uint32_t at; /* in the op's buffer */
-    int32_t rows, form, slice_bytes, panel_bytes;
-    int32_t zero, level_bits;
-    uint32_t table; /* a vector whose halfword c is the code that replaces c */
+    int32_t rows, form, block_slices, block_bytes, panel_bytes;
+    int32_t zero, level_bits; /* no code is further than 2^level_bits from zero */
+    uint32_t table;           /* a vector whose halfword c is the code that replaces c */
     uint32_t bias;
 } dsp_matrix;
 
@@ -123,8 +152,9 @@ typedef struct dsp_norm {
     float eps, scale;
 } dsp_norm;
 
-/* A page of a cache holds, for each head, its keys and then its values. Quantised ones are blocks, position
- * after position. Halves are HMX weight tiles, with heads padded to whole tiles by zeros. */
+/* A page of a cache holds, for each head, its keys and then its values. Halves are HMX weight tiles, with
+ * heads padded to whole tiles by zeros. Quantised ones have a strip for each 32 dimensions: a vector of the
+ * positions' scales, and then their bytes of codes, placed so that whole vectors expand into those tiles. */
 enum { CACHE_F16, CACHE_Q8_0, CACHE_Q4_0 };
 
 typedef struct dsp_cache {
@@ -143,6 +173,26 @@ static inline int key_index(int position, int dimension, int head_size) {
 
 static inline int value_index(int position, int dimension) {
     return dimension / LANES * LANES * DSP_PAGE_TOKENS + tile_index(position, dimension % LANES);
+}
+
+/* Of a position's 32 dimensions. */
+static inline int code_bytes(int cache_type) {
+    return cache_type == CACHE_Q8_0 ? 32 : 16;
+}
+
+static inline int strip_bytes(int cache_type) {
+    return DSP_PAGE_TOKENS * (2 + code_bytes(cache_type));
+}
+
+/* Bytes from the start of a strip. No byte belongs to two positions, which workers write at once. */
+static inline int scale_place(bool value, int position) {
+    return 2 * (value ? position : 2 * (position % LANES) + position / LANES);
+}
+
+static inline int code_place(int cache_type, bool value, int position, int byte) {
+    const int n = code_bytes(cache_type), row = position % LANES;
+    const int half = value ? tile_index(row % n, row / n * n + byte) : tile_index(byte, row);
+    return VECTOR_BYTES + 2 * half + position / LANES;
 }
 
 typedef struct dsp_attention {

@@ -8,37 +8,23 @@
 
 #define FAILS has_trait("fail-", __func__)
 
-enum { MAX_THREADS = 8, CONTEXT = 9, MIB = 1 << 20, FUTEX_WAIT = 0, FUTEX_WAKE = 1 };
+enum { CONTEXT = 9, MIB = 1 << 20 };
 
 typedef int vector __attribute__((vector_size(128)));
 
-static struct thread {
-    volatile int id; /* cleared by the kernel when the thread ends */
-    bool used;
-    uint8_t *stack, *stack_end;
-    void (*run)(void *);
-    void *argument;
-    const void *slot;
-} threads[MAX_THREADS]; /* the first is the caller's */
+static bool thread_used[MAX_THREADS];
+static const void *thread_slots[MAX_THREADS];
 
 static atomic_int hvx_locks;
 static uint8_t *vtcm;
 static bool vtcm_held, hmx_reserved, hmx_powered, hmx_locked, clocked, hmx_spoilt, dma_spoilt;
 static uint32_t held_bytes, mapped_bytes, mappings;
-static uint32_t model_qfloat_error;
+uint32_t model_qfloat_error;
 
-static void model_violation(const char *what) {
+void model_violation(const char *what) {
     journal("violation");
     journal(what);
-    SYSTEM(EXIT_GROUP, 1, 0, 0);
-}
-
-static struct thread *self(void) {
-    const uint8_t *here = __builtin_frame_address(0);
-    for (struct thread *t = threads + 1; t < threads + MAX_THREADS; t++)
-        if (t->used && here >= t->stack && here <= t->stack_end)
-            return t;
-    return threads;
+    SYSTEM(exit_group, 1, 0, 0);
 }
 
 int qurt_hvx_lock(int mode) {
@@ -55,45 +41,28 @@ int qurt_hvx_get_units(void) {
 }
 
 void qurt_thread_exit(int status) {
-    SYSTEM(EXIT, status, 0, 0);
+    (void)status;
+    thread_end();
 }
 
-static void begin_thread(void) {
-    self()->run(self()->argument);
-    qurt_thread_exit(0);
-}
-
-/* Reads the attributes by their published offsets. */
 int qurt_thread_create(unsigned *id, void *attributes, void (*run)(void *), void *argument) {
-    enum { AS_A_THREAD = 0x50F00, CLEAR_ID = 0x200000 };
-    struct thread *t = threads + 1;
-    while (t < threads + MAX_THREADS && t->used)
-        t++;
+    for (*id = 1; *id < MAX_THREADS && thread_used[*id];)
+        ++*id;
     const uint16_t priority = ((uint16_t *)attributes)[18 / 2];
-    if (FAILS || t == threads + MAX_THREADS || priority < 1 || priority > 254)
+    if (FAILS || *id == MAX_THREADS || priority < 1 || priority > 254)
         return -1;
-    uint8_t *stack = ((uint8_t **)attributes)[28 / 4];
-    *t = (struct thread){1, true, stack, stack + ((uint32_t *)attributes)[24 / 4], run, argument, NULL};
-    *id = t - threads;
-    register long r0 __asm__("r0") = AS_A_THREAD | CLEAR_ID, r1 __asm__("r1") = (long)t->stack_end;
-    register long r3 __asm__("r3") = (long)&t->id, r4 __asm__("r4") = (long)&t->id, r6 __asm__("r6") = CLONE;
-    __asm__ volatile("trap0(#1)\np0 = cmp.eq(r0, #0)\nif (p0) callr %5"
-                     : "+r"(r0)
-                     : "r"(r1), "r"(r3), "r"(r4), "r"(r6), "r"(begin_thread)
-                     : "p0", "r31", "memory");
-    return r0 < 0;
+    return !(thread_used[*id] = thread_begin(*id, attributes, run, argument));
 }
 
 int qurt_thread_join(unsigned id, int *status) {
-    while (threads[id].id)
-        SYSTEM(FUTEX, &threads[id].id, FUTEX_WAIT, 1);
-    threads[id].used = false;
+    thread_await(id);
+    thread_used[id] = false;
     *status = 0;
     return -FAILS;
 }
 
 unsigned qurt_thread_get_id(void) {
-    return self() - threads;
+    return thread_number();
 }
 
 int qurt_thread_get_priority(unsigned id) {
@@ -101,14 +70,14 @@ int qurt_thread_get_priority(unsigned id) {
 }
 
 int qurt_futex_wait(void *word, int value) {
-    return FAILS ? -1 : SYSTEM(FUTEX, word, FUTEX_WAIT, value);
+    return FAILS ? -1 : SYSTEM(futex, word, FUTEX_WAIT, value);
 }
 
 int qurt_futex_wake(void *word, int count) {
-    return SYSTEM(FUTEX, word, FUTEX_WAKE, count);
+    return SYSTEM(futex, word, FUTEX_WAKE, count);
 }
 
-int qurt_mem_cache_clean(unsigned address, unsigned size, int operation, int type) {
+int qurt_mem_cache_clean(uintptr_t address, unsigned size, int operation, int type) {
     return FAILS || type != 1 || (operation == 4) != (address == 0 && size == 0) ? -1 : 0;
 }
 
@@ -127,7 +96,7 @@ void *HAP_mmap2(void *address, size_t size, int protection, int flags, int fd, l
 int HAP_munmap2(void *address, size_t size) {
     mapped_bytes -= size;
     mappings--;
-    return SYSTEM(MUNMAP, address, size, 0) || has_trait("fail-", "HAP_munmap") ? -1 : 0;
+    return !unmap_memory(address, size) || has_trait("fail-", "HAP_munmap") ? -1 : 0;
 }
 
 void *HAP_mmap(void *address, int size, int protection, int flags, int fd, long offset) {
@@ -154,7 +123,7 @@ int HAP_power_set(void *client, void *request) {
 
 uint64_t HAP_perf_get_time_us(void) {
     int64_t time[2] = {0};
-    SYSTEM(CLOCK_GETTIME64, 1, time, 0);
+    SYSTEM(clock_gettime, 1, time, 0);
     return time[0] * 1000000 + (uint32_t)time[1] / 1000;
 }
 
@@ -207,9 +176,9 @@ int compute_resource_hmx_lock(unsigned context) {
     if (!hmx_powered)
         model_violation("HMX locked without power");
     if (has_trait("", "hmx-reset"))
-        SYSTEM(EXIT_GROUP, 1, 0, 0);
+        SYSTEM(exit_group, 1, 0, 0);
     while (has_trait("", "hmx-hang"))
-        SYSTEM(FUTEX, &mappings, FUTEX_WAIT, mappings);
+        SYSTEM(futex, &mappings, FUTEX_WAIT, mappings);
     hmx_locked = !FAILS && context == CONTEXT && hmx_reserved;
     return hmx_locked ? 0 : -1;
 }
@@ -220,7 +189,7 @@ int compute_resource_hmx_unlock(unsigned context) {
 }
 
 int compute_resource_release(unsigned context) {
-    SYSTEM(MUNMAP, vtcm, held_bytes, 0);
+    unmap_memory(vtcm, held_bytes);
     vtcm_held = hmx_reserved = false;
     journal("vtcm released");
     return FAILS || context != CONTEXT ? -1 : 0;
@@ -230,20 +199,20 @@ static bool in_vtcm(const uint8_t *at, uint32_t bytes) {
     return vtcm_held && at >= vtcm && at + bytes <= vtcm + held_bytes;
 }
 
-static bool model_hmx_access(const void *at, uint32_t bytes, uint32_t alignment) {
-    if (!hmx_locked || self() != threads || !in_vtcm(at, bytes) || (uint32_t)at % alignment)
+bool model_hmx_access(const void *at, uint32_t bytes, uint32_t alignment) {
+    if (!hmx_locked || thread_number() != 0 || !in_vtcm(at, bytes) || (uintptr_t)at % alignment)
         model_violation("HMX used without its lock, or on memory that it cannot reach");
     return hmx_spoilt;
 }
 
-static bool model_dma_access(const void *to, uint32_t bytes) {
+bool model_dma_access(const void *to, uint32_t bytes) {
     if (!in_vtcm(to, bytes))
         model_violation("DMA past the end of VTCM");
     return dma_spoilt;
 }
 
-static const void **model_thread_slot(void) {
-    return &self()->slot;
+const void **model_thread_slot(void) {
+    return &thread_slots[thread_number()];
 }
 
 void services_before_call(void) {

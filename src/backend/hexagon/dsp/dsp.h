@@ -4,14 +4,12 @@
 
 #include "backend/hexagon/protocol.h"
 
-#include <hexagon_types.h>
-#include <hvx_hexagon_protos.h>
 #include <string.h>
+#include <target.h>
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define DIV_UP(n, step) (((n) + (step) - 1) / (step))
-#define INLINE static inline __attribute__((always_inline))
 
 /* 32 words, on which C's operators work as on signed integers. Floats travel in it as their bits. */
 typedef HVX_Vector vec;
@@ -106,6 +104,6 @@ typedef struct input_block {
 } input_block;
 
 /* A quantised panel times a row, in units of 2^-19 * the row's unit * the sum of the input's scales. */
-vec dot_panel(const dsp_matrix *m, const vec *slices, int n_slices, const vec *table, const input_block *x);
+vec dot_panel(const dsp_matrix *m, const vec *panel, int n_slices, const vec *table, const input_block *x);
 
 #endif

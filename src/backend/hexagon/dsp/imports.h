@@ -19,7 +19,7 @@ IMPORT unsigned qurt_thread_get_id(void);
 IMPORT int qurt_thread_get_priority(unsigned id);
 IMPORT int qurt_futex_wait(void *word, int value);
 IMPORT int qurt_futex_wake(void *word, int count);
-IMPORT int qurt_mem_cache_clean(unsigned address, unsigned size, int operation, int type);
+IMPORT int qurt_mem_cache_clean(uintptr_t address, unsigned size, int operation, int type);
 
 IMPORT void *HAP_mmap(void *address, int size, int protection, int flags, int fd, long offset);
 IMPORT int HAP_munmap(void *address, int size);

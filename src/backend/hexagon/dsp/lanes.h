@@ -23,11 +23,12 @@ LANEWISE(lanes_add, a.f[i] += b.f[i])
 LANEWISE(lanes_subtract, a.f[i] -= b.f[i])
 LANEWISE(lanes_multiply, a.f[i] *= b.f[i])
 
+/* The low or the high half of each word. Unlike the others, it needs only integer instructions. */
 static __attribute__((noinline)) vec lanes_widen(vec halves, int which) {
-    lanes a = {halves}, wide;
-    for (int i = 0; i < LANES; i++)
-        wide.f[i] = half_to_float(a.h[2 * i + which]);
-    return wide.v;
+    const vec high = which ? halves : Q6_Vw_vasl_VwR(halves, 16), size = (high & 0x7FFF0000) >> 3;
+    const vec spare = Q6_Vw_vmax_VwVw(Q6_Vuw_vcl0_Vuw(size) - 8, Q6_V_vzero()); /* above 0 for a subnormal */
+    const vec finite = (Q6_Vw_vasl_VwVw(size, spare) + ((112 - spare) << 23)) & (size != 0);
+    return finite | ((size >= 31 << 23) & 0x7F800000) | (high & INT32_MIN);
 }
 
 #endif

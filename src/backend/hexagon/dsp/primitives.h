@@ -34,10 +34,9 @@ INLINE vec f_narrow(vec low, vec high) {
     return halves;
 }
 
+/* No qfloat comes of this one, so the compiler is free to put it in a packet with others. */
 INLINE vec halves_from_shorts(vec shorts) {
-    vec halves;
-    __asm__("%0.hf = %1.h" : "=v"(halves) : "v"(shorts));
-    return halves;
+    return __builtin_HEXAGON_V6_vconv_hf_h_128B(shorts);
 }
 
 /* No released clang assembles HMX, so its instructions are words, with their registers fixed. */

@@ -1,29 +1,47 @@
-/* Reads a quantised slice, as protocol.h lays it out. With a constant shape, each is a few instructions. */
+/* Reads a quantised block, as protocol.h lays it out. With a constant shape, each is a few instructions. */
 #ifndef HEXAGON_QUADS_H
 #define HEXAGON_QUADS_H
 
-#include "dsp.h"
+#include "halves.h"
+
+/* Moves `count` bits of each word from one place to another, and keeps those that `ones` repeats. */
+INLINE vec move_bits(vec words, int from, int to, int count, uint32_t ones) {
+    const vec moved = to > from ? Q6_Vw_vasl_VwR(words, to - from) : words >> (from - to);
+    return moved & Q6_V_vsplat_R(ones * ((1U << count) - 1) << to);
+}
 
 INLINE vec slice_quad(form_shape f, const vec *slice, int quad, vec table) {
-    if (f.bits == 8)
-        return slice[quad];
-    vec codes = quad % 2 ? Q6_Vub_vlsr_VubR(slice[quad / 2], 4) : slice[quad / 2] & Q6_V_vsplat_R(0x0F0F0F0F);
-    if (f.bits > 4) {
-        const int extra = f.bits - 4, shift = quad * extra % 8 - 4;
-        const vec plane = slice[8 + quad * extra / 8];
-        const vec moved = shift < 0 ? Q6_Vw_vasl_VwR(plane, -shift) : plane >> shift;
-        codes |= moved & Q6_V_vsplat_R(extra == 1 ? 0x10101010 : 0x30303030);
-    }
-    return f.table ? Q6_Vb_vlut32_VbVbR(codes, table, 0) : codes;
+    const int low = low_bits(f), extra = f.bits - low, bit = quad * low % 8;
+    vec codes = slice[quad * low / 8];
+    if (low < 8)
+        codes = bit + low == 8 ? Q6_Vub_vlsr_VubR(codes, bit) : move_bits(codes, bit, 0, low, 0x01010101);
+    if (extra)
+        codes |= move_bits(slice[2 * low + quad * extra / 8], quad * extra % 8, low, extra, 0x01010101);
+    return f.codes == CODES_PLAIN ? codes : Q6_Vb_vlut32_VbVbR(codes, table, 0);
 }
 
-/* The vectors that hold a group's scale and its offset, in the half that the group's parity names. */
-INLINE vec slice_scales(form_shape f, const vec *slice, int group) {
-    return slice[2 * f.bits + group / 2];
+/* Without sub-scales: the two groups' scales or offsets, in the halves of each word. */
+INLINE split slice_scales(form_shape f, const vec *slice, bool offsets) {
+    const vec stored = slice[2 * f.bits + offsets];
+    if (f.codes == CODES_TABLE_POWERS)
+        return (split){shorts(0x4000), Q6_Vh_vsub_VhVh(stored, shorts(127 - EXPONENT_BIAS))};
+    return split_halves(stored);
 }
 
-INLINE vec slice_offsets(form_shape f, const vec *slice, int group) {
-    return slice[2 * f.bits + f.groups / 2 + group / 2];
+/* With them: the block's scale in the low half of each word, and its offset in the high one. */
+INLINE split block_scales(const vec *block) {
+    return normalised(split_halves(block[0]));
+}
+
+/* A group's sub-scale or sub-offset over 2^sub_bits, as Q15 in the high half of each word. */
+INLINE vec sub_scale(form_shape f, const vec *slice, int group, bool offset) {
+    return move_bits(slice[2 * f.bits], field_start(f, group, offset), 31 - f.sub_bits,
+                     f.sub_bits + !f.offsets, 1);
+}
+
+/* The exponent of each row's unit, biased as a split's is, in both halves. */
+INLINE vec unit_exponents(vec units) {
+    return both_halves((units >> 23) - (127 - EXPONENT_BIAS), 0);
 }
 
 #endif

@@ -94,7 +94,7 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
         o->microseconds = microseconds() - start;
         reply->value++;
         program->heartbeat++;
-        qurt_mem_cache_clean((unsigned)&program->heartbeat, sizeof program->heartbeat, CACHE_FLUSH,
+        qurt_mem_cache_clean((uintptr_t)&program->heartbeat, sizeof program->heartbeat, CACHE_FLUSH,
                              DATA_CACHE);
     }
     if (held->features & FEATURE_HMX && !hmx_is_sound(held))

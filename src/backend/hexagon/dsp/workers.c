@@ -41,7 +41,7 @@ static void announce(void) {
 static void await_news(int seen) {
     for (int spins = 0; pool.news == seen; spins++) {
         if (spins < SPINS || !qurt_futex_wait || !qurt_futex_wake) {
-            __asm__ volatile("pause(#8)");
+            spin_pause();
             continue;
         }
         pool.sleepers++;
@@ -55,7 +55,7 @@ static void take_tasks(int worker) {
         if (!atomic_compare_exchange_strong(&pool.next, &next, next + 1))
             continue;
         pool.task(pool.job, next - pool.first, worker);
-        __asm__ volatile("syncht" ::: "memory"); /* vector stores complete later than scalar ones */
+        complete_stores();
         if (++pool.done == end)
             announce();
     }
@@ -74,7 +74,7 @@ static void unlock_hvx(void) {
 static void work(void *argument) {
     if (lock_hvx() == 0) {
         for (int seen = pool.news; !pool.stopping; seen = pool.news) {
-            take_tasks((int)argument);
+            take_tasks((int)(intptr_t)argument);
             await_news(seen);
         }
         unlock_hvx();
@@ -100,7 +100,7 @@ static bool start_threads(dsp_reply *reply) {
             .stack = stacks[pool.n_threads],
         };
         CALL(FEATURE_THREADS, qurt_thread_create, &pool.threads[pool.n_threads], &attributes, work,
-             (void *)(pool.n_threads + 1));
+             (void *)(intptr_t)(pool.n_threads + 1));
     }
     return true;
 }
@@ -128,7 +128,7 @@ void workers_begin(worker_task *task, const void *job, int count) {
     pool.task = task;
     pool.job = job;
     pool.first = pool.end;
-    __asm__ volatile("syncht" ::: "memory");
+    complete_stores();
     pool.end += count;
     if (count > 1)
         announce();

@@ -189,7 +189,7 @@ static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err)
         npu_record_fault(why.message);
         if (((npu_device *)prog->device)->on_trial)
             return FAIL(err, WYRM_ERR_DEVICE, "%s", why.message);
-        return FAIL(err, WYRM_ERR_DEVICE, "the NPU failed: %s; run it again with --device auto or cpu",
+        return FAIL(err, WYRM_ERR_DEVICE, "%s; run 'wyrm verify --device npu', or use --device cpu",
                     why.message);
     }
     const int done = (int)MIN(reply.value, (uint32_t)p->plan->n_ops);

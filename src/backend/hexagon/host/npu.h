@@ -40,7 +40,6 @@ typedef enum npu_standing {
     NPU_UNVERIFIED,
     NPU_FAULTED, /* since it was verified; the user should hear of it */
     NPU_VERIFIED,
-    NPU_PREFERRED = NPU_VERIFIED,
 } npu_standing;
 
 /* Short of NPU_VERIFIED, `why` says why "auto" passes it over. */

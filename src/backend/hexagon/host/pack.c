@@ -13,19 +13,21 @@ enum { TABLE_ZERO = 128 };
 static int form_of(const tensor_type *type) {
     if (!type->split)
         return type->id == TYPE_F16 ? FORM_F16 : type->id == TYPE_BF16 ? FORM_BF16 : FORM_F32;
-    int form = 0;
-    while (shapes[form].bits < type->code_bits || shapes[form].groups * type->group_len != SLICE_COLUMNS ||
-           shapes[form].offsets != type->has_min || shapes[form].table != (type->levels != NULL))
-        form++;
-    return form;
+    const int codes = type->id == TYPE_MXFP4 ? CODES_TABLE_POWERS : type->levels ? CODES_TABLE : CODES_PLAIN;
+    const form_shape *f = shapes;
+    while (f->bits != type->code_bits || f->offsets != type->has_min || f->codes != codes ||
+           (f->sub_bits > 0) != (type->block_len > type->group_len))
+        f++;
+    return (int)(f - shapes);
 }
 
 dsp_matrix pack_describe(const matrix *m) {
     const tensor_type *type = m->type;
     dsp_matrix d = {.rows = m->rows, .form = form_of(type), .zero = type->levels ? TABLE_ZERO : type->zero};
-    d.slice_bytes = type->split ? slice_vectors(shapes[d.form]) * VECTOR_BYTES
+    d.block_slices = type->split ? block_slices(shapes[d.form]) : 1;
+    d.block_bytes = type->split ? slice_start(shapes[d.form], d.block_slices) * VECTOR_BYTES
                                 : SLICE_COLUMNS * LANES * type->block_bytes;
-    d.panel_bytes = VECTOR_BYTES + DIV_UP(m->cols, SLICE_COLUMNS) * d.slice_bytes;
+    d.panel_bytes = VECTOR_BYTES + DIV_UP(m->cols, d.block_slices * SLICE_COLUMNS) * d.block_bytes;
     d.level_bits = type->levels ? 0 : type->code_bits - (type->zero > 0);
     for (int code = 0; type->levels && code < 16; code++)
         while (MAX(type->levels[code], -type->levels[code]) >= 1 << d.level_bits)
@@ -58,61 +60,69 @@ static void pack_float_row(const matrix *m, int row, uint32_t *lane) {
         memcpy(&lane[LANES * (1 + at / 4)], data + at, (size_t)MIN(4, m->cols * size - at));
 }
 
-/* A NaN or an infinity among the scales becomes the unit, and so shows in the results. */
-static float row_unit(const matrix *m, int row, float levels) {
-    const tensor_type *type = m->type;
-    float unit = 0;
-    block_parts p;
-    for (int b = 0; b < m->cols / type->block_len; b++) {
-        type->split(matrix_row(m, row) + b * type->block_bytes, &p);
-        if (!isfinite(p.d + p.dmin))
-            return NAN;
-        for (int g = 0; g < type->block_len / type->group_len; g++) {
-            const float span = p.d * (float)p.scale[g] * levels, offset = -p.dmin * (float)p.min[g];
-            const float reach = MAX(fabsf(span), fabsf(span + offset));
-            unit = MAX(unit, MAX(reach, fabsf(offset)));
-        }
-    }
-    return unit * (32768.0f / 32767);
+/* The least e for which the DSP takes a scale to be below 2^e. See dsp/quads.h. */
+static int exponent_of(form_shape f, float scale) {
+    enum { OF_SUBNORMALS = -13, OF_ZERO = -28 };
+    const int exponent = scale == 0 ? OF_ZERO : ilogbf(scale) + 1;
+    return f.sub_bits || f.codes == CODES_TABLE_POWERS ? exponent : MAX(exponent, OF_SUBNORMALS);
 }
 
-static void put_q15(uint32_t *first_vector, int group, float share) {
-    const float scaled = share * 32768;
-    const int value = fabsf(scaled) < 32767.5f ? (int)(scaled + (scaled < 0 ? -0.5f : 0.5f)) : 0;
-    first_vector[group / 2 * LANES] |= (uint32_t)(uint16_t)value << group % 2 * 16;
+/* A power of two that bounds the block's weights whatever its codes are, or infinity. */
+static float block_reach(form_shape f, int level_bits, const block_parts *p) {
+    if (!isfinite(p->d + p->dmin))
+        return INFINITY;
+    const int span = exponent_of(f, p->d) + level_bits;
+    return ldexpf(1, f.sub_bits + (f.offsets ? MAX(span, exponent_of(f, p->dmin)) + 1 : span));
 }
 
-static void put_quad(uint32_t *slice, int bits, int quad, const uint8_t *codes) {
+static void put_quad(uint32_t *slice, form_shape f, int quad, const uint8_t *codes) {
     uint32_t word;
     memcpy(&word, codes, sizeof word);
-    if (bits == 8) {
-        slice[quad * LANES] = word;
+    const int low = low_bits(f), extra = f.bits - low;
+    slice[quad * low / 8 * LANES] |= (word & 0x01010101U * ((1U << low) - 1)) << quad * low % 8;
+    if (extra)
+        slice[(2 * low + quad * extra / 8) * LANES] |= (word >> low & 0x01010101U * ((1U << extra) - 1))
+                                                       << quad * extra % 8;
+}
+
+/* Those of group `g` of the file's block, which is `group` of the slice. */
+static void put_scales(uint32_t *scales, form_shape f, int group, const block_parts *p, int g) {
+    if (f.sub_bits) {
+        const uint32_t mask = (1U << (f.sub_bits + !f.offsets)) - 1;
+        scales[0] |= ((uint32_t)p->scale[g] & mask) << field_start(f, group, false);
+        if (f.offsets)
+            scales[0] |= (uint32_t)p->min[g] << field_start(f, group, true);
         return;
     }
-    slice[quad / 2 * LANES] |= (word & 0x0F0F0F0F) << quad % 2 * 4;
-    const int bit = quad * (bits - 4);
-    if (bits > 4)
-        slice[(8 + bit / 8) * LANES] |= (word >> 4 & 0x03030303) << bit % 8;
+    const uint32_t scale =
+        f.codes == CODES_TABLE_POWERS ? (uint32_t)(ilogbf(p->d) + 128) : float_to_half(p->d);
+    scales[0] |= scale << 16 * group;
+    if (f.offsets)
+        scales[LANES] |= (uint32_t)float_to_half(p->dmin) << 16 * group;
 }
 
 static void pack_quantised_row(const matrix *m, const dsp_matrix *d, int row, uint32_t *lane) {
     const tensor_type *type = m->type;
     const form_shape f = shapes[d->form];
-    const float levels = (float)(1 << d->level_bits), unit = row_unit(m, row, levels);
-    lane[0] = float_bits(unit);
+    const int block_columns = d->block_slices * SLICE_COLUMNS;
+    float unit = 0;
     block_parts p;
-    for (int first = 0; first < m->cols && unit > 0; first += type->block_len) {
+    for (int first = 0; first < m->cols; first += type->block_len) {
         type->split(matrix_row(m, row) + type_bytes(type, (size_t)first), &p);
+        const float reach = block_reach(f, d->level_bits, &p);
+        unit = MAX(unit, reach);
+        uint32_t *block = lane + LANES + first / block_columns * (d->block_bytes / 4);
+        if (f.sub_bits)
+            block[0] = float_to_half(p.d) | (uint32_t)float_to_half(-p.dmin) << 16;
         for (int g = 0, at = 0; at < type->block_len; g++, at += type->group_len) {
-            const int column = (first + at) % SLICE_COLUMNS, group = column * f.groups / SLICE_COLUMNS;
-            uint32_t *slice = lane + LANES + (first + at) / SLICE_COLUMNS * (d->slice_bytes / 4);
+            const int column = (first + at) % SLICE_COLUMNS;
+            uint32_t *slice = block + slice_start(f, at / SLICE_COLUMNS) * LANES;
             for (int i = 0; i < type->group_len; i += 4)
-                put_quad(slice, f.bits, (column + i) / 4, p.code + at + i);
-            put_q15(slice + 2 * f.bits * LANES, group, p.d * (float)p.scale[g] * levels / unit);
-            if (f.offsets)
-                put_q15(slice + (2 * f.bits + f.groups / 2) * LANES, group, -p.dmin * (float)p.min[g] / unit);
+                put_quad(slice, f, (column + i) / 4, p.code + at + i);
+            put_scales(slice + 2 * f.bits * LANES, f, column / type->group_len, &p, g);
         }
     }
+    lane[0] = float_bits(isinf(unit) ? NAN : unit);
 }
 
 typedef struct packing {

@@ -5,6 +5,7 @@ wyrm_status npu_reserve(program *prog, page_pool pool, int n_pages, wyrm_error *
     npu_program *p = (npu_program *)prog;
     if (n_pages <= p->n_pages[pool])
         return WYRM_OK;
+    size_t page_bytes = 0;
     /* A buffer cannot grow, and each new one would take one of the DSP's few mappings. */
     for (int i = 0; i < p->n_segments; i++) {
         segment *s = &p->segments[i];
@@ -17,8 +18,9 @@ wyrm_status npu_reserve(program *prog, page_pool pool, int n_pages, wyrm_error *
         shared_free(&s->memory);
         s->memory = larger;
         program_publish(p, i);
-        prog->state_bytes += s->bytes * (size_t)(n_pages - p->n_pages[pool]);
+        page_bytes += s->bytes;
     }
+    prog->state_bytes += page_bytes * (size_t)(n_pages - p->n_pages[pool]);
     p->n_pages[pool] = n_pages;
     return WYRM_OK;
 }
@@ -27,16 +29,23 @@ static inline void exchange(void *ours, void *portable, size_t bytes, bool readi
     memcpy(reading ? portable : ours, reading ? ours : portable, bytes);
 }
 
-/* One head's keys or values. */
-static void exchange_head(const kv_cache *cache, bool values, uint8_t *ours, uint8_t *portable,
+static void exchange_block(int type, bool value, int position, uint8_t *strip, uint8_t *block, bool reading) {
+    exchange(strip + scale_place(value, position), block, 2, reading);
+    for (int byte = 0; byte < code_bytes(type); byte++)
+        exchange(strip + code_place(type, value, position, byte), block + 2 + byte, 1, reading);
+}
+
+/* One head's keys or values, whose type the DSP knows as `form`. */
+static void exchange_head(const kv_cache *cache, bool values, int form, uint8_t *ours, uint8_t *portable,
                           bool reading) {
     const tensor_type *type = values ? cache->value_type : cache->key_type;
     const int size = cache->head_size;
-    const size_t bytes = type_bytes(type, (size_t)size), stride = bytes * (size_t)cache->kv_heads;
+    const size_t stride = type_bytes(type, (size_t)size) * (size_t)cache->kv_heads;
     for (int position = 0; position < PAGE_TOKENS; position++, portable += stride) {
-        if (type->id != TYPE_F16)
-            exchange(ours + (size_t)position * bytes, portable, bytes, reading);
-        for (int d = 0; type->id == TYPE_F16 && d < size; d++)
+        for (int b = 0; form != CACHE_F16 && b < size / LANES; b++)
+            exchange_block(form, values, position, ours + b * strip_bytes(form),
+                           portable + b * type->block_bytes, reading);
+        for (int d = 0; form == CACHE_F16 && d < size; d++)
             exchange(ours + 2 * (values ? value_index(position, d) : key_index(position, d, size)),
                      portable + 2 * d, 2, reading);
     }
@@ -53,9 +62,10 @@ static wyrm_status exchange_page(program *prog, page_pool pool, int page, uint8_
         uint8_t *keys = portable + cache->offset, *values = keys + PAGE_TOKENS * cache_key_bytes(cache);
         for (int h = 0; h < cache->kv_heads; h++, ours += d->key_bytes + d->value_bytes) {
             const size_t first = (size_t)h * (size_t)cache->head_size;
-            exchange_head(cache, false, ours, keys + type_bytes(cache->key_type, first), reading);
-            exchange_head(cache, true, ours + d->key_bytes, values + type_bytes(cache->value_type, first),
+            exchange_head(cache, false, d->key_type, ours, keys + type_bytes(cache->key_type, first),
                           reading);
+            exchange_head(cache, true, d->value_type, ours + d->key_bytes,
+                          values + type_bytes(cache->value_type, first), reading);
         }
     }
     return WYRM_OK;

@@ -3,6 +3,7 @@
 #define HEXAGON_CACHE_H
 
 #include "floats.h"
+#include "halves.h"
 
 enum { PAGE = DSP_PAGE_TOKENS };
 
@@ -14,23 +15,20 @@ static uint8_t *cached_head(const context *c, int sequence, int page_index, int 
     return c->buffer + cache->at + page * cache->page_stride + head * (cache->key_bytes + cache->value_bytes);
 }
 
-static int block_bytes(int type) {
-    return type == CACHE_Q8_0 ? 34 : 18;
-}
-
-static void encode_block(int type, const float *x, uint8_t *block) {
+INLINE void encode_block(int type, bool value, int position, const float *x, uint8_t *strip) {
     float extreme = 0;
     for (int e = 0; e < 32; e++)
         if (__builtin_fabsf(x[e]) > __builtin_fabsf(extreme))
             extreme = x[e];
     const float d = type == CACHE_Q8_0 ? __builtin_fabsf(extreme) / 127 : extreme / -8;
-    const float inverse = d != 0 ? 1 / d : 0;
-    half_store(block, d);
+    const float inverse = __builtin_fabsf(d) > 1e-30f ? 1 / d : 0;
+    half_store(strip + scale_place(value, position), d);
     for (int e = 0; type == CACHE_Q8_0 && e < 32; e++)
-        block[2 + e] = (uint8_t)(int)(x[e] * inverse + (x[e] < 0 ? -0.5f : 0.5f));
+        strip[code_place(CACHE_Q8_0, value, position, e)] =
+            (uint8_t)(int)(x[e] * inverse + (x[e] < 0 ? -0.5f : 0.5f));
     for (int e = 0; type == CACHE_Q4_0 && e < 16; e++) {
         const int low = (int)(x[e] * inverse + 8.5f), high = (int)(x[e + 16] * inverse + 8.5f);
-        block[2 + e] = (uint8_t)(MIN(low, 15) | MIN(high, 15) << 4);
+        strip[code_place(CACHE_Q4_0, value, position, e)] = (uint8_t)(MIN(low, 15) | MIN(high, 15) << 4);
     }
 }
 
@@ -44,26 +42,65 @@ INLINE void cache_write(const dsp_attention *o, uint8_t *head, bool value, int p
     for (int d = 0; type == CACHE_F16 && d < size; d++)
         ((uint16_t *)to)[half_index(value, position, d, size)] = float_to_half(x[d]);
     for (int d = 0; type != CACHE_F16 && d < size; d += 32)
-        encode_block(type, x + d, to + (position * size + d) / 32 * block_bytes(type));
+        encode_block(type, value, position, x + d, to + d / 32 * strip_bytes(type));
+}
+
+/* Vector `i` of a strip's first or second tile, as Q15 shares of 128 or of 8. */
+INLINE vec strip_levels(int type, bool value, const vec *codes, int tile, int i) {
+    if (type == CACHE_Q8_0)
+        return tile ? codes[i] & shorts(0xFF00) : Q6_Vh_vasl_VhR(codes[i], 8);
+    const vec bytes = codes[i % 8] ^ shorts(0x8888), high = tile ? bytes : Q6_Vh_vasl_VhR(bytes, 8);
+    HVX_VectorPair nibbles = Q6_W_vcombine_VV(high, Q6_Vh_vasl_VhR(high, 4));
+    if (value)
+        nibbles = Q6_W_vshuff_VVR(Q6_V_hi_W(nibbles), Q6_V_lo_W(nibbles), VECTOR_BYTES / 2);
+    return (i / 8 ? Q6_V_hi_W(nibbles) : Q6_V_lo_W(nibbles)) & shorts(0xF000);
+}
+
+/* A key's scale belongs to a lane of a whole tile, and a value's to one half of a whole vector. */
+INLINE void decode_strip(int type, bool value, const vec *strip, vec *first_tile, vec *second_tile) {
+    const split read = normalised(split_halves(strip[0]));
+    const union {
+        vec v;
+        int32_t pairs[LANES];
+    } fractions = {read.fraction},
+      exponents = {Q6_Vh_vadd_VhVh(read.exponent, shorts(type == CACHE_Q8_0 ? 7 : 3))};
+#pragma clang loop unroll(disable)
+    for (int i = 0; i < LANES / 2; i++) {
+        UNROLLED
+        for (int tile = 0; tile < 2; tile++) {
+            const int pair = tile * LANES / 2 + i;
+            split x =
+                value ? (split){Q6_V_vsplat_R(fractions.pairs[pair]), Q6_V_vsplat_R(exponents.pairs[pair])}
+                      : (split){both_halves(fractions.v, tile), both_halves(exponents.v, tile)};
+            x.fraction =
+                Q6_Vh_vmpy_VhVh_s1_rnd_sat(x.fraction, strip_levels(type, value, strip + 1, tile, i));
+            (tile ? second_tile : first_tile)[i] = join_halves(x);
+        }
+    }
+}
+
+INLINE void decode_head(int type, bool value, const vec *strip, int strips, vec *out) {
+    for (int s = 0; s < strips; s++, strip += strip_bytes(type) / VECTOR_BYTES) {
+        vec *first = out + (value ? 2 * s : s) * LANES / 2;
+        decode_strip(type, value, strip, first, first + (value ? 1 : strips) * LANES / 2);
+    }
 }
 
 /* The head's keys or values as tiles of halves: where they lie, or decoded into `spare`. */
 static const vec *cache_tiles(const dsp_attention *o, const uint8_t *head, bool value, vec *spare) {
-    const int type = value ? o->cache.value_type : o->cache.key_type, size = o->head_size;
-    const uint8_t *block = head + (value ? o->cache.key_bytes : 0);
+    const int type = value ? o->cache.value_type : o->cache.key_type, strips = o->head_size / LANES;
+    const vec *stored = (const vec *)(head + (value ? o->cache.key_bytes : 0));
     if (type == CACHE_F16)
-        return (const vec *)block;
-    for (int position = 0; position < PAGE; position++) {
-        for (int first = 0; first < size; first += 32, block += block_bytes(type)) {
-            const float d = half_load(block);
-            for (int e = 0; e < 32; e++) {
-                const int level =
-                    type == CACHE_Q8_0 ? (int8_t)block[2 + e] : (block[2 + e % 16] >> e / 16 * 4 & 15) - 8;
-                ((uint16_t *)spare)[half_index(value, position, first + e, size)] =
-                    float_to_half(d * (float)level);
-            }
-        }
-    }
+        return stored;
+    /* Each is compiled for its constants. */
+    if (type == CACHE_Q8_0 && value)
+        decode_head(CACHE_Q8_0, true, stored, strips, spare);
+    else if (type == CACHE_Q8_0)
+        decode_head(CACHE_Q8_0, false, stored, strips, spare);
+    else if (value)
+        decode_head(CACHE_Q4_0, true, stored, strips, spare);
+    else
+        decode_head(CACHE_Q4_0, false, stored, strips, spare);
     return spare;
 }
 

@@ -8,7 +8,7 @@
 
 #define LOWEST (-1e30f) /* in place of minus infinity, which qfloat does not have on every chip */
 
-typedef long loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
+typedef vec loose_vec __attribute__((aligned(4)));
 
 INLINE vec splat(float x) {
     return Q6_V_vsplat_R(float_bits(x));

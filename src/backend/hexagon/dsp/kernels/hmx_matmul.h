@@ -1,16 +1,14 @@
 /* Matmul and the gated product on HMX. The inputs stay in VTCM while the weights pass through in batches:
  * as the caller multiplies one batch, the workers expand the next and finish the results of the last.
  *
- * Results are halves, so weights are scaled to at most 2 and each input row to a sum of sizes of at most
- * 2^14. No product can then overflow, however large a model's activations are. */
+ * Results are halves, so weights are scaled to at most 2^5 and each input row to a sum of sizes of at most
+ * 2^10. No product can then overflow, however large a model's activations are. */
 #ifndef HEXAGON_HMX_MATMUL_H
 #define HEXAGON_HMX_MATMUL_H
 
-#include "matmul.h"
-#include "quads.h"
-#include "tiles.h"
+#include "expand.h"
 
-/* A worker expands one stage of packed slices while DMA fills its other. */
+/* A worker expands one stage of packed blocks while DMA fills its other. */
 enum { STAGE_TILES = 4, STAGE_BYTES = STAGE_TILES * TILE_BYTES, MOST_BATCH_UNITS = 16 };
 
 typedef struct tiled_product {
@@ -34,7 +32,7 @@ static float scale_input(const tiled_product *p, int row, vec *x) {
     const float sum = total(sizes);
     const float power = float_from_bits(float_bits(sum + 1e-25f) & 0x7F800000); /* above sum / 2 */
     for (int i = 0; i < p->depth; i++)
-        x[i] = f_scale(x[i], 0x1p13f / power);
+        x[i] = f_scale(x[i], (0x1p14f / (1 << WEIGHT_BITS)) / power);
     return power * 0x1p-14f;
 }
 
@@ -54,64 +52,24 @@ static void input_task(const void *job, int pair, int worker) {
     }
 }
 
-INLINE vec both_halves(vec pairs, int half) {
-    return half ? Q6_Vh_vshuffo_VhVh(pairs, pairs) : Q6_Vh_vshuffe_VhVh(pairs, pairs);
-}
-
-/* A weight is worked out as a Q15 share of its unit, so that it is rounded to a half only once. */
-INLINE void expand_slice(form_shape f, const dsp_matrix *m, const vec *slice, vec table, vec *out) {
-    const vec zero = Q6_Vh_vsplat_R(m->zero), nothing = Q6_V_vzero();
-    const int shift = 15 - m->level_bits;
-#pragma clang loop unroll(full)
-    for (int q = 0; q < 16; q++) {
-        const int g = q * f.groups / 16;
-        const HVX_VectorPair wide = Q6_Wuh_vzxt_Vub(slice_quad(f, slice, q, table));
-        const HVX_VectorPair codes = Q6_Wh_vshuffoe_VhVh(Q6_V_hi_W(wide), Q6_V_lo_W(wide));
-#pragma clang loop unroll(full)
-        for (int i = 0; i < 2; i++) {
-            const vec code = i ? Q6_V_hi_W(codes) : Q6_V_lo_W(codes);
-            const vec level = Q6_Vh_vasl_VhR(f.offsets ? code : Q6_Vh_vsub_VhVh(code, zero), shift);
-            vec share = Q6_Vh_vmpy_VhVh_s1_rnd_sat(level, both_halves(slice_scales(f, slice, g), g % 2));
-            if (f.offsets)
-                share = Q6_Vh_vadd_VhVh_sat(share, both_halves(slice_offsets(f, slice, g), g % 2));
-            const vec scaled = Q6_Vh_vsub_VhVh(halves_from_shorts(share), Q6_Vh_vsplat_R(14 << 10));
-            out[2 * q + i] = Q6_V_vmux_QVV(Q6_Q_vcmp_eq_VhVh(share, nothing), nothing, scaled);
-        }
-    }
-}
-
-static void expand(const context *c, const dsp_matrix *m, vec units, const vec *slice, vec *out) {
-    const vec table = m->table ? *(const vec *)place(c, m->table) : Q6_V_vzero();
-#define EXPAND(name, ...)                                              \
-    case name:                                                         \
-        expand_slice((form_shape){__VA_ARGS__}, m, slice, table, out); \
-        return;
-    switch (m->form) { QUANTISED_FORMS(EXPAND) }
-    const vec factor = (255 << 23) - units; /* 2 / unit, which is a power of two */
-    for (int pair = 0; pair < SLICE_COLUMNS / 2; pair++) {
-        vec even, odd;
-        float_columns(m->form, slice, pair, &even, &odd);
-        out[pair] = f_narrow(f_multiply(even, factor), f_multiply(odd, factor));
-    }
-}
-
 static void expand_panel(const tiled_product *p, int part, int index, vec *out, int worker) {
     const resources *held = &p->c->held;
     const dsp_matrix *m = &p->c->op->matmul.parts[part];
     const vec *panel = panel_of(p->c, part, index);
-    const int n_slices = p->depth / 2, staged = STAGE_BYTES / m->slice_bytes;
+    const int block_tiles = 2 * m->block_slices, n_blocks = p->depth / block_tiles;
+    const int staged = STAGE_BYTES / m->block_bytes;
     uint8_t *stage = (uint8_t *)p->stages + 2 * worker * STAGE_BYTES, *other = stage + STAGE_BYTES;
     transfer t;
-    transfer_start(held, &t, stage, panel + 1, MIN(staged, n_slices) * m->slice_bytes);
-    for (int first = 0; first < n_slices; first += staged) {
+    transfer_start(held, &t, stage, panel + 1, MIN(staged, n_blocks) * m->block_bytes);
+    for (int first = 0; first < n_blocks; first += staged) {
         const int next = first + staged;
         transfer_wait(held);
-        if (next < n_slices)
-            transfer_start(held, &t, other, (const uint8_t *)(panel + 1) + next * m->slice_bytes,
-                           MIN(staged, n_slices - next) * m->slice_bytes);
-        for (int s = first; s < MIN(next, n_slices); s++)
-            expand(p->c, m, panel[0], (const vec *)(stage + (s - first) * m->slice_bytes),
-                   out + 2 * s * TILE_VECTORS);
+        if (next < n_blocks)
+            transfer_start(held, &t, other, (const uint8_t *)(panel + 1) + next * m->block_bytes,
+                           MIN(staged, n_blocks - next) * m->block_bytes);
+        for (int b = first; b < MIN(next, n_blocks); b++)
+            expand(p->c, m, panel[0], (const vec *)(stage + (b - first) * m->block_bytes),
+                   out + b * block_tiles * TILE_VECTORS);
         uint8_t *const emptied = stage;
         stage = other;
         other = emptied;

@@ -144,7 +144,7 @@ static vec multiply_panel(const product *p, int part, int index, int row) {
         return dot_floats(m->form, panel + 1, (const float *)(p->floats + row * p->n_blocks),
                           p->c->op->matmul.in.width);
     const vec sum =
-        dot_panel(m, panel + 1, p->n_blocks / 2, place(p->c, m->table), p->blocks + row * p->n_blocks);
+        dot_panel(m, panel, p->n_blocks / 2, place(p->c, m->table), p->blocks + row * p->n_blocks);
     return f_multiply(f_scale(f_from_int(sum), p->factors[row]), panel[0]);
 }
 

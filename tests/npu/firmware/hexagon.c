@@ -1,6 +1,7 @@
+/* The firmware's machine under qemu-hexagon: the loader, memory and threads. */
 #include "firmware.h"
 
-enum { FILE_LIMIT = 1 << 20, IMAGE_LIMIT = 2 << 20, PAGE_BYTES = 4096, METHOD_RUN = 4 };
+enum { FILE_LIMIT = 1 << 20, IMAGE_LIMIT = 2 << 20, PAGE_BYTES = 4096 };
 enum { PT_LOAD = 1, PT_DYNAMIC = 2, GLOB_DAT = 33, JMP_SLOT = 34, RELATIVE = 35, WEAK = 2, WRITABLE = 2 };
 enum {
     DT_PLTRELSZ = 2,
@@ -22,47 +23,74 @@ typedef struct symbol {
     uint16_t section;
 } symbol;
 
-bridge *shared;
 static uint8_t *image;
 static uint32_t dynamic[DT_JMPREL + 1];
-static int runs;
 
-static const char *after(const char *text, const char *prefix) {
-    for (; text && *prefix; prefix++)
-        text = *text == *prefix ? text + 1 : NULL;
-    return text;
+static struct thread {
+    volatile int id; /* cleared by the kernel when the thread ends */
+    uint8_t *stack, *stack_end;
+    void (*run)(void *);
+    void *argument;
+} threads[MAX_THREADS];
+
+long syscall(long number, long a, long b, long c, long d, long e, long f) {
+    register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c, r3 __asm__("r3") = d;
+    register long r4 __asm__("r4") = e, r5 __asm__("r5") = f, r6 __asm__("r6") = number;
+    __asm__ volatile("trap0(#1)"
+                     : "+r"(r0)
+                     : "r"(r1), "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r6)
+                     : "memory");
+    return r0;
 }
 
-bool same_text(const char *a, const char *b) {
-    return (a = after(a, b)) && !*a;
+int thread_number(void) {
+    const uint8_t *here = __builtin_frame_address(0);
+    for (int i = 1; i < MAX_THREADS; i++)
+        if (threads[i].id && here >= threads[i].stack && here <= threads[i].stack_end)
+            return i;
+    return 0;
 }
 
-bool has_trait(const char *prefix, const char *word) {
-    for (const char *at = shared->traits; *at; at++) {
-        if (at > shared->traits && at[-1] != ' ')
-            continue;
-        const char *late = runs >= shared->late ? after(at, "late-") : NULL;
-        const char *end = after(after(late ? late : at, prefix), word);
-        if (end && (*end == ' ' || !*end))
-            return true;
-    }
-    return false;
+void thread_end(void) {
+    SYSTEM(exit, 0, 0, 0);
 }
 
-void journal(const char *event) {
-    char line[128] = "0 ";
-    int size = 2;
-    while (*event)
-        line[size++] = *event++;
-    line[size++] = '\n';
-    SYSTEM(WRITE, BRIDGE_JOURNAL, line, size);
+static void run_thread(void) {
+    const struct thread *t = &threads[thread_number()];
+    t->run(t->argument);
+    thread_end();
+}
+
+/* Reads the attributes by their published offsets. */
+bool thread_begin(int number, const void *attributes, void (*run)(void *), void *argument) {
+    enum { AS_A_THREAD = 0x50F00, CLEAR_ID = 0x200000 };
+    struct thread *t = &threads[number];
+    uint8_t *stack = ((uint8_t *const *)attributes)[28 / 4];
+    *t = (struct thread){1, stack, stack + ((const uint32_t *)attributes)[24 / 4], run, argument};
+    register long r0 __asm__("r0") = AS_A_THREAD | CLEAR_ID, r1 __asm__("r1") = (long)t->stack_end;
+    register long r3 __asm__("r3") = (long)&t->id, r4 __asm__("r4") = (long)&t->id,
+                     r6 __asm__("r6") = SYS_clone;
+    __asm__ volatile("trap0(#1)\np0 = cmp.eq(r0, #0)\nif (p0) callr %5"
+                     : "+r"(r0)
+                     : "r"(r1), "r"(r3), "r"(r4), "r"(r6), "r"(run_thread)
+                     : "p0", "r31", "memory");
+    return r0 >= 0;
+}
+
+void thread_await(int number) {
+    while (threads[number].id)
+        SYSTEM(futex, &threads[number].id, FUTEX_WAIT, 1);
+}
+
+bool unmap_memory(void *address, uint32_t size) {
+    return SYSTEM(munmap, address, size, 0) == 0;
 }
 
 void *map_memory(uint32_t size, uint32_t grain) {
     enum { SHARED = 1, PRIVATE_ANONYMOUS = 0x22 };
-    return (void *)(grain ? system_call(MMAP, 0, size, 3, SHARED, BRIDGE_FILE,
-                                        (grain - 1) * (BRIDGE_GRAIN / 4096))
-                          : system_call(MMAP, 0, size, 7, PRIVATE_ANONYMOUS, -1, 0));
+    return (void *)(grain ? syscall(SYS_mmap2, 0, size, 3, SHARED, BRIDGE_FILE,
+                                    (grain - 1) * (BRIDGE_GRAIN / 4096))
+                          : syscall(SYS_mmap2, 0, size, 7, PRIVATE_ANONYMOUS, -1, 0));
 }
 
 static const char *name_of(const symbol *s) {
@@ -90,7 +118,7 @@ static bool relocate(uint32_t table, uint32_t size) {
 static void *load(const char *path, const char *entry) {
     uint8_t *file = map_memory(FILE_LIMIT, 0);
     image = map_memory(IMAGE_LIMIT + BRIDGE_GRAIN, 0);
-    if (SYSTEM(READ, SYSTEM(OPENAT, -100, path, 0), file, FILE_LIMIT) < 52)
+    if (SYSTEM(read, SYSTEM(openat, -100, path, 0), file, FILE_LIMIT) < 52)
         return NULL;
     const segment *s = (segment *)(file + *(uint32_t *)(file + 28));
     /* qemu's pages are of 64 KiB, and one that held both code and data would fault at every write. */
@@ -121,19 +149,5 @@ static void *load(const char *path, const char *entry) {
 
 void _start(void) {
     shared = map_memory(BRIDGE_GRAIN, 1);
-    int (*invoke)(uint64_t, uint32_t, void *) = load(shared->library, (char *)shared->arguments[1]);
-    uint64_t handle = 0;
-    for (char byte; invoke && SYSTEM(READ, BRIDGE_SOCKET, &byte, 1) == 1;
-         SYSTEM(WRITE, BRIDGE_SOCKET, &byte, 1)) {
-        const uint32_t method = shared->scalars >> 24;
-        _Alignas(8) uint32_t args[6] = {(uint32_t)shared->arguments[0], shared->sizes[0],
-                                        (uint32_t)shared->arguments[1], shared->sizes[1]};
-        runs += method == METHOD_RUN;
-        services_before_call();
-        shared->result = invoke(method > 1 ? handle : 0, shared->scalars, args);
-        services_after_call();
-        if (method == 0 && !(handle = args[4]))
-            shared->result = -1;
-    }
-    SYSTEM(EXIT_GROUP, 0, 0, 0);
+    answer_calls(load(shared->library, (char *)shared->arguments[1]));
 }

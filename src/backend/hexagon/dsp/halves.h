@@ -1,0 +1,50 @@
+/* Halves taken apart and put together by integer instructions, 64 at a time, so that every tier can. */
+#ifndef HEXAGON_HALVES_H
+#define HEXAGON_HALVES_H
+
+#include "dsp.h"
+
+INLINE vec shorts(int x) {
+    return Q6_Vh_vsplat_R(x);
+}
+
+/* The low or the high half of each word, in both. */
+INLINE vec both_halves(vec pairs, int half) {
+    return half ? Q6_Vh_vshuffo_VhVh(pairs, pairs) : Q6_Vh_vshuffe_VhVh(pairs, pairs);
+}
+
+/* Numbers that are fraction / 2^15 * 2^(exponent - EXPONENT_BIAS), in shorts. */
+typedef struct split {
+    vec fraction, exponent;
+} split;
+
+enum { EXPONENT_BIAS = 13 };
+
+/* Exact. Subnormals keep the exponent of the least normal half. */
+INLINE split split_halves(vec halves) {
+    const vec size = halves & shorts(0x7FFF);
+    const vec raised = Q6_Vuh_vsub_VuhVuh_sat(size, shorts(0x400)) & shorts(0x7C00);
+    const vec mantissa = Q6_V_vmux_QVV(Q6_Q_vcmp_gt_VhVh(Q6_V_vzero(), halves), Q6_Vh_vsub_VhVh(raised, size),
+                                       Q6_Vh_vsub_VhVh(size, raised));
+    return (split){Q6_Vh_vasl_VhR(mantissa, 4), Q6_Vuh_vlsr_VuhR(raised, 10)};
+}
+
+/* Makes each fraction a half or more in size. Zero's exponent falls by 15. */
+INLINE split normalised(split x) {
+    const vec spare = Q6_Vh_vnormamt_Vh(Q6_Vh_vabs_Vh(x.fraction));
+    return (split){Q6_Vh_vasl_VhVh(x.fraction, spare), Q6_Vh_vsub_VhVh(x.exponent, spare)};
+}
+
+/* To the nearest, ties away from zero. No fraction may be -2^15. */
+INLINE vec join_halves(split x) {
+    const vec zero = Q6_V_vzero();
+    const split size = normalised((split){Q6_Vh_vabs_Vh(x.fraction), x.exponent});
+    const vec lost = Q6_Vh_vmax_VhVh(Q6_Vh_vmin_VhVh(size.exponent, zero), shorts(-12));
+    const vec mantissa =
+        Q6_Vuh_vavg_VuhVuh_rnd(Q6_Vh_vasl_VhVh(size.fraction, Q6_Vh_vsub_VhVh(lost, shorts(3))), zero);
+    const vec raised = Q6_Vh_vasl_VhR(Q6_Vh_vmin_VhVh(Q6_Vh_vmax_VhVh(size.exponent, zero), shorts(30)), 10);
+    const vec finite = Q6_Vh_vmin_VhVh(Q6_Vh_vadd_VhVh_sat(raised, mantissa), shorts(0x7C00));
+    return Q6_V_vmux_QVV(Q6_Q_vcmp_eq_VhVh(x.fraction, zero), zero, finite | (x.fraction & shorts(0x8000)));
+}
+
+#endif
