@@ -32,8 +32,8 @@ static effort effort_of(const plan *p) {
         in_tail |= o->kind == OP_KEEP_OUTPUTS;
         *(in_tail ? &e.tail_bytes : &e.body_bytes) += (double)op_weight_bytes(o);
     }
-    for (const kv_cache *c = p->caches; c < p->caches + p->n_caches; c++)
-        e.cached += c->kv_heads * c->head_size;
+    for (int i = 0; i < p->n_caches; i++)
+        e.cached += p->caches[i].kv_heads * p->caches[i].head_size;
     return e;
 }
 
