@@ -7,6 +7,18 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* ASan sees only whole blocks, unless it is told where an arena's allocations end. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define ARENA_GUARD_BYTES 16
+#endif
+#endif
+#ifndef ARENA_GUARD_BYTES
+#define ARENA_GUARD_BYTES 0
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
 bool array_reserve(void *array, size_t *capacity, size_t needed, size_t item_size) {
     if (needed <= *capacity)
         return true;
@@ -34,7 +46,7 @@ struct arena_block {
 void *arena_alloc(arena *a, size_t count, size_t size) {
     if (size && count > SIZE_MAX / 2 / size)
         return NULL;
-    const size_t bytes = ROUND_UP(count * size, ARENA_ALIGN);
+    const size_t bytes = ROUND_UP(count * size + ARENA_GUARD_BYTES, ARENA_ALIGN);
     struct arena_block *block = a->blocks;
     if (!block || block->size - block->used < bytes) {
         const bool large = bytes > ARENA_BLOCK_BYTES / 4;
@@ -48,8 +60,10 @@ void *arena_alloc(arena *a, size_t count, size_t size) {
         block->next = *link;
         *link = block;
     }
+    unsigned char *start = block->bytes + block->used;
     block->used += bytes;
-    return block->bytes + block->used - bytes;
+    ASAN_POISON_MEMORY_REGION(start + count * size, bytes - count * size);
+    return start;
 }
 
 char *arena_string(arena *a, const char *bytes, size_t len) {
