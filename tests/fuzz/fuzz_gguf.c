@@ -1,0 +1,215 @@
+/* A GGUF file; or a JSON outline of one, {"keys": {...}, "tensors": {name: [type, columns, rows, count]}}. An
+ * outline's tensors are given the shapes that its keys call for, so any sizes at all reach the planner. A
+ * model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. */
+#include "fuzz/support.h"
+#include "gguf/writer.h"
+
+#include <sanitizer/asan_interface.h>
+#include <stdio.h>
+
+enum {
+    MOST_BYTES = 1 << 20,
+    MOST_STATE_BYTES = 8 << 20,
+    MOST_REPAIRS = 64,
+    ALIGNMENT = 32,
+    GUARD_BYTES = 64
+};
+enum { SMALL_NUMBER = 0x2C }; /* repeated, in every format */
+
+/* The linker sends the library's calls here. The file is on the heap, where ASan knows its bounds. */
+wyrm_status __wrap_file_map(const char *path, mapping *map, wyrm_error *err);
+void __wrap_file_unmap(mapping *map);
+void __wrap_file_release_pages(const void *data, size_t size);
+
+static str file;
+
+wyrm_status __wrap_file_map(const char *path, mapping *map, wyrm_error *err) {
+    (void)path, (void)err;
+    *map = (mapping){.data = file.len ? (const uint8_t *)file.ptr : NULL, .size = file.len};
+    return WYRM_OK;
+}
+
+void __wrap_file_unmap(mapping *map) {
+    (void)map;
+}
+
+void __wrap_file_release_pages(const void *data, size_t size) {
+    (void)data, (void)size;
+}
+
+void fuzz_prepare(void) {
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+    return fuzz_mutate_json(data, size, capacity, seed);
+}
+
+static void put(strbuf *out, uint64_t value, size_t size) {
+    strbuf_append(out, &value, size);
+}
+
+static void put_text(strbuf *out, const char *text, size_t length) {
+    put(out, length, 8);
+    strbuf_append(out, text, length);
+}
+
+static void put_value(strbuf *out, const json_t *value) {
+    const json_t *first = json_is_array(value) ? json_array_get(value, 0) : value;
+    const gguf_kind kind = json_is_string(first) ? GGUF_STRING : json_is_real(first) ? GGUF_F64 : GGUF_I64;
+    const size_t count = json_is_array(value) ? json_array_size(value) : 1;
+    if (json_is_array(value))
+        put(out, GGUF_ARRAY, 4);
+    put(out, kind, 4);
+    if (json_is_array(value))
+        put(out, count, 8);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
+        if (kind == GGUF_STRING)
+            put_text(out, json_string_value(item), json_string_length(item));
+        else if (kind == GGUF_F64)
+            strbuf_append(out, &(double){json_number_value(item)}, 8);
+        else
+            put(out, (uint64_t)json_integer_value(item) + json_is_true(item), 8);
+    }
+}
+
+static uint64_t field(const json_t *tensor, size_t index) {
+    return (uint64_t)json_integer_value(json_array_get(tensor, index));
+}
+
+static size_t tensor_bytes(const json_t *tensor) {
+    const tensor_type *type = type_by_id((uint32_t)field(tensor, 0));
+    const double count = (double)field(tensor, 1) * (double)field(tensor, 2) * (double)field(tensor, 3);
+    return type_is_supported(type) && count <= MOST_BYTES ? type_bytes(type, (size_t)count) : 0;
+}
+
+static size_t tensor_room(const json_t *tensor) {
+    return ROUND_UP(tensor_bytes(tensor), ALIGNMENT) + GUARD_BYTES;
+}
+
+/* With poison between the tensors. */
+static str build(const json_t *outline) {
+    json_t *keys = json_object_get(outline, "keys"), *tensors = json_object_get(outline, "tensors"), *value;
+    const char *name;
+    strbuf header = {0};
+    strbuf_puts(&header, "GGUF");
+    put(&header, 3, 4);
+    put(&header, json_object_size(tensors), 8);
+    put(&header, json_object_size(keys), 8);
+    json_object_foreach(keys, name, value) {
+        put_text(&header, name, strlen(name));
+        put_value(&header, value);
+    }
+    size_t data_bytes = 0;
+    json_object_foreach(tensors, name, value) {
+        put_text(&header, name, strlen(name));
+        put(&header, 3, 4);
+        for (size_t i = 1; i <= 3; i++)
+            put(&header, field(value, i), 8);
+        put(&header, field(value, 0), 4);
+        put(&header, data_bytes, 8);
+        data_bytes += tensor_room(value);
+    }
+    const size_t start = ROUND_UP(header.len, ALIGNMENT),
+                 size = start + (data_bytes > MOST_BYTES ? 0 : data_bytes);
+    char *bytes = malloc(size), *at = bytes + start;
+    REQUIRE(bytes && !header.failed);
+    memset(bytes, SMALL_NUMBER, size);
+    memcpy(bytes, header.data, header.len);
+    json_object_foreach(size > start ? tensors : NULL, name, value) {
+        ASAN_POISON_MEMORY_REGION(at + tensor_bytes(value), tensor_room(value) - tensor_bytes(value));
+        at += tensor_room(value);
+    }
+    strbuf_free(&header);
+    return (str){bytes, size};
+}
+
+/* Mends the tensor that the last error was about. */
+static bool repair(json_t *tensors) {
+    const char *about = strstr(fuzz_error.message, "tensor '"),
+               *wanted = strstr(fuzz_error.message, "call for");
+    char name[128];
+    int dims[3] = {1, 1, 1};
+    if (!about || sscanf(about, "tensor '%127[^']", name) != 1 ||
+        (wanted ? sscanf(wanted, "call for %d x %d x %d", dims, dims + 1, dims + 2) != 3
+                : !strstr(about, "is missing")))
+        return false;
+    const uint32_t id = (uint32_t)field(json_object_get(tensors, name), 0);
+    const bool keeps_type = type_is_supported(type_by_id(id)) && dims[0] % type_by_id(id)->block_len == 0;
+    return json_object_set_new(
+               tensors, name,
+               json_pack("[iiii]", keeps_type ? (int)id : TYPE_F16, dims[0], dims[1], dims[2])) == 0;
+}
+
+static void use_vocabulary(const wyrm_vocab *vocab) {
+    static const char TEXT[] = "ab a<s>é\xff 12\n\n<|im_end|>";
+    wyrm_tokens tokens = {0};
+    wyrm_decoder *decoder;
+    MUST(wyrm_tokenize(vocab, TEXT, sizeof TEXT, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, &tokens,
+                       &fuzz_error));
+    MUST(wyrm_decoder_new(vocab, WYRM_DECODE_SPECIAL | WYRM_DECODE_START, &decoder, &fuzz_error));
+    for (size_t i = 0; i < tokens.count; i++)
+        REQUIRE(tokens.ids[i] >= 0 && tokens.ids[i] < wyrm_vocab_size(vocab));
+    for (wyrm_token token = 0; token < wyrm_vocab_size(vocab); token++)
+        wyrm_decode(decoder, token, NULL);
+    wyrm_decoder_free(decoder);
+    wyrm_tokens_free(&tokens);
+}
+
+static void generate(const wyrm_model *model, wyrm_engine *engine) {
+    const wyrm_vocab *vocab = wyrm_model_vocab(model);
+    const wyrm_sampling sampling = wyrm_model_sampling(model);
+    wyrm_sampler *sampler;
+    wyrm_grammar *grammar = NULL;
+    MUST(wyrm_sampler_new(vocab, &sampling, &sampler, &fuzz_error));
+    if (fuzz_ok(wyrm_grammar_new(vocab, "root ::= [^x]*", NULL, 0, &grammar, &fuzz_error)))
+        MUST(wyrm_sampler_set_grammar(sampler, grammar, &fuzz_error));
+    wyrm_token tokens[] = {0, wyrm_vocab_size(vocab) - 1};
+    for (int count = 2;
+         count && fuzz_ok(wyrm_eval(engine, &(wyrm_input){0, tokens, count, 1}, 1, 0, &fuzz_error));
+         count--) {
+        tokens[0] = wyrm_sample(sampler, wyrm_engine_scores(engine, 0));
+        REQUIRE(tokens[0] >= 0 && tokens[0] < wyrm_vocab_size(vocab));
+    }
+    wyrm_sampler_free(sampler);
+    wyrm_grammar_free(grammar);
+}
+
+static void use_model(const wyrm_model *model, size_t choice) {
+    use_vocabulary(wyrm_model_vocab(model));
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = choice & 1 ? "ref" : "cpu";
+    options.no_repack = choice & 2;
+    options.key_type = options.value_type = choice % 3 ? WYRM_KV_F16 : WYRM_KV_Q8_0;
+    options.context = options.batch = 4;
+    options.threads = options.threads_batch = 1;
+    wyrm_engine *engine = NULL;
+    if (fuzz_ok(wyrm_engine_open(model, &options, &engine, &fuzz_error)) &&
+        wyrm_engine_describe(engine).state_bytes + wyrm_engine_describe(engine).scratch_bytes <
+            MOST_STATE_BYTES)
+        generate(model, engine);
+    wyrm_engine_close(engine);
+}
+
+void fuzz_one(str input) {
+    static const char PATH[] = "fuzz-00001-of-00002.gguf";
+    json_t *outline = json_loadb(input.ptr, input.len, JSON_ALLOW_NUL, NULL);
+    wyrm_model *model;
+    file = outline ? build(outline) : input;
+    for (int i = 0; !fuzz_ok(wyrm_model_open(PATH, &model, &fuzz_error)); i++) {
+        if (!outline || i == MOST_REPAIRS || !repair(json_object_get(outline, "tensors")))
+            break;
+        free((void *)file.ptr);
+        file = build(outline);
+    }
+    wyrm_vocab *vocab = NULL;
+    if (model)
+        use_model(model, input.len);
+    else if (!outline && fuzz_ok(wyrm_vocab_open(PATH, &vocab, &fuzz_error)))
+        use_vocabulary(vocab);
+    wyrm_vocab_close(vocab);
+    wyrm_model_close(model);
+    if (outline)
+        free((void *)file.ptr);
+    json_decref(outline);
+}

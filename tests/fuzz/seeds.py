@@ -1,0 +1,300 @@
+"""Fixtures, seeds and dictionaries for the harnesses, from the other tests' cases and from the sources."""
+
+import json
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from chat import harness, reference, test_jinja, test_replies
+from models import tiny_models
+from support import ROOT
+
+import gguf
+from hub import checkpoints
+from text import test_grammar, test_schema, vocabs
+
+SEPARATOR = b"\x1e"
+
+
+def parts(*values) -> bytes:
+    def encode(value) -> bytes:
+        if isinstance(value, dict | list | bool):
+            value = json.dumps(value, separators=(",", ":"))
+        return value.encode() if isinstance(value, str) else value
+
+    return SEPARATOR.join(map(encode, values))
+
+
+def cases(test) -> list:
+    """What a test is parametrized with."""
+    return test.pytestmark[0].args[1]
+
+
+def jinja(fixtures: Path) -> Iterator[bytes]:
+    variables = test_jinja.VARIABLES | {"messages": [harness.system("Be"), harness.user("Hi")]}
+    (fixtures / "variables.json").write_text(json.dumps(variables))
+    called = harness.assistant("", tool_calls=[reference.call("f", "{}", n) for n in range(2)])
+    messages = [*variables["messages"], called, harness.result_of(called["tool_calls"][0], "<s>")]
+    request = {"messages": [*messages, harness.assistant("So")], "tools": [reference.tool("f", {}, ())]}
+    (fixtures / "request.json").write_text(json.dumps(request))
+    harness.write_vocabulary(fixtures / "chat.gguf")
+    for source in [*test_jinja.SNIPPETS, *harness.FAMILIES.values()]:
+        yield source.removeprefix("!").encode()
+        yield from (tag.encode() for tag in re.findall(r"{{.*?}}", source))
+
+
+def grammar(fixtures: Path) -> Iterator[bytes]:
+    harness.write_vocabulary(fixtures / "chat.gguf")
+    for gbnf, *_ in cases(test_grammar.test_notation) + cases(test_grammar.test_a_bad_grammar_is_refused):
+        yield parts("0", gbnf[:500])
+    yield parts("0", 'root ::= "aab" [0-9] | "t" "!" | <tool_call> "y"', "aab", "t", "<tool_call>")
+    for number, (schema, _) in enumerate(test_schema.SCHEMAS):
+        yield parts("1", schema)
+        yield parts("359"[number % 3], {"properties": {"a": schema}})
+    for schema in cases(test_schema.test_a_keyword_that_is_not_enforced_is_named):
+        yield parts("1", schema)
+
+
+def reply(fixtures: Path) -> Iterator[bytes]:
+    harness.write_vocabulary(fixtures / "chat.gguf")
+    tools = [*test_replies.TOOLS, test_replies.NESTED, test_replies.FREE]
+    request = {"messages": [harness.user("Hi")], "tools": tools}
+    setups = [(source, request) for source in [*harness.FAMILIES.values(), test_replies.THINKING]]
+    setups += [(marker, request) for marker in ["{# <channel|> #}", "{# [THINK] #}"]]
+    setups += [(test_replies.THINKING, request | {"reasoning_format": "none", "tools": []})]
+    (fixtures / "replies.json").write_text(json.dumps([(s, json.dumps(r)) for s, r in setups]))
+    for number, calls in enumerate(harness.CALLS.values()):
+        for values in test_replies.ARGUMENT_SETS:
+            made = [{"name": "read", "arguments": values}, {"name": "list", "arguments": {}}]
+            text = reference.reference(calls, {"calls": made[: 1 if "raise" in calls else 2]})
+            yield bytes([number]) + f"<think>hm</think>So {text} ok".encode()
+    for family, text, *_ in cases(test_replies.test_calls_in_the_forms_that_models_slip_into):
+        yield bytes([list(harness.FAMILIES).index(family)]) + text.encode()
+    for number in range(len(harness.FAMILIES), len(setups)):
+        for _, text, *_ in cases(test_replies.test_reasoning_is_split_from_content):
+            yield bytes([number]) + text.encode()
+
+
+def tokenizer(fixtures: Path) -> Iterator[bytes]:
+    for number, kind in enumerate(vocabs.KINDS):
+        vocabs.write(fixtures / f"{number}.gguf", kind)
+        for flags, text in enumerate(vocabs.recorded_texts()[number::7]):
+            yield bytes([number, flags, 3, 9]) + text.encode()
+
+
+def small_vocabulary(model: str) -> dict:
+    keys = {
+        "model": model,
+        "tokens": ["<s>", "<|im_end|>", "<0xFF>", "a", "b", "ab", "▁", "<|fim_prefix|>"],
+        "token_type": [3, 3, 6, 1, 1, 1, 1, 4],
+        "merges": ["a b"],
+        "scores": [0.5] * 8,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+        "suppress_tokens": [2],
+    }
+    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+
+
+def gguf_files(fixtures: Path) -> Iterator[bytes]:
+    for number, name in enumerate(n for n in tiny_models.BUILDERS if n not in ("gemma3-27b", "llama-narrow")):
+        model = tiny_models.build(name)
+        keys = {key: value for key, value in model.keys.items() if not key.startswith("tokenizer")}
+        keys |= small_vocabulary(["llama", "gpt2", "gemma4"][number % 3]) | {
+            "general.architecture": model.arch
+        }
+        tensors = {}
+        for tensor, (data, kind) in model.tensors.items():
+            shape = (
+                gguf.quant_shape_from_byte_shape(data.shape, kind) if data.dtype == np.uint8 else data.shape
+            )
+            dims = [8 if n == tiny_models.VOCABULARY else n for n in [*shape[::-1], 1, 1][:3]]
+            tensors[tensor] = [
+                int(kind) or (0 if data.ndim == 1 or dims[0] % 32 else [2, 8][number % 2]),
+                *dims,
+            ]
+        yield parts({"keys": keys, "tensors": tensors})
+    for kind, extra in [
+        ("llama", {}),
+        ("gpt2", {"split.count": 2, "split.no": 0}),
+        ("gemma4", {"x": [True]}),
+    ]:
+        model = tiny_models.Model("llama", 1, {"feed_forward_length": 2}, width=2, tied=True)
+        model.keys = (
+            {k: v for k, v in model.keys.items() if "tokenizer" not in k} | small_vocabulary(kind) | extra
+        )
+        model.set({f"attention.{key}": 2 for key in ["head_count", "key_length", "value_length"]})
+        model.matrix("token_embd", 2, 8)
+        model.attention(0, head=2, heads=2)
+        model.feed_forward(0, 2)
+        yield model.write(fixtures / "seed.gguf").read_bytes()
+
+
+def checkpoint_files(fixtures: Path) -> Iterator[bytes]:
+    small = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "head_dim": 2}
+    scalings = [None, {"rope_type": "llama3", "factor": 8}, {"type": "yarn", "factor": 4}, {"type": "linear"}]
+    kinds = zip(
+        ["llama", "llama", "qwen2", "qwen3"], ["smollm", "llama-bpe", "qwen2", "spm"], scalings, strict=True
+    )
+    for (family, pre, scaling), dtype in zip(kinds, ["BF16", "F16", "F32", "BF16"], strict=True):
+        made = checkpoints.Checkpoint(family, pre, dtype, settings=small | {"rope_scaling": scaling})
+        made.tokenizer["model"]["vocab"] = dict(list(made.tokenizer["model"]["vocab"].items())[-16:])
+        *documents, weights = made.files().values()
+        header = weights[8 : 8 + struct.unpack_from("<Q", weights)[0]]
+        yield parts(*documents, header, weights[-16:])
+        yield parts(*documents[:1], "", "", "", "", weights[: 8 + len(header)])
+
+
+def small_model(path: Path, arch: str = "llama", keys: dict | None = None) -> Path:
+    """One head and two layers, of which lfm2's first is recurrent."""
+    heads = {"attention.head_count": 1, "attention.head_count_kv": [int(arch != "lfm2"), 1]}
+    model = tiny_models.Model(
+        arch, 2, heads | {"feed_forward_length": 32} | (keys or {}), width=32, tied=True
+    )
+    model.keys["tokenizer.ggml.tokens"][-9:-3] = [f"<|fim_{n}|>" for n in ["prefix", "suffix", "middle"]] + [
+        "<|repo_name|>", "<|file_sep|>", "<tool_call>"]  # fmt: skip
+    for i in range(2):
+        if arch == "lfm2" and i == 0:
+            model.norm("blk.0.attn_norm")
+            model.matrix("blk.0.shortconv.in_proj", 32, 96)
+            model.matrix("blk.0.shortconv.out_proj", 32, 32)
+            model.floats("blk.0.shortconv.conv.weight", np.ones((32, 3)))
+        else:
+            model.attention(i, heads=1, kv_heads=1, qk_norm=float(arch != "llama"))
+        model.feed_forward(i, 32)
+    return model.write(path)
+
+
+def requests(fixtures: Path) -> Iterator[bytes]:
+    small_model(fixtures / "model.gguf")
+    strict = "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 is even) %}"
+    strict += "{{ raise_exception('alternate') }}{% endif %}{{ m.content[0].text }}<|im_end|>{% endfor %}"
+    templates = [*harness.FAMILIES.values(), test_replies.THINKING, strict]
+    (fixtures / "templates.json").write_text(json.dumps(templates))
+
+    def post(path: str, body: dict, template: int = 0, **headers: str) -> bytes:
+        return parts(bytes([template]), "POST", path, headers, body)
+
+    schema = reference.PROPERTIES["where"]
+    settings = {"temperature": 0.5, "top_k": 3, "top_p": 0.9, "min_p": 0.1, "repeat_penalty": 1.1, "seed": 1}
+    settings |= {
+        "repeat_last_n": 4,
+        "presence_penalty": 1,
+        "frequency_penalty": 1,
+        "ignore_eos": True,
+        "n": 1,
+    }
+    settings |= {"stop": ["a", "bc"], "logit_bias": {"5": 1, "x": False}, "id_slot": 0, "cache_prompt": False}
+    stream = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
+    options = [
+        settings,
+        stream | {"logprobs": True, "top_logprobs": 2, "timings_per_token": True},
+        {"tool_choice": "required", "parallel_tool_calls": False, "reasoning_budget": 1},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}},
+        {"tool_choice": {"type": "function", "function": {"name": "nested"}}, "reasoning_effort": "none"},
+        {"chat_template_kwargs": {"enable_thinking": True}, "continue_final_message": True, "max_tokens": 2},
+    ]
+    for number, variables in enumerate(reference.conversations(2 * len(templates))):
+        body = {"messages": variables["messages"][:4]} | options[number // 2 % len(options)]
+        if "tools" in variables or "tool_choice" in body:
+            body["tools"] = [test_replies.NESTED, reference.tool("read", {"path": {"enum": ["a", 1]}})]
+        yield post("/v1/chat/completions", body, number // 2)
+    blocks = [
+        {"type": "thinking", "thinking": "hm"},
+        {"type": "tool_use", "id": "1", "name": "f", "input": {}},
+    ]
+    result = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "ok"}]}
+    anthropic = {
+        "system": [{"type": "text", "text": "Be"}],
+        "messages": [harness.user("Hi"), harness.assistant(blocks), harness.user([result])],
+        "tools": [{"name": "f", "input_schema": schema}],
+        "tool_choice": {"type": "any", "disable_parallel_tool_use": True},
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+        "stop_sequences": ["x"],
+        "output_config": {"format": {"schema": schema}},
+    }
+    yield from (post("/v1/messages", anthropic | more) for more in [{}, stream])
+    yield post("/v1/messages/count_tokens", anthropic)
+    yield post("/apply-template", {"messages": [harness.user([{"type": "text", "text": "Hi"}])]})
+    for path in ["/completion", "/v1/completions"]:
+        yield post(path, {"prompt": "Hi", "echo": True, "grammar": 'root ::= "a"+'} | stream)
+        yield post(path, {"prompt": [1, "a"], "json_schema": schema, "n_probs": 2, "logit_bias": [[1, 2]]})
+    yield post("/v1/completions", {"prompt": "a", "suffix": "b", "logprobs": 1})
+    yield post(
+        "/infill", {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": ""}]}
+    )
+    yield post("/tokenize", {"content": "é<|im_end|>", "with_pieces": True, "add_special": True})
+    yield post("/detokenize", {"tokens": [1, 200]})
+    yield from (post("/slots/0", {"filename": "a"}, action=action) for action in ["save", "restore", "erase"])
+    headers = {
+        "Host": "[::1]:80",
+        "Origin": "http://page.test",
+        "Authorization": "Bearer two",
+        "Content-Length": "0",
+    }
+    for path in ["/health", "/v1/models", "/v1/models/fuzz", "/props", "/metrics", "/slots", "/page.css"]:
+        yield parts("0key", "GET", path, headers, "")
+    yield parts("0", "OPTIONS", "/", headers | {"Host": "phone.test", "X-Api-Key": "one"}, "")
+
+
+def stored(fixtures: Path) -> Iterator[bytes]:
+    recurrent, window = {"shortconv.l_cache": 3}, {"attention.sliding_window": 24}
+    for number, shape in enumerate([("llama", {}), ("lfm2", recurrent), ("lfm2", recurrent | window)]):
+        small_model(fixtures / f"{number}.gguf", *shape)
+        pieces = [
+            bytes([kind + 4 * page, 9 * page, 0, 0, 44, 0, 0, 0]) for page in (0, 1) for kind in range(4)
+        ]
+        about = b"wyrm prompt cache 1\nF16\nF16\n/model.gguf\n"
+        yield parts(f"p{number}", bytes([150, len(pieces) - 1]) + b"".join(pieces) + about)
+        for points in [[2], [3, 64, 70]]:
+            header = struct.pack("<8s4I16x", b"WYRMSLOT", 1, points[-1], len(points), 0)
+            yield parts(f"s{number}", b"A" + header + np.array([1] * points[-1] + points, "<i4").tobytes())
+    messages = [
+        harness.system("Be"),
+        *[harness.user("é" * 9), harness.assistant("a", reasoning_content="b")] * 3,
+    ]
+    chat = json.dumps({"format": "wyrm-chat", "version": 1, "messages": messages})
+    yield from (parts("c", chat.encode(encoding)) for encoding in ["utf-8", "utf-8-sig", "utf-16"])
+    record = {"key": "a1", "machine": "b2", "model": "m", "time": 1, "tuned": True, "device": "cpu"}
+    times = "reply_token reply_depth prompt_step prompt_token prompt_depth read_byte write_byte load"
+    speed = dict.fromkeys(times.split(), 0.5) | {"batch": 8, "threads": 2, "threads_batch": 2}
+    speed |= {"cpu_mask": "3", "variant": "neon", "mapped": False}
+    failure = {"key": "c3", "cause": "memory", "error": "no room"}
+    yield parts("t", {"format": 1, "speeds": [record | speed, record | failure]})
+
+
+# Each target's seeds, the longest input worth trying, and the sources whose literals are its dictionary.
+TARGETS = {
+    "gguf": (gguf_files, 8000, ["model/*.c", "model/arch/*.c", "gguf/reader.c", "text/tokenizer/[rv]*.c"]),
+    "import": (checkpoint_files, 6000, ["hub/convert*.c", "hub/safetensors.c"]),
+    "tokenizer": (tokenizer, 300, ["text/tokenizer/roles.c", "../tests/text/vocabs.py"]),
+    "jinja": (jinja, 1500, ["text/jinja/*.c"]),
+    "grammar": (grammar, 1000, ["text/grammar/*.c"]),
+    "reply": (reply, 800, ["text/chat/format.c", "text/chat/reply.c", "text/chat/literal.c"]),
+    "request": (requests, 3000, ["server/*.c", "text/chat/*.c", "text/grammar/schema*.c"]),
+    "stored": (stored, 1500, ["cli/conversation.c", "text/chat/messages.c", "engine/tuning/*.c"]),
+}
+EXTRA_WORDS = ["9223372036854775807", "-9223372036854775808", "2147483648", "1e308", "99999", "é", "😀"]
+
+
+def dictionary(patterns: list[str]) -> str:
+    """The short string literals of some sources, in libFuzzer's notation."""
+    words = {word.encode() for word in EXTRA_WORDS}
+    for path in (path for pattern in patterns for path in (ROOT / "src").glob(pattern)):
+        code = re.sub(r"#include.*|'\\?.'", "", path.read_text())
+        for literal in re.findall(r'"((?:[^"\\\n]|\\.)*)"', code):
+            if 1 < len(literal) < 48 and literal.count(" ") < 2:
+                words.add(literal.encode().decode("unicode_escape").encode("latin-1", "ignore"))
+    return "".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in sorted(words - {b""}))
+
+
+def prepare(target: str, folder: Path) -> None:
+    """Fills the target's own folder with fixtures/, seeds/ and dictionary."""
+    make_seeds, _, sources = TARGETS[target]
+    for name in ["fixtures", "seeds", "corpus", "findings"]:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(dict.fromkeys(make_seeds(folder / "fixtures"))):
+        (folder / "seeds" / f"{number:04}").write_bytes(seed)
+    (folder / "dictionary").write_text(dictionary(sources))
