@@ -5,8 +5,7 @@
 #include "base/util.h"
 #include "text/chat/gbnf.h"
 #include "text/chat/literal.h"
-#include "text/chat/schema_types.h"
-#include "wyrm/grammar.h"
+#include "text/grammar/graph.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,50 +15,47 @@
  * tools it is halved, to keep the grammar small. */
 enum { MAX_TRACKED = 6, MANY_TOOLS = 128, NAME_BYTES = 48 };
 
+/* For all the tools of a request. Once they are spent, further arguments may have any value. */
+enum { MAX_STEPS = 30 * 1000 * 1000 };
+
+bool grammar_is_too_large(const grammar_writer *w) {
+    return w->rules.len + w->values.out.len > GRAMMAR_MAX_SOURCE_BYTES;
+}
+
 static bool takes_python(const grammar_writer *w) {
     return w->format->values == VALUES_PYTHON || w->format->values == VALUES_TAGGED;
 }
 
-wyrm_status grammar_write_schema(grammar_writer *w, const char *name, const json_t *schema,
-                                 const char *pointer, bool argument, wyrm_error *err) {
-    const bool quoted = argument && w->format->quote;
-    /* Gemma 4, the family with a quote, has learned its keys in sorted order. */
-    char *text = json_encode(schema, JSON_ENCODE_ANY | JSON_COMPACT | (quoted ? JSON_SORT_KEYS : 0));
-    char *rules = NULL;
-    const wyrm_schema_options options = {.name = name,
-                                         .pointer = pointer,
-                                         .quote = quoted ? "quote" : NULL,
-                                         .python = argument && takes_python(w)};
-    const wyrm_status status = text ? wyrm_schema_to_gbnf(text, &options, &rules, err) : FAIL_MEMORY(err);
-    if (status == WYRM_OK)
-        strbuf_printf(&w->rules, "%s\n", rules);
-    free(rules);
-    free(text);
+static void warn_of_loose_argument(grammar_writer *w, const char *reason) {
+    if (!w->warned)
+        LOG_WARNING("a tool's argument is held only to its type: %s", reason);
+    w->warned = true;
+}
+
+static bool has_steps_left(grammar_writer *w) {
+    if (w->tool.steps > MAX_STEPS)
+        warn_of_loose_argument(w, "the tools' schemas are too intricate together; declare fewer");
+    return w->tool.steps <= MAX_STEPS;
+}
+
+static wyrm_status write_schema(grammar_writer *w, const char *name, const json_t *schema, wyrm_error *err) {
+    const wyrm_status status = schema_write(&w->values, name, w->tool.root, (json_t *)schema, err);
+    w->tool.steps += w->values.steps;
     return status;
 }
 
-/* Takes `value`. */
-static json_t *copy_with(const json_t *object, const char *key, json_t *value) {
-    json_t *copy = json_clone(object);
-    if (json_object_set_new(copy, key, value) == 0)
-        return copy;
-    json_decref(copy);
-    return NULL;
-}
-
 /* One tool with a schema that no grammar can hold must not spoil a request that may never call it. */
-static void write_schema_or_any(grammar_writer *w, const char *name, const json_t *schema,
-                                const char *pointer, const char *fallback_type) {
+static void write_schema_or_any(grammar_writer *w, const char *name, const json_t *schema) {
     wyrm_error err;
-    wyrm_status status = grammar_write_schema(w, name, schema, pointer, true, &err);
-    if (status != WYRM_OK && status != WYRM_ERR_MEMORY) {
-        LOG_WARNING("a tool's argument is held only to its type: %s", err.message);
-        json_t *any = json_pack("{ss*}", "type", fallback_type);
-        status = grammar_write_schema(w, name, any, NULL, true, NULL);
-        if (status != WYRM_OK && status != WYRM_ERR_MEMORY)
-            status = grammar_write_schema(w, name, json_true(), NULL, true, NULL);
+    wyrm_status status = write_schema(w, name, schema, &err);
+    if (status == WYRM_ERR_ARGUMENT) {
+        warn_of_loose_argument(w, err.message);
+        json_t *any = json_pack("{sO*}", "type", json_object_get(schema, "type"));
+        status = write_schema(w, name, any, NULL);
         json_decref(any);
     }
+    if (status == WYRM_ERR_ARGUMENT)
+        status = write_schema(w, name, json_true(), NULL);
     w->rules.failed |= status != WYRM_OK;
 }
 
@@ -76,6 +72,9 @@ static void write_quoted_string(grammar_writer *w, const wyrm_vocab *vocab) {
 }
 
 void grammar_write_values(grammar_writer *w, const wyrm_vocab *vocab) {
+    const wyrm_schema_options options = {
+        .name = "value", .quote = w->format->quote ? "quote" : NULL, .python = takes_python(w)};
+    w->rules.failed |= schema_writer_init(&w->values, &options, NULL) != WYRM_OK;
     if (w->format->quote)
         write_quoted_string(w, vocab);
     if (takes_python(w))
@@ -114,6 +113,7 @@ static void write_listed_strings(grammar_writer *w, const json_t *schema, const 
     const size_t count = only ? 1 : json_array_size(choices);
     for (size_t i = 0; i < count; i++) {
         const json_t *choice = only ? only : json_array_get(choices, i);
+        w->tool.steps += 1 + json_string_length(choice) / 16;
         if (!json_is_string(choice) || (before && strpbrk(json_string_value(choice), "'\\")))
             continue;
         strbuf_puts(&w->rules, " |");
@@ -123,12 +123,13 @@ static void write_listed_strings(grammar_writer *w, const json_t *schema, const 
     }
 }
 
-static bool has_python_strings(const json_t *root, const json_t *schema) {
+static bool has_python_strings(schema_document *root, const json_t *schema) {
     return schema_types(root, schema) & TYPES_STRING && is_plain(schema);
 }
 
 /* Appends alternatives in single quotes, for a string or a list of strings. */
-static void write_python_spellings(grammar_writer *w, const json_t *root, const json_t *given) {
+static void write_python_spellings(grammar_writer *w, const json_t *given) {
+    schema_document *root = &w->tool;
     const json_t *schema = schema_resolve(root, given);
     write_listed_strings(w, schema, "'", "'");
     if (has_python_strings(root, schema))
@@ -138,35 +139,18 @@ static void write_python_spellings(grammar_writer *w, const json_t *root, const 
         strbuf_puts(&w->rules, " | python-strings");
 }
 
-/* The JSON for a property. Only a schema with references needs to be seen whole. */
-static void write_property_schema(grammar_writer *w, const char *name, const json_t *root,
-                                  const json_t *schema) {
-    const char *type = json_string_value(json_object_get(schema, "type"));
-    char *text = json_encode(schema, JSON_ENCODE_ANY);
-    json_t *whole = NULL;
-    if (text && !strstr(text, "\"$ref\""))
-        write_schema_or_any(w, name, schema, NULL, type);
-    else if (text && (whole = copy_with(root, "$argument", json_incref((json_t *)schema))))
-        write_schema_or_any(w, name, whole, "#/$argument", type);
-    else
-        w->rules.failed = true;
-    json_decref(whole);
-    free(text);
-}
-
 /* The rule `argument-<tool>-<index>`. A NULL key is any key. */
-static void write_argument(grammar_writer *w, int tool, size_t index, const char *key, const json_t *root) {
+static void write_argument(grammar_writer *w, int tool, size_t index, const char *key, const json_t *given) {
     const call_format *format = w->format;
-    const json_t *given =
-        key ? json_object_get(json_object_get(schema_resolve(root, root), "properties"), key) : NULL;
-    const json_t *schema = given ? given : json_true();
+    schema_document *root = &w->tool;
+    const json_t *schema = given && has_steps_left(w) ? given : json_true();
     const bool raw = format->values == VALUES_TAGGED && schema_types(root, schema) & TYPES_STRING;
     char value[NAME_BYTES];
     snprintf(value, sizeof value, "value-%d-%zu", tool, index);
     if (format->quote && schema_types(root, schema) == TYPES_STRING && is_plain(schema))
         snprintf(value, sizeof value, "quoted-string");
     else if (!raw)
-        write_property_schema(w, value, root, schema);
+        write_schema_or_any(w, value, schema);
 
     strbuf_printf(&w->rules, "argument-%d-%zu ::=", tool, index);
     gbnf_marker(&w->rules, format->key_open);
@@ -192,7 +176,7 @@ static void write_argument(grammar_writer *w, int tool, size_t index, const char
     } else {
         strbuf_puts(&w->rules, value);
         if (takes_python(w))
-            write_python_spellings(w, root, schema);
+            write_python_spellings(w, schema);
     }
     strbuf_putc(&w->rules, ')');
     gbnf_marker(&w->rules, raw ? NULL : format->value_close);
@@ -244,17 +228,19 @@ static void write_orders(grammar_writer *w, int tool, size_t n_required, size_t 
     strbuf_putc(out, '\n');
 }
 
-void grammar_write_arguments(grammar_writer *w, int tool, const json_t *schema) {
+static void write_tool(grammar_writer *w, int tool, json_t *schema) {
     static const char *const combinations[] = {"anyOf", "oneOf", "allOf", "patternProperties", NULL};
-    const json_t *object = schema_resolve(schema, schema), *required = json_object_get(object, "required");
+    w->tool.root = schema;
+    const json_t *object = schema_resolve(&w->tool, schema), *required = json_object_get(object, "required");
     const json_t *additional = json_object_get(object, "additionalProperties");
     json_t *properties = json_object_get(object, "properties");
     const bool open = additional ? !json_is_false(additional) : !properties && json_object_size(object);
     if ((open || has_any(object, combinations)) && (w->format->values == VALUES_JSON || w->format->quote)) {
         char name[NAME_BYTES];
         snprintf(name, sizeof name, "arguments-%d", tool);
-        json_t *typed = copy_with(schema, "type", json_string("object"));
-        write_schema_or_any(w, name, typed, NULL, "object");
+        json_t *typed = w->tool.root = has_steps_left(w) ? json_clone(schema) : json_object();
+        w->rules.failed |= json_object_set_new(typed, "type", json_string("object")) != 0;
+        write_schema_or_any(w, name, typed);
         json_decref(typed);
         return;
     }
@@ -266,11 +252,36 @@ void grammar_write_arguments(grammar_writer *w, int tool, const json_t *schema) 
     const size_t n_required = json_object_size(keys);
     w->rules.failed |= !keys || (json_is_object(properties) && json_object_update(keys, properties) != 0);
     size_t count = 0;
-    for (void *at = json_object_iter(keys); at; at = json_object_iter_next(keys, at))
-        write_argument(w, tool, count++, json_object_iter_key(at), schema);
+    for (void *at = json_object_iter(keys); at && !grammar_is_too_large(w);
+         at = json_object_iter_next(keys, at))
+        write_argument(w, tool, count++, json_object_iter_key(at),
+                       json_object_get(properties, json_object_iter_key(at)));
     const bool any_key = open && !count;
     if (any_key)
-        write_argument(w, tool, count++, NULL, schema);
-    write_orders(w, tool, n_required, count, any_key);
+        write_argument(w, tool, count++, NULL, NULL);
+    if (count >= n_required)
+        write_orders(w, tool, n_required, count, any_key);
     json_decref(keys);
+}
+
+/* Gemma 4, the family with a quote, has learned its keys in sorted order. */
+static json_t *in_written_order(const grammar_writer *w, json_t *schema) {
+    if (!w->format->quote)
+        return json_incref(schema);
+    char *text = json_encode(schema, JSON_COMPACT | JSON_SORT_KEYS);
+    json_t *sorted = NULL;
+    if (text)
+        json_decode(str_of(text), JSON_ALLOW_NUL, &sorted, NULL, NULL);
+    free(text);
+    return sorted;
+}
+
+void grammar_write_arguments(grammar_writer *w, int tool, json_t *schema) {
+    if (w->rules.failed || grammar_is_too_large(w))
+        return;
+    json_t *ordered = in_written_order(w, schema);
+    if (ordered)
+        write_tool(w, tool, ordered);
+    w->rules.failed |= !ordered;
+    json_decref(ordered);
 }

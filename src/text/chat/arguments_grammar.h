@@ -3,25 +3,25 @@
 #define CHAT_ARGUMENTS_GRAMMAR_H
 
 #include "text/chat/format.h"
-#include "wyrm/vocab.h"
-
-#include <jansson.h>
+#include "text/chat/schema_types.h"
+#include "text/grammar/schema.h"
 
 typedef struct grammar_writer {
     const call_format *format;
     size_t n_tools;
     strbuf rules;
+    schema_writer values; /* its rules are to be added to those */
+    schema_document tool; /* the one being written; the steps are those of all */
+    bool warned;
 } grammar_writer;
 
-/* Appends the rule `name`, for the part of `schema` at `pointer` (NULL for all of it), in the format's
- * notation for arguments, or else as JSON. */
-wyrm_status grammar_write_schema(grammar_writer *w, const char *name, const json_t *schema,
-                                 const char *pointer, bool argument, wyrm_error *err);
+/* Whether no grammar could be compiled from it, in which case nothing more is written. */
+bool grammar_is_too_large(const grammar_writer *w);
 
-/* Appends the rules that all tools' arguments refer to. */
+/* Appends the rules that all tools' arguments refer to, and opens `w->values`. */
 void grammar_write_values(grammar_writer *w, const wyrm_vocab *vocab);
 
 /* Appends the rule `arguments-<tool>`. Running out of memory shows in `w->rules`. */
-void grammar_write_arguments(grammar_writer *w, int tool, const json_t *schema);
+void grammar_write_arguments(grammar_writer *w, int tool, json_t *schema);
 
 #endif

@@ -46,7 +46,7 @@ struct wyrm_reply {
     bool last, skips_space, failed;
 
     int n_calls;
-    const json_t *schema; /* of the open call's parameters */
+    schema_document schema; /* of the open call's parameters */
     literal_reader literal;
     bool has_argument;
     tagged_value value;
@@ -135,7 +135,7 @@ static bool step_reasoning(wyrm_reply *r) {
 
 static void open_call(wyrm_reply *r, str name) {
     r->n_calls++;
-    r->schema = json_object_getn(r->prompt->schemas, name.ptr, name.len);
+    r->schema.root = json_object_getn(r->prompt->schemas, name.ptr, name.len);
     r->has_argument = false;
     literal_restart(&r->literal);
     emit(r, WYRM_DELTA_CALL, name);
@@ -184,8 +184,8 @@ static bool step_key(wyrm_reply *r) {
         r->state = AT_TAIL;
         return true;
     }
-    const json_t *properties = json_object_get(schema_resolve(r->schema, r->schema), "properties");
-    r->value.types = schema_types(r->schema, json_object_getn(properties, f.capture.ptr, f.capture.len));
+    const json_t *properties = json_object_get(schema_resolve(&r->schema, r->schema.root), "properties");
+    r->value.types = schema_types(&r->schema, json_object_getn(properties, f.capture.ptr, f.capture.len));
     strbuf_puts(&r->output, r->has_argument ? ", \"" : "\"");
     literal_escape(&r->output, f.capture);
     emit(r, WYRM_DELTA_ARGUMENTS, str_of(r->value.types == TYPES_STRING ? "\": \"" : "\": "));

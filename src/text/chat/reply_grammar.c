@@ -115,11 +115,23 @@ static void write_strict_root(grammar_writer *w, const wyrm_chat *chat, const ch
                                               : " response\n");
 }
 
+static void take_rules(grammar_writer *w, schema_writer *from) {
+    if (from->n_sets)
+        schema_writer_finish(from);
+    strbuf_append(&w->rules, strbuf_view(&from->out).ptr, from->out.len);
+    w->rules.failed |= from->out.failed;
+    schema_writer_free(from);
+    *from = (schema_writer){0};
+}
+
 static wyrm_status write_response(grammar_writer *w, const json_t *schema, wyrm_error *err) {
-    json_t *any_object = json_pack("{ss}", "type", "object");
-    const wyrm_status status =
-        grammar_write_schema(w, "response", json_is_true(schema) ? any_object : schema, NULL, false, err);
-    json_decref(any_object);
+    json_t *root = json_is_true(schema) ? json_pack("{ss}", "type", "object") : json_incref((json_t *)schema);
+    schema_writer response;
+    wyrm_status status = schema_writer_init(&response, &(wyrm_schema_options){.name = "response"}, err);
+    if (status == WYRM_OK)
+        status = schema_write(&response, "response", root, root, err);
+    take_rules(w, &response);
+    json_decref(root);
     if (status != WYRM_OK)
         error_prefix(err, "response_format");
     return status;
@@ -134,6 +146,7 @@ wyrm_status chat_grammar_write(const wyrm_chat *chat, const chat_request *reques
     if (prompt->schemas) {
         grammar_write_values(&w, chat->vocab);
         write_calls(&w, prompt);
+        take_rules(&w, &w.values);
     }
     if (request->must_call || request->response_schema)
         write_strict_root(&w, chat, request, prompt);
@@ -141,6 +154,9 @@ wyrm_status chat_grammar_write(const wyrm_chat *chat, const chat_request *reques
         write_lazy_root(&w, chat, prompt);
     wyrm_status status =
         request->response_schema ? write_response(&w, request->response_schema, err) : WYRM_OK;
+    if (status == WYRM_OK && grammar_is_too_large(&w))
+        status = FAIL(err, WYRM_ERR_ARGUMENT, "the tools need a grammar of over %d MiB; declare fewer",
+                      GRAMMAR_MAX_SOURCE_BYTES >> 20);
     prompt->shown.grammar = arena_string(&prompt->memory, w.rules.data, w.rules.len);
     if (status == WYRM_OK && (w.rules.failed || !prompt->shown.grammar))
         status = FAIL_MEMORY(err);

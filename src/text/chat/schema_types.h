@@ -13,10 +13,15 @@ enum {
     TYPES_ANY = 0xFF,
 };
 
-/* `root` is what references refer to. A NULL schema allows anything. */
-unsigned schema_types(const json_t *root, const json_t *schema);
+typedef struct schema_document {
+    json_t *root; /* what references refer to */
+    size_t steps; /* that the calls below have taken */
+} schema_document;
+
+/* A NULL schema allows anything. */
+unsigned schema_types(schema_document *d, const json_t *schema);
 
 /* Follows references, and combinations that have only one member. */
-const json_t *schema_resolve(const json_t *root, const json_t *schema);
+const json_t *schema_resolve(schema_document *d, const json_t *schema);
 
 #endif

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-enum { MAX_SOURCE_BYTES = 8 << 20 };
-
 static wyrm_status store_triggers(wyrm_grammar *g, const char *const *triggers, size_t count,
                                   wyrm_error *err) {
     for (size_t i = 0; i < count; i++) {
@@ -69,7 +67,7 @@ static wyrm_status check_triggers(const wyrm_grammar *g, wyrm_error *err) {
 
 static wyrm_status compile(wyrm_grammar *g, str source, const char *const *triggers, size_t n_triggers,
                            wyrm_error *err) {
-    if (source.len > MAX_SOURCE_BYTES)
+    if (source.len > GRAMMAR_MAX_SOURCE_BYTES)
         return FAIL(err, WYRM_ERR_ARGUMENT, "the grammar is longer than 8 MiB; make it smaller");
     TRY(store_triggers(g, triggers, n_triggers, err));
     graph_init(&g->graph);

@@ -64,7 +64,7 @@ bool graph_analyse(graph *g, uint32_t *looping);
 /* Parses and analyses GBNF into an initialised graph. */
 wyrm_status gbnf_parse(const wyrm_vocab *vocab, str source, graph *g, uint32_t *root, wyrm_error *err);
 
-enum { GRAMMAR_MAX_TRIGGER_BYTES = 4096 };
+enum { GRAMMAR_MAX_SOURCE_BYTES = 8 << 20, GRAMMAR_MAX_TRIGGER_BYTES = 4096 };
 
 struct wyrm_grammar {
     const wyrm_vocab *vocab;

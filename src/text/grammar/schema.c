@@ -14,6 +14,7 @@
 enum {
     MAX_RULES = 20000,
     MAX_STEPS = 20000000,
+    STEPS_IN_PART = 16, /* a step is about one lookup of a keyword */
     MAX_OUTPUT_BYTES = 4 << 20,
     MAX_FREE_DEPTH = 32,
     MAX_NAME_BYTES = 200
@@ -44,6 +45,8 @@ static const struct {
     {"null", {NULL}},
 };
 
+static const char *const BRANCHING[] = {"anyOf", "oneOf"};
+
 static const char *const UNENFORCED[] = {
     "not",
     "if",
@@ -73,7 +76,8 @@ void schema_fail_memory(schema_writer *w) {
 bool schema_ok(schema_writer *w) {
     if (w->out.failed)
         schema_fail_memory(w);
-    if (w->out.len > MAX_OUTPUT_BYTES || w->n_sets > MAX_RULES || w->steps > MAX_STEPS)
+    if (w->out.len - w->first_byte > MAX_OUTPUT_BYTES || w->n_sets - w->first_set > MAX_RULES ||
+        w->steps > MAX_STEPS)
         REFUSE(w, "the JSON schema is too large to turn into a grammar; simplify it");
     return w->status == WYRM_OK;
 }
@@ -146,30 +150,72 @@ void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
         schema_set_add(w, set, json_array_get(all, i));
 }
 
-size_t schema_rule(schema_writer *w, const schema_set *set) {
-    uintptr_t key[SCHEMA_MAX_PARTS + 1] = {(uintptr_t)set->free_depth};
+typedef struct set_key {
+    uintptr_t words[SCHEMA_MAX_PARTS + 1];
+    size_t bytes;
+} set_key;
+
+static set_key key_of(const schema_set *set) {
+    set_key key = {{(uintptr_t)set->free_depth}, (size_t)(set->count + 1) * sizeof(uintptr_t)};
     for (int i = 0; i < set->count; i++)
-        key[i + 1] = (uintptr_t)set->parts[i] + set->chosen[i];
-    const size_t key_bytes = (size_t)(set->count + 1) * sizeof *key;
-    const json_t *known = json_object_getn(w->numbers, (const char *)key, key_bytes);
+        key.words[i + 1] = (uintptr_t)set->parts[i] + set->chosen[i];
+    return key;
+}
+
+static bool has_open_branches(const schema_set *set) {
+    for (int i = 0; i < set->count; i++)
+        for (size_t k = set->chosen[i]; k < COUNT_OF(BRANCHING); k++)
+            if (json_object_get(set->parts[i], BRANCHING[k]))
+                return true;
+    return false;
+}
+
+/* Whether a part only led to others. While branches are open, those that were taken guard against cycles. */
+static bool is_spent(json_t *part, bool open) {
+    static const char *const KEYWORDS[] = {"$ref", "allOf", "description", "title", "default", "examples"};
+    size_t spent = 0;
+    for (size_t k = 0; k < COUNT_OF(KEYWORDS); k++)
+        spent += json_object_get(part, KEYWORDS[k]) != NULL;
+    for (size_t k = 0; k < COUNT_OF(BRANCHING) && !open; k++)
+        spent += json_object_get(part, BRANCHING[k]) != NULL;
+    return json_is_object(part) && spent == json_object_size(part);
+}
+
+/* So that all the references to a definition come to one rule. */
+static schema_set without_spent_parts(const schema_set *set) {
+    const bool open = has_open_branches(set);
+    schema_set kept = {.free_depth = set->free_depth};
+    for (int i = 0; i < set->count; i++) {
+        if (is_spent(set->parts[i], open))
+            continue;
+        kept.chosen[kept.count] = set->chosen[i];
+        kept.parts[kept.count++] = set->parts[i];
+    }
+    return kept;
+}
+
+size_t schema_rule(schema_writer *w, const schema_set *given) {
+    const schema_set set = without_spent_parts(given);
+    w->steps += STEPS_IN_PART * (size_t)given->count;
+    const set_key key = key_of(&set);
+    const json_t *known = json_object_getn(w->numbers, (const char *)key.words, key.bytes);
     if (known || !schema_ok(w))
         return (size_t)json_integer_value(known);
     if (!ARRAY_RESERVE(w->sets, w->capacity, w->n_sets + 1) ||
-        json_object_setn_new_nocheck(w->numbers, (const char *)key, key_bytes,
+        json_object_setn_new_nocheck(w->numbers, (const char *)key.words, key.bytes,
                                      json_integer((json_int_t)w->n_sets)) != 0) {
         schema_fail_memory(w);
         return 0;
     }
-    w->sets[w->n_sets] = *set;
+    w->sets[w->n_sets] = set;
     return w->n_sets++;
 }
 
 /* Takes the set's first open anyOf or oneOf, if it has one, and adds each branch in turn. */
 static bool emit_branches(schema_writer *w, schema_set set) {
-    static const char *const KEYWORDS[] = {"anyOf", "oneOf"};
     for (int i = 0; i < set.count; i++) {
-        while (set.chosen[i] < COUNT_OF(KEYWORDS)) {
-            const json_t *branches = json_object_get(set.parts[i], KEYWORDS[set.chosen[i]++]);
+        while (set.chosen[i] < COUNT_OF(BRANCHING)) {
+            const json_t *branches = json_object_get(set.parts[i], BRANCHING[set.chosen[i]++]);
             if (!json_is_array(branches))
                 continue;
             schema_emit(w, "[]");
@@ -230,9 +276,18 @@ static value_type type_of(const json_t *value) {
                                    : T_BOOLEAN;
 }
 
-static bool is_listed(schema_writer *w, const json_t *list, const json_t *value) {
-    w->steps += json_array_size(list);
-    for (size_t i = 0; i < json_array_size(list); i++)
+/* The most steps that comparing a value with another can take. */
+static size_t weight_of(json_t *value) {
+    size_t weight = 1 + json_string_length(value) / 16;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        weight += weight_of(json_array_get(value, i));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        weight += json_object_iter_key_len(at) / 16 + weight_of(json_object_iter_value(at));
+    return weight;
+}
+
+static bool is_listed(schema_writer *w, const json_t *list, const json_t *value, size_t weight) {
+    for (size_t i = 0; i < json_array_size(list) && (w->steps += weight) <= MAX_STEPS; i++)
         if (json_equal(json_array_get(list, i), value))
             return true;
     return false;
@@ -240,13 +295,14 @@ static bool is_listed(schema_writer *w, const json_t *list, const json_t *value)
 
 /* Whether a value from the enum `source` satisfies the rest of the set. */
 static bool value_fits(schema_writer *w, const schema_set *set, unsigned types, const json_t *source,
-                       const json_t *value) {
-    w->steps += (size_t)set->count + json_string_length(value) / 16;
+                       json_t *value) {
+    const size_t weight = weight_of(value);
+    w->steps += (size_t)set->count * weight;
     for (int i = 0; i < set->count; i++) {
         const json_t *only = json_object_get(set->parts[i], "const"),
                      *list = json_object_get(set->parts[i], "enum");
         if ((only && !json_equal(only, value)) ||
-            (json_is_array(list) && list != source && !is_listed(w, list, value)))
+            (json_is_array(list) && list != source && !is_listed(w, list, value, weight)))
             return false;
     }
     const schema_counts length = schema_read_counts(set, "minLength", "maxLength");
@@ -324,18 +380,60 @@ static void emit_rule(schema_writer *w, size_t rule) {
     }
 }
 
-/* An escape is one character: a surrogate comes only in a pair, and never U+0000, which parsers refuse. */
-static void emit_all(schema_writer *w) {
+wyrm_status schema_write(schema_writer *w, const char *name, json_t *root, json_t *schema, wyrm_error *err) {
+    w->root = root;
+    w->first_set = w->n_sets;
+    w->first_byte = w->out.len;
+    w->steps = 0;
+    w->status = WYRM_OK;
+    w->err = err;
+    if (json_array_append(w->held, root) != 0 || json_array_append(w->held, schema) != 0)
+        return FAIL_MEMORY(err);
     schema_set whole = {0};
-    schema_set_add(w, &whole, w->options.pointer ? resolve(w, w->options.pointer) : w->root);
-    schema_emit(w, "%s ::= @%zu", w->options.name, schema_rule(w, &whole));
-    for (size_t rule = 0; rule < w->n_sets && schema_ok(w); rule++)
+    schema_set_add(w, &whole, schema);
+    schema_emit(w, "%s ::= @%zu", name, schema_rule(w, &whole));
+    for (size_t rule = w->first_set; rule < w->n_sets && schema_ok(w); rule++)
         emit_rule(w, rule);
-    schema_emit(w, "\n@space ::= (\" \" | \"\\n\" [ \\t]{0,40})?\n@hex ::= [0-9a-fA-F]\n");
+    schema_emit(w, "\n");
+    if (schema_ok(w))
+        return WYRM_OK;
+    while (w->n_sets > w->first_set) {
+        const set_key key = key_of(&w->sets[--w->n_sets]);
+        json_object_deln(w->numbers, (const char *)key.words, key.bytes);
+    }
+    w->steps += w->out.len - w->first_byte;
+    strbuf_truncate(&w->out, w->first_byte);
+    return w->status;
+}
+
+/* An escape is one character: a surrogate comes only in a pair, and never U+0000, which parsers refuse. */
+void schema_writer_finish(schema_writer *w) {
+    schema_emit(w, "@space ::= (\" \" | \"\\n\" [ \\t]{0,40})?\n@hex ::= [0-9a-fA-F]\n");
     schema_emit(w, "@char ::= %s\n", w->options.quote ? "." : "[^\"\\\\\\x00-\\x1F] | \"\\\\\" @escape");
     schema_emit(w, "@escape ::= [\"\\\\/bfnrt] | \"u\" ([1-9a-cA-CefEF] @hex{3} | [dD] [0-7] @hex{2}"
                    " | \"0\" ([1-9a-fA-F] @hex{2} | \"0\" ([1-9a-fA-F] @hex | \"0\" [1-9a-fA-F]))"
                    " | [dD] [89abAB] @hex{2} \"\\\\u\" [dD] [c-fC-F] @hex{2})\n");
+}
+
+wyrm_status schema_writer_init(schema_writer *w, const wyrm_schema_options *options, wyrm_error *err) {
+    *w = (schema_writer){.options = options ? *options : (wyrm_schema_options){0}, .err = err};
+    const char *name = w->options.name = w->options.name ? w->options.name : "root";
+    const size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    if (len == 0 || len > MAX_NAME_BYTES || name[len])
+        return FAIL(err, WYRM_ERR_ARGUMENT, "'%.80s' cannot name a rule; use letters, digits, '-' and '_'",
+                    name);
+    w->numbers = json_object();
+    w->warned = json_object();
+    w->held = json_array();
+    return w->numbers && w->warned && w->held ? WYRM_OK : FAIL_MEMORY(err);
+}
+
+void schema_writer_free(schema_writer *w) {
+    strbuf_free(&w->out);
+    free(w->sets);
+    json_decref(w->numbers);
+    json_decref(w->warned);
+    json_decref(w->held);
 }
 
 static wyrm_status load_schema(const char *text, json_t **root, wyrm_error *err) {
@@ -350,31 +448,28 @@ static wyrm_status load_schema(const char *text, json_t **root, wyrm_error *err)
     return WYRM_OK;
 }
 
+static wyrm_status convert(schema_writer *w, json_t *root, wyrm_error *err) {
+    w->root = root;
+    json_t *schema = w->options.pointer ? resolve(w, w->options.pointer) : root;
+    TRY(w->status);
+    TRY(schema_write(w, w->options.name, root, schema, err));
+    schema_writer_finish(w);
+    return w->out.failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
 wyrm_status wyrm_schema_to_gbnf(const char *schema, const wyrm_schema_options *options, char **gbnf,
                                 wyrm_error *err) {
-    *gbnf = NULL;
-    schema_writer w = {.options = options ? *options : (wyrm_schema_options){0}, .err = err};
-    if (!w.options.name)
-        w.options.name = "root";
-    const size_t len =
-        strspn(w.options.name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
-    if (len == 0 || len > MAX_NAME_BYTES || w.options.name[len])
-        return FAIL(err, WYRM_ERR_ARGUMENT, "'%.80s' cannot name a rule; use letters, digits, '-' and '_'",
-                    w.options.name);
-    TRY(load_schema(schema, &w.root, err));
-    w.numbers = json_object();
-    w.warned = json_object();
-    if (w.numbers && w.warned)
-        emit_all(&w);
-    else
-        schema_fail_memory(&w);
-    if (schema_ok(&w))
-        *gbnf = w.out.data;
-    else
-        strbuf_free(&w.out);
-    free(w.sets);
-    json_decref(w.numbers);
-    json_decref(w.warned);
-    json_decref(w.root);
-    return w.status;
+    schema_writer w;
+    json_t *root = NULL;
+    wyrm_status status = schema_writer_init(&w, options, err);
+    if (status == WYRM_OK)
+        status = load_schema(schema, &root, err);
+    if (status == WYRM_OK)
+        status = convert(&w, root, err);
+    *gbnf = status == WYRM_OK ? w.out.data : NULL;
+    if (*gbnf)
+        w.out = (strbuf){0};
+    schema_writer_free(&w);
+    json_decref(root);
+    return status;
 }

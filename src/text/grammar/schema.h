@@ -19,17 +19,30 @@ typedef struct schema_set {
 
 /* After a failure `status` stays set, and the rest of the work is harmless and soon over. */
 typedef struct schema_writer {
-    json_t *root;
+    json_t *root; /* of the schema being written */
     wyrm_schema_options options;
     strbuf out;
     schema_set *sets; /* by rule number */
     size_t n_sets, capacity;
-    json_t *numbers; /* a set's key -> its rule number */
-    json_t *warned;  /* keywords */
-    size_t steps;    /* bounds the work that writes nothing */
+    json_t *numbers;              /* a set's key -> its rule number */
+    json_t *warned;               /* keywords */
+    json_t *held;                 /* every schema so far, since keys are made of addresses */
+    size_t first_set, first_byte; /* of the schema being written */
+    size_t steps;                 /* of that schema; they bound the work that writes nothing */
     wyrm_status status;
     wyrm_error *err;
 } schema_writer;
+
+/* Schemas that go through one writer share the rules for the parts that they have in common. Free it even
+ * if this fails. */
+wyrm_status schema_writer_init(schema_writer *w, const wyrm_schema_options *options, wyrm_error *err);
+void schema_writer_free(schema_writer *w);
+
+/* Adds the rule `name` for `schema`, whose references lead into `root`. After a failure `out` is as it was,
+ * and `steps` includes the bytes that were taken back. */
+wyrm_status schema_write(schema_writer *w, const char *name, json_t *root, json_t *schema, wyrm_error *err);
+/* Adds the rules that all schemas refer to. Running out of memory shows in `out`. */
+void schema_writer_finish(schema_writer *w);
 
 bool schema_ok(schema_writer *w);
 void schema_fail_memory(schema_writer *w);
