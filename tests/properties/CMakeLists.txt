@@ -1,0 +1,6 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+add_executable(check_splits check_splits.c)
+target_link_libraries(check_splits PRIVATE wyrm_engine PkgConfig::CMOCKA)

@@ -1,0 +1,1 @@
+from server.conftest import serve, tool_model  # noqa: F401
