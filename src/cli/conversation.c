@@ -52,14 +52,29 @@ static wyrm_status render(const conversation *c, const wyrm_chat *chat, size_t f
     return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
 }
 
+/* A saved chat has all its turns, which may be more text than a prompt can hold. */
+static size_t first_worth_rendering(const conversation *c) {
+    enum { MOST_TEXT_BYTES = 6 << 20 };
+    size_t first = json_array_size(c->messages), bytes = 0;
+    for (; first > c->forgotten; first--) {
+        const json_t *message = json_array_get(c->messages, first - 1);
+        bytes += json_member_str(message, "content").len + json_member_str(message, "reasoning_content").len;
+        if (bytes > MOST_TEXT_BYTES)
+            return turn_from(c, MIN(first, json_array_size(c->messages) - 1));
+    }
+    return first;
+}
+
 wyrm_status conversation_prompt(conversation *c, const wyrm_chat *chat, int context, int room,
                                 wyrm_prompt **prompt, wyrm_error *err) {
     *prompt = NULL;
-    TRY(render(c, chat, c->forgotten, prompt, err));
-    if ((*prompt)->n_tokens + (size_t)room <= (size_t)context)
+    size_t low = first_worth_rendering(c), high = json_array_size(c->messages) - 1;
+    TRY(render(c, chat, low, prompt, err));
+    if ((*prompt)->n_tokens + (size_t)room <= (size_t)context) {
+        c->forgotten = low;
         return WYRM_OK;
+    }
     /* Forgetting means reading the rest again, so forget enough to last: down to half of the context. */
-    size_t low = c->forgotten, high = json_array_size(c->messages) - 1;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
         TRY(render(c, chat, turn_from(c, middle), prompt, err));

@@ -9,6 +9,7 @@
 #include <strings.h>
 
 enum { MAX_NAME_LEN = 96, MAX_PATH_LEN = 1024, MAX_PAGES = 100, MAX_NAMES_LEN = 600 };
+enum { MAX_LISTED_FILES = 100000 }; /* as many as the hub allows */
 
 static bool is_plain_char(char c) {
     return ((unsigned char)c < 128 && isalnum((unsigned char)c)) || c == '-' || c == '_' || c == '.';
@@ -49,6 +50,9 @@ static wyrm_status add_files(repo *r, const json_t *entries, wyrm_error *err) {
         const str path = json_str(either(entry, "path", "rfilename"));
         if (!is_safe_path(path) || str_is(json_member_str(entry, "type"), "directory"))
             continue;
+        if (r->n_files == MAX_LISTED_FILES)
+            return FAIL(err, WYRM_ERR_FORMAT, "%s has over %d files; pull the model's file by its URL", r->id,
+                        MAX_LISTED_FILES);
         const char *copy = arena_string(&r->strings, path.ptr, path.len);
         if (!copy || !ARRAY_RESERVE(r->files, r->capacity, r->n_files + 1))
             return FAIL_MEMORY(err);

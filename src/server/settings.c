@@ -79,7 +79,11 @@ static wyrm_status read_stops(const json_t *body, settings *s, wyrm_error *err) 
 /* `what` is a token id, a string of digits that spells one, or text whose tokens are all meant. */
 static wyrm_status biased_tokens(const wyrm_vocab *vocab, const json_t *what, wyrm_tokens *tokens,
                                  wyrm_error *err) {
+    enum { MOST_TEXT_BYTES = 65536 };
     const str text = json_str(what);
+    if (text.len > MOST_TEXT_BYTES)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "a text in 'logit_bias' is over %d bytes; name single words",
+                    MOST_TEXT_BYTES);
     if (strspn(text.ptr, "0123456789") < text.len)
         return wyrm_tokenize(vocab, text.ptr, text.len, WYRM_TOKENIZE_SPECIAL, tokens, err);
     const int64_t id = text.len ? strtoll(text.ptr, NULL, 10) : json_count(what);
@@ -96,6 +100,9 @@ static wyrm_status add_bias(const wyrm_vocab *vocab, const json_t *what, const j
         json_is_false(amount) ? -INFINITY : (float)fmax(fmin(json_number_value(amount), 1e6), -1e6);
     wyrm_tokens tokens = {0};
     wyrm_status status = biased_tokens(vocab, what, &tokens, err);
+    if (status == WYRM_OK && s->job.n_biases + tokens.count > JSON_MOST_VALUES)
+        status =
+            FAIL(err, WYRM_ERR_ARGUMENT, "'logit_bias' names over %d tokens; name fewer", JSON_MOST_VALUES);
     if (status == WYRM_OK && !ARRAY_RESERVE(s->biases, s->biases_capacity, s->job.n_biases + tokens.count))
         status = FAIL_MEMORY(err);
     for (size_t i = 0; status == WYRM_OK && i < tokens.count; i++)

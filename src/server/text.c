@@ -36,9 +36,22 @@ wyrm_status text_tokenize(request *r, wyrm_error *err) {
     return status;
 }
 
+static wyrm_status check_spelling_size(const wyrm_vocab *vocab, const wyrm_tokens *tokens, wyrm_error *err) {
+    enum { MOST_MIB = 32 };
+    size_t bytes = 0;
+    for (size_t i = 0; i < tokens->count; i++)
+        bytes += token_piece(vocab, tokens->ids[i]).len;
+    if (bytes <= (size_t)MOST_MIB << 20)
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_ARGUMENT, "'tokens' spell over %d MiB of text; send them in parts", MOST_MIB);
+}
+
 wyrm_status text_detokenize(request *r, wyrm_error *err) {
+    TRY(prompt_check_size(r, "tokens", err));
     wyrm_tokens tokens = {0};
     wyrm_status status = field_tokens(r->json, "tokens", r->server->vocab, 0, &tokens, err);
+    if (status == WYRM_OK)
+        status = check_spelling_size(r->server->vocab, &tokens, err);
     if (status == WYRM_OK)
         status =
             respond_json(r, json_pack("{s:o}", "content", json_spelling(r->server->vocab, &tokens)), err);

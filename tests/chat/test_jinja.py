@@ -99,6 +99,7 @@ def test_building_piece_by_piece_is_linear(wyrm, arguments):
 
 RUNAWAYS = {
     "loops": ("{% for a in range(99999) %}{% set b = s.rfind('x') %}{% endfor %}", "steps"),
+    "range": ("{{ range(10 ** 9) | length }}", "100000"),
     "doubling": (grow("s", "ns.v + ns.v"), "MiB"),
     "copies": ("{% for a in range(99999) %}{% set b = 'x' + s %}{% endfor %}", "MiB"),
     "macro": ("{% macro f() %}{{ [f()] | join }}{% endmacro %}{{ f() }}", "deep"),
@@ -113,14 +114,23 @@ RUNAWAYS = {
 }
 
 
+def restrain():
+    for kind, most in (
+        (resource.RLIMIT_STACK, 1 << 20),
+        (resource.RLIMIT_DATA, 320 << 20),
+        (resource.RLIMIT_CPU, 20),
+    ):
+        resource.setrlimit(kind, (most, most))
+
+
 @pytest.mark.parametrize("name", RUNAWAYS)
-def test_runaway_templates_stop_on_a_small_stack(wyrm, arguments, name):
+def test_runaway_templates_stop_within_little_stack_memory_and_time(wyrm, arguments, name):
     source, cause = RUNAWAYS[name]
     done = subprocess.run(
         [wyrm.path, *arguments(source, {"s": "a" * 100000})],
         capture_output=True,
         env=wyrm.environment(),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_STACK, (1 << 20, 1 << 20)),
+        preexec_fn=restrain,
     )
     assert (done.returncode, done.stdout) == (1, b"")
     assert cause in done.stderr.decode()

@@ -5,6 +5,10 @@
 
 #include <stdlib.h>
 
+/* Some two million tokens. Tokenizing can take forty times the text's size, and a context check comes later.
+ */
+enum { MAX_PROMPT_MIB = 8 };
+
 typedef struct prompt_job {
     const wyrm_chat *chat;
     const chat_request *request;
@@ -160,6 +164,9 @@ static wyrm_status tokenize(const prompt_job *job, wyrm_error *err) {
     chat_prompt *prompt = job->prompt;
     wyrm_prompt *shown = &prompt->shown;
     const wyrm_vocab *vocab = job->chat->vocab;
+    if (job->text->len > (size_t)MAX_PROMPT_MIB << 20)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "the prompt is over %d MiB of text; send fewer messages or tools",
+                    MAX_PROMPT_MIB);
     TRY(wyrm_tokenize_guarded(vocab, job->text->ptr, job->text->len,
                               WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, job->plain, job->n_plain,
                               &prompt->tokens, err));
