@@ -9,7 +9,7 @@
 #include <strings.h>
 
 enum { MAX_NAME_LEN = 96, MAX_PATH_LEN = 1024, MAX_PAGES = 100, MAX_NAMES_LEN = 600 };
-enum { MAX_LISTED_FILES = 100000 }; /* as many as the hub allows */
+enum { MAX_LISTED_FILES = 100000 };
 
 static bool is_plain_char(char c) {
     return ((unsigned char)c < 128 && isalnum((unsigned char)c)) || c == '-' || c == '_' || c == '.';

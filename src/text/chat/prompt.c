@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-/* Some two million tokens. Tokenizing can take forty times the text's size, and a context check comes later.
+/* Some two million tokens. Tokenizing can take 35 times the text's size, and a context check comes later.
  */
 enum { MAX_PROMPT_MIB = 8 };
 
