@@ -21,6 +21,14 @@ typedef struct recording {
 static cl_command_queue recordable;
 static recording *open_recording, *recordings;
 
+static bool call_fails(void) {
+    static atomic_int calls;
+    if (!getenv("SIM_FAIL"))
+        return false;
+    sim_journal("call");
+    return ++calls == atoi(getenv("SIM_FAIL"));
+}
+
 void shim_note_binding(cl_kernel kernel) {
     for (recording *r = recordings; r; r = r->next)
         for (int i = 0; i < r->count; i++)
@@ -68,7 +76,8 @@ static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint dimensio
                                        &local_bytes, NULL);
     if (l.local[0] * l.local[1] * l.local[2] > shim_most_lanes(kernel))
         return CL_INVALID_WORK_GROUP_SIZE;
-    if (local_bytes > SHIM_LOCAL_BYTES || shim_fault("launch", kernel))
+    if (local_bytes > SHIM_LOCAL_BYTES || shim_fault("launch", kernel) ||
+        (queue != recordable && call_fails()))
         return CL_OUT_OF_RESOURCES;
     return queue == recordable ? record(l) : run(queue, &l, n_waits, waits, event);
 }
@@ -109,6 +118,8 @@ static cl_int replay(cl_command_queue queue, const recording *r, size_t n_args, 
     if (n_args || args || n_offsets || offsets || n_global || global || n_local || local || n_waits ||
         waits || event)
         return CL_INVALID_VALUE; /* not emulated */
+    if (call_fails())
+        return CL_OUT_OF_RESOURCES;
     cl_int code = queue == recordable || r == open_recording || r->stale ? CL_INVALID_OPERATION : CL_SUCCESS;
     sim_journal("replay");
     for (int i = 0; i < r->count && code == CL_SUCCESS; i++)
@@ -154,7 +165,8 @@ RELEASE(clReleaseMemObject, cl_mem)
 
 static cl_int finish(cl_command_queue queue) {
     count_wait(true);
-    return forwarded.clFinish(queue);
+    const cl_int code = forwarded.clFinish(queue);
+    return call_fails() ? CL_OUT_OF_RESOURCES : code;
 }
 
 static cl_int wait_for_events(cl_uint count, const cl_event *events) {
@@ -165,6 +177,8 @@ static cl_int wait_for_events(cl_uint count, const cl_event *events) {
 static cl_int read_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                           void *to, cl_uint n_waits, const cl_event *waits, cl_event *event) {
     count_wait(blocking);
+    if (call_fails())
+        return CL_OUT_OF_RESOURCES;
     return forwarded.clEnqueueReadBuffer(queue, buffer, blocking, offset, size, to, n_waits, waits, event);
 }
 
@@ -172,6 +186,8 @@ static cl_int write_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocki
                            size_t size, const void *from, cl_uint n_waits, const cl_event *waits,
                            cl_event *event) {
     count_wait(blocking);
+    if (call_fails())
+        return CL_OUT_OF_RESOURCES;
     return forwarded.clEnqueueWriteBuffer(queue, buffer, blocking, offset, size, from, n_waits, waits, event);
 }
 
@@ -179,6 +195,10 @@ static void *map_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
                         size_t offset, size_t size, cl_uint n_waits, const cl_event *waits, cl_event *event,
                         cl_int *code) {
     count_wait(blocking);
+    if (call_fails()) {
+        *code = CL_OUT_OF_RESOURCES;
+        return NULL;
+    }
     return forwarded.clEnqueueMapBuffer(queue, buffer, blocking, flags, offset, size, n_waits, waits, event,
                                         code);
 }

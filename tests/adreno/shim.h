@@ -7,6 +7,7 @@
  *   $SIM_MAX_TEXELS    the same for images
  *   $SIM_JOURNAL       a file with a line for each compile, allocate, bind, wait, launch, replay and hint
  *   $SIM_HANG          N: the Nth wait never returns, nor does any later wait, copy or release
+ *   $SIM_FAIL          N: the Nth launch, replay, copy, map or finish fails; each is a "call" in the journal
  *   $SIM_TRAITS        no-hints: contexts with hints are refused
  *   $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two words
  *                      of $SIM_FAULTY, such as "gemm -DINT8=1":
