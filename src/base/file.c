@@ -30,6 +30,12 @@ static const char *remedy(int code) {
     case ENOSPC:
     case EDQUOT:
         return "free some space and try again";
+    case EFBIG:
+        return "raise the limit on a file's size, or use another disk";
+    case EIO:
+        return "check the storage and try again";
+    case EMFILE:
+    case ENFILE:
     case ENOMEM:
         return "close other programs and try again";
     case EISDIR:
@@ -130,27 +136,24 @@ bool file_read_all(int fd, void *bytes, size_t size) {
     return true;
 }
 
-wyrm_status file_commit(int fd, const char *temporary, const char *path, wyrm_status status,
-                        wyrm_error *err) {
-    if (status == WYRM_OK && fsync(fd) != 0)
-        status = file_fail(err, "write", path);
-    if (close(fd) != 0 && status == WYRM_OK)
-        status = file_fail(err, "write", path);
-    if (status == WYRM_OK && rename(temporary, path) != 0)
-        status = file_fail(err, "replace", path);
-    if (status != WYRM_OK)
-        unlink(temporary);
-    return status;
+bool file_is_displaced(int fd, const char *path) {
+    struct stat held, named;
+    if (stat(path, &named) != 0)
+        return errno == ENOENT;
+    return fstat(fd, &held) == 0 && held.st_ino != named.st_ino;
 }
 
-wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_error *err) {
-    char temporary[PATH_BYTES];
-    TRY(path_format(temporary, err, "%s.tmpXXXXXX", path));
-    const int fd = mkostemp(temporary, O_CLOEXEC);
+bool file_is_newer(const char *path, const char magic[8], uint32_t known) {
+    struct {
+        char magic[8];
+        uint32_t version;
+    } head;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
-        return file_fail(err, "write", path);
-    const wyrm_status status = file_write_all(fd, bytes, size) ? WYRM_OK : file_fail(err, "write", path);
-    return file_commit(fd, temporary, path, status, err);
+        return false;
+    const bool whole = file_read_all(fd, &head, sizeof head);
+    close(fd);
+    return whole && memcmp(head.magic, magic, sizeof head.magic) == 0 && head.version > known;
 }
 
 wyrm_status folder_create(const char *path, wyrm_error *err) {

@@ -41,6 +41,16 @@ bool file_write_all(int fd, const void *bytes, size_t size);
 /* Reads exactly `size` bytes from a descriptor, or returns false. */
 bool file_read_all(int fd, void *bytes, size_t size);
 
+/* Whether `path` is known no longer to name the open file or folder. */
+bool file_is_displaced(int fd, const char *path);
+
+/* Whether the file begins with `magic` and then a 32-bit version above `known`. */
+bool file_is_newer(const char *path, const char magic[8], uint32_t known);
+
+/* Opens a temporary file beside `path` for file_commit, naming it in a buffer of PATH_BYTES, and removes
+ * those that killed processes left in that folder. */
+wyrm_status file_begin(const char *path, char *temporary, int *fd, wyrm_error *err);
+
 /* Closes a temporary file. If `status`, that of writing it, is WYRM_OK, it then replaces `path` as
  * file_replace would; otherwise it is removed. */
 wyrm_status file_commit(int fd, const char *temporary, const char *path, wyrm_status status, wyrm_error *err);

@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "cli/input.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -92,10 +93,11 @@ wyrm_status conversation_prompt(conversation *c, const wyrm_chat *chat, int cont
 
 static wyrm_status check_saved(const char *path, const json_t *saved, wyrm_error *err) {
     const json_t *messages = json_object_get(saved, "messages");
-    if (!str_is(json_member_str(saved, "format"), file_format) || !json_is_array(messages))
-        return FAIL(err, WYRM_ERR_FORMAT, "'%s' is not a saved chat; choose another file", path);
-    if (json_integer_value(json_object_get(saved, "version")) != FILE_VERSION)
+    const bool is_chat = str_is(json_member_str(saved, "format"), file_format);
+    if (is_chat && json_integer_value(json_object_get(saved, "version")) != FILE_VERSION)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "'%s' was saved in another format version; update wyrm", path);
+    if (!is_chat || !json_is_array(messages))
+        return FAIL(err, WYRM_ERR_FORMAT, "'%s' is not a saved chat; choose another file", path);
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i);
         if (!json_is_string(json_object_get(message, "role")) ||
@@ -120,13 +122,22 @@ static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *e
     return status;
 }
 
-wyrm_status conversation_save(const conversation *c, const char *path, wyrm_error *err) {
+static wyrm_status check_replaceable(const char *path, wyrm_error *err) {
     struct stat info;
+    if (stat(path, &info) != 0)
+        return errno == ENOENT ? WYRM_OK : file_fail(err, "write", path);
     json_t *earlier = NULL;
-    if (stat(path, &info) == 0 &&
-        (!S_ISREG(info.st_mode) || (info.st_size > 0 && read_saved(path, &earlier, NULL) != WYRM_OK)))
-        return FAIL(err, WYRM_ERR_IO, "'%s' exists and is not a saved chat; choose another name", path);
+    const wyrm_status status = !S_ISREG(info.st_mode) ? WYRM_ERR_FORMAT
+                               : info.st_size > 0     ? read_saved(path, &earlier, err)
+                                                      : WYRM_OK;
     json_decref(earlier);
+    if (status == WYRM_ERR_FORMAT)
+        return FAIL(err, WYRM_ERR_IO, "'%s' exists and is not a saved chat; choose another name", path);
+    return status;
+}
+
+wyrm_status conversation_save(const conversation *c, const char *path, wyrm_error *err) {
+    TRY(check_replaceable(path, err));
     json_t *saved =
         json_pack("{s:s, s:i, s:O}", "format", file_format, "version", FILE_VERSION, "messages", c->messages);
     char *text = json_encode(saved, JSON_INDENT(1));

@@ -60,21 +60,55 @@ static unsigned char complete_word(EditLine *line, wint_t key) {
     return rest && el_insertstr(line, rest) == 0 ? CC_REFRESH : CC_ERROR;
 }
 
+static History *new_history(void) {
+    History *lines = history_init();
+    HistEvent event;
+    if (lines) {
+        history(lines, &event, H_SETSIZE, HISTORY_LINES);
+        history(lines, &event, H_SETUNIQUE, 1);
+    }
+    return lines;
+}
+
 static void load_history(editor *ed) {
     char folder[PATH_BYTES];
     HistEvent event;
-    history(ed->history, &event, H_SETSIZE, HISTORY_LINES);
-    history(ed->history, &event, H_SETUNIQUE, 1);
     if (home_folder(HOME_STATE, "history", folder, NULL) == WYRM_OK &&
         folder_create(folder, NULL) == WYRM_OK &&
         path_format(ed->history_path, NULL, "%s/chat", folder) == WYRM_OK)
         history(ed->history, &event, H_LOAD, ed->history_path);
 }
 
+/* libedit's own saving would empty the file first, and not notice a full disk. */
+static bool save_history(History *lines, const char *path) {
+    char temporary[PATH_BYTES];
+    int fd;
+    if (file_begin(path, temporary, &fd, NULL) != WYRM_OK)
+        return false;
+    HistEvent event;
+    FILE *out = fopen(temporary, "we");
+    bool written = out && history(lines, &event, H_SAVE_FP, out) >= 0 && !ferror(out);
+    written = out && fclose(out) == 0 && written;
+    return file_commit(fd, temporary, path, written ? WYRM_OK : WYRM_ERR_IO, NULL) == WYRM_OK;
+}
+
+/* The file is read again, since other chats add to it too. */
+static bool add_to_file(const char *path, const char *message) {
+    History *lines = new_history();
+    if (!lines)
+        return false;
+    HistEvent event;
+    history(lines, &event, H_LOAD, path);
+    history(lines, &event, H_ENTER, message);
+    const bool saved = save_history(lines, path);
+    history_end(lines);
+    return saved;
+}
+
 static void remember(editor *ed, const char *message) {
     HistEvent event;
     history(ed->history, &event, H_ENTER, message);
-    if (ed->history_path[0] && history(ed->history, &event, H_SAVE, ed->history_path) < 0) {
+    if (ed->history_path[0] && !add_to_file(ed->history_path, message)) {
         LOG_WARNING("cannot write '%s', so what you type will not be remembered", ed->history_path);
         ed->history_path[0] = '\0';
     }
@@ -107,7 +141,7 @@ wyrm_status editor_open(bool colour, const char *const *words, editor **result, 
     if (!is_terminal(stdin) || !is_terminal(stdout))
         return WYRM_OK;
     ed->line = el_init("wyrm", stdin, stdout, stderr);
-    ed->history = history_init();
+    ed->history = new_history();
     if (!ed->line || !ed->history) {
         editor_close(ed);
         *result = NULL;

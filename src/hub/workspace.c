@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { POLL_MICROSECONDS = 100000 };
@@ -23,11 +22,6 @@ static wyrm_status lock(int fd, const watcher *watch, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static bool is_still_at(int fd, const char *path) {
-    struct stat held, named;
-    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_ino == named.st_ino;
-}
-
 wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, const watcher *watch,
                            wyrm_error *err) {
     w->folder = NULL;
@@ -41,7 +35,7 @@ wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, c
         if (fd < 0)
             return file_fail(err, "open", w->path);
         wyrm_status status = lock(fd, watch, err);
-        if (status == WYRM_OK && is_still_at(fd, w->path) && !(w->folder = fdopendir(fd)))
+        if (status == WYRM_OK && !file_is_displaced(fd, w->path) && !(w->folder = fdopendir(fd)))
             status = file_fail(err, "open", w->path);
         if (!w->folder)
             close(fd);

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from server.serving import write_tool_model
-from support import BUILD, ROOT
+from support import BUILD, ROOT, SANITIZED
 
 
 @pytest.fixture
@@ -19,6 +19,23 @@ def sweep(tmp_path):
             assert name == kind and int(fired) >= int(reported) > 0
 
     return run
+
+
+ALL = ["memory", "file", "thread"]
+
+
+@pytest.mark.parametrize("name", ["qwen2", "gemma3", "qwen35"], ids=["dense", "sliding", "recurrent"])
+def test_loading_and_generating(sweep, tiny, name):
+    sweep(tiny(name), "generate", ALL)
+
+
+@pytest.mark.parametrize("scenario", ["cache", "slots"])
+def test_storing_and_restoring(sweep, tiny, scenario):
+    sweep(tiny("lfm2-window"), scenario, ALL if scenario == "cache" else ALL[:2])
+
+
+def test_the_scheduler(sweep, tiny):
+    sweep(tiny("qwen2"), "jobs", ["memory", "thread"])
 
 
 @pytest.mark.parametrize("scenario", ["tools", "schema", "grammar"])

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,7 +13,8 @@
 /* A file that has outgrown this is mostly about old drivers and kernels, and is begun again. */
 enum { MOST_FILE_BYTES = 512 << 10, KEY_DIGITS = 16 };
 
-static const char header[] = "wyrm ledger 1\n";
+#define FORMAT "wyrm ledger "
+static const char header[] = FORMAT "1\n";
 
 static bool remember(ledger *l, uint64_t key, const char *word) {
     if (!ARRAY_RESERVE(l->entries, l->capacity, l->count + 1))
@@ -27,20 +29,33 @@ static wyrm_status find_file(const ledger *l, char *folder, char *path, wyrm_err
     return path_format(path, err, "%s/%s", folder, l->name);
 }
 
+/* From the end, since a line that a full disk cut short runs into the next. */
+static void take_line(ledger *l, const char *line) {
+    const char *space = strrchr(line, ' ');
+    if (space && space - line >= KEY_DIGITS && strspn(space - KEY_DIGITS, "0123456789abcdef") == KEY_DIGITS)
+        remember(l, strtoull(space - KEY_DIGITS, NULL, 16), space + 1);
+}
+
 static void read_once(ledger *l) {
     if (l->was_read)
         return;
     l->was_read = true;
     char folder[PATH_BYTES], path[PATH_BYTES];
     strbuf file = {0};
-    l->file_is_ours = find_file(l, folder, path, NULL) == WYRM_OK &&
-                      file_read(path, MOST_FILE_BYTES, &file, NULL) == WYRM_OK &&
-                      file.len >= strlen(header) && memcmp(file.data, header, strlen(header)) == 0;
+    if (find_file(l, folder, path, NULL) != WYRM_OK || (access(path, F_OK) != 0 && errno == ENOENT))
+        return;
+    const wyrm_status status = file_read(path, MOST_FILE_BYTES, &file, &l->refusal);
+    const char *text = strbuf_view(&file).ptr;
+    if (status == WYRM_ERR_FORMAT) /* outgrown */
+        l->refusal.status = WYRM_OK;
+    if (strncmp(text, FORMAT, strlen(FORMAT)) == 0 && strtol(text + strlen(FORMAT), NULL, 10) > 1)
+        error_set(&l->refusal, WYRM_ERR_UNSUPPORTED,
+                  "'%s' was written by a later wyrm; update wyrm, or remove it", path);
+    l->file_is_ours = status == WYRM_OK && strncmp(text, header, strlen(header)) == 0;
     for (char *line = l->file_is_ours ? file.data + strlen(header) : NULL, *end;
          line && (end = memchr(line, '\n', (size_t)(file.data + file.len - line))); line = end + 1) {
         *end = '\0';
-        if (strspn(line, "0123456789abcdef") == KEY_DIGITS && line[KEY_DIGITS] == ' ')
-            remember(l, strtoull(line, NULL, 16), line + KEY_DIGITS + 1);
+        take_line(l, line);
     }
     strbuf_free(&file);
 }
@@ -58,6 +73,8 @@ wyrm_status ledger_put(ledger *l, uint64_t key, const char *word, wyrm_error *er
         return WYRM_OK;
     if (!remember(l, key, word))
         return FAIL_MEMORY(err);
+    if (l->refusal.status != WYRM_OK)
+        return FAIL(err, l->refusal.status, "%s", l->refusal.message);
     char folder[PATH_BYTES], path[PATH_BYTES], line[KEY_DIGITS + LEDGER_WORD_BYTES + 2];
     TRY(find_file(l, folder, path, err));
     if (!l->file_is_ours) {

@@ -14,6 +14,7 @@ enum { LEDGER_WORD_BYTES = 40 };
 typedef struct ledger {
     const char *name;
     bool was_read, file_is_ours;
+    wyrm_error refusal; /* why the file is left alone: it could not be read, or is of a later version */
     struct ledger_entry {
         uint64_t key;
         char word[LEDGER_WORD_BYTES];

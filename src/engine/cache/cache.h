@@ -29,6 +29,7 @@ struct wyrm_cache {
     disk disk;
     int64_t listed; /* the folder's date when it was last listed */
     bool distrust;  /* a file was damaged, so others that have not been checked are written again */
+    bool met_newer; /* a file of a later version has been warned of */
 
     wyrm_error trouble; /* the first that kept a prompt from the disk */
 

@@ -12,6 +12,7 @@
 #include <xxhash.h>
 
 enum { PIECE_VERSION = 1 };
+static const char piece_magic[8] = "WYRMPAGE";
 #define ABOUT_HEADING "wyrm prompt cache 1"
 
 typedef struct piece_header {
@@ -81,16 +82,10 @@ static wyrm_status piece_path(const disk *d, const piece_name *name, char *path,
 
 static piece_header header_of(const disk *d, const piece_name *name, const wyrm_token *tokens, size_t bytes,
                               uint64_t checksum) {
-    piece_header header = {{'W', 'Y', 'R', 'M', 'P', 'A', 'G', 'E'},
-                           PIECE_VERSION,
-                           name->kind,
-                           (uint32_t)name->page,
-                           (uint32_t)name->rows,
-                           d->owner,
-                           name->key,
-                           bytes,
-                           checksum,
-                           {0}};
+    piece_header header = {
+        {0},   PIECE_VERSION, name->kind, (uint32_t)name->page, (uint32_t)name->rows, d->owner, name->key,
+        bytes, checksum,      {0}};
+    memcpy(header.magic, piece_magic, sizeof piece_magic);
     memcpy(header.tokens, tokens, (size_t)name->rows * sizeof *tokens);
     return header;
 }
@@ -117,6 +112,8 @@ wyrm_status disk_write(const disk *d, const piece *p, size_t bytes, int64_t used
     char path[PATH_BYTES], temporary[PATH_BYTES];
     TRY(ensure_folder(d, err));
     TRY(piece_path(d, &p->name, path, err));
+    if (file_is_newer(path, piece_magic, PIECE_VERSION))
+        return WYRM_OK;
     TRY(path_format(temporary, err, "%s/tmpXXXXXX", d->folder));
     const int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
@@ -136,7 +133,7 @@ wyrm_status disk_write(const disk *d, const piece *p, size_t bytes, int64_t used
 
 void disk_remove(const disk *d, const piece_name *name) {
     char path[PATH_BYTES];
-    if (piece_path(d, name, path, NULL) == WYRM_OK)
+    if (piece_path(d, name, path, NULL) == WYRM_OK && !file_is_newer(path, piece_magic, PIECE_VERSION))
         unlink(path);
 }
 
@@ -167,5 +164,6 @@ wyrm_status disk_read(const disk *d, piece *p, void *data, size_t bytes) {
         return WYRM_ERR_IO;
     const wyrm_status status = read_open_file(d, fd, p, data, bytes);
     close(fd);
-    return status;
+    return status != WYRM_OK && file_is_newer(path, piece_magic, PIECE_VERSION) ? WYRM_ERR_UNSUPPORTED
+                                                                                : status;
 }

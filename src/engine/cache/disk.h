@@ -32,8 +32,9 @@ wyrm_status disk_write(const disk *d, const piece *p, size_t bytes, int64_t used
 bool disk_touch(const disk *d, const piece_name *name, int64_t used);
 void disk_remove(const disk *d, const piece_name *name);
 
-/* Reads a piece's tokens and date, and with `data` its contents too. A file that is gone is WYRM_ERR_IO, and
- * one that is damaged WYRM_ERR_FORMAT. */
+/* Reads a piece's tokens and date, and with `data` its contents too. A file that is gone is WYRM_ERR_IO,
+ * one that is damaged WYRM_ERR_FORMAT, and one of a later version, which is never replaced,
+ * WYRM_ERR_UNSUPPORTED. */
 wyrm_status disk_read(const disk *d, piece *p, void *data, size_t bytes);
 
 #endif

@@ -68,8 +68,8 @@ static void list_folder(wyrm_cache *c) {
     const int64_t date = stat(c->disk.folder, &info) == 0 ? nanoseconds(info.st_mtim) : 0;
     if (date && date == c->listed)
         return;
-    c->listed = date < wall_nanoseconds() - RECENT_NS ? date : 0;
     DIR *dir = opendir(c->disk.folder);
+    c->listed = dir && date < wall_nanoseconds() - RECENT_NS ? date : 0;
     for (const struct dirent *entry; dir && (entry = readdir(dir));) {
         piece_name name;
         piece *p = piece_name_parse(entry->d_name, &name) ? index_add(c, &name) : NULL;
@@ -114,6 +114,10 @@ bool piece_load(wyrm_cache *c, piece *p, void *data) {
         c->distrust = true;
         disk_remove(&c->disk, &p->name);
     }
+    if (status == WYRM_ERR_UNSUPPORTED && !c->met_newer)
+        LOG_WARNING(
+            "a later wyrm stored this prompt, so it is read again; update wyrm, or run 'wyrm cache clear'");
+    c->met_newer |= status == WYRM_ERR_UNSUPPORTED;
     p->on_disk = status == WYRM_OK;
     p->sound = p->on_disk && (p->sound || data);
     return p->on_disk;

@@ -1,9 +1,5 @@
 #include "engine/cache/slot_file.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 enum { SLOT_VERSION = 1, MAX_POINTS = 64 };
@@ -82,10 +78,11 @@ static wyrm_status put_sequence(saving *out, int index, wyrm_error *err) {
 wyrm_status slot_file_save(wyrm_cache *c, int index, const char *path, uint64_t *bytes, wyrm_error *err) {
     char temporary[PATH_BYTES];
     TRY(sequence_catch_up(c->engine, index, err));
-    TRY(path_format(temporary, err, "%s.tmpXXXXXX", path));
-    saving out = {c, path, mkostemp(temporary, O_CLOEXEC), NULL, 0};
-    if (out.fd < 0)
-        return file_fail(err, "write", path);
+    if (file_is_newer(path, slot_magic, SLOT_VERSION))
+        return FAIL(err, WYRM_ERR_FORMAT,
+                    "'%s' was saved by a later wyrm; choose another name, or update wyrm", path);
+    saving out = {.cache = c, .path = path};
+    TRY(file_begin(path, temporary, &out.fd, err));
     out.hash = XXH3_createState();
     wyrm_status status =
         out.hash && XXH3_64bits_reset(out.hash) == XXH_OK ? put_sequence(&out, index, err) : FAIL_MEMORY(err);

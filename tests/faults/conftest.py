@@ -1,0 +1,2 @@
+from hub.conftest import hub  # noqa: F401
+from server.conftest import serve, tool_model  # noqa: F401
