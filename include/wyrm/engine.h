@@ -49,6 +49,11 @@ WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
 
 typedef struct wyrm_engine wyrm_engine;
 
+/* wyrm_engine_open tries a new driver in a fork of the process, which can hang if another thread holds a lock
+ * just then. A program that starts threads first calls this before it does, and the engine then needs no such
+ * fork. A failure is reported when the device is opened. */
+WYRM_API void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options);
+
 /* The model must outlive the engine. */
 WYRM_API wyrm_status wyrm_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
                                       wyrm_engine **engine, wyrm_error *err);

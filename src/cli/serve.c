@@ -152,14 +152,15 @@ static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
 
 static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
     TRY(prepare(args, s, err));
-    interrupt_defer();
-    TRY(server_start(&args->server, &s->server, err));
-    s->awake = !args->no_wake_lock && wake_lock_take();
-
     wyrm_engine_options options = engine_args_options(&args->engine);
     options.sequences = args->slots > 0 ? args->slots : DEFAULT_SLOTS;
     if (args->server.draft.most && options.sequences < WYRM_DRAFT_ROWS)
         options.outputs = WYRM_DRAFT_ROWS;
+    wyrm_try_drivers(s->model, &options);
+    interrupt_defer();
+    TRY(server_start(&args->server, &s->server, err));
+    s->awake = !args->no_wake_lock && wake_lock_take();
+
     TRY(engine_open_announced(s->model, &options, &s->engine, err));
     const wyrm_engine_info engine = wyrm_engine_describe(s->engine);
     wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();

@@ -6,6 +6,10 @@
 #include "engine/trust.h"
 #include "platform/opencl_loader.h"
 
+/* What device_try_ahead found, since the disk keeps only a pass, and not that if it is full. */
+static bool gpu_was_tried;
+static wyrm_error gpu_failure, npu_failure;
+
 static void add_setback(setbacks *list, const backend *b, bool alarming, const wyrm_error *why) {
     for (int i = 0; list && i < list->count; i++)
         if (list->items[i].backend == b)
@@ -56,10 +60,25 @@ int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_
     return count;
 }
 
+void device_try_ahead(const backend *b, const wyrm_engine_options *options) {
+    wyrm_error why;
+    if (b == &backend_gpu) {
+        gpu_was_tried = true;
+        gpu_failure = trust_gpu(b, options, &why) == WYRM_OK ? (wyrm_error){0} : why;
+    } else if (b == &backend_npu) {
+        npu_failure = npu_test(&(npu_self_test){0}, &why) == WYRM_OK ? (wyrm_error){0} : why;
+    } else if (backend_offloads(b)) {
+        opencl_gpu_prospect(NULL);
+    }
+}
+
 wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *options, device **dev,
                                 wyrm_error *err) {
     *dev = NULL;
-    if (b == &backend_gpu)
+    const wyrm_error *earlier = b == &backend_gpu ? &gpu_failure : b == &backend_npu ? &npu_failure : NULL;
+    if (earlier && earlier->status != WYRM_OK)
+        return FAIL(err, earlier->status, "%s", earlier->message);
+    if (b == &backend_gpu && !gpu_was_tried)
         TRY(trust_gpu(b, options, err));
     device *opened;
     TRY(b->open(options, &opened, err));

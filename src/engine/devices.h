@@ -25,6 +25,9 @@ void setbacks_log(setbacks *list, const backend *used);
  * `left_out` may be NULL. Returns how many there are. */
 int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_out);
 
+/* Makes now the first contacts that opening the device would make in child processes. */
+void device_try_ahead(const backend *b, const wyrm_engine_options *options);
+
 /* Opens the device, which has matched `ref` if this succeeds. The options outlive it. */
 wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *options, device **dev,
                                 wyrm_error *err);

@@ -258,6 +258,19 @@ wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, c
     return e->placement.automatic ? open_automatic(e, options, err) : open_named(e, options, watcher, err);
 }
 
+void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
+    const backend *wanted[MAX_DEVICES + 1] = {0};
+    const char *name = options->device ? options->device : "auto", *colon = strchr(name, ':');
+    if (pipeline_first_offloaded(&model->description, options) > model->description.n_layers)
+        return;
+    if (strcasecmp(name, "auto") == 0)
+        devices_for_auto(wanted, NULL);
+    else if (find_backend((str){name, strcspn(name, ":")}, &wanted[0], NULL) == WYRM_OK && colon)
+        find_backend(str_of(colon + 1), &wanted[1], NULL);
+    for (int i = 0; wanted[i]; i++)
+        device_try_ahead(wanted[i], options);
+}
+
 wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err) {
     placement *p = &e->placement;
     wyrm_engine_options options = p->asked;

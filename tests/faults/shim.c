@@ -30,7 +30,7 @@ enum {
     MOST_DESCRIPTORS = 64,
 };
 
-const char *const fault_names[N_FAULT_KINDS] = {"memory", "file", "thread", "full", "kill"};
+const char *const fault_names[N_FAULT_KINDS] = {"memory", "file", "thread", "full", "kill", "fork"};
 
 static fault_plan plan;
 static const char *witness;
@@ -283,6 +283,11 @@ int pthread_join(pthread_t thread, void **result) {
     aside = false;
     threads -= code == 0;
     return code;
+}
+
+pid_t fork(void) {
+    FIND_NEXT(fork);
+    return threads > 0 && fails(1 << FAULT_FORK) ? -1 : next();
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses) */

@@ -14,6 +14,7 @@ typedef enum fault_kind {
     FAULT_THREAD,
     FAULT_FULL, /* what needs space is ENOSPC, after half of a write has gone through */
     FAULT_KILL, /* SIGKILL before a change to the disk, or halfway through a write */
+    FAULT_FORK, /* a fork while another thread runs */
     N_FAULT_KINDS,
 } fault_kind;
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from server.serving import write_tool_model
-from support import BUILD, ROOT, SANITIZED
+from support import BUILD, ROOT
 
 
 @pytest.fixture
