@@ -132,7 +132,7 @@ int main(int argc, char **argv) {
     run(false, &reused);
     empty_home();
     if (reused < chosen->least_reused)
-        complain(-1, "the cache is not used", "");
+        complain(-1, "nothing is reused", "");
     for (int i = 4; i < argc; i++)
         for (int kind = FAULT_MEMORY; kind <= FAULT_THREAD; kind++)
             if (strcmp(argv[i], fault_names[kind]) == 0)

@@ -11,6 +11,7 @@ typedef struct world {
     wyrm_engine *engine;
     wyrm_cache *cache;
     wyrm_scheduler *scheduler;
+    wyrm_drafter *drafter;
     wyrm_sampler *sampler;
     wyrm_grammar *grammar;
     wyrm_chat *chat;
@@ -20,21 +21,21 @@ typedef struct world {
     wyrm_tokens tokens;
     char *text;
     uint64_t answer; /* a hash of what the present step has produced */
-    int reused;      /* tokens that came from the cache, which a fault may lessen */
+    int reused;      /* tokens that came from the cache or a draft, which a fault may lessen */
 } world;
 
 void world_close(world *w);
 
 /* A step that has failed must work, and give the usual answer, when it is run again. */
-typedef wyrm_status step(world *w, wyrm_error *err);
+typedef wyrm_status scenario_step(world *w, wyrm_error *err);
 
 enum { MAX_STEPS = 12 };
 
 typedef struct scenario {
     const char *name;
-    step *steps[MAX_STEPS];
+    scenario_step *steps[MAX_STEPS];
     int spared;       /* first steps, which another scenario covers */
-    int least_reused; /* without faults, so that the cache is known to be in play */
+    int least_reused; /* without faults, so that these are known to be in play */
 } scenario;
 
 /* Ends with one that has no name. */

@@ -1,3 +1,4 @@
+#include "engine/tuning/records.h"
 #include "faults/scenario.h"
 
 #include "base/error.h"
@@ -61,6 +62,7 @@ void world_close(world *w) {
     wyrm_prompt_free(w->prompt);
     wyrm_chat_free(w->chat);
     wyrm_tokens_free(&w->tokens);
+    wyrm_drafter_free(w->drafter);
     wyrm_cache_close(w->cache);
     wyrm_engine_close(w->engine);
     wyrm_model_close(w->model);
@@ -76,6 +78,7 @@ static wyrm_status open_engine(world *w, wyrm_error *err) {
     options.context = 256;
     options.sequences = 2;
     options.batch = 48;
+    options.outputs = WYRM_DRAFT_ROWS;
     options.threads = options.threads_batch = 3;
     options.poll = 0;
     return wyrm_engine_open(w->model, &options, &w->engine, err);
@@ -133,6 +136,58 @@ static wyrm_status generate_in_a_copy(world *w, wyrm_error *err) {
     TRY(wyrm_sequence_copy(w->engine, 1, 0, err));
     TRY(wyrm_sequence_reuse(w->engine, 1, w->tokens.ids, PROMPT_TOKENS, &kept, err));
     return continue_from(w, 1, kept, err);
+}
+
+static wyrm_status open_drafter(world *w, wyrm_error *err) {
+    return wyrm_drafter_new(w->engine, 0, NULL, &w->drafter, err);
+}
+
+/* The reply goes on repeating the prompt, over the end of a page, and then leaves the draft. */
+static wyrm_status generate_drafted(world *w, wyrm_error *err) {
+    enum { START = 58 };
+    TRY(wyrm_sequence_rewind(w->engine, 0, 0, err));
+    TRY(wyrm_eval(w->engine, &(wyrm_input){0, w->tokens.ids, START, 0}, 1, 0, err));
+    wyrm_status status = WYRM_OK;
+    for (int i = START; i < PROMPT_TOKENS && status == WYRM_OK; i++) {
+        const wyrm_token token = i < PROMPT_TOKENS - 2 ? w->tokens.ids[i] : 7;
+        wyrm_scores scores;
+        if ((status = wyrm_drafter_eval(w->drafter, token, 0, -1, &scores, err)) == WYRM_OK)
+            note(w, scores.logits, (size_t)scores.count * sizeof(float));
+    }
+    wyrm_draft_counts counts;
+    TRY(wyrm_drafter_finish(w->drafter, &counts, status == WYRM_OK ? err : NULL));
+    w->reused += (int)counts.accepted;
+    return status;
+}
+
+static wyrm_status store_speed(uint64_t key, wyrm_error *err) {
+    const speed_record record = {.key = key,
+                                 .device = "cpu",
+                                 .model = "a model with a long name",
+                                 .speed = {.reply_token = 1.0 / 3, .prompt_token = 1e-3}};
+    return records_store(&record, 1, err);
+}
+
+static wyrm_status store_a_speed(world *w, wyrm_error *err) {
+    (void)w;
+    return store_speed(1, err);
+}
+
+static wyrm_status store_another_speed(world *w, wyrm_error *err) {
+    (void)w;
+    return store_speed(2, err);
+}
+
+static wyrm_status read_speeds(world *w, wyrm_error *err) {
+    record_list list = {0};
+    const wyrm_status status = records_read(&list, err);
+    for (size_t i = 0; i < list.count; i++) {
+        note_text(w, list.records[i].model);
+        note(w, &list.records[i].key, sizeof(uint64_t));
+        note(w, &list.records[i].speed.reply_token, sizeof(double));
+    }
+    records_free(&list);
+    return status;
 }
 
 /* The last one, in closing, writes out what it has. */
@@ -283,7 +338,8 @@ static wyrm_status run_two_jobs(world *w, wyrm_error *err) {
     wyrm_request requests[] = {raw_request(w), raw_request(w)};
     requests[0].stops = (const char *[]){"never"};
     requests[0].n_stops = 1;
-    requests[0].biases = &(wyrm_bias){5, 1};
+    requests[0].biases = &(wyrm_bias){5, 100}; /* a reply that can be drafted */
+    requests[0].max_tokens = 10;
     requests[0].n_biases = 1;
     requests[1].prompt = w->prompt;
     requests[1].grammar = "root ::= [a-z]+";
@@ -310,6 +366,8 @@ const scenario scenarios[] = {
       list_cache},
      3,
      PROMPT_TOKENS - 1},
+    {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
+    {"tuning", {store_a_speed, store_another_speed, read_speeds}, 1, 0},
     {"tools", {open_model, open_chat, render_with_tools, split_reply}, 1, 0},
     {"schema", {convert_schema}, 0, 0},
     {"grammar", {open_model, sample_by_grammar}, 1, 0},

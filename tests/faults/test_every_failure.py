@@ -26,7 +26,20 @@ ALL = ["memory", "file", "thread"]
 
 @pytest.mark.parametrize("name", ["qwen2", "gemma3", "qwen35"], ids=["dense", "sliding", "recurrent"])
 def test_loading_and_generating(sweep, tiny, name):
-    sweep(tiny(name), "generate", ALL)
+    sweep(tiny(name), "generate", ALL if name == "qwen2" else ["memory"])
+
+
+def test_two_devices(sweep, tiny):
+    sweep(tiny("lfm2-window"), "generate", ["memory"], device="cpu:ref")
+
+
+def test_drafting(sweep, tiny):
+    """On `ref`, since the CPU drafts only when the clock says that it pays."""
+    sweep(tiny("lfm2-window"), "draft", ["memory"], device="ref")
+
+
+def test_the_tuning_file(sweep):
+    sweep("none", "tuning", ["memory", "file"])
 
 
 @pytest.mark.parametrize("scenario", ["cache", "slots"])

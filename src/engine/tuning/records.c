@@ -136,8 +136,10 @@ static wyrm_status find_file(char *folder, char *path, wyrm_error *err) {
 wyrm_status records_read(record_list *list, wyrm_error *err) {
     char folder[PATH_BYTES], path[PATH_BYTES];
     struct stat info;
-    if (find_file(folder, path, NULL) != WYRM_OK || stat(path, &info) != 0)
+    if (find_file(folder, path, NULL) != WYRM_OK)
         return WYRM_OK;
+    if (stat(path, &info) != 0)
+        return errno == ENOENT || errno == ENOTDIR ? WYRM_OK : file_fail(err, "read", path);
     if (!S_ISREG(info.st_mode))
         return FAIL(err, WYRM_ERR_IO, "'%s' is not a file; remove it", path);
     strbuf bytes = {0};
