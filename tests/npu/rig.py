@@ -40,15 +40,3 @@ def run_on(
 ) -> subprocess.CompletedProcess[str]:
     env = phone.wyrm.environment({**phone.env, "SIM_TRAITS": traits})
     return subprocess.run(list(map(str, command)), env=env, capture_output=capture, text=True)
-
-
-def arguments(model: Path) -> list[object]:
-    """Of a short reply, which takes a step for each token."""
-    return ["run", model, "-no-cnv", "-p", "AB", "-n", 4, "--temp", 0, "-c", 64, "--ignore-eos", "--draft", 0]
-
-
-def mark_verified(phone: Phone) -> None:
-    """Leaves what a passed `wyrm verify` does, which takes too long to run for every fault."""
-    folder = next(phone.wyrm.home.rglob("npu-self-test")).parent
-    heading = (folder / "npu-self-test").read_text().splitlines()[0]
-    (folder / "npu-standing").write_text(f"{heading}\nverified hmx")

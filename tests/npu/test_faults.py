@@ -6,7 +6,8 @@ import subprocess
 import time
 
 import pytest
-from npu.rig import Dsp, arguments, dsp_settings, mark_verified
+from models import tiny_models
+from npu.rig import Dsp, dsp_settings
 from phone.simulation import GALAXY_S24
 from support import BUILD, ROOT
 
@@ -37,6 +38,24 @@ NOT_MISSED = re.compile(
     r"qurt_(hvx|futex|thread_get|thread_exit)|HAP_(mmap|munmap|perf)|rpcmem_alloc$|rpcmem_free|_close|handle(64)?_control"
     r"|fastrpc_munmap|fail-(qurt_thread_join|compute_resource_(hmx_unlock|release))"
 )
+
+
+def arguments(model):
+    """Of a short reply, which takes a step for each token."""
+    return ["run", model, "-no-cnv", "-p", "AB", "-n", 4, "--temp", 0, "-c", 64, "--ignore-eos", "--draft", 0]
+
+
+def mark_verified(phone):
+    """Leaves what a passed `wyrm verify` does, which takes too long to run for every fault."""
+    folder = next(phone.wyrm.home.rglob("npu-self-test")).parent
+    heading = (folder / "npu-self-test").read_text().splitlines()[0]
+    (folder / "npu-standing").write_text(f"{heading}\nverified hmx")
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    model = tiny_models.Model("llama", 1, {}, types=(tiny_models.Type.Q8_0,)).plain_layers()
+    return model.write(tmp_path_factory.mktemp("npu") / "small.gguf")
 
 
 def notes(result) -> list[str]:
@@ -138,9 +157,12 @@ def test_what_the_firmware_withholds_in_mid_reply_is_done_without(generate):
         assert "slower" in line and call in line
 
 
-def test_a_named_npu_that_fails_ends_the_run(generate):
-    (line,) = generate("late-hmx-reset", "--device", "npu", code=1, SIM_LATE=MID_REPLY)
-    assert "was reset" in line and "--device" in line
+def test_a_named_npu_recovers_too_unless_that_is_turned_off(generate):
+    named = ["late-hmx-reset", "--device", "npu"]
+    (line,) = generate(*named, SIM_LATE=MID_REPLY)
+    assert "the CPU takes over" in line
+    (line,) = generate(*named, "--recovery", "off", code=1, SIM_LATE=MID_REPLY)
+    assert "was reset" in line and "--device cpu" in line
 
 
 @pytest.mark.parametrize(
@@ -183,17 +205,21 @@ def test_auto_takes_the_npu_only_once_it_is_verified_on_this_firmware(generate, 
     assert not takes_the_npu()
 
 
-@pytest.mark.parametrize(("traits", "tier"), [("", "hmx"), ("qfloat-garbage", "integer")])
-def test_tuning_verifies_and_times_any_tier(make_phone, small_model, traits, tier):
+def test_tuning_admits_any_tier_and_each_has_its_own_speed(make_phone, small_model):
     phone = make_phone()
-    phone.env["SIM_TRAITS"] = traits
+
+    def stored():
+        speeds = json.loads(next(phone.wyrm.home.rglob("speeds.json")).read_text())["speeds"]
+        return [speed["tuned"] for speed in speeds if speed["device"] == "npu"]
+
+    mark_verified(phone)
+    phone(*arguments(small_model), env={"WYRM_PROBE": "1"})
+    assert stored() == [False]
+    next(phone.wyrm.home.rglob("npu-standing")).unlink()
+    phone.env["SIM_TRAITS"] = "hmx-garbage"
     (npu,) = phone.report("tune", small_model, "--device", "npu", "--seconds", 1)["devices"]
-    assert npu["name"] == f"Hexagon v75, {tier} tier" and npu["reply_token"] > 0
-    assert phone.report("doctor")["npu"]["verified"]
-    stored = json.loads(next(phone.wyrm.home.rglob("speeds.json")).read_text())["speeds"]
-    assert sum(speed["device"] == "npu" for speed in stored) == 1 + (tier != "hmx"), (
-        "a tier has its own speed"
-    )
+    assert npu["name"] == "Hexagon v75, qfloat tier" and npu["reply_token"] > 0
+    assert stored() == [False, True] and phone.report("doctor")["npu"]["verified"]
 
 
 def test_tuning_does_not_admit_an_npu_that_fails(make_phone, small_model):

@@ -5,7 +5,9 @@ import pytest
 from models import record, tiny_models
 from models.record import worst_row_error
 from npu.rig import Dsp, dsp_settings, run_on
-from support import BUILD, SANITIZED
+from phone.simulation import GALAXY_S24
+from placement.test_hand_over import replies
+from support import BUILD, SANITIZED, Wyrm
 
 
 def passed_cases(phone, *flags, traits="", build=BUILD) -> list[str]:
@@ -75,6 +77,22 @@ def test_a_whole_model_matches(make_phone, tiny, name, dsp, n_tokens):
     phone = make_phone(dsp)
     rows = [saved_logits(phone, tiny(name), device, n_tokens, "-ub", 5) for device in ("npu", "ref")]
     assert worst_row_error(*rows) < 0.005
+
+
+@pytest.mark.parametrize(
+    ("name", "pairs"),
+    [
+        ("llama", "npu:cpu cpu:npu npu:ref ref:npu npu:opencl opencl:npu"),
+        ("gemma4", "npu:cpu cpu:npu"),
+        ("qwen35", "npu:cpu cpu:npu"),
+    ],
+)
+def test_state_is_handed_over_both_ways(make_phone, tiny, compiled_kernels, name, pairs):
+    phone = make_phone(model=GALAXY_S24)
+    program = Wyrm(BUILD / "hand_over", phone.wyrm.home)
+    expected = replies(program, tiny(name), "ref", 33)
+    for pair in pairs.split():
+        assert worst_row_error(replies(program, tiny(name), pair, 33, env=phone.env), expected) < 0.005, pair
 
 
 def test_layers_can_be_split_with_the_cpu(make_phone, tiny):
