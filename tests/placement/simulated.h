@@ -18,6 +18,13 @@ typedef struct sim_settings {
     double load;             /* seconds */
     double mapped;           /* how many times slower it is with no_repack */
     double threads;          /* the best number; each one more or fewer costs a fifth */
+    double cores;            /* how many the process is allowed; the machine's own if 0 */
+    double mask;             /* the best one; any other costs a fifth */
+    double batch;            /* the best number of rows; each doubling past it costs a fifth */
+    double variant;          /* if not 0, there is a variant "other" that takes this many times as long */
+    double bad_variant;      /* if not 0, that variant's results are off by half */
+    double warming;          /* with each of this many seconds on the clock, its first time is added again */
+    double hollow;           /* if not 0, steps of a lone sequence that return nothing compute nothing */
     double heat;             /* seconds of work after which it is twice as slow, which is the worst */
     /* The call, counted from 1, from which it gives errors, or NaN, or ends the process with `signal`. */
     double fail, nan, die, signal;

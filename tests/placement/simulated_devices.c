@@ -50,6 +50,7 @@ typedef struct sim_program {
     program *inner;
     effort effort;
     int n_results;
+    bool other_variant, lone_sequence, skipped;
 } sim_program;
 
 static sim_device *device_of(const program *prog) {
@@ -71,6 +72,7 @@ static wyrm_status call(sim_settings *sim, double seconds, wyrm_error *err) {
     if (reached(sim, sim->fail))
         return FAIL(err, WYRM_ERR_DEVICE, "simulated fault in call %d", sim->calls);
     seconds *= sim->heat ? MIN(2, 1 + sim->busy / sim->heat) : 1;
+    seconds *= sim->warming ? 1 + sim_clock_elapsed() / sim->warming : 1;
     sim->busy += seconds;
     sim_clock_advance(seconds);
     return WYRM_OK;
@@ -108,7 +110,8 @@ static void sim_close(device *dev) {
 }
 
 static const char *sim_variant(const device *dev, int index) {
-    return index == 0 ? REAL->variant(((const sim_device *)dev)->inner, 0) : NULL;
+    const sim_device *own = (const sim_device *)dev;
+    return index == 0 ? REAL->variant(own->inner, 0) : index == 1 && own->sim->variant ? "other" : NULL;
 }
 
 static double bytes_share(effort e, bool outputs) {
@@ -135,6 +138,8 @@ static wyrm_status sim_load(device *base, const plan *p, const program_limits *l
     prog->base = *prog->inner;
     prog->base.device = base;
     prog->effort = effort_of(p);
+    prog->other_variant = dev->sim->variant && variant_wish_of(kernels, "other") == VARIANT_FORCED;
+    prog->lone_sequence = limits->sequences == 1 && limits->outputs == 1;
     *loaded = &prog->base;
     return WYRM_OK;
 }
@@ -154,7 +159,8 @@ static double slowness(const sim_device *dev, int rows) {
     if (sim != &sims[SIM_CPU])
         return 1;
     const int threads = rows > 1 ? dev->options->threads_batch : dev->options->threads;
-    return (dev->options->no_repack ? sim->mapped : 1) *
+    const bool wrong_cores = sim->mask && (double)dev->options->cpu_mask != sim->mask;
+    return (dev->options->no_repack ? sim->mapped : 1) * (wrong_cores ? 1.2 : 1) *
            (sim->threads && threads ? 1 + fabs(threads - sim->threads) / 5 : 1);
 }
 
@@ -169,8 +175,10 @@ static double step_seconds(const sim_program *prog, const step *s) {
                                 s->n_rows * prog->effort.work / whole.work / sim->pp);
     const double attention =
         MAX(s->rows[s->n_rows - 1].position / (sim->tg * sim->tg_half), pairs / (sim->pp * sim->pp_half));
+    const double misfit = (prog->other_variant ? sim->variant : 1) *
+                          (sim->batch ? 1 + MAX(0, log2(s->n_rows / sim->batch)) / 5 : 1);
     return sim->launch +
-           (matrices + attention * prog->effort.cached / whole.cached) * slowness(dev, s->n_rows);
+           misfit * (matrices + attention * prog->effort.cached / whole.cached) * slowness(dev, s->n_rows);
 }
 
 static wyrm_status sim_submit(program *base, const step *s, wyrm_error *err) {
@@ -180,17 +188,21 @@ static wyrm_status sim_submit(program *base, const step *s, wyrm_error *err) {
     sim->steps++;
     sim->rows += s->n_rows;
     prog->n_results = s->n_outputs;
-    return REAL->submit(prog->inner, s, err);
+    prog->skipped = sim->hollow && prog->lone_sequence && s->n_outputs == 0;
+    return prog->skipped ? WYRM_OK : REAL->submit(prog->inner, s, err);
 }
 
 static wyrm_status sim_wait(program *prog, step_result *result, wyrm_error *err) {
     sim_settings *sim = device_of(prog)->sim;
-    TRY(REAL->wait(inner_of(prog), result, err));
+    *result = (step_result){0};
+    if (!((sim_program *)prog)->skipped)
+        TRY(REAL->wait(inner_of(prog), result, err));
     TRY(call(sim, 0, err));
     prog->launches = inner_of(prog)->launches;
     prog->waits = inner_of(prog)->waits;
     float *values = (float *)result->values;
-    for (int i = 0; ((sim_program *)prog)->n_results && sim->wrong && i < result->width; i++)
+    const bool wrong = sim->wrong || (sim->bad_variant && ((sim_program *)prog)->other_variant);
+    for (int i = 0; ((sim_program *)prog)->n_results && wrong && i < result->width; i++)
         values[i] *= 1.5f;
     if (((sim_program *)prog)->n_results && reached(sim, sim->nan))
         values[result->width / 2] = NAN;
@@ -283,6 +295,11 @@ WRAPPER(void, wyrm_prepare_device, (const char *name)) {
     (void)name;
 }
 
+uint64_t __real_cores_allowed(void);
+WRAPPER(uint64_t, cores_allowed, (void)) {
+    return sims[SIM_CPU].cores ? (UINT64_C(1) << (int)sims[SIM_CPU].cores) - 1 : __real_cores_allowed();
+}
+
 wyrm_status __real_wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err);
 WRAPPER(wyrm_status, wyrm_model_open, (const char *path, wyrm_model **model, wyrm_error *err)) {
     TRY(__real_wyrm_model_open(path, model, err));
@@ -303,9 +320,11 @@ static void parse_settings(const char *text, sim_settings *sim) {
     const struct {
         const char *key;
         double *value;
-    } fields[] = {FIELD(pp),   FIELD(tg),   FIELD(pp_half), FIELD(tg_half), FIELD(launch),
-                  FIELD(move), FIELD(load), FIELD(mapped),  FIELD(threads), FIELD(heat),
-                  FIELD(fail), FIELD(nan),  FIELD(die),     FIELD(signal),  FIELD(wrong)};
+    } fields[] = {FIELD(pp),      FIELD(tg),    FIELD(pp_half), FIELD(tg_half), FIELD(launch),
+                  FIELD(move),    FIELD(load),  FIELD(mapped),  FIELD(threads), FIELD(heat),
+                  FIELD(fail),    FIELD(nan),   FIELD(die),     FIELD(signal),  FIELD(wrong),
+                  FIELD(cores),   FIELD(mask),  FIELD(batch),   FIELD(variant), FIELD(bad_variant),
+                  FIELD(warming), FIELD(hollow)};
     for (; *text; text += *text == ',') {
         size_t i = 0;
         while (i < COUNT_OF(fields) && strncmp(text, fields[i].key, strlen(fields[i].key)) != 0)

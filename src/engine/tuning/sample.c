@@ -58,12 +58,10 @@ effort effort_share(const description *model, int end) {
                     share_of(part.prompt_attention, whole.prompt_attention)};
 }
 
-/* Enough bytes that a token's reads defeat the caches. Unused experts take room without helping with that. */
-static double share_to_take(const effort *whole) {
+double sample_usual_bytes(void) {
     int64_t cache_kib = 0;
     system_read_int(&cache_kib, "/sys/devices/system/cpu/cpu0/cache/index3/size");
-    const double wanted = MAX(LEAST_BYTES, 4.0 * 1024 * (double)cache_kib);
-    return MIN(1, MIN(wanted / whole->reply_bytes, MOST_BYTES / whole->bytes));
+    return MAX(LEAST_BYTES, 4.0 * 1024 * (double)cache_kib);
 }
 
 static bool same_cache_shape(const attention_part *a, const attention_part *b) {
@@ -175,7 +173,7 @@ static bool prepare_inputs(sample *s) {
 }
 
 wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_options *options,
-                         wyrm_error *err) {
+                         double bytes, wyrm_error *err) {
     static const type_id kv_types[] = {
         [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};
     *s = (sample){.model = *model};
@@ -184,7 +182,8 @@ wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_
     if (!(s->model.layers = ARENA_NEW(&s->memory, layer, model->n_layers)))
         return FAIL_MEMORY(err);
     TRY(range_effort(model, model->n_layers + 1, 0, 0, &s->whole, err));
-    take_layers(s, model, share_to_take(&s->whole));
+    /* Unused experts take room without being read. */
+    take_layers(s, model, MIN(1, MIN(bytes / s->whole.reply_bytes, MOST_BYTES / s->whole.bytes)));
     TRY(layout_init(&s->layout, &s->model, type_by_id(kv_types[options->key_type]),
                     type_by_id(kv_types[options->value_type]), model->context, err));
     TRY(plan_build(&s->layout, (plan_range){.end = s->model.n_layers + 1}, &s->memory, &s->plan, err));

@@ -32,9 +32,12 @@ typedef struct sample {
     size_t page_bytes;
 } sample;
 
-/* Free it even after a failure. */
+/* How much a token must read to defeat this machine's caches. */
+double sample_usual_bytes(void);
+
+/* It has about `bytes` of such weights, and at least a layer of each kind. Free it even after a failure. */
 wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_options *options,
-                         wyrm_error *err);
+                         double bytes, wyrm_error *err);
 void sample_free(sample *s);
 
 /* The share of each kind of work that falls to the layers before `end`. */

@@ -84,7 +84,7 @@ static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *op
     if (count == 0)
         return;
     wyrm_error why;
-    if (sample_build(&s, &model->description, options, &why) != WYRM_OK) {
+    if (sample_build(&s, &model->description, options, sample_usual_bytes(), &why) != WYRM_OK) {
         LOG_INFO("cannot time the devices: %s", why.message);
         sample_free(&s);
         return;

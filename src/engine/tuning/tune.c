@@ -232,7 +232,7 @@ static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
 static wyrm_status tune(tuning *t, entrants *e, wyrm_error *err) {
     TRY(engine_check_options(&t->engine, err));
     TRY(records_check_writable(err));
-    TRY(sample_build(&e->sample, &t->model->description, &t->engine, err));
+    TRY(sample_build(&e->sample, &t->model->description, &t->engine, sample_usual_bytes(), err));
     report_add(&t->report, t->report.root, "kernels", json_array());
     report_add(&t->report, t->report.root, "devices", json_array());
     TRY(enter_devices(t, e, err));

@@ -1,0 +1,5 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(time_sample time_sample.c)
+target_link_libraries(time_sample PRIVATE simulated wyrm_engine)

@@ -1,0 +1,93 @@
+"""The tuning file: its released format, damage, later formats and two writers."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+RELEASED = Path(__file__).with_name("speeds-1.json")
+GPU = "pp=600,tg=40"
+
+
+def store(machine, text: str) -> None:
+    machine.file.parent.mkdir(parents=True, exist_ok=True)
+    machine.file.write_text(text)
+
+
+def records(machine) -> list[dict]:
+    return json.loads(machine.file.read_text())["speeds"]
+
+
+def test_a_file_of_format_1_opens_whole(machine):
+    store(machine, RELEASED.read_text())
+    released = records(machine)
+    assert "ignoring" not in machine.start(gpu=GPU).stderr
+    assert len(records(machine)) == len(released) + 3 and records(machine)[:-3] == released
+
+
+@pytest.mark.parametrize(
+    "key, value",
+    [
+        ("reply_token", -1),
+        ("reply_token", 0),
+        ("prompt_token", 1e300),
+        ("prompt_depth", None),
+        ("load", "1"),
+        ("threads", 100000),
+        ("threads", 1.5),
+        ("batch", -64),
+        ("cpu_mask", "1ffffffffffffffff"),
+        ("variant", "-avx2,\x1b"),
+        ("time", -(2**63)),
+    ],
+)
+def test_a_damaged_record_is_measured_again_and_the_rest_stay(machine, key, value):
+    machine.start(gpu=GPU)
+    gpu, cpu, mapped = records(machine)
+    store(machine, json.dumps({"format": 1, "speeds": [gpu, cpu | {key: value}, mapped]}))
+    assert "speeds.json': it is damaged" in machine.start(gpu=GPU).stderr
+    assert records(machine)[:2] == [gpu, mapped] and machine.stored()["cpu"]["key"] == cpu["key"]
+
+
+@pytest.mark.parametrize("settings", [{"threads": 9}, {"cpu_mask": "ff00"}])
+def test_cores_that_the_machine_lacks_are_ignored(machine, settings):
+    machine.start(cpu="cores=8", gpu=GPU)
+    gpu, cpu, mapped = records(machine)
+    store(machine, json.dumps({"format": 1, "speeds": [gpu, cpu | settings | {"variant": "gone"}, mapped]}))
+    assert "does not have" in machine.start("--device", "cpu", cpu="cores=8").stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", '{"format": 1, "speeds": [{"load": NaN}]}', '{"format": 1, "spee', "[" * 5000, " " * (2 << 20)],
+    ids=["empty", "nan", "cut", "deep", "long"],
+)
+def test_a_damaged_file_is_replaced(machine, text):
+    store(machine, text)
+    assert "ignoring stored speeds" in machine.start(gpu=GPU).stderr
+    assert len(records(machine)) == 3
+
+
+def test_a_later_format_is_left_alone(machine):
+    later = '{"format": 2, "devices": {}}'
+    store(machine, later)
+    assert "later wyrm" in machine.start(gpu=GPU).stderr
+    assert "later wyrm" in machine("tune", machine.model, code=1).stderr
+    assert machine.counts()["cpu"]["calls"] == 0
+    assert "later wyrm" in machine("doctor").text
+    assert machine.file.read_text() == later
+
+
+def test_a_full_file_loses_probes_before_tuning(machine):
+    record = json.loads(RELEASED.read_text())["speeds"][0]
+    old = [record | {"key": f"{i:x}", "tuned": i < 100} for i in range(256)]
+    store(machine, json.dumps({"format": 1, "speeds": old}))
+    machine.start(gpu=GPU)
+    assert records(machine)[:-3] == old[:100] + old[103:]
+
+
+def test_processes_that_store_at_once_lose_nothing(machine):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda threads: machine.start("-t", threads, gpu=GPU), range(1, 5)))
+    assert len(records(machine)) == 1 + 2 * 4
