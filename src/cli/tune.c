@@ -15,7 +15,7 @@
 typedef struct tune_args {
     model_args model;
     engine_args engine;
-    int seconds;
+    float seconds;
     bool json;
 } tune_args;
 
@@ -190,8 +190,8 @@ static wyrm_status tune_run(void *user, operands rest, wyrm_error *err) {
 }
 
 static const option tune_options[] = {
-    OPTION("--seconds", "N", INT, tune_args, seconds, "take about this long at most (default 120)", .min = 1,
-           .max = 86400),
+    OPTION("--seconds", "N", FLOAT, tune_args, seconds, "take about this long at most (default 120)",
+           .min = 0, .max = 86400),
     OPTION("--json", NULL, ON, tune_args, json, "print JSON"),
     {0},
 };

@@ -47,8 +47,7 @@ static wyrm_status plan_stages(pipeline *p, const description *model, wyrm_error
     return WYRM_OK;
 }
 
-/* A misspelt variant would otherwise be a diagnosis that silently tests nothing. */
-static wyrm_status check_kernel_names(const pipeline *p, wyrm_error *err) {
+wyrm_status pipeline_check_kernel_names(const pipeline *p, wyrm_error *err) {
     for (const char *rest = p->options.kernels; rest && *rest; rest += *rest == ',') {
         rest += *rest == '-';
         const str name = {rest, strcspn(rest, ",")};
@@ -83,7 +82,7 @@ wyrm_status pipeline_plan(pipeline *p, const backend *b, const description *mode
         TRY(add_stage(p, &backend_cpu, 0, first, err));
     if (first < end)
         TRY(add_stage(p, b, first, end, err));
-    TRY(check_kernel_names(p, err));
+    TRY(pipeline_check_kernel_names(p, err));
 
     /* The first plans give the sizes, and the second follow what the memory plan made of them. */
     TRY(plan_stages(p, model, err));

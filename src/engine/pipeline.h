@@ -54,6 +54,9 @@ wyrm_status pipeline_plan(pipeline *p, const backend *b, const description *mode
 wyrm_status pipeline_load(pipeline *p, const tuner *watcher, wyrm_error *err);
 void pipeline_close(pipeline *p);
 
+/* A misspelt variant would otherwise be a diagnosis that silently tests nothing. */
+wyrm_status pipeline_check_kernel_names(const pipeline *p, wyrm_error *err);
+
 program_limits pipeline_limits(const wyrm_engine_options *options);
 
 /* The most pages of a pool that one sequence holds at a time, checkpoints aside. */

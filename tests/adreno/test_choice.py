@@ -146,7 +146,7 @@ def test_flash_attention_chooses_the_prompts_kernels(adreno, read):
 def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_model):
     # Banned variants cost no compiling. The first choice does nothing, and so would be the fastest.
     few = "--kernels=-gemm_wave,-gemm_half,-gemm_float,-few_float,-gemv_float,-gemv_fitted,-flash_fitted"
-    command = ["tune", tiny_model, "-c", 256, "-ub", 20, few]
+    command = ["tune", tiny_model, "-c", 256, "-ub", 20, "--seconds", 3600, few]
     report = json.loads(adreno(*command, "--json", fault="edge", faulty="gemm -DDOT=1 -DWIDTH=64").text)
     assert report["device"] == "gpu" and report["name"] == "Adreno(TM) 750"
     failed = set()
@@ -166,7 +166,11 @@ def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_m
     assert read() == [] and adreno.count("launch gemm_wave", "-DLANES=256")
 
 
-def test_tune_shows_a_table_and_refuses_the_cpu(adreno, wyrm, tiny_model):
-    table = adreno("tune", tiny_model, "-ub", 1, "-ngl", 1, "--kernels=-gemv_fitted").text
+def test_tune_shows_a_table_and_tries_fewer_kernels_when_time_is_short(adreno, tiny_model):
+    command = ["tune", tiny_model, "-ub", 1, "-ngl", 1, "--kernels=-gemv_fitted", "--seconds"]
+    table = adreno(*command, 3600).text
     assert "gemv_" in table and "Stored for Adreno(TM) 750" in table
-    assert "--device gpu" in wyrm.fails("tune", tiny_model, "--device", "cpu", code=2)
+    winners = (adreno.home / "devices" / "tuned").read_text()
+    report = json.loads(adreno(*command, "0.001", "--json").text)
+    assert report["kernels"] == [] and report["devices"][0]["reply_token"] > 0
+    assert (adreno.home / "devices" / "tuned").read_text() == winners

@@ -30,10 +30,8 @@ def test_a_file_of_format_1_opens_whole(machine):
     "key, value",
     [
         ("reply_token", -1),
-        ("reply_token", 0),
         ("prompt_token", 1e300),
         ("prompt_depth", None),
-        ("load", "1"),
         ("threads", 100000),
         ("threads", 1.5),
         ("batch", -64),

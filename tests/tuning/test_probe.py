@@ -1,7 +1,6 @@
 """The probe that `auto` makes once, on simulated devices."""
 
 import json
-import re
 
 import pytest
 from models import tiny_models
@@ -87,12 +86,14 @@ def test_speeds_go_by_shape_cache_types_and_threads(machine, tmp_path):
 
 
 def test_the_cpu_takes_its_share_of_a_partly_offloaded_model(machine):
-    def gpu_reply_rate(*args):
-        log = machine.start("-v", *args, cpu="pp=100,tg=10,mapped=3", gpu="pp=600,tg=40").stderr
-        return float(re.search(r"on the GPU: it reads \d+ and generates ([\d.]+)", log)[1])
-
-    whole, most, little = gpu_reply_rate(), gpu_reply_rate("-ngl", 2), gpu_reply_rate("-ngl", 1)
-    assert whole == approx(40, rel=0.01) and whole > most > little > 10
+    timer = Wyrm(BUILD / "time_sample", machine.phone.wyrm.home)
+    speed = json.loads(timer(machine.model, 1, env=machine.environment(cpu="pp=100,tg=10", gpu=GPU)).text)
+    sizes = {
+        name: data.size for name, (data, _) in tiny_models.build("qwen2").tensors.items() if data.ndim > 1
+    }
+    head = sizes["token_embd.weight"] / sum(sizes.values())
+    assert speed["reply_token"] == approx(head / 40 + (1 - head) / 10, rel=0.01)
+    assert speed["prompt_token"] == approx(1 / 100, rel=0.01)
 
 
 @pytest.mark.parametrize("fault", ["fail=1", "fail=60", "nan=60", "wrong=1"])

@@ -6,7 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_ROUNDS = 7, PLANNED_ROUNDS = 5 };
+enum { MOST_ROUNDS = 7, PLANNED_ROUNDS = 5, MOST_STEPS = 16 };
+#define BYTES_PER_REPEAT (6 * MIB)
 
 /* The first step of a turn finds the device asleep and its clock low, so it counts only if it is alone. */
 static double take_turn(const lap *l, double seconds, int most_steps) {
@@ -49,8 +50,12 @@ static void settle(lap *laps, int count, double logs[][MOST_ROUNDS], int rounds)
 }
 
 void race_laps(lap *laps, int count, const pace *p) {
+    if (count == 0)
+        return;
+    /* A model of a few megabytes is not worth many repeats, however much time is allowed. */
+    const int repeats = (int)MIN(MOST_STEPS, 1 + laps->contender->sample->whole.bytes / BYTES_PER_REPEAT);
     double logs[MAX_LAPS][MOST_ROUNDS] = {{0}};
-    const double start = clock_seconds(), turn = p->seconds / (2 * PLANNED_ROUNDS * MAX(count, 1));
+    const double start = clock_seconds(), turn = p->seconds / (2 * PLANNED_ROUNDS * count);
     int rounds = 0;
     do {
         for (int place = 0; place < 2 * count; place++) {
@@ -59,10 +64,11 @@ void race_laps(lap *laps, int count, const pace *p) {
             const int i = (along + rounds * count / PLANNED_ROUNDS) % count;
             if (p->proceed && !p->proceed(p->user))
                 return;
-            logs[i][rounds] += log(MAX(take_turn(&laps[i], turn, p->most_steps), 1e-9)) / 2;
+            logs[i][rounds] += log(MAX(take_turn(&laps[i], turn, repeats), 1e-9)) / 2;
         }
         rounds++;
-    } while (rounds < MOST_ROUNDS && (clock_seconds() - start) * (rounds + 1) / rounds <= p->seconds);
+    } while (rounds < MIN(MOST_ROUNDS, repeats + 1) &&
+             (clock_seconds() - start) * (rounds + 1) / rounds <= p->seconds);
     settle(laps, count, logs, rounds);
 }
 

@@ -8,7 +8,6 @@ enum { MAX_LAPS = 48 };
 
 typedef struct pace {
     double seconds; /* for the whole race; one round is run even if it takes longer */
-    int most_steps; /* in a turn, which lets a small model finish early */
     /* Optional, before each turn. Returning false ends the race, with times that are not to be used. */
     bool (*proceed)(void *user);
     void *user;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_values.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "engine/report.h"
@@ -16,7 +17,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FORMAT = 1, MOST_FILE_BYTES = 1 << 20, MOST_BATCH = 8192, LOCK_TRIES = 200, LOCK_PAUSE_NS = 10000000 };
+enum { FORMAT = 1, MOST_FILE_BYTES = 1 << 20, MOST_BATCH = 8192, LOCK_SECONDS = 5, LOCK_PAUSE_NS = 10000000 };
 #define MOST_SECONDS 1e6
 
 typedef struct speed_field {
@@ -46,19 +47,14 @@ static const struct {
 } causes[] = {
     {"device", WYRM_ERR_DEVICE}, {"memory", WYRM_ERR_MEMORY}, {"unsupported", WYRM_ERR_UNSUPPORTED}};
 
-static const char *text_of(const json_t *item, const char *name) {
-    const char *text = json_string_value(json_object_get(item, name));
-    return text ? text : "";
-}
-
 static bool read_hex(const json_t *item, const char *name, uint64_t *value) {
-    const char *text = text_of(item, name);
+    const char *text = json_member_str(item, name).ptr;
     *value = strtoull(text, NULL, 16);
     return *text && strlen(text) <= 16 && !text[strspn(text, "0123456789abcdef")];
 }
 
 static bool read_word(const json_t *item, const char *name, char *word, size_t size) {
-    const char *text = text_of(item, name);
+    const char *text = json_member_str(item, name).ptr;
     snprintf(word, size, "%s", text);
     return strlen(text) < size && !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_")];
 }
@@ -89,7 +85,7 @@ static bool read_record(const json_t *item, speed_record *r) {
     *r = (speed_record){.time = json_integer_value(json_object_get(item, "time")),
                         .speed.mapped = json_is_true(json_object_get(item, "mapped")),
                         .speed.tuned = json_is_true(json_object_get(item, "tuned"))};
-    snprintf(r->model, sizeof r->model, "%s", text_of(item, "model"));
+    snprintf(r->model, sizeof r->model, "%s", json_member_str(item, "model").ptr);
     mask_controls(r->model);
     if (!read_hex(item, "key", &r->key) || !read_hex(item, "machine", &r->machine) ||
         !read_word(item, "device", r->device, sizeof r->device) || r->time < 0)
@@ -98,8 +94,8 @@ static bool read_record(const json_t *item, speed_record *r) {
         return read_speed(item, &r->speed);
     wyrm_status status = causes[0].status;
     for (size_t i = 0; i < COUNT_OF(causes); i++)
-        status = strcmp(text_of(item, "cause"), causes[i].name) == 0 ? causes[i].status : status;
-    error_set(&r->failure, status, "%s", text_of(item, "error"));
+        status = strcmp(json_member_str(item, "cause").ptr, causes[i].name) == 0 ? causes[i].status : status;
+    error_set(&r->failure, status, "%s", json_member_str(item, "error").ptr);
     return true;
 }
 
@@ -237,8 +233,9 @@ static bool add_record(record_list *list, const speed_record *record) {
 /* Without the lock, as when its holder is suspended, the worst case is that one of two updates is lost. */
 static int lock_folder(const char *folder) {
     const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (int i = 0; fd >= 0 && i < LOCK_TRIES && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-         i++)
+    const int64_t deadline = wall_nanoseconds() + LOCK_SECONDS * SECOND_NS;
+    while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+           wall_nanoseconds() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = LOCK_PAUSE_NS}, NULL);
     return fd;
 }

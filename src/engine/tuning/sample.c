@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { FAR_DEPTH = 4096, LEAST_FAR_DEPTH = 1024, HEAD_STEP = 256 };
+enum { FAR_DEPTH = 4096, LEAST_FAR_DEPTH = 512, SHORT_WINDOW = 1024, HEAD_STEP = 256 };
 #define LEAST_BYTES (96 * MIB)
 #define MOST_BYTES (384 * MIB)
 #define MOST_CACHE_BYTES (24 * MIB)
@@ -139,13 +139,17 @@ static bool plan_idle(sample *s) {
     return true;
 }
 
-/* A short window is full at both depths, so that the slope is that of the layers whose cost keeps growing. */
+/* The far depth need be no further than where attention adds half to a row's work. A short window is full at
+ * both depths, so that the slope is that of the layers whose cost keeps growing. */
 static void choose_depths(sample *s) {
     const size_t *page_bytes = s->layout.page_bytes;
     const double pages = MOST_CACHE_BYTES / (double)(page_bytes[POOL_FULL] + page_bytes[POOL_WINDOW] + 1);
-    const int affordable = (int)MIN(FAR_DEPTH, MAX(LEAST_FAR_DEPTH, pages * PAGE_TOKENS));
-    s->far = MAX(2, MIN(affordable, s->model.context) / PAGE_TOKENS) * PAGE_TOKENS;
+    const effort at_one = plan_effort(&s->plan, 0, 1);
+    const double telling = at_one.row_work / (4 * at_one.reply_attention + 1);
     const int window = s->layout.window;
+    const int least = MAX(LEAST_FAR_DEPTH, window <= SHORT_WINDOW ? 2 * window : 0);
+    const int affordable = (int)MIN(FAR_DEPTH, MAX(least, MIN(telling, pages * PAGE_TOKENS)));
+    s->far = MAX(2, MIN(affordable, s->model.context) / PAGE_TOKENS) * PAGE_TOKENS;
     s->near = window > 0 && window <= s->far / 2 ? ROUND_UP(window, PAGE_TOKENS) : PAGE_TOKENS;
 }
 
@@ -187,10 +191,12 @@ wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_
     TRY(layout_init(&s->layout, &s->model, type_by_id(kv_types[options->key_type]),
                     type_by_id(kv_types[options->value_type]), model->context, err));
     TRY(plan_build(&s->layout, (plan_range){.end = s->model.n_layers + 1}, &s->memory, &s->plan, err));
+    if (!even_out(s) || !plan_idle(s))
+        return FAIL_MEMORY(err);
     choose_depths(s);
     const int rows = MIN(MIN(options->batch, SAMPLE_ROWS), MAX(model->context, 2 * PAGE_TOKENS));
     s->limits = (program_limits){rows, 1, 1, DIV_UP(s->far + rows, PAGE_TOKENS)};
-    if (!even_out(s) || !plan_idle(s) || !prepare_inputs(s))
+    if (!prepare_inputs(s))
         return FAIL_MEMORY(err);
     s->own = plan_effort(&s->plan, s->near, s->far);
     return range_effort(model, model->n_layers + 1, s->near, s->far, &s->whole, err);

@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 enum { PROMPT_NEAR, PROMPT_FAR, REPLY_NEAR, REPLY_FAR, N_KINDS, MAX_ENTRIES = MAX_LAPS / N_KINDS };
-enum { SEARCH_STEPS = 16, HOST_ROWS = 32, LEAST_BATCH = 64, PROMPT_TOKENS_PER_REPLY_TOKEN = 4 };
+enum { HOST_ROWS = 32, LEAST_BATCH = 64, PROMPT_TOKENS_PER_REPLY_TOKEN = 4 };
 #define CLEAR_WIN 0.97
 
 typedef struct entry {
@@ -40,8 +40,9 @@ static entry usual_entry(const contender *c) {
                    .rows = rows};
 }
 
+/* It leaves time for the races that follow, and for loading and timing the devices at the end. */
 static double race_seconds(const tuning *t) {
-    return MIN(t->seconds / 10, tuning_seconds_left(t) / 5);
+    return MIN(t->seconds / 10, (tuning_seconds_left(t) - 1.5 * FINAL_SHARE * t->seconds) / 3);
 }
 
 static lap lap_of(const field *f, const entry *e, int kind) {
@@ -94,7 +95,7 @@ static bool run_field(field *f) {
             lap_step(&laps[n_laps]);
         }
     f->count = admitted;
-    race_laps(laps, n_laps, &(pace){seconds - (clock_seconds() - start), SEARCH_STEPS, tuning_proceed, t});
+    race_laps(laps, n_laps, &(pace){seconds - (clock_seconds() - start), tuning_proceed, t});
     if (t->stopped || contender_failed(f->contender))
         return false;
     for (int i = 0; i < n_laps; i++)
@@ -152,8 +153,10 @@ static void search_variants(field f) {
     while (b->variant(c->device, index))
         index++;
     const double deadline = clock_seconds() + race_seconds(f.tuning) / 2;
+    if (index < 2 || contender_failed(c))
+        return;
     f.entries[f.count++] = usual_entry(c);
-    for (const bool choice = index > 1; choice && index-- > 0 && f.count < MAX_ENTRIES;)
+    while (index-- > 0 && f.count < MAX_ENTRIES)
         if (clock_seconds() < deadline && race_has_room(c->sample, 1) &&
             tuning_begin(f.tuning, "checking %s", b->variant(c->device, index)))
             enter_variant(&f, b->variant(c->device, index));
@@ -266,12 +269,12 @@ void search_settings(tuning *t, contender *c, json_t *trials) {
     core_layout chip;
     cores_read(&chip);
     const uint64_t allowed = cores_allowed();
-    if (!given->kernels && !tunes_each_shape(c->speed.backend))
-        search_variants((field){t, c, trials, .subject = "variants"});
     if (c->speed.backend == &backend_cpu && !given->threads && !given->threads_batch && !given->cpu_mask) {
         search_threads((field){t, c, trials, .subject = "threads"}, &chip, allowed);
         search_masks((field){t, c, trials, .subject = "cores"}, &chip, allowed);
     }
+    if (!given->kernels && !tunes_each_shape(c->speed.backend))
+        search_variants((field){t, c, trials, .subject = "variants"});
     if (!given->fixed_batch)
         search_batches((field){t, c, trials, .subject = "micro-batches"});
 }

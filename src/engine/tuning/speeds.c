@@ -11,7 +11,7 @@
 #include "platform/cores.h"
 
 /* A failure is remembered for a while, and a lack of memory only briefly. */
-enum { FAILURE_SECONDS = 24 * 3600, SHORTAGE_SECONDS = 600, PROBE_STEPS = 4 };
+enum { FAILURE_SECONDS = 24 * 3600, SHORTAGE_SECONDS = 600 };
 #define PROBE_SECONDS 2.0
 #define PROBE_STEP_SECONDS 0.06
 
@@ -62,7 +62,7 @@ static bool recall(finding *findings, int count) {
 static void probe_together(contender *contenders, int count, double seconds) {
     for (int i = 0; i < count; i++)
         contender_open(&contenders[i], 0, PROBE_STEP_SECONDS);
-    race_contenders(contenders, count, &(pace){.seconds = seconds, .most_steps = PROBE_STEPS});
+    race_contenders(contenders, count, &(pace){.seconds = seconds});
     for (int i = 0; i < count; i++)
         contender_close(&contenders[i]);
 }

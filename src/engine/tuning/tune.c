@@ -15,11 +15,11 @@
 #include <stdio.h>
 #include <strings.h>
 
-enum { PROGRESS_PARTS = 1000, FINAL_STEPS = 16 };
+enum { PROGRESS_PARTS = 1000 };
 #define USUAL_SECONDS 120.0
-#define KERNELS_SHARE 0.5 /* of the time that is left, at most */
+#define KERNELS_SHARE 0.4 /* of the time that is left, at most */
 
-/* The CPU's two ways come last. */
+/* The devices being tuned, with the CPU's two ways of holding the weights last. */
 typedef struct entrants {
     bool automatic;
     sample sample;
@@ -54,7 +54,8 @@ bool tuning_begin(tuning *t, const char *doing_format, ...) {
     return tuning_proceed(t);
 }
 
-/* Leaves the ones that are wanted in `list`, whose last places are for OpenCL and the CPU. */
+enum { WANTED_NPU, WANTED_OPENCL, WANTED_CPU };
+
 static wyrm_status choose_named(const char *names, const backend *list[MAX_DEVICES], wyrm_error *err) {
     for (const char *rest = names;; rest++) {
         char name[32];
@@ -66,7 +67,7 @@ static wyrm_status choose_named(const char *names, const backend *list[MAX_DEVIC
                         "this build has no device '%s'; use auto, cpu, gpu, opencl or npu", name);
         if (b == &backend_ref)
             return FAIL(err, WYRM_ERR_ARGUMENT, "ref has nothing to tune; use auto, cpu, gpu, opencl or npu");
-        list[b == &backend_npu ? 0 : b == &backend_cpu ? 2 : 1] = b;
+        list[b == &backend_npu ? WANTED_NPU : b == &backend_cpu ? WANTED_CPU : WANTED_OPENCL] = b;
         if (!*(rest += len))
             return WYRM_OK;
     }
@@ -92,6 +93,13 @@ static void enter_npu(tuning *t, entrants *e) {
         enter(t, e, &backend_npu, false)->failure = why;
 }
 
+/* With several devices, the names are the GPU's, and tuning its kernels checks them. */
+static void check_kernel_names(const entrants *e, contender *c) {
+    const pipeline alone = {.options = c->options, .stages[0].device = c->device, .n_stages = 1};
+    if (e->contenders[0].speed.backend == e->contenders[e->count - 1].speed.backend)
+        pipeline_check_kernel_names(&alone, &c->failure);
+}
+
 static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
     const description *model = &t->model->description;
     const int first = pipeline_first_offloaded(model, &t->engine);
@@ -99,16 +107,16 @@ static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
     if (!e->automatic)
         TRY(choose_named(t->engine.device, wanted, err));
     if (first <= model->n_layers) {
-        if (e->automatic || wanted[0])
+        if (e->automatic || wanted[WANTED_NPU])
             enter_npu(t, e);
         setbacks left_out = {0};
         for (int i = e->automatic ? devices_for_auto(present, &left_out) : 0; i-- > 0;)
-            wanted[1] = present[i] == &backend_gpu ? present[i] : wanted[1];
+            wanted[WANTED_OPENCL] = present[i] == &backend_gpu ? present[i] : wanted[WANTED_OPENCL];
         setbacks_log(&left_out, NULL);
-        if (wanted[1])
-            enter(t, e, wanted[1], false);
+        if (wanted[WANTED_OPENCL])
+            enter(t, e, wanted[WANTED_OPENCL], false);
     }
-    if (e->automatic || wanted[2] || first > 0) {
+    if (e->automatic || wanted[WANTED_CPU] || first > 0) {
         enter(t, e, &backend_cpu, t->engine.no_repack);
         enter(t, e, &backend_cpu, !t->engine.no_repack);
     }
@@ -127,30 +135,43 @@ static void tune_shapes(tuning *t, contender *c) {
         c->failure = why;
 }
 
-/* `like` is the CPU's other way of holding the weights, whose checks and settings serve for this one too. */
-static void prepare(tuning *t, contender *c, const contender *like, json_t *item) {
+/* The CPU's second way of holding the weights takes the checks and settings of its first. */
+static bool follows(const entrants *e, int index) {
+    return index > 0 && e->contenders[index - 1].speed.backend == e->contenders[index].speed.backend;
+}
+
+static void prepare(tuning *t, entrants *e, int index) {
+    contender *c = &e->contenders[index];
     const backend *b = c->speed.backend;
-    if (like) {
-        const bool mapped = c->speed.mapped;
-        c->speed = like->speed;
-        c->speed.mapped = mapped;
+    if (follows(e, index)) {
+        c->speed = c[-1].speed;
+        c->speed.mapped = !c->speed.mapped;
         c->speed.batch = 0;
-        c->failure = like->failure;
+        c->failure = c[-1].failure;
     }
     if (contender_failed(c) || !tuning_begin(t, "loading on the %s", backend_title(b)))
         return;
-    const int cores = b == &backend_cpu ? __builtin_popcountll(cores_allowed()) : 0;
-    contender_open(c, cores, t->seconds / 1000);
-    if (c->device)
-        report_text(&t->report, item, "name", c->device->name);
-    if (like || contender_failed(c) || !tuning_begin(t, "checking the %s", backend_title(b)))
+    contender_open(c, b == &backend_cpu ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
+    if (contender_failed(c))
         return;
+    report_text(&t->report, e->items[index], "name", c->device->name);
+    check_kernel_names(e, c);
     wyrm_error why;
-    if (!tunes_each_shape(b) &&
+    if (!follows(e, index) && !tunes_each_shape(b) && tuning_begin(t, "checking the %s", backend_title(b)) &&
         check_device(c->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
         c->failure = why;
-    else
-        search_settings(t, c, report_add(&t->report, item, "trials", json_array()));
+}
+
+/* What must be done comes first, and then the CPU's searches, which have the most to gain. */
+static void find_settings(tuning *t, entrants *e, int first, int end) {
+    for (int i = first; i < end; i++)
+        if (!follows(e, i))
+            prepare(t, e, i);
+    for (int i = end - 1; i >= first; i--, t->stage++)
+        if (!follows(e, i) && !t->stopped && !contender_failed(&e->contenders[i]))
+            search_settings(t, &e->contenders[i], report_add(&t->report, e->items[i], "trials", json_array()));
+    if (follows(e, end - 1))
+        prepare(t, e, end - 1);
 }
 
 /* The prompts' steps are of the size that will be run, if there is time for that. */
@@ -162,23 +183,18 @@ static void race_finally(tuning *t, contender *contenders, int count, double sec
         c->many_rows = MAX(rows, MIN(2 * c->few_rows, c->many_rows));
     }
     if (tuning_begin(t, "timing the devices"))
-        race_contenders(contenders, count, &(pace){seconds, FINAL_STEPS, tuning_proceed, t});
+        race_contenders(contenders, count, &(pace){seconds, tuning_proceed, t});
 }
 
 static void measure(tuning *t, entrants *e) {
-    t->n_stages = e->count + 2;
+    t->n_stages = 2 * e->count;
     for (int i = 0; i < e->count; i++)
         tune_shapes(t, &e->contenders[i]);
     const int together = race_has_room(&e->sample, e->count) ? e->count : 1;
     for (int first = 0; first < e->count; first += together) {
-        for (int i = first; i < first + together; i++) {
-            contender *c = &e->contenders[i];
-            t->stage = i + 1;
-            prepare(t, c, i > 0 && c[-1].speed.backend == c->speed.backend ? c - 1 : NULL, e->items[i]);
-        }
-        t->stage++;
+        find_settings(t, e, first, first + together);
         race_finally(t, e->contenders + first, together,
-                     MIN(t->seconds / 5, tuning_seconds_left(t)) * together / e->count);
+                     MIN(FINAL_SHARE * t->seconds, tuning_seconds_left(t)) * together / e->count);
         for (int i = first; i < first + together; i++)
             contender_close(&e->contenders[i]);
     }

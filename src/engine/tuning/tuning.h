@@ -9,6 +9,8 @@
 /* The cases that a device or a variant must pass, besides its own checks of the model's shapes. */
 #define TUNING_CHECKS "layer Q4_K"
 
+#define FINAL_SHARE 0.2 /* of the time, for racing the devices */
+
 typedef struct tuning {
     const wyrm_model *model;
     const wyrm_tune_options *options;
