@@ -98,13 +98,13 @@ def test_the_cpu_takes_its_share_of_a_partly_offloaded_model(machine):
 
 @pytest.mark.parametrize("fault", ["fail=1", "fail=60", "nan=60", "wrong=1"])
 def test_a_failure_is_remembered_for_a_day(machine, fault):
-    assert "not using the GPU" in machine.start(gpu=f"{GPU},{fault}").stderr
+    assert "using the CPU" in machine.start(gpu=f"{GPU},{fault}").stderr
     assert "error" in machine.stored()["gpu"] and "reply_token" not in machine.stored()["gpu"]
     assert 1 / machine.stored()["cpu"]["reply_token"] == approx(20, rel=0.01)
-    assert "not using the GPU" in machine.start(gpu=GPU).stderr
+    assert "using the CPU" in machine.start(gpu=GPU).stderr
     assert machine.counts()["gpu"]["calls"] == 0
     edit(machine, lambda record: record.update(time=record["time"] - 24 * 3600))
-    assert "not using" not in machine.start(gpu=GPU).stderr
+    assert "warning" not in machine.start(gpu=GPU).stderr
     assert "error" not in machine.stored()["gpu"]
 
 

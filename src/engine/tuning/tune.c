@@ -169,7 +169,8 @@ static void find_settings(tuning *t, entrants *e, int first, int end) {
             prepare(t, e, i);
     for (int i = end - 1; i >= first; i--, t->stage++)
         if (!follows(e, i) && !t->stopped && !contender_failed(&e->contenders[i]))
-            search_settings(t, &e->contenders[i], report_add(&t->report, e->items[i], "trials", json_array()));
+            search_settings(t, &e->contenders[i],
+                            report_add(&t->report, e->items[i], "trials", json_array()));
     if (follows(e, end - 1))
         prepare(t, e, end - 1);
 }
