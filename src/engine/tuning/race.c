@@ -114,7 +114,7 @@ static void fit_prompt(const sample *s, const lap *laps, device_speed *speed) {
     const double mean = at_many / many, rise = many > few ? (at_many - at_few) / (many - few) : mean;
     const double row = MIN(mean, MAX(rise, mean / 4));
     speed->prompt_depth = scaled(slope, s->own.prompt_attention, s->whole.prompt_attention);
-    speed->prompt_token = scaled(row, s->own.row_work, s->whole.row_work);
+    speed->prompt_token = s->row_input_seconds + scaled(row, s->own.row_work, s->whole.row_work);
     speed->prompt_step = idle + scaled(MAX(0, at_many - row * many), s->own.row_work, s->whole.row_work);
 }
 

@@ -165,8 +165,13 @@ static bool prepare_inputs(sample *s) {
     if (!s->stream || !s->rows || !s->page_table || !s->page)
         return false;
     /* Neighbouring tokens cost few reads from the file, and still go to different experts. */
-    for (int i = 0; i < n_rows; i++)
-        layout_fill_row(&s->layout, (n_tokens / 16 + i) % n_tokens, i, s->stream + (size_t)i * stride);
+    s->row_input_seconds = INFINITY;
+    for (int i = 0; i < n_rows; i++) {
+        const double start = clock_seconds();
+        layout_fill_row(&s->layout, (n_tokens / 16 + i) % n_tokens, s->far + i,
+                        s->stream + (size_t)i * stride);
+        s->row_input_seconds = fmin(s->row_input_seconds, clock_seconds() - start);
+    }
     for (int i = 0; i < s->limits.pages_per_sequence; i++)
         s->page_table[i] = i;
     /* As the high byte of a half, each of these gives a size from 1/128 to 1/16. */

@@ -25,8 +25,9 @@ typedef struct sample {
     effort own, whole;
     int near, far; /* the two depths */
     program_limits limits;
-    float *stream;  /* [limits.rows + SAMPLE_SPARE_ROWS][stride], of different tokens */
-    step_row *rows; /* [limits.rows], for a step to fill in */
+    float *stream;            /* [limits.rows + SAMPLE_SPARE_ROWS][stride], of different tokens */
+    double row_input_seconds; /* that the host takes to work out one of those */
+    step_row *rows;           /* [limits.rows], for a step to fill in */
     int32_t *page_table;
     uint8_t *page; /* small finite values in the portable form of either pool, then room to read one back */
     size_t page_bytes;
