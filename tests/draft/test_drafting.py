@@ -25,6 +25,10 @@ def test_the_library(tiny, tmp_path, name):
     assert "PASSED" in Wyrm(SANITIZED / "check_drafter", tmp_path)(tiny(name), "cpu").stderr
 
 
+def test_the_library_on_opencl(tiny, tmp_path, compiled_kernels):
+    assert "PASSED" in Wyrm(BUILD / "check_drafter", tmp_path / "home")(tiny("lfm2-window"), "opencl").stderr
+
+
 @pytest.fixture
 def run(wyrm, tiny):
     def of(*flags, name="qwen2", device="ref"):
@@ -49,6 +53,13 @@ def test_a_real_model_copies(wyrm, real_model, sampling):
     prompt = f"1. {line} wood.\n2. {line} barn.\n3."
     flags = ["-no-cnv", "--json", "--no-cache", "-t", 1, "-dev", "cpu", "-n", 24, "-p", prompt, *sampling]
     on, off = (json.loads(wyrm("run", real_model, *flags, "--draft", most).text) for most in (16, 0))
+    assert on["tokens"] == off["tokens"] and on["timings"]["draft_n_accepted"] > 0
+
+
+def test_with_shortlists(run, compiled_kernels):
+    """A GPU returns only the best logits. Left to itself, a random model soon goes round in circles."""
+    flags = ["--temp", 0, "--repeat-penalty", 1.01, "--repeat-last-n", 4, "-p", "AB", "-n", 80]
+    on, off = (run(*flags, "--draft", most, name="gemma4", device="opencl") for most in (16, 0))
     assert on["tokens"] == off["tokens"] and on["timings"]["draft_n_accepted"] > 0
 
 
