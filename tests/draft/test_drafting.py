@@ -134,7 +134,7 @@ def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("drafts")
     model = write_tool_model(folder / "model.gguf", request.param)
     flags = ["-dev", "ref", "-c", 512, "--no-cache", "--slot-save-path", folder]
-    with Server(Wyrm(SANITIZED / "wyrm", folder), model, *flags) as running:
+    with Server(Wyrm(BUILD / "wyrm", folder), model, *flags) as running:
         running.folder = folder
         yield running
 

@@ -138,6 +138,13 @@ TEST(a_draft_must_pay_for_the_other_clients_and_for_the_state) {
     assert_int_equal(choose(costs, offer_of(1), 0, 3), 3);
 }
 
+TEST(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway) {
+    const step_costs gpu = {.row = 0.05f, .entry = 0.6f};
+    assert_int_equal(choose(gpu, offer_of(0.35f), 0, MOST), 0);
+    assert_int_equal(choose(gpu, offer_of(0.35f), 1, MOST), 2);
+    assert_int_equal(choose(gpu, offer_of(0.98f), 0, MOST), MOST);
+}
+
 TEST(a_draft_is_never_below_the_least) {
     draft_offer offer = offer_of(0.8f);
     assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, MOST), 3);
@@ -153,6 +160,7 @@ int main(void) {
         cmocka_unit_test(the_clock_finds_cheap_rows_and_dear_ones),
         cmocka_unit_test(the_clock_is_ignored_where_it_could_change_the_text),
         cmocka_unit_test(a_draft_must_pay_for_the_other_clients_and_for_the_state),
+        cmocka_unit_test(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway),
         cmocka_unit_test(a_draft_is_never_below_the_least),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

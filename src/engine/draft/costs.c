@@ -25,7 +25,12 @@ static float row_cost(const stage *st, const description *model) {
         return 0.85f; /* they run a token at a time */
     if (st->device->backend == &backend_npu)
         return 0.5f;
-    return st->device->shares_host_memory ? 0.3f : 0.15f;
+    return st->device->shares_host_memory ? 0.25f : 0.11f;
+}
+
+/* A GPU's kernels for a few rows always compute four. */
+static float entry_cost(const stage *st) {
+    return stage_is_offloaded(st) && st->device->backend != &backend_npu ? 0.6f : 0;
 }
 
 /* What moving a byte of state takes, against reading a byte of weights. */
@@ -36,10 +41,11 @@ static float state_byte_cost(const stage *st) {
 void costs_assume(step_costs *c, const wyrm_engine *engine, int index) {
     const pipeline *p = &engine->lanes[sequence_reply_lane(engine, index)].pipeline;
     const float state_share = (float)engine_state_bytes(engine) / (float)engine->model->info.bytes;
-    c->row = c->state = 0;
+    c->row = c->entry = c->state = 0;
     c->timed = true;
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
         c->row = MAX(c->row, row_cost(st, &engine->model->description));
+        c->entry = MAX(c->entry, entry_cost(st));
         c->state = MAX(c->state, state_byte_cost(st) * state_share);
         c->timed &= st->device->backend == &backend_cpu;
     }
@@ -51,6 +57,8 @@ static int tiled(int rows) {
 
 /* A size that is unknown is taken to do as well as the best that is known, so that it gets tried. */
 float costs_of(const step_costs *c, int rows) {
+    if (rows == 1)
+        return 1;
     rows = tiled(rows);
     float row = 0;
     for (int size = 2; c->timed && size <= WYRM_DRAFT_ROWS; size++) {
@@ -62,7 +70,7 @@ float costs_of(const step_costs *c, int rows) {
         const float its_row = MAX((m->cost - 1) / (float)(size - 1), LEAST_ROW_COST);
         row = row > 0 ? MIN(row, its_row) : its_row;
     }
-    return 1 + (row > 0 ? row : c->row) * (float)(rows - 1);
+    return 1 + c->entry + (row > 0 ? row : c->row) * (float)(rows - 1);
 }
 
 /* A step that the system interrupted must not count for much. */

@@ -13,6 +13,7 @@ typedef struct measured_cost {
 
 typedef struct step_costs {
     float row;   /* what each further row is assumed to add */
+    float entry; /* and what any at all add, by leaving the kernels for one row */
     float state; /* saving or restoring a sequence's recurrent state */
     /* Only where a step's size changes no bit of the result may the clock decide it. */
     bool timed;
