@@ -3,6 +3,7 @@
 #
 #   ./test.sh                   all stages
 #   ./test.sh lint|unit|system  one stage; further arguments go to pytest, as in `./test.sh system -k gemma`
+#   ./test.sh threads           looks for data races, which the other stages do not
 set -euo pipefail
 cd -P "$(dirname "$0")"
 work=$PWD/.test
@@ -94,6 +95,14 @@ system() {
   WYRM_BUILD=$work/release WYRM_SANITIZED_BUILD=$work/sanitized OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" --dist worksteal "$@"
 }
 
+threads() {
+  stage "The server, the scheduler and the cache, under ThreadSanitizer"
+  configure threads -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=thread
+  ninja -C "$work/threads" -j "$jobs" --quiet wyrm check_scheduler
+  WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" -k 'not gpu' "$@" \
+    tests/server/test_{soak,lifetime,api}.py tests/cache/test_{scheduler,disk}.py
+}
+
 install_packages
 PATH=$work/venv/bin:$PATH
 # With relative paths, the test that builds a clone finds its objects here. The depend mode preprocesses only once.
@@ -103,5 +112,6 @@ case ${1:-all} in
   lint) install_python; lint ;;
   unit) build; unit ;;
   system) build; system "${@:2}" ;;
-  *) echo "usage: ./test.sh [lint | unit | system [PYTEST ARGUMENTS]]" >&2; exit 2 ;;
+  threads) install_python; threads "${@:2}" ;;
+  *) echo "usage: ./test.sh [lint | unit | system [PYTEST ARGUMENTS] | threads]" >&2; exit 2 ;;
 esac

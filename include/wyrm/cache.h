@@ -1,5 +1,5 @@
 /* The prompt cache: what sequences have read, kept in memory and on disk and found again by its tokens.
- * docs/prompt-cache.md has the limits and the formats. Include <wyrm.h>, not this file. */
+ * docs/prompt-cache.md has the limits. Include <wyrm.h>, not this file. */
 #ifndef WYRM_CACHE_H
 #define WYRM_CACHE_H
 

@@ -26,13 +26,20 @@ def assert_ends_well(result: Result, cause: str):
 
 
 def each_fault(
-    wyrm: Wyrm, kind: str, *args, before: Callable[[], object] = lambda: None, stride=1, least=3, **options
+    wyrm: Wyrm,
+    kind: str,
+    *args,
+    before: Callable[[], object] = lambda: None,
+    stride=1,
+    least=3,
+    env=None,
+    **options,
 ) -> Iterator[Result]:
     """Runs a command in a new home with a kill, or a disk that stays full, at each change to a file."""
     for n in itertools.count(1, stride):
         shutil.rmtree(wyrm.home, ignore_errors=True)
         before()
-        result = wyrm(*args, code=None, env=plan_for(wyrm, f"{kind} {n}+"), **options)
+        result = wyrm(*args, code=None, env=plan_for(wyrm, f"{kind} {n}+") | (env or {}), **options)
         if not fired(wyrm):
             assert result.code == 0 and n > least
             return

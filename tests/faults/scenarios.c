@@ -244,9 +244,9 @@ static wyrm_status render_greeting(world *w, wyrm_error *err) {
 }
 
 static void note_deltas(world *w, const wyrm_delta *deltas, size_t count) {
-    for (const wyrm_delta *delta = deltas; delta < deltas + count; delta++) {
-        note(w, &delta->kind, sizeof delta->kind);
-        note(w, delta->text, delta->length);
+    for (size_t i = 0; i < count; i++) {
+        note(w, &deltas[i].kind, sizeof deltas[i].kind);
+        note(w, deltas[i].text, deltas[i].length);
     }
 }
 

@@ -104,6 +104,23 @@ def test_a_cache_write(wyrm, tiny, kind):
 
 
 @KINDS
+def test_a_tune_keeps_the_earlier_results_until_it_has_its_own(machine, tmp_path, kind):
+    wyrm, earlier = machine.phone.wyrm, tmp_path / "earlier"
+    words = ["-dev", "cpu", "-t", 2, "-tb", 2, "-ub", 64]
+    machine.tune(*words, cpu="pp=1000,tg=100")
+    old = machine.file.read_bytes()
+    wyrm.home.rename(earlier)
+    env = machine.environment(cpu="pp=2000,tg=200")
+    faults = each_fault(
+        wyrm, kind, "tune", machine.model, *words, env=env, before=lambda: shutil.copytree(earlier, wyrm.home)
+    )
+    for result in faults:
+        assert result.code != 0 and machine.file.read_bytes() == old
+        assert "ignoring" not in machine.start(*words, cpu="pp=2000,tg=200").stderr
+    assert 1 / machine.stored()["cpu"]["reply_token"] == pytest.approx(200, rel=0.05)
+
+
+@KINDS
 def test_a_saved_chat_is_the_old_or_the_new(wyrm, tiny, tmp_path, kind):
     path = tmp_path / "chats" / "chat.json"
     path.parent.mkdir()
