@@ -88,19 +88,24 @@ static wyrm_status read_weights(const tensor_type *type, fixture *f, wyrm_error 
 }
 
 /* Through a window of one position, attention gives that position's value. */
-static wyrm_status read_values(const tensor_type *type, fixture *f, wyrm_error *err) {
-    static uint8_t page[2 * PAGE_TOKENS * HEAD * 2], again[sizeof page];
+static op_attention *add_attention(fixture *f, const tensor_type *type) {
     f->cache = (kv_cache){POOL_WINDOW, 1, HEAD, type, type, 0};
     f->plan.caches = &f->cache;
     f->plan.n_caches = 1;
-    const int blocks = PAGE_TOKENS * HEAD / type->block_len;
-    for (int b = 0; b < 2 * blocks; b++)
-        random_block(type, 8 - b % 29, &f->random, page + b * type->block_bytes);
     op_attention *o = &fixture_op(f, OP_ATTENTION)->attention;
     *o = (op_attention){.heads = 1, .kv_heads = 1, .head_size = HEAD, .window = 1, .scale = 1};
     o->q = fixture_field(f, FIELD_INPUT, HEAD);
     o->out = fixture_field(f, FIELD_OUTPUT, HEAD);
     memset(stream, 0, sizeof stream);
+    return o;
+}
+
+static wyrm_status read_values(const tensor_type *type, fixture *f, wyrm_error *err) {
+    static uint8_t page[2 * PAGE_TOKENS * HEAD * 2], again[sizeof page];
+    const int blocks = PAGE_TOKENS * HEAD / type->block_len;
+    for (int b = 0; b < 2 * blocks; b++)
+        random_block(type, 8 - b % 29, &f->random, page + b * type->block_bytes);
+    const op_attention *o = add_attention(f, type);
     program *prog;
     TRY(backend_npu.load(npu, &f->plan, &(program_limits){PAGE_TOKENS, 1, 1, 1}, tier, &prog, err));
     step_result result;
@@ -119,6 +124,35 @@ static wyrm_status read_values(const tensor_type *type, fixture *f, wyrm_error *
     return status;
 }
 
+/* Values of every size, ties among them, must be cached as the halves that the host would make of them. */
+static wyrm_status write_values(fixture *f, wyrm_error *err) {
+    static uint16_t page[2][PAGE_TOKENS][HEAD];
+    program *prog;
+    op_attention *o = add_attention(f, type_by_id(TYPE_F16));
+    o->k = o->v = fixture_field(f, FIELD_INPUT, HEAD);
+    float values[PAGE_TOKENS][HEAD];
+    for (int i = 0; i < PAGE_TOKENS * HEAD; i++) {
+        const uint32_t bits =
+            (uint32_t)random_next(&f->random) & (i % 3 ? 0x807FFFFF : 0x807FF000U << i % 11);
+        const uint32_t exponent = i % 50 == 0 ? 0 : i % 50 == 1 ? 255 : 97 + (uint32_t)i % 50;
+        values[i / HEAD][i % HEAD] = float_from_bits((bits & 0x807FFFFF) | exponent << 23);
+    }
+    for (int row = 0; row < PAGE_TOKENS; row++)
+        memcpy(stream + row * f->plan.strides[BUFFER_STREAM] + o->v.offset, values[row], sizeof values[row]);
+    TRY(backend_npu.load(npu, &f->plan, &(program_limits){PAGE_TOKENS, 1, 1, 1}, tier, &prog, err));
+    wyrm_status status = backend_npu.reserve(prog, POOL_WINDOW, 1, err);
+    if (status == WYRM_OK && (status = run(prog, PAGE_TOKENS, &(step_result){0}, err)) == WYRM_OK)
+        status = backend_npu.read_page(prog, POOL_WINDOW, 0, page, err);
+    backend_npu.unload(prog);
+    for (int i = 0; i < 2 * PAGE_TOKENS * HEAD && status == WYRM_OK; i++) {
+        const float value = values[i / HEAD % PAGE_TOKENS][i % HEAD];
+        const uint16_t half = page[i / HEAD / PAGE_TOKENS][i / HEAD % PAGE_TOKENS][i % HEAD];
+        if (half != float_to_half(value))
+            status = FAIL(err, WYRM_ERR_DEVICE, "%a was cached as 0x%04x", value, half);
+    }
+    return status;
+}
+
 int main(int argc, char **argv) {
     wyrm_error err = {.message = "usage: npu_read_back TIER"};
     if (argc != 2 || backend_npu.open(&(wyrm_engine_options){0}, &npu, &err) != WYRM_OK) {
@@ -134,11 +168,13 @@ int main(int argc, char **argv) {
         if (!type || !type->split)
             continue;
         const bool cached = id == TYPE_Q8_0 || id == TYPE_Q4_0;
-        const bool ok = read_weights(type, &(fixture){.random = id}, &err) == WYRM_OK &&
-                        (!cached || read_values(type, &(fixture){.random = id}, &err) == WYRM_OK);
-        puts(ok ? type->name : err.message);
-        failures += !ok;
+        const bool kept = read_weights(type, &(fixture){.random = id}, &err) == WYRM_OK &&
+                          (!cached || read_values(type, &(fixture){.random = id}, &err) == WYRM_OK);
+        puts(kept ? type->name : err.message);
+        failures += !kept;
     }
+    const bool ok = write_values(&(fixture){0}, &err) == WYRM_OK;
+    puts(ok ? "F16" : err.message);
     backend_npu.close(npu);
-    return failures > 0;
+    return failures > 0 || !ok;
 }

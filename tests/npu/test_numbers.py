@@ -26,7 +26,7 @@ def saved_logits(phone, model, device, n_tokens, *flags, **options):
 @pytest.mark.parametrize(("dsp", "tier"), [(Dsp.SHIPPED, "integer"), (Dsp.NATIVE, "hmx")])
 def test_every_weight_and_cached_value_keeps_its_own_blocks_precision(make_phone, dsp, tier):
     done = run_on(make_phone(dsp), BUILD / "npu_read_back", tier)
-    assert done.returncode == 0 and len(done.stdout.split()) >= 13, done.stdout + done.stderr
+    assert done.returncode == 0 and len(done.stdout.split()) >= 14, done.stdout + done.stderr
 
 
 def test_every_case_passes_on_hmx_in_several_passes_through_a_small_vtcm(make_phone):

@@ -47,4 +47,14 @@ INLINE vec join_halves(split x) {
     return Q6_V_vmux_QVV(Q6_Q_vcmp_eq_VhVh(x.fraction, zero), zero, finite | (x.fraction & shorts(0x8000)));
 }
 
+/* Floats as halves, in the low half of each word, rounded as float_to_half does. */
+INLINE vec rounded_to_halves(vec x) {
+    const vec size = x & INT32_MAX, one = Q6_V_vsplat_R(1);
+    const vec exponent = Q6_Vw_vmin_VwVw(size >> 23, Q6_V_vsplat_R(113)); /* below that, a subnormal */
+    const vec bits = Q6_Vw_vmin_VwVw(size, Q6_V_vsplat_R(143 << 23)) - Q6_Vw_vasl_VwR(exponent - 1, 23);
+    const vec shift = Q6_Vw_vmin_VwVw(126 - exponent, Q6_V_vsplat_R(25));
+    const vec bias = Q6_Vw_vasl_VwVw(one, shift - 1) - 1 + (Q6_Vw_vasr_VwVw(bits, shift) & one);
+    return Q6_Vw_vasr_VwVw(bits + bias, shift) | ((size > 0x7F800000) & 0x200) | (x >> 16 & 0x8000);
+}
+
 #endif

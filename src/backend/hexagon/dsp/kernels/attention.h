@@ -35,11 +35,11 @@ static void write_task(const void *job, int task, int worker) {
     uint8_t *head = cached_head(c, self.sequence, self.position / PAGE, h);
     vec *x = private_of(c, worker);
     copy_normed(x, row_of(c, o->v, row) + h * size, size, o->v_norm, NULL, o->eps);
-    cache_write(o, head, true, self.position % PAGE, (const float *)x);
+    cache_write(o, head, true, self.position % PAGE, x);
     float *key = row_of(c, o->k, row) + h * size;
     copy_normed(x, key, size, o->k_norm, place(c, o->k_norm), o->eps);
     rotate(o, (float *)x, row_of(c, o->rope, row));
-    cache_write(o, head, false, self.position % PAGE, (const float *)x);
+    cache_write(o, head, false, self.position % PAGE, x);
     for (int d = 0; d < size; d += LANES)
         store(key + d, x[d / LANES], size - d);
 }

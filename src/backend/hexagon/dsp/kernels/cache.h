@@ -32,17 +32,28 @@ INLINE void encode_block(int type, bool value, int position, const float *x, uin
     }
 }
 
-INLINE int half_index(bool value, int position, int dimension, int size) {
-    return value ? value_index(position, dimension) : key_index(position, dimension, size);
+/* Of 32 dimensions. A key's go down a column of a tile, and a value's along a row. */
+INLINE void write_halves(bool value, vec x, uint16_t *first) {
+    const union {
+        vec v;
+        int32_t words[LANES];
+    } halves = {rounded_to_halves(x)};
+    UNROLLED
+    for (int d = 0; d < LANES; d++)
+        first[value ? tile_index(0, d) : tile_index(d, 0)] = (uint16_t)halves.words[d];
 }
 
-INLINE void cache_write(const dsp_attention *o, uint8_t *head, bool value, int position, const float *x) {
+/* `x` is padded with zeros to a whole vector. */
+INLINE void cache_write(const dsp_attention *o, uint8_t *head, bool value, int position, const vec *x) {
     const int type = value ? o->cache.value_type : o->cache.key_type, size = o->head_size;
     uint8_t *to = head + (value ? o->cache.key_bytes : 0);
-    for (int d = 0; type == CACHE_F16 && d < size; d++)
-        ((uint16_t *)to)[half_index(value, position, d, size)] = float_to_half(x[d]);
-    for (int d = 0; type != CACHE_F16 && d < size; d += 32)
-        encode_block(type, value, position, x + d, to + d / 32 * strip_bytes(type));
+    for (int d = 0; d < size; d += LANES, x++) {
+        if (type == CACHE_F16)
+            write_halves(value, *x,
+                         (uint16_t *)to + (value ? value_index(position, d) : key_index(position, d, size)));
+        else
+            encode_block(type, value, position, (const float *)x, to + d / LANES * strip_bytes(type));
+    }
 }
 
 /* Vector `i` of a strip's first or second tile, as Q15 shares of 128 or of 8. */
