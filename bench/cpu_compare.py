@@ -7,17 +7,20 @@ The peer is llama-cpp-python, which pip builds natively. Both engines get the sa
 flash attention, steps of 512 tokens and the same random-weight models of Qwen2.5-1.5B's shape. They take
 turns, each in a fresh process, and every figure is the median of the rounds.
 
-Filling a deep context takes far longer than the tests that follow it. --shrink N keeps one in N of the layers
-and of the vocabulary for the tests at depth, which keeps each op's share nearly as it was. (In a prompt both
-engines skip the last layer's feed-forward, so attention's share grows a little.)
+Reading a deep context would take far longer than the tests that follow it, so each engine reads 64 tokens and
+their keys and values are copied to every position. For wyrm that takes the program cpu_depth, which is built
+beside it with -DWYRM_TESTS=ON. For a quick look, --shrink N keeps one in N of the layers and of the
+vocabulary.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import platform
 import random
 import statistics
+import struct
 import subprocess
 import sys
 import time
@@ -27,7 +30,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SHAPE = "qwen2.5-1.5b"
-STEP = 512
+STEP, PAGE, CACHE_ROW_BYTES = 512, 64, 512
 ENGINES = ("wyrm", "llama.cpp")
 
 
@@ -36,6 +39,24 @@ class Run:
     speeds: dict[str, float]
     peak_bytes: int
     seconds: float
+
+
+def repeat_cache(state: bytes, times: int) -> bytes:
+    """Lengthens a sequence that llama.cpp saved: a header, the cells, then keys and values by layer."""
+    *header, cells = struct.unpack_from("<4I", state)
+    at = 16 + 12 * cells
+    transposed, layers = struct.unpack_from("<2I", state, at)
+    if cells != PAGE or transposed:
+        sys.exit("this llama.cpp saves sequences in another form; use llama-cpp-python 0.3.38")
+    parts = [struct.pack("<4I", *header, cells * times)]
+    parts += [struct.pack("<3I", position, 1, 0) for position in range(cells * times)]
+    label = struct.pack("<IQ", 1, CACHE_ROW_BYTES)  # f16
+    for _ in range(2 * layers):
+        rows = state.index(label, at) + len(label)
+        end = rows + cells * CACHE_ROW_BYTES
+        parts += [state[at:rows], state[rows:end] * times]
+        at = end
+    return b"".join(parts)
 
 
 def run_peer(model: str, threads: int, prompt: int, generate: int, depth: int) -> None:
@@ -62,7 +83,16 @@ def run_peer(model: str, threads: int, prompt: int, generate: int, depth: int) -
         llama.llama_synchronize(context)
         return total / (time.perf_counter() - start)
 
-    read(depth, STEP)
+    if depth:
+        read(PAGE, STEP)
+        saved = (ctypes.c_uint8 * llama.llama_state_seq_get_size(context, 0))()
+        llama.llama_state_seq_get_data(context, saved, len(saved), 0)
+        state = repeat_cache(bytes(saved), depth // PAGE)
+        llama.llama_state_seq_set_data(
+            context, (ctypes.c_uint8 * len(state)).from_buffer_copy(state), len(state), 0
+        )
+        if llama.llama_memory_seq_pos_max(llama.llama_get_memory(context), 0) != depth - 1:
+            sys.exit("llama.cpp did not take the lengthened cache")
     rows = []
     for n_prompt, n_gen in ((prompt, 0), (0, generate)):
         if n_prompt + n_gen:
@@ -82,9 +112,11 @@ def check_peer() -> None:
 
 
 def run(args: argparse.Namespace, engine: str, model: Path, prompt: int, generate: int, depth: int) -> Run:
-    if engine == "wyrm":
+    if engine == "wyrm" and depth:
+        command = [args.wyrm.with_name("cpu_depth"), model, args.threads, STEP, prompt, generate, depth]
+    elif engine == "wyrm":
         command = [args.wyrm, "bench", model, "-dev", "cpu", "-t", args.threads, "-ub", STEP, "-r", 1]
-        command += ["-p", prompt, "-n", generate, "-d", depth, "--no-warmup", "-o", "json"]
+        command += ["-p", prompt, "-n", generate, "--no-warmup", "-o", "json"]
     else:
         command = [sys.executable, __file__, "--peer", model, args.threads, prompt, generate, depth]
     start = time.perf_counter()
@@ -136,9 +168,9 @@ def print_row(mix: str, test: str, runs: dict[str, list[Run]], figure: Callable[
 
 
 def compare(args: argparse.Namespace, mix: str) -> None:
+    shrink = args.shrink
+    model = model_for(args.models, mix, shrink)
     for depth in map(int, args.depths.split(",")):
-        shrink = args.shrink if depth or args.shrink_all else 1
-        model = model_for(args.models, mix, shrink)
         runs = alternate(args, model, args.prompt, args.generate, depth)
         note = (f" at depth {depth}" if depth else "") + (f", 1/{shrink} model" if shrink > 1 else "")
         print_row(mix, f"pp{args.prompt}{note}", runs, lambda one: one.speeds["pp"])
@@ -161,9 +193,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--prompt", type=int, default=512)
     parser.add_argument("--generate", type=int, default=128)
-    parser.add_argument("--depths", default="0,4096")
+    parser.add_argument("--depths", default="0,4096", help=f"multiples of {PAGE}")
     parser.add_argument("--shrink", type=int, default=1, choices=(1, 2, 4, 7, 14, 28))
-    parser.add_argument("--shrink-all", action="store_true", help="shrink the model at depth 0 too")
     args = parser.parse_args()
     check_peer()
     print(f"| Type | Test, {args.threads} threads | wyrm | llama.cpp | Ratio |\n|---|---|---|---|---|")

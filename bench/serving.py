@@ -131,7 +131,8 @@ def speed(server: Server, clients: int) -> tuple[float, float]:
 
 
 def measure_clients(command: list[str]) -> bool:
-    with tempfile.TemporaryDirectory() as home, serving(command, home) as server:
+    """Without drafts, whose gain would depend on how much each reply repeats itself."""
+    with tempfile.TemporaryDirectory() as home, serving([*command, "--draft", "0"], home) as server:
         speed(server, 2)
         rounds = [(speed(server, 1), speed(server, 2)) for _ in range(ROUNDS)]
     gains = []
