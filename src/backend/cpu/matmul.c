@@ -29,11 +29,17 @@ static workspace workspace_of(const projection *job, int thread) {
     return workspace_carve(own_scratch(job->program, thread), job->in.cols, NULL);
 }
 
-static void store_tile(void *context, int task, int thread) {
+/* The tokens of a tile share cache lines, so one task stores them all. */
+static int rows_stored_together(const projection *job) {
+    return slot_among(&job->in, 0, job->program->n_rows).loose ? 1 : TILE_TOKENS;
+}
+
+static void store_task(void *context, int task, int thread) {
     const projection *job = context;
     const cpu_program *p = job->program;
     const workspace w = workspace_of(job, thread);
-    for (int row = task * TILE_TOKENS; row < MIN(p->n_rows, (task + 1) * TILE_TOKENS); row++)
+    const int together = rows_stored_together(job);
+    for (int row = task * together; row < MIN(p->n_rows, (task + 1) * together); row++)
         inputs_store(&p->kernels, &job->in, operand_row(p, job->source->x, row), job->source->norm,
                      job->source->eps, (slot[]){slot_among(&job->in, row, p->n_rows)}, 1, &w);
 }
@@ -45,7 +51,7 @@ static projection begin_projection(cpu_program *p, const cpu_op *o, int rows) {
     job.token_blocks = DIV_UP(p->n_rows, BLOCK_TOKENS);
     job.task_tokens = ROUND_UP(DIV_UP(p->n_rows, job.token_blocks), TILE_TOKENS);
     job.task_rows = block_rows(p, rows, job.in.cols, p->n_rows);
-    run_job(p, store_tile, &job, DIV_UP(p->n_rows, TILE_TOKENS));
+    run_job(p, store_task, &job, DIV_UP(p->n_rows, rows_stored_together(&job)));
     return job;
 }
 

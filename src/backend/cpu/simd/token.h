@@ -65,7 +65,9 @@ INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const ch
                       vi sums[2][2]) {
     const int groups = f.len / f.group_len, share = ROUND_UP(block_bytes(f) / groups, CACHE_LINE);
     UNROLLED for (int g = 0; g < groups; g++) {
-        prefetch(block, (size_t)STREAM_AHEAD + g * share, MIN(share, block_bytes(f) - g * share));
+        /* A block is not read in order, so all of it should have arrived before it begins. */
+        prefetch(block + block_bytes(f), (size_t)STREAM_AHEAD + g * share,
+                 MIN(share, block_bytes(f) - g * share));
         multiply_group(f, tokens, block, g, a, sums);
         FOR_TILE(tokens) {
             if (groups > 1)

@@ -88,7 +88,7 @@ INLINE void vu_load_transposed(vu words[4], const uint8_t *const rows[LANES], si
 
 /* Two 16-bit sums in each lane, each of which gains two products a step. They may wrap on the way. */
 typedef __m256i dot;
-enum { DOT_LIMIT = INT16_MAX / (2 * 127), USUAL_BIAS = 8 };
+enum { DOT_LIMIT = INT16_MAX / (2 * 127), USUAL_BIAS = 8, HALVES_BIAS = 32 };
 
 #include "backend/cpu/simd/dot.h"
 
@@ -109,13 +109,14 @@ INLINE __m256i add_ints(__m256i a, __m256i b) {
     return a;
 }
 
-/* A start is what the usual bias adds to the two sums, negated. */
+/* A start is what a bias adds to the two sums, negated: Q4_0's for a chunk, and Q6_K's for its halves. */
 INLINE void find_starts(chunk *c) {
     __m256i x = _mm256_maddubs_epi16(_mm256_set1_epi8(USUAL_BIAS), (__m256i)vu_load(c->q));
     x = _mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 1));
     x = _mm256_sub_epi16(_mm256_setzero_si256(), _mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 2)));
-    c->start[PART_LOW] = ((vi)x)[0];
-    c->start[PART_HIGH] = ((vi)x)[4];
+    const vi halves = (vi)_mm256_slli_epi16(x, __builtin_ctz(HALVES_BIAS / USUAL_BIAS));
+    c->start[PART_LOW] = halves[0];
+    c->start[PART_HIGH] = halves[4];
     c->start[PART_ALL] = ((vi)_mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 4)))[0];
 }
 
@@ -123,9 +124,11 @@ INLINE dot dot_begin(block_format f, const int32_t *start) {
     if (f.bias == 0)
         return _mm256_setzero_si256();
     const dot x = broadcast(start);
-    if (f.bias == USUAL_BIAS || is_widened(f))
+    const int stored = f.group_len == CHUNK_LEN ? USUAL_BIAS : HALVES_BIAS;
+    if (f.bias == stored || is_widened(f))
         return x;
-    return f.bias < USUAL_BIAS ? _mm256_srai_epi16(x, 1) : _mm256_slli_epi16(x, f.bias / 16);
+    return f.bias < stored ? _mm256_srai_epi16(x, __builtin_ctz(stored / f.bias))
+                           : _mm256_slli_epi16(x, __builtin_ctz(f.bias / stored));
 }
 
 /* 8-bit weights e and o, the even one with its sign bit flipped, are the 16-bit number w = 256 o + e + 128.
