@@ -49,7 +49,7 @@ typedef struct product {
     int tokens, len;
     float *c; /* for tiles, with room for a whole last one */
     size_t c_stride;
-    const uint8_t *ahead; /* packed weights, of `len` columns, that are wanted next; or NULL */
+    const uint8_t *ahead; /* as many bytes of weights again that are wanted soon; for tiles, or NULL */
     size_t ahead_block_bytes;
 } product;
 

@@ -7,6 +7,7 @@ enum {
     TASKS_PER_THREAD = 12,     /* so that unequal cores end together */
     LEAST_TASK_WORK = 1 << 16, /* in products: below this, handing a task over costs more than it saves */
     MOST_TASK_ROWS = 1024,
+    STREAM_AHEAD = 2048, /* bytes */
 };
 
 static input_form form_of(const cpu_kernels *k, const matrix *m) {
@@ -149,13 +150,16 @@ static const uint8_t *packed_at(const weights *m, const size_t sizes[2], span s)
     return m->panels + (size_t)s.row * sizes[0] + (size_t)s.col / STRIP_LEN * sizes[1];
 }
 
-/* A stream of whole panels is contiguous in the file, so each span asks for its share of the next panel. */
-static const uint8_t *pack_span(const cpu_kernels *k, const matrix *m, span s, int len, uint8_t *panel) {
+/* A stream of whole panels is contiguous in the file, so each span asks for its share of the next panel.
+ * A quantised product does that while it multiplies, which keeps the memory busy for longer. */
+static const uint8_t *pack_span(const cpu_kernels *k, const matrix *m, span s, product *p, uint8_t *panel) {
     const size_t skipped = type_bytes(m->type, (size_t)s.col);
-    panel_source source = {matrix_row(m, s.row) + skipped, matrix_row_bytes(m),
-                           MIN(k->panel_rows, m->rows - s.row), len, m->data};
-    if (s.row + 2 * k->panel_rows <= m->rows)
-        source.ahead = matrix_row(m, s.row + k->panel_rows) + skipped * (size_t)k->panel_rows;
+    p->ahead = s.row + 2 * k->panel_rows <= m->rows
+                   ? matrix_row(m, s.row + k->panel_rows) + skipped * (size_t)k->panel_rows
+                   : m->data;
+    const panel_source source = {matrix_row(m, s.row) + skipped, matrix_row_bytes(m),
+                                 MIN(k->panel_rows, m->rows - s.row), p->len,
+                                 m->type->block_len == 1 ? p->ahead : panel};
     k->types[m->type->id].pack(&source, panel);
     return panel;
 }
@@ -187,7 +191,7 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
 
     for (span s = {b.first_row, 0}, next; s.row < end; s = next) {
         next = next_span(k, b, cols, len, s);
-        const product p = {
+        product p = {
             .a = a + (size_t)s.col / STRIP_LEN * a_strip,
             .a_stride = a_stride,
             .tokens = b.tokens,
@@ -197,8 +201,10 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
             .ahead = m->panels && next.row < end ? packed_at(m, sizes, next) : NULL,
             .ahead_block_bytes = block_bytes,
         };
-        const uint8_t *panel =
-            m->panels ? packed_at(m, sizes, s) : pack_span(k, m->source, s, p.len, w->panel);
+        const uint8_t *panel = m->panels ? packed_at(m, sizes, s) : pack_span(k, m->source, s, &p, w->panel);
+        /* A block is not read in order, so all of it should have arrived before it begins. */
+        if (m->panels && !tiled)
+            p.ahead = panel + block_bytes + STREAM_AHEAD;
         if (tiled) {
             kernels->expand(panel, p.len, w->strip);
             kernels->multiply_strip(w->strip, &p);

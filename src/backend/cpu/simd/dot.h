@@ -10,7 +10,7 @@
 
 #include "backend/cpu/simd/blocks.h"
 
-enum { CHUNK_STEPS = CHUNK_LEN / 4, STREAM_AHEAD = 2048 };
+enum { CHUNK_STEPS = CHUNK_LEN / 4 };
 
 /* An empty sum, given the `start` of the activations that it will take. */
 INLINE dot dot_begin(block_format f, const int32_t *start);

@@ -23,7 +23,7 @@ INLINE vu spread_fifth_bits(vu bits) {
 
 /* From the file's order to that of six_bit_codes. */
 INLINE void regroup_six_bits(uint8_t *words) {
-    ROLLED for (int i = 0; i < 16; i++) {
+    UNROLLED for (int i = 0; i < 16; i++) {
         uint8_t *at[3];
         UNROLLED for (int which = 0; which < 3; which++) {
             at[which] = words + six_bit_word(i / 8 * 4, which, i % 8) * WORD_BYTES;
@@ -46,7 +46,7 @@ INLINE uint16_t outer_scale(block_format f, const uint8_t *block) {
 }
 
 INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *panel) {
-    const int n_words = f.bytes / 4;
+    const size_t n_words = (size_t)f.bytes / 4;
     const uint8_t *rows[PANEL_ROWS];
     find_rows(source, rows);
     const uint8_t *ahead = source->ahead;
@@ -55,11 +55,11 @@ INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *pan
         prefetch(ahead, at * PANEL_ROWS, f.bytes * PANEL_ROWS);
         ROLLED for (int v = 0; v < 2; v++) {
             uint8_t *out = panel + v * VECTOR_BYTES;
-            for (int next = 0; next < n_words; next += 4) {
-                const int first = MIN(next, n_words - 4);
+            for (size_t next = 0; next < n_words; next += 4) {
+                const size_t first = n_words % 4 ? MIN(next, n_words - 4) : next;
                 vu words[4];
-                vu_load_transposed(words, rows + v * LANES, at + (size_t)(f.words_at + 4 * first));
-                UNROLLED for (int i = 0; i < 4; i++) {
+                vu_load_transposed(words, rows + v * LANES, at + (size_t)f.words_at + 4 * first);
+                UNROLLED for (size_t i = 0; i < 4; i++) {
                     vu_store(out + (first + i) * WORD_BYTES, words[i] ^ flipped_bits(f));
                 }
             }

@@ -61,13 +61,11 @@ INLINE void move_sums(int tokens, vf c[2][2], float *const out[2], bool store) {
     }
 }
 
-INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const chunk *const a[2],
-                      vi sums[2][2]) {
+INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const uint8_t *ahead,
+                      const chunk *const a[2], vi sums[2][2]) {
     const int groups = f.len / f.group_len, share = ROUND_UP(block_bytes(f) / groups, CACHE_LINE);
     UNROLLED for (int g = 0; g < groups; g++) {
-        /* A block is not read in order, so all of it should have arrived before it begins. */
-        prefetch(block + block_bytes(f), (size_t)STREAM_AHEAD + g * share,
-                 MIN(share, block_bytes(f) - g * share));
+        prefetch(ahead, (size_t)g * (size_t)share, MIN(share, block_bytes(f) - g * share));
         multiply_group(f, tokens, block, g, a, sums);
         FOR_TILE(tokens) {
             if (groups > 1)
@@ -86,9 +84,10 @@ INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, co
     const bool kept = f.len == CHUNK_LEN;
     vf c[2][2];
     move_sums(kept ? tokens : 0, c, out, false);
-    for (int left = p->len / f.len; left > 0; left--, block += block_bytes(f)) {
+    const uint8_t *ahead = p->ahead;
+    for (int left = p->len / f.len; left > 0; left--, block += block_bytes(f), ahead += block_bytes(f)) {
         vi sums[2][2] = {{{0}}};
-        sum_block(f, tokens, block, a, sums);
+        sum_block(f, tokens, block, ahead, a, sums);
         move_sums(kept ? 0 : tokens, c, out, false);
         FOR_TILE(tokens) {
             c[t][v] = add_scaled(c[t][v], sums[t][v], block_d(f, (block_view){block, v}), vf_splat(a[t]->d));

@@ -32,7 +32,6 @@ INLINE pair_scales scales_of_pair(block_format f, const uint8_t *block, int v, b
 
 INLINE void stream_pair(block_format f, int tokens, const uint8_t *block, bool whole, const chunk *const a[2],
                         vf c[2][2]) {
-    prefetch(block, STREAM_AHEAD, 2 * block_bytes(f));
     const pair_scales scales[2] = {scales_of_pair(f, block, 0, whole), scales_of_pair(f, block, 1, whole)};
     dot dots[2][2];
     FOR_TILE(tokens) {
@@ -60,10 +59,13 @@ INLINE void stream_pair(block_format f, int tokens, const uint8_t *block, bool w
 /* One or two tokens, straight from the panel. */
 INLINE void stream_pairs(block_format f, int tokens, const uint8_t *block, const product *p) {
     const chunk *a[2] = {p->a, (const chunk *)((const uint8_t *)p->a + (size_t)(tokens - 1) * p->a_stride)};
+    const uint8_t *ahead = p->ahead;
     for (int col = 0; col < p->len; col += STRIP_LEN) {
         vf c[2][2] = {{{0}}};
         int left = MIN(STRIP_LEN, p->len - col);
         ROLLED for (; left >= PAIR_LEN; left -= PAIR_LEN, block += 2 * block_bytes(f), a[0] += 2, a[1] += 2) {
+            prefetch(ahead, 0, 2 * block_bytes(f));
+            ahead += 2 * block_bytes(f);
             stream_pair(f, tokens, block, true, a, c);
         }
         if (left)
