@@ -260,8 +260,8 @@ build_wyrm() {
     stage "Building in $build, $jobs at a time"
     if [ ! -f "$cache" ]; then
         logged cmake -S "$source" -B "$build" -G Ninja
-    elif [ ! -f "$build/build.ninja" ] && [ ! -f "$build/Makefile" ]; then
-        logged cmake -S "$source" -B "$build" # the last try failed
+    elif $rebuild || { [ ! -f "$build/build.ninja" ] && [ ! -f "$build/Makefile" ]; }; then
+        logged cmake -S "$source" -B "$build" # a compiler for the NPU may have come, or the last try failed
     fi || die "CMake could not set up the build; $upgrade_advice, then try --clean-build"
     set -- --parallel "$jobs" --target installed_files
     ! $rebuild || set -- "$@" --clean-first

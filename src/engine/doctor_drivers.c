@@ -103,6 +103,14 @@ static void add_npu_steps(examination *e, json_t *section, const npu_self_test *
     }
 }
 
+static bool may_be_snapdragon(void) {
+#ifdef __aarch64__
+    return true;
+#else
+    return android_present();
+#endif
+}
+
 static void examine_npu(examination *e, const route *gpu_route) {
     report *r = &e->report;
     npu_self_test test;
@@ -116,7 +124,7 @@ static void examine_npu(examination *e, const route *gpu_route) {
     report_add(r, section, "verified", json_boolean(standing == NPU_VERIFIED));
     report_text(r, section, "error", works ? "" : err.message);
     add_npu_steps(e, section, &test);
-    if (!npu_is_built())
+    if (!npu_is_built() && may_be_snapdragon())
         doctor_find(
             e, FINDING_ADVICE,
             "For a Snapdragon's NPU, install clang and lld 19 or later (Debian: clang-19 lld-19) and "

@@ -96,7 +96,7 @@ static void explain(const route_probe *best, wyrm_error *why) {
     else if (best->end != CHILD_FINISHED)
         error_set(why, WYRM_ERR_DEVICE, "%s; run 'wyrm doctor' to try it again", best->error);
     else if (!android_present())
-        error_set(why, WYRM_ERR_DEVICE, "no OpenCL driver (%s); install your GPU's", best->error);
+        error_set(why, WYRM_ERR_DEVICE, "no OpenCL driver (%s); install one if there is a GPU", best->error);
     else if (!vendor_file_may_exist("libOpenCL.so"))
         error_set(why, WYRM_ERR_DEVICE, "this phone's firmware has no OpenCL driver; see 'wyrm doctor'");
     else

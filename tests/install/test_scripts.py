@@ -141,6 +141,13 @@ def test_building_again(phone, checkout):
     phone.run(checkout.rename(checkout.with_name("moved")) / "install.sh")
 
 
+def test_a_rebuild_looks_for_compilers_again(phone, checkout):
+    (checkout / "CMakeLists.txt").write_text(PROJECT + 'file(APPEND "$ENV{MACHINE}/calls" "configure\\n")')
+    for args, configures in ([], True), ([], False), (["--rebuild"], True):
+        phone.run(checkout / "install.sh", *args)
+        assert ("configure" in phone.calls()) == configures
+
+
 def test_models(phone, checkout):
     (phone.root / "my model.gguf").write_bytes(b"GGUF")
     pull, verify = "wyrm pull smollm2-135m", "wyrm verify"

@@ -1,6 +1,7 @@
 """Whatever is wrong with the NPU, the text is right and one line says why."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -272,5 +273,6 @@ def test_a_build_without_the_hexagon_target_says_so(make_phone, small_model):
     phone = make_phone(new=True)
     phone.wyrm.path = BUILD / "wyrm_without_npu"
     assert "no compiler had the Hexagon target" in phone("doctor").text
+    assert ("Hexagon target" in phone.wyrm("doctor").text) == (os.uname().machine == "aarch64")
     assert "no NPU library" in phone(*arguments(small_model), "--device", "npu", code=1).stderr
     assert notes(phone(*arguments(small_model))) == []
