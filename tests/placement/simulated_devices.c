@@ -50,7 +50,7 @@ typedef struct sim_program {
     program *inner;
     effort effort;
     int n_results;
-    bool other_variant, lone_sequence, skipped;
+    bool other_variant, lone_sequence, skipped, unmapped;
 } sim_program;
 
 static sim_device *device_of(const program *prog) {
@@ -92,6 +92,7 @@ static wyrm_status open_as(int kind, const backend *b, const wyrm_engine_options
                         .inner_options = *options};
     snprintf(dev->base.name, sizeof dev->base.name, "simulated %s", names[kind]);
     snprintf(dev->base.identity, sizeof dev->base.identity, "simulated %s", names[kind]);
+    dev->base.window = (uint64_t)(sims[kind].window * (whole.body_bytes + whole.tail_bytes));
     dev->base.threads = kind == SIM_CPU ? MAX(options->threads, 1) : 0;
     dev->base.threads_batch = kind == SIM_CPU ? MAX(options->threads_batch, 1) : 0;
     dev->inner_options.threads = dev->inner_options.threads_batch = 1;
@@ -177,14 +178,21 @@ static double step_seconds(const sim_program *prog, const step *s) {
         MAX(s->rows[s->n_rows - 1].position / (sim->tg * sim->tg_half), pairs / (sim->pp * sim->pp_half));
     const double misfit = (prog->other_variant ? sim->variant : 1) *
                           (sim->batch ? 1 + MAX(0, log2(s->n_rows / sim->batch)) / 5 : 1);
-    return sim->launch +
+    const double remapped = MAX(0, bytes_share(prog->effort, true) - (prog->unmapped ? 0 : sim->window));
+    return sim->launch + remapped * sim->remap +
            misfit * (matrices + attention * prog->effort.cached / whole.cached) * slowness(dev, s->n_rows);
+}
+
+static wyrm_status sim_unmap(program *prog, wyrm_error *err) {
+    ((sim_program *)prog)->unmapped = true;
+    return call(device_of(prog)->sim, 0, err);
 }
 
 static wyrm_status sim_submit(program *base, const step *s, wyrm_error *err) {
     sim_program *prog = (sim_program *)base;
     sim_settings *sim = device_of(base)->sim;
     TRY(call(sim, step_seconds(prog, s), err));
+    prog->unmapped = false;
     sim->steps++;
     sim->rows += s->n_rows;
     prog->n_results = s->n_outputs;
@@ -255,6 +263,7 @@ static wyrm_status sim_write_state(program *prog, int sequence, const float *por
                                          .load = sim_load,                                            \
                                          .unload = sim_unload,                                        \
                                          .reserve = sim_reserve,                                      \
+                                         .unmap = sim_unmap,                                          \
                                          .submit = sim_submit,                                        \
                                          .wait = sim_wait,                                            \
                                          .read_page = sim_read_page,                                  \
@@ -320,11 +329,11 @@ static void parse_settings(const char *text, sim_settings *sim) {
     const struct {
         const char *key;
         double *value;
-    } fields[] = {FIELD(pp),      FIELD(tg),    FIELD(pp_half), FIELD(tg_half), FIELD(launch),
-                  FIELD(move),    FIELD(load),  FIELD(mapped),  FIELD(threads), FIELD(heat),
-                  FIELD(fail),    FIELD(nan),   FIELD(die),     FIELD(signal),  FIELD(wrong),
-                  FIELD(cores),   FIELD(mask),  FIELD(batch),   FIELD(variant), FIELD(bad_variant),
-                  FIELD(warming), FIELD(hollow)};
+    } fields[] = {FIELD(pp),      FIELD(tg),     FIELD(pp_half), FIELD(tg_half), FIELD(launch),
+                  FIELD(move),    FIELD(load),   FIELD(mapped),  FIELD(threads), FIELD(heat),
+                  FIELD(fail),    FIELD(nan),    FIELD(die),     FIELD(signal),  FIELD(wrong),
+                  FIELD(cores),   FIELD(mask),   FIELD(batch),   FIELD(variant), FIELD(bad_variant),
+                  FIELD(warming), FIELD(hollow), FIELD(window),  FIELD(remap)};
     for (; *text; text += *text == ',') {
         size_t i = 0;
         while (i < COUNT_OF(fields) && strncmp(text, fields[i].key, strlen(fields[i].key)) != 0)

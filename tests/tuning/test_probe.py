@@ -118,3 +118,9 @@ def test_with_little_memory_the_devices_are_probed_in_turn(machine):
     machine.phone.write("proc/meminfo", "MemTotal: 12 kB\nMemAvailable: 12 kB")
     machine.start(gpu=GPU, code=1)
     assert 1 / machine.stored()["gpu"]["reply_token"] == approx(40, rel=0.01)
+
+
+def test_what_a_model_loses_to_a_mapping_window_is_timed(machine):
+    timer = Wyrm(BUILD / "time_sample", machine.phone.wyrm.home)
+    speed = json.loads(timer(machine.model, env=machine.environment(gpu=f"{GPU},window=0.8,remap=0.1")).text)
+    assert speed["reply_token"] == approx(1 / 40 + 0.2 * 0.1, rel=0.03)

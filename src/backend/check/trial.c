@@ -99,6 +99,8 @@ static wyrm_status compare_row(trial *t, const float *got, const float *want, wy
 }
 
 static wyrm_status run(program *prog, const step *s, step_result *result, wyrm_error *err) {
+    if (prog->device->backend->unmap) /* as every step of a large model begins */
+        TRY(prog->device->backend->unmap(prog, err));
     TRY(prog->device->backend->submit(prog, s, err));
     return prog->device->backend->wait(prog, result, err);
 }

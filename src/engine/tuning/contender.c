@@ -162,6 +162,28 @@ static void choose_rows(contender *c, double step_seconds) {
     c->many_rows = MIN(many, most);
 }
 
+/* The sample fits in a window that the model may not, so it is timed with its mappings taken away. */
+static void time_remapping(contender *c) {
+    enum { TRIES = 3 };
+    const double window = (double)c->device->window, own = c->sample->own.bytes;
+    const double beyond = c->sample->whole.bytes - MAX(own, window);
+    if (window == 0 || beyond <= 0)
+        return;
+    const lap l = {c, c->program, .rows = 1, .reply = true};
+    double mapped = INFINITY, unmapped = INFINITY;
+    for (int i = 0; i < TRIES && !contender_failed(c); i++) {
+        const double start = clock_seconds();
+        wyrm_error why;
+        if (c->device->backend->unmap(c->program, &why) != WYRM_OK)
+            c->failure = why;
+        lap_step(&l);
+        const double middle = clock_seconds();
+        mapped = fmin(mapped, lap_step(&l));
+        unmapped = MIN(unmapped, middle - start);
+    }
+    c->remap_seconds = fmax(0, unmapped - mapped) / MIN(own, window) * beyond;
+}
+
 void contender_open(contender *c, int most_threads, double step_seconds) {
     double opening, loading;
     wyrm_error why;
@@ -172,6 +194,7 @@ void contender_open(contender *c, int most_threads, double step_seconds) {
     }
     c->speed.load = opening + loading;
     choose_rows(c, step_seconds);
+    time_remapping(c);
 }
 
 void contender_close(contender *c) {

@@ -14,6 +14,7 @@ typedef struct contender {
     program *program, *idle;
     int few_rows, many_rows; /* the two sizes of a prompt's step that it is timed at */
     double row_seconds;      /* roughly, for a row of a prompt on the sample */
+    double remap_seconds;    /* what the whole model loses in each step to the device's window */
     unsigned steps;
     wyrm_error failure; /* after which it is passed over */
 } contender;

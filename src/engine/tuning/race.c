@@ -130,6 +130,8 @@ void race_contenders(contender *contenders, int count, const pace *p) {
     for (const lap *own = laps; own < laps + n_laps; own += N_KINDS) {
         fit_reply(own->contender->sample, own, &own->contender->speed);
         fit_prompt(own->contender->sample, own, &own->contender->speed);
+        own->contender->speed.reply_token += own->contender->remap_seconds;
+        own->contender->speed.prompt_step += own->contender->remap_seconds;
     }
 }
 

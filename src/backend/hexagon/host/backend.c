@@ -37,6 +37,8 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
         npu_session_close();
         return FAIL_MEMORY(err);
     }
+    /* One segment's worth of the window is where the others take turns. */
+    base.window = (uint64_t)npu_session_window() / SEGMENTS_IN_WINDOW * (SEGMENTS_IN_WINDOW - 1);
     *opened = (npu_device){.base = base, .features = test.features, .profile = options->profile};
     snprintf(opened->base.name, sizeof opened->base.name, "Hexagon v%x, %s tier", architecture,
              npu_best_tier(test.features));
@@ -147,6 +149,15 @@ static wyrm_status npu_load(device *base, const plan *pl, const program_limits *
     return status;
 }
 
+static wyrm_status npu_unmap(program *prog, wyrm_error *err) {
+    const npu_program *p = (npu_program *)prog;
+    for (const segment *s = p->segments; s < p->segments + p->n_segments; s++)
+        if (!s->holds_pages)
+            TRY(npu_session_call(METHOD_UNMAP, (dsp_request){.buffer = s->memory.dsp}, NULL, &(dsp_reply){0},
+                                 err));
+    return WYRM_OK;
+}
+
 static wyrm_status npu_submit(program *prog, const step *s, wyrm_error *err) {
     (void)err;
     npu_program *p = (npu_program *)prog;
@@ -212,6 +223,7 @@ const backend backend_npu = {
     .load = npu_load,
     .unload = npu_unload,
     .reserve = npu_reserve,
+    .unmap = npu_unmap,
     .submit = npu_submit,
     .wait = npu_wait,
     .read_page = npu_read_page,

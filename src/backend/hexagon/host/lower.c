@@ -3,8 +3,7 @@
 #include "backend/hexagon/host/program.h"
 #include "base/util.h"
 
-/* The window holds this many full segments, which keeps their number within the DSP's 16 mappings. */
-enum { SEGMENTS_IN_WINDOW = 8, PACKING_THREADS = 4 };
+enum { PACKING_THREADS = 4 };
 
 _Static_assert((int)DSP_PAGE_TOKENS == (int)PAGE_TOKENS && sizeof(dsp_row) == sizeof(step_row),
                "steps are copied as they are");

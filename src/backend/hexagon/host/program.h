@@ -13,6 +13,9 @@ typedef struct npu_device {
     bool profile, warned;
 } npu_device;
 
+/* The window holds this many full segments, which keeps their number within the DSP's 16 mappings. */
+enum { SEGMENTS_IN_WINDOW = 8 };
+
 /* A buffer that the DSP maps while an op needs it: some ops' weights, or every page of some caches. */
 typedef struct segment {
     shared_buffer memory;
