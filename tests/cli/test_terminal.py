@@ -86,6 +86,8 @@ def test_a_files_name(on_terminal, model):
 def test_reports(wyrm, on_terminal, model, tmp_path):
     assert MASKED in on_terminal("verify", model, "-dev", "cpu", env={"WYRM_HOME": f"{tmp_path}/{CONTROLS}"})
     on_terminal("verify", model, "-dev", "cpu", "--json")
+    bench = ["bench", model, "-dev", "cpu", "-p", 1, "-n", 0, "-r", 1]
+    assert MASKED in on_terminal(*bench, "--report", tmp_path / f"{CONTROLS}.html")
     assert r"\x1B" in on_terminal("tokenize", model, "-p", CONTROLS)
     phone = build_phone(wyrm, tmp_path / "phone", Model(soc=CONTROLS, driver=None))
     assert MASKED in on_terminal("doctor", env=phone.env)

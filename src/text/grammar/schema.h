@@ -56,8 +56,7 @@ size_t schema_rule(schema_writer *w, const schema_set *set);
 
 /* Appends GBNF in which '@' stands for the prefix of rule names, and '~' for optional whitespace. */
 void schema_emit(schema_writer *w, const char *format, ...) PRINTF_LIKE(2);
-/* Appends GBNF that matches exactly this text, this key or this value. */
-void schema_emit_text(schema_writer *w, str text);
+/* Appends GBNF that matches exactly this key or this value. */
 void schema_emit_key(schema_writer *w, const char *key);
 void schema_emit_value(schema_writer *w, json_t *value);
 /* Appends the opening or closing quote of a string. */

@@ -27,7 +27,7 @@ void schema_emit(schema_writer *w, const char *format, ...) {
 }
 
 /* The literal is cut after each opening bracket, so that it cannot spell a control token. */
-void schema_emit_text(schema_writer *w, str text) {
+static void emit_text(schema_writer *w, str text) {
     strbuf_putc(&w->out, '"');
     for (size_t i = 0; i < text.len; i++) {
         const uint8_t c = (uint8_t)text.ptr[i];
@@ -57,7 +57,7 @@ static void emit_scalar(schema_writer *w, const json_t *value) {
     }
     char *text = json_encode(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
     if (text)
-        schema_emit_text(w, str_of(text));
+        emit_text(w, str_of(text));
     else
         schema_fail_memory(w);
     free(text);
@@ -65,7 +65,7 @@ static void emit_scalar(schema_writer *w, const json_t *value) {
 
 void schema_emit_key(schema_writer *w, const char *key) {
     if (w->options.quote) {
-        schema_emit_text(w, str_of(key));
+        emit_text(w, str_of(key));
         return;
     }
     json_t *value = json_string(key);
@@ -95,7 +95,7 @@ void schema_emit_value(schema_writer *w, json_t *value) {
         schema_emit(w, "%s \"]\"", index ? " ~" : "");
     } else if (json_is_string(value) && w->options.quote) {
         schema_emit_quote(w);
-        schema_emit_text(w, (str){json_string_value(value), json_string_length(value)});
+        emit_text(w, (str){json_string_value(value), json_string_length(value)});
         schema_emit_quote(w);
     } else if (w->options.python && (json_is_boolean(value) || json_is_null(value))) {
         schema_emit(w, "(\"%s\" | ", json_is_null(value) ? "None" : json_is_true(value) ? "True" : "False");
