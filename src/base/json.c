@@ -99,3 +99,10 @@ json_t *json_clone(const json_t *object) {
     json_decref(copy);
     return NULL;
 }
+
+size_t json_most_values(str text) {
+    size_t count = 1;
+    for (size_t i = 0; i < text.len; i++)
+        count += text.ptr[i] == ',' || text.ptr[i] == '[' || text.ptr[i] == '{';
+    return count;
+}

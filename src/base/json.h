@@ -11,6 +11,10 @@
  * NULL, says why. */
 wyrm_status json_decode(str text, size_t flags, json_t **value, json_error_t *problem, wyrm_error *err);
 
+/* A quick bound on the values in some text, each of which takes about JSON_VALUE_BYTES once it is decoded. */
+size_t json_most_values(str text);
+enum { JSON_VALUE_BYTES = 128 };
+
 /* A `value` that is NULL, as after a failed allocation, fails `out`. */
 void json_encode_to(strbuf *out, const json_t *value, size_t flags);
 

@@ -6,19 +6,11 @@
 
 enum { RECORD_FORMAT = 1, RECORD_LIMIT = 1 << 20 };
 
-/* A value takes a hundred bytes once it is parsed. The largest tokenizers have two million. */
-enum { MAX_VALUES = 4 * 1000 * 1000 };
-
-static size_t most_values_in(str text) {
-    size_t count = 0;
-    for (size_t i = 0; i < text.len; i++)
-        count += text.ptr[i] == ',' || text.ptr[i] == '[' || text.ptr[i] == '{';
-    return count;
-}
+enum { MAX_VALUES = 4 * 1000 * 1000 }; /* the largest tokenizers have two million */
 
 wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *err) {
     *value = NULL;
-    if (most_values_in(text) > MAX_VALUES)
+    if (json_most_values(text) > MAX_VALUES)
         return FAIL(err, WYRM_ERR_FORMAT, "%s has over %d values; try another source for this model", what,
                     MAX_VALUES);
     json_error_t fault;

@@ -100,8 +100,17 @@ def test_building_piece_by_piece_is_linear(wyrm, arguments):
 RUNAWAYS = {
     "loops": ("{% for a in range(99999) %}{% set b = s.rfind('x') %}{% endfor %}", "steps"),
     "range": ("{{ range(10 ** 9) | length }}", "100000"),
+    "parsing": (
+        "{% set t = ' ' * 10 ** 6 ~ 1 %}{% for a in range(99999) if t | from_json %}{% endfor %}",
+        "steps",
+    ),
+    "parsed": ("{{ ('[' + '{},' * 5000000 + '0]') | from_json }}", "256 MiB"),
+    "format": (
+        "{% set t = '%' ~ '0' * 10 ** 6 ~ 'd' %}{% for a in range(99999) if t % 1 %}{% endfor %}",
+        "steps",
+    ),
     "doubling": (grow("s", "ns.v + ns.v"), "MiB"),
-    "copies": ("{% for a in range(99999) %}{% set b = 'x' + s %}{% endfor %}", "MiB"),
+    "copies": ("{% for a in range(99999) %}{% set b = [a] + range(99999) | list %}{% endfor %}", "256 MiB"),
     "macro": ("{% macro f() %}{{ [f()] | join }}{% endmacro %}{{ f() }}", "deep"),
     "recursive loop": ("{% for a in [1] recursive %}{{ loop([1]) }}{% endfor %}", "deep"),
     "brackets": ("{{ " + "[(" * 5000 + " }}", "deep"),

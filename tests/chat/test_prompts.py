@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from chat.harness import CONTROLS, FAMILIES, assistant, result_of, system, user
+from chat.harness import CONTROLS, FAMILIES, Driver, assistant, result_of, system, user
 from chat.reference import call, long_conversation, reference, tool
+from support import BUILD
 
 BODY = "{% for m in messages %}CHECK<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 OPENING = "{% if add_generation_prompt %}<|im_start|>assistant\nTHINK{% endif %}"
@@ -248,3 +249,12 @@ def test_bad_requests_name_the_field(chat, request_, cause):
 def test_a_broken_template_is_refused_when_opened(chat):
     result = chat("a\n{% if %}")
     assert not result["bad_request"] and "line 2" in result["error"]
+
+
+def test_a_token_that_is_not_utf8_never_reaches_a_template(vocabulary, tmp_path):
+    """Walking such a string backwards would leave it."""
+    path = tmp_path / "spoiled.gguf"
+    path.write_bytes(vocabulary.read_bytes().replace(b"<|im_end|>", b"<" + b"\x80" * 5 + b"abcd"))
+    chat = Driver(BUILD, path)
+    assert chat("{{ eos_token[3] }}{{ eos_token[0] }}{{ messages[0].content }}")["text"] == "<Hi"
+    chat.close()

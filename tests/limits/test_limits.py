@@ -125,6 +125,11 @@ def with_tool(parameters: dict, description: str = "", name: str = "f") -> dict:
     return {"messages": HELLO, "tools": [{"type": "function", "function": function}]}
 
 
+def with_call(arguments: str) -> dict:
+    call = {"id": "1", "function": {"name": "f", "arguments": arguments}}
+    return {"messages": [*HELLO, {"role": "assistant", "tool_calls": [call]}]}
+
+
 def raw(**fields) -> tuple[str, dict]:
     return "/completion", {"prompt": "A", "n_predict": 1, **fields}
 
@@ -138,6 +143,7 @@ REQUESTS = {
     "text among tokens": (lambda: ("/detokenize", {"tokens": ["A" * (4 * MIB + 1)]}), "4 MiB"),
     "spelling": (lambda: ("/detokenize", {"tokens": [380] * 200000}), "32 MiB"),
     "prompt": (lambda: (CHAT, with_tool({}, "A" * (8 * MIB))), "the prompt is over 8 MiB"),
+    "arguments": (lambda: (CHAT, with_call("[" + "{}," * (2 * MIB) + "0]")), "256 MiB"),
     "stops": (lambda: raw(stop=["a"] * 257), "up to 256"),
     "stop": (lambda: raw(stop="a" * 1025), "1024"),
     "logprobs": (lambda: raw(n_probs=257), "to 256"),

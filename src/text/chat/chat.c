@@ -2,6 +2,7 @@
 #include "text/chat/chat.h"
 
 #include "base/log.h"
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/jinja/interpreter.h"
 
@@ -14,6 +15,7 @@ static jvalue token_spelling(jinja *j, const wyrm_vocab *vocab, wyrm_token token
     str spelling = str_of("");
     if (token != WYRM_NO_TOKEN)
         spelling.ptr = wyrm_token_text(vocab, token, &spelling.len);
+    spelling.len = utf8_valid_prefix(spelling.ptr, spelling.len); /* a template's strings are always UTF-8 */
     return JSTRING(jtext_borrow(j, spelling, false));
 }
 

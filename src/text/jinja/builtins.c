@@ -1,6 +1,7 @@
 /* Finding and calling builtins; the tests and the global functions. */
 #include "text/jinja/builtins.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
@@ -182,7 +183,7 @@ static jvalue global_strftime(const jcall *c) {
     const time_t now = time(NULL);
     struct tm local;
     const size_t len = localtime_r(&now, &local) ? strftime(text, room, terminated, &local) : 0;
-    return JSTRING(jtext_borrow(c->j, (str){text, len}, format->marks != NULL));
+    return JSTRING(jtext_borrow(c->j, (str){text, utf8_valid_prefix(text, len)}, format->marks != NULL));
 }
 
 /* Its state is a list of the separator and, once it has been called, one more item. */

@@ -1,6 +1,7 @@
 /* Statements. */
 #include "text/jinja/interpreter.h"
 
+#include "base/util.h"
 #include "text/jinja/print.h"
 
 jscope *jscope_new(jinja *j, jscope *outer) {
@@ -84,6 +85,7 @@ jflow jinja_execute(jinja *j, jscope *scope, const jnode *body, jbuffer *out) {
 }
 
 const jtext *jinja_render(jinja *j, const jnode *body, jvalue variables) {
+    j->most_steps = MIN(JINJA_LEAST_STEPS + JINJA_STEPS_PER_INPUT_BYTE * (uint64_t)j->bytes, JINJA_MAX_STEPS);
     jscope *given = jscope_new(j, NULL);
     given->variables = *variables.dict;
     jbuffer out = {0};

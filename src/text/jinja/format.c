@@ -31,6 +31,7 @@ static bool sees(const format_reader *r, const char *choices) {
 
 /* Takes the next byte if it is one of `choices`; else gives 0. */
 static char take(format_reader *r, const char *choices) {
+    jinja_spend(r->j, 1);
     return sees(r, choices) ? r->format->ptr[r->at++] : '\0';
 }
 

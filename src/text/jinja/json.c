@@ -44,6 +44,8 @@ jvalue jjson_import(jinja *j, const json_t *json, bool marked) {
 
 jvalue jjson_read(jinja *j, str text) {
     wyrm_error err;
+    jinja_spend(j, text.len);
+    jinja_need(j, json_most_values(text), JSON_VALUE_BYTES);
     if (json_decode(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &j->parsed, NULL, &err) != WYRM_OK)
         jinja_stop(j, err.status, "%s", err.message);
     const jvalue value = jjson_import(j, j->parsed, true);

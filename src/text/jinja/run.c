@@ -10,6 +10,8 @@ wyrm_status jinja_run(jinja *j, void (*body)(jinja *j, void *user), void *user, 
     j->err = err;
     j->status = WYRM_OK;
     j->depth = j->line = 0;
+    if (!j->most_steps)
+        j->most_steps = JINJA_MAX_STEPS;
     if (setjmp(j->escape) == 0)
         body(j, user);
     json_decref(j->parsed);
@@ -30,10 +32,14 @@ void jinja_stop(jinja *j, wyrm_status status, const char *format, ...) {
     longjmp(j->escape, 1);
 }
 
-void *jinja_alloc(jinja *j, size_t count, size_t size) {
+void jinja_need(jinja *j, size_t count, size_t size) {
     if (count > (JINJA_MAX_MEMORY - j->bytes) / size)
         JINJA_FAIL(j, "rendering needs more than %d MiB; shorten the input or use another template",
                    JINJA_MAX_MEMORY >> 20);
+}
+
+void *jinja_alloc(jinja *j, size_t count, size_t size) {
+    jinja_need(j, count, size);
     j->bytes += ROUND_UP(count * size, 16);
     void *block = arena_alloc(&j->memory, count, size);
     if (!block)
@@ -43,9 +49,9 @@ void *jinja_alloc(jinja *j, size_t count, size_t size) {
 
 void jinja_spend(jinja *j, uint64_t steps) {
     j->steps += steps;
-    if (j->steps > JINJA_MAX_STEPS)
+    if (j->steps > j->most_steps)
         JINJA_FAIL(j, "rendering takes more than %d steps; shorten the input or use another template",
-                   JINJA_MAX_STEPS);
+                   (int)j->most_steps);
 }
 
 void jinja_enter(jinja *j) {

@@ -10,6 +10,8 @@
 
 enum {
     JINJA_MAX_STEPS = 250 * 1000 * 1000, /* Gemma 4's template is quadratic in the messages */
+    JINJA_LEAST_STEPS = 25 * 1000 * 1000,
+    JINJA_STEPS_PER_INPUT_BYTE = 100,
     JINJA_BYTES_PER_STEP = 8,
     JINJA_MAX_DEPTH = 600, /* a level takes under 1 KiB of stack */
     JINJA_MAX_MEMORY = 256 << 20,
@@ -20,7 +22,8 @@ enum {
 typedef struct jinja {
     arena memory;
     size_t bytes;
-    uint64_t steps;
+    uint64_t steps,
+        most_steps; /* the second grows with the input, so that a runaway on a small one ends soon */
     int depth;
     int line; /* of the template, for messages; 0 outside it */
     struct {
@@ -38,6 +41,9 @@ wyrm_status jinja_run(jinja *j, void (*body)(jinja *j, void *user), void *user, 
 
 _Noreturn void jinja_stop(jinja *j, wyrm_status status, const char *format, ...) PRINTF_LIKE(3);
 #define JINJA_FAIL(j, ...) jinja_stop(j, WYRM_ERR_FORMAT, __VA_ARGS__)
+
+/* Fails unless so much more memory is within the limit. */
+void jinja_need(jinja *j, size_t count, size_t size);
 
 /* Zeroed, and never NULL. */
 void *jinja_alloc(jinja *j, size_t count, size_t size);
