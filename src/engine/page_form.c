@@ -1,14 +1,12 @@
 #include "engine/page_form.h"
 
-#include "base/half.h"
-
 #include <string.h>
 
 typedef struct transfer {
     const uint8_t *from;
     uint8_t *to;
     size_t rows;
-    bool finite;
+    bool finite, from_packed;
 } transfer;
 
 /* Called for the keys and for the values of each layer. `before` is what one row of all the earlier parts
@@ -46,7 +44,7 @@ static void unpack_part(transfer *t, const tensor_type *type, size_t before, siz
  * exponent of all ones carries into the sign bit. */
 static void check_part(transfer *t, const tensor_type *type, size_t before, size_t bytes) {
     const uint64_t each_half = UINT64_C(0x0001000100010001);
-    const uint8_t *from = t->from + before * PAGE_TOKENS;
+    const uint8_t *from = t->from + before * (t->from_packed ? t->rows : PAGE_TOKENS);
     const size_t total = bytes * t->rows;
     uint64_t carries = 0;
     size_t at = 0;
@@ -73,15 +71,27 @@ bool page_is_finite(const layout *y, page_pool pool, const void *page, int rows)
     return t.finite;
 }
 
+bool packed_is_finite(const layout *y, page_pool pool, const void *packed, int rows) {
+    transfer t = {.from = packed, .rows = (size_t)rows, .finite = true, .from_packed = true};
+    each_part(y, pool, check_part, &t);
+    return t.finite;
+}
+
+static uint32_t carry_of(const void *values, size_t index) {
+    uint32_t bits;
+    memcpy(&bits, (const uint8_t *)values + index * sizeof bits, sizeof bits);
+    return (bits & 0x7F800000) + 0x00800000;
+}
+
 /* By the same carry. The fixed inner count lets it vectorise. */
-bool floats_are_finite(const float *values, size_t count) {
+bool floats_are_finite(const void *values, size_t count) {
     enum { RUN = 64 };
     uint32_t carries = 0;
     size_t i = 0;
     for (; i + RUN <= count; i += RUN)
         for (size_t j = 0; j < RUN; j++)
-            carries |= (float_bits(values[i + j]) & 0x7F800000) + 0x00800000;
+            carries |= carry_of(values, i + j);
     for (; i < count; i++)
-        carries |= (float_bits(values[i]) & 0x7F800000) + 0x00800000;
+        carries |= carry_of(values, i);
     return carries >> 31 == 0;
 }

@@ -12,6 +12,8 @@ void page_pack(const layout *y, page_pool pool, const void *page, int rows, void
 void page_unpack(const layout *y, page_pool pool, const void *packed, int rows, void *page);
 
 bool page_is_finite(const layout *y, page_pool pool, const void *page, int rows);
-bool floats_are_finite(const float *values, size_t count);
+bool packed_is_finite(const layout *y, page_pool pool, const void *packed, int rows);
+/* They may have any alignment. */
+bool floats_are_finite(const void *values, size_t count);
 
 #endif

@@ -49,11 +49,11 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
     return fuzz_mutate_json(data, size, capacity, seed);
 }
 
-/* The engine goes on from whatever was restored, unless forged numbers make its logits overflow. */
+/* The engine goes on from whatever was restored, unless a huge recurrent state makes it overflow. */
 static void go_on(rig *r, int rewind_to) {
     MUST(wyrm_sequence_rewind(r->engine, 0, MIN(rewind_to, CONTEXT - 1), &fuzz_error));
     if (!fuzz_ok(wyrm_eval(r->engine, &(wyrm_input){0, prompt, 1, 1}, 1, 0, &fuzz_error))) {
-        REQUIRE(strstr(fuzz_error.message, "not finite"));
+        REQUIRE(engine_state_bytes(r->engine) && strstr(fuzz_error.message, "not finite"));
         start_rig(r);
     }
     MUST(wyrm_sequence_rewind(r->engine, 0, 0, &fuzz_error));

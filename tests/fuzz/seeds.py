@@ -248,6 +248,12 @@ def stored(fixtures: Path) -> Iterator[bytes]:
         ]
         about = b"wyrm prompt cache 1\nF16\nF16\n/model.gguf\n"
         yield parts(f"p{number}", bytes([150, len(pieces) - 1]) + b"".join(pieces) + about)
+        for spoiled in 0, 3:  # with NaN
+            some = [bytes([kind, 0, 0, 0, 255 * (kind == spoiled), 0, 0, 0]) for kind in (0, 2, 3)]
+            yield parts(f"p{number}", bytes([64, len(some) - 1]) + b"".join(some))
+        yield parts(
+            f"s{number}", b"A" + struct.pack("<8s4I16x2i", b"WYRMSLOT", 1, 1, 1, 0, 1, 1) + b"\xff" * 400
+        )
         for points in [[2], [3, 64, 70]]:
             header = struct.pack("<8s4I16x", b"WYRMSLOT", 1, points[-1], len(points), 0)
             yield parts(f"s{number}", b"A" + header + np.array([1] * points[-1] + points, "<i4").tobytes())

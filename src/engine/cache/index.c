@@ -2,6 +2,7 @@
 #include "engine/cache/cache.h"
 
 #include "base/log.h"
+#include "engine/page_form.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -105,8 +106,18 @@ void piece_unload(wyrm_cache *c, piece *p) {
     p->data = NULL;
 }
 
+/* No wyrm writes other numbers, and reading them would look like a fault of the device. */
+static bool is_finite(const wyrm_cache *c, const piece_name *name, const void *data) {
+    if (name->kind == PIECE_STATE)
+        return floats_are_finite(data, piece_bytes(c, name) / sizeof(float));
+    return packed_is_finite(&c->engine->layout, name->kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL, data,
+                            name->rows);
+}
+
 bool piece_load(wyrm_cache *c, piece *p, void *data) {
-    const wyrm_status status = disk_read(&c->disk, p, data, piece_bytes(c, &p->name));
+    wyrm_status status = disk_read(&c->disk, p, data, piece_bytes(c, &p->name));
+    if (status == WYRM_OK && data && !is_finite(c, &p->name, data))
+        status = WYRM_ERR_FORMAT;
     if (status == WYRM_ERR_FORMAT) {
         if (!c->distrust)
             LOG_WARNING("a file in '%s' is damaged, so that part of the prompt is read again",

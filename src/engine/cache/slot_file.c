@@ -1,5 +1,6 @@
 #include "engine/cache/slot_file.h"
 
+#include "engine/page_form.h"
 #include <xxhash.h>
 
 enum { SLOT_VERSION = 1, MAX_POINTS = 64 };
@@ -127,6 +128,27 @@ static bool is_consistent(const wyrm_engine *e, const mapping *map, const slot_h
     return (uint32_t)length == h->length && size + portable_rows_bytes(e, POOL_FULL, length) == map->size;
 }
 
+static bool pass_finite_pages(const wyrm_engine *e, slot_view *v, page_pool pool, int first, int length) {
+    for (int page = first; page * PAGE_TOKENS < length; page++) {
+        if (!packed_is_finite(&e->layout, pool, v->data, rows_in_page(length, page)))
+            return false;
+        v->data += portable_rows_bytes(e, pool, rows_in_page(length, page));
+    }
+    return true;
+}
+
+/* Of a consistent file. Other numbers would look like a fault of the device that read them. */
+static bool is_finite(const wyrm_engine *e, slot_view v) {
+    bool finite = pass_finite_pages(e, &v, POOL_FULL, 0, (int)v.header.length);
+    for (uint32_t i = 0; finite && i < v.header.n_points; i++) {
+        finite = pass_finite_pages(e, &v, POOL_WINDOW, resume_point_at(e, v.lengths[i]).first_page,
+                                   v.lengths[i]) &&
+                 floats_are_finite(v.data, engine_state_bytes(e) / sizeof(float));
+        v.data += engine_state_bytes(e);
+    }
+    return finite;
+}
+
 wyrm_status slot_file_open(wyrm_cache *c, const char *path, int context, mapping *map, wyrm_error *err) {
     TRY(file_map(path, map, err));
     slot_header h;
@@ -146,7 +168,7 @@ wyrm_status slot_file_open(wyrm_cache *c, const char *path, int context, mapping
     if (intact && h.length > (uint32_t)context)
         return FAIL(err, WYRM_ERR_CONTEXT, "'%s' holds %u tokens, but the context is %d; raise -c", path,
                     h.length, context);
-    if (!intact || !is_consistent(c->engine, map, &h))
+    if (!intact || !is_consistent(c->engine, map, &h) || !is_finite(c->engine, view_of(map)))
         return FAIL(err, WYRM_ERR_FORMAT, "the slot file '%s' is damaged; save the slot again", path);
     return WYRM_OK;
 }
