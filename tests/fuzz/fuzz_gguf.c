@@ -1,6 +1,6 @@
-/* A GGUF file; or a JSON outline of one, {"keys": {...}, "tensors": {name: [type, columns, rows, count]}}. An
- * outline's tensors are given the shapes that its keys call for, so any sizes at all reach the planner. A
- * model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. */
+/* A GGUF file; or an outline of one in two parts of JSON, its keys and {tensor: [type, columns, rows,
+ * count]}. An outline's tensors are given the shapes that its keys call for, so any sizes at all reach the
+ * planner. A model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. */
 #include "fuzz/support.h"
 #include "gguf/writer.h"
 
@@ -88,8 +88,8 @@ static size_t tensor_room(const json_t *tensor) {
 }
 
 /* With poison between the tensors. */
-static str build(const json_t *outline) {
-    json_t *keys = json_object_get(outline, "keys"), *tensors = json_object_get(outline, "tensors"), *value;
+static str build(json_t *keys, json_t *tensors) {
+    json_t *value;
     const char *name;
     strbuf header = {0};
     strbuf_puts(&header, "GGUF");
@@ -193,23 +193,27 @@ static void use_model(const wyrm_model *model, size_t choice) {
 
 void fuzz_one(str input) {
     static const char PATH[] = "fuzz-00001-of-00002.gguf";
-    json_t *outline = json_loadb(input.ptr, input.len, JSON_ALLOW_NUL, NULL);
+    str rest = input;
+    const str first = fuzz_take_part(&rest);
+    json_t *keys = json_loadb(first.ptr, first.len, JSON_ALLOW_NUL, NULL),
+           *tensors = json_loadb(rest.ptr, rest.len, 0, NULL);
     wyrm_model *model;
-    file = outline ? build(outline) : input;
+    file = keys ? build(keys, tensors) : input;
     for (int i = 0; !fuzz_ok(wyrm_model_open(PATH, &model, &fuzz_error)); i++) {
-        if (!outline || i == MOST_REPAIRS || !repair(json_object_get(outline, "tensors")))
+        if (!keys || i == MOST_REPAIRS || !repair(tensors))
             break;
         free((void *)file.ptr);
-        file = build(outline);
+        file = build(keys, tensors);
     }
     wyrm_vocab *vocab = NULL;
     if (model)
         use_model(model, input.len);
-    else if (!outline && fuzz_ok(wyrm_vocab_open(PATH, &vocab, &fuzz_error)))
+    else if (!keys && fuzz_ok(wyrm_vocab_open(PATH, &vocab, &fuzz_error)))
         use_vocabulary(vocab);
     wyrm_vocab_close(vocab);
     wyrm_model_close(model);
-    if (outline)
+    if (keys)
         free((void *)file.ptr);
-    json_decref(outline);
+    json_decref(tensors);
+    json_decref(keys);
 }

@@ -7,7 +7,7 @@
 
 #include <fcntl.h>
 
-enum { MAX_CHATS = 32, MOST_GENERATED = 6, CONTEXT = 2048 };
+enum { MAX_CHATS = 32, MOST_GENERATED = 6, MOST_DICTATED = 80, CONTEXT = 2048 };
 
 struct MHD_Connection {
     json_t *headers;
@@ -94,7 +94,8 @@ wyrm_status __wrap_wyrm_scheduler_submit(wyrm_scheduler *s, const wyrm_request *
         prompt->n_tokens = MIN(prompt->n_tokens, MOST_GENERATED);
         prompt->n_boundaries = prompt->generation = 0;
     }
-    brief.max_tokens = r->max_tokens < 0 ? MOST_GENERATED : MIN(r->max_tokens, MOST_GENERATED);
+    const int most = r->grammar ? MOST_DICTATED : MOST_GENERATED;
+    brief.max_tokens = r->max_tokens < 0 ? most : MIN(r->max_tokens, most);
     return __real_wyrm_scheduler_submit(s, &brief, job, err);
 }
 

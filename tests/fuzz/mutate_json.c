@@ -14,8 +14,13 @@ typedef struct nodes {
     int count;
 } nodes;
 
+/* A container is listed once more for each member, so that every member is as likely to change. */
 static void collect(json_t *value, nodes *found, bool containers_only) {
-    if (found->count < MAX_NODES && (!containers_only || json_is_object(value) || json_is_array(value)))
+    const size_t times = !containers_only ? 1
+                         : json_is_object(value) || json_is_array(value)
+                             ? 1 + json_object_size(value) + MIN(json_array_size(value), 4)
+                             : 0;
+    for (size_t i = 0; i < times && found->count < MAX_NODES; i++)
         found->items[found->count++] = value;
     const char *key;
     json_t *item;
@@ -66,15 +71,19 @@ static json_t *make_value(json_t *old, json_t *donor, uint64_t *random) {
     const int way = random_below(random, 8);
     if (way < 4 && json_is_string(old))
         return mutate_string(old);
-    if (way < 3 && json_is_integer(old))
-        return json_integer(json_integer_value(old) / (way + 1) / 2 * 2 ^ random_below(random, 16));
+    if (way < 5 && json_is_integer(old)) {
+        const json_int_t number = json_integer_value(old) % (INT64_C(1) << 40),
+                         small = random_below(random, 9);
+        const json_int_t near[] = {number + small - 4, number * 2, number / 2, small * 4, small};
+        return json_integer(near[way]);
+    }
     if (way % 2)
         return json_deep_copy(pick(donor, false, random));
     return json_deep_copy(json_array_get(edges, (size_t)random_below(random, (int)json_array_size(edges))));
 }
 
 static void mutate_container(json_t *target, json_t *donor, uint64_t *random) {
-    const int way = random_below(random, 8);
+    const int way = random_below(random, 12);
     if (json_is_array(target)) {
         const size_t at = (size_t)random_below(random, (int)json_array_size(target) + 1);
         json_t *old = json_array_get(target, at);

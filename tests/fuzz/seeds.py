@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from chat import harness, reference, test_jinja, test_replies
 from models import tiny_models
+from server.serving import saying
 from support import ROOT
 
 import gguf
@@ -115,7 +116,7 @@ def gguf_files(fixtures: Path) -> Iterator[bytes]:
                 int(kind) or (0 if data.ndim == 1 or dims[0] % 32 else [2, 8][number % 2]),
                 *dims,
             ]
-        yield parts({"keys": keys, "tensors": tensors})
+        yield parts(keys, tensors)
     for kind, extra in [
         ("llama", {}),
         ("gpt2", {"split.count": 2, "split.no": 0}),
@@ -172,6 +173,7 @@ def requests(fixtures: Path) -> Iterator[bytes]:
     strict = "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 is even) %}"
     strict += "{{ raise_exception('alternate') }}{% endif %}{{ m.content[0].text }}<|im_end|>{% endfor %}"
     templates = [*harness.FAMILIES.values(), test_replies.THINKING, strict]
+    templates.append("List of tools: {{ tools }}{% for m in messages %}{{ m.content }}{% endfor %}")
     (fixtures / "templates.json").write_text(json.dumps(templates))
 
     def post(path: str, body: dict, template: int = 0, **headers: str) -> bytes:
@@ -216,6 +218,10 @@ def requests(fixtures: Path) -> Iterator[bytes]:
         "output_config": {"format": {"schema": schema}},
     }
     yield from (post("/v1/messages", anthropic | more) for more in [{}, stream])
+    called = saying('<think>a</think>b<tool_call>{"name":"f","arguments":{"x":"é"}}</tool_call>')
+    openai = {"messages": [harness.user("Hi")], "tools": [reference.tool("f", {}, ())]}
+    for path, body in ("/v1/messages", anthropic), ("/v1/chat/completions", openai), ("/responses", {}):
+        yield from (post(path, body | called | more) for more in [{}, stream])
     yield post("/v1/messages/count_tokens", anthropic)
     yield post("/apply-template", {"messages": [harness.user([{"type": "text", "text": "Hi"}])]})
     for path in ["/completion", "/v1/completions"]:
