@@ -157,6 +157,11 @@ REQUESTS = {
         lambda: raw(json_schema={"const": [0] * 100000, "anyOf": [{"type": "null"}] * 10000}),
         "too large",
     ),
+    "alternatives": (lambda: raw(json_schema={"pattern": "|" * (16 * MIB)}), "too large"),
+    "patterns": (
+        lambda: raw(json_schema={"pattern": "a" * 1000 + "\\1", "anyOf": [{"minLength": 1}] * 9000}),
+        "too large",
+    ),
     "schemas": (lambda: raw(json_schema={"allOf": [{"minimum": 1}] * 32}), "more than 32 schemas"),
     "tool name": (lambda: (CHAT, with_tool({}, name="f" * 129)), "1 to 128 bytes"),
     "tools": (

@@ -187,7 +187,7 @@ static bool read_alternatives(pattern_reader *r, int depth) {
             r->at++;
         else if (depth == 0)
             schema_emit(r->w, " @char*");
-        if (*r->at != '|')
+        if (*r->at != '|' || !schema_ok(r->w))
             break;
         schema_emit(r->w, " | ");
     }
@@ -201,6 +201,7 @@ static bool emit_pattern(schema_writer *w, const char *pattern) {
     pattern_reader r = {w, pattern};
     if (read_alternatives(&r, 0) && !*r.at)
         return true;
+    w->steps += w->out.len - before;
     strbuf_truncate(&w->out, before);
     return false;
 }
