@@ -194,10 +194,10 @@ static schema_set without_spent_parts(const schema_set *set) {
     return kept;
 }
 
-size_t schema_rule(schema_writer *w, const schema_set *given) {
-    const schema_set set = without_spent_parts(given);
-    w->steps += STEPS_IN_PART * (size_t)given->count;
-    const set_key key = key_of(&set);
+size_t schema_rule(schema_writer *w, const schema_set *set) {
+    const schema_set needed = without_spent_parts(set);
+    w->steps += STEPS_IN_PART * (size_t)set->count;
+    const set_key key = key_of(&needed);
     const json_t *known = json_object_getn(w->numbers, (const char *)key.words, key.bytes);
     if (known || !schema_ok(w))
         return (size_t)json_integer_value(known);
@@ -207,7 +207,7 @@ size_t schema_rule(schema_writer *w, const schema_set *given) {
         schema_fail_memory(w);
         return 0;
     }
-    w->sets[w->n_sets] = set;
+    w->sets[w->n_sets] = needed;
     return w->n_sets++;
 }
 
