@@ -32,7 +32,7 @@ typedef struct fault_plan {
 } fault_plan;
 
 /* Only while no other thread runs. */
-void fault_prepare(fault_plan plan);
+void fault_prepare(fault_plan wanted);
 void fault_arm(void);
 void fault_disarm(void);
 bool fault_fired(void);

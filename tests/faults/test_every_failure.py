@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from server.serving import write_tool_model
-from support import BUILD, ROOT
+from support import BUILD, ROOT, SANITIZED
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_drafting(sweep, tiny):
 
 
 def test_the_tuning_file(sweep):
-    sweep("none", "tuning", ["memory", "file"])
+    sweep("none", "tuning", ["memory", "file"], build=SANITIZED)
 
 
 @pytest.mark.parametrize("scenario", ["cache", "slots"])
@@ -53,7 +53,8 @@ def test_the_scheduler(sweep, tiny):
 
 @pytest.mark.parametrize("scenario", ["tools", "schema", "grammar"])
 def test_text(sweep, tmp_path, scenario):
-    sweep(write_tool_model(tmp_path / "model.gguf"), scenario, ["memory"])
+    build = BUILD if scenario == "tools" else SANITIZED  # "tools" has too many allocations for that
+    sweep(write_tool_model(tmp_path / "model.gguf"), scenario, ["memory"], build=build)
 
 
 def test_nothing_calls_what_jansson_does_not_check():
