@@ -3,7 +3,7 @@
 
     drafting.py build/wyrm MODEL [--rounds N] [--only edit|prose|clients] [-- FLAGS FOR THE SERVER]
 
-Exits with 1 if the rewrite gains under 1.5 times, either of the others loses more than 3%, or a text differs.
+Exits with 1 if the rewrite gains under 1.5 times, either of the others loses more than 3%, or greedy text differs.
 Each figure is also given by the server's CPU time, which a busy machine disturbs less.
 """
 
@@ -99,7 +99,9 @@ def compare(server: Server, name: str, rounds: list[list[Json]], least_gain: flo
         plain, drafted = (side.tokens / side.seconds[clock] for side in (off, on))
         gains.append(drafted / plain)
         print(f"  {label}: {plain:.1f} t/s without drafts, {drafted:.1f} with; {gains[-1]:.3f} times")
-    return same and gains[0] >= least_gain
+    # A GPU rounds a step of several rows differently, which sampling soon turns into other words.
+    greedy = all(request["temperature"] == 0 for requests in rounds for request in requests)
+    return (same or not greedy) and gains[0] >= least_gain
 
 
 def request(text: str, max_tokens: int) -> Json:

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "platform/opencl_search.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 /* The case needs kernels built, so it gets this many times a first contact's limit. */
@@ -104,14 +105,32 @@ void trust_begin_retrial(void) {
 }
 
 void trust_judge_gpu(bool correct) {
-    if (correct)
+    if (correct) {
         forget(REVOKED);
-    else
-        look_up(REVOKED, NULL, true);
+        return;
+    }
+    look_up(REVOKED, NULL, true);
+    char path[PATH_BYTES];
+    if (look_up(REVOKED, NULL, false) || !record_path(path, REVOKED, false))
+        return;
+    /* A disk that is too full for the line can usually still hold an empty file. */
+    const int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        close(fd);
+}
+
+/* Unlike the other verdicts, this one must hold when in doubt. */
+static bool revocation_is_illegible(void) {
+    char path[PATH_BYTES];
+    strbuf record = {0};
+    const bool illegible = record_path(path, REVOKED, false) && access(path, F_OK) == 0 &&
+                           (file_read(path, RECORD_LIMIT, &record, NULL) != WYRM_OK || record.len == 0);
+    strbuf_free(&record);
+    return illegible;
 }
 
 bool trust_gpu_revoked(wyrm_error *why) {
-    const bool revoked = look_up(REVOKED, NULL, false);
+    const bool revoked = look_up(REVOKED, NULL, false) || revocation_is_illegible();
     if (revoked)
         error_set(why, WYRM_ERR_DEVICE,
                   "the GPU gave wrong results in 'wyrm verify' with a model; run that again to give it "

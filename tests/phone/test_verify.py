@@ -57,6 +57,8 @@ def test_a_gpu_that_fails_on_a_model_is_not_used_until_it_passes(make_phone, tin
     phone("verify", tiny_model, "-dev", "cpu")
     assert "using the CPU: the GPU gave wrong results" in phone(*run).stderr
     assert "wrong results" in phone("doctor").text
+    (phone.wyrm.home / "devices" / "revoked").write_text("")  # all that a full disk lets it leave
+    assert "using the CPU: the GPU gave wrong results" in phone(*run).stderr
     phone("verify", tiny_model, "-dev", "gpu")
     assert "using the CPU" not in phone(*run).stderr
     assert phone.events("launch")
