@@ -3,8 +3,8 @@
 
     drafting.py build/wyrm MODEL [--rounds N] [--only edit|prose|clients] [-- FLAGS FOR THE SERVER]
 
-Exits with 1 if the rewrite gains under 1.5 times, either of the others loses more than 3%, or greedy text differs.
-Each figure is also given by the server's CPU time, which a busy machine disturbs less.
+Exits with 1 if the rewrite gains under 1.5 times, either of the others loses more than 3%, or greedy text
+differs. Each figure is also given by the server's CPU time, which a busy machine disturbs less.
 """
 
 import argparse

@@ -40,8 +40,8 @@ double forecast_hand_over(const forecast *from, const forecast *to, double bytes
 double forecast_new_bytes(const layout *y, int count) {
     if (count == 0)
         return 0;
-    return (double)y->page_bytes[POOL_FULL] * DIV_UP(count, PAGE_TOKENS) +
-           (double)y->page_bytes[POOL_WINDOW] * DIV_UP(MIN(count, y->window), PAGE_TOKENS) +
+    const int pages = DIV_UP(count, PAGE_TOKENS), window_pages = DIV_UP(MIN(count, y->window), PAGE_TOKENS);
+    return (double)y->page_bytes[POOL_FULL] * pages + (double)y->page_bytes[POOL_WINDOW] * window_pages +
            (double)(y->state_floats * sizeof(float));
 }
 

@@ -5,8 +5,9 @@
 
 #include <stdio.h>
 
-#define EACH_STAGE(st, l) \
-    for (stage *st = (l)->pipeline.stages; st < (l)->pipeline.stages + (l)->pipeline.n_stages; st++)
+static stage *stages_end(lane *l) {
+    return l->pipeline.stages + l->pipeline.n_stages;
+}
 
 static wyrm_status end_call(lane *l, wyrm_status status, wyrm_error *err) {
     marker_suspect(NULL);
@@ -40,7 +41,7 @@ void lane_close(lane *l) {
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) {
     if (n_pages <= l->n_pages[pool])
         return WYRM_OK;
-    EACH_STAGE (st, l) {
+    for (stage *st = l->pipeline.stages; st < stages_end(l); st++) {
         /* The host is none the worse for being refused memory, and may be given it next time. */
         if (stage_is_offloaded(st))
             TRY_DEVICE(l, st->device->backend->reserve(st->program, pool, n_pages, &l->fault), err);
@@ -73,7 +74,7 @@ static bool scores_are_sound(const step_result *result, int n_outputs, int n_tok
 
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
     step s = *whole;
-    EACH_STAGE (st, l) {
+    for (stage *st = l->pipeline.stages; st < stages_end(l); st++) {
         if (st->plan.starts_at_outputs && s.n_outputs == 0)
             break;
         s.shortlist = st->device == lane_device(l) ? whole->shortlist : 0;
@@ -89,7 +90,7 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
 }
 
 wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *portable, wyrm_error *err) {
-    EACH_STAGE (st, l)
+    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->read_page(st->program, pool, page, portable, &l->fault), err);
     const bool finite = page_is_finite(&l->pipeline.layout, pool, portable, rows);
     TRY_DEVICE(l, expect_finite(l, finite, "keys and values"), err);
@@ -97,13 +98,13 @@ wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *po
 }
 
 wyrm_status lane_write_page(lane *l, page_pool pool, int page, const void *portable, wyrm_error *err) {
-    EACH_STAGE (st, l)
+    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->write_page(st->program, pool, page, portable, &l->fault), err);
     return WYRM_OK;
 }
 
 wyrm_status lane_read_state(lane *l, int sequence, float *portable, wyrm_error *err) {
-    EACH_STAGE (st, l)
+    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->read_state(st->program, sequence, portable, &l->fault), err);
     const bool finite = floats_are_finite(portable, l->pipeline.layout.state_floats);
     TRY_DEVICE(l, expect_finite(l, finite, "recurrent states"), err);
@@ -111,7 +112,7 @@ wyrm_status lane_read_state(lane *l, int sequence, float *portable, wyrm_error *
 }
 
 wyrm_status lane_write_state(lane *l, int sequence, const float *portable, wyrm_error *err) {
-    EACH_STAGE (st, l)
+    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->write_state(st->program, sequence, portable, &l->fault), err);
     return WYRM_OK;
 }

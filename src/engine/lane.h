@@ -35,7 +35,7 @@ void lane_close(lane *l);
 
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err);
 /* Logits that are not finite, and listed tokens that do not exist, are faults too. */
-wyrm_status lane_run(lane *l, const step *s, int n_tokens, step_result *result, wyrm_error *err);
+wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err);
 
 /* What is read is finite: in its first `rows` positions, for a page. */
 wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *portable, wyrm_error *err);

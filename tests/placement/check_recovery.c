@@ -12,7 +12,7 @@ enum { CONTEXT = 128, N_RESULTS = 12, MAX_VOCABULARY = 512 };
 typedef struct run {
     wyrm_engine *engine;
     wyrm_cache *cache;
-    float logits[N_RESULTS][MAX_VOCABULARY];
+    uint32_t logits[N_RESULTS][MAX_VOCABULARY]; /* their bits */
     int n_results;
     int opening_calls[N_SIMS], first_step_calls[N_SIMS];
 } run;
