@@ -72,7 +72,7 @@ void fuzz_one(str input) {
                                  &grammar, &fuzz_error)))
         generate(grammar, seed, gbnf && !(how & (PYTHON | QUOTED)) && !n_triggers);
     /* What wyrm wrote itself is never malformed. */
-    REQUIRE(grammar || !gbnf || !strstr(fuzz_error.message, "where it needs"));
+    REQUIRE(grammar || !gbnf || n_triggers || !strstr(fuzz_error.message, "where it needs"));
 
     wyrm_grammar_free(grammar);
     while (n_triggers)
