@@ -101,7 +101,9 @@ def test_a_damaged_or_foreign_record_only_costs_the_checks(adreno, read, damage)
     assert read() == []
     first = adreno.count("launch")
     read()
-    assert adreno.count("launch") < first / 2
+    later_release = damage == b"wyrm ledger 2\n"  # its file is left alone, so the checks are made every time
+    assert (adreno.count("launch") < first / 2) != later_release
+    assert ((adreno.home / "devices" / "variants").read_bytes() == damage) == later_release
 
 
 def test_a_decode_step_waits_once_and_neither_allocates_nor_binds(adreno, tiny_model):

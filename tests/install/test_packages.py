@@ -86,8 +86,8 @@ def test_library_exports_its_headers_and_nothing_else(prefix):
 
 def test_manual_has_every_command_and_flag(prefix, wyrm):
     manual = (prefix / "share/man/man1/wyrm.1").read_text().replace("\\-", "-")
-    commands = re.findall(r"^  (\w+) ", wyrm("--help").text, re.MULTILINE)
-    assert "pull" in commands
+    commands = re.findall(r"^  (\w+)  ", wyrm("--help").text, re.MULTILINE)
+    assert {"pull", "tokenize", "tune"} <= set(commands)
     for command in commands:
         assert f"\\fBwyrm {command}\\fR" in manual
         for flag in re.findall(r"^  (-[\w-]+)", wyrm(command, "--help").text, re.MULTILINE):
