@@ -50,7 +50,8 @@ def campaign(build: Path, target: str, folder: Path, seconds: float, timeout: in
     seeds.prepare(target, folder)
     while totals["cpu_seconds"] < seconds:
         before = cpu_seconds()
-        done = fuzz(build, target, folder, f"-max_total_time={SLICE_SECONDS}", f"-timeout={timeout}")
+        length = min(SLICE_SECONDS, round(seconds - totals["cpu_seconds"]) + 10)
+        done = fuzz(build, target, folder, f"-max_total_time={length}", f"-timeout={timeout}")
         totals["cpu_seconds"] += round(cpu_seconds() - before)
         totals["executions"] += sum(map(int, re.findall(r"number_of_executed_units: (\d+)", done.stderr)))
         totals["edges"] = max(map(int, re.findall(r" cov: (\d+)", done.stderr)), default=0)
