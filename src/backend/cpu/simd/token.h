@@ -5,9 +5,14 @@
 
 #include "backend/cpu/simd/dot.h"
 
+/* A step of 8-bit weights reads a whole cache line. Asked for all at once, a block's lines stall the core. */
+INLINE bool spreads_prefetch(block_format f) {
+    return is_widened(f) && f.len == CHUNK_LEN;
+}
+
 /* Adds group g of a block to the sums [token][vector] of one or two tokens. */
-INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int g, const chunk *const a[2],
-                           vi sums[2][2]) {
+INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, const uint8_t *ahead, int g,
+                           const chunk *const a[2], vi sums[2][2]) {
     const int steps = f.group_len / 4, depth = depth_of(f), c = g * f.group_len / CHUNK_LEN;
     UNROLLED for (int first = 0; first < steps; first += depth) {
         dot dots[2][2];
@@ -16,7 +21,11 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, int
         }
         UNROLLED for (int s = first; s < first + depth; s++) {
             /* Columns that share their bytes are taken together, so that each word is loaded once. */
-            const int step = depth == CHUNK_STEPS ? s / 2 + s % 2 * 4 : (g * steps + s) % CHUNK_STEPS;
+            const int step =
+                depth == CHUNK_STEPS && !is_widened(f) ? s / 2 + s % 2 * 4 : (g * steps + s) % CHUNK_STEPS;
+            const int lines = DIV_UP(block_bytes(f), CACHE_LINE), line = s * lines / steps;
+            if (spreads_prefetch(f))
+                prefetch(ahead, (size_t)line * CACHE_LINE, ((s + 1) * lines / steps - line) * CACHE_LINE);
             UNROLLED for (int v = 0; v < 2; v++) {
                 const vu codes = block_codes(f, (block_view){block, v}, c, step);
                 UNROLLED for (int t = 0; t < tokens; t++) {
@@ -65,8 +74,9 @@ INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const ui
                       const chunk *const a[2], vi sums[2][2]) {
     const int groups = f.len / f.group_len, share = ROUND_UP(block_bytes(f) / groups, CACHE_LINE);
     UNROLLED for (int g = 0; g < groups; g++) {
-        prefetch(ahead, (size_t)g * (size_t)share, MIN(share, block_bytes(f) - g * share));
-        multiply_group(f, tokens, block, g, a, sums);
+        if (!spreads_prefetch(f))
+            prefetch(ahead, (size_t)g * (size_t)share, MIN(share, block_bytes(f) - g * share));
+        multiply_group(f, tokens, block, ahead, g, a, sums);
         FOR_TILE(tokens) {
             if (groups > 1)
                 HOLD(sums[t][v]);
