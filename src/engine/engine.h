@@ -160,9 +160,8 @@ wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err);
 wyrm_status sequence_prepare(wyrm_engine *e, int index, int count, int on_lane, wyrm_error *err);
 /* Records tokens whose step has finished, and gives back the pages that have slid out of the window. */
 void sequence_advance(wyrm_engine *e, sequence *s, const wyrm_token *tokens, int count, int on_lane);
-/* The recurrent state at the sequence's end. Both get over a fault, as wyrm_eval does. */
+/* The recurrent state at the sequence's end. This gets over a fault, as wyrm_eval does. */
 wyrm_status sequence_read_state(wyrm_engine *e, int index, float *state, wyrm_error *err);
-wyrm_status sequence_write_state(wyrm_engine *e, int index, const float *state, wyrm_error *err);
 /* The same read, of the state at s->length, leaving a fault to the caller. */
 wyrm_status sequence_peek_state(wyrm_engine *e, int index, float *state, wyrm_error *err);
 /* Cuts back to sequence_rewound_length, which needs no device. */

@@ -144,7 +144,7 @@ wyrm_status sequence_read_state(wyrm_engine *e, int index, float *state, wyrm_er
 }
 
 /* If the write fails, the sequence's tokens give the same state again. */
-wyrm_status sequence_write_state(wyrm_engine *e, int index, const float *state, wyrm_error *err) {
+static wyrm_status write_state(wyrm_engine *e, int index, const float *state, wyrm_error *err) {
     sequence *s = &e->sequences[index];
     const int on_lane = sequence_reply_lane(e, index);
     if (s->lost > 0) /* the state is not that of s->length, and will be worked out anyway */
@@ -161,7 +161,7 @@ wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const floa
     sequence *s = &e->sequences[index];
     if (state && s->lost == 0 && has_window_at(e, s, length)) {
         sequence_cut(e, s, length);
-        return sequence_write_state(e, index, state, err);
+        return write_state(e, index, state, err);
     }
     if (length < s->length)
         sequence_rewind(e, s, length);
@@ -257,5 +257,5 @@ wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error
         copy->checkpoints[copy->n_checkpoints] = source->checkpoints[copy->n_checkpoints];
         copy->checkpoints[copy->n_checkpoints]->references++;
     }
-    return moves_state ? sequence_write_state(engine, to, engine->portable_state, err) : WYRM_OK;
+    return moves_state ? write_state(engine, to, engine->portable_state, err) : WYRM_OK;
 }
