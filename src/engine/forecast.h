@@ -22,6 +22,10 @@ typedef struct forecast {
     slowdown prompt, reply;
 } forecast;
 
+static inline forecast forecast_of(const device_speed *speed, const wyrm_engine_options *options) {
+    return (forecast){.speed = *speed, .batch = speed_batch(speed, options)};
+}
+
 double forecast_prompt(const forecast *f, workload w, double now);
 double forecast_reply(const forecast *f, workload w, double now);
 double forecast_hand_over(const forecast *from, const forecast *to, double bytes);

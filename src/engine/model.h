@@ -13,4 +13,11 @@ struct wyrm_model {
     arena strings;
 };
 
+static inline bool has_experts(const description *model) {
+    for (int i = 0; i < model->n_layers; i++)
+        if (model->layers[i].experts.count)
+            return true;
+    return false;
+}
+
 #endif

@@ -178,7 +178,7 @@ static bool try_pair(wyrm_engine *e, const line_up *up, wyrm_engine_options opti
 }
 
 static double reading_speed(const device_speed *speed, const wyrm_engine_options *options) {
-    const forecast f = {.speed = *speed, .batch = speed_batch(speed, options)};
+    const forecast f = forecast_of(speed, options);
     const workload w = {.prompt = 512};
     return per_second(w.prompt, forecast_prompt(&f, w, 0));
 }

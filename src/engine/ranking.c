@@ -24,10 +24,6 @@ static int workloads_for(const wyrm_engine_options *options, workload list[MAX_W
     return MAX_WORKLOADS;
 }
 
-static forecast forecast_of(const device_speed *speed, const wyrm_engine_options *options) {
-    return (forecast){.speed = *speed, .batch = speed_batch(speed, options)};
-}
-
 static double seconds_on(const line_up *up, const layout *y, const wyrm_engine_options *options, workload w) {
     const forecast pair[] = {forecast_of(up->first, options),
                              forecast_of(up->second ? up->second : up->first, options)};

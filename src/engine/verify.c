@@ -164,18 +164,12 @@ static void skip_device(verification *v, const backend *b, const wyrm_error *why
     report_text(&v->report, item, "reason", why->message);
 }
 
-static bool has_experts(const wyrm_model *model) {
-    for (int i = 0; model && i < model->description.n_layers; i++)
-        if (model->description.layers[i].experts.count)
-            return true;
-    return false;
-}
-
 /* Some cases alone neither earn nor renew the NPU's standing, but can lose it. Firmware that will not load
  * the DSP library is no failure unless the NPU was asked for. */
 static void verify_npu(verification *v, bool asked_for) {
     wyrm_error why;
-    const bool declined = has_experts(v->model) && npu_decline_experts(&why) != WYRM_OK;
+    const bool declined =
+        v->model && has_experts(&v->model->description) && npu_decline_experts(&why) != WYRM_OK;
     if (declined && !asked_for) {
         skip_device(v, &backend_npu, &why);
         return;
@@ -204,7 +198,7 @@ wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err) {
     wyrm_error why;
     if (npu_present(&why) != WYRM_OK)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", why.message);
-    if (has_experts(model))
+    if (model && has_experts(&model->description))
         return npu_decline_experts(err);
     if (npu_current_standing(NULL) == NPU_VERIFIED)
         return WYRM_OK;

@@ -10,13 +10,6 @@ enum {
 
 #define LEAST_ROW_COST 0.05f
 
-static bool has_experts(const description *model) {
-    for (int i = 0; i < model->n_layers; i++)
-        if (model->layers[i].experts.count)
-            return true;
-    return false;
-}
-
 /* All are on the high side, since a draft that costs more than was thought can be a loss. */
 static float row_cost(const stage *st, const description *model) {
     if (!stage_is_offloaded(st))

@@ -11,7 +11,7 @@
 
 void summarise_speed(tuning *t, const device_speed *speed, json_t *item) {
     static const int depths[] = {0, 4096};
-    const forecast f = {.speed = *speed, .batch = speed_batch(speed, &t->engine)};
+    const forecast f = forecast_of(speed, &t->engine);
     report *r = &t->report;
     json_t *rates = report_add(r, item, "rates", json_array());
     for (size_t i = 0; i < COUNT_OF(depths); i++) {
