@@ -1,6 +1,17 @@
 if(WYRM_KERNELS_ONLY)
   return()
 endif()
+add_library(scripted_steps OBJECT scripted_steps.c ../placement/simulated_clock.c)
+target_link_libraries(scripted_steps PUBLIC wyrm_engine)
+foreach(symbol wyrm_eval clock_gettime nanosleep pthread_cond_timedwait)
+  target_link_options(scripted_steps INTERFACE LINKER:--wrap=${symbol})
+endforeach()
+
+add_executable(wyrm_scripted ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+target_link_libraries(wyrm_scripted PRIVATE scripted_steps wyrm_frontend)
+
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_executable(check_drafter check_drafter.c)
 target_link_libraries(check_drafter PRIVATE wyrm_engine PkgConfig::CMOCKA)
+add_executable(check_drafter_scripted check_drafter.c)
+target_link_libraries(check_drafter_scripted PRIVATE scripted_steps wyrm_engine PkgConfig::CMOCKA)

@@ -1,4 +1,7 @@
-"""Drafts change nothing but the number of steps. On `ref` their lengths do not depend on the clock."""
+"""Drafts change nothing but the number of steps.
+
+On `cpu` their lengths follow the clock, so whatever counts them there runs on that of scripted_steps.c.
+"""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +23,14 @@ def hit_and_missed(timings):
     return 0 < timings["draft_n_accepted"] < timings["draft_n"]
 
 
+@pytest.fixture
+def scripted(tmp_path):
+    return Wyrm(BUILD / "wyrm_scripted", tmp_path / "home")
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_library(tiny, tmp_path, name):
-    assert "PASSED" in Wyrm(SANITIZED / "check_drafter", tmp_path)(tiny(name), "cpu").stderr
+    assert "PASSED" in Wyrm(SANITIZED / "check_drafter_scripted", tmp_path)(tiny(name), "cpu").stderr
 
 
 def test_the_library_on_opencl(tiny, tmp_path, compiled_kernels):
@@ -30,10 +38,11 @@ def test_the_library_on_opencl(tiny, tmp_path, compiled_kernels):
 
 
 @pytest.fixture
-def run(wyrm, tiny):
-    def of(*flags, name="qwen2", device="ref"):
+def run(wyrm, scripted, tiny):
+    def of(*flags, name="qwen2", device="ref", steps="0.1"):
         common = ["-no-cnv", "--json", "--no-cache", "-t", 1, "-dev", device, "--ignore-eos"]
-        return json.loads(wyrm("run", tiny(name), *common, "-p", SONG, "-n", 120, *flags).text)
+        program, env = scripted if device == "cpu" else wyrm, {"WYRM_SIM_STEPS": steps}
+        return json.loads(program("run", tiny(name), *common, "-p", SONG, "-n", 120, *flags, env=env).text)
 
     return of
 
@@ -47,12 +56,21 @@ def test_run_with_a_grammar(run, name, sampling):
     assert hit_and_missed(on["timings"]) and off["timings"]["draft_n"] == 0
 
 
+@pytest.mark.parametrize("name", ["gemma4", "qwen35"])
+def test_the_clock_decides_lengths_on_the_cpu_and_nothing_else(run, name):
+    scripts = ["0.1", "1.5", *(f"0.4 {seed}" for seed in range(1, 5))]
+    runs = [run("--temp", 0, "--grammar", GRAMMAR, name=name, device="cpu", steps=steps) for steps in scripts]
+    assert all(other["tokens"] == runs[0]["tokens"] for other in runs)
+    cheap, dear, *stalling = (each["timings"]["draft_n"] for each in runs)
+    assert dear < cheap and len(set(stalling)) > 1
+
+
 @pytest.mark.parametrize("sampling", [["--temp", 0], ["--temp", 0.4, "--seed", 1]])
-def test_a_real_model_copies(wyrm, real_model, sampling):
+def test_a_real_model_copies(scripted, real_model, sampling):
     line = "The quick brown fox jumps over the lazy dog, and then it runs into the"
     prompt = f"1. {line} wood.\n2. {line} barn.\n3."
     flags = ["-no-cnv", "--json", "--no-cache", "-t", 1, "-dev", "cpu", "-n", 24, "-p", prompt, *sampling]
-    on, off = (json.loads(wyrm("run", real_model, *flags, "--draft", most).text) for most in (16, 0))
+    on, off = (json.loads(scripted("run", real_model, *flags, "--draft", most).text) for most in (16, 0))
     assert on["tokens"] == off["tokens"] and on["timings"]["draft_n_accepted"] > 0
 
 
@@ -85,13 +103,13 @@ def test_drafts_that_keep_missing_stop(run):
 
 
 @pytest.mark.parametrize("name", ["gemma4", "qwen35"])
-def test_a_conversation(wyrm, tiny, name):
+def test_a_conversation(scripted, tiny, name):
     grammar = f'root ::= ("{VERSE}" [!$%&]){{2}} "{VERSE[:40]}"'
 
     def talk(*flags):
         lines = f"{SONG}\n/stats\nAgain\n/stats\n".encode()
         settings = ["--no-cache", "-t", 1, "-dev", "cpu", "--seed", 1, "--grammar", grammar]
-        return wyrm("chat", tiny(name), *settings, *flags, stdin=lines)
+        return scripted("chat", tiny(name), *settings, *flags, stdin=lines)
 
     on, off = talk(), talk("--draft", 0)
     assert on.text == off.text and on.text.count(VERSE) == 4
