@@ -23,8 +23,8 @@ struct server {
     wyrm_scheduler *scheduler;
     wyrm_engine_info engine;
 
-    atomic_int open_requests;
-    atomic_size_t body_bytes; /* held by all of them */
+    atomic_int open_requests; /* that have arrived in full, and are not yet answered in full */
+    atomic_size_t body_bytes; /* held by all requests */
 };
 
 typedef struct request request;
@@ -53,7 +53,7 @@ struct request {
 
     strbuf body;
     size_t received, held; /* bytes of it, and how many of those count against the server */
-    bool body_unread;
+    bool body_unread, is_whole;
     json_t *json;
 
     int status; /* of the response, once that is decided */

@@ -16,6 +16,8 @@ enum {
     SPARE_CONNECTIONS = 192, /* beyond the queue: slots, idle clients, and those about to get a 503 */
     BODIES_AT_ONCE = 4,      /* of the largest size */
     STACK_BYTES = 4 << 20,   /* templates and schemas recurse, and Android's default is 1 MiB */
+    LINGER_SECONDS = 30,     /* for a refused client to finish sending */
+    STOP_SECONDS = 10,       /* for the last step to end, and clients to take their 503 */
 };
 
 static size_t body_limit(const server *srv) {
@@ -81,7 +83,6 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
         *r = (request){.server = srv, .connection = connection, .started = clock_seconds()};
         snprintf(r->method, sizeof r->method, "%s", method);
         snprintf(r->path, sizeof r->path, "%s", url);
-        srv->open_requests++;
         const wyrm_status status = admit(r, &err);
         r->body_unread = status != WYRM_OK && strcmp(method, "GET") != 0;
         return status == WYRM_OK ? MHD_YES : conclude(r, status, &err);
@@ -91,6 +92,8 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
         *upload_size = 0;
         return r->received / BODIES_AT_ONCE <= body_limit(srv) ? MHD_YES : MHD_NO;
     }
+    r->is_whole = true;
+    srv->open_requests++;
     request_pause_timeout(r, true);
     const wyrm_status status = serve(r, &err);
     request_pause_timeout(r, false);
@@ -101,8 +104,9 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
 static void drain(const request *r) {
     char discarded[65536];
     struct pollfd watched = {.fd = request_socket(r), .events = POLLIN};
-    for (const double end = clock_seconds() + 5; clock_seconds() < end && !r->server->stopping;)
-        if (poll(&watched, 1, 500) <= 0 || recv(watched.fd, discarded, sizeof discarded, 0) <= 0)
+    shutdown(watched.fd, SHUT_WR);
+    for (const double end = clock_seconds() + LINGER_SECONDS; clock_seconds() < end && !r->server->stopping;)
+        if (poll(&watched, 1, 100) > 0 && recv(watched.fd, discarded, sizeof discarded, 0) <= 0)
             break;
 }
 
@@ -122,11 +126,11 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
     if (r->body_unread)
         drain(r);
     srv->body_bytes -= r->held;
+    srv->open_requests -= r->is_whole;
     strbuf_free(&r->body);
     json_decref(r->json);
     free(r);
     *state = NULL;
-    srv->open_requests--;
 }
 
 static int listen_at(const struct addrinfo *address) {
@@ -224,7 +228,7 @@ void server_stop(server *srv) {
     srv->stopping = true;
     if (srv->scheduler)
         wyrm_scheduler_stop(srv->scheduler);
-    for (const double end = clock_seconds() + 1; srv->open_requests > 0 && clock_seconds() < end;)
+    for (const double end = clock_seconds() + STOP_SECONDS; srv->open_requests > 0 && clock_seconds() < end;)
         poll(NULL, 0, 10);
     MHD_stop_daemon(srv->daemon);
     free(srv);
