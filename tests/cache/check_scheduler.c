@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum { N_PROMPTS = 3, N_CLIENTS = 3, REQUESTS_EACH = 8 };
+enum { THREE_STEPS = 32 + 2 * BATCH }; /* tokens of a prompt; the first step is a short one */
 
 static const wyrm_cache_options no_cache = {0}, in_memory = {.memory_mib = 64},
                                 on_disk = {.memory_mib = -1, .disk_mib = 64};
@@ -39,6 +40,7 @@ TEST(requests_share_steps) {
     wyrm_job *jobs[N_PROMPTS];
     for (int i = 0; i < N_PROMPTS; i++)
         jobs[i] = submit(request_for(prompts[i], 5 + i, MAX_REPLY));
+    rig_run_steps(0);
     steps_allowed = FREE_RUNNING;
     for (int i = 0; i < N_PROMPTS; i++) {
         const reply r = collect(jobs[i]);
@@ -46,7 +48,8 @@ TEST(requests_share_steps) {
         assert_true(agrees_with_fresh(prompts[i], 5 + i, &r));
     }
     const wyrm_scheduler_info info = wyrm_scheduler_describe(scheduler);
-    assert_in_range(info.steps, MAX_REPLY, MAX_REPLY + 2);
+    /* A checkpoint before its last token makes a prompt two steps. */
+    assert_int_equal(info.steps, MAX_REPLY + !wyrm_model_describe(model)->rewinds);
     assert_int_equal(info.generated, N_PROMPTS * MAX_REPLY);
 }
 
@@ -73,8 +76,6 @@ TEST(a_slow_device_takes_short_steps) {
     wyrm_job *reader = submit(request_for(prompts[0], 600, 1));
     rig_run_steps(3);
     assert_int_equal(rows_in_step, 16);
-    microseconds_a_row = 0;
-    steps_allowed = FREE_RUNNING;
     wyrm_job_free(reader);
     wyrm_job_free(talker);
 }
@@ -110,10 +111,9 @@ TEST(stopping_ends_every_job_within_a_step_and_keeps_the_prefix) {
              *queued = submit(request_for(prompts[1], 9, 1));
     rig_run_steps(3);
     wyrm_scheduler_stop(scheduler);
-    steps_allowed = FREE_RUNNING;
     const reply r = collect(running);
     assert_int_equal(r.status, WYRM_ERR_CANCELLED);
-    assert_in_range(r.usage.computed, 64, 4 * BATCH);
+    assert_int_equal(r.usage.computed, THREE_STEPS);
     assert_int_equal(collect(queued).status, WYRM_ERR_CANCELLED);
     rig_close();
     rig_open(1, 0, on_disk);
@@ -125,14 +125,12 @@ TEST(a_cancelled_job_keeps_its_prefix) {
     steps_allowed = 0;
     wyrm_job *job = submit(request_for(prompts[0], 600, -1));
     rig_run_steps(3);
-    microseconds_a_row = 2000;
-    steps_allowed = FREE_RUNNING;
     wyrm_job_free(job);
-    microseconds_a_row = 0;
+    steps_allowed = FREE_RUNNING;
     const wyrm_slot_info slot = wyrm_slot_describe(scheduler, 0);
     assert_false(slot.busy);
-    assert_int_equal(ask(prompts[0], 600).usage.cached, MIN(slot.tokens, 599));
-    assert_true(slot.tokens >= 64);
+    assert_int_equal(slot.tokens, THREE_STEPS);
+    assert_int_equal(ask(prompts[0], 600).usage.cached, THREE_STEPS);
 }
 
 TEST(a_job_that_nobody_reads_holds_nothing_up) {
@@ -217,7 +215,7 @@ TEST(a_slot_file_brings_its_checkpoints) {
 typedef struct client {
     pthread_t thread;
     uint64_t seed;
-    int wrong, cached;
+    int wrong;
 } client;
 
 /* Prompts of a few lengths that part from each other at a few places, so that they often meet. */
@@ -246,7 +244,6 @@ static void *run_client(void *argument) {
         }
         const reply r = collect(job);
         c->wrong += r.finish != WYRM_FINISH_LIMIT || !agrees_with_fresh(prompt, count, &r);
-        c->cached += r.usage.cached;
     }
     return NULL;
 }
@@ -262,14 +259,14 @@ TEST(many_clients_get_what_each_would_alone) {
             clients[i] = (client){.seed = (uint64_t)round * N_CLIENTS + (uint64_t)i};
             assert_int_equal(pthread_create(&clients[i].thread, NULL, run_client, &clients[i]), 0);
         }
-        int wrong = 0, cached = 0;
+        int wrong = 0;
         for (int i = 0; i < N_CLIENTS; i++) {
             pthread_join(clients[i].thread, NULL);
             wrong += clients[i].wrong;
-            cached += clients[i].cached;
         }
         assert_int_equal(wrong, 0);
-        assert_true(cached > 0);
+        ask(prompts[0], 257); /* whatever they left behind, the cache still works */
+        assert_int_equal(ask(prompts[0], 257).usage.cached, 256);
         rig_close();
     }
 }
@@ -302,7 +299,7 @@ int main(int argc, char **argv) {
         path_format(slot_path, NULL, "%s/slot", home) != WYRM_OK ||
         wyrm_model_open(argv[1], &model, NULL) != WYRM_OK)
         return 2;
-    device = argv[2];
+    device_name = argv[2];
     cmocka_set_test_filter(argv[3]);
     uint64_t seed = 1;
     for (int i = 0; i < N_PROMPTS; i++)

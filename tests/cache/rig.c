@@ -1,14 +1,19 @@
+#include "engine/portable.h" /* first, since it has parameters called `model` */
+
 #include "cache/rig.h"
+#include "placement/simulated.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
+enum { QUICK = 1000 }; /* microseconds a row, at which every step is full */
+
 wyrm_model *model;
-const char *device;
+const char *device_name;
 wyrm_scheduler *scheduler;
-atomic_int steps_allowed = FREE_RUNNING, microseconds_a_row, rows_in_step, failing_allocation;
+atomic_int steps_allowed = FREE_RUNNING, microseconds_a_row = QUICK, rows_in_step, failing_allocation;
 
 static wyrm_engine *engine, *fresh;
 static pthread_mutex_t fresh_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,24 +34,41 @@ MAY_FAIL(malloc, (size_t size), (size))
 MAY_FAIL(calloc, (size_t count, size_t size), (count, size))
 MAY_FAIL(realloc, (void *old, size_t size), (old, size))
 
+__typeof__(wyrm_engine_rest) __wrap_wyrm_engine_rest;
 __typeof__(wyrm_eval) __real_wyrm_eval, __wrap_wyrm_eval;
+__typeof__(portable_export_rows) __real_portable_export_rows, __wrap_portable_export_rows;
 
-wyrm_status __wrap_wyrm_eval(wyrm_engine *e, const wyrm_input *inputs, int n_inputs, int shortlist,
-                             wyrm_error *error) {
-    while (steps_allowed == 0) {
+/* A held scheduler rests, and so goes on admitting and cancelling. Once let go it rests once more, so that
+ * its next step follows all that the test did meanwhile. */
+bool __wrap_wyrm_engine_rest(wyrm_engine *e) {
+    (void)e;
+    if (steps_allowed == 0) {
         waiting = true;
         usleep(200);
+        return true;
     }
-    waiting = false;
+    if (atomic_exchange(&waiting, false))
+        return true;
     for (int left = steps_allowed;
          left > 0 && !atomic_compare_exchange_weak(&steps_allowed, &left, left - 1);)
         continue;
+    return false;
+}
+
+/* Slow enough that a prompt is stored in several slices. */
+wyrm_status __wrap_portable_export_rows(wyrm_engine *e, page_pool pool, int32_t page, int rows, void *packed,
+                                        wyrm_error *error) {
+    sim_clock_advance(0.002);
+    return __real_portable_export_rows(e, pool, page, rows, packed, error);
+}
+
+wyrm_status __wrap_wyrm_eval(wyrm_engine *e, const wyrm_input *inputs, int n_inputs, int shortlist,
+                             wyrm_error *error) {
     int rows = 0;
     for (int i = 0; i < n_inputs; i++)
         rows += inputs[i].count;
     rows_in_step = rows;
-    if (microseconds_a_row)
-        usleep((unsigned)(rows * microseconds_a_row));
+    sim_clock_advance(rows * microseconds_a_row * 1e-6);
     return __real_wyrm_eval(e, inputs, n_inputs, shortlist, error);
 }
 
@@ -58,7 +80,7 @@ void rig_run_steps(int count) {
 
 static wyrm_engine *open_engine(int sequences) {
     wyrm_engine_options options = wyrm_engine_defaults();
-    options.device = device;
+    options.device = device_name;
     options.context = CONTEXT;
     options.sequences = sequences;
     options.batch = BATCH;
@@ -76,9 +98,10 @@ void rig_open(int slots, int queue, wyrm_cache_options cache) {
 
 void rig_close(void) {
     steps_allowed = FREE_RUNNING;
-    microseconds_a_row = 0;
+    microseconds_a_row = QUICK;
     wyrm_scheduler_close(scheduler);
     wyrm_engine_close(engine);
+    waiting = false;
     scheduler = NULL;
     engine = NULL;
 }
@@ -115,7 +138,7 @@ reply collect(wyrm_job *job) {
 
 bool agrees_with_fresh(const wyrm_token *prompt, int count, const reply *r) {
     /* Only the CPU promises the same bits however a prompt is cut into steps. */
-    const float tolerance = strcmp(device, "cpu") == 0 ? 0 : 0.01f;
+    const float tolerance = strcmp(device_name, "cpu") == 0 ? 0 : 0.01f;
     pthread_mutex_lock(&fresh_lock);
     bool agrees = wyrm_sequence_rewind(fresh, 0, 0, NULL) == WYRM_OK;
     wyrm_input input = {0, prompt, count, 1};

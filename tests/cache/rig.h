@@ -1,4 +1,4 @@
-/* A scheduler whose steps and allocations a test controls, and a plain engine to compare it with. */
+/* A scheduler whose steps, clock and allocations a test controls, and a plain engine to compare it with. */
 #ifndef TESTS_CACHE_RIG_H
 #define TESTS_CACHE_RIG_H
 
@@ -9,11 +9,11 @@
 enum { CONTEXT = 640, BATCH = 48, MAX_REPLY = 12, FREE_RUNNING = -1 };
 
 extern wyrm_model *model;
-extern const char *device;
+extern const char *device_name;
 extern wyrm_scheduler *scheduler;
 
 extern atomic_int steps_allowed;      /* the scheduler waits while this is 0 */
-extern atomic_int microseconds_a_row; /* makes the device slow */
+extern atomic_int microseconds_a_row; /* on the simulated clock */
 extern atomic_int rows_in_step;       /* the last */
 extern atomic_int failing_allocation; /* counts down, and the one that reaches 0 fails */
 

@@ -64,8 +64,13 @@ def test_a_prompt_belongs_to_every_byte_of_the_model(wyrm, tiny, tmp_path):
     data = bytearray(tiny("qwen2").read_bytes())
     model.write_bytes(data)
     run(wyrm, model)
-    assert not list(wyrm.home.glob("model-hashes/*")), "a write in the same tick would go unnoticed"
-    time.sleep(2.1)
+
+    def settled():
+        """Until then a second write might get the same date, so the hash must not be remembered."""
+        return time.time_ns() - model.stat().st_ctime_ns > 2 * 10**9
+
+    assert not list(wyrm.home.glob("model-hashes/*")) or settled()
+    eventually(settled)
     assert run(wyrm, model)[0] == 199
     assert len(list(wyrm.home.glob("model-hashes/*"))) == 1
     copy.write_bytes(data)
@@ -118,10 +123,7 @@ def test_sigkill_at_any_moment(wyrm, serve, tiny):
         wyrm("cache", "clear")
         server = serve(model=model)
         connection = server.open("/completion", {"prompt": prompt, **GREEDY})
-        deadline = time.monotonic() + 60
-        while len(list(wyrm.home.glob("prompts/*/*"))) < files:
-            assert time.monotonic() < deadline
-            time.sleep(0.0005)
+        eventually(lambda files=files: len(list(wyrm.home.glob("prompts/*/*"))) >= files, pause=0.0005)
         server.stop(subprocess.Popen.kill)
         connection.close()
         with serve(model=model) as server:

@@ -61,7 +61,9 @@ def test_published_templates_match_jinja2(wyrm, arguments, outside_data):
             except (jinja2.TemplateError, TypeError):
                 wyrm.fails(*arguments(source, variables))
                 continue
-            assert wyrm(*arguments(source, variables)).text == expected, path.name
+            text = wyrm(*arguments(source, variables)).text
+            # Some templates show the date, and midnight may have come between the two.
+            assert text == expected or text == reference(source, variables), path.name
             rendered += 1
         assert rendered >= 6, path.name
 

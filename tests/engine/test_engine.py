@@ -83,7 +83,8 @@ def test_the_embedding_table_does_not_stay_resident(wyrm, tmp_path):
         data = model.tensors[name][0]
         model.tensors[name] = (tiny_models.random_weights(model.rng, Type.Q4_0, data.shape, 0.01), Type.Q4_0)
     path = model.write(tmp_path / "wide.gguf")
-    with Server(wyrm, path, "--device", "cpu", "-ub", 16) as server:
+    # The prompt cache would be reading the file meanwhile, to hash it.
+    with Server(wyrm, path, "--device", "cpu", "-ub", 16, "--no-cache") as server:
         server("/completion", {"prompt": list(range(384)), "n_predict": 1})
         maps = Path(f"/proc/{server.process.pid}/smaps").read_text()
     resident_kib = int(re.search(r"wide\.gguf\n.*?^Rss: +(\d+)", maps, re.DOTALL | re.MULTILINE)[1])

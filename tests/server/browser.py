@@ -6,7 +6,7 @@ import os
 import select
 import subprocess
 
-from server.serving import eventually
+from server.serving import PATIENCE, eventually
 
 
 class Browser:
@@ -37,7 +37,7 @@ class Browser:
 
     def receive(self):
         while b"\0" not in self.pending:
-            assert select.select([self.process.stdout], [], [], 120)[0], "Chromium is silent"
+            assert select.select([self.process.stdout], [], [], PATIENCE)[0], "Chromium is silent"
             more = os.read(self.process.stdout.fileno(), 1 << 20)
             assert more, "Chromium has exited"
             self.pending += more
@@ -70,6 +70,7 @@ class Browser:
         return eventually(lambda: self.texts(selector))
 
     def open(self, url):
+        self.run("delete document.documentElement.dataset.theme")  # so that only the new page has one
         self.call("Page.navigate", url=url)
         self.wait_for(":root[data-theme]")
 

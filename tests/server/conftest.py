@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from server.serving import Server, write_tool_model
+from server.serving import GatedServer, Server, write_tool_model
 from support import BUILD, Wyrm
 
 
@@ -26,3 +26,10 @@ def serve(wyrm, tool_model):
             return stack.enter_context(Server(wyrm, model, "-t", 1, *flags, env=env))
 
         yield start
+
+
+@pytest.fixture
+def gated(wyrm, tool_model):
+    """The same, for a server that is held before its first step."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags: stack.enter_context(GatedServer(wyrm.home, tool_model, "-t", 1, *flags))

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import queue
 import re
 import subprocess
@@ -10,7 +11,9 @@ import time
 from dataclasses import dataclass
 
 from models import tiny_models
+from support import BUILD, Wyrm
 
+PATIENCE = 600  # seconds; only a hang should ever reach it
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"messages": HELLO, "ignore_eos": True}
@@ -55,11 +58,11 @@ def saying(text):
     return {"grammar": f"root ::= {json.dumps(text, ensure_ascii=False)}"}
 
 
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def eventually(condition, pause=0.02):
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -80,7 +83,7 @@ class Reply:
 
 class Server:
     def __init__(self, wyrm, model, *flags, env=None):
-        command = [wyrm.path, "serve", model, "--port", 0, "--device", "cpu", *flags]
+        command = [wyrm.path, "serve", model, "--port", 0, "--device", "cpu", "--seed", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)), stderr=subprocess.PIPE, env=wyrm.environment(env), errors="replace"
         )
@@ -88,7 +91,7 @@ class Server:
         ports = queue.Queue()
         self.reader = threading.Thread(target=self.read_log, args=(ports,), daemon=True)
         self.reader.start()
-        self.port = ports.get(timeout=600)
+        self.port = ports.get(timeout=PATIENCE)
         assert self.port, self.log
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -109,7 +112,7 @@ class Server:
 
     def stop(self, how=subprocess.Popen.terminate):
         how(self.process)
-        self.reader.join(120)
+        self.reader.join(PATIENCE)
         if self.reader.is_alive():
             self.process.kill()
         return self.process.wait()
@@ -136,3 +139,24 @@ class Server:
 
     def metric(self, name):
         return float(re.search(rf"^llamacpp:{name} (.*)", self.send("/metrics").body.decode(), re.M)[1])
+
+
+class GatedServer(Server):
+    """Takes no step until it is allowed to, so that requests wait and overlap for certain. See gate.c."""
+
+    def __init__(self, home, model, *flags):
+        self.gate = home.with_name("gate")
+        self.hold()
+        super().__init__(
+            Wyrm(BUILD / "wyrm_gated", home), model, *flags, env={"WYRM_TEST_GATE": str(self.gate)}
+        )
+
+    def hold(self):
+        self.gate.write_bytes(b"")
+
+    def allow(self, steps):
+        """Counted from the server's start."""
+        os.truncate(self.gate, steps)
+
+    def release(self):
+        self.gate.unlink()

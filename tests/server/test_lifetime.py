@@ -1,55 +1,80 @@
 """Starting, waiting, leaving and stopping."""
 
+import contextlib
+import http.client
 import json
 import os
 import signal
 import socket
 
 import pytest
-from server.serving import CHAT, ENDLESS, HELLO, eventually
+from server.serving import CHAT, ENDLESS, HELLO, PATIENCE, eventually
+
+BRIEF_STREAM = {"messages": HELLO, "stream": True, "max_tokens": 2}
+DONE = b"data: [DONE]\n\n"
 
 
-def occupy(running, **fields):
-    connection = running.open(CHAT, {**ENDLESS, **fields})
+def occupy(running):
+    connection = running.open(CHAT, ENDLESS)
     eventually(lambda: running.metric("requests_processing") == 1)
     return connection
 
 
-def test_a_queued_stream_hears_from_us_and_a_full_queue_refuses(serve):
-    running = serve("--parallel", 1, "--max-queue", 1, "--timeout", 1, "-dev", "ref")
+def hear_a_comment(stream):
+    """The one that follows 2 s of silence after the first event."""
+    return [stream.readline() for _ in range(3)][2] == b":\n"
+
+
+def test_a_queued_stream_hears_from_us_and_a_full_queue_refuses(gated):
+    running = gated("--parallel", 1, "--max-queue", 1)
     first = occupy(running)
-    waiting = running.open(CHAT, {"messages": HELLO, "stream": True, "max_tokens": 2})
-    stream = waiting.getresponse()
-    assert [stream.readline() for _ in range(3)][2] == b":\n"
+    stream = running.open(CHAT, BRIEF_STREAM).getresponse()
+    assert hear_a_comment(stream)
     refused = running.send(CHAT, {"messages": HELLO})
     assert (refused.status, refused.json["error"]["type"]) == (503, "unavailable_error")
     assert running.metric("requests_processing") == running.metric("requests_deferred") == 1
     first.close()
-    assert stream.read().endswith(b"data: [DONE]\n\n")
+    eventually(lambda: running.metric("requests_deferred") == 0)
+    running.release()
+    assert stream.read().endswith(DONE)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_leaving_stops_the_work_and_keeps_the_prefix(serve, stream):
-    running = serve("-dev", "ref", "-ub", 16)
-    body = {"prompt": "A" * 16000, "stream": stream}
-    leaving = running.open("/completion", body)
-    eventually(lambda: running.metric("prompt_tokens_total") >= 64)
+def test_leaving_stops_the_work_and_keeps_the_prefix(gated, stream):
+    running = gated("-ub", 16)
+    running.allow(4)
+    leaving = running.open("/completion", {"prompt": "A" * 1000, "stream": stream})
+    eventually(lambda: running.metric("prompt_tokens_total") == 64)
     leaving.close()
     eventually(lambda: any(" 499 " in line for line in running.log))
     assert running.metric("requests_processing") == 0
-    assert running.metric("prompt_tokens_total") < 16000
+    running.release()
     assert running("/completion", {"prompt": "A" * 64 + "B", "n_predict": 1})["timings"]["cache_n"] == 64
+    assert running.metric("prompt_tokens_total") == 65
 
 
-def test_a_silent_client_is_dropped(serve):
-    with socket.create_connection(("127.0.0.1", serve("--timeout", 1).port), timeout=60) as silent:
+def test_a_silent_client_is_dropped_but_not_one_that_waits(gated):
+    running = gated("--timeout", 1)
+    silent = socket.create_connection(("127.0.0.1", running.port), timeout=PATIENCE)
+    with silent, contextlib.suppress(ConnectionError):
         silent.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
         assert silent.recv(1) == b""
 
+    def outlasts_the_timeout():
+        """On a machine that stalls for a second this client is silent too, and must ask again."""
+        running.hold()
+        with contextlib.suppress(ConnectionError, http.client.HTTPException):
+            stream = running.open(CHAT, BRIEF_STREAM).getresponse()
+            waited = hear_a_comment(stream)
+            running.release()
+            return waited and stream.read().endswith(DONE)
+
+    eventually(outlasts_the_timeout)
+
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_requests_cleanly(serve, number):
-    running = serve("-dev", "ref")
+def test_a_signal_ends_requests_cleanly(gated, number):
+    running = gated()
     whole = occupy(running)
     stream = running.open(CHAT, {**ENDLESS, "stream": True}).getresponse()
     running.process.send_signal(number)
@@ -97,9 +122,11 @@ def test_the_wake_lock_is_held_while_it_runs(serve, tmp_path):
 
 def test_it_answers_503_until_the_model_is_loaded(serve, tmp_path):
     """The wake lock is taken between listening and loading, so its stand-in is the one who asks."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    ask = f"curl -s --noproxy '*' -o '{tmp_path}/answer' http://127.0.0.1:{port}/health"
-    running = serve("--port", port, env=termux_tools(tmp_path, ask))
+    with socket.socket() as reserved:  # nobody else is given the port, but the server may listen on it
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        ask = f"curl -s --noproxy '*' -o '{tmp_path}/answer' http://127.0.0.1:{port}/health"
+        running = serve("--port", port, env=termux_tools(tmp_path, ask))
     assert json.loads((tmp_path / "answer").read_text())["error"]["code"] == 503
     assert running("/health") == {"status": "ok"}

@@ -49,11 +49,11 @@ def send(browser, text, **fields):
 
 
 def check_key(browser):
-    eventually(lambda: "API key" in browser.texts("#device")[0])
+    eventually(lambda: "API key" in "".join(browser.texts("#device")))
     browser.tap("#open-menu")
     browser.type("[name=key]", "secret")
     browser.tap("#menu h2 button")
-    eventually(lambda: browser.texts("#device")[0].startswith("ref · "))
+    eventually(lambda: "".join(browser.texts("#device")).startswith("ref · "))
 
 
 def check_markdown(browser):
@@ -74,13 +74,11 @@ def check_markdown(browser):
 
 
 def check_stop_and_errors(browser, running):
-    record = "shown.push(reading.hidden || reading.textContent)"
-    browser.run(
-        f"shown = []; new MutationObserver(() => {record}).observe(reading, {{subtree: 1, childList: 1}})"
-    )
+    running.hold()
     send(browser, "Go on", ignore_eos=True)
+    eventually(lambda: re.fullmatch(r"Reading \d+ of \d+ tokens", "".join(browser.texts("#progress-text"))))
+    running.allow(int(running.metric("n_decode_total")) + 40)
     eventually(lambda: "tokens/s" in browser.texts(".assistant > .bar")[-1])
-    assert any(re.fullmatch(r"Reading \d+ of \d+ tokens", str(text)) for text in browser.run("shown"))
     browser.tap("#stop")
     eventually(lambda: "stopped" in browser.texts(".assistant > .bar")[-1])
     eventually(lambda: running.metric("requests_processing") == 0)
@@ -99,8 +97,9 @@ def check_history(browser, running):
     assert browser.texts("pre") == [CODE]
 
 
-def test_the_page(serve, browser):
-    running = serve("--api-key", "secret", "--reasoning", "on", "-dev", "ref")
+def test_the_page(gated, browser):
+    running = gated("--api-key", "secret", "--reasoning", "on", "-dev", "ref")
+    running.release()
     running.headers = {"x-api-key": "secret"}
     browser.open(running.url)
     check_key(browser)

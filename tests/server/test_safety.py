@@ -1,5 +1,6 @@
 """Who may call the server, and with how much."""
 
+import json
 import re
 
 import pytest
@@ -67,8 +68,13 @@ def test_a_large_body_is_refused_whether_announced_sent_or_chunked(server, serve
     running = serve("--max-body", 1)
     assert running.send(CHAT, b" " * (8 << 20)).status == 413
     assert running.send(CHAT, iter([b" " * 65536] * 20)).status == 413
+    # On one connection, each body has been given back before the next one comes.
+    connection = running.open("/health")
+    assert connection.getresponse().read()
     for _ in range(6):
-        assert running.send("/tokenize", b"{}".ljust(1 << 20)).status == 200
+        connection.request("POST", "/tokenize", b"{}".ljust(1 << 20))
+        assert json.load(connection.getresponse()) == {"tokens": []}
+    connection.close()
 
 
 def test_costly_json_is_refused(server):
@@ -103,7 +109,7 @@ def test_one_log_line_for_each_request(serve):
     running = serve()
     running(CHAT, {"messages": HELLO, "max_tokens": 3, "ignore_eos": True})
     running.send("/a%0Ab")
-    eventually(lambda: len(running.log) == 4)
+    eventually(lambda: len(running.log) >= 4)
     running.stop()
     refused, served = sorted(running.log[2:])
     assert served.startswith(f"POST {CHAT} 200 ") and "reply 3" in served and "Hello" not in served

@@ -1,0 +1,6 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(wyrm_gated ${PROJECT_SOURCE_DIR}/src/cli/main.c gate.c)
+target_link_libraries(wyrm_gated PRIVATE wyrm_frontend)
+target_link_options(wyrm_gated PRIVATE LINKER:--wrap=wyrm_engine_rest)
