@@ -109,6 +109,8 @@ typedef struct backend {
     /* A step allocates nothing and blocks once, in `wait`. */
     wyrm_status (*submit)(program *prog, const step *s, wyrm_error *err);
     wyrm_status (*wait)(program *prog, step_result *result, wyrm_error *err);
+    /* Optional: the caller has found a result wrong, and holds the device to blame. */
+    void (*blame)(device *dev, const char *cause);
 
     /* Copy a page or a sequence's recurrent state to and from the portable form, between steps. Only the
      * parts that belong to this plan are touched. */

@@ -1,5 +1,6 @@
 #include "engine/lane.h"
 
+#include "base/finite.h"
 #include "base/util.h"
 #include "engine/page_form.h"
 
@@ -53,12 +54,22 @@ wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) 
 }
 
 static wyrm_status expect_finite(lane *l, bool finite, const char *what) {
+    l->not_finite = finite ? NULL : what;
     if (finite)
         return WYRM_OK;
     return FAIL(&l->fault, WYRM_ERR_DEVICE,
                 "the %s from %s are not finite; run `wyrm verify` on this model, and if --device ref fails "
                 "too, download it again",
                 what, lane_device(l)->name);
+}
+
+void lane_blame(const lane *l) {
+    device *dev = lane_device(l);
+    if (!l->not_finite || !dev->backend->blame)
+        return;
+    char cause[64];
+    snprintf(cause, sizeof cause, "its %s were not finite", l->not_finite);
+    dev->backend->blame(dev, cause);
 }
 
 static bool scores_are_sound(const step_result *result, int n_outputs, int n_tokens) {

@@ -16,6 +16,7 @@ typedef struct lane {
     int n_pages[N_POOLS];
     forecast forecast;
     wyrm_error fault;
+    const char *not_finite;   /* what was, if that is the fault */
     bool has_worked, watched; /* it has taken a step; its crashes go to `watch` */
     marker watch;
 } lane;
@@ -32,6 +33,8 @@ static inline device *lane_device(const lane *l) {
 /* From now on a crash in one of its calls counts against its device. Fails if two in a row have. */
 wyrm_status lane_watch(lane *l, wyrm_error *err);
 void lane_close(lane *l);
+/* Once a fault is known to be the device's own: tells its back end of one that it could not see. */
+void lane_blame(const lane *l);
 
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err);
 /* Logits that are not finite, and listed tokens that do not exist, are faults too. */

@@ -13,7 +13,5 @@ void page_unpack(const layout *y, page_pool pool, const void *packed, int rows, 
 
 bool page_is_finite(const layout *y, page_pool pool, const void *page, int rows);
 bool packed_is_finite(const layout *y, page_pool pool, const void *packed, int rows);
-/* They may have any alignment. */
-bool floats_are_finite(const void *values, size_t count);
 
 #endif

@@ -55,6 +55,7 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
         return FAIL(err, cause->status, "%s", cause->message);
     const backend *culprit = lane_device(&e->lanes[failed])->backend;
     placement_rule_out(e, culprit);
+    lane_blame(&e->lanes[failed]);
     if (!may_recover(e) || !(engine_is_split(e) || e->placement.spares[0]))
         return give_up(e, cause, err);
 

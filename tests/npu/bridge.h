@@ -3,14 +3,19 @@
  * call.
  *
  * $SIM_TRAITS lists what is wrong with the NPU:
- *   no-NAME         the import NAME is missing     fail-NAME  every call of it fails
- *   hmx-garbage, qfloat-garbage, dma-garbage       that unit computes nonsense
- *   hmx-hang, hmx-reset                            the DSP hangs, or is reset, once HMX is locked
- *   no-hmx-power    the HMX vote is refused        npu-hang   opening never returns
- *   no-kill, kill-hang, close-hang                 ending the DSP's process does nothing or never returns;
- * nor closing late-TRAIT      any of those, from the DSP's $SIM_LATE-th run on v68, v73        the
- * architecture, instead of v75; v73 refuses the newer HMX vote small-vtcm, small-address-space, one-unit 512
- * KiB, 1 MiB and one HVX unit, instead of 8, 3200 and 4
+ *   no-NAME              the import NAME is missing
+ *   fail-NAME            every call of it fails
+ *   UNIT-garbage         hmx, qfloat or dma computes nonsense
+ *   qfloat-nan           every qfloat result is a NaN
+ *   hmx-hang, hmx-reset  the DSP hangs, or is reset, once HMX is locked
+ *   no-hmx-power         the HMX vote is refused
+ *   CALL-hang            npu (opening it), close or kill (of the DSP's process) never returns
+ *   no-kill              that kill does nothing
+ *   late-TRAIT           any of those, from the DSP's $SIM_LATE-th run on
+ *   v68, v73             the architecture, instead of v75; v73 refuses the newer HMX vote
+ *   small-vtcm           512 KiB, instead of 8 MiB
+ *   small-address-space  1 MiB, instead of 3200
+ *   one-unit             of HVX, instead of 4
  */
 #ifndef TESTS_NPU_BRIDGE_H
 #define TESTS_NPU_BRIDGE_H

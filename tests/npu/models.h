@@ -16,7 +16,7 @@ IMPORT extern const uint32_t model_qfloat_error;
 
 /* qfloat sets the last bit instead of rounding. */
 INLINE vec inexact(vec x) {
-    return (x | (1 & (x << 1 != 0))) ^ Q6_V_vsplat_R(model_qfloat_error);
+    return x | (1 & (x << 1 != 0)) | Q6_V_vsplat_R(model_qfloat_error);
 }
 
 #define f_add(a, b) inexact(lanes_add(a, b))

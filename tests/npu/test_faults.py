@@ -127,6 +127,7 @@ def test_hmx_is_left_alone_without_power_and_dropped_if_it_is_wrong_at_load(gene
     ("traits", "word", "closed"),
     [
         ("late-hmx-garbage", "product wrong", True),
+        ("late-qfloat-nan", "not finite", True),
         ("late-hmx-reset", "was reset", True),
         ("late-hmx-reset close-hang", "was reset", False),
         ("late-hmx-hang", "hung", True),

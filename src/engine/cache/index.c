@@ -1,6 +1,7 @@
 /* Which pieces exist, in memory or on disk, and which of them match some tokens. */
 #include "engine/cache/cache.h"
 
+#include "base/finite.h"
 #include "base/log.h"
 #include "engine/page_form.h"
 

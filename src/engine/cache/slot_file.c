@@ -1,5 +1,6 @@
 #include "engine/cache/slot_file.h"
 
+#include "base/finite.h"
 #include "engine/page_form.h"
 #include <xxhash.h>
 

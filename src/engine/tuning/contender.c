@@ -1,5 +1,6 @@
 #include "engine/tuning/contender.h"
 
+#include "base/finite.h"
 #include "base/util.h"
 #include "engine/devices.h"
 
@@ -15,10 +16,8 @@ static wyrm_status run_step(const lap *l, const step *s, double *seconds, wyrm_e
     TRY(dev->backend->submit(l->program, s, err));
     TRY(dev->backend->wait(l->program, &result, err));
     *seconds = MAX(clock_seconds() - start, 1e-9);
-    for (int i = 0; l->reply && i < result.width; i++)
-        if (!isfinite(result.values[i]))
-            return FAIL(err, WYRM_ERR_DEVICE, "the logits from %s are not finite; run 'wyrm verify'",
-                        dev->name);
+    if (l->reply && !floats_are_finite(result.values, (size_t)result.width))
+        return FAIL(err, WYRM_ERR_DEVICE, "the logits from %s are not finite; run 'wyrm verify'", dev->name);
     return WYRM_OK;
 }
 

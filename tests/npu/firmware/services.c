@@ -218,7 +218,9 @@ const void **model_thread_slot(void) {
 void services_before_call(void) {
     hmx_spoilt = has_trait("", "hmx-garbage");
     dma_spoilt = has_trait("", "dma-garbage");
-    model_qfloat_error = has_trait("", "qfloat-garbage") ? 1 << 20 : 0;
+    model_qfloat_error = has_trait("", "qfloat-garbage") ? 1 << 20
+                         : has_trait("", "qfloat-nan")   ? 0x7FC00000
+                                                         : 0;
 }
 
 void services_after_call(void) {

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/util.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -165,7 +164,7 @@ static wyrm_status npu_submit(program *prog, const step *s, wyrm_error *err) {
     dsp_program *header = program_header(p);
     const bool at_outputs = p->plan->starts_at_outputs;
     header->n_rows = at_outputs ? s->n_outputs : s->n_rows;
-    header->n_outputs = p->n_results = s->n_outputs;
+    header->n_outputs = s->n_outputs;
     for (int i = 0; i < header->n_rows; i++)
         ((step_row *)(memory + header->rows))[i] = s->rows[at_outputs ? s->outputs[i] : i];
     for (int i = 0; i < s->n_outputs; i++)
@@ -180,14 +179,6 @@ static wyrm_status npu_submit(program *prog, const step *s, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static wyrm_status check_finite(const step_result *logits, int rows, wyrm_error *err) {
-    for (int row = 0; row < rows; row++)
-        for (int i = 0; i < logits->width; i++)
-            if (!isfinite(logits->values[(size_t)row * (size_t)logits->stride + (size_t)i]))
-                return FAIL(err, WYRM_ERR_DEVICE, "a logit is not finite");
-    return WYRM_OK;
-}
-
 static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err) {
     npu_program *p = (npu_program *)prog;
     const operand out = p->plan->result;
@@ -195,8 +186,7 @@ static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err)
                             out.width, p->plan->strides[out.buffer]};
     dsp_reply reply;
     wyrm_error why;
-    if (call(p, &reply, &why) != WYRM_OK ||
-        (out.buffer != BUFFER_STREAM && check_finite(result, p->n_results, &why) != WYRM_OK)) {
+    if (call(p, &reply, &why) != WYRM_OK) {
         npu_record_fault(why.message);
         if (((npu_device *)prog->device)->on_trial)
             return FAIL(err, WYRM_ERR_DEVICE, "%s", why.message);
@@ -213,6 +203,11 @@ static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err)
     return WYRM_OK;
 }
 
+static void npu_blame(device *dev, const char *cause) {
+    (void)dev;
+    npu_record_fault(cause);
+}
+
 const backend backend_npu = {
     .name = "npu",
     .open = npu_open,
@@ -226,6 +221,7 @@ const backend backend_npu = {
     .unmap = npu_unmap,
     .submit = npu_submit,
     .wait = npu_wait,
+    .blame = npu_blame,
     .read_page = npu_read_page,
     .write_page = npu_write_page,
     .read_state = npu_read_state,

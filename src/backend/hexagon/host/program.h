@@ -40,7 +40,6 @@ typedef struct npu_program {
         dsp_cache dsp;
     } *caches;
     int n_pages[N_POOLS];
-    int n_results; /* rows, of the step submitted */
 } npu_program;
 
 static inline dsp_program *program_header(const npu_program *p) {
