@@ -99,6 +99,13 @@ typedef struct wyrm_input {
 WYRM_API wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
                                wyrm_error *err);
 
+/* After a fault, the call that next needs a sequence reads its tokens again, which can take as long as its
+ * prompt did. `interrupted` is asked before each step of that, on the calling thread. If it returns true, the
+ * call fails with WYRM_ERR_CANCELLED. The sequence keeps all its tokens, and the next call goes on reading
+ * where this one stopped. NULL, the default, never interrupts. A scheduler does not use it. */
+typedef bool wyrm_interrupt_fn(void *user);
+WYRM_API void wyrm_engine_set_interrupt(wyrm_engine *engine, wyrm_interrupt_fn *interrupted, void *user);
+
 /* With WYRM_POWER_SUSTAINED, a long step earns a longer rest than wyrm_eval takes after it, and the next one
  * waits for the remainder unless a signal arrives. A caller that must stay responsive calls this first, until
  * it returns false: it sleeps for at most 0.2 s. */

@@ -40,6 +40,19 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
     return status;
 }
 
+static bool is_interrupted(void *user) {
+    (void)user;
+    return interrupt_pending();
+}
+
+/* Ctrl-C while the engine reads again after a fault ends the turn, as it does at any other time. */
+static wyrm_status allow_interrupt(session *s, wyrm_status status) {
+    if (status != WYRM_ERR_CANCELLED)
+        return status;
+    s->turn.end = END_INTERRUPT;
+    return WYRM_OK;
+}
+
 wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(&s->args->engine);
     options.sequences = 1;
@@ -50,6 +63,7 @@ wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
     const wyrm_draft_options draft = draft_args_options(&s->args->draft);
     options.outputs = s->args->logits_path ? options.batch : 1 + MIN(draft.most, WYRM_DRAFT_ROWS - 1);
     TRY(engine_open_announced(s->model, &options, &s->engine, err));
+    wyrm_engine_set_interrupt(s->engine, is_interrupted, NULL);
     TRY(wyrm_drafter_new(s->engine, 0, &draft, &s->drafter, err));
     const wyrm_engine_info info = wyrm_engine_describe(s->engine);
     if (*info.reason)
@@ -101,9 +115,11 @@ static wyrm_status read_from(session *s, wyrm_input all, const size_t *marks, si
         const wyrm_input part = {
             .tokens = all.tokens + at, .count = end - at, .outputs = logits ? end - at : end == all.count};
         const double started = clock_seconds();
-        TRY(wyrm_eval(s->engine, &part, 1, shortlist, err));
+        TRY(allow_interrupt(s, wyrm_eval(s->engine, &part, 1, shortlist, err)));
+        if (s->turn.end == END_INTERRUPT)
+            break;
         if (n_marks && end == (int)*marks)
-            TRY(wyrm_sequence_checkpoint(s->engine, 0, err));
+            TRY(allow_interrupt(s, wyrm_sequence_checkpoint(s->engine, 0, err)));
         while (!interrupt_pending() && wyrm_engine_rest(s->engine))
             continue;
         s->turn.prompt_seconds += clock_seconds() - started;
@@ -131,7 +147,7 @@ wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, con
     TRY(wyrm_sampler_set_grammar(s->sampler, s->grammar, err));
     const char *path = s->args->logits_path;
     if (s->cache)
-        TRY(wyrm_cache_restore(s->cache, 0, tokens, (int)count, &s->turn.cached, err));
+        TRY(allow_interrupt(s, wyrm_cache_restore(s->cache, 0, tokens, (int)count, &s->turn.cached, err)));
     else
         TRY(wyrm_sequence_reuse(s->engine, 0, tokens, (int)count, &s->turn.cached, err));
     TRY(wyrm_sequence_place(s->engine, 0, (int)count - s->turn.cached, s->args->max_tokens,
@@ -178,7 +194,10 @@ static wyrm_status generate(session *s, wyrm_decoder *decoder, text_sink *sink, 
         const double started = clock_seconds();
         if (s->generated.count) {
             const int more = s->args->max_tokens < 0 ? -1 : s->args->max_tokens - (int)s->generated.count - 1;
-            TRY(wyrm_drafter_eval(s->drafter, token, wyrm_sampler_shortlist(s->sampler), more, &scores, err));
+            const int shortlist = wyrm_sampler_shortlist(s->sampler);
+            TRY(allow_interrupt(s, wyrm_drafter_eval(s->drafter, token, shortlist, more, &scores, err)));
+            if (s->turn.end == END_INTERRUPT)
+                break;
             s->turn.evaluated++;
         }
         token = wyrm_sample(s->sampler, scores);
@@ -200,7 +219,7 @@ wyrm_status session_generate(session *s, unsigned decode_flags, text_sink *sink,
     const wyrm_status finished =
         wyrm_drafter_finish(s->drafter, &s->turn.draft, status == WYRM_OK ? err : NULL);
     TRY(status);
-    TRY(finished);
+    TRY(allow_interrupt(s, finished));
     return s->cache ? wyrm_cache_store(s->cache, 0, err) : WYRM_OK;
 }
 

@@ -59,6 +59,12 @@ typedef struct task {
     int done, rows; /* of its tokens: so far, and in the step being built */
 } task;
 
+/* Asked before each step that would read lost tokens again. */
+typedef struct interrupter {
+    wyrm_interrupt_fn *ask;
+    void *user;
+} interrupter;
+
 struct wyrm_engine {
     const wyrm_model *model;
     wyrm_engine_options options; /* what the lanes agree on, with the largest of their batches */
@@ -68,6 +74,7 @@ struct wyrm_engine {
     wyrm_error failure; /* once the last device has failed, nothing more is asked of it */
     uint64_t steps, rows_looked_up;
     governor governor;
+    interrupter interrupter;
 
     lane lanes[MAX_LANES]; /* of two that were named, the first reads prompts */
     placement placement;
@@ -152,8 +159,15 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
  * WYRM_ERR_DEVICE. engine_check then tells whether the engine can go on. */
 wyrm_status engine_survive(wyrm_engine *e, wyrm_status status, const wyrm_error *cause, wyrm_error *err);
 
-/* eval.c: reads the sequence's lost tokens again. */
+/* eval.c: reads the sequence's lost tokens again, unless it is interrupted. */
 wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err);
+/* Reads at most `most` of them, and asks nobody. After another fault, more may be lost than before. */
+wyrm_status sequence_catch_up_by(wyrm_engine *e, int index, int most, wyrm_error *err);
+
+/* Of the last wyrm_eval, even an interrupted one. Such an input has its scores. */
+static inline bool engine_finished_input(const wyrm_engine *e, int input) {
+    return e->tasks[input].done == e->tasks[input].input.count;
+}
 
 /* sequence.c. Hands a lane what it lacks of the sequence, and gives the next `count` positions pages that
  * this sequence alone may write. */

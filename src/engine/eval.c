@@ -127,10 +127,22 @@ static wyrm_status run_tasks(wyrm_engine *e, task *tasks, int n_tasks, int short
     return WYRM_OK;
 }
 
+static wyrm_status read_some_lost_tokens(wyrm_engine *e, int index, int most, wyrm_error *err) {
+    const sequence *s = &e->sequences[index];
+    task again = {.input = {index, s->tokens + s->length, MIN(s->lost, most), 0}};
+    return run_tasks(e, &again, 1, 0, err);
+}
+
 static wyrm_status read_lost_tokens(wyrm_engine *e, int index, wyrm_error *err) {
     const sequence *s = &e->sequences[index];
-    task again = {.input = {index, s->tokens + s->length, s->lost, 0}};
-    return s->lost ? run_tasks(e, &again, 1, 0, err) : WYRM_OK;
+    while (s->lost > 0) {
+        if (e->interrupter.ask && e->interrupter.ask(e->interrupter.user))
+            return FAIL(err, WYRM_ERR_CANCELLED,
+                        "interrupted with %d tokens still to read again after a fault; try again to go on",
+                        s->lost);
+        TRY(read_some_lost_tokens(e, index, e->options.batch, err));
+    }
+    return WYRM_OK;
 }
 
 wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err) {
@@ -138,6 +150,17 @@ wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err) {
     for (wyrm_error cause; read_lost_tokens(e, index, &cause) != WYRM_OK;)
         TRY(engine_recover(e, &cause, err));
     return WYRM_OK;
+}
+
+wyrm_status sequence_catch_up_by(wyrm_engine *e, int index, int most, wyrm_error *err) {
+    TRY(engine_check(e, index, err));
+    wyrm_error cause;
+    return read_some_lost_tokens(e, index, most, &cause) == WYRM_OK ? WYRM_OK
+                                                                    : engine_recover(e, &cause, err);
+}
+
+void wyrm_engine_set_interrupt(wyrm_engine *engine, wyrm_interrupt_fn *interrupted, void *user) {
+    engine->interrupter = (interrupter){interrupted, user};
 }
 
 static wyrm_status finish_tasks(wyrm_engine *e, int n_tasks, int shortlist, wyrm_error *err) {
@@ -154,10 +177,14 @@ wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_input
     TRY(accept_inputs(engine, inputs, n_inputs, &outputs, err));
     if (shortlist < 0 || shortlist > MAX_SHORTLIST || shortlist >= wyrm_vocab_size(engine->model->vocab))
         shortlist = 0;
-    for (wyrm_error cause; finish_tasks(engine, MAX(n_inputs, 0), shortlist, &cause) != WYRM_OK;)
-        TRY(engine_recover(engine, &cause, err));
-    engine->n_scores = outputs;
-    return WYRM_OK;
+    memset(engine->scores, 0, (size_t)outputs * sizeof *engine->scores);
+    wyrm_status status = WYRM_OK;
+    for (wyrm_error cause;
+         status == WYRM_OK && finish_tasks(engine, MAX(n_inputs, 0), shortlist, &cause) != WYRM_OK;)
+        status = engine_recover(engine, &cause, err);
+    if (status == WYRM_OK || status == WYRM_ERR_CANCELLED)
+        engine->n_scores = outputs;
+    return status;
 }
 
 wyrm_scores wyrm_engine_scores(const wyrm_engine *engine, int output) {

@@ -12,8 +12,10 @@ enum { QUICK = 1000 }; /* microseconds a row, at which every step is full */
 
 wyrm_model *model;
 const char *device_name;
+wyrm_switch recovery;
 wyrm_scheduler *scheduler;
 atomic_int steps_allowed = FREE_RUNNING, microseconds_a_row = QUICK, rows_in_step, failing_allocation;
+void (*before_step)(void);
 
 static wyrm_engine *engine, *fresh;
 static pthread_mutex_t fresh_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -52,6 +54,8 @@ bool __wrap_wyrm_engine_rest(wyrm_engine *e) {
     for (int left = steps_allowed;
          left > 0 && !atomic_compare_exchange_weak(&steps_allowed, &left, left - 1);)
         continue;
+    if (before_step)
+        before_step();
     return false;
 }
 
@@ -84,6 +88,7 @@ static wyrm_engine *open_engine(int sequences) {
     options.context = CONTEXT;
     options.sequences = sequences;
     options.batch = BATCH;
+    options.recovery = recovery;
     options.threads = options.threads_batch = 1;
     wyrm_engine *opened;
     ASSERT_OK(wyrm_engine_open(model, &options, &opened, &err));

@@ -10,12 +10,14 @@ enum { CONTEXT = 640, BATCH = 48, MAX_REPLY = 12, FREE_RUNNING = -1 };
 
 extern wyrm_model *model;
 extern const char *device_name;
+extern wyrm_switch recovery;
 extern wyrm_scheduler *scheduler;
 
 extern atomic_int steps_allowed;      /* the scheduler waits while this is 0 */
 extern atomic_int microseconds_a_row; /* on the simulated clock */
 extern atomic_int rows_in_step;       /* the last */
 extern atomic_int failing_allocation; /* counts down, and the one that reaches 0 fails */
+extern void (*before_step)(void);     /* on the scheduler's thread */
 
 void rig_open(int slots, int queue, wyrm_cache_options cache);
 void rig_close(void);

@@ -152,6 +152,41 @@ TEST(one_device_after_another_fails) {
     assert_memory_equal(clean.logits, faulty.logits, sizeof clean.logits);
 }
 
+static bool every_other_time(void *asked) {
+    return ++*(int *)asked % 2 == 0;
+}
+
+TEST(reading_again_can_be_interrupted_and_goes_on_from_there) {
+    enum { BATCH = 16, LENGTH = 5 * BATCH };
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = "gpu";
+    options.recovery = WYRM_ON;
+    options.batch = BATCH;
+    run *runs[] = {&clean, &faulty};
+    for (int broken = 0; broken < 2; broken++) {
+        run *r = runs[broken];
+        *r = (run){0};
+        ASSERT_OK(wyrm_engine_open(model, &options, &r->engine, &err));
+        int asked = 0;
+        wyrm_engine_set_interrupt(r->engine, every_other_time, &asked);
+        read_up_to(r, 0, LENGTH);
+        sims[SIM_GPU].fail = broken;
+        sims[SIM_CPU].rows = 0;
+        const wyrm_input next = {0, text[0] + LENGTH, 1, 1};
+        for (int steps = 1; broken && steps < LENGTH / BATCH; steps++) {
+            assert_int_equal(evaluate(r, &next, 1), WYRM_ERR_CANCELLED);
+            assert_int_equal(wyrm_engine_scores(r->engine, 0).count, 0);
+            assert_int_equal(sims[SIM_CPU].rows, steps * BATCH);
+            assert_int_equal(input_up_to(r, 0, LENGTH).count, 0);
+        }
+        ASSERT_OK(evaluate(r, &next, 1));
+        assert_int_equal(sims[SIM_CPU].rows, broken ? LENGTH + 1 : 0);
+        wyrm_engine_close(r->engine);
+    }
+    sims[SIM_GPU].fail = 0;
+    assert_memory_equal(clean.logits, faulty.logits, sizeof clean.logits);
+}
+
 TEST(without_recovery_a_fault_is_final) {
     wyrm_engine_options options = wyrm_engine_defaults();
     const struct {
@@ -191,6 +226,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_reply_device_of_two_fails),
         cmocka_unit_test(a_device_fails_alone),
         cmocka_unit_test(one_device_after_another_fails),
+        cmocka_unit_test(reading_again_can_be_interrupted_and_goes_on_from_there),
         cmocka_unit_test(without_recovery_a_fault_is_final),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

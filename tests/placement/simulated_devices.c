@@ -67,7 +67,7 @@ static bool reached(const sim_settings *sim, double call) {
 
 static wyrm_status call(sim_settings *sim, double seconds, wyrm_error *err) {
     sim->calls++;
-    if (reached(sim, sim->die))
+    if (sim->calls == sim->die)
         raise((int)sim->signal);
     if (reached(sim, sim->fail))
         return FAIL(err, WYRM_ERR_DEVICE, "simulated fault in call %d", sim->calls);

@@ -41,5 +41,11 @@ def test_a_fault_in_any_call_changes_no_logit(tiny, tmp_path, name):
     assert "PASSED" in Wyrm(build / "check_recovery", tmp_path)(tiny(name)).stderr
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_a_scheduler_reads_again_in_ordinary_steps(tiny, tmp_path, name):
+    build = SANITIZED if name == "llama" else BUILD
+    assert "PASSED" in Wyrm(build / "check_takeover", tmp_path)(tiny(name)).stderr
+
+
 def test_each_request_is_routed(tiny, tmp_path):
     assert "PASSED" in Wyrm(SANITIZED / "check_routes", tmp_path)(tiny("llama")).stderr

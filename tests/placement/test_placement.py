@@ -149,6 +149,27 @@ def test_a_reply_with_drafts_survives_a_fault(run, model, device, faulty):
         assert f"the {faulty.upper()} failed, so the" in warning and faulty not in result["device"]
 
 
+@pytest.mark.parametrize("command", ["run", "chat"])
+@pytest.mark.parametrize("call", [30, 60], ids=["prompt", "reply"])
+def test_one_ctrl_c_stops_the_reading_that_follows_a_fault(simulated, tiny, tmp_path, command, call):
+    """It comes with the CPU's tenth call, in about its third step of 16 tokens."""
+    report = tmp_path / "report.json"
+    devices = {"npu": f"fail={call}", "cpu": f"die=10,signal={signal.SIGINT:d}"}
+    flags = [*GREEDY[1:], "-n", 60, "--draft", 0, "-ub", 16, "-dev", "npu"]
+    flags += ["-no-cnv", "-p", "QZ" * 120] if command == "run" else []
+    message = b"QZ" * 120 + b"\n" if command == "chat" else b""
+    env = environment(devices) | {"WYRM_SIM_REPORT": str(report)}
+    result = simulated(command, tiny("qwen35"), *flags, stdin=message, env=env, code=None)
+    reply = json.loads(result.text)
+    assert reply["finish_reason"] == "interrupted" and "the CPU takes over" in result.stderr
+    assert 0 < json.loads(report.read_text())["cpu"]["rows"] <= 64
+    whole = json.loads(
+        simulated(command, tiny("qwen35"), *flags, stdin=message, env=environment({"npu": ""})).text
+    )
+    assert reply["tokens"] == whole["tokens"][: len(reply["tokens"])]
+    assert bool(reply["tokens"]) == (call == 60)
+
+
 def test_a_fault_is_an_error_without_recovery(simulated, tiny):
     env = environment({"npu": "fail=20"})
     command = ["run", tiny("llama"), *GREEDY, "-p", "QZ", "-n", 99, "--draft", 0, "-dev", "npu"]

@@ -55,6 +55,12 @@ int draft_next_output(draft *d);
  * the next input has the accepted tokens again. */
 wyrm_status draft_settle(draft *d, wyrm_error *err);
 
+/* In place of draft_settle, when the caller has cut the sequence back itself. */
+static inline void draft_abandon(draft *d) {
+    d->offer.chosen = 0;
+    d->saved_length = -1;
+}
+
 /* Reads those tokens, when the reply has ended and no input will. This replaces the engine's scores. */
 wyrm_status draft_catch_up(draft *d, wyrm_error *err);
 

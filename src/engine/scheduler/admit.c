@@ -86,10 +86,14 @@ static wyrm_status take_prefix(wyrm_scheduler *s, const wyrm_job *job, placing p
         return wyrm_sequence_rewind(s->engine, index, 0, err);
     TRY(shift_prepare(s->cache, index, place.source, job->tokens.ids, count - 1, &s->slots[index].shifts,
                       err));
-    if (place.source >= 0 && usable_in_slot(s, place.source, job) > usable_in_slot(s, index, job))
-        TRY(wyrm_sequence_copy(s->engine, index, place.source, err));
+    if (place.source >= 0 && usable_in_slot(s, place.source, job) > usable_in_slot(s, index, job) &&
+        !may_go_on(wyrm_sequence_copy(s->engine, index, place.source, err)))
+        return err->status;
     int kept;
-    return wyrm_cache_restore(s->cache, index, job->tokens.ids, count, &kept, err);
+    if (!may_go_on(wyrm_cache_restore(s->cache, index, job->tokens.ids, count, &kept, err)))
+        return err->status;
+    /* What a fault has just taken is not cached. */
+    return wyrm_sequence_rewind(s->engine, index, s->engine->sequences[index].length, err);
 }
 
 wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_error *err) {
@@ -100,6 +104,7 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
         slot_store(s, place.slot, INFINITY);
     own->unstored.length = 0;
     own->prompt_stored = false;
+    own->reading_end = job->usage.prompt;
     own->settled = job->settled;
     own->last_used = ++s->admissions;
     draft_begin(&own->draft, job->request.draft, job->tokens.ids, job->usage.prompt);

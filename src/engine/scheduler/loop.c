@@ -59,16 +59,36 @@ static void publish(wyrm_scheduler *s) {
     scheduler_note_devices(s);
 }
 
+/* A slot is saved whole, so it must first read again what a failed device took. */
+static bool needs_mending(const wyrm_scheduler *s, const slot_order *order) {
+    return order->action == SLOT_SAVE && !s->slots[order->slot].job && slot_has_lost_tokens(s, order->slot) &&
+           order->error.status == WYRM_OK && !s->stopping;
+}
+
+static bool mend_for_order(wyrm_scheduler *s) {
+    slot_order *order = s->orders;
+    while (order && !needs_mending(s, order))
+        order = order->next;
+    if (!order)
+        return false;
+    pthread_mutex_unlock(&s->lock);
+    if (!wyrm_engine_rest(s->engine))
+        step_mend(s, order->slot, &order->error);
+    pthread_mutex_lock(&s->lock);
+    return true;
+}
+
 static bool carry_out_order(wyrm_scheduler *s) {
     slot_order **link = &s->orders;
-    while (*link && s->slots[(*link)->slot].job)
+    while (*link && (s->slots[(*link)->slot].job || needs_mending(s, *link)))
         link = &(*link)->next;
     slot_order *order = *link;
     if (!order)
         return false;
     *link = order->next;
     pthread_mutex_unlock(&s->lock);
-    slot_carry_out(s, order);
+    if (order->error.status == WYRM_OK)
+        slot_carry_out(s, order);
     pthread_mutex_lock(&s->lock);
     s->slots[order->slot].shown.tokens = slot_length(s, order->slot);
     order->done = true;
@@ -156,20 +176,29 @@ static void shut_down(wyrm_scheduler *s) {
         slot_store(s, i, INFINITY);
 }
 
+static bool always(void *user) {
+    (void)user;
+    return true;
+}
+
 void *scheduler_run(void *scheduler) {
     wyrm_scheduler *s = scheduler;
+    const interrupter callers = s->engine->interrupter;
+    wyrm_engine_set_interrupt(s->engine, always, NULL);
     pthread_mutex_lock(&s->lock);
     while (!s->stopping) {
         publish(s);
         if (carry_out_order(s) || admit_job(s) || store_slice(s))
             continue;
+        const bool mended = mend_for_order(s);
         if (s->info.running) {
             run_step(s);
-        } else {
+        } else if (!mended) {
             cache_hold(s->cache, false);
             pthread_cond_wait(&s->work, &s->lock);
         }
     }
     shut_down(s);
+    s->engine->interrupter = callers;
     return NULL;
 }

@@ -14,6 +14,7 @@ typedef struct slot {
     wyrm_job *job;
     wyrm_slot_info shown;
 
+    int reading_end;    /* its job's prompt; after a fault in mid-reply, all but its last token */
     int settled;        /* a prompt that shares this much continues what the slot holds */
     uint64_t last_used; /* a count of admissions */
     int wanted_mark;    /* where another prompt parts from the one being read */
@@ -66,7 +67,7 @@ static inline int slot_length(const wyrm_scheduler *s, int index) {
 
 static inline bool slot_is_reading(const wyrm_scheduler *s, int index) {
     const wyrm_job *job = s->slots[index].job;
-    return job && !job->finished && slot_length(s, index) < job->usage.prompt;
+    return job && !job->finished && slot_length(s, index) < s->slots[index].reading_end;
 }
 
 static inline bool any_slot_is_reading(const wyrm_scheduler *s) {
@@ -74,6 +75,16 @@ static inline bool any_slot_is_reading(const wyrm_scheduler *s) {
         if (slot_is_reading(s, i))
             return true;
     return false;
+}
+
+static inline bool slot_has_lost_tokens(const wyrm_scheduler *s, int index) {
+    return s->engine->sequences[index].lost > 0;
+}
+
+/* The scheduler interrupts any call that would read lost tokens again, and reads them in its own steps. So
+ * an interruption is no failure. */
+static inline bool may_go_on(wyrm_status status) {
+    return status == WYRM_OK || status == WYRM_ERR_CANCELLED;
 }
 
 /* admit.c */
@@ -94,6 +105,8 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
 
 /* Advances every running job by one step of the engine, and adds that to `counts`. */
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts);
+/* Reads a step's worth of what an idle slot has lost. */
+wyrm_status step_mend(wyrm_scheduler *s, int index, wyrm_error *err);
 
 /* loop.c */
 

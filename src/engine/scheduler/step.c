@@ -1,5 +1,5 @@
 /* One step for all running jobs: a token and perhaps a draft for each that generates, and as much of the
- * prompts as time allows. */
+ * prompts as time allows. What a failed device took with it is read again as if it were a prompt. */
 #include "engine/scheduler/scheduler.h"
 
 #include <limits.h>
@@ -33,7 +33,7 @@ static wyrm_input *input_of(const wyrm_scheduler *s, batch *b, int index) {
 
 static bool is_generating(const wyrm_scheduler *s, int index) {
     const wyrm_job *job = s->slots[index].job;
-    return job && !job->finished && job->first_token;
+    return job && !job->finished && job->first_token && !slot_is_reading(s, index);
 }
 
 /* A prompt has a certain use for every row, so drafts wait until none is being read. */
@@ -59,9 +59,10 @@ static void add_replies(wyrm_scheduler *s, batch *b) {
         slot *own = &s->slots[i];
         if (!is_generating(s, i))
             continue;
-        if (draft_input(&own->draft, &b->inputs[b->n_inputs], &own->job->error) == WYRM_OK)
+        const wyrm_status status = draft_input(&own->draft, &b->inputs[b->n_inputs], &own->job->error);
+        if (status == WYRM_OK)
             b->rows += b->inputs[b->n_inputs++].count;
-        else
+        else if (!may_go_on(status))
             job_finish(own->job, WYRM_FINISH_ERROR);
     }
 }
@@ -86,7 +87,7 @@ static int readable(wyrm_scheduler *s, const batch *b, int index) {
     const int stop = MIN(next_mark(s, own, at), shift_next(&own->shifts, at));
     for (int i = 0; i < b->n_inputs; i++)
         at += b->inputs[i].sequence == index ? b->inputs[i].count : 0;
-    return MIN(stop, own->job->usage.prompt) - at;
+    return MIN(stop, own->reading_end) - at;
 }
 
 static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
@@ -96,20 +97,25 @@ static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
     const wyrm_job *job = s->slots[index].job;
     wyrm_input *in = input_of(s, b, index);
     in->count += count;
-    in->outputs = slot_length(s, index) + in->count == job->usage.prompt && job->request.max_tokens != 0;
+    in->outputs = !job->first_token && slot_length(s, index) + in->count == job->usage.prompt &&
+                  job->request.max_tokens != 0;
     b->rows += count;
     b->prompt_rows += count;
 }
 
 static int unread(const wyrm_scheduler *s, int index) {
-    return s->slots[index].job->usage.prompt - slot_length(s, index);
+    return s->slots[index].reading_end - slot_length(s, index);
+}
+
+static int rows_in(const wyrm_scheduler *s, double seconds) {
+    return s->rows_per_second ? (int)MIN(s->rows_per_second * seconds, s->batch) : FIRST_ROWS;
 }
 
 /* The shortest go first, but the oldest always gets a share, so that a stream of short ones cannot starve it.
  */
 static void add_prompts(wyrm_scheduler *s, batch *b) {
     b->seconds = b->rows ? SECONDS_SHARED : SECONDS_ALONE;
-    const int timed = s->rows_per_second ? (int)MIN(s->rows_per_second * b->seconds, s->batch) : FIRST_ROWS;
+    const int timed = rows_in(s, b->seconds);
     const int rounded = MAX(timed / ROW_UNIT * ROW_UNIT, ROUND_UP(b->rows + ROW_UNIT / 2, ROW_UNIT));
     const int limit = MAX(timed < s->batch ? MIN(rounded, s->batch) : s->batch, b->rows + 1);
     int oldest = -1;
@@ -127,6 +133,17 @@ static void add_prompts(wyrm_scheduler *s, batch *b) {
             return;
         add_prompt(s, b, shortest, limit - b->rows);
     }
+}
+
+/* Cuts a job's slot back to at most `length` tokens whose state exists. The job has the rest. */
+static void read_again(wyrm_scheduler *s, int index, int length) {
+    slot *own = &s->slots[index];
+    wyrm_sequence_rewind(s->engine, index, MIN(length, s->engine->sequences[index].length), NULL);
+    if (own->job->first_token)
+        own->reading_end = (int)own->job->tokens.count - 1;
+    shift_free(s->engine, &own->shifts);
+    draft_abandon(&own->draft);
+    s->rows_per_second = 0; /* that was another device's */
 }
 
 static void shift_moved_runs(wyrm_scheduler *s, int index, wyrm_scheduler_info *counts) {
@@ -163,12 +180,14 @@ static void after_reading(wyrm_scheduler *s, const wyrm_input *in, double now) {
     slot *own = &s->slots[in->sequence];
     wyrm_job *job = own->job;
     const int length = slot_length(s, in->sequence);
-    job->usage.computed += in->count;
-    job->usage.prompt_seconds = now - job->started;
+    if (!job->first_token) {
+        job->usage.computed = MAX(job->usage.computed, length - job->usage.cached); /* each token once */
+        job->usage.prompt_seconds = now - job->started;
+    }
     if (next_mark(s, own, length - 1) == length &&
-        wyrm_sequence_checkpoint(s->engine, in->sequence, &job->error) != WYRM_OK)
+        !may_go_on(wyrm_sequence_checkpoint(s->engine, in->sequence, &job->error)))
         job_finish(job, WYRM_FINISH_ERROR);
-    if (length < job->usage.prompt)
+    if (job->first_token || length < job->usage.prompt)
         return;
     job->first_token = now;
     shift_free(s->engine, &own->shifts);
@@ -202,7 +221,10 @@ static void hand_out(wyrm_scheduler *s, const batch *b, double now, wyrm_schedul
         slot *own = &s->slots[in->sequence];
         wyrm_job *job = own->job;
         const int before = job->usage.generated;
-        if (job->first_token) {
+        const int input = (int)(in - b->inputs);
+        if (!engine_finished_input(s->engine, input)) {
+            read_again(s, in->sequence, slot_length(s, in->sequence) - s->engine->tasks[input].done);
+        } else if (job->first_token && in->outputs) {
             job->usage.generate_seconds = now - job->first_token;
             continue_reply(s, own, output, &counts->draft);
         } else {
@@ -221,16 +243,29 @@ static void settle_drafts(wyrm_scheduler *s, const batch *b) {
         slot *own = &s->slots[in->sequence];
         if (draft_settle(&own->draft, own->job->finished ? NULL : &own->job->error) != WYRM_OK)
             job_finish(own->job, WYRM_FINISH_ERROR);
-        else if (own->job->finished)
+        else if (own->job->finished && in->outputs)
             draft_catch_up(&own->draft, NULL);
     }
 }
 
+static void note_speed(wyrm_scheduler *s, const batch *b, double seconds, double work_seconds) {
+    /* A short step is mostly overhead, and says little of a long one. */
+    if (b->prompt_rows && (b->full || seconds > b->seconds))
+        s->rows_per_second = b->rows / MAX(seconds, 1e-6);
+    if (b->prompt_rows)
+        costs_interrupt(&s->costs);
+    else
+        costs_note(&s->costs, b->rows, work_seconds);
+}
+
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     batch b = {.inputs = s->inputs};
-    for (int i = 0; i < s->n_slots; i++)
+    for (int i = 0; i < s->n_slots; i++) {
+        if (s->slots[i].job && slot_has_lost_tokens(s, i))
+            read_again(s, i, INT_MAX);
         if (slot_is_reading(s, i))
             shift_moved_runs(s, i, counts);
+    }
     add_replies(s, &b);
     add_prompts(s, &b);
     if (b.rows == 0)
@@ -238,7 +273,8 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
 
     const double started = clock_seconds(), work_started = costs_clock(s->engine);
     wyrm_error err;
-    if (wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err) != WYRM_OK) {
+    const wyrm_status status = wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err);
+    if (!may_go_on(status)) {
         for (int i = 0; i < b.n_inputs; i++) {
             wyrm_job *job = s->slots[b.inputs[i].sequence].job;
             job->error = err;
@@ -247,17 +283,17 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
         return;
     }
     const double now = clock_seconds(), seconds = now - started;
-    /* A short step is mostly overhead, and says little of a long one. */
-    if (b.prompt_rows && (b.full || seconds > b.seconds))
-        s->rows_per_second = b.rows / MAX(seconds, 1e-6);
-    if (b.prompt_rows)
-        costs_interrupt(&s->costs);
-    else
-        costs_note(&s->costs, b.rows, costs_clock(s->engine) - work_started);
-    counts->steps++;
-    counts->computed += (uint64_t)b.prompt_rows;
-    counts->prompt_seconds += seconds * b.prompt_rows / b.rows;
-    counts->generate_seconds += seconds * (b.rows - b.prompt_rows) / b.rows;
+    if (status == WYRM_OK) {
+        note_speed(s, &b, seconds, costs_clock(s->engine) - work_started);
+        counts->steps++;
+        counts->computed += (uint64_t)b.prompt_rows;
+        counts->prompt_seconds += seconds * b.prompt_rows / b.rows;
+        counts->generate_seconds += seconds * (b.rows - b.prompt_rows) / b.rows;
+    }
     hand_out(s, &b, now, counts);
     settle_drafts(s, &b);
+}
+
+wyrm_status step_mend(wyrm_scheduler *s, int index, wyrm_error *err) {
+    return sequence_catch_up_by(s->engine, index, MAX(rows_in(s, SECONDS_SHARED), ROW_UNIT), err);
 }
