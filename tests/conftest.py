@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 import shaped_model
+from clock.held import Clock
 from filelock import FileLock
 from models import tiny_models
-from support import BUILD, CACHE, OUTSIDE_DATA, Wyrm
+from support import BUILD, CACHE, OUTSIDE_DATA, PATIENCE, Wyrm
 
 # PoCL takes seconds to compile each kernel, so its cache outlives the tests' own homes.
 os.environ.setdefault("POCL_CACHE_DIR", str(CACHE / "pocl"))
@@ -19,12 +20,19 @@ os.environ.setdefault("POCL_CACHE_DIR", str(CACHE / "pocl"))
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 # The kernels' only _Pragma is a hint to unroll, which costs PoCL a third more time and gains it nothing.
 os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-D_Pragma(hint)=")
+# A healthy driver must never meet its time limit, however busy the machine is.
+os.environ.setdefault("WYRM_DRIVER_TIMEOUT", str(PATIENCE))
 
 
 @pytest.fixture
 def wyrm(tmp_path: Path) -> Wyrm:
     """The executable, with an empty home of its own."""
     return Wyrm(BUILD / "wyrm", tmp_path / "home")
+
+
+@pytest.fixture
+def clock(tmp_path: Path) -> Clock:
+    return Clock(tmp_path / "clock")
 
 
 @pytest.fixture

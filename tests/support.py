@@ -10,6 +10,7 @@ BUILD = Path(os.environ.get("WYRM_BUILD", ROOT / "build")).resolve()
 SANITIZED = Path(os.environ.get("WYRM_SANITIZED_BUILD", BUILD)).resolve()  # with ASan and UBSan
 CACHE = Path(os.environ.get("WYRM_TEST_CACHE", ROOT / ".test" / "cache")).resolve()
 OUTSIDE_DATA = Path(os.environ.get("WYRM_TEST_DATA", ROOT.parent / "shared" / "data"))
+PATIENCE = 600  # seconds; only for ending a test that has already failed
 
 
 def output(*command: object, **options) -> str:
@@ -38,7 +39,7 @@ class Wyrm:
     def environment(self, extra: dict[str, str] | None = None) -> dict[str, str]:
         return {**os.environ, "WYRM_HOME": str(self.home), **(extra or {})}
 
-    def __call__(self, *args, code=0, stdin=b"", env=None, timeout=600) -> Result:
+    def __call__(self, *args, code=0, stdin=b"", env=None, timeout=PATIENCE) -> Result:
         """Runs a command and checks its exit status, unless `code` is None."""
         done = subprocess.run(
             [self.path, *map(str, args)],

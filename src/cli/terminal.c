@@ -180,7 +180,7 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
 }
 
 void progress_announce(progress *bar) {
-    bar->started = clock_seconds() - QUIET_SECONDS;
+    bar->started = clock_seconds() - 2 * QUIET_SECONDS;
     progress_update(bar, 0, 0, NULL);
 }
 

@@ -142,7 +142,7 @@ static void examine_npu(examination *e, const route *gpu_route) {
 
 static void note_disabled_step(void *user, const char *name) {
     doctor_find(user, FINDING_FAULT, "Run 'wyrm verify' to try it again; if it crashes, " PLEASE_REPORT,
-                "wyrm died twice in a row while %s, so it no longer tries.", name);
+                "wyrm hung or died twice in a row while %s, so it no longer tries.", name);
 }
 
 void doctor_examine_drivers(examination *e) {

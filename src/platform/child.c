@@ -17,7 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SENT = '\036', LINE_BYTES = 1 << 16, DRIVER_SECONDS = 15 };
+enum { SENT = '\036', LINE_BYTES = 1 << 16, DRIVER_SECONDS = 15, REAP_MILLISECONDS = 10000 };
 
 void child_send(const char *format, ...) {
     char line[LINE_BYTES];
@@ -102,10 +102,10 @@ static child_end listen_to(int fd, listener *l) {
     return CHILD_FINISHED;
 }
 
-/* Gives up after a second: a process that is stuck in a kernel driver ignores even SIGKILL. */
+/* Gives up in the end: a process that is stuck in a kernel driver ignores even SIGKILL. */
 int child_reap(pid_t pid) {
     int status = 0;
-    for (int waits = 0; waits < 1000 && waitpid(pid, &status, WNOHANG) == 0; waits++) {
+    for (int waits = 0; waits < REAP_MILLISECONDS && waitpid(pid, &status, WNOHANG) == 0; waits++) {
         kill(pid, SIGKILL);
         poll(NULL, 0, 1);
     }

@@ -43,9 +43,10 @@ static bool may_crash(char state) {
 }
 
 static wyrm_status refuse(const char *step, wyrm_error *err) {
-    return FAIL(err, WYRM_ERR_DEVICE,
-                "wyrm died twice in a row while %s, so it no longer tries; run 'wyrm verify' to try again",
-                step);
+    return FAIL(
+        err, WYRM_ERR_DEVICE,
+        "wyrm hung or died twice in a row while %s, so it no longer tries; run 'wyrm verify' to try again",
+        step);
 }
 
 wyrm_status marker_begin(marker *m, const char *identity, const char *step, wyrm_error *err) {

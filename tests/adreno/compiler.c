@@ -77,6 +77,8 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *devic
     add_features(options ? options : "", kept);
     if (is_fault("build") && is_faulty(kept, false))
         return CL_BUILD_PROGRAM_FAILURE;
+    if (is_fault("hang") && is_faulty(kept, false))
+        shim_hang();
     if (strstr(kept, "-cl-std=CL3.0") && strcmp(shim_generation()->standard, "3.0") != 0)
         return CL_INVALID_BUILD_OPTIONS;
     static const char *const unknown_to_pocl[] = {"-qcom-accelerate-16-bit=true", "-cl-std=CL2.0"};

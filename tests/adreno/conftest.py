@@ -22,7 +22,6 @@ class Adreno:
             | (env or {})
         )
         env |= {"OCL_ICD_VENDORS": str(BUILD / "libadreno_shim.so"), "SIM_JOURNAL": str(path)}
-        env |= {"WYRM_DRIVER_TIMEOUT": "120"}  # PoCL compiles slowly, and other tests run meanwhile
         result = Wyrm(BUILD / program, self.home)(*args, env=env, code=code)
         self.journal = [line.split(" ", 1)[1] for line in path.read_text().splitlines()]
         return result

@@ -143,14 +143,18 @@ static void block_if_hung(void) {
         pause();
 }
 
+void shim_hang(void) {
+    sim_journal("hang");
+    hung = true;
+    block_if_hung();
+}
+
 static void count_wait(cl_bool blocking) {
     static atomic_int waits;
     if (blocking)
         sim_journal("wait");
-    if (blocking && getenv("SIM_HANG") && ++waits == atoi(getenv("SIM_HANG"))) {
-        sim_journal("hang");
-        hung = true;
-    }
+    if (blocking && getenv("SIM_HANG") && ++waits == atoi(getenv("SIM_HANG")))
+        shim_hang();
     block_if_hung();
 }
 

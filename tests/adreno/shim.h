@@ -12,6 +12,7 @@
  *   $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two words
  *                      of $SIM_FAULTY, such as "gemm -DINT8=1":
  *       build          it does not compile
+ *       hang           its compiling, from source or from a binary, never ends
  *       launch         its launch is refused
  *       edge           the last work-group on axis 1 does nothing, and no error is returned
  *       argument I N   N is added to the bits of argument I, which is of 4 bytes
@@ -37,6 +38,9 @@ const generation *shim_generation(void);
 
 /* Whether this kind of fault befalls the kernel. */
 bool shim_fault(const char *kind, cl_kernel kernel);
+
+/* Never returns, and nor does any later wait, copy or release. */
+void shim_hang(void);
 
 void shim_note_binding(cl_kernel kernel);
 size_t shim_most_lanes(cl_kernel kernel);

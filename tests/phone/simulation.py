@@ -93,7 +93,6 @@ def build_phone(wyrm: Wyrm, root: Path, model: Model) -> Phone:
         "WYRM_SYSROOT": str(root),
         "LD_PRELOAD": str(LIBRARIES / "libphone_linker.so"),
         "LD_LIBRARY_PATH": "",
-        "WYRM_DRIVER_TIMEOUT": "120",  # PoCL compiles slowly, and other tests run meanwhile
         "SIM_TRAITS": model.traits,
         "SIM_JOURNAL": str(root / "journal"),
         "SIM_DEVICE_NAME": model.device_name,

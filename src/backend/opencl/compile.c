@@ -62,54 +62,73 @@ static bool cache_path(uint64_t key, char *folder, char *path) {
            path_format(path, NULL, "%s/%016" PRIx64 ".bin", folder, key) == WYRM_OK;
 }
 
-static cl_program from_binary(gpu_device *dev, const recipe *r, const strbuf *file) {
-    if (file->len <= sizeof(cache_header))
-        return NULL;
-    const unsigned char *binary = (const unsigned char *)file->data + sizeof(cache_header);
-    const size_t size = file->len - sizeof(cache_header);
-    const cache_header expected = header_of(r->key, binary, size);
-    if (memcmp(file->data, &expected, sizeof expected) != 0)
-        return NULL;
-    cl_program built =
-        dev->cl.clCreateProgramWithBinary(dev->context, 1, &dev->id, &size, &binary, NULL, NULL);
-    if (built && dev->cl.clBuildProgram(built, 1, &dev->id, r->options, NULL, NULL) != CL_SUCCESS) {
-        dev->cl.clReleaseProgram(built);
-        return NULL;
-    }
-    return built;
+/* Whatever a driver may compile in goes through the waiter. So all that it touches is in here, which is not
+ * freed if it hangs. */
+typedef struct build_job {
+    recipe recipe;
+    unsigned char *binary; /* to build from, or room for what has been built */
+    size_t size;
+    strbuf file;
+    cl_program program;
+    bool succeeded;
+} build_job;
+
+static bool run_job(gpu_device *dev, void (*work)(const gpu_device *, void *), build_job *job) {
+    return gpu_call_run(dev, &(gpu_call){CALL_COMPILE, .data = job, .compile = work}) == CL_SUCCESS &&
+           job->succeeded;
 }
 
-/* NULL on any failure: the source is always there. */
-static cl_program read_cached(gpu_device *dev, const recipe *r) {
-    char folder[PATH_BYTES], path[PATH_BYTES];
-    strbuf file = {0};
-    const bool found =
-        cache_path(r->key, folder, path) && file_read(path, MOST_BINARY_BYTES, &file, NULL) == WYRM_OK;
-    cl_program built = found ? from_binary(dev, r, &file) : NULL;
-    strbuf_free(&file);
-    return built;
+static void create_and_build(const gpu_device *dev, void *data) {
+    build_job *job = data;
+    job->program =
+        job->binary ? dev->cl.clCreateProgramWithBinary(dev->context, 1, &dev->id, &job->size,
+                                                        (const unsigned char **)&job->binary, NULL, NULL)
+                    : dev->cl.clCreateProgramWithSource(dev->context, TEXTS, job->recipe.texts, NULL, NULL);
+    job->succeeded = job->program && dev->cl.clBuildProgram(job->program, 1, &dev->id, job->recipe.options,
+                                                            NULL, NULL) == CL_SUCCESS;
 }
 
-static void write_cached(gpu_device *dev, uint64_t key, cl_program built) {
+/* Without room for the binary, only its size. Some drivers generate code only now. */
+static void fetch_binary(const gpu_device *dev, void *data) {
+    build_job *job = data;
+    const cl_int code = job->binary ? dev->cl.clGetProgramInfo(job->program, CL_PROGRAM_BINARIES,
+                                                               sizeof job->binary, (void *)&job->binary, NULL)
+                                    : dev->cl.clGetProgramInfo(job->program, CL_PROGRAM_BINARY_SIZES,
+                                                               sizeof job->size, &job->size, NULL);
+    job->succeeded = code == CL_SUCCESS && job->size > 0;
+}
+
+/* False on any failure: the source is always there. */
+static bool build_cached(gpu_device *dev, build_job *job) {
     char folder[PATH_BYTES], path[PATH_BYTES];
-    size_t size = 0;
-    if (!cache_path(key, folder, path) || folder_create(folder, NULL) != WYRM_OK ||
-        dev->cl.clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) != CL_SUCCESS ||
-        size == 0)
+    if (!cache_path(job->recipe.key, folder, path) ||
+        file_read(path, MOST_BINARY_BYTES, &job->file, NULL) != WYRM_OK ||
+        job->file.len <= sizeof(cache_header))
+        return false;
+    job->binary = (unsigned char *)job->file.data + sizeof(cache_header);
+    job->size = job->file.len - sizeof(cache_header);
+    const cache_header expected = header_of(job->recipe.key, job->binary, job->size);
+    return memcmp(job->file.data, &expected, sizeof expected) == 0 && run_job(dev, create_and_build, job);
+}
+
+static void write_cached(gpu_device *dev, build_job *job) {
+    char folder[PATH_BYTES], path[PATH_BYTES];
+    if (!cache_path(job->recipe.key, folder, path) || folder_create(folder, NULL) != WYRM_OK ||
+        !run_job(dev, fetch_binary, job))
         return;
-    unsigned char *file = calloc(sizeof(cache_header) + size, 1);
+    unsigned char *file = calloc(sizeof(cache_header) + job->size, 1);
     if (!file)
         return;
-    unsigned char *binary = file + sizeof(cache_header);
-    if (dev->cl.clGetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof binary, (void *)&binary, NULL) ==
-        CL_SUCCESS) {
-        const cache_header header = header_of(key, binary, size);
+    job->binary = file + sizeof(cache_header);
+    if (run_job(dev, fetch_binary, job)) {
+        const cache_header header = header_of(job->recipe.key, job->binary, job->size);
         memcpy(file, &header, sizeof header);
         wyrm_error err;
-        if (file_replace(path, file, sizeof header + size, &err) != WYRM_OK)
+        if (file_replace(path, file, sizeof header + job->size, &err) != WYRM_OK)
             LOG_INFO("a compiled kernel was not kept: %s", err.message);
     }
-    free(file);
+    if (!dev->hung)
+        free(file);
 }
 
 static void log_build(gpu_device *dev, cl_program failed) {
@@ -125,36 +144,63 @@ static void log_build(gpu_device *dev, cl_program failed) {
     free(log);
 }
 
-static cl_program compile(gpu_device *dev, const gpu_source *source, recipe *r) {
-    const double start = clock_seconds();
-    cl_program built = dev->cl.clCreateProgramWithSource(dev->context, TEXTS, r->texts, NULL, NULL);
-    if (!built)
-        return NULL;
-    if (dev->cl.clBuildProgram(built, 1, &dev->id, r->options, NULL, NULL) != CL_SUCCESS) {
-        log_build(dev, built);
-        dev->cl.clReleaseProgram(built);
-        return NULL;
-    }
-    write_cached(dev, r->key, built);
-    LOG_DEBUG("compiled the kernel %s in %.2f s: %s", source->kernel, clock_seconds() - start,
-              source->options);
-    return built;
+static void discard_attempt(gpu_device *dev, build_job *job) {
+    if (job->program)
+        dev->cl.clReleaseProgram(job->program);
+    job->program = NULL;
+    job->binary = NULL;
 }
 
-static cl_program build(gpu_device *dev, const gpu_source *source, recipe *r) {
+static void compile(gpu_device *dev, const gpu_source *source, build_job *job) {
+    const double start = clock_seconds();
+    discard_attempt(dev, job);
+    if (run_job(dev, create_and_build, job)) {
+        write_cached(dev, job);
+        LOG_DEBUG("compiled the kernel %s in %.2f s: %s", source->kernel, clock_seconds() - start,
+                  source->options);
+    } else if (!dev->hung && job->program) {
+        log_build(dev, job->program);
+        discard_attempt(dev, job);
+    }
+}
+
+/* Leaves job->program NULL if it does not build. */
+static void build(gpu_device *dev, const gpu_source *source, build_job *job) {
     char what[128];
-    snprintf(what, sizeof what, "building the kernel %s (%016" PRIx64 ")", source->kernel, r->key);
+    snprintf(what, sizeof what, "building the kernel %s (%016" PRIx64 ")", source->kernel, job->recipe.key);
     marker m;
     wyrm_error err;
     if (marker_begin(&m, dev->base.identity, what, &err) != WYRM_OK) {
         LOG_WARNING("%s", err.message);
-        return NULL;
+        return;
     }
-    cl_program built = read_cached(dev, r);
-    if (!built)
-        built = compile(dev, source, r);
-    marker_end(&m, built != NULL);
-    return built;
+    if (!build_cached(dev, job) && !dev->hung)
+        compile(dev, source, job);
+    /* A hang counts as a crash does, or every start would wait for it again. */
+    if (dev->hung)
+        marker_abandon(&m);
+    else
+        marker_end(&m, job->program != NULL);
+}
+
+static wyrm_status add_binary(gpu_device *dev, const gpu_source *source, wyrm_error *err) {
+    TRY(gpu_answers(dev, err));
+    gpu_binary *binary = malloc(sizeof *binary);
+    build_job *job = malloc(sizeof *job);
+    if (!binary || !job) {
+        free(binary);
+        free(job);
+        return FAIL_MEMORY(err);
+    }
+    *job = (build_job){.recipe = recipe_of(dev, source)};
+    *binary = (gpu_binary){dev->binaries, *source, job->recipe.key, NULL};
+    dev->binaries = binary;
+    build(dev, source, job);
+    TRY(gpu_answers(dev, err));
+    binary->program = job->program;
+    strbuf_free(&job->file);
+    free(job);
+    return WYRM_OK;
 }
 
 static gpu_binary *find_binary(const gpu_device *dev, const gpu_source *source) {
@@ -171,15 +217,9 @@ uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source) {
 }
 
 wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel, wyrm_error *err) {
-    gpu_binary *binary = find_binary(dev, source);
-    if (!binary) {
-        binary = malloc(sizeof *binary);
-        if (!binary)
-            return FAIL_MEMORY(err);
-        recipe r = recipe_of(dev, source);
-        *binary = (gpu_binary){dev->binaries, *source, r.key, build(dev, source, &r)};
-        dev->binaries = binary;
-    }
+    if (!find_binary(dev, source))
+        TRY(add_binary(dev, source, err));
+    const gpu_binary *binary = find_binary(dev, source);
     if (!binary->program)
         return FAIL(err, WYRM_ERR_UNSUPPORTED,
                     "the driver of %s cannot build the kernel %s (-v shows why); use --device cpu",

@@ -247,10 +247,10 @@ bool gpu_has_extension(const gpu_device *dev, const char *name) {
 
 wyrm_status gpu_answers(const gpu_device *dev, wyrm_error *err) {
     if (dev->hung)
-        return FAIL(
-            err, WYRM_ERR_DEVICE,
-            "%s hung (no answer in %.3g s); use --device cpu, or allow more seconds in WYRM_GPU_TIMEOUT",
-            dev->base.name, dev->hung_seconds);
+        return FAIL(err, WYRM_ERR_DEVICE,
+                    "%s hung%s (no answer in %.4g s); use --device cpu, or allow more seconds in %s",
+                    dev->base.name, dev->hung_compiling ? " while compiling a kernel" : "", dev->hung_seconds,
+                    dev->hung_compiling ? COMPILE_LIMIT_VARIABLE : WAIT_LIMIT_VARIABLE);
     return WYRM_OK;
 }
 

@@ -35,7 +35,7 @@ typedef struct gpu_device {
     uint8_t *go_between;       /* what the driver copies to and from in place of a caller's memory */
     /* A call outlasted its limit of `hung_seconds`. The driver is then given no more work, and nothing that
      * it holds is freed: releasing could block too, and it may yet wake and use its memory. */
-    bool hung;
+    bool hung, hung_compiling;
     double hung_seconds;
 
     /* For choose.c. */
@@ -57,13 +57,17 @@ void gpu_device_close(device *base);
 bool gpu_has_extension(const gpu_device *dev, const char *name);
 
 /* waiter.c: the calls that block, each with a time limit. */
+#define WAIT_LIMIT_VARIABLE "WYRM_GPU_TIMEOUT"
+#define COMPILE_LIMIT_VARIABLE "WYRM_COMPILE_TIMEOUT"
+
 typedef struct gpu_call {
-    enum { CALL_FINISH, CALL_READ, CALL_WRITE, CALL_MAP } kind;
+    enum { CALL_FINISH, CALL_READ, CALL_WRITE, CALL_MAP, CALL_COMPILE } kind;
     double work; /* multiply-adds that are waited for, which lengthen the limit */
     cl_mem buffer;
     size_t offset, bytes;
     void *data; /* set by a map; must never be freed if the device hangs */
     cl_int code;
+    void (*compile)(const gpu_device *dev, void *data); /* calls the driver, and touches only `data` */
 } gpu_call;
 
 wyrm_status gpu_waiter_open(gpu_device *dev, wyrm_error *err);

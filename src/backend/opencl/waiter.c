@@ -14,7 +14,15 @@
 #define SPIN_SECONDS 0.004
 /* Multiply-adds a second that any GPU exceeds. */
 #define SLOWEST_WORK 2e10
-enum { PATIENCE = 4, BEYOND_LONGEST = 10 };
+/* The first two are multiples of a first contact's limit. A program compiles in seconds, even on a small
+ * core. */
+enum { WAIT_PATIENCE = 4, COMPILE_PATIENCE = 20, BEYOND_LONGEST = 10 };
+
+/* In seconds. */
+typedef struct time_limit {
+    double usual, chosen; /* the user's is 0 if there is none */
+    double longest;       /* that a call has taken */
+} time_limit;
 
 typedef struct gpu_waiter {
     pthread_t thread;
@@ -23,8 +31,8 @@ typedef struct gpu_waiter {
     atomic_bool busy;
     bool closing;
     gpu_call call;
-    double last, longest; /* seconds that calls have taken */
-    double usual, chosen; /* limits, in seconds; the user's is 0 if there is none */
+    double last; /* seconds that the last call took */
+    time_limit waiting, compiling;
 } gpu_waiter;
 
 static void perform(const gpu_device *dev, gpu_call *c) {
@@ -44,6 +52,9 @@ static void perform(const gpu_device *dev, gpu_call *c) {
     case CALL_MAP:
         c->data = cl->clEnqueueMapBuffer(dev->queue, c->buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
                                          c->offset, c->bytes, 0, NULL, NULL, &c->code);
+        break;
+    case CALL_COMPILE:
+        c->compile(dev, c->data);
         break;
     }
 }
@@ -75,17 +86,21 @@ static void free_waiter(gpu_device *dev) {
     dev->waiter = NULL;
 }
 
+static time_limit time_limit_of(const char *variable, int patience) {
+    const char *chosen = getenv(variable);
+    return (time_limit){patience * child_driver_seconds(), chosen ? strtod(chosen, NULL) : 0, 0};
+}
+
 wyrm_status gpu_waiter_open(gpu_device *dev, wyrm_error *err) {
     gpu_waiter *w = dev->waiter = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(err);
-    const char *chosen = getenv("WYRM_GPU_TIMEOUT");
-    w->chosen = chosen ? strtod(chosen, NULL) : 0;
-    w->usual = PATIENCE * child_driver_seconds();
+    w->waiting = time_limit_of(WAIT_LIMIT_VARIABLE, WAIT_PATIENCE);
+    w->compiling = time_limit_of(COMPILE_LIMIT_VARIABLE, COMPILE_PATIENCE);
     pthread_mutex_init(&w->lock, NULL);
     condition_init(&w->asked);
     condition_init(&w->answered);
-    const wyrm_status status = thread_start(&w->thread, serve, dev, err);
+    const wyrm_status status = thread_start_roomy(&w->thread, serve, dev, err);
     if (status != WYRM_OK)
         free_waiter(dev);
     return status;
@@ -134,15 +149,17 @@ cl_int gpu_call_run(gpu_device *dev, gpu_call *call) {
     pthread_cond_signal(&w->asked);
     while (w->busy && w->last < SPIN_SECONDS && clock_seconds() < start + SPIN_SECONDS)
         sched_yield();
+    time_limit *t = call->kind == CALL_COMPILE ? &w->compiling : &w->waiting;
     const double limit =
-        w->chosen > 0 ? w->chosen : MAX(w->usual + call->work / SLOWEST_WORK, BEYOND_LONGEST * w->longest);
+        t->chosen > 0 ? t->chosen : MAX(t->usual + call->work / SLOWEST_WORK, BEYOND_LONGEST * t->longest);
     if (w->busy && !await_answer(w, limit)) {
         dev->hung = true;
+        dev->hung_compiling = call->kind == CALL_COMPILE;
         dev->hung_seconds = limit;
         return CL_DEVICE_NOT_AVAILABLE;
     }
     w->last = clock_seconds() - start;
-    w->longest = MAX(w->longest, MIN(w->last, limit));
+    t->longest = MAX(t->longest, MIN(w->last, limit));
     *call = w->call;
     return call->code;
 }

@@ -1,0 +1,6 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_library(held_clock MODULE held_clock.c)
+target_compile_options(held_clock PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
+set_target_properties(held_clock PROPERTIES C_VISIBILITY_PRESET default)
