@@ -7,5 +7,7 @@ target_link_options(text_driver PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wra
 
 add_executable(bench_text EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/text.c)
 target_link_libraries(bench_text PRIVATE wyrm_engine)
+add_executable(bench_grammar EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/grammar.c)
+target_link_libraries(bench_grammar PRIVATE wyrm_engine)
 add_executable(bench_scaling EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/scaling.c)
 target_link_libraries(bench_scaling PRIVATE wyrm_frontend)

@@ -219,6 +219,28 @@ TEST(a_grammar_acts_like_masking_first) {
     }
 }
 
+/* Counted and endless runs, and states that tell plain characters apart at once, late or within UTF-8. */
+TEST(plain_tokens_are_masked_as_each_would_be_judged) {
+    static const char *const GRAMMARS[] = {
+        "root ::= ([^\"\\\\]{0,40} \"\\\"\")+",
+        "root ::= (.{1,17} \"<\")+",
+        "root ::= [^<]* \"<\" root?",
+        "root ::= (.{3} [^7] .{13} [^é])+",
+        "root ::= [^€]+",
+        "root ::= [^\\U0010FFFF]+",
+        "root ::= ([^x] | \"x\" [^y])+",
+        "root ::= (.{5} | .{7})+ \"\\n\"",
+        "root ::= ([\\x00-\\x7F]{2} .{9})+",
+    };
+    for (size_t i = 0; i < COUNT_OF(GRAMMARS); i++) {
+        wyrm_error err;
+        wyrm_grammar *grammar;
+        ASSERT_OK(wyrm_grammar_new(vocab, GRAMMARS[i], NULL, 0, &grammar, &err));
+        check_against_masking(grammar, 0);
+        wyrm_grammar_free(grammar);
+    }
+}
+
 TEST(generation_ends_only_where_the_grammar_does) {
     wyrm_error err;
     char *gbnf;
@@ -263,6 +285,7 @@ int main(void) {
         cmocka_unit_test(biases_move_and_ban_tokens),
         cmocka_unit_test(a_shortlist_gives_the_same_tokens),
         cmocka_unit_test(a_grammar_acts_like_masking_first),
+        cmocka_unit_test(plain_tokens_are_masked_as_each_would_be_judged),
         cmocka_unit_test(generation_ends_only_where_the_grammar_does),
         cmocka_unit_test(logprobs_are_normalised_and_ordered),
     };

@@ -219,16 +219,39 @@ static state_id watch_for_trigger(automaton *a, state_id state, uint8_t byte) {
     return whole != STATE_DEAD ? whole : partial;
 }
 
+static bool matches_byte(const graph_node *node, uint8_t byte) {
+    return node->kind == NODE_BYTES && byte >= node->min && byte <= node->max;
+}
+
 static state_id match_byte(automaton *a, automaton_state from, uint8_t byte) {
     begin_state(a);
-    a->budget -= from.count;
     for (uint32_t i = 0; i < from.count; i++) {
         const uint32_t cell = a->members[from.first + i];
-        const graph_node *node = node_of(a, cell);
-        if (node->kind == NODE_BYTES && byte >= node->min && byte <= node->max)
+        if (matches_byte(node_of(a, cell), byte))
             resume(a, a->cells[cell].below);
     }
     return finish_state(a);
+}
+
+/* Most classes of byte are told apart elsewhere in the grammar, and lead from here where the last one did. */
+static bool is_like_last(const automaton *a, state_id state, uint8_t byte) {
+    if (state != a->last.from)
+        return false;
+    const automaton_state *from = &a->states[state];
+    for (uint32_t i = 0; i < from->count; i++) {
+        const graph_node *node = node_of(a, a->members[from->first + i]);
+        if (matches_byte(node, byte) != matches_byte(node, a->last.byte))
+            return false;
+    }
+    return true;
+}
+
+static state_id follow_byte(automaton *a, state_id state, uint8_t byte) {
+    const automaton_state from = a->states[state];
+    a->budget -= from.count;
+    if (!is_like_last(a, state, byte))
+        a->last = (automaton_move){state, match_byte(a, from, byte), byte};
+    return a->last.to;
 }
 
 state_id automaton_add_transition(automaton *a, state_id state, uint8_t byte) {
@@ -237,7 +260,7 @@ state_id automaton_add_transition(automaton *a, state_id state, uint8_t byte) {
         return STATE_DEAD;
     }
     const state_id next =
-        automaton_waits(a, state) ? watch_for_trigger(a, state, byte) : match_byte(a, a->states[state], byte);
+        automaton_waits(a, state) ? watch_for_trigger(a, state, byte) : follow_byte(a, state, byte);
     return a->transitions[state * a->grammar->n_classes + a->grammar->byte_classes[byte]] = next;
 }
 
@@ -303,7 +326,7 @@ bool automaton_renew(automaton *a, state_id *state) {
     memset(a->state_slots, 0, STATE_SLOTS * sizeof *a->state_slots);
     a->n_states = a->first_active;
     a->n_members = a->stamp = 0;
-    a->start = STATE_UNKNOWN;
+    a->start = a->last.from = STATE_UNKNOWN;
     if (*state >= a->first_active) {
         begin_state(a);
         for (uint32_t i = 0; i < kept.count; i++)

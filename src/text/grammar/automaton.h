@@ -25,6 +25,11 @@ typedef struct automaton_cell {
     uint32_t entered, resumed; /* the last stamp under which each was done */
 } automaton_cell;
 
+typedef struct automaton_move {
+    state_id from, to;
+    uint8_t byte;
+} automaton_move;
+
 typedef struct automaton {
     const wyrm_grammar *grammar;
     state_id *transitions;   /* [state][byte class] */
@@ -32,6 +37,7 @@ typedef struct automaton {
     size_t region_bytes;
     state_id *state_slots;
     state_id first_active, n_states, start;
+    automaton_move last; /* that was worked out */
     automaton_cell *cells;
     uint32_t *cell_slots, *members, *pending;
     uint32_t n_cells, max_cells, n_members;

@@ -74,7 +74,7 @@ static wyrm_status compile(wyrm_grammar *g, str source, const char *const *trigg
     TRY(gbnf_parse(g->vocab, source, &g->graph, &g->root, err));
     classify_bytes(g);
     TRY(classify_tokens(g, err));
-    TRY(vocab_trie(g->vocab, &g->trie, err));
+    TRY(vocab_index(g->vocab, &g->index, err));
     return check_triggers(g, err);
 }
 

@@ -68,7 +68,7 @@ enum { GRAMMAR_MAX_SOURCE_BYTES = 8 << 20, GRAMMAR_MAX_TRIGGER_BYTES = 4096 };
 
 struct wyrm_grammar {
     const wyrm_vocab *vocab;
-    const token_trie *trie;
+    const token_index *index;
     graph graph;
     uint32_t root;
     strbuf triggers;           /* each one terminated */

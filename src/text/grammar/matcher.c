@@ -1,7 +1,7 @@
 #include "text/grammar/matcher.h"
 
 #include "base/util.h"
-#include "text/grammar/automaton.h"
+#include "text/grammar/plain_run.h"
 
 #include <stdlib.h>
 
@@ -91,8 +91,7 @@ void matcher_advance(matcher *m, wyrm_token token) {
         m->masked = STATE_UNKNOWN;
 }
 
-static void allow_texts(matcher *m) {
-    const token_trie *trie = m->automaton.grammar->trie;
+static void allow_from_trie(matcher *m, const token_trie *trie) {
     state_id path[STRING_INDEX_MAX_BYTES + 1];
     path[0] = m->state;
     for (size_t i = 0; i < trie->count;) {
@@ -109,15 +108,22 @@ static void allow_texts(matcher *m) {
     }
 }
 
+static void mask_texts(matcher *m) {
+    const token_index *index = m->automaton.grammar->index;
+    const int run = plain_run(&m->automaton, m->state);
+    memcpy(m->mask, index->plain + (size_t)MAX(run, 0) * m->mask_words, m->mask_words * sizeof *m->mask);
+    allow_from_trie(m, run == PLAIN_RUN_UNKNOWN ? &index->all : &index->not_plain);
+}
+
 const uint32_t *matcher_mask(matcher *m) {
     if (m->masked == m->state)
         return m->mask;
     m->masked = m->state;
-    const bool any_token = automaton_expects_token(&m->automaton, m->state, WYRM_NO_TOKEN);
-    memset(m->mask, any_token ? 0xFF : 0, m->mask_words * sizeof *m->mask);
+    if (automaton_expects_token(&m->automaton, m->state, WYRM_NO_TOKEN))
+        memset(m->mask, 0xFF, m->mask_words * sizeof *m->mask);
+    else
+        mask_texts(m);
     const wyrm_tokens *specials = &m->automaton.grammar->specials;
-    if (!any_token)
-        allow_texts(m);
     for (size_t i = 0; i < specials->count; i++) {
         const wyrm_token token = specials->ids[i];
         m->mask[token / 32] &= ~(1U << token % 32);

@@ -1,5 +1,6 @@
 #include "text/tokenizer/trie.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/tokenizer/vocab.h"
 
@@ -66,16 +67,60 @@ static bool link_entries(token_trie *trie, const entry *entries, size_t count) {
     return true;
 }
 
-wyrm_status vocab_trie(const wyrm_vocab *vocab, const token_trie **trie, wyrm_error *err) {
+/* In characters, or 0 if it is not plain. */
+static size_t plain_length(const entry *e) {
+    size_t length = 0;
+    for (size_t at = 0; at < e->len; length++) {
+        uint32_t code;
+        const int size = utf8_decode(e->text + at, e->len - at, &code);
+        if (size <= 0 || !is_plain_character(code) || length == LONGEST_PLAIN)
+            return 0;
+        at += (size_t)size;
+    }
+    return length;
+}
+
+/* Moves the plain entries to the masks, and returns how many others are left. */
+static size_t take_plain(token_index *index, entry *entries, size_t count) {
+    const size_t words = index->mask_words;
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        const size_t length = plain_length(&entries[i]), token = (size_t)entries[i].token;
+        if (length)
+            index->plain[length * words + token / 32] |= 1U << token % 32;
+        else
+            entries[left++] = entries[i];
+    }
+    for (size_t i = words; i < (LONGEST_PLAIN + 1) * words; i++)
+        index->plain[i] |= index->plain[i - words];
+    return left;
+}
+
+static bool build_index(const wyrm_vocab *vocab, token_index *index) {
+    index->mask_words = DIV_UP((size_t)vocab->size, 32);
+    index->plain = calloc((LONGEST_PLAIN + 1) * index->mask_words, sizeof *index->plain);
+    entry *entries = malloc((size_t)vocab->size * sizeof *entries);
+    const size_t count = entries ? sorted_entries(vocab, entries) : 0;
+    const bool built = entries && index->plain && link_entries(&index->all, entries, count) &&
+                       link_entries(&index->not_plain, entries, take_plain(index, entries, count));
+    free(entries);
+    if (!built)
+        token_index_clear(index);
+    return built;
+}
+
+wyrm_status vocab_index(const wyrm_vocab *vocab, const token_index **index, wyrm_error *err) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    bool ok = true;
-    if (!vocab->trie->nodes) {
-        entry *entries = malloc((size_t)vocab->size * sizeof *entries);
-        ok = entries && link_entries(vocab->trie, entries, sorted_entries(vocab, entries));
-        free(entries);
-    }
+    const bool ready = vocab->index->plain || build_index(vocab, vocab->index);
     pthread_mutex_unlock(&lock);
-    *trie = vocab->trie;
-    return ok ? WYRM_OK : FAIL_MEMORY(err);
+    *index = vocab->index;
+    return ready ? WYRM_OK : FAIL_MEMORY(err);
+}
+
+void token_index_clear(token_index *index) {
+    free(index->all.nodes);
+    free(index->not_plain.nodes);
+    free(index->plain);
+    *index = (token_index){0};
 }

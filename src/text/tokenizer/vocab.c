@@ -71,8 +71,8 @@ static wyrm_status read_tokens(wyrm_vocab *vocab, const gguf *file, wyrm_error *
         return GGUF_DAMAGED(file, err, "tokenizer.ggml.scores lacks a number for each token");
     vocab->kinds = malloc(size);
     vocab->flags = calloc(size, 1);
-    vocab->trie = calloc(1, sizeof *vocab->trie);
-    if (!vocab->kinds || !vocab->flags || !vocab->trie)
+    vocab->index = calloc(1, sizeof *vocab->index);
+    if (!vocab->kinds || !vocab->flags || !vocab->index)
         return FAIL_MEMORY(err);
     const gguf_value *kinds = gguf_find(file, "tokenizer.ggml.token_type");
     for (size_t i = 0; i < size; i++) {
@@ -180,9 +180,9 @@ wyrm_status wyrm_vocab_open(const char *path, wyrm_vocab **vocab, wyrm_error *er
 void wyrm_vocab_close(wyrm_vocab *vocab) {
     if (!vocab)
         return;
-    if (vocab->trie)
-        free(vocab->trie->nodes);
-    free(vocab->trie);
+    if (vocab->index)
+        token_index_clear(vocab->index);
+    free(vocab->index);
     splitter_free(vocab->splitter);
     free(vocab->specials.entries);
     free(vocab->text_starts);

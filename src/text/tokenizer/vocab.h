@@ -42,7 +42,7 @@ struct wyrm_vocab {
     bool trims_after_special; /* Phi-3 drops the whitespace that follows */
     special_set specials;
     splitter *splitter; /* of VOCAB_BYTE_BPE */
-    token_trie *trie;   /* see vocab_trie */
+    token_index *index; /* see vocab_index */
 };
 
 /* Borrows `file`, which must outlive the vocabulary. Free it with wyrm_vocab_close. */
