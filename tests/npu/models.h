@@ -4,6 +4,7 @@
 #ifndef TESTS_NPU_MODELS_H
 #define TESTS_NPU_MODELS_H
 
+#include "halves.h"
 #include "imports.h"
 #include "lanes.h"
 
@@ -14,6 +15,10 @@ IMPORT void model_violation(const char *what);
 IMPORT const void **model_thread_slot(void);
 IMPORT extern const uint32_t model_qfloat_error;
 
+LANEWISE(lanes_add, a.f[i] += b.f[i])
+LANEWISE(lanes_subtract, a.f[i] -= b.f[i])
+LANEWISE(lanes_multiply, a.f[i] *= b.f[i])
+
 /* qfloat sets the last bit instead of rounding. */
 INLINE vec inexact(vec x) {
     return x | (1 & (x << 1 != 0)) | Q6_V_vsplat_R(model_qfloat_error);
@@ -23,7 +28,7 @@ INLINE vec inexact(vec x) {
 #define f_subtract(a, b) inexact(lanes_subtract(a, b))
 #define f_multiply(a, b) inexact(lanes_multiply(a, b))
 
-#define f_widen(halves, low, high) (*(low) = lanes_widen(halves, 0), *(high) = lanes_widen(halves, 1))
+#define f_widen(halves, low, high) (*(low) = widen_halves(halves, 0), *(high) = widen_halves(halves, 1))
 
 LANEWISE(f_narrow, a.w[i] = float_to_half(a.f[i]) | (uint32_t)float_to_half(b.f[i]) << 16)
 LANEWISE(convert_shorts, a.w[i] = float_to_half((int16_t)b.w[i]) | (uint32_t)float_to_half(b.w[i] >> 16)
@@ -66,8 +71,8 @@ static __attribute__((noinline)) void hmx_multiply(const void *activations, cons
     for (const uint16_t *a = activations, *w = weights; tiles > 0; tiles--, a += 1024, w += 1024) {
         lanes x[32], y[32]; /* row by row */
         for (int row = 0; row < 32; row++) {
-            x[row].v = lanes_widen(*(const vec *)(a + element(row & ~1, 0)), row % 2);
-            y[row].v = lanes_widen(*(const vec *)(w + element(row & ~1, 0)), row % 2);
+            x[row].v = widen_halves(*(const vec *)(a + element(row & ~1, 0)), row % 2);
+            y[row].v = widen_halves(*(const vec *)(w + element(row & ~1, 0)), row % 2);
         }
         for (int r = 0; r < 32; r++)
             for (int k = 0; k < 32; k++)

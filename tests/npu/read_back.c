@@ -124,32 +124,37 @@ static wyrm_status read_values(const tensor_type *type, fixture *f, wyrm_error *
     return status;
 }
 
-/* Values of every size, ties among them, must be cached as the halves that the host would make of them. */
-static wyrm_status write_values(fixture *f, wyrm_error *err) {
-    static uint16_t page[2][PAGE_TOKENS][HEAD];
+/* Halves get values of every size, ties among them. Blocks get zeros, and largest values of both signs. */
+static float value_to_cache(const tensor_type *type, int i, uint64_t *random) {
+    if (type->split)
+        return i < 32 ? 0 : i % 19 < 2 ? (random_below(random, 2) ? 3.5f : -3.5f) : random_bell(random);
+    const uint32_t bits = (uint32_t)random_next(random) & (i % 3 ? 0x807FFFFF : 0x807FF000U << i % 11);
+    const uint32_t exponent = i % 50 == 0 ? 0 : i % 50 == 1 ? 255 : 97 + (uint32_t)i % 50;
+    return float_from_bits((bits & 0x807FFFFF) | exponent << 23);
+}
+
+/* Keys and values must be cached as the very bytes that the host would make of them. */
+static wyrm_status write_values(const tensor_type *type, fixture *f, wyrm_error *err) {
+    enum { COUNT = PAGE_TOKENS * HEAD };
+    static uint8_t page[2 * COUNT * 2], want[COUNT * 2];
     program *prog;
-    op_attention *o = add_attention(f, type_by_id(TYPE_F16));
+    op_attention *o = add_attention(f, type);
     o->k = o->v = fixture_field(f, FIELD_INPUT, HEAD);
-    float values[PAGE_TOKENS][HEAD];
-    for (int i = 0; i < PAGE_TOKENS * HEAD; i++) {
-        const uint32_t bits =
-            (uint32_t)random_next(&f->random) & (i % 3 ? 0x807FFFFF : 0x807FF000U << i % 11);
-        const uint32_t exponent = i % 50 == 0 ? 0 : i % 50 == 1 ? 255 : 97 + (uint32_t)i % 50;
-        values[i / HEAD][i % HEAD] = float_from_bits((bits & 0x807FFFFF) | exponent << 23);
-    }
-    for (int row = 0; row < PAGE_TOKENS; row++)
-        memcpy(stream + row * f->plan.strides[BUFFER_STREAM] + o->v.offset, values[row], sizeof values[row]);
+    float values[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        stream[i / HEAD * f->plan.strides[BUFFER_STREAM] + o->v.offset + i % HEAD] = values[i] =
+            value_to_cache(type, i, &f->random);
+    type_encode(type, values, want, COUNT);
     TRY(backend_npu.load(npu, &f->plan, &(program_limits){PAGE_TOKENS, 1, 1, 1}, tier, &prog, err));
     wyrm_status status = backend_npu.reserve(prog, POOL_WINDOW, 1, err);
     if (status == WYRM_OK && (status = run(prog, PAGE_TOKENS, &(step_result){0}, err)) == WYRM_OK)
         status = backend_npu.read_page(prog, POOL_WINDOW, 0, page, err);
     backend_npu.unload(prog);
-    for (int i = 0; i < 2 * PAGE_TOKENS * HEAD && status == WYRM_OK; i++) {
-        const float value = values[i / HEAD % PAGE_TOKENS][i % HEAD];
-        const uint16_t half = page[i / HEAD / PAGE_TOKENS][i / HEAD % PAGE_TOKENS][i % HEAD];
-        if (half != float_to_half(value))
-            status = FAIL(err, WYRM_ERR_DEVICE, "%a was cached as 0x%04x", value, half);
-    }
+    const size_t bytes = type_bytes(type, COUNT);
+    for (size_t i = 0; i < 2 * bytes && status == WYRM_OK; i++)
+        if (page[i] != want[i % bytes])
+            status = FAIL(err, WYRM_ERR_DEVICE, "byte %zu of a page of %s is 0x%02x instead of 0x%02x", i,
+                          type->name, page[i], want[i % bytes]);
     return status;
 }
 
@@ -169,11 +174,12 @@ int main(int argc, char **argv) {
             continue;
         const bool cached = id == TYPE_Q8_0 || id == TYPE_Q4_0;
         const bool kept = read_weights(type, &(fixture){.random = id}, &err) == WYRM_OK &&
-                          (!cached || read_values(type, &(fixture){.random = id}, &err) == WYRM_OK);
+                          (!cached || (read_values(type, &(fixture){.random = id}, &err) == WYRM_OK &&
+                                       write_values(type, &(fixture){.random = id}, &err) == WYRM_OK));
         puts(kept ? type->name : err.message);
         failures += !kept;
     }
-    const bool ok = write_values(&(fixture){0}, &err) == WYRM_OK;
+    const bool ok = write_values(type_by_id(TYPE_F16), &(fixture){0}, &err) == WYRM_OK;
     puts(ok ? "F16" : err.message);
     backend_npu.close(npu);
     return failures > 0 || !ok;

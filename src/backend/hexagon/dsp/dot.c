@@ -6,23 +6,6 @@
 
 _Static_assert(sizeof(input_block) == INPUT_BLOCK_BYTES, "the host sizes the scratch");
 
-INLINE vec times_q31(vec a, vec b) {
-    return Q6_Vw_vmpyoacc_VwVwVh_s1_rnd_sat_shift(Q6_Vw_vmpye_VwVuh(a, b), a, b);
-}
-
-INLINE vec times_q15(vec a, vec pairs, int half) {
-    return Q6_Vw_vmpyo_VwVh_s1_rnd_sat(a, half ? pairs : Q6_Vw_vasl_VwR(pairs, 16));
-}
-
-/* Of shifts to the left by a count in each half of each word, which may be negative. */
-INLINE vec shift_counts(vec exponents, vec base) {
-    return Q6_Vh_vmax_VhVh(Q6_Vh_vadd_VhVh(exponents, base), shorts(-31));
-}
-
-INLINE vec shifted(vec a, vec counts, int half) {
-    return Q6_Vw_vasl_VwVw(a, half ? counts >> 16 : counts); /* it reads only a count's low bits */
-}
-
 /* What a dot product keeps from one slice to the next. */
 typedef struct running {
     vec table;

@@ -1,4 +1,4 @@
-/* Halves taken apart and put together by integer instructions, 64 at a time, so that every tier can. */
+/* Halves taken apart, multiplied and put together by integer instructions, so that every tier can. */
 #ifndef HEXAGON_HALVES_H
 #define HEXAGON_HALVES_H
 
@@ -11,6 +11,23 @@ INLINE vec shorts(int x) {
 /* The low or the high half of each word, in both. */
 INLINE vec both_halves(vec pairs, int half) {
     return half ? Q6_Vh_vshuffo_VhVh(pairs, pairs) : Q6_Vh_vshuffe_VhVh(pairs, pairs);
+}
+
+INLINE vec times_q31(vec a, vec b) {
+    return Q6_Vw_vmpyoacc_VwVwVh_s1_rnd_sat_shift(Q6_Vw_vmpye_VwVuh(a, b), a, b);
+}
+
+INLINE vec times_q15(vec a, vec pairs, int half) {
+    return Q6_Vw_vmpyo_VwVh_s1_rnd_sat(a, half ? pairs : Q6_Vw_vasl_VwR(pairs, 16));
+}
+
+/* Of shifts to the left by a count in each half of each word, which may be negative. */
+INLINE vec shift_counts(vec exponents, vec base) {
+    return Q6_Vh_vmax_VhVh(Q6_Vh_vadd_VhVh(exponents, base), shorts(-31));
+}
+
+INLINE vec shifted(vec a, vec counts, int half) {
+    return Q6_Vw_vasl_VwVw(a, half ? counts >> 16 : counts); /* it reads only a count's low bits */
 }
 
 /* Numbers that are fraction / 2^15 * 2^(exponent - EXPONENT_BIAS), in shorts. */
@@ -45,6 +62,14 @@ INLINE vec join_halves(split x) {
     const vec raised = Q6_Vh_vasl_VhR(Q6_Vh_vmin_VhVh(Q6_Vh_vmax_VhVh(size.exponent, zero), shorts(30)), 10);
     const vec finite = Q6_Vh_vmin_VhVh(Q6_Vh_vadd_VhVh_sat(raised, mantissa), shorts(0x7C00));
     return Q6_V_vmux_QVV(Q6_Q_vcmp_eq_VhVh(x.fraction, zero), zero, finite | (x.fraction & shorts(0x8000)));
+}
+
+/* The low or the high half of each word, as floats. */
+static __attribute__((noinline, unused)) vec widen_halves(vec halves, int which) {
+    const vec high = which ? halves : Q6_Vw_vasl_VwR(halves, 16), size = (high & 0x7FFF0000) >> 3;
+    const vec spare = Q6_Vw_vmax_VwVw(Q6_Vuw_vcl0_Vuw(size) - 8, Q6_V_vzero()); /* above 0 for a subnormal */
+    const vec finite = (Q6_Vw_vasl_VwVw(size, spare) + ((112 - spare) << 23)) & (size != 0);
+    return finite | ((size >= 31 << 23) & 0x7F800000) | (high & INT32_MIN);
 }
 
 /* Floats as halves, in the low half of each word, rounded as float_to_half does. */

@@ -1,14 +1,7 @@
-/* The integer tier: HVX for integers alone, and the scalar unit for floats. */
-#include "lanes.h"
+/* The integer tier: floats too are worked out by integer instructions. */
+#include "soft_floats.h"
 
-#define f_add lanes_add
-#define f_subtract lanes_subtract
-#define f_multiply lanes_multiply
-
-INLINE void f_widen(vec halves, vec *low, vec *high) {
-    *low = lanes_widen(halves, 0);
-    *high = lanes_widen(halves, 1);
-}
+#define DOT_HALVES dot_halves
 
 #include "kernels/ops.h"
 

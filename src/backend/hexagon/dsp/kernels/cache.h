@@ -1,4 +1,4 @@
-/* Writes and reads one head of a KV page. The roundings are those of gguf/types.c. */
+/* Writes and reads one head of a KV page. The roundings are those of gguf/encode.c. */
 #ifndef HEXAGON_CACHE_H
 #define HEXAGON_CACHE_H
 
@@ -15,21 +15,35 @@ static uint8_t *cached_head(const context *c, int sequence, int page_index, int 
     return c->buffer + cache->at + page * cache->page_stride + head * (cache->key_bytes + cache->value_bytes);
 }
 
-INLINE void encode_block(int type, bool value, int position, const float *x, uint8_t *strip) {
-    float extreme = 0;
-    for (int e = 0; e < 32; e++)
-        if (__builtin_fabsf(x[e]) > __builtin_fabsf(extreme))
-            extreme = x[e];
-    const float d = type == CACHE_Q8_0 ? __builtin_fabsf(extreme) / 127 : extreme / -8;
-    const float inverse = __builtin_fabsf(d) > 1e-30f ? 1 / d : 0;
-    half_store(strip + scale_place(value, position), d);
-    for (int e = 0; type == CACHE_Q8_0 && e < 32; e++)
-        strip[code_place(CACHE_Q8_0, value, position, e)] =
-            (uint8_t)(int)(x[e] * inverse + (x[e] < 0 ? -0.5f : 0.5f));
-    for (int e = 0; type == CACHE_Q4_0 && e < 16; e++) {
-        const int low = (int)(x[e] * inverse + 8.5f), high = (int)(x[e + 16] * inverse + 8.5f);
-        strip[code_place(CACHE_Q4_0, value, position, e)] = (uint8_t)(MIN(low, 15) | MIN(high, 15) << 4);
+/* The first of the greatest size, with its sign. */
+INLINE float extreme_of(vec x) {
+    for (int bytes = 4; bytes < VECTOR_BYTES; bytes *= 2) {
+        const vec later = Q6_V_vror_VR(x, bytes);
+        x = Q6_V_vmux_QVV(Q6_Q_vcmp_gt_VwVw(f_abs(later), f_abs(x)), later, x);
     }
+    return first_float(x);
+}
+
+/* In the low byte of each word; of Q4_0, two in each of the first 16. */
+INLINE vec block_codes(int type, vec levels) {
+    if (type == CACHE_Q8_0)
+        return f_to_int(levels);
+    const vec codes = Q6_Vw_vmin_VwVw(f_to_int(f_add(levels, splat(8))), Q6_V_vsplat_R(15));
+    return codes | Q6_Vw_vasl_VwR(Q6_V_vror_VR(codes, VECTOR_BYTES / 2), 4);
+}
+
+INLINE void encode_block(int type, bool value, int position, vec x, uint8_t *strip) {
+    const float extreme = extreme_of(x);
+    const float d = type == CACHE_Q8_0 ? __builtin_fabsf(extreme) / 127 : extreme / -8;
+    half_store(strip + scale_place(value, position), d);
+    const union {
+        vec v;
+        int32_t words[LANES];
+    } codes = {block_codes(type, f_scale(x, __builtin_fabsf(d) > 1e-30f ? 1 / d : 0))};
+    uint8_t *first = strip + code_place(type, value, position, 0);
+    UNROLLED
+    for (int e = 0; e < code_bytes(type); e++)
+        first[code_place(type, value, 0, e) - code_place(type, value, 0, 0)] = (uint8_t)codes.words[e];
 }
 
 /* Of 32 dimensions. A key's go down a column of a tile, and a value's along a row. */
@@ -51,8 +65,10 @@ INLINE void cache_write(const dsp_attention *o, uint8_t *head, bool value, int p
         if (type == CACHE_F16)
             write_halves(value, *x,
                          (uint16_t *)to + (value ? value_index(position, d) : key_index(position, d, size)));
+        else if (type == CACHE_Q8_0)
+            encode_block(CACHE_Q8_0, value, position, *x, to + d / LANES * strip_bytes(CACHE_Q8_0));
         else
-            encode_block(type, value, position, (const float *)x, to + d / LANES * strip_bytes(type));
+            encode_block(CACHE_Q4_0, value, position, *x, to + d / LANES * strip_bytes(CACHE_Q4_0));
     }
 }
 

@@ -73,8 +73,12 @@ INLINE void float_columns(int form, const vec *slices, int pair, vec *even, vec 
     }
 }
 
-/* `x` has an even number of floats, or a zero after them. */
+/* `x` is in whole vectors, and has an even number of floats or a zero after them. */
 static vec dot_floats(int form, const vec *slices, const float *x, int columns) {
+#ifdef DOT_HALVES
+    if (form == FORM_F16)
+        return DOT_HALVES(slices, (const vec *)x, columns);
+#endif
     vec sums[2] = {Q6_V_vzero(), Q6_V_vzero()};
     for (int pair = 0; 2 * pair < columns; pair++) {
         vec even, odd;
