@@ -44,14 +44,14 @@ typedef struct kernel_tally {
 
 static void send_outcome(void *user, const check_outcome *outcome) {
     kernel_tally *tally = user;
+    const char *variant = outcome->variant ? outcome->variant : "default";
     if (outcome->skipped) {
-        child_send(VERIFY_NOTE "%s skipped: %s", outcome->name, outcome->skipped);
+        child_send(VERIFY_NOTE "%s [%s] skipped: %s", outcome->name, variant, outcome->skipped);
         return;
     }
     tally->passed += !outcome->failure;
     tally->failed += outcome->failure != NULL;
     tally->launches += outcome->launches;
-    const char *variant = outcome->variant ? outcome->variant : "default";
     if (outcome->failure)
         child_send(VERIFY_NOTE "%s [%s] FAILED: %s", outcome->name, variant, outcome->failure);
     else
@@ -94,6 +94,7 @@ static void send_log(void *user, wyrm_log_level level, const char *line) {
 static void verify_in_child(void *user) {
     const verification *v = user;
     wyrm_set_log(send_log, NULL);
+    npu_begin_trial();
     wyrm_error err;
     const wyrm_status status = v->model
                                    ? verify_model(v->backend->name, v->model, v->options->gpu_layers, &err)

@@ -14,6 +14,12 @@ static const struct tier {
     uint32_t feature;
 } tiers[] = {{"integer", 0}, {"qfloat", FEATURE_QFLOAT}, {"hmx", FEATURE_HMX}};
 
+static bool on_trial;
+
+void npu_begin_trial(void) {
+    on_trial = true;
+}
+
 static void tell_of_failed_step(const npu_self_test *test) {
     for (const struct npu_step *s = test->steps; s < test->steps + test->n_steps; s++) {
         if (*s->error) {
@@ -38,7 +44,8 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
     }
     /* One segment's worth of the window is where the others take turns. */
     base.window = (uint64_t)npu_session_window() / SEGMENTS_IN_WINDOW * (SEGMENTS_IN_WINDOW - 1);
-    *opened = (npu_device){.base = base, .features = test.features, .profile = options->profile};
+    *opened = (npu_device){
+        .base = base, .features = test.features, .on_trial = on_trial, .profile = options->profile};
     snprintf(opened->base.name, sizeof opened->base.name, "Hexagon v%x, %s tier", architecture,
              npu_best_tier(test.features));
     tell_of_failed_step(&test);

@@ -44,6 +44,8 @@ typedef enum npu_standing {
 
 /* Short of NPU_VERIFIED, `why` says why "auto" passes it over. */
 npu_standing npu_current_standing(wyrm_error *why);
+/* From now on a step fails, where it would go on without a feature that passed the self-test. */
+void npu_begin_trial(void);
 void npu_judge(bool verified);
 
 /* What an open device's `identity` would be: it changes with the firmware, the build and the tier. */
