@@ -9,15 +9,17 @@
 #include "platform/restart.h"
 #include "platform/system.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define FORMAT "wyrm npu 1 "
 #define RECORD_STANDING "npu-standing" /* "verified TIER" or "fault CAUSE" */
 
-enum { RECORD_LIMIT = 1 << 16 };
+enum { FILE_BYTES = sizeof FORMAT + IDENTITY_BYTES + RECORD_BYTES };
 
 bool npu_is_built(void) {
     return hexagon_library_size > 0;
@@ -47,38 +49,38 @@ void npu_identity(char identity[IDENTITY_BYTES]) {
              android_property("ro.vendor.build.fingerprint").text, (long long)driver.st_size);
 }
 
-static bool locate(const char *name, bool create, char *path, strbuf *heading) {
-    char folder[PATH_BYTES], identity[IDENTITY_BYTES];
-    npu_identity(identity);
-    strbuf_printf(heading, FORMAT "%s\n", identity);
-    return !heading->failed && home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
+static bool locate(const char *name, bool create, char *path) {
+    char folder[PATH_BYTES];
+    return home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
            (!create || folder_create(folder, NULL) == WYRM_OK) &&
            path_format(path, NULL, "%s/%s", folder, name) == WYRM_OK;
 }
 
-bool npu_record_read(const char *name, strbuf *text) {
-    char path[PATH_BYTES];
-    strbuf heading = {0}, all = {0};
-    const bool found = locate(name, false, path, &heading) &&
-                       file_read(path, RECORD_LIMIT, &all, NULL) == WYRM_OK && all.len > heading.len &&
-                       memcmp(all.data, heading.data, heading.len) == 0;
-    if (found)
-        strbuf_puts(text, all.data + heading.len);
-    strbuf_free(&heading);
-    strbuf_free(&all);
-    return found && !text->failed;
+/* Returns the length of the file that would hold `text`. */
+static size_t compose(char file[FILE_BYTES], const char *text) {
+    char identity[IDENTITY_BYTES];
+    npu_identity(identity);
+    return (size_t)snprintf(file, FILE_BYTES, FORMAT "%s\n%.*s", identity, RECORD_BYTES - 1, text);
+}
+
+void npu_record_read(const char *name, char text[RECORD_BYTES]) {
+    char path[PATH_BYTES], heading[FILE_BYTES], file[FILE_BYTES];
+    *text = '\0';
+    const int fd = locate(name, false, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return;
+    const ssize_t size = read(fd, file, sizeof file), start = (ssize_t)compose(heading, "");
+    close(fd);
+    if (size > start && memcmp(file, heading, (size_t)start) == 0)
+        snprintf(text, RECORD_BYTES, "%.*s", (int)(size - start), file + start);
 }
 
 void npu_record_write(const char *name, const char *text) {
-    char path[PATH_BYTES];
-    strbuf all = {0};
-    if (locate(name, text != NULL, path, &all)) {
-        strbuf_puts(&all, text ? text : "");
-        /* On a full disk the old record must still go. */
-        if (!text || all.failed || file_replace(path, all.data, all.len, NULL) != WYRM_OK)
-            unlink(path);
-    }
-    strbuf_free(&all);
+    char path[PATH_BYTES], file[FILE_BYTES];
+    /* On a full disk the old record must still go. */
+    if (locate(name, text != NULL, path) &&
+        (!text || file_replace(path, file, compose(file, text), NULL) != WYRM_OK))
+        unlink(path);
 }
 
 void npu_record_fault(const char *cause) {
@@ -115,8 +117,8 @@ void npu_judge(bool verified) {
 npu_standing npu_current_standing(wyrm_error *why) {
     if (npu_present(why) != WYRM_OK)
         return NPU_UNVERIFIED;
-    strbuf record = {0};
-    const char *text = npu_record_read(RECORD_STANDING, &record) ? record.data : "";
+    char text[RECORD_BYTES];
+    npu_record_read(RECORD_STANDING, text);
     npu_standing standing = NPU_UNVERIFIED;
     if (strncmp(text, "verified ", 9) == 0) {
         standing = NPU_VERIFIED;
@@ -129,6 +131,5 @@ npu_standing npu_current_standing(wyrm_error *why) {
         error_set(why, WYRM_ERR_DEVICE,
                   "the NPU has not passed 'wyrm verify --device npu' or 'wyrm tune' on this firmware");
     }
-    strbuf_free(&record);
     return standing;
 }

@@ -143,26 +143,26 @@ static void run_steps(npu_self_test *test) {
 }
 
 static bool recall(npu_self_test *test) {
-    strbuf record = {0};
-    if (npu_record_read(RECORD_SELF_TEST, &record))
-        for (char *rest, *line = strtok_r(record.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-            add_line(test, line);
-    strbuf_free(&record);
+    char record[RECORD_BYTES];
+    npu_record_read(RECORD_SELF_TEST, record);
+    for (char *rest, *line = strtok_r(record, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        add_line(test, line);
     if (test->n_steps < NPU_STEPS)
         *test = (npu_self_test){0};
     return test->n_steps > 0;
 }
 
 static void remember(const npu_self_test *test) {
-    strbuf record = {0};
+    char record[RECORD_BYTES], *end = record;
+    _Static_assert(NPU_STEPS * (sizeof test->steps->error + 1) < sizeof record, "every error fits");
     for (const struct npu_step *s = test->steps; s < test->steps + test->n_steps; s++) {
-        strbuf_printf(&record, "%c%s\n", *s->error ? '-' : '+', s->error);
+        end +=
+            snprintf(end, (size_t)(record + sizeof record - end), "%c%s\n", *s->error ? '-' : '+', s->error);
         LOG_INFO("NPU self-test, %s: %s", s->name, *s->error ? s->error : "passed");
     }
     npu_forget(); /* a verification was of the tiers that passed then */
-    if (!record.failed && test->n_steps == NPU_STEPS)
-        npu_record_write(RECORD_SELF_TEST, record.data);
-    strbuf_free(&record);
+    if (test->n_steps == NPU_STEPS)
+        npu_record_write(RECORD_SELF_TEST, record);
 }
 
 wyrm_status npu_test(npu_self_test *test, wyrm_error *err) {

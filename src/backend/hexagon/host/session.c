@@ -248,10 +248,10 @@ wyrm_status shared_alloc(size_t bytes, shared_buffer *buffer, wyrm_error *err) {
     uint8_t *data =
         rpc->alloc2 ? rpc->alloc2(SYSTEM_HEAP, CACHED, size) : rpc->alloc(SYSTEM_HEAP, CACHED, (int)size);
     if (!data)
-        return FAIL(
-            err, WYRM_ERR_MEMORY,
-            "rpcmem_alloc found no %.1f MiB for the NPU; close other programs, or use a smaller model",
-            (double)size / MIB);
+        return FAIL(err, WYRM_ERR_MEMORY,
+                    "rpcmem_alloc found no %.1f MiB of memory for the NPU; close other programs, or use a "
+                    "smaller model",
+                    (double)size / MIB);
     const int fd = rpc->to_fd(data);
     const int code = fd < 0 ? fd : rpc->map(COMPUTE_DOMAIN, fd, data, 0, size, MAP_DELAYED);
     if (code != 0) {
