@@ -29,8 +29,8 @@ static bool has_trait(const char *prefix, const char *word) {
 }
 
 static void hang_if(const char *trait) {
-    while (has_trait("", trait))
-        pause();
+    for (; has_trait("", trait); usleep(10000))
+        sim_journal("stuck");
 }
 
 static void prepare(void) {
@@ -135,7 +135,9 @@ int remote_session_control(uint32_t request, const uint32_t *data, uint32_t size
     unsigned_allowed |= request == 2 && size == 8 && data[1] == 1;
     if (request == 6)
         hang_if("kill-hang");
-    if (request == 6 && emulator && !has_trait("no-", "kill"))
+    if (request == 6 && has_trait("no-", "kill"))
+        sim_journal("stuck");
+    else if (request == 6 && emulator)
         kill(emulator, SIGKILL);
     return 0;
 }
@@ -166,9 +168,12 @@ static void *allocate(int heap, size_t size) {
     const int fd = descriptor_of(NULL);
     if (fd < 0 || heap != 25 || size == 0 || size > 1 << 30)
         return NULL;
-    shared->buffers[fd] = (struct bridge_buffer){next_grain, (uint32_t)size, false};
-    addresses[fd] =
+    void *memory =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)next_grain * BRIDGE_GRAIN);
+    if (memory == MAP_FAILED)
+        return NULL;
+    shared->buffers[fd] = (struct bridge_buffer){next_grain, (uint32_t)size, false};
+    addresses[fd] = memory;
     next_grain += (uint32_t)(size / BRIDGE_GRAIN + 1);
     return memset(addresses[fd], 0xA5, size);
 }

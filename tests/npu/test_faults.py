@@ -16,7 +16,7 @@ DSP_IMPORTS = re.findall(
     r"^IMPORT .*?(\w+)\(", (ROOT / "src/backend/hexagon/dsp/imports.h").read_text(), re.M
 )
 HOST_IMPORTS = re.findall(r'\{"(\w+)", &rpc', (ROOT / "src/backend/hexagon/host/fastrpc.c").read_text())
-QUICK = {"WYRM_DRIVER_TIMEOUT": "1"}
+SHORT_CUTS = BUILD / "wyrm_short_cuts"  # see short_cuts.c
 MID_REPLY = "4"  # runs: the rehearsal, the prompt and one token come before it
 
 # What goes wrong, and a word of the line that must say so. Anything else must pass unnoticed.
@@ -72,6 +72,7 @@ def generate(make_phone, small_model):
     def run(traits="", *flags, code=0, verified=True, **env):
         if verified:
             mark_verified(phone)
+        phone.wyrm.path = SHORT_CUTS if "hang" in traits else BUILD / "wyrm"
         result = phone(*arguments(small_model), *flags, env={"SIM_TRAITS": traits, **env}, code=code)
         assert "violation" not in (phone.root / "journal").read_text()
         assert result.stdout == right if code == 0 else right.startswith(result.stdout.rstrip(b"\n"))
@@ -99,7 +100,7 @@ def test_a_fault_at_load_ends_on_the_cpu(generate):
         assert "not using the NPU" in line and word in line, traits
     assert generate("fail-remote_handle_control fail-remote_handle64_control fail-fastrpc_munmap") == []
     assert generate("fail-remote_handle64_close v73") == []
-    (line,) = generate("hmx-hang", **QUICK)
+    (line,) = generate("hmx-hang")
     assert "not using the NPU" in line and "hung" in line
 
 
@@ -139,7 +140,7 @@ def test_hmx_is_left_alone_without_power_and_dropped_if_it_is_wrong_at_load(gene
     ],
 )
 def test_after_a_fault_in_mid_reply_the_cpu_finishes_it_and_auto_keeps_away(generate, traits, word, closed):
-    (line,) = generate(traits, SIM_LATE=MID_REPLY, **QUICK)
+    (line,) = generate(traits, SIM_LATE=MID_REPLY)
     assert "the CPU takes over" in line and word in line and line.count("NPU") == 1
     assert bool(generate.phone.events("npu-close")) == closed, "only closing frees the shared memory"
     (line,) = generate(verified=False)
@@ -188,8 +189,9 @@ def test_the_shipped_library_survives_a_dsp_that_dies_of_qfloat(make_phone):
 
 def test_a_step_that_hangs_is_not_tried_for_ever(make_phone):
     phone = make_phone(new=True)
-    for word, env in ("hung", QUICK), ("hung", QUICK), ("died twice", {}):
-        assert word in phone("run", "--list-devices", env={"SIM_TRAITS": "npu-hang", **env}).stderr
+    phone.wyrm.path = SHORT_CUTS
+    for word in "hung", "hung", "died twice":
+        assert word in phone("run", "--list-devices", env={"SIM_TRAITS": "npu-hang"}).stderr
 
 
 def test_auto_takes_the_npu_only_once_it_is_verified_on_this_firmware(generate, small_model):
@@ -205,6 +207,28 @@ def test_auto_takes_the_npu_only_once_it_is_verified_on_this_firmware(generate, 
     assert takes_the_npu()
     phone.set_property("ro.build.fingerprint", "simulated/phone:16/1")
     assert not takes_the_npu()
+
+
+@pytest.mark.parametrize(("dsp", "tiers"), [(Dsp.NATIVE, "integer qfloat hmx"), (Dsp.SHIPPED, "integer")])
+def test_a_whole_verification_without_a_model_admits_it(make_phone, dsp, tiers):
+    phone = make_phone(dsp)
+    phone.wyrm.path = SHORT_CUTS
+    (npu,) = phone.report("verify", "--device", "npu")["devices"]
+    assert npu["ok"] and {check["variant"] for check in npu["checks"]} == set(tiers.split())
+    assert "self-test, threads: passed" in next(phone.wyrm.home.rglob("verify-*.log")).read_text()
+    report = phone.report("doctor")["npu"]
+    assert report["verified"] and report["tier"] == tiers.split()[-1]
+
+
+@pytest.mark.parametrize(("trait", "word"), [("hmx-garbage", "product wrong"), ("no-hmx-power", "refused")])
+def test_no_lower_tier_passes_a_check_in_place_of_hmx(make_phone, trait, word):
+    phone = make_phone()
+    mark_verified(phone)
+    report = phone.report(
+        "verify", "--device", "npu", "--case", "first glu", env={"SIM_TRAITS": trait}, code=1
+    )
+    failed = [(c["variant"], word in c["error"]) for c in report["devices"][0]["checks"] if c["error"]]
+    assert failed == [("hmx", True)] and not phone.report("doctor")["npu"]["verified"]
 
 
 def test_tuning_admits_any_tier_and_each_has_its_own_speed(make_phone, small_model):
@@ -257,14 +281,16 @@ def test_power_and_vtcm_are_given_back_when_idle(make_phone, small_model):
     with subprocess.Popen(
         command, env=phone.wyrm.environment(phone.env), stderr=subprocess.DEVNULL
     ) as server:
-        deadline = time.monotonic() + 60
-        while "clocks down" not in journal.read_text() and time.monotonic() < deadline:
+        for _ in range(6000):
+            if "clocks down" in journal.read_text() or server.poll() is not None:
+                break
             time.sleep(0.1)
         events = journal.read_text()
         alive = server.poll() is None
         server.terminate()
     assert alive
-    assert re.findall(r"(?:clocks|hmx|vtcm|latency) \w+", events) == [
+    # A slow start may have left it idle between two calls, and so begun the cycle again.
+    assert re.findall(r"(?:clocks|hmx|vtcm|latency) \w+", events)[:8] == [
         *["latency low", "clocks up", "hmx on", "vtcm held"],
         *["latency usual", "vtcm released", "hmx off", "clocks down"],
     ]

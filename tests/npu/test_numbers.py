@@ -1,13 +1,17 @@
 """The tiers against `ref`. bench/emulated_npu.py runs every case under qemu; here, only the quick ones."""
 
 import logits
+import numpy as np
 import pytest
 from models import record, tiny_models
 from models.record import worst_row_error
 from npu.rig import Dsp, dsp_settings, run_on
 from phone.simulation import GALAXY_S24
 from placement.test_hand_over import replies
-from support import BUILD, SANITIZED, Wyrm
+from support import BUILD, SANITIZED, Wyrm, output
+
+# Two steps that cross the edge of a tile of 32 rows, the second also that of a page, and then a single row.
+BATCH, N_TOKENS = 37, 75
 
 
 def passed_cases(phone, *flags, traits="", build=BUILD) -> list[str]:
@@ -38,7 +42,12 @@ def test_the_host_and_the_dsp_code_under_the_sanitizers(make_phone, case):
     passed_cases(make_phone(new=case == "first", build=SANITIZED), "--case", case, build=SANITIZED)
 
 
-def test_the_host_build_gives_the_same_bits_as_qemu(make_phone, tmp_path):
+def test_the_integer_tiers_floats_are_rounded_as_the_hosts():
+    output(BUILD / "npu/soft_floats")
+
+
+@pytest.mark.parametrize(("tier", "emulator"), [("integer", Dsp.SHIPPED), ("hmx", Dsp.MODELLED)])
+def test_the_host_build_gives_the_same_bits_as_qemu(make_phone, tmp_path, tier, emulator):
     """This is what lets it stand in for qemu in the other tests."""
     types = tiny_models.Type.Q4_K, tiny_models.Type.IQ4_NL, tiny_models.Type.Q5_1
     model = (
@@ -46,10 +55,9 @@ def test_the_host_build_gives_the_same_bits_as_qemu(make_phone, tmp_path):
         .plain_layers()
         .write(tmp_path / "mixed.gguf")
     )
-    phone, flags = make_phone(), ["-ub", 5, "-ctk", "q8_0", "-ctv", "q4_0"]
+    phone, flags = make_phone(), ["-ub", 5, "-ctk", "q8_0", "-ctv", "q4_0", "--kernels", tier]
     native, emulated = (
-        saved_logits(phone, model, "npu", 6, *flags, env=dsp_settings(dsp))
-        for dsp in (Dsp.NATIVE, Dsp.MODELLED)
+        saved_logits(phone, model, "npu", 6, *flags, env=dsp_settings(dsp)) for dsp in (Dsp.NATIVE, emulator)
     )
     assert native.any() and native.tobytes() == emulated.tobytes()
 
@@ -64,19 +72,39 @@ def test_experts_are_declined(make_phone, tiny):
 
 
 @pytest.mark.parametrize(
-    ("name", "dsp", "n_tokens"),
+    ("name", "dsp", "tier", "n_tokens"),
     [
-        ("qwen35", Dsp.SHIPPED, 3),
-        ("gemma4", Dsp.SHIPPED, 3),
-        ("qwen35", Dsp.NATIVE, 11),
-        ("gemma4", Dsp.NATIVE, 11),
-        ("lfm2", Dsp.NATIVE, 6),
+        *[(name, Dsp.SHIPPED, "integer", BATCH) for name in ("qwen35", "gemma4")],
+        *[(name, Dsp.NATIVE, "qfloat", N_TOKENS) for name in ("qwen35", "gemma4", "lfm2")],
+        *[(name, Dsp.NATIVE, "hmx", N_TOKENS) for name in ("llama", "gemma4")],
     ],
 )
-def test_a_whole_model_matches(make_phone, tiny, name, dsp, n_tokens):
+def test_a_whole_model_matches(make_phone, tiny, name, dsp, tier, n_tokens):
     phone = make_phone(dsp)
-    rows = [saved_logits(phone, tiny(name), device, n_tokens, "-ub", 5) for device in ("npu", "ref")]
-    assert worst_row_error(*rows) < 0.005
+    got = saved_logits(phone, tiny(name), "npu", n_tokens, "-ub", BATCH, "--kernels", tier)
+    assert worst_row_error(got, saved_logits(phone, tiny(name), "ref", n_tokens)) < 0.005
+
+
+@pytest.mark.parametrize("name", ["lfm2", "qwen35", "gemma4"])
+def test_hmx_loses_only_what_its_halves_must(make_phone, tiny, tmp_path, monkeypatch, name):
+    """The recurrent models magnify roundings so much that halves alone take them past 0.005. Two runs in
+    halves drift apart too, once one value rounds the other way, so only single ops compare tightly."""
+    phone = make_phone()
+    monkeypatch.chdir(tmp_path)
+    done = run_on(phone, BUILD / "npu_op_by_op", tiny(name), BATCH, *tiny_models.PROMPT_TOKENS[:N_TOKENS])
+    assert done.returncode == 0 and done.stdout.count("head") == 3, done.stderr
+    for line in done.stdout.splitlines():
+        op, matching, worst_row = line.split()
+        if op == "attention":  # its reference rounds none of the queries, scores, shares and results
+            assert float(worst_row) < 3 * 2**-11, line
+        else:
+            assert float(matching) > 0.9 and float(worst_row) < 2**-10, line
+
+    got = saved_logits(phone, tiny(name), "npu", N_TOKENS, "-ub", BATCH)
+    assert got.tobytes() == (tmp_path / "npu").read_bytes(), "those ops are the whole run's"
+    want = saved_logits(phone, tiny(name), "ref", N_TOKENS)
+    in_halves = np.fromfile("halves", np.float32).reshape(want.shape)
+    assert np.linalg.norm(got - want) < 1.25 * np.linalg.norm(in_halves - want)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +125,7 @@ def test_state_is_handed_over_both_ways(make_phone, tiny, compiled_kernels, name
 
 def test_layers_can_be_split_with_the_cpu(make_phone, tiny):
     phone = make_phone()
-    rows = [saved_logits(phone, tiny("llama"), device, 3, "-ngl", 2) for device in ("npu", "ref")]
+    rows = [saved_logits(phone, tiny("llama"), device, BATCH, "-ngl", 2) for device in ("npu", "ref")]
     assert worst_row_error(*rows) < 0.005
 
 

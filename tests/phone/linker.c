@@ -5,6 +5,7 @@
 #include "sim.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdint.h>
 
@@ -97,16 +98,17 @@ void *android_dlopen_ext(const char *name, int flags, const uint64_t *info) {
     return sim_open_as_vendor(name, flags);
 }
 
+/* Like Android's, it allocates nothing. */
 int __system_property_get(const char *name, char *value) {
-    char line[PATH_MAX];
-    snprintf(line, sizeof line, "%s/system/build.prop", root);
-    FILE *properties = fopen(line, "re");
+    char text[4 * PATH_MAX];
+    snprintf(text, sizeof text, "%s/system/build.prop", root);
+    const int file = open(text, O_RDONLY | O_CLOEXEC);
+    const ssize_t size = read(file, text, sizeof text - 1);
+    close(file);
+    text[size > 0 ? size : 0] = *value = '\0';
     const size_t len = strlen(name);
-    *value = '\0';
-    while (properties && fgets(line, sizeof line, properties))
+    for (char *rest, *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
         if (strncmp(line, name, len) == 0 && line[len] == '=')
             sscanf(line + len + 1, "%91[^\n]", value);
-    if (properties)
-        fclose(properties);
     return (int)strlen(value);
 }

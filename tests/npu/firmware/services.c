@@ -177,8 +177,9 @@ int compute_resource_hmx_lock(unsigned context) {
         model_violation("HMX locked without power");
     if (has_trait("", "hmx-reset"))
         SYSTEM(exit_group, 1, 0, 0);
-    while (has_trait("", "hmx-hang"))
-        SYSTEM(futex, &mappings, FUTEX_WAIT, mappings);
+    if (has_trait("", "hmx-hang"))
+        for (journal("stuck");;)
+            SYSTEM(futex, &mappings, FUTEX_WAIT, mappings);
     hmx_locked = !FAILS && context == CONTEXT && hmx_reserved;
     return hmx_locked ? 0 : -1;
 }
