@@ -14,9 +14,10 @@ enum { CHUNK_STEPS = CHUNK_LEN / 4 };
 
 /* An empty sum, given the `start` of the activations that it will take. */
 INLINE dot dot_begin(block_format f, const int32_t *start);
-/* Adds each lane's four codes times q[4 * step] to q[4 * step + 3]. Of a sum's steps, only the first
- * is a multiple of depth_of(f). */
-INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step);
+/* To sums [token][vector] of one or two tokens, adds each lane's four codes times q[4 * step] to
+ * q[4 * step + 3]. Of a sum's steps, only the first is a multiple of depth_of(f). */
+INLINE void panel_step(block_format f, int tokens, dot sums[][2], const vu codes[2], const int8_t *const q[2],
+                       int step);
 INLINE vi dot_total(block_format f, dot sum);
 /* A group's integer scales, in the form that dot_scaled wants. */
 INLINE vi dot_scale(block_format f, block_view b, int g);
@@ -24,6 +25,18 @@ INLINE vi dot_scaled(block_format f, dot sum, vi scale);
 
 /* For a tier of signed codes, which has only dot_step and dot_total to define. */
 #if !UNSIGNED_CODES
+/* panel_step for one sum. */
+INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step);
+
+INLINE void panel_step(block_format f, int tokens, dot sums[][2], const vu codes[2], const int8_t *const q[2],
+                       int step) {
+    UNROLLED for (int v = 0; v < 2; v++) {
+        UNROLLED for (int t = 0; t < tokens; t++) {
+            sums[t][v] = dot_step(f, sums[t][v], codes[v], q[t], step);
+        }
+    }
+}
+
 INLINE dot dot_begin(block_format f, const int32_t *start) {
     (void)f, (void)start;
     return (dot){0};

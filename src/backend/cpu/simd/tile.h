@@ -37,19 +37,31 @@ INLINE void tile_store_codes(vu (*codes)[2], int v, vu even, vu odd) {
     codes[1][v] = odd;
 }
 
+#if !UNSIGNED_CODES
 /* `codes` are those of this step. */
 INLINE dot tile_step(block_format f, dot sum, const vu (*codes)[2], const int8_t *q, int step, int t, int v) {
     return dot_step(f, sum, codes[0][v], q + t * CHUNK_LEN, step);
 }
+#endif
 
 enum { TILE_RUN = CHUNK_LEN }; /* the tokens of a pair take turns in runs of this many bytes */
 #endif
 
-/* Only a tier that widens anything defines the widened_ functions. */
+/* Only a tier that widens anything defines the widened_ functions, and it orders a tile's steps itself. */
 #if UNSIGNED_CODES
 #define IF_WIDENED(f, widened, otherwise) (is_widened(f) ? (widened) : (otherwise))
 #else
 #define IF_WIDENED(f, widened, otherwise) (otherwise)
+
+/* `count` steps from `first` on, of which `codes` are the first's. */
+INLINE void tile_steps(block_format f, int tokens, dot sums[][2], const vu (*codes)[2], const tile_chunk *a,
+                       int first, int count) {
+    UNROLLED for (int s = 0; s < count; s++) {
+        FOR_TILE(tokens) {
+            sums[t][v] = tile_step(f, sums[t][v], codes + s, a->q, first + s, t, v);
+        }
+    }
+}
 #endif
 
 /* Arm converts integers to floats at a quarter of the rate at which it multiplies them. So a block's sum
@@ -94,12 +106,17 @@ INLINE void expand_block(block_format f, block_view b, int index, strip *out) {
     vu(*codes)[2] = out->codes + index * f.len / 4 * spread_of(f);
     strip_group *group = &out->groups[index * groups];
     UNROLLED for (int g = 0; g < groups; g++, group++) {
+        vi row_terms = {0};
         UNROLLED for (int s = 0; s < steps; s += 2, codes += 2 * spread_of(f)) {
             const int c = g * f.group_len / CHUNK_LEN, step = (g * steps + s) % CHUNK_STEPS;
             const vu even = block_codes(f, b, c, step), odd = block_codes(f, b, c, step + 1);
-            IF_WIDENED(f, widened_store_codes(codes, v, even, odd, s == 0, &group->start[v]),
-                       tile_store_codes(codes, v, even, odd));
+            if (!is_widened(f))
+                tile_store_codes(codes, v, even, odd);
+            row_terms += IF_WIDENED(
+                f, widened_store_codes(codes, v, even) + widened_store_codes(codes + 2, v, odd), (vi){0});
         }
+        if (is_widened(f))
+            group->start[v] = -row_terms;
         if (groups > 1)
             tile_store_rows(group->scale, v, (vf)dot_scale(f, b, g));
         if (groups > 1 && f.has_min)
@@ -127,12 +144,7 @@ INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const s
                 base = afresh(base);
             dots[t][v] = tile_begin(f, group, &a->start[part_for(f, half)][t], base, v);
         }
-        UNROLLED for (int s = first; s < first + depth; s++) {
-            FOR_TILE(tokens) {
-                dots[t][v] = IF_WIDENED(f, widened_step(dots[t][v], codes + 2 * s, a, s, t, v),
-                                        tile_step(f, dots[t][v], codes + s, a->q, half * steps + s, t, v));
-            }
-        }
+        tile_steps(f, tokens, dots, codes + first, a, half * steps + first, depth);
         FOR_TILE(tokens) {
             const vi scale = f.len == CHUNK_LEN ? (vi){0} : (vi)tile_rows(group->scale, t, v);
             sums[t][v] += f.len == CHUNK_LEN
@@ -257,10 +269,11 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
 #define STRIP_KERNEL(type, like) multiply_strip_##like
 #endif
 
-/* On AVX2, two tokens that stream come near a tile's speed. smmla gains from the third token on. */
+/* On AVX2, two tokens that stream come near a tile's speed, the nearer the simpler their codes. smmla gains
+ * from the third token on. */
 INLINE int most_loose(block_format f) {
     if (UNSIGNED_CODES)
-        return !streams_two(f) ? 4 : is_widened(f) ? 16 : 11;
+        return !streams_two(f) ? 4 : f.top == 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
     return ROW_VECTORS > 2 ? 2 : 3;
 }
 

@@ -26,12 +26,10 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, con
             const int lines = DIV_UP(block_bytes(f), CACHE_LINE), line = s * lines / steps;
             if (spreads_prefetch(f))
                 prefetch(ahead, (size_t)line * CACHE_LINE, ((s + 1) * lines / steps - line) * CACHE_LINE);
-            UNROLLED for (int v = 0; v < 2; v++) {
-                const vu codes = block_codes(f, (block_view){block, v}, c, step);
-                UNROLLED for (int t = 0; t < tokens; t++) {
-                    dots[t][v] = dot_step(f, dots[t][v], codes, a[t][c * spread_of(f)].q, step);
-                }
-            }
+            const vu codes[2] = {block_codes(f, (block_view){block, 0}, c, step),
+                                 block_codes(f, (block_view){block, 1}, c, step)};
+            const int8_t *const q[2] = {a[0][c * spread_of(f)].q, a[1][c * spread_of(f)].q};
+            panel_step(f, tokens, dots, codes, q, step);
             if (UNSIGNED_CODES)
                 forget_loads(); /* a load that is part of another instruction is free */
         }

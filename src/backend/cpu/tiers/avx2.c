@@ -98,16 +98,17 @@ INLINE __m256i broadcast(const void *four_bytes) {
     return _mm256_set1_epi32(x);
 }
 
-/* Additions that stay in order. With HOLD, gcc would copy many of the sums. */
-INLINE __m256i add_shorts(__m256i a, __m256i b) {
-    __asm__ volatile("vpaddw %1, %2, %0" : "=x"(a) : "x"(a), "x"(b));
-    return a;
-}
-
-INLINE __m256i add_ints(__m256i a, __m256i b) {
-    __asm__ volatile("vpaddd %1, %2, %0" : "=x"(a) : "x"(a), "x"(b));
-    return a;
-}
+/* Arithmetic that stays in the order written. An addition that directly follows its multiplication waits in
+ * the core's scheduler and keeps the next multiplication out of it, so products come in groups. */
+#define IN_ORDER(name, instruction)                                             \
+    INLINE __m256i name(__m256i a, __m256i b) {                                 \
+        __asm__ volatile(instruction " %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)); \
+        return a;                                                               \
+    }
+IN_ORDER(add_shorts, "vpaddw")
+IN_ORDER(add_ints, "vpaddd")
+IN_ORDER(byte_products, "vpmaddubsw") /* a is unsigned */
+IN_ORDER(short_products, "vpmaddwd")
 
 /* A start is what a bias adds to the two sums, negated: Q4_0's for a chunk, and Q6_K's for its halves. */
 INLINE void find_starts(chunk *c) {
@@ -145,16 +146,38 @@ static void widen_chunks(const chunk *chunks, int count, chunk *out) {
     }
 }
 
-INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
-    const __m256i w = (__m256i)codes, a = broadcast(q + 4 * step);
-    if (is_widened(f)) {
-        const vu both = codes ^ EVEN_SIGNS;
-        const __m256i mixed = broadcast(q + sizeof(chunk) + 4 * step);
-        sum = add_ints(sum, _mm256_madd_epi16((__m256i)both, a));
-        return add_ints(sum, _mm256_madd_epi16((__m256i)(both & 0x00FF00FF), mixed));
+INLINE void widened_step(int tokens, dot sums[][2], const vu codes[2], const int8_t *const q[2], int step) {
+    __m256i both[2] = {(__m256i)(codes[0] ^ EVEN_SIGNS), (__m256i)(codes[1] ^ EVEN_SIGNS)};
+    UNROLLED for (int part = 0; part < 2; part++) {
+        __m256i products[2][2];
+        UNROLLED for (int i = 0; i < 2 * tokens; i++) {
+            const __m256i w = part ? (__m256i)((vu)both[i % 2] & 0x00FF00FF) : both[i % 2];
+            products[i / 2][i % 2] = short_products(w, broadcast(q[i / 2] + part * sizeof(chunk) + 4 * step));
+        }
+        FOR_TILE(tokens) {
+            sums[t][v] = add_ints(sums[t][v], products[t][v]);
+        }
     }
-    const __m256i pairs = _mm256_maddubs_epi16(w, a);
-    return f.bias == 0 && step % depth_of(f) == 0 ? pairs : add_shorts(sum, pairs);
+}
+
+INLINE void panel_step(block_format f, int tokens, dot sums[][2], const vu codes[2], const int8_t *const q[2],
+                       int step) {
+    if (is_widened(f)) {
+        widened_step(tokens, sums, codes, q, step);
+        return;
+    }
+    __m256i pairs[2][2];
+    UNROLLED for (int v = 0; v < 2; v++) {
+        UNROLLED for (int t = 0; t < tokens; t++) {
+            pairs[t][v] = byte_products((__m256i)codes[v], broadcast(q[t] + 4 * step));
+        }
+    }
+    UNROLLED for (int v = 0; v < 2; v++) {
+        UNROLLED for (int t = 0; t < tokens; t++) {
+            sums[t][v] =
+                f.bias == 0 && step % depth_of(f) == 0 ? pairs[t][v] : add_shorts(sums[t][v], pairs[t][v]);
+        }
+    }
 }
 
 INLINE vi dot_total(block_format f, dot sum) {
@@ -176,35 +199,27 @@ INLINE vi dot_scaled(block_format f, dot sum, vi scale) {
     return is_widened(f) ? dot_total(f, sum) * scale : (vi)_mm256_madd_epi16(sum, (__m256i)scale);
 }
 
-/* Tiles of 8-bit weights work in 16 bits, with half the multiplications by Winograd's identity:
- *     w0 a0 + w1 a1 = (w0 + a1) (w1 + a0) - w0 w1 - a0 a1
+/* Tiles of 8-bit weights work in 16 bits, with half the multiplications by Winograd's identity. With the even
+ * weight's sign bit flipped, which makes it u = e + 128,
+ *     e a0 + o a1 = (u + a1) (o + a0) - u o - a0 (a1 + 128)
  * The last two terms belong to the row alone and to the token alone, and are the sum's start. */
-typedef struct widened {
-    __m256i even, odd;
-} widened;
-
-INLINE widened widen(vu bytes) {
-    return (widened){_mm256_srai_epi16(_mm256_slli_epi16((__m256i)bytes, 8), 8),
-                     _mm256_srai_epi16((__m256i)bytes, 8)};
-}
-
-INLINE void widened_store_codes(vu (*codes)[2], int v, vu even, vu odd, bool first, vi *start) {
-    const widened a = widen(even), b = widen(odd);
-    codes[0][v] = (vu)a.even;
-    codes[1][v] = (vu)a.odd;
-    codes[2][v] = (vu)b.even;
-    codes[3][v] = (vu)b.odd;
-    *start = (first ? (vi){0} : *start) - (vi)_mm256_madd_epi16(a.even, a.odd) -
-             (vi)_mm256_madd_epi16(b.even, b.odd);
+INLINE vi widened_store_codes(vu (*lines)[2], int v, vu codes) {
+    const vu both = codes ^ EVEN_SIGNS;
+    const __m256i even = (__m256i)(both & 0x00FF00FF), odd = _mm256_srai_epi16((__m256i)both, 8);
+    lines[0][v] = (vu)even;
+    lines[1][v] = (vu)odd;
+    return (vi)_mm256_madd_epi16(even, odd);
 }
 
 static void interleave_widened(const chunk *chunks, int count, int token, tile_chunk *tile) {
     for (const chunk *c = chunks; c < chunks + count; c++, tile += 2) {
-        const widened a = widen(vu_load(c->q));
-        vu_store(tile[0].q + token * CHUNK_LEN, (vu)a.even);
-        vu_store(tile[1].q + token * CHUNK_LEN, (vu)a.odd);
+        const __m256i q = (__m256i)vu_load(c->q), even = _mm256_srai_epi16(_mm256_slli_epi16(q, 8), 8),
+                      odd = _mm256_srai_epi16(q, 8);
+        vu_store(tile[0].q + token * CHUNK_LEN, (vu)even);
+        vu_store(tile[1].q + token * CHUNK_LEN, (vu)odd);
         tile->d[token] = c->d;
-        tile->start[PART_ALL][token] = -(int32_t)vu_total((vu)_mm256_madd_epi16(a.even, a.odd))[0];
+        tile->start[PART_ALL][token] =
+            -(int32_t)vu_total((vu)_mm256_madd_epi16(even, (__m256i)((vus)odd + 128)))[0];
     }
 }
 
@@ -212,10 +227,59 @@ INLINE dot widened_begin(vi row_start, const int32_t *token_start) {
     return _mm256_add_epi32((__m256i)row_start, broadcast(token_start));
 }
 
-INLINE dot widened_step(dot sum, const vu (*codes)[2], const tile_chunk *a, int step, int t, int v) {
-    const int at = t * CHUNK_LEN + 4 * step;
-    return add_ints(sum, _mm256_madd_epi16(_mm256_add_epi16((__m256i)codes[0][v], broadcast(a[1].q + at)),
+/* A whole chunk, in the compiler's order, which suits a type whose sums are then scaled. */
+INLINE void widened_tile_steps(int tokens, dot sums[][2], const vu (*codes)[2], const tile_chunk *a) {
+    UNROLLED for (int step = 0; step < CHUNK_STEPS; step++, codes += 2) {
+        FOR_TILE(tokens) {
+            const int at = t * CHUNK_LEN + 4 * step;
+            sums[t][v] =
+                add_ints(sums[t][v],
+                         _mm256_madd_epi16(_mm256_add_epi16((__m256i)codes[0][v], broadcast(a[1].q + at)),
                                            _mm256_add_epi16((__m256i)codes[1][v], broadcast(a[0].q + at))));
+        }
+    }
+}
+
+/* The same, but a token's products are added once the next token's operands are on their way. */
+INLINE void staggered_tile_steps(int tokens, dot sums[][2], const vu (*codes)[2], const tile_chunk *a) {
+    __m256i products[2] = {{0}};
+    UNROLLED for (int i = 0; i < CHUNK_STEPS * tokens; i++) {
+        const int step = i / tokens, at = i % tokens * CHUNK_LEN + 4 * step;
+        __m256i even = broadcast(a[0].q + at), odd = broadcast(a[1].q + at), factors[2][2];
+        HOLD(even);
+        HOLD(odd);
+        UNROLLED for (int v = 0; v < 2; v++) {
+            if (i > 0)
+                sums[(i - 1) % tokens][v] = add_ints(sums[(i - 1) % tokens][v], products[v]);
+        }
+        UNROLLED for (int v = 0; v < 2; v++) {
+            factors[v][0] = add_shorts((__m256i)codes[2 * step][v], odd);
+            factors[v][1] = add_shorts((__m256i)codes[2 * step + 1][v], even);
+        }
+        UNROLLED for (int v = 0; v < 2; v++) {
+            products[v] = short_products(factors[v][0], factors[v][1]);
+        }
+    }
+    UNROLLED for (int v = 0; v < 2; v++) {
+        sums[tokens - 1][v] = add_ints(sums[tokens - 1][v], products[v]);
+    }
+}
+
+INLINE void tile_steps(block_format f, int tokens, dot sums[][2], const vu (*codes)[2], const tile_chunk *a,
+                       int first, int count) {
+    if (is_widened(f)) {
+        if (f.len == CHUNK_LEN)
+            staggered_tile_steps(tokens, sums, codes, a);
+        else
+            widened_tile_steps(tokens, sums, codes, a);
+        return;
+    }
+    UNROLLED for (int s = 0; s < count; s++) {
+        UNROLLED for (int t = 0; t < tokens; t += 2) {
+            const int8_t *const q[2] = {a->q + t * CHUNK_LEN, a->q + (t + 1) * CHUNK_LEN};
+            panel_step(f, 2, sums + t, codes[s], q, first + s);
+        }
+    }
 }
 
 #include "backend/cpu/simd/floats.h"
