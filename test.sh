@@ -98,7 +98,7 @@ system() {
 threads() {
   stage "The server, the scheduler and the cache, under ThreadSanitizer"
   configure threads -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=thread
-  ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated check_scheduler
+  ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler
   WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" -k 'not gpu' "$@" \
     tests/server/test_{soak,lifetime,api}.py tests/cache/test_{scheduler,disk}.py
 }

@@ -6,7 +6,8 @@ import os
 import select
 import subprocess
 
-from server.serving import PATIENCE, eventually
+from server.serving import eventually
+from support import PATIENCE
 
 
 class Browser:

@@ -11,9 +11,8 @@ import time
 from dataclasses import dataclass
 
 from models import tiny_models
-from support import BUILD, Wyrm
+from support import BUILD, PATIENCE, Wyrm
 
-PATIENCE = 600  # seconds; only a hang should ever reach it
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"messages": HELLO, "ignore_eos": True}
@@ -144,12 +143,11 @@ class Server:
 class GatedServer(Server):
     """Takes no step until it is allowed to, so that requests wait and overlap for certain. See gate.c."""
 
-    def __init__(self, home, model, *flags):
+    def __init__(self, home, model, *flags, env=None):
         self.gate = home.with_name("gate")
         self.hold()
-        super().__init__(
-            Wyrm(BUILD / "wyrm_gated", home), model, *flags, env={"WYRM_TEST_GATE": str(self.gate)}
-        )
+        env = {"WYRM_TEST_GATE": str(self.gate), **(env or {})}
+        super().__init__(Wyrm(BUILD / "wyrm_gated", home), model, *flags, env=env)
 
     def hold(self):
         self.gate.write_bytes(b"")

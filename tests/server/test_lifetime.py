@@ -1,42 +1,34 @@
 """Starting, waiting, leaving and stopping."""
 
 import contextlib
-import http.client
 import json
 import os
+import select
 import signal
 import socket
 
 import pytest
-from server.serving import CHAT, ENDLESS, HELLO, PATIENCE, eventually
-
-BRIEF_STREAM = {"messages": HELLO, "stream": True, "max_tokens": 2}
-DONE = b"data: [DONE]\n\n"
+from server.serving import CHAT, ENDLESS, HELLO, eventually
 
 
-def occupy(running):
-    connection = running.open(CHAT, ENDLESS)
+def occupy(running, **fields):
+    connection = running.open(CHAT, {**ENDLESS, **fields})
     eventually(lambda: running.metric("requests_processing") == 1)
     return connection
-
-
-def hear_a_comment(stream):
-    """The one that follows 2 s of silence after the first event."""
-    return [stream.readline() for _ in range(3)][2] == b":\n"
 
 
 def test_a_queued_stream_hears_from_us_and_a_full_queue_refuses(gated):
     running = gated("--parallel", 1, "--max-queue", 1)
     first = occupy(running)
-    stream = running.open(CHAT, BRIEF_STREAM).getresponse()
-    assert hear_a_comment(stream)
+    stream = running.open(CHAT, {"messages": HELLO, "stream": True, "max_tokens": 2}).getresponse()
+    assert [stream.readline() for _ in range(3)][2] == b":\n"
     refused = running.send(CHAT, {"messages": HELLO})
     assert (refused.status, refused.json["error"]["type"]) == (503, "unavailable_error")
     assert running.metric("requests_processing") == running.metric("requests_deferred") == 1
     first.close()
     eventually(lambda: running.metric("requests_deferred") == 0)
     running.release()
-    assert stream.read().endswith(DONE)
+    assert stream.read().endswith(b"data: [DONE]\n\n")
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -53,28 +45,21 @@ def test_leaving_stops_the_work_and_keeps_the_prefix(gated, stream):
     assert running.metric("prompt_tokens_total") == 65
 
 
-def test_a_silent_client_is_dropped_but_not_one_that_waits(gated):
-    running = gated("--timeout", 1)
-    silent = socket.create_connection(("127.0.0.1", running.port), timeout=PATIENCE)
-    with silent, contextlib.suppress(ConnectionError):
+def test_a_silent_client_is_dropped_but_not_one_that_waits(gated, clock):
+    running = gated("--timeout", 100, env=clock.given_to())
+    waiting = occupy(running, max_tokens=2)
+    with socket.create_connection(("127.0.0.1", running.port)) as silent:
         silent.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
-        assert silent.recv(1) == b""
-
-    def outlasts_the_timeout():
-        """On a machine that stalls for a second this client is silent too, and must ask again."""
-        running.hold()
-        with contextlib.suppress(ConnectionError, http.client.HTTPException):
-            stream = running.open(CHAT, BRIEF_STREAM).getresponse()
-            waited = hear_a_comment(stream)
-            running.release()
-            return waited and stream.read().endswith(DONE)
-
-    eventually(outlasts_the_timeout)
+        eventually(lambda: clock.advance(101) or select.select([silent], [], [], 0)[0])
+        with contextlib.suppress(ConnectionResetError):  # if the time passed before its bytes were read
+            assert silent.recv(1) == b""
+    running.release()
+    assert json.load(waiting.getresponse())["usage"]["completion_tokens"] == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_requests_cleanly(gated, number):
-    running = gated()
+def test_a_signal_ends_requests_cleanly(gated, clock, number):
+    running = gated(env=clock.given_to())
     whole = occupy(running)
     stream = running.open(CHAT, {**ENDLESS, "stream": True}).getresponse()
     running.process.send_signal(number)
@@ -113,20 +98,20 @@ def termux_tools(folder, before_lock=""):
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
-def test_the_wake_lock_is_held_while_it_runs(serve, tmp_path):
-    running = serve(env=termux_tools(tmp_path))
+def test_the_wake_lock_is_held_while_it_runs(serve, tmp_path, clock):
+    running = serve(env=clock.given_to(termux_tools(tmp_path)))
     assert (tmp_path / "calls").read_text() == "lock\n"
     assert running.stop() == 0
     assert (tmp_path / "calls").read_text() == "lock\nunlock\n"
 
 
-def test_it_answers_503_until_the_model_is_loaded(serve, tmp_path):
+def test_it_answers_503_until_the_model_is_loaded(serve, tmp_path, clock):
     """The wake lock is taken between listening and loading, so its stand-in is the one who asks."""
     with socket.socket() as reserved:  # nobody else is given the port, but the server may listen on it
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
         port = reserved.getsockname()[1]
         ask = f"curl -s --noproxy '*' -o '{tmp_path}/answer' http://127.0.0.1:{port}/health"
-        running = serve("--port", port, env=termux_tools(tmp_path, ask))
+        running = serve("--port", port, env=clock.given_to(termux_tools(tmp_path, ask)))
     assert json.loads((tmp_path / "answer").read_text())["error"]["code"] == 503
     assert running("/health") == {"status": "ok"}
