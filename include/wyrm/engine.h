@@ -43,6 +43,7 @@ typedef struct wyrm_engine_options {
     int expected_prompt, expected_reply;
 
     wyrm_power power;
+    uint64_t cpu_mask_batch; /* cores for prompts; 0 for those of `cpu_mask` */
 } wyrm_engine_options;
 
 WYRM_API wyrm_engine_options wyrm_engine_defaults(void);

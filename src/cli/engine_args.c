@@ -74,6 +74,8 @@ static const option engine_options[] = {
            "context in tokens; 0 takes the model's (default: up to 16384)", .max = 1 << 24),
     ENGINE("--list-devices", NULL, ON, list_devices, "list the devices and exit"),
     ENGINE("-C --cpu-mask", "HEX", CUSTOM, options.cpu_mask, "cores to run on", .parse = parse_mask),
+    ENGINE("-Cb --cpu-mask-batch", "HEX", CUSTOM, options.cpu_mask_batch, "cores for prompts (those of -C)",
+           .parse = parse_mask),
     ENGINE("--cpu-strict", "0|1", CUSTOM, options.cpu_strict, "pin each thread to one core",
            .parse = parse_bool, .optional = true),
     ENGINE("--poll", "0..100", INT, options.poll, "how long idle threads spin before they sleep", .max = 100),

@@ -68,11 +68,14 @@ static void print_kernels(const json_t *report) {
 /* As the flags that would ask for them. */
 static void print_settings(const json_t *device) {
     const char *mask = json_member_str(device, "cpu_mask").ptr,
+               *mask_batch = json_member_str(device, "cpu_mask_batch").ptr,
                *variant = json_member_str(device, "variant").ptr;
     if (number_of(device, "threads") > 0)
         print_masked(" -t %.0f -tb %.0f", number_of(device, "threads"), number_of(device, "threads_batch"));
     if (strcmp(mask, "0") != 0)
         print_masked(" -C 0x%s", mask);
+    if (*mask_batch)
+        print_masked(" -Cb 0x%s", mask_batch);
     if (number_of(device, "batch") > 0)
         print_masked(" -ub %.0f", number_of(device, "batch"));
     if (*variant)

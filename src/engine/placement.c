@@ -21,10 +21,11 @@ static wyrm_engine_options with_tuning(wyrm_engine_options options, const device
     if (!speed)
         return options;
     options.batch = speed_batch(speed, &options);
-    if (!options.threads && !options.threads_batch && !options.cpu_mask) {
+    if (!names_cores(&options)) {
         options.threads = speed->threads;
         options.threads_batch = speed->threads_batch;
         options.cpu_mask = speed->cpu_mask;
+        options.cpu_mask_batch = speed->cpu_mask_batch;
     }
     return options;
 }

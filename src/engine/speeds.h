@@ -19,9 +19,14 @@ typedef struct device_speed {
 
     /* The settings that gave these times; 0 where the usual choice stands. */
     int batch, threads, threads_batch;
-    uint64_t cpu_mask;
+    uint64_t cpu_mask, cpu_mask_batch;
     char variant[24]; /* to force in every op, unless the user names kernels; it may be unknown by now */
 } device_speed;
+
+/* The caller has chosen threads or cores, so none are tuned. */
+static inline bool names_cores(const wyrm_engine_options *options) {
+    return options->threads || options->threads_batch || options->cpu_mask || options->cpu_mask_batch;
+}
 
 /* The rows of a prompt's step: the measured best, unless the caller insists or wants fewer. */
 static inline int speed_batch(const device_speed *speed, const wyrm_engine_options *options) {

@@ -62,4 +62,6 @@ def test_threads_follow_the_mask_and_never_outnumber_the_cores(wyrm, tiny_model)
 
     assert threads("-t", 1, "-tb", 2, "--cpu-strict", 1, "--poll", 0) == (1, 2)
     assert threads("-t", 2, "-C", hex(1 << CORES[1])) == (1, 1)
+    assert threads("-t", 2, "-Cb", hex(1 << CORES[1])) == (2, 1)
+    assert threads("-t", 2, "-C", hex(1 << CORES[0]), "-Cb", hex(1 << CORES[0] | 1 << CORES[1])) == (1, 2)
     assert threads("-t", 200) == (len(CORES), len(CORES))

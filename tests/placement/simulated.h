@@ -20,6 +20,7 @@ typedef struct sim_settings {
     double threads;          /* the best number; each one more or fewer costs a fifth */
     double cores;            /* how many the process is allowed; the machine's own if 0 */
     double mask;             /* the best one; any other costs a fifth */
+    double mask_batch;       /* the same for prompts, if it differs */
     double batch;            /* the best number of rows; each doubling past it costs a fifth */
     double variant;          /* if not 0, there is a variant "other" that takes this many times as long */
     double bad_variant;      /* if not 0, that variant's results are off by half */

@@ -96,7 +96,7 @@ static wyrm_status open_as(int kind, const backend *b, const wyrm_engine_options
     dev->base.threads = kind == SIM_CPU ? MAX(options->threads, 1) : 0;
     dev->base.threads_batch = kind == SIM_CPU ? MAX(options->threads_batch, 1) : 0;
     dev->inner_options.threads = dev->inner_options.threads_batch = 1;
-    dev->inner_options.cpu_mask = 0;
+    dev->inner_options.cpu_mask = dev->inner_options.cpu_mask_batch = 0;
     const wyrm_status status = REAL->open(&dev->inner_options, &dev->inner, err);
     if (status == WYRM_OK)
         *opened = &dev->base;
@@ -160,7 +160,9 @@ static double slowness(const sim_device *dev, int rows) {
     if (sim != &sims[SIM_CPU])
         return 1;
     const int threads = rows > 1 ? dev->options->threads_batch : dev->options->threads;
-    const bool wrong_cores = sim->mask && (double)dev->options->cpu_mask != sim->mask;
+    const uint64_t own_mask = rows > 1 ? dev->options->cpu_mask_batch : 0;
+    const double best_mask = rows > 1 && sim->mask_batch ? sim->mask_batch : sim->mask;
+    const bool wrong_cores = best_mask && (double)(own_mask ? own_mask : dev->options->cpu_mask) != best_mask;
     return (dev->options->no_repack ? sim->mapped : 1) * (wrong_cores ? 1.2 : 1) *
            (sim->threads && threads ? 1 + fabs(threads - sim->threads) / 5 : 1);
 }
@@ -333,7 +335,7 @@ static void parse_settings(const char *text, sim_settings *sim) {
                   FIELD(move),    FIELD(load),   FIELD(mapped),  FIELD(threads), FIELD(heat),
                   FIELD(fail),    FIELD(nan),    FIELD(die),     FIELD(signal),  FIELD(wrong),
                   FIELD(cores),   FIELD(mask),   FIELD(batch),   FIELD(variant), FIELD(bad_variant),
-                  FIELD(warming), FIELD(hollow), FIELD(window),  FIELD(remap)};
+                  FIELD(warming), FIELD(hollow), FIELD(window),  FIELD(remap),   FIELD(mask_batch)};
     for (; *text; text += *text == ',') {
         size_t i = 0;
         while (i < COUNT_OF(fields) && strncmp(text, fields[i].key, strlen(fields[i].key)) != 0)

@@ -36,6 +36,7 @@ def test_a_file_of_format_1_opens_whole(machine):
         ("threads", 1.5),
         ("batch", -64),
         ("cpu_mask", "1ffffffffffffffff"),
+        ("cpu_mask_batch", 3),
         ("variant", "-avx2,\x1b"),
         ("time", -(2**63)),
     ],
@@ -48,7 +49,7 @@ def test_a_damaged_record_is_measured_again_and_the_rest_stay(machine, key, valu
     assert records(machine)[:2] == [gpu, mapped] and machine.stored()["cpu"]["key"] == cpu["key"]
 
 
-@pytest.mark.parametrize("settings", [{"threads": 9}, {"cpu_mask": "ff00"}])
+@pytest.mark.parametrize("settings", [{"threads": 9}, {"cpu_mask": "ff00"}, {"cpu_mask_batch": "ff00"}])
 def test_cores_that_the_machine_lacks_are_ignored(machine, settings):
     machine.start(cpu="cores=8", gpu=GPU)
     gpu, cpu, mapped = records(machine)

@@ -42,6 +42,19 @@ def test_tune_finds_every_setting_and_later_runs_use_it(machine):
     assert json.loads(machine("doctor", "--json", **devices).text)["tuning"]["tuned"]
 
 
+@pytest.mark.parametrize(
+    ("reply", "prompt", "stored"),
+    [(0xF8, 0xFF, ("f8", "ff")), (0xF8, 0xFC, ("f8", "fc")), (0xF8, 0xF8, ("f8", None))],  # fc is the usual
+)
+def test_prompts_get_cores_of_their_own(machine, reply, prompt, stored):
+    cpu = f"{FAST},cores=8,threads=5,mask={reply},mask_batch={prompt}"
+    found = machine.tune("-ub", 64, cpu=cpu)["cpu"]
+    assert (found["cpu_mask"], found.get("cpu_mask_batch")) == stored
+    command = ["bench", machine.model, "-dev", "cpu", "-p", 64, "-n", 4, "-r", 1, "-ub", 64, "-o", "json"]
+    rates = [row["avg_ts"] for row in json.loads(machine(*command, cpu=cpu).text)]
+    assert rates == approx([2000, 200], rel=0.03)
+
+
 @pytest.mark.parametrize("best", [2, 4, 6, 8])
 def test_the_fastest_wins_whatever_its_turn_while_the_phone_slows(machine, best):
     found = machine.tune("-ub", 64, cpu=f"{FAST},cores=8,threads={best},warming=2")

@@ -34,7 +34,15 @@ static const op_runner *const runners[OP_KEEP_OUTPUTS + 1] = {
 static core_choice choose_cores(const cpu_device *dev, uint64_t allowed, bool batch) {
     const wyrm_engine_options *o = dev->options;
     const int wished = batch && o->threads_batch > 0 ? o->threads_batch : o->threads;
-    return cores_choose(&dev->layout, allowed, o->cpu_mask, wished, batch);
+    const uint64_t mask = batch && o->cpu_mask_batch ? o->cpu_mask_batch : o->cpu_mask;
+    return cores_choose(&dev->layout, allowed, mask, wished, batch);
+}
+
+static void warn_if_forbidden(uint64_t mask, uint64_t allowed) {
+    if (mask && allowed && !(mask & allowed))
+        LOG_WARNING("none of the cores in the mask 0x%" PRIx64 " is allowed now; using 0x%" PRIx64
+                    " until one is",
+                    mask, allowed);
 }
 
 /* The allowed cores are read again each time, since Android changes them in mid-run. */
@@ -51,10 +59,8 @@ static wyrm_status cpu_open(const wyrm_engine_options *options, device **out, wy
     *dev = (cpu_device){.base = {.backend = &backend_cpu, .shares_host_memory = true}, .options = options};
     cores_read(&dev->layout);
     const uint64_t allowed = cores_allowed();
-    if (options->cpu_mask && allowed && !(options->cpu_mask & allowed))
-        LOG_WARNING("none of the cores in the mask 0x%" PRIx64 " is allowed now; using 0x%" PRIx64
-                    " until one is",
-                    options->cpu_mask, allowed);
+    warn_if_forbidden(options->cpu_mask, allowed);
+    warn_if_forbidden(options->cpu_mask_batch, allowed);
     dev->base.threads = choose_cores(dev, allowed, false).threads;
     dev->base.threads_batch = choose_cores(dev, allowed, true).threads;
     /* A process that starts in the background may be given every core later. */

@@ -34,7 +34,7 @@ wyrm_status contender_load(contender *c, const char *variant, program **loaded, 
 
 typedef struct cpu_setting {
     int threads, threads_batch;
-    uint64_t mask;
+    uint64_t mask, mask_batch;
 } cpu_setting;
 
 /* One kind of step on one device with one setting. */

@@ -81,6 +81,8 @@ speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o,
         key = HASH_NUMBERS(hash_driver(key, b), o->flash_attention == WYRM_OFF);
     else
         key = HASH_NUMBERS(key, o->threads, o->threads_batch, (int64_t)o->cpu_mask, (int64_t)cores_allowed());
+    if (!backend_offloads(b) && o->cpu_mask_batch) /* without it, the keys of stored speeds still hold */
+        key = HASH_NUMBERS(key, (int64_t)o->cpu_mask_batch);
 
     speed_record r = {
         .key = key, .machine = machine, .time = wall_nanoseconds() / SECOND_NS, .speed.mapped = mapped};

@@ -78,6 +78,8 @@ static bool read_speed(const json_t *item, device_speed *speed) {
         *(int *)((char *)speed + f->offset) = (int)json_integer_value(value);
     }
     return read_hex(item, "cpu_mask", &speed->cpu_mask) &&
+           (!json_object_get(item, "cpu_mask_batch") ||
+            read_hex(item, "cpu_mask_batch", &speed->cpu_mask_batch)) &&
            read_word(item, "variant", speed->variant, sizeof speed->variant);
 }
 
@@ -182,6 +184,8 @@ void record_describe(const speed_record *record, report *r, json_t *item) {
     for (const speed_field *f = counts; f < counts + COUNT_OF(counts); f++)
         report_int(r, item, f->name, *(const int *)((const char *)speed + f->offset));
     write_hex(r, item, "cpu_mask", speed->cpu_mask);
+    if (speed->cpu_mask_batch)
+        write_hex(r, item, "cpu_mask_batch", speed->cpu_mask_batch);
     report_text(r, item, "variant", speed->variant);
 }
 

@@ -36,7 +36,7 @@ static entry usual_entry(const contender *c) {
     const int rows = backend_offloads(c->speed.backend) ? c->many_rows : MIN(c->many_rows, HOST_ROWS);
     return (entry){c->program,
                    c->speed.variant,
-                   {c->speed.threads, c->speed.threads_batch, c->speed.cpu_mask},
+                   {c->speed.threads, c->speed.threads_batch, c->speed.cpu_mask, c->speed.cpu_mask_batch},
                    .rows = rows};
 }
 
@@ -193,12 +193,12 @@ static int fewest_threads(const field *f, entry_cost *cost) {
 static void search_threads(field f, const core_layout *chip, uint64_t allowed) {
     const int usual = cores_choose(chip, allowed, 0, 0, false).threads, all = __builtin_popcountll(allowed);
     const int stride = DIV_UP(all, 8), usual_batch = cores_choose(chip, allowed, 0, 0, true).threads;
-    enter_setting(&f, (cpu_setting){usual, usual, 0});
-    enter_setting(&f, (cpu_setting){usual_batch, usual_batch, 0});
+    enter_setting(&f, (cpu_setting){usual, usual, 0, 0});
+    enter_setting(&f, (cpu_setting){usual_batch, usual_batch, 0, 0});
     for (int away = stride; away < all; away += stride) {
         const int fewer = usual - away, more = MIN(usual + away, all);
-        enter_setting(&f, (cpu_setting){fewer, fewer, 0});
-        enter_setting(&f, (cpu_setting){more, more, 0});
+        enter_setting(&f, (cpu_setting){fewer, fewer, 0, 0});
+        enter_setting(&f, (cpu_setting){more, more, 0, 0});
     }
     if (!run_field(&f))
         return;
@@ -237,18 +237,21 @@ static void search_masks(field f, const core_layout *chip, uint64_t allowed) {
     const uint64_t masks[] = {fastest_cores(chip, allowed, MAX(threads, threads_batch), false),
                               fastest_cores(chip, allowed, MIN(threads, threads_batch), false),
                               usual & ~prime & ~chip->siblings, allowed};
-    enter_setting(&f, (cpu_setting){threads, threads_batch, 0});
+    enter_setting(&f, (cpu_setting){threads, threads_batch, 0, 0});
     for (size_t i = 0; i < COUNT_OF(masks); i++) {
         const int cores = __builtin_popcountll(masks[i]);
         if (masks[i] != usual)
-            enter_setting(&f, (cpu_setting){MIN(threads, cores), MIN(threads_batch, cores), masks[i]});
+            enter_setting(&f, (cpu_setting){MIN(threads, cores), MIN(threads_batch, cores), masks[i], 0});
     }
     if (!run_field(&f))
         return;
-    const cpu_setting best = winner(&f, request_cost)->setting;
-    speed->threads = best.threads;
-    speed->threads_batch = best.threads_batch;
-    speed->cpu_mask = best.mask;
+    const cpu_setting reply = winner(&f, reply_cost)->setting, prompt = winner(&f, prompt_cost)->setting;
+    speed->threads = reply.threads;
+    speed->threads_batch = prompt.threads_batch;
+    speed->cpu_mask = reply.mask;
+    /* Prompts follow the reply's mask unless they have their own, so even their usual cores must be named. */
+    const uint64_t reading = cores_choose(chip, allowed, prompt.mask, prompt.threads_batch, true).mask;
+    speed->cpu_mask_batch = prompt.mask == reply.mask ? 0 : reading;
 }
 
 static void search_batches(field f) {
@@ -269,7 +272,7 @@ void search_settings(tuning *t, contender *c, json_t *trials) {
     core_layout chip;
     cores_read(&chip);
     const uint64_t allowed = cores_allowed();
-    if (c->speed.backend == &backend_cpu && !given->threads && !given->threads_batch && !given->cpu_mask) {
+    if (c->speed.backend == &backend_cpu && !names_cores(given)) {
         search_threads((field){t, c, trials, .subject = "threads"}, &chip, allowed);
         search_masks((field){t, c, trials, .subject = "cores"}, &chip, allowed);
     }

@@ -30,12 +30,12 @@ static bool still_holds(const speed_record *stored, int64_t now) {
 
 static void drop_impossible_settings(device_speed *speed) {
     const uint64_t allowed = cores_allowed();
-    if (!(speed->cpu_mask & ~allowed) &&
+    if (!((speed->cpu_mask | speed->cpu_mask_batch) & ~allowed) &&
         MAX(speed->threads, speed->threads_batch) <= __builtin_popcountll(allowed))
         return;
     LOG_WARNING("ignoring tuned threads and cores that this machine does not have; run 'wyrm tune' again");
     speed->threads = speed->threads_batch = 0;
-    speed->cpu_mask = 0;
+    speed->cpu_mask = speed->cpu_mask_batch = 0;
 }
 
 /* Returns whether the file could be written to. */
@@ -123,6 +123,7 @@ static void share_with_host(device_speed *s, const device_speed *host, const eff
     s->threads = host->threads;
     s->threads_batch = host->threads_batch;
     s->cpu_mask = host->cpu_mask;
+    s->cpu_mask_batch = host->cpu_mask_batch;
 }
 
 static bool has_speed(const finding *f) {
