@@ -112,8 +112,13 @@ static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *e
     strbuf text = {0};
     wyrm_status status = input_read_text(path, &text, err);
     json_t *saved = NULL;
+    json_error_t problem;
     if (status == WYRM_OK)
-        status = json_decode(strbuf_view(&text), JSON_ALLOW_NUL, &saved, NULL, err);
+        status = json_decode(strbuf_view(&text), JSON_ALLOW_NUL, &saved, &problem, err);
+    if (status == WYRM_OK && !saved)
+        status = FAIL(err, WYRM_ERR_FORMAT,
+                      "'%s' is not a saved chat (line %d: %s); mend it, or choose another file", path,
+                      problem.line, problem.text);
     if (status == WYRM_OK)
         status = check_saved(path, saved, err);
     *messages = status == WYRM_OK ? json_incref(json_object_get(saved, "messages")) : NULL;

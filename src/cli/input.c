@@ -86,21 +86,25 @@ static reader reader_of(str bytes, text_encoding encoding) {
     return r;
 }
 
+static bool is_line_end(uint32_t c) {
+    return c == '\n' || c == '\r';
+}
+
 /* `bytes` are whole lines, which begin at `place`. */
 static wyrm_status decode(const char *path, str bytes, text_place *place, strbuf *text, wyrm_error *err) {
     reader r = reader_of(bytes, place->encoding);
     place->encoding = r.encoding;
     strbuf_append(text, "", 0);
-    for (uint32_t c, previous = 0; r.at < r.end; previous = c) {
+    for (uint32_t c; r.at < r.end; place->previous = c) {
         c = r.encoding == TEXT_UTF8 ? next_utf8(&r) : next_utf16(&r);
         if (c == 0 || c >> 11 == 0xD800 >> 11)
             return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
                         place->lines + 1, strcmp(path, "-") == 0 ? "standard input" : path);
-        if (c == '\n' && previous == '\r')
+        if (c == '\n' && place->previous == '\r')
             continue;
         char encoded[UTF8_MAX_BYTES];
         strbuf_append(text, encoded, utf8_encode(c == '\r' ? '\n' : c, encoded));
-        place->lines += c == '\n' || c == '\r';
+        place->lines += is_line_end(c);
     }
     return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
@@ -108,12 +112,12 @@ static wyrm_status decode(const char *path, str bytes, text_place *place, strbuf
 static bool ends_line(str bytes, text_encoding known) {
     const text_encoding encoding = reader_of(bytes, known).encoding;
     if (encoding == TEXT_UTF8)
-        return bytes.ptr[bytes.len - 1] == '\n';
+        return is_line_end((uint8_t)bytes.ptr[bytes.len - 1]);
     reader last = reader_of((str){bytes.ptr + bytes.len - 2 + bytes.len % 2, 2 - bytes.len % 2}, encoding);
-    return next_unit(&last) == '\n';
+    return is_line_end(next_unit(&last));
 }
 
-wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err) {
+static wyrm_status read_to_line_end(text_place *place, strbuf *text, wyrm_error *err) {
     strbuf bytes = {0};
     for (int c; bytes.len <= input_limit && (c = getchar()) != EOF;) {
         strbuf_putc(&bytes, (char)c);
@@ -125,6 +129,15 @@ wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err) {
                                                          : decode("-", strbuf_view(&bytes), place, text, err);
     strbuf_free(&bytes);
     return status;
+}
+
+/* Looking past a carriage return could wait for a writer that is waiting for the reply. So the newline that
+ * may follow is met at the start of the next line. */
+wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err) {
+    const size_t start = text->len;
+    const bool after_return = place->previous == '\r';
+    TRY(read_to_line_end(place, text, err));
+    return after_return && text->len == start && !feof(stdin) ? read_to_line_end(place, text, err) : WYRM_OK;
 }
 
 wyrm_status input_read_text(const char *path, strbuf *text, wyrm_error *err) {

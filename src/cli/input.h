@@ -20,6 +20,7 @@ typedef enum text_encoding { TEXT_UNSEEN, TEXT_UTF8, TEXT_UTF16_LITTLE, TEXT_UTF
 typedef struct text_place {
     text_encoding encoding;
     size_t lines;
+    uint32_t previous; /* the last character */
 } text_place;
 
 /* As input_read_text, for the next line of standard input. Appends nothing at its end. */

@@ -139,7 +139,7 @@ def test_a_mistake_costs_nothing(terminal, tmp_path):
     for line, remark in [
         ("/retyr", "try /retry"),
         ("/load absent", "absent"),
-        ("/load notes", "not a saved chat"),
+        ("/load notes", "not a saved chat (line 1: "),
         ("/load future", "format version"),
         ("/save notes", "exists"),
         ("X" * 200, "context holds 128"),
@@ -204,3 +204,18 @@ def test_a_script_stops_at_its_first_failure(script):
 def test_the_real_model_answers_a_question(wyrm, real_model):
     done = wyrm("run", real_model, "What is the capital of Japan?", "--temp", 0, "-n", 12)
     assert done.text == "The capital of Japan is Tokyo.\n"
+
+
+def test_a_piped_line_is_answered_as_soon_as_it_ends(wyrm, tiny, tmp_path):
+    command = [wyrm.path, "chat", tiny("qwen2"), *saying("ok")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=wyrm.environment(), bufsize=0, **pipes) as child:
+        for line in b"one\r", b"two\\\r\n\\\rparts\r", b"\nthree\n":
+            child.stdin.write(line)
+            assert child.stdout.readline() == b"ok\n"
+        child.stdin.write(f"/save {tmp_path / 'chat'}\r".encode())
+    assert [text for role, text in saved(tmp_path / "chat") if role == "user"] == [
+        "one",
+        "two\n\nparts",
+        "three",
+    ]

@@ -14,6 +14,7 @@ FOLDER = "Мои файлы 文件"
 FORMS = {
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
+    "classic-mac": lambda text: text.replace("\n", "\r").encode(),
     "big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
 
