@@ -38,6 +38,10 @@ typedef struct sequence {
     checkpoint *checkpoints[MAX_CHECKPOINTS]; /* shortest first, and none longer than the sequence */
     int n_checkpoints;
     int shifted_from; /* if above 0, the cache is only approximate from this position on */
+    /* The first tokens whose state came from a file, which anyone may have written. See recovery.c. */
+    int from_file;
+    int refuted; /* what `from_file` was when that state proved unusable; the prompt cache clears it */
+    unsigned refutations; /* so far; state that was copied out before one must not come back */
 } sequence;
 
 typedef struct placement {
@@ -153,7 +157,8 @@ wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err);
 int route_input(wyrm_engine *e, int index, int count);
 
 /* recovery.c. Call it when anything that uses a lane has failed. Success means that another device has taken
- * over, and that the work may be tried again once its sequences have caught up. */
+ * over or that a file's state was dropped, and that the work may be tried again once its sequences have
+ * caught up. */
 wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err);
 /* For work that is not tried again here: recovers from a failed `status`, but still fails, with
  * WYRM_ERR_DEVICE. engine_check then tells whether the engine can go on. */
@@ -185,7 +190,7 @@ void sequence_clear(wyrm_engine *e, sequence *s);
 /* Drops the pages and checkpoints past `length`, leaving the window and the recurrent state to the caller. */
 void sequence_cut(wyrm_engine *e, sequence *s, int length);
 /* Cuts off rows of the last step, fewer than a page of them, without a checkpoint. `state` is what was saved
- * at `length`, or NULL if the model has none. */
+ * at `length`, or NULL if there is none. */
 wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err);
 /* The length that wyrm_sequence_rewind would leave. */
 int sequence_rewound_length(const wyrm_engine *e, const sequence *s, int length);

@@ -53,8 +53,10 @@ wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) 
     return WYRM_OK;
 }
 
-static wyrm_status expect_finite(lane *l, bool finite, const char *what) {
+static wyrm_status expect_finite(lane *l, bool finite, const char *what, int sequence, int rows) {
     l->not_finite = finite ? NULL : what;
+    l->spoilt_sequence = sequence;
+    l->spoilt_rows = rows;
     if (finite)
         return WYRM_OK;
     return FAIL(&l->fault, WYRM_ERR_DEVICE,
@@ -72,15 +74,17 @@ void lane_blame(const lane *l) {
     dev->backend->blame(dev, cause);
 }
 
-static bool scores_are_sound(const step_result *result, int n_outputs, int n_tokens) {
-    bool sound = true;
-    for (int r = 0; r < n_outputs; r++) {
+/* The sequence of the first output that is not sound, or -1. */
+static int find_spoilt_scores(const step *s, const step_result *result, int n_tokens) {
+    for (int r = 0; r < s->n_outputs; r++) {
         const size_t from = (size_t)r * (size_t)result->stride;
-        sound &= floats_are_finite(result->values + from, (size_t)result->width);
+        bool sound = floats_are_finite(result->values + from, (size_t)result->width);
         for (size_t i = from; result->ids && i < from + (size_t)result->width; i++)
             sound &= result->ids[i] >= 0 && result->ids[i] < n_tokens;
+        if (!sound)
+            return s->rows[s->outputs[r]].sequence;
     }
-    return sound;
+    return -1;
 }
 
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
@@ -95,7 +99,8 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
             stage_count_bytes(st, &s);
         s.stream = result->values;
     }
-    TRY_DEVICE(l, expect_finite(l, scores_are_sound(result, s.n_outputs, n_tokens), "logits"), err);
+    const int spoilt = find_spoilt_scores(&s, result, n_tokens);
+    TRY_DEVICE(l, expect_finite(l, spoilt < 0, "logits", spoilt, s.n_rows), err);
     l->has_worked = true;
     return WYRM_OK;
 }
@@ -104,7 +109,7 @@ wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *po
     for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->read_page(st->program, pool, page, portable, &l->fault), err);
     const bool finite = page_is_finite(&l->pipeline.layout, pool, portable, rows);
-    TRY_DEVICE(l, expect_finite(l, finite, "keys and values"), err);
+    TRY_DEVICE(l, expect_finite(l, finite, "keys and values", -1, 0), err);
     return WYRM_OK;
 }
 
@@ -118,7 +123,7 @@ wyrm_status lane_read_state(lane *l, int sequence, float *portable, wyrm_error *
     for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->read_state(st->program, sequence, portable, &l->fault), err);
     const bool finite = floats_are_finite(portable, l->pipeline.layout.state_floats);
-    TRY_DEVICE(l, expect_finite(l, finite, "recurrent states"), err);
+    TRY_DEVICE(l, expect_finite(l, finite, "recurrent states", sequence, 0), err);
     return WYRM_OK;
 }
 

@@ -17,6 +17,8 @@ typedef struct lane {
     forecast forecast;
     wyrm_error fault;
     const char *not_finite;   /* what was, if that is the fault */
+    int spoilt_sequence;      /* whose those were, or -1 if that is not known */
+    int spoilt_rows;          /* of the step that found them, or 0 if none did */
     bool has_worked, watched; /* it has taken a step; its crashes go to `watch` */
     marker watch;
 } lane;

@@ -90,6 +90,15 @@ void pages_forget_lane(page_store *store, int closed_lane) {
         store->pages[i].rows[closed_lane] = 0;
 }
 
+wyrm_status pages_wipe_free(page_store *store, size_t page_bytes, wyrm_error *err) {
+    for (int i = 0; i < store->n_pages; i++)
+        for (int on_lane = 0; on_lane < MAX_LANES && store->pages[i].references == 0; on_lane++)
+            if (store->pages[i].rows[on_lane] > 0)
+                TRY(lane_write_page(&store->lanes[on_lane], store->pool, i,
+                                    memset(store->portable, 0, page_bytes), err));
+    return WYRM_OK;
+}
+
 int32_t page_share(page_store *store, int32_t page) {
     if (page != NO_PAGE)
         store->pages[page].references++;

@@ -42,6 +42,9 @@ wyrm_status page_prepare_write(page_store *store, int32_t *page, int first, int 
                                wyrm_error *err);
 
 void pages_forget_lane(page_store *store, int closed_lane);
+/* Zeroes the pages that nobody holds. A kernel gives a page's unused rows no weight, which is not enough if
+ * they are not finite. */
+wyrm_status pages_wipe_free(page_store *store, size_t page_bytes, wyrm_error *err);
 
 /* Both accept NO_PAGE. */
 int32_t page_share(page_store *store, int32_t page);

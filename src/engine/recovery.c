@@ -1,5 +1,9 @@
 /* Going on after a device has failed. What it held is worked out again from the sequences' tokens, each when
- * it is next used. */
+ * it is next used.
+ *
+ * A file with a right checksum may still hold state so large that it overflows. So when the numbers of a
+ * sequence that came from one are not finite, the file is blamed first, and the device only if that recurs.
+ */
 #include "engine/engine.h"
 
 #include "base/log.h"
@@ -47,12 +51,57 @@ static bool may_recover(const wyrm_engine *e) {
     return placement_recovers(&e->placement) && (e->placement.automatic || e->steps > 0);
 }
 
-wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {
+static int failed_lane(const wyrm_engine *e) {
     int failed = 0;
     while (failed < MAX_LANES && e->lanes[failed].fault.status == WYRM_OK)
         failed++;
+    return failed;
+}
+
+/* Keeps only the tokens of the sequences that may have spoilt the lane's numbers. Returns whether any may. */
+static bool refute_files(wyrm_engine *e, const lane *l) {
+    bool any = false;
+    for (int i = 0; l->not_finite && i < e->limits.sequences; i++) {
+        sequence *s = &e->sequences[i];
+        if (!s->from_file || (l->spoilt_sequence >= 0 && l->spoilt_sequence != i))
+            continue;
+        const int length = sequence_length(s);
+        LOG_WARNING(
+            "%d tokens that were restored from a file gave %s that are not finite, so they are read again",
+            s->from_file, l->not_finite);
+        s->refuted = s->from_file;
+        s->refutations++;
+        sequence_clear(e, s);
+        s->lost = length;
+        any = true;
+    }
+    return any;
+}
+
+/* Puts a lane back to work. A failure is its own fault. */
+static wyrm_status acquit(wyrm_engine *e, int index) {
+    lane *l = &e->lanes[index];
+    l->fault.status = WYRM_OK;
+    l->not_finite = NULL;
+    /* The step has moved the recurrent state of all its sequences past their tokens. */
+    for (int row = 0; row < l->spoilt_rows; row++)
+        e->sequences[e->rows[row].sequence].state_lanes &= ~(1U << index);
+    for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++)
+        salvage(e, s);
+    for (int pool = 0; pool < N_POOLS; pool++)
+        TRY(pages_wipe_free(&e->stores[pool], e->layout.page_bytes[pool], NULL));
+    return WYRM_OK;
+}
+
+wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {
+    int failed = failed_lane(e);
     if (failed == MAX_LANES)
         return FAIL(err, cause->status, "%s", cause->message);
+    if (refute_files(e, &e->lanes[failed])) {
+        if (acquit(e, failed) == WYRM_OK)
+            return WYRM_OK;
+        failed = failed_lane(e);
+    }
     const backend *culprit = lane_device(&e->lanes[failed])->backend;
     placement_rule_out(e, culprit);
     lane_blame(&e->lanes[failed]);

@@ -84,6 +84,7 @@ void sequence_cut(wyrm_engine *e, sequence *s, int length) {
         sequence_drop_checkpoint(e, s, s->n_checkpoints - 1);
     if (length <= s->shifted_from)
         s->shifted_from = 0;
+    s->from_file = MIN(s->from_file, length);
     s->length = length;
     s->lost = 0;
     s->route.prompt_end = MIN(s->route.prompt_end, length);
@@ -249,6 +250,7 @@ wyrm_status wyrm_sequence_copy(wyrm_engine *engine, int to, int from, wyrm_error
     copy->state_lanes = 0;
     copy->route = source->route;
     copy->shifted_from = source->shifted_from;
+    copy->from_file = source->from_file;
     memcpy(copy->tokens, source->tokens, (size_t)sequence_length(source) * sizeof *copy->tokens);
     for (int pool = 0; pool < N_POOLS; pool++)
         for (int i = 0; i * PAGE_TOKENS < source->length; i++)

@@ -25,8 +25,6 @@ static void start_rig(rig *r) {
     wyrm_engine_options options = wyrm_engine_defaults();
     options.device = "ref";
     options.context = CONTEXT;
-    wyrm_cache_close(r->cache);
-    wyrm_engine_close(r->engine);
     MUST(wyrm_engine_open(r->model, &options, &r->engine, &fuzz_error));
     MUST(wyrm_cache_open(r->engine, NULL, &r->cache, &fuzz_error));
     MUST(identity_finish(&r->cache->identity, &fuzz_error));
@@ -49,13 +47,10 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
     return fuzz_mutate_json(data, size, capacity, seed);
 }
 
-/* The engine goes on from whatever was restored, unless a huge recurrent state makes it overflow. */
+/* The engine goes on from whatever was restored, even a state so large that it overflows. */
 static void go_on(rig *r, int rewind_to) {
     MUST(wyrm_sequence_rewind(r->engine, 0, MIN(rewind_to, CONTEXT - 1), &fuzz_error));
-    if (!fuzz_ok(wyrm_eval(r->engine, &(wyrm_input){0, prompt, 1, 1}, 1, 0, &fuzz_error))) {
-        REQUIRE(engine_state_bytes(r->engine) && strstr(fuzz_error.message, "not finite"));
-        start_rig(r);
-    }
+    MUST(wyrm_eval(r->engine, &(wyrm_input){0, prompt, 1, 1}, 1, 0, &fuzz_error));
     MUST(wyrm_sequence_rewind(r->engine, 0, 0, &fuzz_error));
 }
 

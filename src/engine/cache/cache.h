@@ -58,6 +58,8 @@ void cache_note_trouble(wyrm_cache *c, const wyrm_error *cause);
 void cache_attach(wyrm_cache *c);
 /* Catches up with the folder, which other processes change too. */
 void index_refresh(wyrm_cache *c);
+/* Removes the pieces behind what the engine has refuted, and those that were worked out from them. */
+void index_forget_refuted(wyrm_cache *c);
 /* Finds or adds a piece; NULL if memory is short. */
 piece *index_add(wyrm_cache *c, const piece_name *name);
 /* The pieces of one kind that follow `parent` are those from the result to `*end`, the shortest first. */

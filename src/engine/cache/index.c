@@ -135,6 +135,44 @@ bool piece_load(wyrm_cache *c, piece *p, void *data) {
     return p->on_disk;
 }
 
+static void forget_piece(wyrm_cache *c, piece *p) {
+    if (p->on_disk)
+        disk_remove(&c->disk, &p->name);
+    if (!p->queued)
+        piece_unload(c, p);
+    p->on_disk = p->sound = false;
+    c->distrust = true;
+}
+
+static void forget_refuted(wyrm_cache *c, const sequence *s) {
+    const int length = MAX(sequence_length(s), s->refuted);
+    digest parent = {0};
+    for (int page = 0; page * PAGE_TOKENS < length; page++) {
+        const wyrm_token *tokens = s->tokens + (size_t)page * PAGE_TOKENS;
+        const int rows = rows_in_page(length, page), restored = rows_in_page(s->refuted, page);
+        for (int kind = 0; kind < N_PIECE_KINDS; kind++) {
+            size_t end;
+            for (size_t i = index_children(c, parent, (piece_kind)kind, &end); i < end; i++) {
+                piece *p = c->pieces[i];
+                const int agreed =
+                    p->has_tokens ? common_prefix(p->tokens, tokens, MIN(p->name.rows, rows)) : 0;
+                if (agreed == p->name.rows || (restored > 0 && agreed >= restored))
+                    forget_piece(c, p);
+            }
+        }
+        parent = piece_key(parent, tokens, rows);
+    }
+}
+
+void index_forget_refuted(wyrm_cache *c) {
+    wyrm_engine *e = c->engine;
+    for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++) {
+        if (s->refuted)
+            forget_refuted(c, s);
+        s->refuted = 0;
+    }
+}
+
 /* A piece whose tokens all agree needs no file opened: its key says so. */
 static bool recognise(piece *p, const wyrm_token *tokens, digest key) {
     if (!p || !piece_exists(p) || digest_compare(p->name.key, key) != 0)

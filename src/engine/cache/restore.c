@@ -58,9 +58,11 @@ static wyrm_status import_piece(const search *s, piece_kind kind, int page, int 
         return WYRM_ERR_IO;
     writer_use(c, p, s->now);
     const void *data = p->data ? p->data : c->buffer;
+    sequence *target = &c->engine->sequences[s->index];
+    if (!p->data || p->from_file)
+        target->from_file = length;
     if (kind == PIECE_STATE)
         return portable_import_state(c->engine, s->index, data, err);
-    sequence *target = &c->engine->sequences[s->index];
     if (p->name.kind == PIECE_SHIFTED && (!target->shifted_from || target->shifted_from > page * PAGE_TOKENS))
         target->shifted_from = MAX(page * PAGE_TOKENS, 1);
     return portable_import_rows(c->engine, s->index, kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL, page,
@@ -117,6 +119,7 @@ static wyrm_status begin_search(search *s, int count, wyrm_error *err) {
         disk_has_outline(c->disk.root, c->outline))
         identity_finish(&c->identity, NULL);
     pthread_mutex_lock(&c->lock);
+    index_forget_refuted(c);
     index_refresh(c);
     return WYRM_OK;
 }

@@ -65,6 +65,7 @@ static wyrm_status plan_from(wyrm_cache *c, int source, const wyrm_token *prompt
     found.n_pages = DIV_UP(s->length, PAGE_TOKENS);
     if (!(found.pages = malloc((size_t)found.n_pages * sizeof *found.pages)))
         return FAIL_MEMORY(err);
+    found.from_file = s->from_file > 0;
     portable_hold_pages(c->engine, source, found.pages, found.n_pages);
     shift_free(c->engine, shifts);
     *shifts = found;
@@ -199,6 +200,8 @@ wyrm_status shift_apply(wyrm_engine *e, int index, const wyrm_token *prompt, con
     wyrm_status status = scratch ? WYRM_OK : FAIL_MEMORY(err);
     if (!s->shifted_from)
         s->shifted_from = s->length;
+    if (shifts->from_file)
+        s->from_file = last;
     while (status == WYRM_OK && s->length < last) {
         const int end = MIN(last, ROUND_UP(s->length + 1, PAGE_TOKENS));
         if ((status = shift_page(e, index, shifts, end, scratch, err)) == WYRM_OK)

@@ -192,6 +192,7 @@ static wyrm_status take_pages(wyrm_cache *c, int index, slot_view *v, page_pool 
 
 static wyrm_status take_sequence(wyrm_cache *c, int index, slot_view v, wyrm_error *err) {
     wyrm_engine *e = c->engine;
+    e->sequences[index].from_file = (int)v.header.length;
     TRY(take_pages(c, index, &v, POOL_FULL, 0, (int)v.header.length, err));
     for (uint32_t i = 0; i < v.header.n_points; i++) {
         const resume_point point = resume_point_at(e, v.lengths[i]);

@@ -95,6 +95,7 @@ static wyrm_status add_piece(storing *st, const piece_name *name, const wyrm_tok
     }
     memcpy(p->tokens, tokens, (size_t)name->rows * sizeof *tokens);
     p->has_tokens = true;
+    p->from_file = st->sequence->from_file > 0;
     p->data = data;
     c->memory += bytes;
     writer_use(c, p, st->cursor->now);
@@ -161,6 +162,7 @@ static wyrm_status store_slice(storing *st, wyrm_error *err) {
         return FAIL_MEMORY(err);
     st->keys = keys;
     pthread_mutex_lock(&c->lock);
+    index_forget_refuted(c);
     if (st->cursor->done == 0)
         index_refresh(c);
     const wyrm_status status = store_pieces(st, err);

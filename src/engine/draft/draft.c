@@ -56,12 +56,17 @@ draft_offer *draft_propose(draft *d, int most) {
     return o;
 }
 
+static bool saved_is_refuted(const draft *d) {
+    return d->saved_refutations != d->engine->sequences[d->sequence].refutations;
+}
+
 wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err) {
     const int length = length_read(d), drafted = d->offer.chosen;
-    if (drafted && d->saved && d->saved_length != length) {
+    if (drafted && d->saved && (d->saved_length != length || saved_is_refuted(d))) {
         d->saved_length = -1;
         TRY(sequence_read_state(d->engine, d->sequence, d->saved, err));
         d->saved_length = length;
+        d->saved_refutations = d->engine->sequences[d->sequence].refutations;
     }
     *input = (wyrm_input){d->sequence, d->text.tokens + length, d->offer.unread + drafted, 1 + drafted};
     d->first = d->text.length;
@@ -88,7 +93,8 @@ wyrm_status draft_settle(draft *d, wyrm_error *err) {
     if (!drafted || length_read(d) <= MAX(d->used, d->first))
         return WYRM_OK;
     const wyrm_status status =
-        sequence_take_back(d->engine, d->sequence, d->saved ? d->saved_length : d->used, d->saved, err);
+        sequence_take_back(d->engine, d->sequence, d->saved ? d->saved_length : d->used,
+                           saved_is_refuted(d) ? NULL : d->saved, err);
     if (status != WYRM_OK)
         wyrm_sequence_rewind(d->engine, d->sequence, 0, NULL);
     return status;
