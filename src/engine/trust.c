@@ -57,6 +57,9 @@ wyrm_status trust_device(device *dev, wyrm_error *err) {
     return WYRM_OK;
 }
 
+/* What begins the child's line. */
+enum { SHORT_OF_MEMORY = 'm', UNSOUND = 'u' };
+
 typedef struct rehearsal {
     const backend *gpu;
     const wyrm_engine_options *options;
@@ -69,12 +72,13 @@ static void rehearse_in_child(void *user) {
     device *dev;
     wyrm_error err;
     if (r->gpu->open(r->options, &dev, &err) != WYRM_OK || trust_device(dev, &err) != WYRM_OK)
-        child_send("%s", err.message);
+        child_send("%c%s", err.status == WYRM_ERR_MEMORY ? SHORT_OF_MEMORY : UNSOUND, err.message);
 }
 
 static void receive_failure(void *user, char *line, bool sent) {
     if (sent)
-        error_set(&((rehearsal *)user)->failure, WYRM_ERR_DEVICE, "%s", line);
+        error_set(&((rehearsal *)user)->failure,
+                  line[0] == SHORT_OF_MEMORY ? WYRM_ERR_MEMORY : WYRM_ERR_DEVICE, "%s", line + 1);
 }
 
 wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err) {
@@ -89,7 +93,7 @@ wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wy
     if (child_run(&job, &end) != CHILD_FINISHED)
         return FAIL(err, WYRM_ERR_DEVICE, "the GPU's first check %s; see 'wyrm verify'", end.message);
     if (r.failure.status != WYRM_OK)
-        return FAIL(err, WYRM_ERR_DEVICE, "%s", r.failure.message);
+        return FAIL(err, r.failure.status, "%s", r.failure.message);
     look_up(SURVIVED, NULL, true);
     return WYRM_OK;
 }

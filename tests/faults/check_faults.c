@@ -3,6 +3,7 @@
  * error and then its usual answer when it is tried again; nothing is left open, and the next start works.
  *
  * Usage: check_faults MODEL DEVICE SCENARIO KIND...; it makes a home in the current folder.
+ * With $FAULT_STRIDE, it tries only one N in so many.
  * It prints how many faults of each kind fired, and how many of them were errors. */
 #include "base/file.h"
 #include "faults/scenario.h"
@@ -84,6 +85,16 @@ static void empty_home(void) {
         complain(-1, "cannot empty ", home);
 }
 
+static bool blames_a_kernel(void) {
+    char path[PATH_BYTES];
+    strbuf verdicts = {0};
+    const bool blames = path_format(path, NULL, "%s/devices/variants", home) == WYRM_OK &&
+                        file_read(path, SIZE_MAX, &verdicts, NULL) == WYRM_OK &&
+                        strstr(strbuf_view(&verdicts).ptr, " failed");
+    strbuf_free(&verdicts);
+    return blames;
+}
+
 typedef struct tally {
     long fired, reported;
     int threads;
@@ -99,24 +110,30 @@ static bool run_with_fault(tally *t) {
     const holdings after = holdings_now();
     if (memcmp(&before, &after, sizeof before) != 0) {
         char detail[128];
-        snprintf(detail, sizeof detail, "%ld blocks, %ld mapped bytes, %ld threads, %ld descriptors",
+        snprintf(detail, sizeof detail,
+                 "%ld blocks, %ld mapped bytes, %ld threads, %ld descriptors, %ld of a driver's objects",
                  after.blocks - before.blocks, after.mapped_bytes - before.mapped_bytes,
-                 after.threads - before.threads, after.descriptors - before.descriptors);
+                 after.threads - before.threads, after.descriptors - before.descriptors,
+                 after.objects - before.objects);
         complain(-1, "a leak of ", detail);
     }
     if (plan.kind == FAULT_FILE && chosen->least_reused &&
         (run(false, &reused) || reused < chosen->least_reused))
         complain(-1, "the next start does not work as usual", "");
+    if (blames_a_kernel())
+        complain(-1, "a kernel is recorded as wrong", "");
     empty_home();
     return fault_fired();
 }
 
 static void sweep(fault_kind kind) {
+    const char *text = getenv("FAULT_STRIDE");
+    const long stride = text ? strtol(text, NULL, 10) : 1;
     tally t = {.threads = 1};
     for (int lasting = 0; lasting < 2; lasting++)
         for (int thread = 0; thread < t.threads; thread++)
-            for (plan = (fault_plan){kind, thread, 1, lasting}; run_with_fault(&t);)
-                plan.n++;
+            for (plan = (fault_plan){kind, thread, 1 + lasting * stride / 2, lasting}; run_with_fault(&t);)
+                plan.n += stride;
     printf("%s %ld %ld\n", fault_names[kind], t.fired, t.reported);
 }
 

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { PROMPT_TOKENS = 70, REPLY_TOKENS = 3 }; /* a little over a page */
@@ -136,6 +137,36 @@ static wyrm_status generate_in_a_copy(world *w, wyrm_error *err) {
     TRY(wyrm_sequence_copy(w->engine, 1, 0, err));
     TRY(wyrm_sequence_reuse(w->engine, 1, w->tokens.ids, PROMPT_TOKENS, &kept, err));
     return continue_from(w, 1, kept, err);
+}
+
+/* Another kernel may stand in for one that could not be checked, and it rounds differently. */
+static void note_roughly(world *w, wyrm_scores scores) {
+    static float usual[1024];
+    static int known;
+    double error = 0, size = 0;
+    for (; known < MIN(scores.count, (int)COUNT_OF(usual)); known++)
+        usual[known] = scores.logits[known];
+    for (int i = 0; i < known; i++) {
+        error += pow(scores.logits[i] - usual[i], 2);
+        size += pow(usual[i], 2);
+    }
+    note(w, &(bool){sqrt(error) < 0.05 * sqrt(size)}, sizeof(bool));
+}
+
+/* A GPU that has been refused memory is not asked again, so each attempt has an engine of its own. */
+static wyrm_status start_and_step(world *w, wyrm_error *err) {
+    enum { BATCH = 17 }; /* the least that takes a prompt's kernels */
+    wyrm_engine_close(w->engine);
+    w->engine = NULL;
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = w->device;
+    options.context = 64;
+    options.batch = BATCH;
+    TRY(wyrm_engine_open(w->model, &options, &w->engine, err));
+    TRY(wyrm_eval(w->engine, &(wyrm_input){0, w->tokens.ids, BATCH, 0}, 1, 0, err));
+    TRY(wyrm_eval(w->engine, &(wyrm_input){0, w->tokens.ids + BATCH, 1, 1}, 1, 0, err));
+    note_roughly(w, wyrm_engine_scores(w->engine, 0));
+    return WYRM_OK;
 }
 
 static wyrm_status open_drafter(world *w, wyrm_error *err) {
@@ -366,6 +397,8 @@ const scenario scenarios[] = {
       list_cache},
      3,
      PROMPT_TOKENS - 1},
+    /* The first start compiles and checks its kernels, and the second finds them stored. */
+    {"gpu", {open_model, tokenize, start_and_step, start_and_step}, 2, 0},
     {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
     {"tuning", {store_a_speed, store_another_speed, read_speeds}, 1, 0},
     {"tools", {open_model, open_chat, render_with_tools, split_reply}, 1, 0},

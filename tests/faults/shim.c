@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -34,11 +35,11 @@ const char *const fault_names[N_FAULT_KINDS] = {"memory", "file", "thread", "ful
 
 static fault_plan plan;
 static const char *witness;
-static atomic_bool armed, fired;
+static atomic_bool armed, fired, awaits_a_client;
 static atomic_int threads_seen;
-static atomic_long calls, blocks, mapped_bytes, threads;
+static atomic_long calls, blocks, mapped_bytes, threads, objects;
 static PER_THREAD int thread_number = -1; /* until a new thread reaches the program's code */
-static PER_THREAD bool aside;             /* in the thread library, which keeps stacks and their records */
+static PER_THREAD int aside; /* in a driver, or in the thread library, which keeps stacks and their records */
 
 void fault_prepare(fault_plan wanted) {
     plan = wanted;
@@ -63,6 +64,15 @@ int fault_threads_seen(void) {
     return threads_seen;
 }
 
+void fault_set_aside(bool begins) {
+    (void)!dlsym(RTLD_DEFAULT, "free"); /* frees the last failed look-up's message on the side that made it */
+    aside += begins ? 1 : -1;
+}
+
+void fault_hold(int count) {
+    objects += count;
+}
+
 __attribute__((constructor)) static void arm_from_environment(void) {
     const char *text = getenv("FAULT_PLAN");
     witness = getenv("FAULT_WITNESS");
@@ -73,7 +83,8 @@ __attribute__((constructor)) static void arm_from_environment(void) {
         if (strncmp(text, fault_names[kind], length) != 0)
             continue;
         fault_prepare((fault_plan){kind, ANY_THREAD, strtol(text + length, NULL, 10), strchr(text, '+')});
-        fault_arm();
+        awaits_a_client = strstr(text, "serving") != NULL;
+        armed = !awaits_a_client;
     }
 }
 
@@ -153,13 +164,13 @@ void *mmap(void *at, size_t size, int protection, int flags, int fd, off_t offse
     if (fails(fd < 0 ? ALLOCATES : ALLOCATES | READS))
         return MAP_FAILED;
     void *region = next(at, size, protection, flags, fd, offset);
-    mapped_bytes += region == MAP_FAILED ? 0 : (long)size;
+    mapped_bytes += region == MAP_FAILED || aside ? 0 : (long)size;
     return region;
 }
 
 int munmap(void *region, size_t size) {
     FIND_NEXT(munmap);
-    mapped_bytes -= (long)size;
+    mapped_bytes -= aside ? 0 : (long)size;
     return next(region, size);
 }
 
@@ -245,18 +256,26 @@ ssize_t write(int fd, const void *bytes, size_t size) {
     return wrote;
 }
 
+int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags) {
+    FIND_NEXT(accept4);
+    if (atomic_exchange(&awaits_a_client, false))
+        fault_arm();
+    return next(fd, address, size, flags);
+}
+
 /* Threads */
 
 typedef struct launch {
     void *(*run)(void *);
     void *argument;
-    int number;
+    int number; /* -1 for a driver's */
 } launch;
 
 static void *run_numbered(void *argument) {
     const launch own = *(launch *)argument;
     HEAP_CALL(free)(argument);
     thread_number = own.number;
+    aside = own.number < 0;
     void *result = own.run(own.argument);
     thread_number = -1;
     return result;
@@ -268,20 +287,20 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     launch *own = is_due(1 << FAULT_THREAD) ? NULL : HEAP_CALL(malloc)(sizeof *own);
     if (!own)
         return EAGAIN;
-    *own = (launch){run, argument, threads_seen++};
-    aside = true;
+    *own = (launch){run, argument, aside ? -1 : threads_seen++};
+    aside++;
     const int code = next(thread, attributes, run_numbered, own);
-    aside = false;
-    threads += code == 0;
+    aside--;
+    threads += code == 0 && !aside;
     return code;
 }
 
 int pthread_join(pthread_t thread, void **result) {
     FIND_NEXT(pthread_join);
-    aside = true;
+    aside++;
     const int code = next(thread, result);
-    aside = false;
-    threads -= code == 0;
+    aside--;
+    threads -= code == 0 && !aside;
     return code;
 }
 
@@ -293,7 +312,7 @@ pid_t fork(void) {
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses) */
 
 holdings holdings_now(void) {
-    holdings now = {__interceptor_malloc ? 0 : blocks, mapped_bytes, threads, 0};
+    holdings now = {__interceptor_malloc ? 0 : blocks, mapped_bytes, threads, 0, objects};
     for (int fd = 0; fd < MOST_DESCRIPTORS; fd++)
         now.descriptors += fcntl(fd, F_GETFD) >= 0;
     return now;

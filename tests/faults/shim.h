@@ -2,7 +2,8 @@
  * pass through it too, and so do the C library's own allocations.
  *
  * It is linked into check_faults, and preloaded into wyrm. There $FAULT_PLAN is "KIND N" or "KIND N+", with
- * the calls of all threads counted together, and the file $FAULT_WITNESS appears if the fault fires. */
+ * the calls of all threads counted together, and the file $FAULT_WITNESS appears if the fault fires. With
+ * "serving" after it, the count begins at a server's first connection. */
 #ifndef TESTS_FAULTS_SHIM_H
 #define TESTS_FAULTS_SHIM_H
 
@@ -39,8 +40,13 @@ bool fault_fired(void);
 /* Since the last fault_prepare, the caller included. */
 int fault_threads_seen(void);
 
+/* Brackets a call to a driver. Neither it nor the threads that it starts meet a fault or hold anything. */
+void fault_set_aside(bool aside);
+/* Counts objects that a driver has handed out or taken back. */
+void fault_hold(int objects);
+
 typedef struct holdings {
-    long blocks, mapped_bytes, threads, descriptors;
+    long blocks, mapped_bytes, threads, descriptors, objects;
 } holdings;
 
 /* `blocks` is 0 under a sanitizer, which has other ways to its heap and looks for leaks itself. */

@@ -1,22 +1,26 @@
 """The library with its Nth allocation, file operation or thread failing, for every N: see check_faults.c."""
 
+import os
 import re
 import subprocess
 
 import pytest
+from models import tiny_models
 from server.serving import write_tool_model
 from support import BUILD, ROOT, SANITIZED
 
 
 @pytest.fixture
 def sweep(tmp_path):
-    def run(model, scenario, kinds, device="cpu", build=BUILD):
+    def run(model, scenario, kinds, device="cpu", build=BUILD, env=None, harmless=()):
         command = [build / "check_faults", model, device, scenario, *kinds]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        env = {**os.environ, "FAULT_STRIDE": "1", **(env or {})}
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=3600)
+        print(done.stdout)
         assert done.returncode == 0, done.stderr
         for kind, line in zip(kinds, done.stdout.splitlines(), strict=True):
             name, fired, reported = line.split()
-            assert name == kind and int(fired) >= int(reported) > 0
+            assert name == kind and int(fired) > 0 and (int(reported) == 0) == (kind in harmless)
 
     return run
 
@@ -31,6 +35,14 @@ def test_loading_and_generating(sweep, tiny, name):
 
 def test_two_devices(sweep, tiny):
     sweep(tiny("lfm2-window"), "generate", ["memory"], device="cpu:ref")
+
+
+def test_an_opencl_device(sweep, tmp_path):
+    """On an emulated Adreno. A run is dear, so this takes a sample; FAULT_STRIDE=1 takes every one."""
+    model = tiny_models.Model("llama", 1, {}).plain_layers().write(tmp_path / "model.gguf")
+    env = {"OCL_ICD_VENDORS": str(BUILD / "libadreno_shim.so"), "POCL_MAX_PTHREAD_COUNT": "1"}
+    env["FAULT_STRIDE"] = os.environ.get("FAULT_STRIDE", "131")
+    sweep(model, "gpu", ALL, device="opencl", env=env, harmless=["file"])
 
 
 def test_drafting(sweep, tiny):

@@ -2,6 +2,7 @@
 
 typedef struct tally {
     int runs, failures, skips;
+    int shortages; /* failures for want of memory, which say nothing about the device */
     wyrm_error first_failure, last_skip;
 } tally;
 
@@ -18,6 +19,7 @@ static void run_case(const fixture *f, const char *variant, device *dev, device 
         t->last_skip = err;
     } else if (status != WYRM_OK) {
         outcome.failure = err.message;
+        t->shortages += status == WYRM_ERR_MEMORY;
         if (t->failures++ == 0)
             error_set(&t->first_failure, status, "'%s' with %s kernels: %s", f->name,
                       variant ? variant : "the default", err.message);
@@ -63,6 +65,9 @@ wyrm_status check_device(device *dev, const check_options *options, wyrm_error *
     if (t.skips == t.runs)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s declines every check that matches: %s", dev->name,
                     t.last_skip.message);
+    if (t.failures > 0 && t.failures == t.shortages)
+        return FAIL(err, WYRM_ERR_MEMORY, "%s could not be checked, at %s", dev->name,
+                    t.first_failure.message);
     if (t.failures > 0)
         return FAIL(err, WYRM_ERR_DEVICE, "%s failed %d of %d checks, first %s", dev->name, t.failures,
                     t.runs, t.first_failure.message);

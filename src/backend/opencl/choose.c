@@ -113,11 +113,12 @@ static wyrm_status vet_recording(choice *c, const gpu_variant *v, wyrm_error *er
         TRY(open_trial(c, err));
         gpu_list list;
         wyrm_error why;
-        const bool passed = gpu_trial_check(&c->trial, v, true, &list, &why) == WYRM_OK;
+        const wyrm_status status = gpu_trial_check(&c->trial, v, true, &list, &why);
         gpu_list_free(&c->trial.prog, &list);
-        ledger_put(&dev->verdicts, key, passed ? PASSED : FAILED, NULL);
+        if (status != WYRM_ERR_MEMORY)
+            ledger_put(&dev->verdicts, key, status == WYRM_OK ? PASSED : FAILED, NULL);
         TRY(gpu_answers(dev, err));
-        if (!passed) {
+        if (status != WYRM_OK && status != WYRM_ERR_MEMORY) {
             drop_advice(&why);
             LOG_WARNING("not using recorded queues on %s: %s", dev->base.name, why.message);
         }

@@ -30,10 +30,11 @@ static wyrm_status find_file(const ledger *l, char *folder, char *path, wyrm_err
 }
 
 /* From the end, since a line that a full disk cut short runs into the next. */
-static void take_line(ledger *l, const char *line) {
+static bool take_line(ledger *l, const char *line) {
     const char *space = strrchr(line, ' ');
     if (space && space - line >= KEY_DIGITS && strspn(space - KEY_DIGITS, "0123456789abcdef") == KEY_DIGITS)
-        remember(l, strtoull(space - KEY_DIGITS, NULL, 16), space + 1);
+        return remember(l, strtoull(space - KEY_DIGITS, NULL, 16), space + 1);
+    return true;
 }
 
 static void read_once(ledger *l) {
@@ -55,7 +56,8 @@ static void read_once(ledger *l) {
     for (char *line = l->file_is_ours ? file.data + strlen(header) : NULL, *end;
          line && (end = memchr(line, '\n', (size_t)(file.data + file.len - line))); line = end + 1) {
         *end = '\0';
-        take_line(l, line);
+        if (!take_line(l, line))
+            l->count = 0; /* the line may have overruled any before it */
     }
     strbuf_free(&file);
 }
