@@ -207,9 +207,15 @@ static wyrm_status advance(generation *g, wyrm_error *err) {
     return status;
 }
 
+/* In place of events that there was no memory for. */
+static str last_words(const generation *g) {
+    return str_of(g->dialect->error_event ? "event: error\ndata: " OUT_OF_MEMORY_JSON "\n\n"
+                                          : "data: " OUT_OF_MEMORY_JSON "\n\n");
+}
+
 static ssize_t read_stream(void *user, uint64_t position, char *buffer, size_t size) {
     generation *g = user;
-    if (g->sent == g->out.len) {
+    if (!g->out.failed && g->sent == g->out.len) {
         strbuf_truncate(&g->out, g->sent = 0);
         /* The headers leave with the first bytes of the body, so those must not wait. */
         const double due = position ? clock_seconds() + keep_alive_seconds : 0;
@@ -222,10 +228,11 @@ static ssize_t read_stream(void *user, uint64_t position, char *buffer, size_t s
         }
         request_pause_timeout(g->request, false);
     }
-    if (g->out.failed || g->request->status == STATUS_CLIENT_LEFT)
+    if (g->request->status == STATUS_CLIENT_LEFT)
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    size = MIN(size, g->out.len - g->sent);
-    memcpy(buffer, strbuf_view(&g->out).ptr + g->sent, size);
+    const str out = g->out.failed ? last_words(g) : strbuf_view(&g->out);
+    size = MIN(size, out.len - g->sent);
+    memcpy(buffer, out.ptr + g->sent, size);
     g->sent += size;
     return size ? (ssize_t)size : MHD_CONTENT_READER_END_OF_STREAM;
 }

@@ -11,12 +11,12 @@ const char *request_query(const request *r, const char *name) {
     return MHD_lookup_connection_value(r->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
-int request_socket(const request *r) {
-    return MHD_get_connection_info(r->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+int connection_socket(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
 bool request_abandoned(const request *r) {
-    struct pollfd watched = {.fd = request_socket(r), .events = POLLRDHUP};
+    struct pollfd watched = {.fd = connection_socket(r->connection), .events = POLLRDHUP};
     return poll(&watched, 1, 0) > 0;
 }
 

@@ -16,6 +16,7 @@ struct server {
     const char *model_name;
     time_t started;
     struct MHD_Daemon *daemon;
+    struct MHD_Response *out_of_memory; /* made while there is some */
     char url[128];
     bool loopback;
 
@@ -74,7 +75,7 @@ enum { STATUS_CLIENT_LEFT = 499 };
 const char *request_header(const request *r, const char *name);
 const char *request_query(const request *r, const char *name);
 
-int request_socket(const request *r);
+int connection_socket(struct MHD_Connection *connection);
 /* Whether the client has closed its connection. */
 bool request_abandoned(const request *r);
 
@@ -90,6 +91,14 @@ wyrm_status respond_bytes(request *r, const char *type, str bytes, wyrm_error *e
 /* A stream of server-sent events, which `read` supplies in the manner of MHD_ContentReaderCallback. */
 typedef ssize_t stream_reader(void *user, uint64_t position, char *buffer, size_t size);
 wyrm_status respond_stream(request *r, stream_reader *read, void *user, wyrm_error *err);
+
+/* In a shape that clients of both APIs read. */
+#define OUT_OF_MEMORY_JSON                                                        \
+    "{\"type\":\"error\",\"error\":{\"code\":503,\"type\":\"unavailable_error\"," \
+    "\"message\":\"the server is out of memory; close other programs, and try again\"}}"
+/* A 503 that needs no memory once it has been prepared. Returns whether it is on its way. */
+wyrm_status respond_prepare(server *srv, wyrm_error *err);
+bool respond_out_of_memory(const server *srv, struct MHD_Connection *connection);
 
 /* Sets the status and the log's note for a failure, and returns its body. */
 json_t *request_failure(request *r, const wyrm_error *failure);

@@ -54,6 +54,8 @@ static void receive(request *r, const char *bytes, size_t size) {
 
 static wyrm_status serve(request *r, wyrm_error *err) {
     TRY(check_body_size(r, r->received, err));
+    if (r->body.failed)
+        return REFUSE(r, err, 503, "there is no memory for the body; close other programs, or send less");
     if (r->body.len < r->received)
         return REFUSE(r, err, 503, "too many large requests are under way; try again later");
     if (!r->server->ready && !(r->route->flags & ROUTE_STATIC))
@@ -65,8 +67,11 @@ static wyrm_status serve(request *r, wyrm_error *err) {
 
 static enum MHD_Result conclude(request *r, wyrm_status status, wyrm_error *err) {
     err->status = status;
-    if (status != WYRM_OK && r->status != STATUS_CLIENT_LEFT)
-        respond_json(r, request_failure(r, err), NULL);
+    if (status != WYRM_OK && r->status != STATUS_CLIENT_LEFT &&
+        respond_json(r, request_failure(r, err), NULL) == WYRM_ERR_MEMORY) {
+        r->status = MHD_HTTP_SERVICE_UNAVAILABLE;
+        r->responded = respond_out_of_memory(r->server, r->connection);
+    }
     return r->responded ? MHD_YES : MHD_NO;
 }
 
@@ -79,7 +84,7 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
     wyrm_error err;
     if (!r) {
         if (!(r = *state = calloc(1, sizeof *r)))
-            return MHD_NO;
+            return respond_out_of_memory(srv, connection) ? MHD_YES : MHD_NO;
         *r = (request){.server = srv, .connection = connection, .started = clock_seconds()};
         snprintf(r->method, sizeof r->method, "%s", method);
         snprintf(r->path, sizeof r->path, "%s", url);
@@ -101,22 +106,23 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
 }
 
 /* Closing on a client that is still sending would reset the connection before it reads our refusal. */
-static void drain(const request *r) {
+static void drain(const server *srv, struct MHD_Connection *connection) {
     char discarded[65536];
-    struct pollfd watched = {.fd = request_socket(r), .events = POLLIN};
+    struct pollfd watched = {.fd = connection_socket(connection), .events = POLLIN};
     shutdown(watched.fd, SHUT_WR);
-    for (const double end = clock_seconds() + LINGER_SECONDS; clock_seconds() < end && !r->server->stopping;)
+    for (const double end = clock_seconds() + LINGER_SECONDS; clock_seconds() < end && !srv->stopping;)
         if (poll(&watched, 1, 100) > 0 && recv(watched.fd, discarded, sizeof discarded, 0) <= 0)
             break;
 }
 
 static void on_completed(void *user, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode how) {
-    (void)connection;
     server *srv = user;
     request *r = *state;
-    if (!r)
+    if (!r) { /* there was no memory for it */
+        drain(srv, connection);
         return;
+    }
     generation_free(r->generation);
     const bool finished = how == MHD_REQUEST_TERMINATED_COMPLETED_OK;
     const bool routine = r->route && r->route->flags & ROUTE_POLLED && r->status == 200;
@@ -124,7 +130,7 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
              finished || r->status >= 400 ? r->status : STATUS_CLIENT_LEFT, clock_seconds() - r->started,
              *r->note ? " " : "", r->note);
     if (r->body_unread)
-        drain(r);
+        drain(srv, connection);
     srv->body_bytes -= r->held;
     srv->open_requests -= r->is_whole;
     strbuf_free(&r->body);
@@ -179,6 +185,7 @@ static wyrm_status open_socket(server *srv, int *fd, wyrm_error *err) {
 
 static wyrm_status start_daemon(server *srv, wyrm_error *err) {
     int fd;
+    TRY(respond_prepare(srv, err));
     TRY(open_socket(srv, &fd, err));
     json_object_seed(0); /* Jansson's first use must not race */
     srv->daemon = MHD_start_daemon(
@@ -189,6 +196,12 @@ static wyrm_status start_daemon(server *srv, wyrm_error *err) {
         (size_t)STACK_BYTES, MHD_OPTION_END);
     return srv->daemon ? WYRM_OK
                        : FAIL(err, WYRM_ERR_IO, "cannot start the HTTP server; close other programs");
+}
+
+static void free_server(server *srv) {
+    if (srv->out_of_memory)
+        MHD_destroy_response(srv->out_of_memory);
+    free(srv);
 }
 
 wyrm_status server_start(const server_options *options, server **result, wyrm_error *err) {
@@ -204,7 +217,7 @@ wyrm_status server_start(const server_options *options, server **result, wyrm_er
     if (status == WYRM_OK)
         *result = srv;
     else
-        free(srv);
+        free_server(srv);
     return status;
 }
 
@@ -231,5 +244,5 @@ void server_stop(server *srv) {
     for (const double end = clock_seconds() + STOP_SECONDS; srv->open_requests > 0 && clock_seconds() < end;)
         poll(NULL, 0, 10);
     MHD_stop_daemon(srv->daemon);
-    free(srv);
+    free_server(srv);
 }
