@@ -89,6 +89,9 @@ wyrm_status repo_open(repo *r, http_client *client, const char *id, wyrm_error *
             status = read_page(r, url, &reply, &r->listing_error);
             memcpy(url, reply.next_page, sizeof url);
         }
+        if (status == WYRM_OK && *url)
+            return FAIL(err, WYRM_ERR_UNSUPPORTED,
+                        "the list of files in %s has over %d pages; pull one file by its URL", id, MAX_PAGES);
         r->is_listed = status == WYRM_OK;
         if (r->is_listed)
             break;
