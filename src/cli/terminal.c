@@ -97,6 +97,12 @@ wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err) {
 
 wyrm_status output_flush(wyrm_error *err) {
     const bool flushed = fflush(stdout) == 0;
+    /* Ctrl-C breaks off a write to a terminal that has fallen behind, which would have dropped that text
+     * anyway. */
+    if ((flushed ? ferror(stdout) : errno == EINTR) && is_terminal(stdout)) {
+        clearerr(stdout);
+        return WYRM_OK;
+    }
     if (flushed && !ferror(stdout))
         return WYRM_OK;
     return FAIL(err, WYRM_ERR_IO, "cannot write to standard output%s%s; check where it leads",
