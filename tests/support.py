@@ -20,6 +20,10 @@ def output(*command: object, **options) -> str:
     return done.stdout
 
 
+def is_asleep(pid: int) -> bool:
+    return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] == "S"
+
+
 @dataclass
 class Result:
     code: int

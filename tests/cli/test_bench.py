@@ -8,6 +8,7 @@ import statistics
 from html.parser import HTMLParser
 
 import pytest
+from support import BUILD
 
 import gguf
 
@@ -97,6 +98,7 @@ def test_bytes_for_a_token_are_the_weights_and_the_cache_read(wyrm, tiny_model, 
 
 
 def test_a_sustained_run_takes_the_tests_in_turn_until_its_time_is_up(wyrm, tiny, tmp_path):
+    wyrm.path = BUILD / "wyrm_simulated"  # for its clock
     flags = ["bench", tiny("qwen2"), "-dev", "cpu", "-t", 1, "-p", 8, "-n", 4]
     rows = json.loads(wyrm(*flags, "--sustained", 0.6, "--json").text)
     assert [(row["n_prompt"], row["n_gen"]) for row in rows] == [(8, 0), (0, 4)]

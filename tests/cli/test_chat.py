@@ -3,11 +3,17 @@
 import json
 import os
 import re
+import signal
 import subprocess
+import termios
+from pathlib import Path
 
 import pexpect
 import pytest
 from cli.steering import saying
+from clock.held import Clock
+from server.serving import eventually
+from support import PATIENCE, is_asleep
 
 PROMPT = "\x1b[1;32m>\x1b[0m "
 THINKING_TEMPLATE = (
@@ -17,15 +23,20 @@ THINKING_TEMPLATE = (
 
 
 class Terminal:
+    """Its clock is held, or a slow moment would draw a progress bar among the replies."""
+
     def __init__(self, wyrm, folder, *flags):
-        environment = wyrm.environment({"TERM": "xterm", "NO_COLOR": "", "LC_ALL": "C.UTF-8"})
+        self.clock = Clock(folder / "terminal-clock")
+        environment = wyrm.environment(
+            self.clock.given_to({"TERM": "xterm", "NO_COLOR": "", "LC_ALL": "C.UTF-8"})
+        )
         self.child = pexpect.spawn(
             str(wyrm.path),
             ["chat", *map(str, flags)],
             env=environment,
             cwd=folder,
             dimensions=(24, 45),
-            timeout=30,
+            timeout=PATIENCE,
         )
         self.child.delaybeforesend = None
         self.opening = self.wait()
@@ -88,7 +99,8 @@ def test_reasoning_is_dimmed_or_kept_off_standard_output(terminal, wyrm, tiny, t
 
 
 def test_ctrl_c_stops_the_reply_and_not_the_program(terminal):
-    t = terminal("--grammar", 'root ::= "go "+', "--ignore-eos")
+    """The context outlasts what a terminal holds unread, so the reply cannot end by itself."""
+    t = terminal("--grammar", 'root ::= "go "+', "--ignore-eos", "-c", 200000)
     t.child.send("hi\r")
     t.child.expect_exact("go go go")
     t.child.sendintr()
@@ -96,8 +108,25 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(terminal):
     assert "context: " in t.enter("\0\x15/stats")
     t.child.send("half a lin")
     t.child.expect_exact("half a lin")
+    eventually(lambda: is_asleep(t.child.pid))  # libedit hears a signal only while it waits for a key
     t.child.sendintr()
     assert "Ctrl-D" in t.wait()
+    assert "context: " in t.enter("/stats")
+    t.leave()
+
+
+def test_ctrl_c_while_the_terminal_takes_no_output(terminal):
+    t = terminal("--grammar", 'root ::= "go "+', "--ignore-eos", "-c", 200000, "-t", 1)
+    t.child.send("hi\r")
+    t.child.expect_exact("go go go")
+    device = os.open(os.readlink(f"/proc/{t.child.pid}/fd/1"), os.O_WRONLY | os.O_NOCTTY)
+    termios.tcflow(device, termios.TCOOFF)
+    eventually(lambda: is_asleep(t.child.pid))
+    t.child.kill(signal.SIGINT)
+    eventually(lambda: re.search(r"ShdPnd:\s+0+\n", Path(f"/proc/{t.child.pid}/status").read_text()))
+    termios.tcflow(device, termios.TCOON)
+    os.close(device)
+    t.wait()
     assert "context: " in t.enter("/stats")
     t.leave()
 
@@ -106,7 +135,8 @@ def test_a_long_prompt_shows_progress_and_can_be_stopped(terminal, tmp_path):
     (tmp_path / "system").write_text("A" * 16000)
     t = terminal("-dev", "ref", "-ub", 32, "-sysf", "system")
     t.child.send("hi\r")
-    t.child.expect(rb"\r(Reading \[[= ]+\] +\d+% \d+ t/s)\x1b\[K")
+    bar = rb"\r(Reading \[[= ]+\] +\d+% \d+ t/s)\x1b\[K"
+    eventually(lambda: t.child.expect([bar, pexpect.TIMEOUT], timeout=0.01) == 0 or t.clock.advance(1))
     assert len(t.child.match[1]) < 45
     t.child.sendintr()
     t.wait()
@@ -192,7 +222,7 @@ def test_a_full_context_drops_old_turns_and_keeps_the_system_prompt(script, tmp_
 def test_a_captured_answer_does_not_wait_for_the_keyboard(wyrm, tiny):
     keyboard, stdin = os.openpty()
     command = [wyrm.path, "run", tiny("qwen2"), "hi", *saying("ok")]
-    assert subprocess.check_output(command, stdin=stdin, env=wyrm.environment(), timeout=60) == b"ok\n"
+    assert subprocess.check_output(command, stdin=stdin, env=wyrm.environment(), timeout=PATIENCE) == b"ok\n"
     os.close(keyboard)
     os.close(stdin)
 

@@ -131,8 +131,14 @@ def test_a_schema_holds(raw):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_is_a_status_not_a_signal(wyrm, tiny, number):
     command = [wyrm.path, "run", tiny("qwen2"), "-no-cnv", "-p", "A", "--ignore-eos"]
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=wyrm.environment())
-    child.stdout.read(1)
+    pipes = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "pipesize": 4096,
+    }  # too small for it to finish
+    child = subprocess.Popen([*command, "--seed", "1"], env=wyrm.environment(), bufsize=0, **pipes)
+    for _ in "Ax":  # the prompt, and the first of the reply
+        child.stdout.read(1)
     child.send_signal(number)
     assert child.communicate()[1] == b"wyrm: interrupted\n"
     assert child.returncode == 1
@@ -147,7 +153,8 @@ def test_the_engines_flags_leave_the_text_alone(raw, tiny):
 
 
 def test_profile_and_the_list_of_devices(wyrm, tiny):
-    report = wyrm("run", tiny("qwen2"), "-no-cnv", "-p", "AB", "-n", 4, "--ignore-eos", "--profile").stderr
+    flags = ["-no-cnv", "-p", "AB", "-n", 4, "--ignore-eos", "--draft", 0, "--profile"]
+    report = wyrm("run", tiny("qwen2"), *flags).stderr
     prompt, generation = (line.split() for line in report.splitlines() if line.startswith("head "))
     assert int(generation[3]) == 3 * int(prompt[3]) > 0
     assert {"cpu", "ref"} <= {line.split()[0] for line in wyrm("run", "--list-devices").text.splitlines()}

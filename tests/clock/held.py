@@ -9,8 +9,8 @@ from support import BUILD
 class Clock:
     def __init__(self, path: Path):
         self.path = path
-        path.write_bytes(bytes(8))
-        with path.open("r+b") as file:
+        with path.open("a+b") as file:
+            file.truncate(8)
             self.nanoseconds = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
 
     def given_to(self, env: dict[str, str] | None = None) -> dict[str, str]:

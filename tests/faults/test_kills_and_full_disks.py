@@ -6,7 +6,6 @@ import random
 import resource
 import shutil
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -67,19 +66,16 @@ def test_a_conversion(wyrm, hub, kind):
         assert store(wyrm) == whole
 
 
-def test_kills_by_the_clock_end_in_a_whole_model(wyrm, hub):
+def test_one_kill_after_another_ends_in_a_whole_model(wyrm, hub):
     hub.add_repo("a/b", Checkpoint().files())
-    started = time.monotonic()
-    whole = pulled(wyrm, "a/b")
-    duration, moments = time.monotonic() - started, random.Random(1)
+    whole, moments, kills = pulled(wyrm, "a/b"), random.Random(1), 0
     for _ in range(10):
         for path in wyrm.home.glob("models/*.gguf"):
             assert path.read_bytes() == whole
             path.unlink()
-        with subprocess.Popen([wyrm.path, "pull", "a/b", "-q"], env=wyrm.environment()) as pull:
-            time.sleep(moments.uniform(0, duration))
-            pull.kill()
-    assert pulled(wyrm, "a/b") == whole and len(store(wyrm)) == 1
+        wyrm("pull", "a/b", code=None, env=plan_for(wyrm, f"kill {moments.randint(1, 60)}"))
+        kills += fired(wyrm)
+    assert kills >= 5 and pulled(wyrm, "a/b") == whole and len(store(wyrm)) == 1
 
 
 @KINDS

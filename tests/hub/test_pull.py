@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import socket
 import struct
 import subprocess
 import threading
@@ -14,6 +15,7 @@ import numpy as np
 import pexpect
 import pytest
 from hub.mock_hub import Hub, sha256
+from support import PATIENCE
 
 import gguf
 
@@ -344,8 +346,11 @@ def test_unreachable_hub_and_nonsense_from_it(wyrm, hub):
     for route in "/tree/main", "":
         hub.replies[f"/api/models/a/b{route}"] = (200, {}, b"<html>")
     assert "not valid JSON" in wyrm.fails("pull", "a/b")
-    hub.close()
-    message = wyrm.fails("pull", "smollm2-135m")
+    with socket.socket() as deaf:  # holds its port, lest another test's server take it
+        deaf.bind(("127.0.0.1", 0))
+        message = wyrm.fails(
+            "pull", "smollm2-135m", env={"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        )
     assert "cannot reach" in message and "-m FILE" in message
 
 
@@ -370,9 +375,9 @@ def test_wrong_usage(wyrm, hub, args):
 
 def test_two_pulls_at_once_download_once(wyrm, hub):
     url, halfway, go_on = hub.add("/m.gguf", model()), threading.Event(), threading.Event()
-    hub.midway = lambda: (halfway.set(), go_on.wait(60))
+    hub.midway = lambda: (halfway.set(), go_on.wait(PATIENCE))
     first = start_pull(wyrm, url)
-    assert halfway.wait(60)
+    assert halfway.wait(PATIENCE)
     second = start_pull(wyrm, url)
     assert "waiting for another pull" in second.stderr.readline()
     assert "being pulled" in wyrm.fails("rm", "m")
@@ -382,11 +387,13 @@ def test_two_pulls_at_once_download_once(wyrm, hub):
     assert leftovers(wyrm) == ["m.gguf", "m.json"]
 
 
-def test_progress_bar_and_interrupt(wyrm, hub):
+def test_progress_bar_and_interrupt(wyrm, hub, clock):
     url, go_on = hub.add("/m.gguf", model()), threading.Event()
     hub.most_per_reply = SIZE // 4
-    hub.midway = lambda: go_on.wait(0.25 if len(hub.requests) == 1 else 60)
-    child = pexpect.spawn(str(wyrm.path), ["pull", url], env=wyrm.environment({"TERM": "xterm"}), timeout=60)
+    # A second request shows that the first reply was taken, and so that the bar's time has begun.
+    hub.midway = lambda: clock.advance(1) if len(hub.requests) < 3 else go_on.wait(PATIENCE)
+    env = wyrm.environment(clock.given_to({"TERM": "xterm"}))
+    child = pexpect.spawn(str(wyrm.path), ["pull", url], env=env, timeout=PATIENCE)
     child.expect(r"downloading \[=+ +\] +\d+% [\d.]+ KiB, [\d.]+ \w+/s")
     child.kill(signal.SIGINT)
     child.expect("interrupted; repeat the command to resume")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pexpect
 import pytest
 from install.machine import Machine, write_script
-from support import ROOT
+from support import PATIENCE, ROOT
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.20)
@@ -206,6 +206,6 @@ def test_uninstall(phone, checkout):
 
 def test_a_terminal_sees_the_build_go_on(phone, checkout):
     env = phone.env | {"TERM": "xterm"}
-    screen, status = pexpect.run("./install.sh", cwd=checkout, env=env, withexitstatus=True)
+    screen, status = pexpect.run("./install.sh", cwd=checkout, env=env, withexitstatus=True, timeout=PATIENCE)
     assert status == 0 and b"\x1b[K    [1/1] Generating wyrm\r" in screen
     assert "\x1b" not in phone.run(checkout / "install.sh", "--rebuild").stderr

@@ -10,8 +10,7 @@ import pytest
 import scaling
 from hub.checkpoints import Checkpoint
 from models import tiny_models
-from server.serving import CHAT, HELLO, Server
-from support import BUILD, Wyrm
+from server.serving import CHAT, HELLO
 
 from text import vocabs
 
@@ -111,13 +110,18 @@ def test_a_list_of_files(wyrm, hub):
 
 
 @pytest.fixture(scope="module")
-def capped(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("capped")
+def long_token_model(tmp_path_factory):
     model = tiny_models.build("qwen3")
     model.keys["tokenizer.ggml.tokens"][380] = "a" * 4096
-    with Server(Wyrm(BUILD / "wyrm", folder), model.write(folder / "m.gguf"), "-t", 1, "-c", 256) as server:
-        cap(server.process.pid)
-        yield server
+    return model.write(tmp_path_factory.mktemp("capped") / "m.gguf")
+
+
+@pytest.fixture
+def capped(serve, long_token_model):
+    """One for each request, since what an earlier one has yet to free would count against the caps."""
+    server = serve("-c", 256, model=long_token_model)
+    cap(server.process.pid)
+    return server
 
 
 def with_tool(parameters: dict, description: str = "", name: str = "f") -> dict:

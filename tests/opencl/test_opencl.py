@@ -11,7 +11,7 @@ from models import tiny_models
 from models.record import worst_row_error
 from support import BUILD, Wyrm
 
-GENERATE = ["-no-cnv", "-p", "ABC", "-n", 3, "--temp", 0, "--device", "opencl", "--no-cache"]
+GENERATE = ["-no-cnv", "-p", "ABC", "-n", 3, "--temp", 0, "--device", "opencl", "--no-cache", "--draft", 0]
 ADRENO = {"OCL_ICD_VENDORS": str(BUILD / "phone" / "libphone_driver.so")}
 
 
@@ -81,10 +81,21 @@ def test_banning_every_variant_is_refused(wyrm, tiny_model, tmp_path):
 
 
 def test_the_file_is_not_kept_beside_the_packed_weights(wyrm, real_model):
-    command = [wyrm.path, "run", real_model, *map(str, GENERATE), "-n", "1000", "--ignore-eos", "-ub", "1"]
+    """A row of logits is more than a pipe holds, so the run stands still after its first token."""
+    command = [
+        wyrm.path,
+        "run",
+        real_model,
+        *map(str, GENERATE),
+        "-ub",
+        "1",
+        "--json",
+        "--save-logits",
+        "/dev/stdout",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=wyrm.environment()) as running:
         try:
-            assert len(running.stdout.read(4)) == 4  # the prompt, and the first of what follows
+            assert len(running.stdout.read(4)) == 4
             maps = Path(f"/proc/{running.pid}/smaps").read_text()
         finally:
             running.kill()

@@ -15,7 +15,22 @@ PROMPT = b"the prompt comes through standard input"
 
 
 def arguments(model: Path) -> list:
-    return ["run", model, "-no-cnv", "-f", "/dev/stdin", "-n", 6, "--temp", 0, "-c", 64, "--ignore-eos"]
+    undrafted = ["--draft", 0]  # drafts go by the clock, and change a GPU's rounding
+    return [
+        "run",
+        model,
+        "-no-cnv",
+        "-f",
+        "/dev/stdin",
+        "-n",
+        6,
+        "--temp",
+        0,
+        "-c",
+        64,
+        "--ignore-eos",
+        *undrafted,
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -108,10 +123,10 @@ def test_the_route_is_remembered_until_the_firmware_changes(make_phone, generate
     ],
     ids=lambda value: value.traits or "none" if isinstance(value, Model) else "",
 )
-def test_a_bad_driver_ends_on_the_cpu_with_one_line(make_phone, generate, tiny_model, model, reason):
+def test_a_bad_driver_ends_on_the_cpu_with_one_line(make_phone, generate, clock, tiny_model, model, reason):
     phone = make_phone(model)
     if model.traits == "hangs":
-        phone.env["WYRM_DRIVER_TIMEOUT"] = "0.3"
+        phone.env = clock.given_to(phone.env)
     (line,) = generate(phone)
     assert "using the CPU" in line and reason in line
     assert not main_process(phone, "contact")

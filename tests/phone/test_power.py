@@ -6,12 +6,25 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from phone.simulation import NO_DRIVER, Model
+from phone.simulation import NO_DRIVER, Model, Phone, build_phone
 from server.serving import eventually
+from support import PATIENCE
 
 HOT = Model("hot", driver=None)
 RUN = ["-dev", "cpu", "-no-cnv", "--no-cache", "-p", "abc", "--temp", 0, "--ignore-eos", "-c", 256, "-t", 1]
 SUSTAINED = ["--power", "sustained"]
+
+
+@pytest.fixture
+def make_phone(make_phone, clock):
+    """By a held clock, the helper that asks Android always answers in time."""
+
+    def make(model: Model) -> Phone:
+        phone = make_phone(model)
+        phone.env = clock.given_to(phone.env)
+        return phone
+
+    return make
 
 
 def warnings(result) -> list[str]:
@@ -68,8 +81,8 @@ def test_without_any_sensor_it_says_so_and_runs(make_phone, tiny_model):
     assert "no heat sensor" in line
 
 
-def test_ctrl_c_is_heard_while_resting_and_a_killed_run_leaves_no_helper(make_phone, tiny_model):
-    phone = make_phone(HOT)
+def test_ctrl_c_is_heard_while_resting_and_a_killed_run_leaves_no_helper(wyrm, tmp_path, tiny_model):
+    phone = build_phone(wyrm, tmp_path / "phone", HOT)  # its rests are real
     for number, code in (signal.SIGINT, 1), (signal.SIGKILL, -9):
         phone.write("journal", "").write_text("")
         endless = ["bench", tiny_model, "-dev", "cpu", "-n", 0, "--sustained", 1e5, "--no-warmup", *SUSTAINED]
@@ -83,7 +96,7 @@ def test_ctrl_c_is_heard_while_resting_and_a_killed_run_leaves_no_helper(make_ph
         assert "backing off" in process.stderr.readline()
         helper = phone.events("thermal")[-1][0]
         process.send_signal(number)
-        output, _ = process.communicate(timeout=120)
+        output, _ = process.communicate(timeout=PATIENCE)
         assert process.returncode == code and ("pp512" in output) == (number == signal.SIGINT)
         eventually(lambda pid=helper: has_ended(pid))
 

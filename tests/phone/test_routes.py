@@ -70,9 +70,11 @@ def test_missing_vendor_files_are_named(make_phone):
     assert faults(report) == ["This phone's firmware has no OpenCL driver."]
 
 
-def test_a_driver_that_hangs_is_given_up_after_two_routes(make_phone):
-    report = make_phone(Model("hangs")).report("doctor", env={"WYRM_DRIVER_TIMEOUT": "0.3"})
-    assert list(errors(report).values()) == 2 * ["the OpenCL driver hung (no answer in 0.3 s)"]
+def test_a_driver_that_hangs_is_given_up_after_two_routes(make_phone, clock):
+    phone = make_phone(Model("hangs"))
+    for chosen, seconds in ("", 15), ("40", 40):
+        report = phone.report("doctor", env=clock.given_to(phone.env) | {"WYRM_DRIVER_TIMEOUT": chosen})
+        assert list(errors(report).values()) == 2 * [f"the OpenCL driver hung (no answer in {seconds} s)"]
 
 
 def test_the_vendor_path_route_reports_the_loss_of_the_npu(make_phone):

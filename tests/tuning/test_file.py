@@ -1,6 +1,7 @@
 """The tuning file: its released format, damage, later formats and two writers."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -86,7 +87,10 @@ def test_a_full_file_loses_probes_before_tuning(machine):
     assert records(machine)[:-3] == old[:100] + old[103:]
 
 
-def test_processes_that_store_at_once_lose_nothing(machine):
+def test_processes_that_store_at_once_lose_nothing(machine, clock, monkeypatch):
+    """The date stands still, since a process waits only five seconds of it for its turn."""
+    for name, value in clock.given_to({"HELD_DATE": str(int(time.time()))}).items():
+        monkeypatch.setenv(name, value)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda threads: machine.start("-t", threads, gpu=GPU), range(1, 5)))
     assert len(records(machine)) == 1 + 2 * 4

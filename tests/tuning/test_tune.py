@@ -8,6 +8,7 @@ import signal
 import pexpect
 import pytest
 from pytest import approx
+from support import PATIENCE
 
 FAST = "pp=2000,tg=200"
 
@@ -118,11 +119,14 @@ def test_without_a_model_the_latest_is_tuned_on_the_real_cpu(wyrm, short_model):
     assert "cpu    tuned  qwen2" in wyrm("doctor").text
 
 
-def test_ctrl_c_ends_the_progress_bar_and_stores_nothing(wyrm, tiny_model):
-    env = wyrm.environment({"TERM": "xterm"})
-    child = pexpect.spawn(str(wyrm.path), ["tune", str(tiny_model)], env=env, timeout=120)
+def test_ctrl_c_ends_the_progress_bar_and_stores_nothing(machine):
+    """The simulated CPU raises the signal itself, in a certain call."""
+    wyrm = machine.phone.wyrm
+    env = wyrm.environment(
+        machine.environment(cpu=f"die=300,signal={signal.SIGINT.value}") | {"TERM": "xterm"}
+    )
+    child = pexpect.spawn(str(wyrm.path), ["tune", str(machine.model)], env=env, timeout=PATIENCE)
     child.expect(r"Tuning \[[= ]+\] +\d+% CPU")
-    child.kill(signal.SIGINT)
     child.expect("interrupted; no speeds were stored")
     child.expect(pexpect.EOF)
     assert child.wait() == 1 and list((wyrm.home / "tuning").iterdir()) == []
