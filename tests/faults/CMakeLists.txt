@@ -9,3 +9,7 @@ add_executable(check_faults check_faults.c scenarios.c shim.c opencl_aside.c)
 target_link_options(check_faults PRIVATE LINKER:--wrap=opencl_library_open,--wrap=opencl_library_function)
 target_link_libraries(check_faults PRIVATE wyrm_engine)
 set_target_properties(fault_shim check_faults PROPERTIES C_VISIBILITY_PRESET default)
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+add_executable(check_overflow check_overflow.c)
+target_link_libraries(check_overflow PRIVATE wyrm_engine PkgConfig::CMOCKA)

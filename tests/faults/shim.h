@@ -41,9 +41,9 @@ bool fault_fired(void);
 int fault_threads_seen(void);
 
 /* Brackets a call to a driver. Neither it nor the threads that it starts meet a fault or hold anything. */
-void fault_set_aside(bool aside);
+void fault_set_aside(bool begins);
 /* Counts objects that a driver has handed out or taken back. */
-void fault_hold(int objects);
+void fault_hold(int count);
 
 typedef struct holdings {
     long blocks, mapped_bytes, threads, descriptors, objects;

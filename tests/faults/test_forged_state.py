@@ -7,6 +7,7 @@ import struct
 import pytest
 from cache.prompts import ask, pieces, tokens
 from models.tiny_models import PROMPT
+from support import SANITIZED, Wyrm
 
 PIECE_HEADER, PIECE_CHECKSUM = 328, 64  # offsets, as docs/formats.md gives them
 WARNING = "restored from a file"
@@ -70,3 +71,7 @@ def test_a_forged_slot_file_leaves_the_server_and_its_other_slots_at_work(wyrm, 
     assert ask(server, other, id_slot=1) == (89, other_said)
     assert ask(server, longer, id_slot=0) == (len(longer) - 1, expected)
     assert server.stop() == 0 and sum(WARNING in line for line in server.log) == 1
+
+
+def test_neighbours_and_drafts(tiny, tmp_path):
+    assert "PASSED" in Wyrm(SANITIZED / "check_overflow", tmp_path)(tiny("lfm2-window")).stderr

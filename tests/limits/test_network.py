@@ -122,3 +122,15 @@ def test_silence_on_a_connection(serve, clock, flags, seconds):
         clock.advance(seconds - 10)
         assert not any(is_closed(connection.sock) for _ in range(10))
         pass_time_until_closed(clock, connection.sock, seconds / 10)
+
+
+def test_bodies_held_at_once(gated):
+    """A stream has begun once its body is in, and this server never finishes one."""
+    server = gated("--max-body", 1)
+    body = b'{"prompt": "A", "stream": true}'.ljust(1 << 20)
+    with ExitStack() as stack:
+        for _ in range(4):
+            connection = stack.enter_context(closing(server.open("/completion", body)))
+            assert stack.enter_context(connection.getresponse()).status == 200
+        refused = server.send("/tokenize", {"content": "A"})
+        assert refused.status == 503 and "too many large requests" in refused.json["error"]["message"]
