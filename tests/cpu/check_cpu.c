@@ -4,6 +4,7 @@
  *     check_cpu [TIER [CASE]] */
 #include "backend/check/fixture.h"
 #include "base/half.h"
+#include "base/random.h"
 #include "base/util.h"
 
 #include <math.h>
@@ -168,11 +169,66 @@ static wyrm_status check_ranges(const tensor_type *type, const char *tier, wyrm_
     return WYRM_OK;
 }
 
+enum { SPIKED_COLS = 5 * BLOCK_MAX_LEN, SPIKED_TOKENS = 22 };
+
+/* Whole numbers with a 127 in every chunk, except for chunks with a spike. Token t has those in t % 4 of the
+ * chunks of one or two blocks. The last has five, of which two must share a scale with nothing but zeros. */
+static void fill_spiked(int t, uint64_t *random, float *x) {
+    const bool crowded = t == SPIKED_TOKENS - 1;
+    for (int c = 0; c < SPIKED_COLS; c++)
+        x[c] = crowded && c < BLOCK_MAX_LEN ? 0 : c % 32 ? (float)random_below(random, 41) - 20 : 127;
+    for (int i = 0; i < (crowded ? 5 : t % 4 * 2); i++) {
+        const int block = crowded ? 0 : (t + i % 2 * t) % 5, chunk = (t + (crowded ? i : i / 2) * 3) % 8;
+        float *spiked = memset(x + block * BLOCK_MAX_LEN + chunk * 32, 0, 32 * sizeof *x);
+        const float unit = crowded && i % 2 == 0 ? 64.0f + (float)i : 50;
+        spiked[t] = 127 * unit;
+        spiked[31 - t % 8] = -3 * unit;
+    }
+}
+
+/* An outlier costs the rest of its block of 256 no precision, and changes no bit between the paths. */
+static wyrm_status check_outliers(const tensor_type *type, const char *tier, wyrm_error *err) {
+    enum { ROWS = 19 };
+    static float stream[SPIKED_TOKENS][SPIKED_COLS], weights[SPIKED_COLS], got[3][SPIKED_TOKENS][ROWS];
+    fixture f = {.random = 1};
+    for (int t = 0; t < SPIKED_TOKENS; t++)
+        fill_spiked(t, &f.random, stream[t]);
+    const matrix m = fixture_matrix(&f, type->id, SPIKED_COLS, ROWS);
+    const operand out = {1, 0, ROWS};
+    const op o = {.kind = OP_MATMUL,
+                  .matmul = {.in.x = {0, 0, SPIKED_COLS}, .n_parts = 1, .parts = {{m, NULL, out}}}};
+    const plan p = {
+        .ops = &o, .n_ops = 1, .strides = {SPIKED_COLS, ROUND_UP(ROWS, OPERAND_ALIGN)}, .result = out};
+    const setting *const settings[] = {&at_once, &piecemeal, &(setting){at_once.options, {1, 2}}};
+    wyrm_status status = f.out_of_memory ? FAIL_MEMORY(err) : WYRM_OK;
+    for (size_t s = 0; s < COUNT_OF(settings) && status == WYRM_OK; s++)
+        status = run(&p, tier, settings[s], SPIKED_TOKENS, stream[0], got[s][0], err);
+    for (int i = 0; i < ROWS * SPIKED_TOKENS && status == WYRM_OK; i++) {
+        const int r = i / SPIKED_TOKENS, t = i % SPIKED_TOKENS;
+        if (t == 0)
+            type_decode(type, matrix_row(&m, r), weights, SPIKED_COLS);
+        double sum = 0, size = 0;
+        for (int c = 0; c < SPIKED_COLS; c++) {
+            sum += (double)weights[c] * stream[t][c];
+            size += fabs((double)weights[c] * stream[t][c]);
+        }
+        if (!(fabs(got[0][t][r] - sum) <= 2e-6 * size) || got[1][t][r] != got[0][t][r] ||
+            got[2][t][r] != got[0][t][r])
+            status = FAIL(err, WYRM_ERR_DEVICE,
+                          "%s, token %d with outliers, gives %.9g, %.9g and %.9g instead of %.9g", type->name,
+                          t, got[0][t][r], got[1][t][r], got[2][t][r], sum);
+    }
+    arena_free(&f.memory);
+    return status;
+}
+
 static wyrm_status check_tier(const char *tier, const char *filter, int *count, wyrm_error *err) {
     for (uint32_t id = 0; id < TYPE_ID_END; id++)
         if (type_by_id(id) && type_by_id(id)->split) {
             TRY(check_extremes(type_by_id(id), tier, err));
             TRY(check_ranges(type_by_id(id), tier, err));
+            if (type_by_id(id)->block_len == BLOCK_MAX_LEN)
+                TRY(check_outliers(type_by_id(id), tier, err));
             ++*count;
         }
     fixture f;

@@ -29,6 +29,7 @@ enum {
     V_FROM_K = 128,
     SHARED = 256, /* a second attention reads the cache, for output rows only */
     CAPPED = 512,
+    SPIKED = 1024,
 };
 
 typedef struct spec {
@@ -43,7 +44,7 @@ typedef struct spec {
 static normed_input new_input(fixture *f, int width, unsigned flags) {
     f->tolerance = flags & NORMED ? INT8_ROUNDING : HALF_ROUNDING;
     if (!(flags & NORMED))
-        return (normed_input){fixture_field(f, FIELD_GRID, width), NULL, 0};
+        return (normed_input){fixture_field(f, flags & SPIKED ? FIELD_SPIKED : FIELD_GRID, width), NULL, 0};
     const operand x = fixture_field(f, FIELD_INPUT, width);
     return (normed_input){x, fixture_vector(f, width, 1, 0.2f), 0.25f}; /* an eps that cannot be ignored */
 }
@@ -277,6 +278,7 @@ static const spec specs[] = {
     EACH_SIZE(IQ4_XS, 256, 1280),
     {"matmul mixed",        build_matmul, T3(Q4_K, Q6_K, Q8_0), {512, 96, 33, 5, 2}, NORMED | BIASED, few_batches},
     {"matmul mixed floats", build_matmul, T3(Q4_0, F16, F32),   {256, 40, 3, 17},    NORMED,          few_batches},
+    {"matmul outliers",     build_matmul, T3(Q4_K, Q6_K, Q5_K), {1280, 33, 17, 5},   SPIKED,          few_batches},
     {"head",                build_head,   T1(Q6_K),             {256, 2051},         NORMED,          few_batches},
     {"head capped",         build_head,   T1(Q8_0),             {64, 333},           NORMED | CAPPED, few_batches},
 

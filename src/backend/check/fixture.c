@@ -105,6 +105,16 @@ static void fill_grid(float *values, int count, uint64_t *random) {
             random_below(random, 2) ? 127.0f / 64 : -127.0f / 64;
 }
 
+/* A scale that these share with other blocks rounds most of those away. */
+static void add_spikes(float *values, int count, uint64_t *random) {
+    enum { BLOCK = 32, SPIKES = 3 };
+    for (int i = 0; i < SPIKES; i++) {
+        const int at = random_below(random, count);
+        memset(values + at / BLOCK * BLOCK, 0, BLOCK * sizeof *values);
+        values[at] = random_below(random, 2) ? 127 : -127;
+    }
+}
+
 static void fill_angles(float *values, int pairs, uint64_t *random) {
     for (int i = 0; i < pairs; i++) {
         const double angle = 6.283185307 * random_unit(random);
@@ -118,12 +128,14 @@ void fixture_fill_row(const fixture *f, uint64_t *random, float *row) {
         row[i] = NAN;
     for (const field *fd = f->fields; fd < f->fields + f->n_fields; fd++) {
         float *values = row + fd->at.offset;
-        if (fd->kind == FIELD_GRID)
+        if (fd->kind == FIELD_GRID || fd->kind == FIELD_SPIKED)
             fill_grid(values, fd->at.width, random);
         else if (fd->kind == FIELD_ANGLES)
             fill_angles(values, fd->at.width / 2, random);
         else if (fd->kind != FIELD_OUTPUT)
             for (int i = 0; i < fd->at.width; i++)
                 values[i] = random_bell(random);
+        if (fd->kind == FIELD_SPIKED)
+            add_spikes(values, fd->at.width, random);
     }
 }

@@ -68,6 +68,8 @@ typedef struct type_kernels {
     /* Quantised types only: decodes up to STRIP_LEN columns once, for any number of tiles. */
     void (*expand)(const uint8_t *panel, int len, void *strip);
     void (*multiply_strip)(const void *strip, const product *p);
+    /* Blocks of 256 only: c[panel row] += a . chunk `index` of a packed block. */
+    void (*multiply_chunk)(const uint8_t *block, int index, const chunk *a, float *c);
     int most_loose; /* tokens that are multiplied sooner without expanding the weights */
     bool widened;   /* its activations have 16 bits */
     /* Its activations come in pairs of chunks with one scale, which is the second's d. The first's d is the
@@ -100,6 +102,8 @@ typedef struct cpu_kernels {
 
     /* Rounds to int8, with a scale for every `block_len` values. */
     void (*quantise)(const float *x, int len, int block_len, chunk *out);
+    /* The largest magnitude in each chunk's worth of values. Returns the sum of all the magnitudes. */
+    float (*find_peaks)(const float *x, int len, float *peaks);
     /* Makes two chunks of each, for a token outside any tile. */
     void (*widen)(const chunk *chunks, int count, chunk *out);
     /* Copies a token's chunks into its place in a tile. */

@@ -22,6 +22,10 @@ static bool is_widened(input_form form) {
     return form == FORM_32_WIDENED || form == FORM_256_WIDENED;
 }
 
+static bool has_outliers(input_form form) {
+    return form == FORM_256 || form == FORM_256_WIDENED;
+}
+
 static int chunks_of(input_form form, int cols) {
     return ROUND_UP(cols / CHUNK_LEN, form == FORM_PAIRED ? 2 : 1);
 }
@@ -54,6 +58,8 @@ inputs inputs_carve(carver *c, const cpu_kernels *k, const matrix *const readers
     for (input_form form = 0; form < N_FORMS; form++)
         if (in.forms >> form & 1)
             in.data[form] = carve(c, (size_t)DIV_UP(slots, TILE_TOKENS), tile_bytes(form, in.cols));
+    if (in.forms & (1U << FORM_256 | 1U << FORM_256_WIDENED))
+        in.apart = outliers_carve(c, in.cols, slots, in.forms >> FORM_256_WIDENED & 1);
     return in;
 }
 
@@ -65,6 +71,9 @@ workspace workspace_carve(carver own, int cols, size_t *used) {
         w.results[i] = CARVE(&own, float, BLOCK_FLOATS);
     w.row = CARVE(&own, float, cols);
     w.chunks = CARVE(&own, chunk, chunks_of(FORM_PAIRED, cols));
+    w.peaks = CARVE(&own, float, cols / CHUNK_LEN);
+    w.apart = outliers_carve(&own, cols, 1, false);
+    w.list = outlier_list_carve(&own, cols, BLOCK_TOKENS);
     if (used)
         *used = own.used;
     return w;
@@ -93,9 +102,14 @@ static void pair_chunks(chunk *chunks, int count) {
     }
 }
 
-static void round_input(const cpu_kernels *k, input_form form, const float *x, int cols, chunk *chunks) {
+static void round_input(const cpu_kernels *k, input_form form, const float *x, int cols, const workspace *w) {
+    chunk *chunks = w->chunks;
+    if (has_outliers(form)) {
+        outliers_round(k, x, cols, w->peaks, chunks, &w->apart);
+        return;
+    }
     if (form != FORM_PAIRED) {
-        k->quantise(x, cols, form < FORM_256 ? CHUNK_LEN : BLOCK_MAX_LEN, chunks);
+        k->quantise(x, cols, CHUNK_LEN, chunks);
         return;
     }
     const int odd = cols % (2 * CHUNK_LEN), count = chunks_of(form, cols);
@@ -117,7 +131,7 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
             continue;
         const bool rounded = is_widened(form) && in->forms >> (form - 1) & 1;
         if (form != FORM_FLOATS && !rounded)
-            round_input(k, form, x, cols, w->chunks);
+            round_input(k, form, x, cols, w);
         for (const slot *s = slots; s < slots + n_slots; s++) {
             uint8_t *tile = tile_of(in, form, *s);
             void *own = tile + s->index % TILE_TOKENS * token_bytes(form, cols);
@@ -130,6 +144,8 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
                     w->chunks, chunks_of(form, cols), s->index % TILE_TOKENS, (tile_chunk *)tile);
         }
     }
+    for (const slot *s = slots; in->apart.blocks && s < slots + n_slots; s++)
+        outliers_store(k, &w->apart, &in->apart, s->index);
 }
 
 int block_rows(const cpu_program *p, int rows, int cols, int tokens) {
@@ -173,6 +189,23 @@ static span next_span(const cpu_kernels *k, block b, int cols, int len, span s) 
     return (span){b.first_row, s.col + len};
 }
 
+/* Outliers are added after their strip however the columns are divided, so a whole row stops there too. */
+static int span_len(const outlier_list *list, int n_outliers, int cols, span s) {
+    const int next = n_outliers ? list->starts[s.col / STRIP_LEN] : 0;
+    return (next < n_outliers ? ROUND_UP(list->items[next].col + 1, STRIP_LEN) : cols) - s.col;
+}
+
+/* `block_bytes` are those of a packed block. */
+static void add_outliers(const type_kernels *kernels, const outlier_list *list, const uint8_t *panel,
+                         size_t block_bytes, span s, const product *p) {
+    const outlier *end = list->items + list->starts[DIV_UP(s.col + p->len, STRIP_LEN)];
+    for (const outlier *o = list->items + list->starts[s.col / STRIP_LEN]; o < end; o++) {
+        const unsigned col = (unsigned)(o->col - s.col);
+        kernels->multiply_chunk(panel + col / BLOCK_MAX_LEN * block_bytes, col % BLOCK_MAX_LEN / CHUNK_LEN,
+                                o->a, p->c + (size_t)o->token * p->c_stride);
+    }
+}
+
 void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, block b, const workspace *w,
                     float *out) {
     const tensor_type *type = m->source->type;
@@ -180,7 +213,9 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
     const input_form form = form_of(k, m->source);
     const bool tiled = form != FORM_FLOATS && !b.first.loose;
     const int cols = in->cols, end = b.first_row + b.rows;
-    const int len = m->panels && b.first.loose ? cols : STRIP_LEN;
+    const int n_outliers =
+        has_outliers(form) ? outliers_list(&in->apart, is_widened(form), b.first.index, b.tokens, &w->list)
+                           : 0;
     const uint8_t *a = tile_of(in, form, b.first);
     const size_t a_stride = (tiled ? tile_bytes : token_bytes)(form, cols);
     const size_t a_strip = (tiled ? tile_bytes : token_bytes)(form, STRIP_LEN);
@@ -190,6 +225,7 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
            (size_t)(tiled ? ROUND_UP(b.tokens, TILE_TOKENS) : b.tokens) * block_stride(b) * sizeof *out);
 
     for (span s = {b.first_row, 0}, next; s.row < end; s = next) {
+        const int len = m->panels && b.first.loose ? span_len(&w->list, n_outliers, cols, s) : STRIP_LEN;
         next = next_span(k, b, cols, len, s);
         product p = {
             .a = a + (size_t)s.col / STRIP_LEN * a_strip,
@@ -211,5 +247,7 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
         } else {
             kernels->multiply(panel, &p);
         }
+        if (n_outliers)
+            add_outliers(kernels, &w->list, panel, block_bytes, s, &p);
     }
 }

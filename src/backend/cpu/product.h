@@ -2,7 +2,7 @@
 #ifndef BACKEND_CPU_PRODUCT_H
 #define BACKEND_CPU_PRODUCT_H
 
-#include "backend/cpu/program.h"
+#include "backend/cpu/outliers.h"
 
 /* Floats, or int8 with a scale for every 32 or every 256, as the weights' blocks have; those widened; and
  * int8 in pairs of chunks. */
@@ -21,6 +21,7 @@ typedef struct inputs {
     int cols, most_loose;
     unsigned forms; /* a bit for each */
     uint8_t *data[N_FORMS];
+    outliers apart; /* from the forms of 256 */
 } inputs;
 
 /* Tokens that are multiplied together fill slots from the start of a tile. Fewer than would repay expanding
@@ -45,7 +46,10 @@ typedef struct workspace {
     void *strip;
     uint8_t *panel;
     float *row;
+    float *peaks;
     chunk *chunks;
+    outliers apart;
+    outlier_list list;
 } workspace;
 
 workspace workspace_carve(carver own, int cols, size_t *used);

@@ -10,14 +10,14 @@ INLINE bool spreads_prefetch(block_format f) {
     return is_widened(f) && f.len == CHUNK_LEN;
 }
 
-/* Adds group g of a block to the sums [token][vector] of one or two tokens. */
+/* Adds group g of a block to the sums [token][vector] of one or two tokens, given their chunks for it. */
 INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, const uint8_t *ahead, int g,
                            const chunk *const a[2], vi sums[2][2]) {
     const int steps = f.group_len / 4, depth = depth_of(f), c = g * f.group_len / CHUNK_LEN;
     UNROLLED for (int first = 0; first < steps; first += depth) {
         dot dots[2][2];
         FOR_TILE(tokens) {
-            dots[t][v] = dot_begin(f, &a[t][c * spread_of(f)].start[part_for(f, g)]);
+            dots[t][v] = dot_begin(f, &a[t]->start[part_for(f, g)]);
         }
         UNROLLED for (int s = first; s < first + depth; s++) {
             /* Columns that share their bytes are taken together, so that each word is loaded once. */
@@ -28,7 +28,7 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, con
                 prefetch(ahead, (size_t)line * CACHE_LINE, ((s + 1) * lines / steps - line) * CACHE_LINE);
             const vu codes[2] = {block_codes(f, (block_view){block, 0}, c, step),
                                  block_codes(f, (block_view){block, 1}, c, step)};
-            const int8_t *const q[2] = {a[0][c * spread_of(f)].q, a[1][c * spread_of(f)].q};
+            const int8_t *const q[2] = {a[0]->q, a[1]->q};
             panel_step(f, tokens, dots, codes, q, step);
             if (UNSIGNED_CODES)
                 forget_loads(); /* a load that is part of another instruction is free */
@@ -74,7 +74,8 @@ INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const ui
     UNROLLED for (int g = 0; g < groups; g++) {
         if (!spreads_prefetch(f))
             prefetch(ahead, (size_t)g * (size_t)share, MIN(share, block_bytes(f) - g * share));
-        multiply_group(f, tokens, block, ahead, g, a, sums);
+        const int at = g * f.group_len / CHUNK_LEN * spread_of(f);
+        multiply_group(f, tokens, block, ahead, g, (const chunk *[]){a[0] + at, a[1] + at}, sums);
         FOR_TILE(tokens) {
             if (groups > 1)
                 HOLD(sums[t][v]);
@@ -117,9 +118,33 @@ INLINE void multiply_blocks(block_format f, const uint8_t *panel, const product 
         multiply_stream(f, 1, panel, p, first);
 }
 
-#define DEFINE_MULTIPLY(type, like, ...)                                  \
-    INLINE void multiply_##type(const uint8_t *panel, const product *p) { \
-        multiply_blocks(FORMAT(type, __VA_ARGS__), panel, p);             \
+INLINE void multiply_chunk(block_format f, const uint8_t *block, int index, const chunk *a, float *out) {
+    const int halves = CHUNK_LEN / f.group_len;
+    vi sums[2][2] = {{{0}}};
+    vf mins[2] = {{0}};
+    /* Decoding is quick only for a chunk that is known when compiling. */
+    UNROLLED for (int g = 0; g < f.len / f.group_len; g++) {
+        if (g / halves != index)
+            continue;
+        multiply_group(f, 1, block, NULL, g, (const chunk *[]){a, a}, sums);
+        UNROLLED for (int v = 0; v < 2 * f.has_min; v++) {
+            mins[v] =
+                vf_fma(group_min(f, (block_view){block, v}, g), vf_splat(a->sum[part_for(f, g)]), mins[v]);
+        }
+    }
+    UNROLLED for (int v = 0; v < 2; v++) {
+        const block_view b = {block, v};
+        const vf c = add_scaled(vf_load(out + v * LANES), sums[0][v], block_d(f, b), vf_splat(a->d));
+        vf_store(out + v * LANES, f.has_min ? vf_fma(block_dmin(f, b), mins[v], c) : c);
+    }
+}
+
+#define DEFINE_MULTIPLY(type, like, ...)                                                           \
+    INLINE void multiply_chunk_##type(const uint8_t *block, int index, const chunk *a, float *c) { \
+        multiply_chunk(FORMAT(type, __VA_ARGS__), block, index, a, c);                             \
+    }                                                                                              \
+    INLINE void multiply_##type(const uint8_t *panel, const product *p) {                          \
+        multiply_blocks(FORMAT(type, __VA_ARGS__), panel, p);                                      \
     }
 BLOCK_FORMATS(DEFINE_MULTIPLY)
 
@@ -153,9 +178,28 @@ INLINE void quantise(const float *x, int len, int block_len, chunk *out) {
     }
 }
 
+INLINE float find_peaks(const float *x, int len, float *peaks) {
+    vf total = {0};
+    for (const float *end = x + len; x < end; x += CHUNK_LEN) {
+        vi top = {0};
+        vf sum = {0};
+        UNROLLED for (int i = 0; i < CHUNK_LEN; i += LANES) {
+            const vi magnitudes = (vi)vu_load(x + i) & INT32_MAX;
+            top = vi_max(top, magnitudes);
+            sum += (vf)magnitudes;
+        }
+        *peaks++ = ((vf)vi_highest(top))[0];
+        total += sum;
+    }
+    return vf_total(total)[0];
+}
+
 INLINE void fill_token_products(cpu_kernels *k) {
     k->quantise = quantise;
-#define FILL_TOKEN(type, ...) k->types[TYPE_##type].multiply = multiply_##type;
+    k->find_peaks = find_peaks;
+#define FILL_TOKEN(type, like, len, ...)              \
+    k->types[TYPE_##type].multiply = multiply_##type; \
+    k->types[TYPE_##type].multiply_chunk = (len) > CHUNK_LEN ? multiply_chunk_##type : NULL;
     BLOCK_FORMATS(FILL_TOKEN)
 }
 
