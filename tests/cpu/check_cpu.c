@@ -3,6 +3,7 @@
  *
  *     check_cpu [TIER [CASE]] */
 #include "backend/check/fixture.h"
+#include "backend/cpu/kernels.h"
 #include "base/half.h"
 #include "base/random.h"
 #include "base/util.h"
@@ -169,7 +170,7 @@ static wyrm_status check_ranges(const tensor_type *type, const char *tier, wyrm_
     return WYRM_OK;
 }
 
-enum { SPIKED_COLS = 5 * BLOCK_MAX_LEN, SPIKED_TOKENS = 22 };
+enum { SPIKED_COLS = 5 * BLOCK_MAX_LEN, SPIKED_TOKENS = 22, SPIKE_UNIT = 50 };
 
 /* Whole numbers with a 127 in every chunk, except for chunks with a spike. Token t has those in t % 4 of the
  * chunks of one or two blocks. The last has five, of which two must share a scale with nothing but zeros. */
@@ -178,15 +179,29 @@ static void fill_spiked(int t, uint64_t *random, float *x) {
     for (int c = 0; c < SPIKED_COLS; c++)
         x[c] = crowded && c < BLOCK_MAX_LEN ? 0 : c % 32 ? (float)random_below(random, 41) - 20 : 127;
     for (int i = 0; i < (crowded ? 5 : t % 4 * 2); i++) {
-        const int block = crowded ? 0 : (t + i % 2 * t) % 5, chunk = (t + (crowded ? i : i / 2) * 3) % 8;
-        float *spiked = memset(x + block * BLOCK_MAX_LEN + chunk * 32, 0, 32 * sizeof *x);
-        const float unit = crowded && i % 2 == 0 ? 64.0f + (float)i : 50;
+        const int block = crowded ? 0 : (t + i % 2 * t) % 5, place = (t + (crowded ? i : i / 2) * 3) % 8;
+        float *spiked = memset(x + block * BLOCK_MAX_LEN + place * CHUNK_LEN, 0, CHUNK_LEN * sizeof *x);
+        const float unit = crowded && i % 2 == 0 ? 64.0f + (float)i : SPIKE_UNIT;
         spiked[t] = 127 * unit;
         spiked[31 - t % 8] = -3 * unit;
     }
 }
 
-/* An outlier costs the rest of its block of 256 no precision, and changes no bit between the paths. */
+/* Paired products keep their integer sums in floats, where each block may lose one unit: see paired.h. */
+static double paired_error(const char *tier, const matrix *m, int row, double input_scale) {
+    cpu_kernels k;
+    kernels_choose(tier, &k);
+    double units = 0;
+    for (size_t at = 0; k.types[m->type->id].paired && at < matrix_row_bytes(m);
+         at += (size_t)m->type->block_bytes) {
+        block_parts parts;
+        m->type->split(matrix_row(m, row) + at, &parts);
+        units += fabsf(parts.d);
+    }
+    return units * input_scale;
+}
+
+/* An outlier costs other chunks no precision, and changes no bit between the paths. */
 static wyrm_status check_outliers(const tensor_type *type, const char *tier, wyrm_error *err) {
     enum { ROWS = 19 };
     static float stream[SPIKED_TOKENS][SPIKED_COLS], weights[SPIKED_COLS], got[3][SPIKED_TOKENS][ROWS];
@@ -212,7 +227,8 @@ static wyrm_status check_outliers(const tensor_type *type, const char *tier, wyr
             sum += (double)weights[c] * stream[t][c];
             size += fabs((double)weights[c] * stream[t][c]);
         }
-        if (!(fabs(got[0][t][r] - sum) <= 2e-6 * size) || got[1][t][r] != got[0][t][r] ||
+        const double bound = 2e-6 * size + paired_error(tier, &m, r, t == SPIKED_TOKENS - 1 ? SPIKE_UNIT : 1);
+        if (!(fabs(got[0][t][r] - sum) <= bound) || got[1][t][r] != got[0][t][r] ||
             got[2][t][r] != got[0][t][r])
             status = FAIL(err, WYRM_ERR_DEVICE,
                           "%s, token %d with outliers, gives %.9g, %.9g and %.9g instead of %.9g", type->name,
@@ -227,8 +243,7 @@ static wyrm_status check_tier(const char *tier, const char *filter, int *count, 
         if (type_by_id(id) && type_by_id(id)->split) {
             TRY(check_extremes(type_by_id(id), tier, err));
             TRY(check_ranges(type_by_id(id), tier, err));
-            if (type_by_id(id)->block_len == BLOCK_MAX_LEN)
-                TRY(check_outliers(type_by_id(id), tier, err));
+            TRY(check_outliers(type_by_id(id), tier, err));
             ++*count;
         }
     fixture f;

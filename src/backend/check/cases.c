@@ -278,7 +278,7 @@ static const spec specs[] = {
     EACH_SIZE(IQ4_XS, 256, 1280),
     {"matmul mixed",        build_matmul, T3(Q4_K, Q6_K, Q8_0), {512, 96, 33, 5, 2}, NORMED | BIASED, few_batches},
     {"matmul mixed floats", build_matmul, T3(Q4_0, F16, F32),   {256, 40, 3, 17},    NORMED,          few_batches},
-    {"matmul outliers",     build_matmul, T3(Q4_K, Q6_K, Q5_K), {1280, 33, 17, 5},   SPIKED,          few_batches},
+    {"matmul outliers",     build_matmul, T3(Q4_K, Q6_K, Q4_0), {1280, 33, 17, 5},   SPIKED,          few_batches},
     {"head",                build_head,   T1(Q6_K),             {256, 2051},         NORMED,          few_batches},
     {"head capped",         build_head,   T1(Q8_0),             {64, 333},           NORMED | CAPPED, few_batches},
 

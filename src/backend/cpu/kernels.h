@@ -68,7 +68,7 @@ typedef struct type_kernels {
     /* Quantised types only: decodes up to STRIP_LEN columns once, for any number of tiles. */
     void (*expand)(const uint8_t *panel, int len, void *strip);
     void (*multiply_strip)(const void *strip, const product *p);
-    /* Blocks of 256 only: c[panel row] += a . chunk `index` of a packed block. */
+    /* Where chunks share their scales: c[panel row] += a . chunk `index` of a packed block. */
     void (*multiply_chunk)(const uint8_t *block, int index, const chunk *a, float *c);
     int most_loose; /* tokens that are multiplied sooner without expanding the weights */
     bool widened;   /* its activations have 16 bits */

@@ -8,7 +8,7 @@ enum { BLOCK_CHUNKS = BLOCK_MAX_LEN / CHUNK_LEN, STRIP_BLOCKS = STRIP_LEN / BLOC
 #define OUTLIER_RATIO 24.0f
 
 outliers outliers_carve(carver *c, int cols, int slots, bool widened) {
-    outliers o = {.blocks = cols / BLOCK_MAX_LEN, .slots = slots};
+    outliers o = {.blocks = DIV_UP(cols, BLOCK_MAX_LEN), .slots = slots};
     const size_t count = (size_t)o.blocks * (size_t)slots;
     o.masks = CARVE(c, uint8_t, count);
     o.plain = CARVE(c, chunk, count * MOST_APART);
@@ -17,34 +17,35 @@ outliers outliers_carve(carver *c, int cols, int slots, bool widened) {
 }
 
 /* The chunks whose peaks are above `limit`, or the highest of them. */
-static unsigned choose(const float *peaks, float limit) {
+static unsigned choose(const float *peaks, int count, float limit) {
     unsigned mask = 0;
-    for (int i = 0; i < BLOCK_CHUNKS; i++)
+    for (int i = 0; i < count; i++)
         mask |= (unsigned)(peaks[i] > limit) << i;
     while (__builtin_popcount(mask) > MOST_APART) {
         int lowest = __builtin_ctz(mask);
-        for (int i = lowest + 1; i < BLOCK_CHUNKS; i++)
+        for (int i = lowest + 1; i < count; i++)
             lowest = mask >> i & 1 && peaks[i] < peaks[lowest] ? i : lowest;
         mask ^= 1U << lowest;
     }
     return mask;
 }
 
-void outliers_round(const cpu_kernels *k, const float *x, int cols, float *peaks, chunk *chunks,
-                    const outliers *own) {
+const float *outliers_extract(const cpu_kernels *k, const float *x, int cols, const outliers *own,
+                              float *peaks, float *room) {
     const float limit = OUTLIER_RATIO * k->find_peaks(x, cols, peaks) / (float)cols;
-    for (int b = 0; b < cols / BLOCK_MAX_LEN; b++, x += BLOCK_MAX_LEN, chunks += BLOCK_CHUNKS) {
-        unsigned mask = choose(peaks + b * BLOCK_CHUNKS, limit);
+    for (int b = 0, left = cols / CHUNK_LEN; left > 0; b++, left -= BLOCK_CHUNKS) {
+        unsigned mask = choose(peaks + b * BLOCK_CHUNKS, MIN(left, BLOCK_CHUNKS), limit);
         own->masks[b] = (uint8_t)mask;
-        float rest[BLOCK_MAX_LEN];
-        const float *kept = mask ? memcpy(rest, x, sizeof rest) : x;
         for (chunk *apart = own->plain + b * MOST_APART; mask; mask &= mask - 1, apart++) {
-            const int at = __builtin_ctz(mask) * CHUNK_LEN;
-            k->quantise(x + at, CHUNK_LEN, CHUNK_LEN, apart);
-            memset(rest + at, 0, CHUNK_LEN * sizeof *rest);
+            if (x != room)
+                x = memcpy(room, x, (size_t)cols * sizeof *x);
+            float *values = room + b * BLOCK_MAX_LEN + __builtin_ctz(mask) * CHUNK_LEN;
+            k->quantise(values, CHUNK_LEN, CHUNK_LEN, apart);
+            for (int i = 0; i < CHUNK_LEN; i++)
+                values[i] -= apart->d * (float)apart->q[i];
         }
-        k->quantise(kept, BLOCK_MAX_LEN, BLOCK_MAX_LEN, chunks);
     }
+    return x;
 }
 
 static size_t place_of(const outliers *o, int slot_index, int block_index) {
@@ -70,7 +71,7 @@ void outliers_store(const cpu_kernels *k, const outliers *own, const outliers *a
 
 outlier_list outlier_list_carve(carver *c, int cols, int tokens) {
     outlier_list list;
-    list.items = CARVE(c, outlier, (size_t)(cols / BLOCK_MAX_LEN) * (size_t)tokens * MOST_APART);
+    list.items = CARVE(c, outlier, (size_t)DIV_UP(cols, BLOCK_MAX_LEN) * (size_t)tokens * MOST_APART);
     list.starts = CARVE(c, int, DIV_UP(cols, STRIP_LEN) + 1);
     return list;
 }

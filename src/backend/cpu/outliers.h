@@ -1,12 +1,12 @@
-/* Blocks of 256 activations share one scale, and real models have a few that are dozens of times the rest.
- * The chunks that hold those are set apart: zero in their block, and multiplied alone with a scale of their
- * own. */
+/* Real models have a few activations that are dozens of times the rest, and spoil any scale that they share
+ * with other chunks. A chunk that holds one is set apart: it is rounded and multiplied alone, and only what
+ * that rounding missed stays in its place. */
 #ifndef BACKEND_CPU_OUTLIERS_H
 #define BACKEND_CPU_OUTLIERS_H
 
 #include "backend/cpu/program.h"
 
-/* Of a block's chunks. */
+/* Of the chunks in a block, which here is always 256 columns, or what is left of a row. */
 enum { MOST_APART = 3 };
 
 /* What is set apart, for each slot of an input. */
@@ -18,10 +18,10 @@ typedef struct outliers {
 
 outliers outliers_carve(carver *c, int cols, int slots, bool widened);
 
-/* Rounds one token into `chunks`, and what it sets apart into the only slot of `own`. `peaks` is scratch,
- * with a float for each chunk. */
-void outliers_round(const cpu_kernels *k, const float *x, int cols, float *peaks, chunk *chunks,
-                    const outliers *own);
+/* Sets one token's outliers apart, into the only slot of `own`. Returns what is left: x itself, or `room`,
+ * which is as long. `peaks` is scratch, with a float for each chunk. */
+const float *outliers_extract(const cpu_kernels *k, const float *x, int cols, const outliers *own,
+                              float *peaks, float *room);
 
 /* From the only slot of `own`. */
 void outliers_store(const cpu_kernels *k, const outliers *own, const outliers *all, int slot_index);

@@ -22,8 +22,11 @@ static bool is_widened(input_form form) {
     return form == FORM_32_WIDENED || form == FORM_256_WIDENED;
 }
 
-static bool has_outliers(input_form form) {
-    return form == FORM_256 || form == FORM_256_WIDENED;
+/* The forms whose chunks share their scales. */
+enum { COARSE_FORMS = 1 << FORM_PAIRED | 1 << FORM_256 | 1 << FORM_256_WIDENED };
+
+static bool is_coarse(input_form form) {
+    return COARSE_FORMS >> form & 1;
 }
 
 static int chunks_of(input_form form, int cols) {
@@ -58,7 +61,7 @@ inputs inputs_carve(carver *c, const cpu_kernels *k, const matrix *const readers
     for (input_form form = 0; form < N_FORMS; form++)
         if (in.forms >> form & 1)
             in.data[form] = carve(c, (size_t)DIV_UP(slots, TILE_TOKENS), tile_bytes(form, in.cols));
-    if (in.forms & (1U << FORM_256 | 1U << FORM_256_WIDENED))
+    if (in.forms & COARSE_FORMS)
         in.apart = outliers_carve(c, in.cols, slots, in.forms >> FORM_256_WIDENED & 1);
     return in;
 }
@@ -71,6 +74,7 @@ workspace workspace_carve(carver own, int cols, size_t *used) {
         w.results[i] = CARVE(&own, float, BLOCK_FLOATS);
     w.row = CARVE(&own, float, cols);
     w.chunks = CARVE(&own, chunk, chunks_of(FORM_PAIRED, cols));
+    w.rest = CARVE(&own, float, cols);
     w.peaks = CARVE(&own, float, cols / CHUNK_LEN);
     w.apart = outliers_carve(&own, cols, 1, false);
     w.list = outlier_list_carve(&own, cols, BLOCK_TOKENS);
@@ -102,14 +106,9 @@ static void pair_chunks(chunk *chunks, int count) {
     }
 }
 
-static void round_input(const cpu_kernels *k, input_form form, const float *x, int cols, const workspace *w) {
-    chunk *chunks = w->chunks;
-    if (has_outliers(form)) {
-        outliers_round(k, x, cols, w->peaks, chunks, &w->apart);
-        return;
-    }
+static void round_input(const cpu_kernels *k, input_form form, const float *x, int cols, chunk *chunks) {
     if (form != FORM_PAIRED) {
-        k->quantise(x, cols, CHUNK_LEN, chunks);
+        k->quantise(x, cols, form < FORM_256 ? CHUNK_LEN : BLOCK_MAX_LEN, chunks);
         return;
     }
     const int odd = cols % (2 * CHUNK_LEN), count = chunks_of(form, cols);
@@ -126,12 +125,18 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
         normalise(k, w->row, x, norm, cols, eps, 1);
         x = w->row;
     }
+    const float *rest = x;
+    if (in->forms & COARSE_FORMS) {
+        rest = outliers_extract(k, x, cols, &w->apart, w->peaks, w->rest);
+        for (const slot *s = slots; s < slots + n_slots; s++)
+            outliers_store(k, &w->apart, &in->apart, s->index);
+    }
     for (input_form form = 0; form < N_FORMS; form++) {
         if (!(in->forms >> form & 1))
             continue;
         const bool rounded = is_widened(form) && in->forms >> (form - 1) & 1;
         if (form != FORM_FLOATS && !rounded)
-            round_input(k, form, x, cols, w);
+            round_input(k, form, is_coarse(form) ? rest : x, cols, w->chunks);
         for (const slot *s = slots; s < slots + n_slots; s++) {
             uint8_t *tile = tile_of(in, form, *s);
             void *own = tile + s->index % TILE_TOKENS * token_bytes(form, cols);
@@ -144,8 +149,6 @@ void inputs_store(const cpu_kernels *k, const inputs *in, const float *x, const 
                     w->chunks, chunks_of(form, cols), s->index % TILE_TOKENS, (tile_chunk *)tile);
         }
     }
-    for (const slot *s = slots; in->apart.blocks && s < slots + n_slots; s++)
-        outliers_store(k, &w->apart, &in->apart, s->index);
 }
 
 int block_rows(const cpu_program *p, int rows, int cols, int tokens) {
@@ -195,15 +198,19 @@ static int span_len(const outlier_list *list, int n_outliers, int cols, span s) 
     return (next < n_outliers ? ROUND_UP(list->items[next].col + 1, STRIP_LEN) : cols) - s.col;
 }
 
-/* `block_bytes` are those of a packed block. */
+typedef struct packed_block {
+    int len;
+    size_t bytes;
+} packed_block;
+
 static void add_outliers(const type_kernels *kernels, const outlier_list *list, const uint8_t *panel,
-                         size_t block_bytes, span s, const product *p) {
+                         packed_block size, span s, const product *p) {
     const outlier *end = list->items + list->starts[DIV_UP(s.col + p->len, STRIP_LEN)];
-    for (const outlier *o = list->items + list->starts[s.col / STRIP_LEN]; o < end; o++) {
-        const unsigned col = (unsigned)(o->col - s.col);
-        kernels->multiply_chunk(panel + col / BLOCK_MAX_LEN * block_bytes, col % BLOCK_MAX_LEN / CHUNK_LEN,
-                                o->a, p->c + (size_t)o->token * p->c_stride);
-    }
+    const int shift = __builtin_ctz((unsigned)size.len);
+    for (const outlier *o = list->items + list->starts[s.col / STRIP_LEN]; o < end; o++)
+        kernels->multiply_chunk(panel + (size_t)((o->col - s.col) >> shift) * size.bytes,
+                                (o->col & (size.len - 1)) / CHUNK_LEN, o->a,
+                                p->c + (size_t)o->token * p->c_stride);
 }
 
 void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, block b, const workspace *w,
@@ -214,8 +221,7 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
     const bool tiled = form != FORM_FLOATS && !b.first.loose;
     const int cols = in->cols, end = b.first_row + b.rows;
     const int n_outliers =
-        has_outliers(form) ? outliers_list(&in->apart, is_widened(form), b.first.index, b.tokens, &w->list)
-                           : 0;
+        is_coarse(form) ? outliers_list(&in->apart, is_widened(form), b.first.index, b.tokens, &w->list) : 0;
     const uint8_t *a = tile_of(in, form, b.first);
     const size_t a_stride = (tiled ? tile_bytes : token_bytes)(form, cols);
     const size_t a_strip = (tiled ? tile_bytes : token_bytes)(form, STRIP_LEN);
@@ -248,6 +254,6 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
             kernels->multiply(panel, &p);
         }
         if (n_outliers)
-            add_outliers(kernels, &w->list, panel, block_bytes, s, &p);
+            add_outliers(kernels, &w->list, panel, (packed_block){type->block_len, block_bytes}, s, &p);
     }
 }

@@ -21,7 +21,7 @@ typedef struct inputs {
     int cols, most_loose;
     unsigned forms; /* a bit for each */
     uint8_t *data[N_FORMS];
-    outliers apart; /* from the forms of 256 */
+    outliers apart; /* from the forms whose chunks share their scales */
 } inputs;
 
 /* Tokens that are multiplied together fill slots from the start of a tile. Fewer than would repay expanding
@@ -45,8 +45,7 @@ typedef struct workspace {
     float *results[2]; /* [BLOCK_FLOATS] */
     void *strip;
     uint8_t *panel;
-    float *row;
-    float *peaks;
+    float *row, *rest, *peaks;
     chunk *chunks;
     outliers apart;
     outlier_list list;

@@ -14,6 +14,7 @@
 #define BACKEND_CPU_TIERS_PAIRED_H
 
 #include "backend/cpu/simd/tile.h"
+#include "backend/cpu/simd/token.h"
 
 #include <stddef.h>
 
@@ -248,11 +249,11 @@ INLINE bool is_paired(block_format f) {
     }
 BLOCK_FORMATS(DEFINE_PAIRED)
 
-#define FILL_PAIRED(type, like, ...)                                                                 \
-    if (is_paired(FORMAT(type, __VA_ARGS__)))                                                        \
-        k->types[TYPE_##type] =                                                                      \
-            (type_kernels){k->types[TYPE_##type].pack, multiply_paired_##type, expand_paired_##type, \
-                           multiply_strip_paired,      .most_loose = 2,        .paired = true};
+#define FILL_PAIRED(type, like, ...)                                                                         \
+    if (is_paired(FORMAT(type, __VA_ARGS__)))                                                                \
+        k->types[TYPE_##type] = (type_kernels){                                                              \
+            k->types[TYPE_##type].pack, multiply_paired_##type, expand_paired_##type, multiply_strip_paired, \
+            multiply_chunk_##type,      .most_loose = 2,        .paired = true};
 
 INLINE void fill_paired_products(cpu_kernels *k) {
     BLOCK_FORMATS(FILL_PAIRED)
