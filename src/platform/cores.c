@@ -24,6 +24,9 @@ unsigned cpu_features(void) {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
         __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C)
         features = CPU_AVX2;
+    if (features && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
+        features |= CPU_AVX512;
 #elif defined(__aarch64__)
     enum { HAS_ASIMDHP = 1 << 10, HAS_ASIMDDP = 1 << 20, HAS2_I8MM = 1 << 13 };
     const unsigned long hwcap = getauxval(AT_HWCAP);
@@ -35,7 +38,7 @@ unsigned cpu_features(void) {
 }
 
 const char *cpu_feature_name(unsigned feature) {
-    static const char *const names[] = {"avx2", "neon", "dotprod", "i8mm"};
+    static const char *const names[] = {"avx2", "neon", "dotprod", "i8mm", "avx512"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (feature == 1U << i)
             return names[i];

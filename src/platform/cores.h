@@ -12,11 +12,12 @@ typedef enum cpu_feature {
     CPU_NEON = 1 << 1,
     CPU_DOTPROD = 1 << 2, /* with fp16 */
     CPU_I8MM = 1 << 3,
+    CPU_AVX512 = 1 << 4, /* F, BW, VL and VNNI */
 } cpu_feature;
 
 /* From CPUID or HWCAP, never from a chip's name. */
 unsigned cpu_features(void);
-/* "avx2", "neon", "dotprod" or "i8mm"; NULL for anything but one feature. */
+/* Such as "avx2" or "i8mm"; NULL for anything but one feature. */
 const char *cpu_feature_name(unsigned feature);
 
 /* A figure is 0 where the system hides it. */

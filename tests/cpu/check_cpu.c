@@ -62,7 +62,19 @@ static wyrm_status run(const plan *p, const char *tier, const setting *how, int 
     return status;
 }
 
-/* Neither the threads, the sizes of the steps nor repacking changes a bit of any result. */
+/* `results` holds two runs, of which the first took all its rows at once. */
+static wyrm_status compare_bits(const fixture *f, const float *results, int n_rows, const char *second,
+                                wyrm_error *err) {
+    const int width = f->plan.result.width;
+    for (int i = 0; i < n_rows * width; i++)
+        if (float_bits(results[i]) != float_bits(results[n_rows * width + i]))
+            return FAIL(err, WYRM_ERR_DEVICE, "%s: row %d, column %d is %.9g at once and %.9g %s", f->name,
+                        i / width, i % width, results[i], results[n_rows * width + i], second);
+    return WYRM_OK;
+}
+
+/* Neither the threads, the sizes of the steps, repacking nor x86's vector width changes a bit of any result.
+ */
 static wyrm_status check_same_bits(fixture *f, const char *tier, wyrm_error *err) {
     /* Enough rows for a second segment of attention, and a second block of tokens for one expert. */
     const bool long_run = strcmp(f->name, "attention 64") == 0 ||
@@ -78,11 +90,11 @@ static wyrm_status check_same_bits(fixture *f, const char *tier, wyrm_error *err
         fixture_fill_row(f, &f->random, stream + r * stride);
     TRY(run(&f->plan, tier, &at_once, n_rows, stream, results, err));
     TRY(run(&f->plan, tier, &piecemeal, n_rows, stream, results + n_rows * width, err));
-    for (int i = 0; i < n_rows * width; i++)
-        if (float_bits(results[i]) != float_bits(results[n_rows * width + i]))
-            return FAIL(err, WYRM_ERR_DEVICE, "%s: row %d, column %d is %.9g at once and %.9g piecemeal",
-                        f->name, i / width, i % width, results[i], results[n_rows * width + i]);
-    return WYRM_OK;
+    TRY(compare_bits(f, results, n_rows, "piecemeal", err));
+    if (strcmp(tier, "avx512") != 0)
+        return WYRM_OK;
+    TRY(run(&f->plan, "avx2", &at_once, n_rows, stream, results + n_rows * width, err));
+    return compare_bits(f, results, n_rows, "on avx2", err);
 }
 
 /* Every byte is `filler`, except that the block's own scales are 1. */

@@ -18,6 +18,7 @@ static const struct tier {
 #endif
 #if defined(__x86_64__)
     {"avx2", CPU_AVX2, kernels_fill_avx2},
+    {"avx512", CPU_AVX2 | CPU_AVX512, kernels_fill_avx512},
 #endif
 };
 

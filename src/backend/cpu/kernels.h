@@ -14,7 +14,11 @@
 #include "model/kinds.h"
 
 enum {
+#ifdef __x86_64__
+    MAX_PANEL_ROWS = 32,
+#else
     MAX_PANEL_ROWS = 16,
+#endif
     CHUNK_LEN = 32,  /* activations in a chunk */
     TILE_TOKENS = 4, /* tokens in a tile */
     STRIP_LEN = 512, /* most columns of a panel that are expanded at once */
@@ -135,6 +139,7 @@ typedef struct cpu_kernels {
 
 void kernels_fill_portable(cpu_kernels *k);
 void kernels_fill_avx2(cpu_kernels *k);
+void kernels_fill_avx512(cpu_kernels *k);
 void kernels_fill_neon(cpu_kernels *k);
 void kernels_fill_dotprod(cpu_kernels *k);
 void kernels_fill_i8mm(cpu_kernels *k);

@@ -1,12 +1,16 @@
 /* Reading packed blocks, a vector of rows at a time. Each lane sees its own row's block as 32-bit words, so
  * the formulas are those of gguf/types.c, applied to four weights at once.
  *
- * A tier defines UNSIGNED_CODES if its multiplier wants one side unsigned, and WIDE_DOT if it sums bytes
- * straight into 32 bits. */
+ * A tier defines UNSIGNED_CODES if its multiplier wants one side unsigned, WIDENS if that multiplier has only
+ * 16 bits for its sums, and WIDE_DOT if it sums signed bytes straight into 32 bits. */
 #ifndef BACKEND_CPU_SIMD_BLOCKS_H
 #define BACKEND_CPU_SIMD_BLOCKS_H
 
 #include "backend/cpu/simd/vector.h"
+
+#ifndef WIDENS
+#define WIDENS 0
+#endif
 
 /* A weight is d * scale * (code - bias) - dmin * min, for a code from 0 to `top`. */
 typedef struct block_format {
@@ -39,15 +43,15 @@ typedef struct block_format {
 
 enum { WORD_BYTES = 4 * PANEL_ROWS, EACH_BYTE = 0x01010101, EVEN_SIGNS = 0x00800080 };
 
-/* A multiplier for unsigned codes would overflow on these, so they stay signed and take another path. */
+/* Sums of 16 bits would overflow on these, so they stay signed and take another path. */
 INLINE bool is_widened(block_format f) {
-    return UNSIGNED_CODES && f.top == 255;
+    return WIDENS && f.top == 255;
 }
 
 /* The bits that packing flips in each word of codes. */
 INLINE uint32_t flipped_bits(block_format f) {
     if (f.id == TYPE_Q8_0 && UNSIGNED_CODES)
-        return EVEN_SIGNS;
+        return WIDENS ? EVEN_SIGNS : 0x80808080;
     return f.id == TYPE_Q4_0 && WIDE_DOT ? 0x88888888 : 0;
 }
 
@@ -89,7 +93,9 @@ INLINE vu levels(block_format f, vu indices) {
                                          1,    13,   25,  38,  53,  69,  89,  113};
     static const int8_t e2m1[2][16] = {{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
                                        {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}};
-    return vu_look_up(f.id == TYPE_MXFP4 ? e2m1[UNSIGNED_CODES] : nonlinear, indices);
+    if (f.id == TYPE_MXFP4)
+        return vu_look_up(e2m1[UNSIGNED_CODES], indices);
+    return vu_look_up(nonlinear, indices) ^ (UNSIGNED_CODES && !WIDENS ? 0x80808080 : 0);
 }
 
 /* With its top bit flipped in packing, a biased code is signed. At the top of a byte it is then this many
@@ -124,7 +130,7 @@ INLINE vu block_codes(block_format f, block_view b, int c, int step) {
     vu x;
     switch (f.id) {
     case TYPE_Q8_0:
-        return word(b, step) ^ flipped_bits(f);
+        return word(b, step) ^ (WIDENS ? EVEN_SIGNS : 0);
     case TYPE_IQ4_NL:
     case TYPE_MXFP4:
         return levels(f, nibbles(b, 0, step));

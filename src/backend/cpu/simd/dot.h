@@ -23,8 +23,18 @@ INLINE vi dot_total(block_format f, dot sum);
 INLINE vi dot_scale(block_format f, block_view b, int g);
 INLINE vi dot_scaled(block_format f, dot sum, vi scale);
 
-/* For a tier of signed codes, which has only dot_step and dot_total to define. */
-#if !UNSIGNED_CODES
+#if UNSIGNED_CODES
+/* Sets a chunk's starts, given the sums of its halves. */
+INLINE void find_starts(chunk *c, uint32_t low, uint32_t high);
+#else
+INLINE dot dot_begin(block_format f, const int32_t *start) {
+    (void)f, (void)start;
+    return (dot){0};
+}
+#endif
+
+/* A tier that does not widen has only dot_step and dot_total left to define. */
+#if !WIDENS
 /* panel_step for one sum. */
 INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step);
 
@@ -35,11 +45,6 @@ INLINE void panel_step(block_format f, int tokens, dot sums[][2], const vu codes
             sums[t][v] = dot_step(f, sums[t][v], codes[v], q[t], step);
         }
     }
-}
-
-INLINE dot dot_begin(block_format f, const int32_t *start) {
-    (void)f, (void)start;
-    return (dot){0};
 }
 
 INLINE vi dot_scale(block_format f, block_view b, int g) {
@@ -95,7 +100,7 @@ typedef struct strip_group {
 } strip_group;
 
 typedef struct strip {
-    vu codes[STRIP_LEN / 4 * (1 + UNSIGNED_CODES)][2];
+    vu codes[STRIP_LEN / 4 * (1 + WIDENS)][2];
     struct strip_block {
         vf d[ROW_VECTORS], dmin[ROW_VECTORS], excess[ROW_VECTORS];
     } blocks[STRIP_LEN / CHUNK_LEN];

@@ -21,8 +21,9 @@ INLINE void multiply_float_tile(type_id type, int tokens, const uint8_t *line, c
     UNROLLED for (int i = 0; i < 2 * tokens; i++) {
         c[i / 2][i % 2] = vf_load(out + (size_t)(i / 2) * c_stride + i % 2 * LANES);
     }
-    for (const float *end = a + p->len; a < end; a++, line += PANEL_ROWS * (type == TYPE_F32 ? 4 : 2)) {
-        prefetch(line, FLOATS_AHEAD, 1);
+    const int line_bytes = PANEL_ROWS * (type == TYPE_F32 ? 4 : 2);
+    for (const float *end = a + p->len; a < end; a++, line += line_bytes) {
+        prefetch(line, FLOATS_AHEAD, line_bytes);
         const vf low = load_weights(type, line, 0), high = load_weights(type, line, 1);
         UNROLLED for (int t = 0; t < tokens; t++) {
             const vf x = vf_splat(a[(size_t)t * a_stride]);

@@ -37,7 +37,7 @@ INLINE void tile_store_codes(vu (*codes)[2], int v, vu even, vu odd) {
     codes[1][v] = odd;
 }
 
-#if !UNSIGNED_CODES
+#if !WIDENS
 /* `codes` are those of this step. */
 INLINE dot tile_step(block_format f, dot sum, const vu (*codes)[2], const int8_t *q, int step, int t, int v) {
     return dot_step(f, sum, codes[0][v], q + t * CHUNK_LEN, step);
@@ -48,7 +48,7 @@ enum { TILE_RUN = CHUNK_LEN }; /* the tokens of a pair take turns in runs of thi
 #endif
 
 /* Only a tier that widens anything defines the widened_ functions, and it orders a tile's steps itself. */
-#if UNSIGNED_CODES
+#if WIDENS
 #define IF_WIDENED(f, widened, otherwise) (is_widened(f) ? (widened) : (otherwise))
 #else
 #define IF_WIDENED(f, widened, otherwise) (otherwise)
@@ -272,7 +272,7 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
 /* On AVX2, two tokens that stream come near a tile's speed, the nearer the simpler their codes. smmla gains
  * from the third token on. */
 INLINE int most_loose(block_format f) {
-    if (UNSIGNED_CODES)
+    if (WIDENS)
         return !streams_two(f) ? 4 : f.top == 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
     return ROW_VECTORS > 2 ? 2 : 3;
 }

@@ -7,7 +7,7 @@
 
 /* A step of 8-bit weights reads a whole cache line. Asked for all at once, a block's lines stall the core. */
 INLINE bool spreads_prefetch(block_format f) {
-    return is_widened(f) && f.len == CHUNK_LEN;
+    return UNSIGNED_CODES && f.top == 255 && f.len == CHUNK_LEN;
 }
 
 /* Adds group g of a block to the sums [token][vector] of one or two tokens, given their chunks for it. */
@@ -163,8 +163,9 @@ INLINE void quantise(const float *x, int len, int block_len, chunk *out) {
             UNROLLED for (int i = 0; i < VECTORS; i++) {
                 q[i] = vi_round(vf_load(x + i * LANES) * inverse);
                 halves[i / (VECTORS / 2)] += (vu)q[i];
-                if (i % 4 == 3)
-                    vi_store_bytes(out->q + (i - 3) * LANES, q + i - 3);
+                const int first = i + 1 - BYTE_VECTORS;
+                if (first % BYTE_VECTORS == 0)
+                    vi_store_bytes(out->q + first * LANES, q + first);
             }
             const uint32_t low = vu_total(halves[0])[0], high = vu_total(halves[1])[0];
             out->d = d;
@@ -172,7 +173,7 @@ INLINE void quantise(const float *x, int len, int block_len, chunk *out) {
             out->sum[PART_HIGH] = d * (float)(int32_t)high;
             out->sum[PART_ALL] = d * (float)(int32_t)(low + high);
 #if UNSIGNED_CODES
-            find_starts(out);
+            find_starts(out, low, high);
 #endif
         }
     }

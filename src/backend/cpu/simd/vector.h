@@ -25,6 +25,7 @@
 
 /* A panel is two vectors wide. */
 enum { VECTOR_BYTES = 4 * LANES, PANEL_ROWS = 2 * LANES, CACHE_LINE = 64 };
+enum { BYTE_VECTORS = MIN(4, CHUNK_LEN / LANES) };
 
 typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VECTOR_BYTES)));
@@ -42,8 +43,8 @@ INLINE vf vf_load_halves(const void *halves);
 INLINE void vf_store_halves(void *halves, vf x);
 INLINE vu vu_load_shorts(const void *shorts);
 INLINE vi vi_load_bytes(const void *signed_bytes);
-/* The lanes of four vectors, in order, each already within the range of a byte. */
-INLINE void vi_store_bytes(int8_t *bytes, const vi x[4]);
+/* The lanes of the vectors, in order, each already within the range of a byte. */
+INLINE void vi_store_bytes(int8_t *bytes, const vi x[BYTE_VECTORS]);
 /* The low halves of the lanes of two vectors, in order. */
 INLINE vu vu_narrow(vu a, vu b);
 /* Lane i becomes lane i ^ distance. */
@@ -98,13 +99,16 @@ INLINE vf vf_from_ints(vi x) {
 }
 
 /* Every lane of the result holds the sum, or the maximum, of all lanes. */
-#define DEFINE_FOLD(name, type, combined)                                          \
-    INLINE type name##_step(type a, int distance) {                                \
-        const type b = (type)vu_swap((vu)a, distance);                             \
-        return combined;                                                           \
-    }                                                                              \
-    INLINE type name(type x) {                                                     \
-        return name##_step(name##_step(LANES == 8 ? name##_step(x, 4) : x, 2), 1); \
+#define DEFINE_FOLD(name, type, combined)                                      \
+    INLINE type name##_step(type a, int distance) {                            \
+        const type b = (type)vu_swap((vu)a, distance);                         \
+        return combined;                                                       \
+    }                                                                          \
+    INLINE type name(type x) {                                                 \
+        UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) { \
+            x = name##_step(x, distance);                                      \
+        }                                                                      \
+        return x;                                                              \
     }
 DEFINE_FOLD(vf_total, vf, a + b)
 DEFINE_FOLD(vu_total, vu, a + b)

@@ -1,6 +1,7 @@
 /* x86 with AVX2, FMA and F16C. */
 #define LANES 8
 #define UNSIGNED_CODES 1
+#define WIDENS 1
 #define WIDE_DOT 0
 #include "backend/cpu/simd/vector.h"
 
@@ -111,7 +112,8 @@ IN_ORDER(byte_products, "vpmaddubsw") /* a is unsigned */
 IN_ORDER(short_products, "vpmaddwd")
 
 /* A start is what a bias adds to the two sums, negated: Q4_0's for a chunk, and Q6_K's for its halves. */
-INLINE void find_starts(chunk *c) {
+INLINE void find_starts(chunk *c, uint32_t low, uint32_t high) {
+    (void)low, (void)high;
     __m256i x = _mm256_maddubs_epi16(_mm256_set1_epi8(USUAL_BIAS), (__m256i)vu_load(c->q));
     x = _mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 1));
     x = _mm256_sub_epi16(_mm256_setzero_si256(), _mm256_add_epi16(x, (__m256i)vu_swap((vu)x, 2)));
