@@ -24,6 +24,9 @@ INLINE vi dot_scale(block_format f, block_view b, int g);
 INLINE vi dot_scaled(block_format f, dot sum, vi scale);
 
 #if UNSIGNED_CODES
+/* A start is what a bias adds to a sum, negated: Q4_0's for a chunk, and Q6_K's for its halves. */
+enum { USUAL_BIAS = 8, HALVES_BIAS = 32 };
+
 /* Sets a chunk's starts, given the sums of its halves. */
 INLINE void find_starts(chunk *c, uint32_t low, uint32_t high);
 #else

@@ -269,11 +269,13 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
 #define STRIP_KERNEL(type, like) multiply_strip_##like
 #endif
 
-/* On AVX2, two tokens that stream come near a tile's speed, the nearer the simpler their codes. smmla gains
- * from the third token on. */
+/* On AVX2, two tokens that stream come near a tile's speed, the nearer the simpler their codes. vpdpbusd
+ * gains from the seventh token on, and smmla from the third. */
 INLINE int most_loose(block_format f) {
     if (WIDENS)
         return !streams_two(f) ? 4 : f.top == 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
+    if (UNSIGNED_CODES && streams_two(f))
+        return 6;
     return ROW_VECTORS > 2 ? 2 : 3;
 }
 

@@ -89,7 +89,7 @@ INLINE void vu_load_transposed(vu words[4], const uint8_t *const rows[LANES], si
 
 /* Two 16-bit sums in each lane, each of which gains two products a step. They may wrap on the way. */
 typedef __m256i dot;
-enum { DOT_LIMIT = INT16_MAX / (2 * 127), USUAL_BIAS = 8, HALVES_BIAS = 32 };
+enum { DOT_LIMIT = INT16_MAX / (2 * 127) };
 
 #include "backend/cpu/simd/dot.h"
 
@@ -111,7 +111,7 @@ IN_ORDER(add_ints, "vpaddd")
 IN_ORDER(byte_products, "vpmaddubsw") /* a is unsigned */
 IN_ORDER(short_products, "vpmaddwd")
 
-/* A start is what a bias adds to the two sums, negated: Q4_0's for a chunk, and Q6_K's for its halves. */
+/* Each start is that of both sums. */
 INLINE void find_starts(chunk *c, uint32_t low, uint32_t high) {
     (void)low, (void)high;
     __m256i x = _mm256_maddubs_epi16(_mm256_set1_epi8(USUAL_BIAS), (__m256i)vu_load(c->q));

@@ -94,22 +94,29 @@ enum { DOT_LIMIT = INT32_MAX / (4 * 127) };
 #include "backend/cpu/simd/tile.h"
 #include "backend/cpu/simd/token.h"
 
-/* A start is what a bias of 1 adds to the sum, negated. */
 INLINE void find_starts(chunk *c, uint32_t low, uint32_t high) {
-    c->start[PART_LOW] = (int32_t)-low;
-    c->start[PART_HIGH] = (int32_t)-high;
-    c->start[PART_ALL] = (int32_t)-(low + high);
+    c->start[PART_LOW] = (int32_t)(-low * HALVES_BIAS);
+    c->start[PART_HIGH] = (int32_t)(-high * HALVES_BIAS);
+    c->start[PART_ALL] = (int32_t)(-(low + high) * USUAL_BIAS);
 }
 
 INLINE dot dot_begin(block_format f, const int32_t *start) {
-    return (dot)(((vu){0} + (uint32_t)*start) * (uint32_t)f.bias);
+    if (f.bias == 0)
+        return (dot){0};
+    const int stored = f.group_len == CHUNK_LEN ? USUAL_BIAS : HALVES_BIAS;
+    dot x = (dot){0} + *start;
+    __asm__("" : "+v"(x)); /* or gcc shifts it in a mask register */
+    return f.bias < stored ? x >> __builtin_ctz(stored / f.bias)
+                           : (dot)((vu)x << __builtin_ctz(f.bias / stored));
 }
 
+/* In assembly, to stay in the order written: gcc's own order spills. */
 INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
     (void)f;
     int32_t four;
     memcpy(&four, q + 4 * step, sizeof four);
-    return (dot)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)codes, _mm512_set1_epi32(four));
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"((vi){0} + four));
+    return sum;
 }
 
 INLINE vi dot_total(block_format f, dot sum) {
