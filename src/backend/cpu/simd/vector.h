@@ -99,16 +99,15 @@ INLINE vf vf_from_ints(vi x) {
 }
 
 /* Every lane of the result holds the sum, or the maximum, of all lanes. */
-#define DEFINE_FOLD(name, type, combined)                                      \
-    INLINE type name##_step(type a, int distance) {                            \
-        const type b = (type)vu_swap((vu)a, distance);                         \
-        return combined;                                                       \
-    }                                                                          \
-    INLINE type name(type x) {                                                 \
-        UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) { \
-            x = name##_step(x, distance);                                      \
-        }                                                                      \
-        return x;                                                              \
+#define DEFINE_FOLD(name, type, combined)                                         \
+    INLINE type name##_step(type a, int distance) {                               \
+        if (distance >= LANES)                                                    \
+            return a;                                                             \
+        const type b = (type)vu_swap((vu)a, distance);                            \
+        return combined;                                                          \
+    }                                                                             \
+    INLINE type name(type x) {                                                    \
+        return name##_step(name##_step(name##_step(name##_step(x, 8), 4), 2), 1); \
     }
 DEFINE_FOLD(vf_total, vf, a + b)
 DEFINE_FOLD(vu_total, vu, a + b)
