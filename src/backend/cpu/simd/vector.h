@@ -23,6 +23,13 @@
 #endif
 #endif
 
+/* Assembly that gcc keeps in the order written. clang would load every operand again after each. */
+#ifdef __clang__
+#define ORDERED_ASM __asm__
+#else
+#define ORDERED_ASM __asm__ volatile
+#endif
+
 /* A panel is two vectors wide. */
 enum { VECTOR_BYTES = 4 * LANES, PANEL_ROWS = 2 * LANES, CACHE_LINE = 64 };
 enum { BYTE_VECTORS = MIN(4, CHUNK_LEN / LANES) };

@@ -101,10 +101,10 @@ INLINE __m256i broadcast(const void *four_bytes) {
 
 /* Arithmetic that stays in the order written. An addition that directly follows its multiplication waits in
  * the core's scheduler and keeps the next multiplication out of it, so products come in groups. */
-#define IN_ORDER(name, instruction)                                             \
-    INLINE __m256i name(__m256i a, __m256i b) {                                 \
-        __asm__ volatile(instruction " %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)); \
-        return a;                                                               \
+#define IN_ORDER(name, instruction)                                        \
+    INLINE __m256i name(__m256i a, __m256i b) {                            \
+        ORDERED_ASM(instruction " %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)); \
+        return a;                                                          \
     }
 IN_ORDER(add_shorts, "vpaddw")
 IN_ORDER(add_ints, "vpaddd")

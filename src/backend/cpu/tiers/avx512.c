@@ -110,12 +110,12 @@ INLINE dot dot_begin(block_format f, const int32_t *start) {
                            : (dot)((vu)x << __builtin_ctz(f.bias / stored));
 }
 
-/* In assembly, to stay in the order written: gcc's own order spills. */
+/* gcc's own order spills. */
 INLINE dot dot_step(block_format f, dot sum, vu codes, const int8_t *q, int step) {
     (void)f;
     int32_t four;
     memcpy(&four, q + 4 * step, sizeof four);
-    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"((vi){0} + four));
+    ORDERED_ASM("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"((vi){0} + four));
     return sum;
 }
 
