@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times wyrm's CPU back end and llama.cpp side by side, and prints Markdown tables.
 
-    cpu_compare.py [--threads N] [--rounds N] [--depths N,...] [--shrink N] [--types q4_0,...]
+    cpu_compare.py [--threads N] [--rounds N] [--depths N,...] [--shrink N] [--types q4_0,...] [--tier NAME]
 
 The peer is llama-cpp-python, which pip builds natively. Both engines get the same threads, an f16 cache,
 flash attention, steps of 512 tokens and the same random-weight models of Qwen2.5-1.5B's shape. They take
@@ -114,9 +114,11 @@ def check_peer() -> None:
 def run(args: argparse.Namespace, engine: str, model: Path, prompt: int, generate: int, depth: int) -> Run:
     if engine == "wyrm" and depth:
         command = [args.wyrm.with_name("cpu_depth"), model, args.threads, STEP, prompt, generate, depth]
+        command += [args.tier] if args.tier else []
     elif engine == "wyrm":
         command = [args.wyrm, "bench", model, "-dev", "cpu", "-t", args.threads, "-ub", STEP, "-r", 1]
         command += ["-p", prompt, "-n", generate, "--no-warmup", "-o", "json"]
+        command += ["--kernels", args.tier] if args.tier else []
     else:
         command = [sys.executable, __file__, "--peer", model, args.threads, prompt, generate, depth]
     start = time.perf_counter()
@@ -189,6 +191,7 @@ def main() -> None:
     parser.add_argument("--wyrm", type=Path, default=ROOT / "build" / "wyrm")
     parser.add_argument("--models", type=Path, default=ROOT / ".test" / "cache", help="made here if absent")
     parser.add_argument("--types", default="q4_0,q8_0,q4_k_m")
+    parser.add_argument("--tier", help="of wyrm's kernels, to match a peer that was built for less")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--prompt", type=int, default=512)

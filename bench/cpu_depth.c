@@ -1,7 +1,7 @@
 /* Times a prompt and generation deep in a context, as `wyrm bench -d` does, but without reading the context:
  * the cache repeats the keys and values of one page. cpu_compare.py runs it, and fills its peer's alike.
  *
- *     cpu_depth MODEL THREADS STEP PROMPT GENERATE DEPTH */
+ *     cpu_depth MODEL THREADS STEP PROMPT GENERATE DEPTH [TIER] */
 #include "base/random.h"
 #include "engine/portable.h"
 
@@ -75,13 +75,14 @@ static wyrm_status run(const wyrm_model *model, const wyrm_engine_options *optio
 }
 
 int main(int argc, char **argv) {
-    if (argc != 7) {
-        fputs("usage: cpu_depth MODEL THREADS STEP PROMPT GENERATE DEPTH\n", stderr);
+    if (argc != 7 && argc != 8) {
+        fputs("usage: cpu_depth MODEL THREADS STEP PROMPT GENERATE DEPTH [TIER]\n", stderr);
         return 2;
     }
     test t = {.prompt = atoi(argv[4]), .generate = atoi(argv[5]), .depth = atoi(argv[6])};
     wyrm_engine_options options = wyrm_engine_defaults();
     options.device = "cpu";
+    options.kernels = argv[7];
     options.threads = atoi(argv[2]);
     options.batch = atoi(argv[3]);
     options.fixed_batch = true;
