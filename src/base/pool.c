@@ -22,14 +22,17 @@ typedef struct worker {
     pthread_t thread;
     unsigned placed_at; /* the pool's `entries` when this thread last looked where it runs */
     uint64_t pinned_to;
+    alignas(CACHE_LINE) atomic_int next_task; /* of its share, */
+    int end_task;                             /* which stops short of this one */
 } worker;
 
 struct thread_pool {
-    /* The job's count of tasks above the next task's number. A thread that draws a valid ticket keeps the job
-     * from ending, and so may read `task` and `context`. */
+    /* The job's count of tasks above the number that have been drawn. A thread that draws a valid ticket
+     * keeps the job from ending, and so may read the rest of it and take one task from a share. */
     alignas(CACHE_LINE) _Atomic uint64_t ticket;
     pool_task *task;
     void *context;
+    int shares;
     alignas(CACHE_LINE) atomic_int unfinished;
 
     alignas(CACHE_LINE) atomic_int active;
@@ -91,11 +94,22 @@ static bool job_is_over(const worker *w) {
     return atomic_load(&w->pool->unfinished) == 0;
 }
 
+/* From the thread's own share, or else the next that has any left. A ticket means that one has. */
+static int choose_task(const worker *w) {
+    thread_pool *pool = w->pool;
+    for (int i = w->index;; i++) {
+        worker *owner = &pool->workers[i % pool->shares];
+        const int task = atomic_fetch_add(&owner->next_task, 1);
+        if (task < owner->end_task)
+            return task;
+    }
+}
+
 static void take_tasks(worker *w) {
     thread_pool *pool = w->pool;
     int done = 0;
-    for (uint64_t ticket; ticket_is_valid(ticket = atomic_fetch_add(&pool->ticket, 1)); done++)
-        pool->task(pool->context, (int)(uint32_t)ticket, w->index);
+    for (; ticket_is_valid(atomic_fetch_add(&pool->ticket, 1)); done++)
+        pool->task(pool->context, choose_task(w), w->index);
     if (done && atomic_fetch_sub(&pool->unfinished, done) == done)
         wake(&pool->workers[0]);
 }
@@ -220,6 +234,11 @@ void pool_run(thread_pool *pool, pool_task *task, void *context, int count) {
     }
     pool->task = task;
     pool->context = context;
+    pool->shares = threads;
+    for (int i = 0, first = 0; i < threads; first = pool->workers[i++].end_task) {
+        atomic_store_explicit(&pool->workers[i].next_task, first, memory_order_relaxed);
+        pool->workers[i].end_task = (int)((int64_t)count * (i + 1) / threads);
+    }
     atomic_store(&pool->unfinished, count);
     atomic_store(&pool->ticket, (uint64_t)count << 32);
     for (int i = 1; i < threads; i++)

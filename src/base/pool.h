@@ -22,7 +22,8 @@ void pool_enter(thread_pool *pool, int threads, uint64_t mask, bool strict);
 /* Gives the caller its own cores back. */
 void pool_leave(thread_pool *pool);
 
-/* Runs tasks 0 to count - 1, beginning them in that order, and returns when all are done. */
+/* Runs tasks 0 to count - 1, and returns when all are done. Each thread goes through a share of them in
+ * order, so that what it reads ahead is for its own next task, and then helps with the other shares. */
 void pool_run(thread_pool *pool, pool_task *task, void *context, int count);
 
 #endif

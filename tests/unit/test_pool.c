@@ -14,7 +14,7 @@ typedef struct tally {
     atomic_int inside[THREADS], clashes, arrived;
     uint64_t cores[THREADS];
     long ids[THREADS];
-    int meeting;
+    int meeting, first_tasks[THREADS];
 } tally;
 
 static void count_task(void *context, int task, int thread) {
@@ -26,8 +26,9 @@ static void count_task(void *context, int task, int thread) {
 
 /* Ends only once `meeting` threads each have a task. */
 static void meet_task(void *context, int task, int thread) {
-    (void)task;
     tally *t = context;
+    if (!t->ids[thread])
+        t->first_tasks[thread] = task;
     t->cores[thread] = cores_allowed();
     t->ids[thread] = syscall(SYS_gettid);
     t->arrived++;
@@ -57,6 +58,38 @@ TEST(every_task_runs_once_however_threads_wait) {
         }
         pool_close(pool);
     }
+}
+
+TEST(each_thread_begins_with_its_own_share) {
+    thread_pool *pool = open_pool(0);
+    tally t = {.meeting = THREADS};
+    pool_enter(pool, THREADS, 0, false);
+    pool_run(pool, meet_task, &t, TASKS);
+    pool_leave(pool);
+    pool_close(pool);
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(t.first_tasks[i], i * TASKS / THREADS);
+}
+
+/* The first task to begin ends last. */
+static void stall_task(void *context, int task, int thread) {
+    (void)thread;
+    tally *t = context;
+    t->runs[task]++;
+    if (t->arrived++ == 0)
+        while (t->arrived < TASKS)
+            usleep(100);
+}
+
+TEST(a_stalled_threads_share_is_done_by_the_others) {
+    thread_pool *pool = open_pool(0);
+    tally t = {0};
+    pool_enter(pool, 2, 0, false);
+    pool_run(pool, stall_task, &t, TASKS);
+    pool_leave(pool);
+    pool_close(pool);
+    for (int i = 0; i < TASKS; i++)
+        assert_int_equal(t.runs[i], 1);
 }
 
 static bool is_asleep(long id) {
@@ -113,6 +146,8 @@ TEST(threads_go_where_they_are_told_and_the_caller_comes_back) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once_however_threads_wait),
+        cmocka_unit_test(each_thread_begins_with_its_own_share),
+        cmocka_unit_test(a_stalled_threads_share_is_done_by_the_others),
         cmocka_unit_test(idle_threads_sleep_and_all_wake_again),
         cmocka_unit_test(threads_go_where_they_are_told_and_the_caller_comes_back),
     };

@@ -59,7 +59,7 @@ static int tasks_for(const projection *job, const matrix *m) {
     return DIV_UP(m->rows, job->task_rows) * job->token_blocks;
 }
 
-/* Tasks that run at the same time share their tokens. */
+/* A thread's successive tasks share their tokens. */
 static block block_for(const projection *job, const matrix *m, int task) {
     const int row_blocks = DIV_UP(m->rows, job->task_rows), n_tokens = job->program->n_rows;
     const int row = task % row_blocks * job->task_rows, token = task / row_blocks * job->task_tokens;
