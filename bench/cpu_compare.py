@@ -8,8 +8,8 @@ flash attention, steps of 512 tokens and the same random-weight models of Qwen2.
 turns, each in a fresh process, and every figure is the median of the rounds.
 
 Reading a deep context would take far longer than the tests that follow it, so each engine reads 64 tokens and
-their keys and values are copied to every position. For wyrm that takes the program cpu_depth, which is built
-beside it with -DWYRM_TESTS=ON. For a quick look, --shrink N keeps one in N of the layers and of the
+their keys and values are copied to every position. This takes the programs cpu_depth and cpu_reads, which are
+built beside wyrm with -DWYRM_TESTS=ON. For a quick look, --shrink N keeps one in N of the layers and of the
 vocabulary.
 """
 
@@ -114,11 +114,11 @@ def check_peer() -> None:
 def run(args: argparse.Namespace, engine: str, model: Path, prompt: int, generate: int, depth: int) -> Run:
     if engine == "wyrm" and depth:
         command = [args.wyrm.with_name("cpu_depth"), model, args.threads, STEP, prompt, generate, depth]
-        command += [args.tier] if args.tier else []
+        command += args.tier
     elif engine == "wyrm":
         command = [args.wyrm, "bench", model, "-dev", "cpu", "-t", args.threads, "-ub", STEP, "-r", 1]
         command += ["-p", prompt, "-n", generate, "--no-warmup", "-o", "json"]
-        command += ["--kernels", args.tier] if args.tier else []
+        command += ["--kernels", *args.tier] if args.tier else []
     else:
         command = [sys.executable, __file__, "--peer", model, args.threads, prompt, generate, depth]
     start = time.perf_counter()
@@ -181,6 +181,9 @@ def compare(args: argparse.Namespace, mix: str) -> None:
             note = f"peak MB, for a file of {model.stat().st_size / 1e6:.0f}"
             print_row(mix, note, runs, lambda one: one.peak_bytes / 1e6)
             print_row(mix, "first token, s", alternate(args, model, 1, 0, 0), lambda one: one.seconds)
+            reads = [args.wyrm.with_name("cpu_reads"), model, str(args.threads), *args.tier]
+            share = subprocess.check_output(reads, text=True).strip()
+            print(f"| {mix.upper()} | tg, of a plain read | {share} | | |", flush=True)
 
 
 def main() -> None:
@@ -191,7 +194,9 @@ def main() -> None:
     parser.add_argument("--wyrm", type=Path, default=ROOT / "build" / "wyrm")
     parser.add_argument("--models", type=Path, default=ROOT / ".test" / "cache", help="made here if absent")
     parser.add_argument("--types", default="q4_0,q8_0,q4_k_m")
-    parser.add_argument("--tier", help="of wyrm's kernels, to match a peer that was built for less")
+    parser.add_argument(
+        "--tier", nargs=1, default=[], help="of wyrm's kernels, to match a peer that was built for less"
+    )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--prompt", type=int, default=512)

@@ -93,20 +93,20 @@ static const char *cpu_variant(const device *dev, int index) {
     return kernels_tier_name(index);
 }
 
-enum { STREAM_TASKS = 256, STREAM_TASK_BYTES = 1 << 20, STREAM_PASSES = 5 };
+enum { STREAM_TASKS = 256, STREAM_TASK_BYTES = 1 << 20, STREAM_PASSES = 6 };
 
 typedef struct stream_job {
     cpu_kernels kernels;
     uint8_t *bytes;
-    bool filled;
+    int streams; /* or 0 to fill the bytes */
 } stream_job;
 
 static void stream_task(void *context, int task, int thread) {
     (void)thread;
     const stream_job *job = context;
     uint8_t *bytes = job->bytes + (size_t)task * STREAM_TASK_BYTES;
-    if (job->filled)
-        job->kernels.stream(bytes, STREAM_TASK_BYTES);
+    if (job->streams)
+        job->kernels.stream(bytes, STREAM_TASK_BYTES, job->streams);
     else
         memset(bytes, 1, STREAM_TASK_BYTES);
 }
@@ -122,11 +122,11 @@ static double cpu_bandwidth(device *base) {
     kernels_choose(NULL, &job.kernels);
     enter_pool(dev, false);
     double best = 0;
-    for (int pass = 0; pass <= STREAM_PASSES; pass++, job.filled = true) {
+    for (int pass = 0; pass <= STREAM_PASSES; pass++, job.streams = pass % 2 ? 1 : MOST_STREAMS) {
         const double start = clock_seconds();
         pool_run(dev->pool, stream_task, &job, STREAM_TASKS);
         const double speed = (double)size / (clock_seconds() - start);
-        best = job.filled ? MAX(best, speed) : 0;
+        best = job.streams ? MAX(best, speed) : 0;
     }
     pool_leave(dev->pool);
     region_free(job.bytes, size);

@@ -23,6 +23,7 @@ enum {
     TILE_TOKENS = 4, /* tokens in a tile */
     STRIP_LEN = 512, /* most columns of a panel that are expanded at once */
     STRIP_BYTES = STRIP_LEN * MAX_PANEL_ROWS * 4,
+    MOST_STREAMS = 4,
 };
 
 typedef enum chunk_part { PART_LOW, PART_HIGH, PART_ALL, N_PARTS } chunk_part;
@@ -133,8 +134,9 @@ typedef struct cpu_kernels {
     /* Writes a panel of floats. */
     void (*decode_cache)(const cache_panel *panel, float *out);
     void (*delta_rule)(float *state, const delta_step *s, float *out);
-    /* Reads memory as fast as it can; the result means nothing. */
-    uint32_t (*stream)(const uint8_t *bytes, size_t count);
+    /* Reads memory, in 1 or MOST_STREAMS places at once: cores differ in which is faster. The result means
+     * nothing. */
+    uint32_t (*stream)(const uint8_t *bytes, size_t count, int streams);
 } cpu_kernels;
 
 void kernels_fill_portable(cpu_kernels *k);

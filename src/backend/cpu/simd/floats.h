@@ -270,18 +270,20 @@ static void delta_rule(float *state, const delta_step *s, float *out) {
     }
 }
 
-/* Several streams keep more requests in flight than one. */
-static uint32_t stream(const uint8_t *bytes, size_t count) {
-    enum { STREAMS = 4, AHEAD = 512 };
+INLINE uint32_t read_streams(const uint8_t *bytes, size_t count, size_t streams) {
     vu sum = {0};
-    for (size_t at = 0; at + CACHE_LINE <= count / STREAMS; at += CACHE_LINE) {
-        UNROLLED for (int s = 0; s < STREAMS; s++) {
-            const uint8_t *line = bytes + (size_t)s * (count / STREAMS) + at;
-            prefetch(line, AHEAD, 1);
+    for (size_t at = 0; at + CACHE_LINE <= count / streams; at += CACHE_LINE) {
+        UNROLLED for (size_t s = 0; s < streams; s++) {
+            const uint8_t *line = bytes + s * (count / streams) + at;
+            prefetch(line, FLOATS_AHEAD / streams, 1);
             sum ^= vu_load(line);
         }
     }
     return (uint32_t)vi_highest((vi)sum)[0];
+}
+
+static uint32_t stream(const uint8_t *bytes, size_t count, int streams) {
+    return streams == 1 ? read_streams(bytes, count, 1) : read_streams(bytes, count, MOST_STREAMS);
 }
 
 INLINE void fill_floats(cpu_kernels *k) {
