@@ -7,7 +7,7 @@ enum {
     TASKS_PER_THREAD = 12,     /* so that unequal cores end together */
     LEAST_TASK_WORK = 1 << 16, /* in products: below this, handing a task over costs more than it saves */
     MOST_TASK_ROWS = 1024,
-    STREAM_AHEAD = 2048, /* bytes */
+    STREAM_AHEAD = 8192, /* bytes: more than a core reads while memory answers */
 };
 
 static input_form form_of(const cpu_kernels *k, const matrix *m) {
