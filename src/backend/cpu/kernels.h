@@ -103,6 +103,7 @@ typedef struct delta_step {
 typedef struct cpu_kernels {
     const char *name;
     int panel_rows;
+    int stream_ahead; /* how many bytes before their use streamed weights are prefetched */
     type_kernels types[TYPE_ID_END];
 
     /* Rounds to int8, with a scale for every `block_len` values. */

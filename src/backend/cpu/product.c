@@ -7,7 +7,6 @@ enum {
     TASKS_PER_THREAD = 12,     /* so that unequal cores end together */
     LEAST_TASK_WORK = 1 << 16, /* in products: below this, handing a task over costs more than it saves */
     MOST_TASK_ROWS = 1024,
-    STREAM_AHEAD = 8192, /* bytes: more than a core reads while memory answers */
 };
 
 static input_form form_of(const cpu_kernels *k, const matrix *m) {
@@ -246,7 +245,7 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
         const uint8_t *panel = m->panels ? packed_at(m, sizes, s) : pack_span(k, m->source, s, &p, w->panel);
         /* A block is not read in order, so all of it should have arrived before it begins. */
         if (m->panels && !tiled)
-            p.ahead = panel + block_bytes + STREAM_AHEAD;
+            p.ahead = panel + block_bytes + k->stream_ahead;
         if (tiled) {
             kernels->expand(panel, p.len, w->strip);
             kernels->multiply_strip(w->strip, &p);

@@ -3,6 +3,7 @@
 #define UNSIGNED_CODES 1
 #define WIDENS 1
 #define WIDE_DOT 0
+#define STREAM_AHEAD 1024 /* Zen 3 loses up to a sixth at 8192 */
 #include "backend/cpu/simd/vector.h"
 
 #include <immintrin.h>

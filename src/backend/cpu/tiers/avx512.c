@@ -4,6 +4,7 @@
 #define LANES 16
 #define UNSIGNED_CODES 1
 #define WIDE_DOT 0
+#define STREAM_AHEAD 8192 /* the best on Zen 5 */
 #include "backend/cpu/simd/vector.h"
 
 #include <immintrin.h>

@@ -2,6 +2,7 @@
 #define LANES 4
 #define UNSIGNED_CODES 0
 #define WIDE_DOT 0
+#define STREAM_AHEAD 2048
 #include "backend/cpu/simd/vector.h"
 
 #define HOLD(x) (void)(x)
