@@ -121,10 +121,16 @@ DEFINE_FOLD(vu_total, vu, a + b)
 DEFINE_FOLD(vf_highest, vf, vf_max(a, b))
 DEFINE_FOLD(vi_highest, vi, vi_max(a, b))
 
-/* Into the second-level cache, which can await more lines at once than the first. */
+/* Into the second-level cache, which can await more lines at once than the first. In a tier that defines
+ * ORDERED_PREFETCH each address is computed from the one before, so that the core cannot reorder them. */
 INLINE void prefetch(const uint8_t *address, size_t offset, int bytes) {
-    UNROLLED for (int i = 0; i < bytes; i += CACHE_LINE) {
-        __builtin_prefetch(address + offset + i, 0, 2);
+    address += offset;
+    UNROLLED for (int i = 0; i < bytes; i += CACHE_LINE, address += CACHE_LINE) {
+#ifdef ORDERED_PREFETCH
+        if (bytes > CACHE_LINE)
+            __asm__ volatile("" : "+r"(address));
+#endif
+        __builtin_prefetch(address, 0, 2);
     }
 }
 

@@ -4,6 +4,7 @@
 #define WIDENS 1
 #define WIDE_DOT 0
 #define STREAM_AHEAD 1024 /* Zen 3 loses up to a sixth at 8192 */
+#define ORDERED_PREFETCH  /* worth a few percent there */
 #include "backend/cpu/simd/vector.h"
 
 #include <immintrin.h>
