@@ -4,6 +4,7 @@
  *
  * A step multiplies by enough different matrices, of a 1.5B model's shape, that no cache holds them. */
 #include "backend/backend.h"
+#include "base/median.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/util.h"
@@ -142,13 +143,9 @@ static wyrm_status time_steps(program *prog, const plan *p, int tokens, double *
         const double start = now(prog->device);
         TRY(backend_cpu.submit(prog, &s, err));
         TRY(backend_cpu.wait(prog, &result, err));
-        const double time = now(prog->device) - start;
-        int place = run;
-        for (; place > 0 && times[place - 1] > time; place--)
-            times[place] = times[place - 1];
-        times[place] = time;
+        times[run] = now(prog->device) - start;
     }
-    *seconds = times[RUNS / 2];
+    *seconds = median(times, RUNS);
     return WYRM_OK;
 }
 

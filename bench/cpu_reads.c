@@ -3,6 +3,7 @@
  *
  *     cpu_reads MODEL THREADS [TIER] */
 #include "backend/cpu/weights.h"
+#include "base/median.h"
 #include "base/util.h"
 #include "wyrm/engine.h"
 
@@ -31,15 +32,6 @@ static double read_speed(plain_read *r, int streams) {
     return (double)r->tasks * TASK_BYTES / (clock_seconds() - start);
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double values[ROUNDS]) {
-    qsort(values, ROUNDS, sizeof *values, ascending);
-    return values[ROUNDS / 2];
-}
-
 /* The limit is the faster of the two ways to read. */
 static wyrm_status take_turns(wyrm_engine *engine, plain_read *r, wyrm_error *err) {
     double reads[2][ROUNDS], shares[2][ROUNDS];
@@ -52,8 +44,9 @@ static wyrm_status take_turns(wyrm_engine *engine, plain_read *r, wyrm_error *er
         for (int way = 0; way < 2; way++)
             shares[way][i] = speed / reads[way][i];
     }
-    const int best = median(reads[1]) > median(reads[0]);
-    printf("%.0f%% of %.1f GB/s\n", 100 * median(shares[best]), median(reads[best]) * 1e-9);
+    const double limits[2] = {median(reads[0], ROUNDS), median(reads[1], ROUNDS)};
+    const int best = limits[1] > limits[0];
+    printf("%.0f%% of %.1f GB/s\n", 100 * median(shares[best], ROUNDS), limits[best] * 1e-9);
     return WYRM_OK;
 }
 

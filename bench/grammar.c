@@ -4,6 +4,7 @@
  * Two samplers choose from the same logits, one under the grammar and one free, and their CPU times are
  * compared. The model's steps are timed on the wall, by their median. The digest is of the tokens chosen. */
 #include "base/error.h"
+#include "base/median.h"
 #include "base/util.h"
 #include "wyrm.h"
 
@@ -105,17 +106,11 @@ static wyrm_status reply(const wyrm_prompt *prompt, int top_k, tally *t) {
     return status;
 }
 
-static int ascending(const void *left, const void *right) {
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static wyrm_status measure(const char *name, const wyrm_prompt *prompt, int top_k) {
     tally t = {0};
     while (t.tokens < TOKENS)
         TRY(reply(prompt, top_k, &t));
-    qsort(t.steps, TOKENS, sizeof *t.steps, ascending);
-    const double step = t.steps[TOKENS / 2], unheld = t.free / TOKENS, added = (t.held - t.free) / TOKENS;
+    const double step = median(t.steps, TOKENS), unheld = t.free / TOKENS, added = (t.held - t.free) / TOKENS;
     printf("%-20s %5d %8.2f %8.3f %+8.3f %+7.1f%%  %08x\n", name, top_k, step * 1e3, unheld * 1e3,
            added * 1e3, 100 * added / (step + unheld), t.digest);
     missed |= added >= 0.1 * (step + unheld);

@@ -1,10 +1,10 @@
 #include "engine/tuning/race.h"
 
+#include "base/median.h"
 #include "base/util.h"
 #include "platform/system.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { MOST_ROUNDS = 7, PLANNED_ROUNDS = 5, MOST_STEPS = 16 };
 #define BYTES_PER_REPEAT (6 * MIB)
@@ -17,16 +17,6 @@ static double take_turn(const lap *l, double seconds, int most_steps) {
     for (; steps < most_steps && first + rest < seconds && !contender_failed(l->contender); steps++)
         rest += lap_step(l);
     return steps > 0 ? rest / steps : first;
-}
-
-static int compare_doubles(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
 /* A lap is judged by how it did beside the others in each round, since a round is short enough to have one
