@@ -58,6 +58,17 @@ wyrm_status file_commit(int fd, const char *temporary, const char *path, wyrm_st
 /* Readers see the old contents or the new, even across a crash. The file is private to the user. */
 wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_error *err);
 
+/* What a file that the user names as an output holds. */
+typedef struct file_kind {
+    const char *name;            /* such as "a slot file" */
+    const char *magic;           /* how such a file begins, or NULL */
+    bool (*holds)(str contents); /* a further test of a file that is not empty, or NULL */
+} file_kind;
+
+/* Call before the work begins, and write the output with file_begin or file_replace. Fails unless `path` can
+ * be written, and is absent, empty or of this kind. An output that `is_blank` replaces nothing at all. */
+wyrm_status file_check_output(const char *path, const file_kind *kind, bool is_blank, wyrm_error *err);
+
 /* Creates a folder and its parents, private to the user. */
 wyrm_status folder_create(const char *path, wyrm_error *err);
 

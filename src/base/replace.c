@@ -89,3 +89,30 @@ wyrm_status file_replace(const char *path, const void *bytes, size_t size, wyrm_
     const wyrm_status status = file_write_all(fd, bytes, size) ? WYRM_OK : file_fail(err, "write", path);
     return file_commit(fd, temporary, path, status, err);
 }
+
+static bool is_of_kind(str contents, const file_kind *kind) {
+    const size_t len = kind->magic ? strlen(kind->magic) : 0;
+    return contents.len >= len && str_equal((str){contents.ptr, len}, (str){kind->magic, len}) &&
+           (!kind->holds || kind->holds(contents));
+}
+
+wyrm_status file_check_output(const char *path, const file_kind *kind, bool is_blank, wyrm_error *err) {
+    char folder[PATH_BYTES];
+    const char *slash = strrchr(path, '/');
+    TRY(path_format(folder, err, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path));
+    if (access(folder, W_OK) != 0)
+        return file_fail(err, "write", path);
+    if (access(path, W_OK) != 0) /* a rename would not heed that a file is read-only */
+        return errno == ENOENT && *path ? WYRM_OK : file_fail(err, "write", path);
+    mapping old;
+    TRY(file_map(path, &old, err));
+    wyrm_status status = WYRM_OK;
+    if (old.size && !is_of_kind((str){(const char *)old.data, old.size}, kind))
+        status =
+            FAIL(err, WYRM_ERR_FORMAT, "'%s' exists and is not %s; choose another name", path, kind->name);
+    else if (old.size && is_blank)
+        status = FAIL(err, WYRM_ERR_FORMAT,
+                      "there is nothing to save, so '%s' was kept; remove it to clear it", path);
+    file_unmap(&old);
+    return status;
+}
