@@ -84,8 +84,8 @@ static gpu_source flash_source(const gpu_program *prog, const op_attention *o, c
     return source;
 }
 
-wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
-                           wyrm_error *err) {
+static wyrm_status emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
+                              wyrm_error *err) {
     const op_attention *o = &job->op->attention;
     const int group = o->heads / o->kv_heads;
     const bool lone = list->batch == BATCH_ONE;
@@ -121,6 +121,35 @@ wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant 
                                     ARG_INT(o->window ? o->window : INT32_MAX), ARG_FLOAT(o->scale)),
                            err));
     return emit_merge(prog, list, o, grid, partials, err);
+}
+
+static bool always(const gpu_device *dev, const gpu_job *job) {
+    (void)dev;
+    (void)job;
+    return true;
+}
+
+/* Best first for an Adreno, ending in a plain variant. */
+// clang-format off
+static const gpu_variant variants[] = {
+    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true, .unfused = true},
+    {"flash", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
+    {"flash_fitted", emit_flash, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
+    {"flash_narrow", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
+};
+// clang-format on
+
+const gpu_variant *gpu_attention_variant(int index) {
+    return index < (int)COUNT_OF(variants) ? &variants[index] : NULL;
+}
+
+size_t gpu_attention_bytes(const gpu_device *dev, const program_limits *limits, int rows,
+                           const op_attention *o) {
+    const variant_wish wish = variant_wish_of(dev->options->kernels, "two_gemm");
+    const wyrm_switch flash = dev->options->flash_attention;
+    const bool wanted = flash == WYRM_AUTO ? dev->family == GPU_ADRENO : flash == WYRM_OFF;
+    return wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted) ? gpu_score_bytes(dev, limits, rows, o)
+                                                                      : 0;
 }
 
 wyrm_status gpu_bind_attention(gpu_program *prog, const op_attention *o, wyrm_error *err) {

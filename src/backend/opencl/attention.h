@@ -28,5 +28,12 @@ gpu_source attention_source(const gpu_program *prog, const op_attention *o, cons
 /* gpu_list_add, for a kernel that begins with ARG_CACHE. */
 wyrm_status attention_list_add(gpu_program *prog, gpu_list *list, const op_attention *o,
                                const gpu_source *source, gpu_grid grid, const gpu_arg *args, wyrm_error *err);
+/* Appends the kernel that puts the step's keys and values in the cache, if the op has any. */
+wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
+
+/* two_gemm.c */
+gpu_emit_fn gpu_emit_two_gemm;
+/* 0 if the variant would decline. */
+size_t gpu_score_bytes(const gpu_device *dev, const program_limits *limits, int rows, const op_attention *o);
 
 #endif

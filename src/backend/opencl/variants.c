@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-enum { ONE = 1 << BATCH_ONE, FEW = 1 << BATCH_FEW, MANY = 1 << BATCH_MANY, ANY_BATCH = ONE | FEW | MANY };
 enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS };
 enum { LARGE_MATRIX = 1 << 19 };
 
@@ -32,11 +31,10 @@ static bool is_large(const gpu_device *dev, const gpu_job *job) {
 
 #define GEMV gpu_emit_gemv
 #define GEMM gpu_emit_gemm
-#define FLASH gpu_emit_flash
 
 /* Best first for an Adreno, by what has been published about it. Each job ends in a plain variant. */
 // clang-format off
-static const gpu_variant variants[] = {
+static const gpu_variant products[] = {
     {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1, .other_lanes = 128},
     {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
                                                                 .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
@@ -56,22 +54,23 @@ static const gpu_variant variants[] = {
                                                                                  .lanes = 256, .tokens = 1, .ahead = 2},
     {"gemv_staged", GEMV, ONE | FEW, WORK_QUANTISED, .int8 = true, .lanes = 256, .tokens = 2, .ahead = 2},
     {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1, .other_lanes = 256},
-
-    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true},
-    {"flash", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
-    {"flash_fitted", FLASH, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
-    {"flash_narrow", FLASH, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
 };
 // clang-format on
+
+/* The table is the products, then attention. NULL past its end. */
+static const gpu_variant *variant_at(int row) {
+    const int n_products = (int)COUNT_OF(products);
+    return row < n_products ? &products[row] : gpu_attention_variant(row - n_products);
+}
 
 static bool is_available(const gpu_device *dev, const gpu_variant *v) {
     return !v->available || v->available(dev);
 }
 
 const char *gpu_variant_name(const device *dev, int index) {
-    for (size_t i = 0; i < COUNT_OF(variants); i++)
-        if (is_available(gpu_device_of(dev), &variants[i]) && index-- == 0)
-            return variants[i].name;
+    for (int row = 0; variant_at(row); row++)
+        if (is_available(gpu_device_of(dev), variant_at(row)) && index-- == 0)
+            return variant_at(row)->name;
     if (index == 1 && gpu_has_extension(gpu_device_of(dev), "cl_qcom_recordable_queues"))
         return RECORDED_QUEUES;
     return index == 0 ? specialised : NULL;
@@ -99,9 +98,9 @@ static unsigned op_work(const gpu_variant *v, const op *o) {
 
 bool gpu_variant_serves(const device *dev, const char *variant, const op *o) {
     (void)dev;
-    for (size_t i = 0; i < COUNT_OF(variants); i++)
-        if (strcmp(variants[i].name, variant) == 0)
-            return variants[i].work & op_work(&variants[i], o);
+    for (int row = 0; variant_at(row); row++)
+        if (strcmp(variant_at(row)->name, variant) == 0)
+            return variant_at(row)->work & op_work(variant_at(row), o);
     return false;
 }
 
@@ -128,7 +127,7 @@ static int rank_of(const gpu_program *prog, const gpu_list *list, const gpu_vari
         return N_RANKS;
     if (wish == VARIANT_FORCED)
         return RANK_FORCED;
-    if (v->emit == gpu_emit_two_gemm && dev->options->flash_attention != WYRM_AUTO)
+    if (v->unfused && dev->options->flash_attention != WYRM_AUTO)
         return dev->options->flash_attention == WYRM_OFF ? RANK_ASKED : N_RANKS;
     if (v->for_adreno && dev->family != GPU_ADRENO)
         return RANK_LAST;
@@ -140,8 +139,8 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
                    gpu_candidate *candidates) {
     int count = 0;
     for (int rank = 0; rank < N_RANKS; rank++)
-        for (int row = 0; row < (int)COUNT_OF(variants) && count + 2 <= MOST_CANDIDATES; row++) {
-            const gpu_variant *v = &variants[row];
+        for (int row = 0; variant_at(row) && count + 2 <= MOST_CANDIDATES; row++) {
+            const gpu_variant *v = variant_at(row);
             if (rank_of(prog, list, v, job) != rank)
                 continue;
             gpu_candidate *first = &candidates[count++];
@@ -157,14 +156,12 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
     return count;
 }
 
-/* Whether a variant with this emitter is forced, asked for or among an Adreno's first choices. */
+/* Whether a variant with this emitter is forced or among an Adreno's first choices. */
 static bool is_likely(const gpu_device *dev, gpu_emit_fn *emit) {
-    const wyrm_switch flash = dev->options->flash_attention;
     bool likely = false;
-    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++) {
+    for (const gpu_variant *v = products; v < products + COUNT_OF(products); v++) {
         const variant_wish wish = variant_wish_of(dev->options->kernels, v->name);
-        const bool wanted =
-            emit == gpu_emit_two_gemm && flash != WYRM_AUTO ? flash == WYRM_OFF : dev->family == GPU_ADRENO;
+        const bool wanted = dev->family == GPU_ADRENO;
         likely |= v->emit == emit && is_available(dev, v) &&
                   (wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted));
     }
@@ -184,14 +181,13 @@ static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
 size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits *limits) {
     const gpu_device *dev = gpu_device_of(base);
     const bool expands = is_likely(dev, gpu_emit_half_gemm) || is_likely(dev, gpu_emit_wave_gemm);
-    const bool scores = is_likely(dev, gpu_emit_two_gemm);
     size_t total = 0, largest = 0;
     int rows = p->starts_at_outputs ? limits->outputs : limits->rows;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {
         rows = o->kind == OP_KEEP_OUTPUTS ? limits->outputs : rows;
         size_t bytes = 0;
-        if (rows > FEW_ROWS && o->kind == OP_ATTENTION && scores)
-            bytes = gpu_score_bytes(dev, limits, rows, &o->attention);
+        if (rows > FEW_ROWS && o->kind == OP_ATTENTION)
+            bytes = gpu_attention_bytes(dev, limits, rows, &o->attention);
         else if (rows > FEW_ROWS && expands)
             bytes = op_expanded_bytes(dev, o);
         total += bytes > largest ? bytes : 0;

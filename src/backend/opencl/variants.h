@@ -58,6 +58,8 @@ typedef wyrm_status gpu_emit_fn(gpu_program *prog, gpu_list *list, const gpu_var
 
 typedef enum gpu_work { WORK_QUANTISED = 1, WORK_FLOATS = 2, WORK_EXPERTS = 4, WORK_ATTENTION = 8 } gpu_work;
 
+enum { ONE = 1 << BATCH_ONE, FEW = 1 << BATCH_FEW, MANY = 1 << BATCH_MANY, ANY_BATCH = ONE | FEW | MANY };
+
 struct gpu_variant {
     const char *name;
     gpu_emit_fn *emit;
@@ -67,10 +69,11 @@ struct gpu_variant {
     /* Optional: whether a GPU that is no Adreno should try it before the rest. */
     bool (*suits_desktop)(const gpu_device *dev, const gpu_job *job);
     bool for_adreno; /* other devices try it last */
+    bool unfused;    /* attention that -fa off asks for and -fa on bans */
     int other_lanes; /* a second launch size, for the tuner and for when the first fails; or 0 */
 
     /* For `emit`; each kernel's file says what it makes of them. */
-    bool int8, khronos_dot, fitted;
+    bool int8, khronos_dot, fitted, halves;
     int lanes, tokens, rows, row_waves, k_waves, ahead, queries;
 };
 
@@ -108,14 +111,10 @@ size_t gpu_expanded_bytes(const gpu_device *dev, int panels, int cols);
 bool gpu_has_images(const gpu_device *dev);
 bool gpu_may_have_wave_memory(const gpu_device *dev);
 
-/* two_gemm.c */
-gpu_emit_fn gpu_emit_two_gemm;
-/* 0 if the variant would decline. */
-size_t gpu_score_bytes(const gpu_device *dev, const program_limits *limits, int rows, const op_attention *o);
-
-/* attention.c */
-gpu_emit_fn gpu_emit_flash;
-/* Appends the kernel that puts the step's keys and values in the cache, if the op has any. */
-wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
+/* attention.c: its rows of the table, or NULL past the last. */
+const gpu_variant *gpu_attention_variant(int index);
+/* The scratch memory that the likely variant takes for a prompt's batch of `rows`. */
+size_t gpu_attention_bytes(const gpu_device *dev, const program_limits *limits, int rows,
+                           const op_attention *o);
 
 #endif
