@@ -39,8 +39,8 @@ typedef struct wyrm_request {
     wyrm_sampling sampling;
     const wyrm_bias *biases;
     size_t n_biases;
-    const char *grammar; /* GBNF that replaces the prompt's, or NULL */
-    const char *const *stops;
+    const char *grammar;      /* GBNF that replaces the prompt's, or NULL */
+    const char *const *stops; /* in a chat reply, they match neither in reasoning nor in a call */
     size_t n_stops;
     int max_tokens;       /* -1 for no limit; 0 only reads the prompt */
     int reasoning_budget; /* tokens, after which reasoning is ended; -1 for no limit */
@@ -49,6 +49,9 @@ typedef struct wyrm_request {
     bool cache_prompt; /* if false, the whole prompt is computed, and none of it is stored */
     bool special;      /* spell control tokens out in the text, as is always done for a chat prompt */
     wyrm_draft_options draft; /* drafts need an engine with more `outputs` than there are running jobs */
+    /* Whose request it is; NULL for the owner. Tenants share nothing that they have read, in slots, in memory
+     * or on disk. This is a name, of which a weak hash is stored: pass a key's SHA-256, never the key. */
+    const char *tenant;
 } wyrm_request;
 
 WYRM_API wyrm_request wyrm_request_defaults(void);
@@ -103,6 +106,10 @@ typedef struct wyrm_event {
     wyrm_finish finish;      /* of WYRM_EVENT_END */
     const char *stop;        /* the string, for WYRM_FINISH_STOP */
     const wyrm_error *error; /* for WYRM_FINISH_ERROR */
+
+    /* Of WYRM_EVENT_END. */
+    bool cut_call; /* the last call is incomplete and must not be run; any before it are complete */
+    bool cut_off;  /* a grammar or schema held from the first token, and the text is not a whole match */
 } wyrm_event;
 
 /* The job's next event, valid until the next call; or NULL once `timeout_ms` has passed, where -1 waits for
@@ -151,5 +158,15 @@ WYRM_API wyrm_status wyrm_slot_restore(wyrm_scheduler *scheduler, int slot, cons
                                        wyrm_slot_result *result, wyrm_error *err);
 WYRM_API wyrm_status wyrm_slot_erase(wyrm_scheduler *scheduler, int slot, wyrm_slot_result *result,
                                      wyrm_error *err);
+
+/* The same calls for a tenant, as in wyrm_request; those above are the owner's. Another tenant's slot looks
+ * empty, apart from `busy`, and another's file is refused. */
+WYRM_API wyrm_slot_info wyrm_slot_describe_for(wyrm_scheduler *scheduler, const char *tenant, int slot);
+WYRM_API wyrm_status wyrm_slot_save_for(wyrm_scheduler *scheduler, const char *tenant, int slot,
+                                        const char *path, wyrm_slot_result *result, wyrm_error *err);
+WYRM_API wyrm_status wyrm_slot_restore_for(wyrm_scheduler *scheduler, const char *tenant, int slot,
+                                           const char *path, wyrm_slot_result *result, wyrm_error *err);
+WYRM_API wyrm_status wyrm_slot_erase_for(wyrm_scheduler *scheduler, const char *tenant, int slot,
+                                         wyrm_slot_result *result, wyrm_error *err);
 
 #endif

@@ -12,7 +12,7 @@
 #include <xxhash.h>
 
 enum { PIECE_VERSION = 1 };
-static const char piece_magic[8] = "WYRMPAGE";
+static const char piece_magic[8] = {'W', 'Y', 'R', 'M', 'P', 'A', 'G', 'E'};
 #define ABOUT_HEADING "wyrm prompt cache 1"
 
 typedef struct piece_header {

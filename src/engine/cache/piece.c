@@ -17,6 +17,10 @@ int digest_compare(digest a, digest b) {
     return (a.low > b.low) - (a.low < b.low);
 }
 
+digest tenant_digest(const char *name) {
+    return name ? digest_of(name, strlen(name)) : (digest){0};
+}
+
 digest piece_key(digest parent, const wyrm_token *tokens, int rows) {
     uint8_t bytes[sizeof parent + PAGE_TOKENS * sizeof *tokens];
     memcpy(bytes, &parent, sizeof parent);

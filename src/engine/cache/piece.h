@@ -13,6 +13,13 @@ typedef struct digest {
 digest digest_of(const void *bytes, size_t size);
 int digest_compare(digest a, digest b);
 
+static inline bool digest_equal(digest a, digest b) {
+    return digest_compare(a, b) == 0;
+}
+
+/* Zero for the owner, whose name is NULL. */
+digest tenant_digest(const char *name);
+
 #define DIGEST_FORMAT "%016llx%016llx"
 #define DIGEST_ARG(d) (unsigned long long)(d).high, (unsigned long long)(d).low
 

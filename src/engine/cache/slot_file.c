@@ -5,7 +5,7 @@
 #include <xxhash.h>
 
 enum { SLOT_VERSION = 1, MAX_POINTS = 64 };
-static const char slot_magic[8] = "WYRMSLOT";
+static const char slot_magic[8] = {'W', 'Y', 'R', 'M', 'S', 'L', 'O', 'T'};
 
 /* Then the tokens, the points' lengths, the full-attention pages, each point's window pages and state, and a
  * checksum of everything. */

@@ -98,7 +98,8 @@ wyrm_status job_create(const wyrm_vocab *vocab, int context, const wyrm_request 
                        wyrm_error *err) {
     if (!(*job = calloc(1, sizeof **job)))
         return FAIL_MEMORY(err);
-    **job = (wyrm_job){.vocab = vocab, .context = context, .request = *request};
+    **job = (wyrm_job){
+        .vocab = vocab, .context = context, .request = *request, .tenant = tenant_digest(request->tenant)};
     condition_init(&(*job)->changed);
     const wyrm_status status = take_request(*job, request, err);
     if (status != WYRM_OK) {

@@ -3,6 +3,7 @@
 #define ENGINE_SCHEDULER_JOB_H
 
 #include "base/memory.h"
+#include "engine/cache/piece.h"
 #include "engine/scheduler/stops.h"
 #include "wyrm/grammar.h"
 #include "wyrm/scheduler.h"
@@ -26,6 +27,7 @@ struct wyrm_job {
     const wyrm_vocab *vocab;
     int context;
     wyrm_request request; /* only its numbers stay valid */
+    digest tenant;
     arena memory;
     int marks[MAX_MARKS]; /* lengths that a later prompt is likely to go on from, in any order */
     int settled;          /* a prompt that shares this much continues this one */

@@ -108,6 +108,7 @@ static bool admit_job(wyrm_scheduler *s) {
         return false;
     *link = job->next_queued;
     s->slots[place.slot].job = job;
+    s->slots[place.slot].tenant = job->tenant;
     s->info.queued--;
     s->info.running++;
     pthread_mutex_unlock(&s->lock);

@@ -8,11 +8,12 @@
 
 #define STOPPING_MESSAGE "wyrm is shutting down; try again once it is back"
 
-/* A sequence of the engine, with the same index. The engine's thread changes `job` and `shown` only under the
+/* A sequence of the engine, with the same index. The engine's thread changes the first three only under the
  * lock, and has the rest to itself. */
 typedef struct slot {
     wyrm_job *job;
     wyrm_slot_info shown;
+    digest tenant; /* of what it holds */
 
     int reading_end;    /* its job's prompt; after a fault in mid-reply, all but its last token */
     int settled;        /* a prompt that shares this much continues what the slot holds */
@@ -29,6 +30,7 @@ typedef enum slot_action { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE, SLOT_STORE } slo
 /* On the stack of the thread that waits for it. */
 typedef struct slot_order {
     slot_action action;
+    digest tenant;
     int slot;
     const char *path;
     mapping file;

@@ -72,20 +72,38 @@ wyrm_status slot_check(const wyrm_scheduler *s, int index, wyrm_error *err) {
     return WYRM_OK;
 }
 
+wyrm_status wyrm_slot_save_for(wyrm_scheduler *scheduler, const char *tenant, int index, const char *path,
+                               wyrm_slot_result *result, wyrm_error *err) {
+    const slot_order order = {
+        .action = SLOT_SAVE, .tenant = tenant_digest(tenant), .slot = index, .path = path};
+    return place_order(scheduler, order, result, err);
+}
+
+wyrm_status wyrm_slot_restore_for(wyrm_scheduler *scheduler, const char *tenant, int index, const char *path,
+                                  wyrm_slot_result *result, wyrm_error *err) {
+    const slot_order order = {
+        .action = SLOT_RESTORE, .tenant = tenant_digest(tenant), .slot = index, .path = path};
+    return place_order(scheduler, order, result, err);
+}
+
+wyrm_status wyrm_slot_erase_for(wyrm_scheduler *scheduler, const char *tenant, int index,
+                                wyrm_slot_result *result, wyrm_error *err) {
+    const slot_order order = {.action = SLOT_ERASE, .tenant = tenant_digest(tenant), .slot = index};
+    return place_order(scheduler, order, result, err);
+}
+
 wyrm_status wyrm_slot_save(wyrm_scheduler *scheduler, int index, const char *path, wyrm_slot_result *result,
                            wyrm_error *err) {
-    return place_order(scheduler, (slot_order){.action = SLOT_SAVE, .slot = index, .path = path}, result,
-                       err);
+    return wyrm_slot_save_for(scheduler, NULL, index, path, result, err);
 }
 
 wyrm_status wyrm_slot_restore(wyrm_scheduler *scheduler, int index, const char *path,
                               wyrm_slot_result *result, wyrm_error *err) {
-    return place_order(scheduler, (slot_order){.action = SLOT_RESTORE, .slot = index, .path = path}, result,
-                       err);
+    return wyrm_slot_restore_for(scheduler, NULL, index, path, result, err);
 }
 
 wyrm_status wyrm_slot_erase(wyrm_scheduler *scheduler, int index, wyrm_slot_result *result, wyrm_error *err) {
-    return place_order(scheduler, (slot_order){.action = SLOT_ERASE, .slot = index}, result, err);
+    return wyrm_slot_erase_for(scheduler, NULL, index, result, err);
 }
 
 wyrm_status wyrm_scheduler_flush(wyrm_scheduler *scheduler, wyrm_error *err) {
@@ -95,11 +113,18 @@ wyrm_status wyrm_scheduler_flush(wyrm_scheduler *scheduler, wyrm_error *err) {
     return cache_drain(scheduler->cache, err);
 }
 
-wyrm_slot_info wyrm_slot_describe(wyrm_scheduler *scheduler, int index) {
+wyrm_slot_info wyrm_slot_describe_for(wyrm_scheduler *scheduler, const char *tenant, int index) {
     if (slot_check(scheduler, index, NULL) != WYRM_OK)
         return (wyrm_slot_info){0};
     pthread_mutex_lock(&scheduler->lock);
-    const wyrm_slot_info info = scheduler->slots[index].shown;
+    const slot *own = &scheduler->slots[index];
+    const wyrm_slot_info info = digest_equal(own->tenant, tenant_digest(tenant))
+                                    ? own->shown
+                                    : (wyrm_slot_info){.busy = own->shown.busy};
     pthread_mutex_unlock(&scheduler->lock);
     return info;
+}
+
+wyrm_slot_info wyrm_slot_describe(wyrm_scheduler *scheduler, int index) {
+    return wyrm_slot_describe_for(scheduler, NULL, index);
 }
