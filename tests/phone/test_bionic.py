@@ -10,13 +10,13 @@ from phone.simulation import NO_DRIVER
 from support import BUILD, ROOT, output
 
 CROSS = "aarch64-linux-gnu-"
-# Absent from bionic at API 24, by the names that glibc gives them.
+# Absent from bionic at API 24, by the names that glibc gives them. Termux's libiconv supplies iconv.
 MISSING = re.compile(
     r"""(__)?(
       pthread_(attr_)?[gs]etaffinity_np | pthread_(test)?cancel | pthread_setcancel(state|type)
     | pthread_(timed|try|clock)join_np | pthread_mutex(attr_[gs]etrobust|_consistent) | pthread_getname_np
     | pthread_\w+_clock(wait|lock|rdlock|wrlock) | sem_clockwait | pthread_attr_[gs]etinheritsched
-    | aligned_alloc | reallocarray | mallopt | malloc_trim | posix_spawn\w* | glob(free)? | iconv\w*
+    | aligned_alloc | reallocarray | mallopt | malloc_trim | posix_spawn\w* | glob(free)?
     | getrandom | getentropy | memfd_create | statx | renameat2 | mlock2 | timespec_get | getloadavg
     | qsort_r | backtrace\w* | copy_file_range | close_range | closefrom | memset_explicit | explicit_bzero
     | nl_langinfo | f(read|write|puts|gets|putc|getc|flush)_unlocked | syncfs | fexecve | shm_(open|unlink)
