@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <wctype.h>
 
-enum { SHARP_S = 0xDF };
+enum { CASE_BIT = 0x20, SHARP_S = 0xDF };
 
 static locale_t tables;
 
@@ -13,7 +13,7 @@ static void open_tables(void) {
     tables = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
 }
 
-/* Without the tables, only ASCII is sure to be right. */
+/* Only for codes beyond ASCII: on Android these functions load ICU. Without the tables they may be wrong. */
 #define WIDE(function, code) (have_tables() ? function##_l(code, tables) : function(code))
 
 static bool have_tables(void) {
@@ -45,6 +45,18 @@ static bool is_invisible(uint32_t code) {
            code >= 0xF0000;
 }
 
+static bool is_ascii_letter(uint32_t code) {
+    return within(code | CASE_BIT, 'a', 'z');
+}
+
+static uint32_t to_lower(uint32_t code) {
+    return code >= 0x80 ? WIDE(towlower, code) : is_ascii_letter(code) ? code | CASE_BIT : code;
+}
+
+static uint32_t to_upper(uint32_t code) {
+    return code >= 0x80 ? WIDE(towupper, code) : is_ascii_letter(code) ? code & ~(uint32_t)CASE_BIT : code;
+}
+
 bool jclass_holds(jclass kind, uint32_t code) {
     switch (kind) {
     case JCLASS_SPACE:
@@ -52,13 +64,13 @@ bool jclass_holds(jclass kind, uint32_t code) {
     case JCLASS_DIGIT:
         return within(code, '0', '9');
     case JCLASS_ALPHA:
-        return WIDE(iswalpha, code);
+        return code < 0x80 ? is_ascii_letter(code) : WIDE(iswalpha, code);
     case JCLASS_ALNUM:
-        return WIDE(iswalnum, code);
+        return code < 0x80 ? is_ascii_letter(code) || within(code, '0', '9') : WIDE(iswalnum, code);
     case JCLASS_LOWER:
-        return WIDE(iswlower, code);
+        return code < 0x80 ? within(code, 'a', 'z') : WIDE(iswlower, code);
     case JCLASS_UPPER:
-        return WIDE(iswupper, code);
+        return code < 0x80 ? within(code, 'A', 'Z') : WIDE(iswupper, code);
     case JCLASS_ASCII:
         return code < 0x80;
     case JCLASS_PRINTABLE:
@@ -107,12 +119,12 @@ const jtext *jtext_recase(jinja *j, const jtext *text, jcase mode) {
         next = jtext_next(text, at, &code);
         const bool marked = jtext_marked(text, at);
         if (!raises(mode, at == 0, previous, code))
-            jbuffer_put_code(j, &out, WIDE(towlower, code), marked);
+            jbuffer_put_code(j, &out, to_lower(code), marked);
         else if (code == SHARP_S)
             jbuffer_put(j, &out, mode == JCASE_CAPITALIZE || mode == JCASE_TITLE_METHOD ? "Ss" : "SS", 2,
                         marked);
         else
-            jbuffer_put_code(j, &out, WIDE(towupper, code), marked);
+            jbuffer_put_code(j, &out, to_upper(code), marked);
     }
     return jbuffer_finish(j, &out);
 }
