@@ -84,6 +84,10 @@ WYRM_API wyrm_status wyrm_reply_finish(wyrm_reply *reply, wyrm_error *err);
 /* Takes the next delta, or returns false when there is none yet. */
 WYRM_API bool wyrm_reply_next(wyrm_reply *reply, wyrm_delta *delta);
 
+/* Whether the last call's arguments have not ended. After finishing, that call was cut short and must not be
+ * run; every earlier one is complete. */
+WYRM_API bool wyrm_reply_in_call(const wyrm_reply *reply);
+
 /* While the model is reasoning, the text that ends it; else NULL. To enforce a budget, tokenize this with
  * WYRM_TOKENIZE_SPECIAL and treat those tokens as if they had been sampled. */
 WYRM_API const char *wyrm_reply_reasoning_end(const wyrm_reply *reply);

@@ -5,17 +5,20 @@
 #include "base/str.h"
 #include "base/utf8.h"
 #include "base/util.h"
+#include "text/chat/reply.h"
 #include "wyrm.h"
 
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_GENERATED = 1500, MAX_SPLIT_BYTES = 1000 };
+enum { MAX_GENERATED = 1500, MAX_SPLIT_BYTES = 1000, MAX_STOPS = 4 };
 
 static wyrm_error err;
 static wyrm_vocab *vocab;
 static float *logits;
+static str stops[MAX_STOPS]; /* of the request */
+static size_t n_stops;
 
 static void check(wyrm_status status) {
     if (status != WYRM_OK) {
@@ -36,20 +39,31 @@ static void drain(wyrm_reply *reply, strbuf *runs, int *last_kind) {
 /* Feeds `first` bytes, then the rest in pieces of `size`. */
 static strbuf parse(const wyrm_prompt *prompt, str text, size_t first, size_t size, json_t *result) {
     wyrm_reply *reply;
-    strbuf runs = {0};
+    strbuf runs = {0}, released = {0};
+    stop_filter filter = {.stops = stops, .n_stops = n_stops};
+    str piece;
     int kind = -1;
     check(wyrm_reply_new(prompt, &reply, &err));
     for (size_t at = 0, len = first; at < text.len; at += len, len = size) {
-        check(wyrm_reply_feed(reply, text.ptr + at, MIN(len, text.len - at), &err));
+        check(reply_feed(reply, (str){text.ptr + at, MIN(len, text.len - at)}, false, &filter, &piece, &err));
+        strbuf_append(&released, piece.ptr, piece.len);
         drain(reply, &runs, &kind);
     }
     if (result) {
         json_object_set_new(result, "reasoning_end", json_pack("s?", wyrm_reply_reasoning_end(reply)));
         json_object_set_new(result, "streamed", json_stringn(strbuf_view(&runs).ptr, runs.len));
     }
-    check(wyrm_reply_finish(reply, &err));
+    check(reply_feed(reply, str_of(""), true, &filter, &piece, &err));
+    strbuf_append(&released, piece.ptr, piece.len);
     drain(reply, &runs, &kind);
+    if (result) {
+        json_object_set_new(result, "released", json_stringn(released.data, released.len));
+        json_object_set_new(result, "in_call", json_boolean(wyrm_reply_in_call(reply)));
+    }
+    strbuf_printf(&runs, "\x1e#9%d%s", wyrm_reply_in_call(reply), released.data); /* to be compared too */
     wyrm_reply_free(reply);
+    strbuf_free(&filter.pending);
+    strbuf_free(&released);
     return runs;
 }
 
@@ -119,6 +133,9 @@ static json_t *run_replies(const wyrm_prompt *prompt, const json_t *job) {
     const json_t *given = json_object_get(job, "replies");
     const size_t n_given = json_array_size(given),
                  n_random = (size_t)json_integer_value(json_object_get(job, "generate"));
+    const json_t *listed = json_object_get(json_object_get(job, "request"), "stop");
+    for (n_stops = 0; n_stops < MIN(json_array_size(listed), MAX_STOPS); n_stops++)
+        stops[n_stops] = str_of(json_string_value(json_array_get(listed, n_stops)));
     wyrm_sampling sampling = wyrm_sampling_defaults();
     sampling.temperature = 0;
     wyrm_sampler *sampler;

@@ -81,7 +81,7 @@ class Parsed:
 
 def read_runs(runs: str) -> Parsed:
     parsed = Parsed()
-    for run in runs.split("\x1e#")[1:]:
+    for run in runs.split("\x1e#9")[0].split("\x1e#")[1:]:
         kind, number, text = run[0], int(run[1]), run[2:]
         if kind == "0":
             parsed.reasoning += text

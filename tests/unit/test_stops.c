@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/util.h"
-#include "engine/scheduler/stops.h"
+#include "text/chat/stops.h"
 
 /* The result must not depend on the size of the pieces. */
 static void check(const char *text, const char *expected, const char *found) {

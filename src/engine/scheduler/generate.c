@@ -2,6 +2,8 @@
 #include "engine/scheduler/job.h"
 
 #include "base/util.h"
+#include "text/chat/reply.h"
+#include "text/grammar/graph.h"
 
 #include <stdlib.h>
 
@@ -42,25 +44,35 @@ static wyrm_status add_delta(wyrm_job *job, wyrm_event *event, wyrm_delta delta,
     return WYRM_OK;
 }
 
-/* Gives `event` the text that `token` releases, or with WYRM_NO_TOKEN all that is left. */
-static wyrm_status add_text(wyrm_job *job, wyrm_token token, wyrm_event *event, wyrm_error *err) {
-    const bool last = token == WYRM_NO_TOKEN;
-    str text;
-    text.ptr = wyrm_decode(job->decoder, token, &text.len);
+static wyrm_status add_raw_text(wyrm_job *job, str text, bool last, wyrm_event *event, wyrm_error *err) {
     text = stop_filter_feed(&job->stops, text, last);
     if (job->stops.pending.failed)
         return FAIL_MEMORY(err);
     event->text = text.ptr;
     event->length = text.len;
+    return text.len ? add_delta(job, event, (wyrm_delta){WYRM_DELTA_CONTENT, 0, text.ptr, text.len}, err)
+                    : WYRM_OK;
+}
+
+/* Gives `event` the text that `token` releases, or with WYRM_NO_TOKEN all that is left. */
+static wyrm_status add_text(wyrm_job *job, wyrm_token token, wyrm_event *event, wyrm_error *err) {
+    const bool last = token == WYRM_NO_TOKEN;
+    str text;
+    text.ptr = wyrm_decode(job->decoder, token, &text.len);
     if (!job->reply)
-        return text.len ? add_delta(job, event, (wyrm_delta){WYRM_DELTA_CONTENT, 0, text.ptr, text.len}, err)
-                        : WYRM_OK;
-    TRY(wyrm_reply_feed(job->reply, text.ptr, text.len, err));
-    if (last)
-        TRY(wyrm_reply_finish(job->reply, err));
+        return add_raw_text(job, text, last, event, err);
+    TRY(reply_feed(job->reply, text, last, &job->stops, &text, err));
+    event->text = text.ptr;
+    event->length = text.len;
     for (wyrm_delta delta; wyrm_reply_next(job->reply, &delta);)
         TRY(add_delta(job, event, delta, err));
     return WYRM_OK;
+}
+
+/* The grammar has seen the stop string that the text leaves out. */
+static bool is_cut_off(const wyrm_job *job) {
+    return job->grammar && !job->grammar->triggers.len &&
+           (job->finish == WYRM_FINISH_STOP || !wyrm_sampler_satisfied(job->sampler));
 }
 
 wyrm_event job_end_event(const wyrm_job *job) {
@@ -69,7 +81,22 @@ wyrm_event job_end_event(const wyrm_job *job) {
                         .text = "",
                         .finish = job->finish,
                         .stop = job->finish == WYRM_FINISH_STOP ? job->stops.found->ptr : NULL,
-                        .error = job->finish == WYRM_FINISH_ERROR ? &job->error : NULL};
+                        .error = job->finish == WYRM_FINISH_ERROR ? &job->error : NULL,
+                        .cut_call = job->reply && wyrm_reply_in_call(job->reply),
+                        .cut_off = is_cut_off(job)};
+}
+
+static wyrm_status keep_end_event(wyrm_job *job, wyrm_error *err) {
+    wyrm_event rest = {0};
+    TRY(add_text(job, WYRM_NO_TOKEN, &rest, err));
+    if (job->stops.found) /* perhaps in what the reply held back until now */
+        job->finish = WYRM_FINISH_STOP;
+    wyrm_event event = job_end_event(job);
+    event.text = rest.text;
+    event.length = rest.length;
+    event.deltas = rest.deltas;
+    event.n_deltas = rest.n_deltas;
+    return keep_event(job, &event, err);
 }
 
 void job_finish(wyrm_job *job, wyrm_finish finish) {
@@ -77,9 +104,7 @@ void job_finish(wyrm_job *job, wyrm_finish finish) {
         return;
     job->finished = true;
     job->finish = finish;
-    wyrm_event event = job_end_event(job);
-    if (finish != WYRM_FINISH_ERROR && (add_text(job, WYRM_NO_TOKEN, &event, &job->error) != WYRM_OK ||
-                                        keep_event(job, &event, &job->error) != WYRM_OK))
+    if (finish != WYRM_FINISH_ERROR && keep_end_event(job, &job->error) != WYRM_OK)
         job->finish = WYRM_FINISH_ERROR;
 }
 
@@ -119,7 +144,7 @@ static wyrm_status enforce_budget(wyrm_job *job, bool *imposed, wyrm_error *err)
         wyrm_sampler_accept(job->sampler, tokens.ids[i]);
         status = accept(job, &(wyrm_event){.token = {tokens.ids[i], 0}}, err);
     }
-    /* If a stop string holds the closing back, the reply still seems to be reasoning. */
+    /* Once only, even if this vocabulary cannot spell the closing. */
     if (tokens.count == 0 || wyrm_reply_reasoning_end(job->reply))
         job->request.reasoning_budget = -1;
     *imposed = tokens.count > 0;

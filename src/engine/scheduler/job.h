@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "engine/cache/piece.h"
-#include "engine/scheduler/stops.h"
+#include "text/chat/stops.h"
 #include "wyrm/grammar.h"
 #include "wyrm/scheduler.h"
 

@@ -1,9 +1,10 @@
 /* The reply parser. Each state looks for one pattern; PCRE2's partial matching says when the text so far
  * might still become a match, and only that much is held back. */
-#include "base/json.h"
-#include "text/chat/chat.h"
+#include "text/chat/reply.h"
 
+#include "base/json.h"
 #include "base/util.h"
+#include "text/chat/chat.h"
 #include "text/chat/literal.h"
 #include "text/chat/schema_types.h"
 
@@ -42,7 +43,8 @@ struct wyrm_reply {
 
     reply_state state;
     strbuf input;
-    size_t used; /* of the input */
+    size_t used, released; /* of the input; they differ by what `stops` holds back */
+    stop_filter *stops;    /* or NULL */
     bool last, skips_space, failed;
 
     int n_calls;
@@ -72,6 +74,19 @@ static void queue(wyrm_reply *r, wyrm_delta_kind kind) {
 static void emit(wyrm_reply *r, wyrm_delta_kind kind, str text) {
     strbuf_append(&r->output, text.ptr, text.len);
     queue(r, kind == WYRM_DELTA_REASONING && !r->prompt->splits_reasoning ? WYRM_DELTA_CONTENT : kind);
+}
+
+static bool is_stopped(const wyrm_reply *r) {
+    return r->stops && r->stops->found;
+}
+
+/* With `last`, a call or the end comes next, and no stop string runs on into it. */
+static void emit_answer(wyrm_reply *r, str text, bool last) {
+    if (r->stops) {
+        text = stop_filter_feed(r->stops, text, last);
+        r->failed |= r->stops->pending.failed;
+    }
+    emit(r, WYRM_DELTA_CONTENT, text);
 }
 
 static str unread(const wyrm_reply *r) {
@@ -155,15 +170,15 @@ static bool step_content(wyrm_reply *r) {
     const finding f = may_call ? find(r, false) : (finding){.start = unread(r).len};
     if (r->last && may_call && !f.found && has_call_marker(r, unread(r)))
         return false; /* only a head that was cut short is held back, and that is neither text nor a call */
-    emit(r, WYRM_DELTA_CONTENT, take(r, f.start));
-    if (!f.found)
-        return false;
-    const str head = take(r, f.len);
-    if (has_call_marker(r, head) || json_object_getn(prompt->schemas, f.capture.ptr, f.capture.len))
+    const str head = {unread(r).ptr + f.start, f.len};
+    const bool is_call = f.found && (has_call_marker(r, head) ||
+                                     json_object_getn(prompt->schemas, f.capture.ptr, f.capture.len));
+    emit_answer(r, take(r, is_call ? f.start : f.start + f.len), is_call);
+    if (is_call && !is_stopped(r)) {
+        r->used += f.len;
         open_call(r, f.capture);
-    else
-        emit(r, WYRM_DELTA_CONTENT, head);
-    return true;
+    }
+    return f.found;
 }
 
 static bool step_literal(wyrm_reply *r) {
@@ -278,28 +293,43 @@ static bool step(wyrm_reply *r) {
     return steps[r->state](r);
 }
 
-wyrm_status wyrm_reply_feed(wyrm_reply *reply, const char *text, size_t length, wyrm_error *err) {
-    if (reply->n_taken == reply->n_deltas) {
-        reply->n_taken = reply->n_deltas = 0;
-        strbuf_truncate(&reply->output, 0);
+static void forget_what_was_taken(wyrm_reply *r) {
+    if (r->n_taken == r->n_deltas) {
+        r->n_taken = r->n_deltas = 0;
+        strbuf_truncate(&r->output, 0);
     }
-    strbuf_append(&reply->input, text, length);
-    if (reply->input.failed)
-        return FAIL_MEMORY(err);
-    while (!reply->failed && step(reply))
+    if (!r->released)
+        return;
+    memmove(r->input.data, r->input.data + r->released, r->input.len - r->released);
+    strbuf_truncate(&r->input, r->input.len - r->released);
+    r->used -= r->released;
+    r->released = 0;
+}
+
+wyrm_status reply_feed(wyrm_reply *reply, str text, bool last, stop_filter *stops, str *released,
+                       wyrm_error *err) {
+    forget_what_was_taken(reply);
+    strbuf_append(&reply->input, text.ptr, text.len);
+    reply->failed |= reply->input.failed;
+    reply->stops = stops;
+    reply->last = last;
+    while (!reply->failed && !is_stopped(reply) && step(reply))
         continue;
-    const str held = unread(reply);
-    memmove(reply->input.data, held.ptr, held.len);
-    strbuf_truncate(&reply->input, held.len);
-    reply->used = 0;
-    return reply->failed || reply->output.failed ? FAIL_MEMORY(err) : WYRM_OK;
+    if (last)
+        emit_answer(reply, str_of(""), true);
+    if (reply->failed || reply->output.failed)
+        return FAIL_MEMORY(err);
+    reply->released = reply->used - (stops ? stop_filter_held(stops) : 0);
+    *released = (str){strbuf_view(&reply->input).ptr, reply->released};
+    return WYRM_OK;
+}
+
+wyrm_status wyrm_reply_feed(wyrm_reply *reply, const char *text, size_t length, wyrm_error *err) {
+    return reply_feed(reply, (str){text, length}, reply->last, NULL, &(str){0}, err);
 }
 
 wyrm_status wyrm_reply_finish(wyrm_reply *reply, wyrm_error *err) {
-    if (reply->last)
-        return WYRM_OK;
-    reply->last = true;
-    return wyrm_reply_feed(reply, "", 0, err);
+    return reply->last ? WYRM_OK : reply_feed(reply, str_of(""), true, NULL, &(str){0}, err);
 }
 
 bool wyrm_reply_next(wyrm_reply *reply, wyrm_delta *delta) {
@@ -315,6 +345,10 @@ const char *wyrm_reply_reasoning_end(const wyrm_reply *reply) {
     const bool inside =
         reply->state == IN_REASONING || (reply->state == AT_START && reply->prompt->in_reasoning);
     return inside ? reply->prompt->reasoning->padded_close : NULL;
+}
+
+bool wyrm_reply_in_call(const wyrm_reply *reply) {
+    return reply->state == AT_KEY || reply->state == IN_VALUE || reply->state == IN_LITERAL;
 }
 
 static bool compile_patterns(wyrm_reply *r) {

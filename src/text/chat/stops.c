@@ -1,4 +1,4 @@
-#include "engine/scheduler/stops.h"
+#include "text/chat/stops.h"
 
 #include "base/util.h"
 
@@ -20,6 +20,7 @@ str stop_filter_feed(stop_filter *f, str text, bool last) {
                 continue;
             if (stop->len <= all.len - at) {
                 f->found = stop;
+                f->released = at;
                 return (str){all.ptr, at};
             }
             held_from = MIN(held_from, at);

@@ -1,6 +1,6 @@
 /* Finds stop strings in a stream of text, wherever it is cut. */
-#ifndef ENGINE_SCHEDULER_STOPS_H
-#define ENGINE_SCHEDULER_STOPS_H
+#ifndef CHAT_STOPS_H
+#define CHAT_STOPS_H
 
 #include "base/str.h"
 
@@ -16,5 +16,10 @@ typedef struct stop_filter {
 /* Returns the text that is now known to come before any stop string, valid until the next call. With `last`
  * nothing is held back. Check `pending.failed` afterwards. */
 str stop_filter_feed(stop_filter *f, str text, bool last);
+
+/* How many of the last bytes fed have not been returned. */
+static inline size_t stop_filter_held(const stop_filter *f) {
+    return f->pending.len - f->released;
+}
 
 #endif

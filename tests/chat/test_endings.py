@@ -1,0 +1,41 @@
+"""Stop strings, and how a reply that was cut short is reported."""
+
+import pytest
+from chat.harness import FAMILIES
+from chat.test_replies import THINKING, TOOLS, written
+
+
+def test_a_stop_string_matches_only_in_the_answer(chat, sanitized):
+    text = "I end before END.\n</think>\n\nBlue. EN\nEND red"
+    reply = chat.reply(THINKING, text, stop=["END"])
+    assert (reply["parsed"].reasoning, reply["parsed"].content) == ("I end before END.", "Blue. EN\n")
+    assert reply["released"] == text.removesuffix("END red")
+    whole = chat.reply(THINKING, text, stop=["END"], reasoning_format="none")
+    assert whole["parsed"].content == reply["released"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_stop_string_never_cuts_a_call(chat, sanitized, family):
+    calls = [("read", {"path": "a END\nb"})]
+    call = written(chat, FAMILIES[family], calls)
+    texts = [f"EN\n{call}", f"EN{call}", f"No END {call}"]
+    replies = chat(FAMILIES[family], replies=texts, tools=TOOLS, stop=["END", "\n", "read"])["replies"]
+    assert [(r["parsed"].content, r["parsed"].calls, r["released"], r["in_call"]) for r in replies] == [
+        ("EN", calls, texts[0], False),
+        ("EN", calls, texts[1], False),
+        ("No ", [], "No ", False),
+    ]
+
+
+def test_a_stop_string_is_found_in_what_was_held_back_to_the_end(chat):
+    assert chat.reply(FAMILIES["hermes"], "Blue.\n", tools=TOOLS, stop=["\n"])["released"] == "Blue."
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_call_is_complete_only_with_all_its_arguments(chat, family):
+    values = {"path": "a}", "limit": 12, "tags": ["b"]}
+    whole = written(chat, FAMILIES[family], [("read", values)])
+    cuts = chat(FAMILIES[family], replies=[whole[:n] for n in range(len(whole) + 1)], tools=TOOLS)["replies"]
+    for cut in cuts:
+        assert cut["in_call"] or cut["parsed"].calls in ([], [("read", values)]), cut["text"]
+    assert any(cut["in_call"] for cut in cuts) and not cuts[-1]["in_call"]
