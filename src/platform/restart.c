@@ -62,16 +62,16 @@ static bool folder_holds(str folder, const char *name) {
 }
 
 /* A vendor folder shadows Termux's libraries and stops the NPU. Termux's look-alikes of system libraries
- * shadow the ones that drivers need. */
+ * shadow the ones that drivers need, and liblzma.so is in every Termux's own folder. */
 static bool is_harmful(str folder) {
     static const char *const vendor[] = {"/vendor/", "/system/vendor/", "/odm/"};
     static const char *const look_alikes[] = {"libbinder_ndk.so", "libandroid.so", "libmediandk.so",
-                                              "libOpenSLES.so"};
+                                              "libOpenSLES.so", "liblzma.so"};
     char prefix[PATH_BYTES];
     for (size_t i = 0; i < COUNT_OF(vendor); i++)
         if (system_path(prefix, "%s", vendor[i]) && strncmp(folder.ptr, prefix, strlen(prefix)) == 0)
             return true;
-    for (size_t i = 0; i < COUNT_OF(look_alikes); i++)
+    for (size_t i = 0; i < COUNT_OF(look_alikes) && android_present(); i++)
         if (folder_holds(folder, look_alikes[i]))
             return true;
     return false;

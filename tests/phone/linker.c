@@ -1,6 +1,8 @@
 /* Preloaded, this gives a glibc process the entry points of Android's linker, its rule that apps may not open
  * vendor files, and its properties, for the tree in $WYRM_SYSROOT.
  *
+ * Drivers and libandroid.so depend on libunwindstack.so, which cannot link against Termux's liblzma.so.
+ *
  * Traits: no-sphal and no-vndk hide those namespaces. */
 #include "sim.h"
 
@@ -41,6 +43,9 @@ static void *open_file(const char *path, int flags) {
     char *(*real_error)(void) = dlsym(RTLD_NEXT, "dlerror");
     if (path && *path == '/' && access(path, F_OK) != 0)
         return refuse(path, "not found");
+    if (path && (strstr(path, "/libOpenCL") || strstr(path, "libandroid.so")) &&
+        sim_on_library_path("liblzma.so"))
+        return refuse(path, "cannot locate symbol \"Xzs_Construct\" referenced by \"libunwindstack.so\"");
     void *handle = real_open(path, flags);
     refused = false;
     return handle ? handle : refuse(path, real_error());

@@ -106,6 +106,7 @@ def build_phone(wyrm: Wyrm, root: Path, model: Model) -> Phone:
         phone.install("vendor/lib64/libOpenCL_adreno.so", LIBRARIES / model.driver)
         phone.write("vendor/lib64/libCB.so", "")
         phone.write("vendor/lib64/libgsl.so", "")
+    phone.write("termux/lib/liblzma.so", "")  # every Termux has it
     # Firmware has libraries with the names of wyrm's own. This one would stop wyrm from starting.
     phone.write("vendor/lib64/libjansson.so.4", "not a library")
     (root / "system/vendor").symlink_to(root / "vendor")

@@ -42,6 +42,13 @@ def test_the_first_route_that_works_wins(make_phone, route, model):
     assert not faults(report)
 
 
+def test_termuxs_own_libraries_on_the_path_do_not_hide_the_driver(make_phone):
+    phone = make_phone(GALAXY_S24)
+    report = phone.report("doctor", env={"LD_LIBRARY_PATH": str(phone.root / "termux/lib")})
+    assert report["opencl"]["route"] == "sphal-driver-first"
+    assert any("termux/lib, which shadows" in finding["problem"] for finding in report["findings"])
+
+
 def test_a_library_in_a_system_vendor_folder_of_its_own_is_found(make_phone):
     phone = make_phone(replace(ADRENO_730, traits="loader-only"))
     (phone.root / "system/vendor").unlink()
