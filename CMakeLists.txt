@@ -1,4 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
+# Before project(), which on Android would choose RelWithDebInfo and nearly double the compiler's memory.
+if(NOT CMAKE_BUILD_TYPE AND NOT DEFINED ENV{CMAKE_BUILD_TYPE})
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
 project(wyrm VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Runs GGUF language models on a phone's CPU, GPU and NPU, and on Linux")
 
@@ -7,9 +11,6 @@ option(WYRM_WERROR "Treat warnings as errors" OFF)
 option(WYRM_KERNELS_ONLY "Build only what needs no outside library, as for a cross build" OFF)
 set(WYRM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
-endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)

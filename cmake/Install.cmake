@@ -2,8 +2,8 @@
 include(GNUInstallDirs)
 
 add_library(wyrm_shared SHARED $<TARGET_OBJECTS:wyrm_engine> $<TARGET_OBJECTS:wyrm_compute>)
-set_target_properties(wyrm_shared PROPERTIES OUTPUT_NAME wyrm LINKER_LANGUAGE C VERSION ${PROJECT_VERSION}
-                                             SOVERSION ${PROJECT_VERSION_MAJOR})
+# Raise SOVERSION when a program built against the last release would break, as when a public struct grows.
+set_target_properties(wyrm_shared PROPERTIES OUTPUT_NAME wyrm LINKER_LANGUAGE C SOVERSION 1)
 target_link_libraries(wyrm_shared PRIVATE wyrm_engine)
 target_link_options(wyrm_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/libwyrm.map)
 if(NOT WYRM_SANITIZE)

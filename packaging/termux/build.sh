@@ -1,13 +1,14 @@
 # shellcheck shell=bash disable=SC2034
-# A recipe for termux-packages: copy this folder to packages/wyrm there, and run
-#   WYRM_GIT_URL=URL ./build-package.sh -I wyrm
-# where URL is that of the repository to build, such as file:///path/to/wyrm.
-TERMUX_PKG_HOMEPAGE=${WYRM_GIT_URL:?set WYRM_GIT_URL to the URL of a wyrm repository}
+# A recipe for termux-packages. With that beside a git checkout of wyrm, run from the checkout:
+#   ln -s "$PWD/packaging/termux" ../termux-packages/packages/wyrm
+#   cd ../termux-packages && ./build-package.sh -I wyrm
+# It builds the checkout's main branch, unless WYRM_GIT_URL or WYRM_GIT_BRANCH names another.
+TERMUX_PKG_HOMEPAGE=${WYRM_GIT_URL:-file://$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")}
 TERMUX_PKG_DESCRIPTION="Runs GGUF language models on a phone's CPU, GPU and NPU"
 TERMUX_PKG_LICENSE="MIT"
 TERMUX_PKG_MAINTAINER="The wyrm authors"
 TERMUX_PKG_VERSION=0.1.0
-TERMUX_PKG_SRCURL=git+$WYRM_GIT_URL
+TERMUX_PKG_SRCURL=git+$TERMUX_PKG_HOMEPAGE
 TERMUX_PKG_GIT_BRANCH=${WYRM_GIT_BRANCH:-main}
 TERMUX_PKG_DEPENDS="libcurl, libedit, libiconv, libjansson, libmicrohttpd, openssl, pcre2, utf8proc, xxhash"
 TERMUX_PKG_BUILD_DEPENDS="opencl-headers"
