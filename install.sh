@@ -4,6 +4,7 @@ set -eu
 
 TEST_MODEL=smollm2-135m
 QUESTION='In one sentence, what is the capital of France?'
+REPORT='wyrm doctor --report ~/wyrm-report.tar.gz'
 
 # Kinds of row in packaging/packages.txt. Libraries are found with the tools, so the tools come first.
 TOOLS='program compiler libc'
@@ -90,7 +91,7 @@ with_errors() {
 # Runs a command with its output in the log, and shows the end of that if it fails.
 logged() {
     through ticker with_errors "$@" && return
-    tail -n 15 "$log" >&2
+    tail -n 15 "$log" | cut -c 1-300 >&2 # a link command would fill a phone's screen many times
     return 1
 }
 
@@ -170,6 +171,13 @@ check_storage() {
     $usable || die "programs cannot be written and run in $build; $advice"
 }
 
+# --clean-build and uninstall.sh empty the build's folder, so it must hold nothing else of the user's.
+check_build_folder() {
+    [ "$build" = "$source/build" ] || is_build "$build" ||
+        [ -z "$(find "$build/" ! -type d ! -path '*/CMakeFiles/*' ! -iname '*.gguf' ! -iname '*.safetensors')" ] ||
+        die "$build holds other files; give --build-dir a new or empty folder"
+}
+
 # check_space FOLDER MIB PURPOSE
 check_space() {
     free=$(df -Pk "$1" 2>/dev/null | { read -r _ && read -r _ _ _ kib _ && echo "$kib"; }) || return 0
@@ -182,7 +190,7 @@ check_space() {
 is_present() {
     # shellcheck disable=SC2086 # CC and CFLAGS may hold several words
     case $1 in
-    program) command -v "$2" ;;
+    program) "$2" --version ;; # one that is newer than the libraries under it may not start
     compiler) ${CC:-cc} --version ;;
     header | libc) echo "#include <$2>" | ${CC:-cc} ${CFLAGS:-} -E -x c - ;;
     library) pkg-config --exists "$2" ;;
@@ -203,17 +211,31 @@ missing_from() {
     done
 }
 
+# pkg_unattended COMMAND PACKAGE...: pkg hands its options to apt or pacman, and either may stop to ask.
+pkg_unattended() {
+    action=$1
+    shift
+    # shellcheck disable=SC1091 # Termux's own script, by which pkg chooses
+    case $( (. termux-setup-package-manager && echo "$TERMUX_APP_PACKAGE_MANAGER") 2>/dev/null) in
+    pacman) logged pkg "$action" --noconfirm "$@" ;;
+    *) logged pkg "$action" -y -oDpkg::Options::=--force-confold "$@" ;;
+    esac || die "pkg failed; check the network, or choose another mirror with termux-change-repo"
+}
+
 # shellcheck disable=SC2086 # $missing is a list
 install_missing() {
     missing=$(missing_from "$1")
+    if [ -n "$missing" ] && [ "$system" = termux ] && ! $updated; then
+        # Its packages name no versions of the libraries that they need, so new ones do not start beside old.
+        stage "Upgrading Termux's packages"
+        pkg_unattended upgrade
+        updated=true
+        missing=$(missing_from "$1")
+    fi
     [ -n "$missing" ] || return 0
     stage "Installing packages:$missing"
     case $system in
-    termux)
-        # Without that option, an upgraded package may stop to ask about its settings.
-        logged pkg install -y -oDpkg::Options::=--force-confold $missing ||
-            die "pkg failed; check the network, or choose another mirror with termux-change-repo"
-        ;;
+    termux) pkg_unattended install $missing ;;
     debian)
         can_be_root || die "installing packages needs root; have this run as root: apt-get install$missing"
         # One dead repository fails the update, though the others may have all that we need.
@@ -265,7 +287,8 @@ build_wyrm() {
     fi || die "CMake could not set up the build; $upgrade_advice, then try --clean-build"
     set -- --parallel "$jobs" --target installed_files
     ! $rebuild || set -- "$@" --clean-first
-    logged cmake --build "$build" "$@" || die "the build failed; try --clean-build --jobs 1"
+    logged cmake --build "$build" "$@" ||
+        die "the build failed; $upgrade_advice, then try --clean-build --jobs 1"
 }
 
 choose_prefix() {
@@ -318,18 +341,22 @@ fetch_test_model() {
 
 # A phone whose GPU fails is still of use; one whose CPU fails is not.
 verify_devices() {
+    device_advice="'wyrm doctor' says what to try, and this writes a report to send us: $REPORT"
     stage "Verifying each device${2:+ with $2}"
-    shown "$wyrm" verify "$@" >&2 && return
-    shown "$wyrm" verify --device cpu "$@" >&2 ||
-        die "the CPU failed its verification; please report this, with the output of 'wyrm doctor --json'"
-    say "The CPU works, but another device does not; 'wyrm doctor' says what to try"
+    if ! shown "$wyrm" verify "$@" >&2; then
+        shown "$wyrm" verify --device cpu "$@" >&2 ||
+            die "the CPU failed its verification; please send us the file that this writes: $REPORT"
+        say "The CPU works, but another device does not. $device_advice"
+    elif [ "$system" = termux ] && grep -q ': not checked: ' "$log"; then
+        say "A device was not checked. $device_advice"
+    fi
 }
 
 generate() {
     stage "Asking $1: $QUESTION"
     # Not through the log's pipe: wyrm keeps a model's control characters only from a terminal that it can see.
     "$wyrm" run -m "$1" -p "$QUESTION" -n 64 --temp 0 -st </dev/null ||
-        die "wyrm is installed, but could not run $1"
+        die "wyrm is installed, but could not run $1; if a device is to blame, this writes a report: $REPORT"
 }
 
 main() {
@@ -354,6 +381,7 @@ main() {
     if ! $verify_only || $rebuild || $clean || [ ! -x "$wyrm" ]; then
         stage "Checking this machine"
         check_storage
+        check_build_folder
         install_packages
         build_wyrm
         install_wyrm

@@ -56,7 +56,7 @@ else
         exit 1
     fi
 fi
-if [ -f "$build/CMakeCache.txt" ]; then
+if is_build "$build"; then
     echo "$verb the build in $build"
     ! $confirmed || remove_build "$build"
 fi

@@ -53,9 +53,13 @@ as_owner_of() {
     if is_writable "$1/bin"; then shift && "$@"; else shift && as_root "$@"; fi
 }
 
+is_build() {
+    grep -qsx 'CMAKE_PROJECT_NAME:STATIC=wyrm' "$1/CMakeCache.txt"
+}
+
 # Spares any model that was put there, and any folder that is more than a build.
 remove_build() {
-    [ -f "$1/CMakeCache.txt" ] && [ ! -f "$1/CMakeLists.txt" ] || return 0
+    is_build "$1" && [ ! -f "$1/CMakeLists.txt" ] || return 0
     find "$1/" ! -type d ! -iname '*.gguf' ! -iname '*.safetensors' -exec rm -f {} +
     find "$1/" -depth -type d -exec rmdir {} \; 2>/dev/null || true
 }

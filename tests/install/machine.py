@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-TOOLS = """sh cat chmod cmp cp date df dirname env find grep head ln mkdir nproc rm rmdir sed sort
+TOOLS = """sh cat chmod cmp cp cut date df dirname env find grep head ln mkdir nproc rm rmdir sed sort
 tail tee tr true uname cmake ninja cc as ld"""
 
 # Installing a package makes its program appear, or its pkg-config module.
@@ -16,6 +16,28 @@ for package; do
     rm -f "$MACHINE/absent/$package"
     [ ! -e "$MACHINE/shop/$package" ] || cp -P "$MACHINE/shop/$package"/* "$MACHINE/bin"
 done
+"""
+# Termux's pkg hands its arguments to apt or to pacman. Neither gets an answer to a question here.
+PKG = """
+case ${TERMUX_MAIN_PACKAGE_FORMAT:-debian}:" $* " in
+debian:*" -y "*--force-confold*) ;;
+debian:*) echo "end of file on stdin at conffile prompt"; exit 100 ;;
+pacman:*" -o"* | pacman:*" -y "*) echo "error: invalid option"; exit 1 ;;
+pacman:*" --noconfirm "*) ;;
+pacman:*) echo ":: Proceed with installation? [Y/n]"; exit 1 ;;
+esac
+[ "$1" != upgrade ] || [ -e "$MACHINE/offline" ] || rm -f "$MACHINE/stale"
+"""
+WHICH_MANAGER = """
+case ${TERMUX_MAIN_PACKAGE_FORMAT:-debian} in
+debian) TERMUX_APP_PACKAGE_MANAGER=apt ;;
+*) TERMUX_APP_PACKAGE_MANAGER=$TERMUX_MAIN_PACKAGE_FORMAT ;;
+esac
+"""
+# Termux's packages name no version of libc++, so installing one leaves the old library in place.
+NEEDS_NEW_LIBRARIES = """
+[ ! -e "$MACHINE/stale" ] || { echo "CANNOT LINK EXECUTABLE \\"$0\\": cannot locate symbol" >&2; exit 1; }
+exec REAL "$@"
 """
 PKG_CONFIG = """
 for absent in "$MACHINE"/absent/*; do
@@ -47,10 +69,17 @@ class Machine:
         if ccache := shutil.which("ccache"):  # the build that is reused may have been set up with it
             (self.bin / "ccache").symlink_to(ccache)
         if system == "termux":
-            write_script(self.bin / "pkg", PACKAGE_MANAGER)
+            write_script(self.bin / "pkg", PKG + PACKAGE_MANAGER)
+            write_script(self.bin / "termux-setup-package-manager", WHICH_MANAGER)
             self.env["PREFIX"] = str(self.prefix)
         elif system == "debian":
             write_script(self.bin / "apt-get", PACKAGE_MANAGER)
+
+    def make_stale(self):
+        """As a new Termux is: today's compiler and CMake do not start until its packages are upgraded."""
+        (self.root / "stale").touch()
+        for name in "cc", "cmake", "ninja":
+            write_script(self.bin / name, NEEDS_NEW_LIBRARIES.replace("REAL", shutil.which(name)))
 
     def lack_program(self, name: str, package: str):
         (self.root / "shop" / package).mkdir(parents=True)

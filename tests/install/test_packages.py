@@ -4,9 +4,11 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from hub.mock_hub import Hub
 from install.machine import Machine
 from support import BUILD, ROOT, Wyrm, output
 
@@ -24,20 +26,35 @@ def prefix(tmp_path_factory) -> Path:
     return folder
 
 
-def test_install_script_on_termux(tmp_path, real_model):
+def test_a_new_termux_gets_to_its_first_answer(tmp_path, real_model):
     phone = Machine(tmp_path / "phone", "termux")
+    phone.make_stale()
+    phone.lack_program("cmake", "cmake")
     phone.lack_library("libxxhash", "xxhash")
     record = BUILD / "installed-prefix"
     recorded = record.read_text() if record.exists() else ""
-    try:
-        answer = phone.run(ROOT / "install.sh", "--build-dir", BUILD, "--model", real_model)
-    finally:
-        record.write_text(recorded)
+    with closing(Hub()) as hub:
+        # The same model as the real repository's, though in Q4_1 and already converted.
+        hub.add_repo("HuggingFaceTB/SmolLM2-135M-Instruct", {"m-Q8_0.gguf": real_model.read_bytes()})
+        phone.env["HF_ENDPOINT"] = hub.url
+        try:
+            answer = phone.run(ROOT / "install.sh", "--build-dir", BUILD, "--run")
+        finally:
+            record.write_text(recorded)
     assert "Paris" in answer.stdout and re.search(r"^cpu .*passed", answer.stderr, re.MULTILINE)
-    assert [call.split()[-1] for call in phone.calls()] == ["xxhash"]
+    calls = [re.sub(r" -\S+", "", call) for call in phone.calls()]
+    assert calls == ["pkg upgrade", "pkg install cmake", "pkg install xxhash"]
     assert {"bin/wyrm", "include/wyrm.h", "share/man/man1/wyrm.1"} < phone.installed()
     phone.run(ROOT / "uninstall.sh", "--yes", "--build-dir", tmp_path / "no build")
     assert phone.installed() == set()
+
+
+def test_the_default_build_type_is_release_on_android_too(tmp_path):
+    (tmp_path / "android.cmake").write_text(
+        "set(CMAKE_BUILD_TYPE_INIT RelWithDebInfo)"
+    )  # as CMake does there
+    output("cmake", "-S", ROOT, "-B", tmp_path, "--toolchain", tmp_path / "android.cmake", "-G", "Ninja")
+    assert "CMAKE_BUILD_TYPE:STRING=Release\n" in (tmp_path / "CMakeCache.txt").read_text()
 
 
 def test_debian_package(tmp_path, real_model, monkeypatch):
@@ -81,6 +98,7 @@ def test_library_exports_its_headers_and_nothing_else(prefix):
     assert exported == set(re.findall(r"^WYRM_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
     for binary in library, prefix / "bin" / "wyrm":
         assert str(BUILD) not in output("readelf", "-d", binary).replace(str(prefix), "")
+    assert "soname: [libwyrm.so.1]" in output("readelf", "-d", library)
     assert not re.search("curl|ssl|crypto|microhttpd|OpenCL", output("readelf", "-d", library))
 
 
@@ -117,10 +135,12 @@ def test_completion(prefix, wyrm, tmp_path):
     assert complete("bench", "-o", "c") == {"csv"}
 
 
-def test_termux_recipe_agrees_with_the_project(wyrm):
-    script = '. "$0"; echo "$TERMUX_PKG_VERSION"; echo "$TERMUX_PKG_DEPENDS, $TERMUX_PKG_BUILD_DEPENDS"'
-    env = {**os.environ, "WYRM_GIT_URL": ROOT.as_uri()}
-    version, depends = output("bash", "-c", script, ROOT / "packaging/termux/build.sh", env=env).splitlines()
+def test_termux_recipe_agrees_with_the_project(wyrm, tmp_path):
+    (tmp_path / "wyrm").symlink_to(ROOT / "packaging/termux")
+    script = '. "$0"; printf "%s\\n" "$TERMUX_PKG_SRCURL" "$TERMUX_PKG_VERSION" '
+    script += '"$TERMUX_PKG_DEPENDS, $TERMUX_PKG_BUILD_DEPENDS"'
+    source, version, depends = output("bash", "-c", script, tmp_path / "wyrm/build.sh").splitlines()
+    assert source == f"git+file://{ROOT}"
     assert wyrm("--version").text == f"wyrm {version}\n"
     rows = [line.split() for line in (ROOT / "packaging/packages.txt").read_text().splitlines()]
     assert set(depends.split(", ")) == {row[1] for row in rows if row[2] in ("library", "header")}

@@ -20,7 +20,7 @@ install(PROGRAMS ${PROJECT_BINARY_DIR}/wyrm TYPE BIN)
 """
 WYRM = """
 echo "wyrm $*" >>"$MACHINE/calls"
-case "$*" in ${FAILS:-none}) exit 1 ;; run*) echo Paris ;; list) echo "${LISTED:-}" ;; esac
+case "$*" in ${FAILS:-none}) exit 1 ;; run*) echo Paris ;; list | verify) echo "${PRINTS:-}" ;; esac
 """
 
 
@@ -45,13 +45,17 @@ def debian(tmp_path) -> Machine:
     return Machine(tmp_path / "debian", "debian")
 
 
-def test_termux_installs_only_what_is_missing_and_can_be_rerun(phone, checkout):
+@pytest.mark.parametrize("package_format", ["debian", "pacman"])
+def test_a_new_termux_is_upgraded_and_gets_only_what_is_missing(phone, checkout, package_format):
+    phone.env["TERMUX_MAIN_PACKAGE_FORMAT"] = package_format
+    phone.make_stale()
     phone.lack_program("cc", "clang")
     phone.lack_program("pkg-config", "pkg-config")
     phone.lack_library("jansson", "libjansson")
     phone.run(checkout / "install.sh")
     calls = [re.sub(r" -\S+", "", call) for call in phone.calls()]
     assert calls == [
+        "pkg upgrade",
         "pkg install pkg-config clang ndk-sysroot",
         "pkg install libjansson",
         "compile",
@@ -60,6 +64,14 @@ def test_termux_installs_only_what_is_missing_and_can_be_rerun(phone, checkout):
     assert phone.installed() == {"bin/wyrm", "share/wyrm/manifest"} and (checkout / "build" / "wyrm").exists()
     phone.run(checkout / "install.sh")
     assert phone.calls() == ["wyrm verify"]
+
+
+def test_tools_that_do_not_start_are_mended_by_an_upgrade(phone, checkout):
+    phone.make_stale()
+    (phone.bin / "cc").unlink()
+    (phone.bin / "cc").symlink_to(shutil.which("cc"))
+    phone.run(checkout / "install.sh")
+    assert [re.sub(r" -\S+", "", call) for call in phone.calls()] == ["pkg upgrade", "compile", "wyrm verify"]
 
 
 def test_debian_uses_sudo_for_packages_only(debian, checkout):
@@ -98,14 +110,29 @@ def test_failures_name_the_log(phone, checkout):
     (phone.root / "offline").touch()
     message = phone.run(checkout / "install.sh", code=1).stderr
     log = Path(re.search("The log is (.*)", message)[1]).read_text()
-    assert (
-        "termux-change-repo" in message and "mirror unreachable" in log and "==> Installing packages" in log
-    )
+    assert "termux-change-repo" in message and "mirror unreachable" in log and "==> Upgrading" in log
     (phone.root / "offline").unlink()
     (checkout / "CMakeLists.txt").write_text(PROJECT + "nonsense()")
     assert "The log is" in phone.run(checkout / "install.sh", code=1).stderr
     (checkout / "CMakeLists.txt").write_text(PROJECT)
     phone.run(checkout / "install.sh")
+
+
+def test_a_long_line_of_a_failed_build_is_whole_only_in_the_log(phone, checkout):
+    (checkout / "CMakeLists.txt").write_text(PROJECT.replace("cp ../wyrm.sh wyrm", f"false {'x' * 9000}"))
+    message = phone.run(checkout / "install.sh", code=1).stderr
+    assert "FAILED" in message and "x" * 400 not in message
+    assert "x" * 9000 in next(phone.root.rglob("install-*.log")).read_text()
+
+
+@pytest.mark.parametrize("other", ["notes.txt", "CMakeCache.txt"])
+def test_a_folder_of_other_files_is_never_taken_for_the_build(phone, checkout, other):
+    folder = phone.root / "mine"
+    folder.mkdir()
+    (folder / other).write_text("CMAKE_PROJECT_NAME:STATIC=another\n")
+    assert "holds other files" in phone.run(checkout / "install.sh", "--build-dir", folder, code=1).stderr
+    phone.run(checkout / "uninstall.sh", "--yes", "--build-dir", folder)
+    assert os.listdir(folder) == [other]
 
 
 def test_shared_storage_and_a_full_disk_are_refused(phone, checkout):
@@ -168,15 +195,24 @@ def test_models(phone, checkout):
 def test_hub_out_of_reach(phone, checkout):
     phone.env["FAILS"] = "pull*"
     assert "--model FILE" in phone.run(checkout / "install.sh", "--run", code=1).stderr
-    phone.env["LISTED"] = "smollm2-135m  138 MiB  2026-01-01"
+    phone.env["PRINTS"] = "smollm2-135m  138 MiB  2026-01-01"
     assert phone.run(checkout / "install.sh", "--run").stdout == "Paris\n"
 
 
-def test_only_the_cpu_must_pass(phone, checkout):
-    phone.env["FAILS"] = "verify"
-    assert "another device does not" in phone.run(checkout / "install.sh").stderr
-    phone.env["FAILS"] = "verify*"
-    assert "the CPU failed" in phone.run(checkout / "install.sh", "--verify", code=1).stderr
+@pytest.mark.parametrize(
+    ("trouble", "code", "message"),
+    [
+        ({"FAILS": "verify"}, 0, "another device does not"),
+        ({"FAILS": "verify*"}, 1, "the CPU failed"),
+        ({"FAILS": "run*"}, 1, "could not run"),
+        ({"PRINTS": "gpu: not checked: no route reaches the driver"}, 0, "was not checked"),
+        ({}, 0, "wyrm is ready"),
+    ],
+)
+def test_only_the_cpu_must_pass_and_any_trouble_names_the_report(phone, checkout, trouble, code, message):
+    phone.env |= trouble
+    screen = phone.run(checkout / "install.sh", "--run", code=code).stderr
+    assert message in screen and ("wyrm doctor --report ~/wyrm-report.tar.gz" in screen) == bool(trouble)
 
 
 @pytest.mark.parametrize(
