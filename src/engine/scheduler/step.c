@@ -36,21 +36,26 @@ static bool is_generating(const wyrm_scheduler *s, int index) {
     return job && !job->finished && job->first_token && !slot_is_reading(s, index);
 }
 
-/* A prompt has a certain use for every row, so drafts wait until none is being read. */
+/* A prompt has a certain use for every row, so drafts wait until none is being read. Nor are there any in a
+ * step of several tenants, where the lengths of one's drafts would tell how another's text repeats. */
 static void choose_drafts(wyrm_scheduler *s) {
     int count = 0, rows = 0;
+    bool allowed = !any_slot_is_reading(s);
+    digest tenant = {0};
     for (int i = 0; i < s->n_slots; i++) {
         if (!is_generating(s, i))
             continue;
         const wyrm_job *job = s->slots[i].job;
-        if (count == 0)
+        if (count == 0) {
             costs_assume(&s->costs, s->engine, i);
+            tenant = job->tenant;
+        }
+        allowed &= digest_equal(job->tenant, tenant);
         const int limit = job->request.max_tokens < 0 ? INT_MAX : job->request.max_tokens;
         s->offers[count] = draft_propose(&s->slots[i].draft, limit - job->usage.generated - 1);
         rows += s->offers[count++]->unread;
     }
-    lengths_choose(&s->costs, s->offers, count,
-                   any_slot_is_reading(s) ? 0 : draft_room(s->engine, rows, count));
+    lengths_choose(&s->costs, s->offers, count, allowed ? draft_room(s->engine, rows, count) : 0);
 }
 
 static void add_replies(wyrm_scheduler *s, batch *b) {
