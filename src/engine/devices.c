@@ -43,7 +43,7 @@ static bool npu_is_candidate(setbacks *left_out) {
 static bool gpu_is_candidate(setbacks *left_out) {
     wyrm_error why;
     const gpu_prospect prospect = opencl_gpu_prospect(&why);
-    const bool usable = prospect >= GPU_FOUND && !trust_gpu_revoked(&why);
+    const bool usable = prospect >= GPU_FOUND && !trust_revoked(&backend_gpu, &why);
     if (!usable)
         add_setback(left_out, &backend_gpu, prospect != GPU_NONE, &why);
     return usable;
@@ -62,23 +62,27 @@ int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_
 
 void device_try_ahead(const backend *b, const wyrm_engine_options *options) {
     wyrm_error why;
-    if (b == &backend_gpu) {
+    if (b->probe) {
+        b->probe(options, NULL);
+    } else if (b == &backend_gpu || (b == &backend_opencl && opencl_gpu_prospect(NULL) >= GPU_FOUND)) {
         gpu_was_tried = true;
         gpu_failure = trust_gpu(b, options, &why) == WYRM_OK ? (wyrm_error){0} : why;
     } else if (b == &backend_npu) {
         npu_failure = npu_test(&(npu_self_test){0}, &why) == WYRM_OK ? (wyrm_error){0} : why;
-    } else if (backend_offloads(b)) {
-        opencl_gpu_prospect(NULL);
     }
 }
 
 wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *options, device **dev,
                                 wyrm_error *err) {
     *dev = NULL;
-    const wyrm_error *earlier = b == &backend_gpu ? &gpu_failure : b == &backend_npu ? &npu_failure : NULL;
+    TRY(trust_standing(b, err));
+    if (b->probe)
+        TRY(b->probe(options, err));
+    const bool is_gpu = b == &backend_gpu || (b == &backend_opencl && opencl_gpu_prospect(NULL) >= GPU_FOUND);
+    const wyrm_error *earlier = is_gpu ? &gpu_failure : b == &backend_npu ? &npu_failure : NULL;
     if (earlier && earlier->status != WYRM_OK)
         return FAIL(err, earlier->status, "%s", earlier->message);
-    if (b == &backend_gpu && !gpu_was_tried)
+    if (is_gpu && !gpu_was_tried)
         TRY(trust_gpu(b, options, err));
     device *opened;
     TRY(b->open(options, &opened, err));

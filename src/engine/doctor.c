@@ -3,7 +3,9 @@
 
 #include "backend/backends.h"
 #include "backend/check/check.h"
+#include "backend/cpu/probe.h"
 #include "base/util.h"
+#include "engine/devices.h"
 #include "platform/android.h"
 #include "platform/cores.h"
 #include "platform/heat.h"
@@ -123,10 +125,15 @@ static void describe_cpu(examination *e, json_t *section) {
     list_cores(e, section);
 }
 
-static wyrm_status check_cpu(wyrm_error *err) {
+static wyrm_status check_cpu(examination *e, wyrm_error *err) {
     const wyrm_engine_options options = wyrm_engine_defaults();
     device *dev;
-    TRY(backend_cpu.open(&options, &dev, err));
+    const char *fastest = cpu_fastest_tier();
+    TRY(device_open_trusted(&backend_cpu, &options, &dev, err));
+    if (cpu_fastest_tier() != fastest)
+        doctor_find(e, FINDING_FAULT, "Run 'wyrm verify --device cpu', and " PLEASE_REPORT,
+                    "The CPU's %s kernels do not work here, so the slower %s ones are used.", fastest,
+                    cpu_fastest_tier());
     const wyrm_status status = check_device(dev, &(check_options){.filter = "layer"}, err);
     backend_cpu.close(dev);
     return status;
@@ -135,7 +142,7 @@ static wyrm_status check_cpu(wyrm_error *err) {
 static wyrm_status examine_cpu(examination *e, wyrm_error *err) {
     report *r = &e->report;
     json_t *section = report_add(r, r->root, "cpu", json_object());
-    const wyrm_status status = check_cpu(err);
+    const wyrm_status status = check_cpu(e, err);
     report_add(r, section, "works", json_boolean(status == WYRM_OK));
     if (status != WYRM_OK)
         doctor_find(e, FINDING_FAULT,

@@ -4,6 +4,8 @@
 
 #include "engine/report.h"
 
+#define PLEASE_REPORT "please report it with the file from 'wyrm doctor --report FILE.tar.gz'."
+
 typedef struct examination {
     report report;
     json_t *findings;

@@ -11,8 +11,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define PLEASE_REPORT "please report it with the output of 'wyrm doctor --json'."
-
 static void list_vendor_files(report *r) {
     static const char *const names[] = {"libOpenCL.so", "libOpenCL_adreno.so", "libCB.so", "libgsl.so",
                                         NPU_DRIVER};
@@ -159,8 +157,9 @@ void doctor_examine_drivers(examination *e) {
     list_vendor_files(&e->report);
     examine_npu(e, examine_opencl(e));
     wyrm_error why;
-    if (trust_gpu_revoked(&why))
-        doctor_find(e, FINDING_FAULT, "Update the driver or firmware if you can, and " PLEASE_REPORT,
-                    "Not in use: %s.", why.message);
+    for (const backend *const *b = (const backend *[]){&backend_gpu, &backend_npu, NULL}; *b; b++)
+        if (trust_revoked(*b, &why))
+            doctor_find(e, FINDING_FAULT, "Update the driver or firmware if you can, and " PLEASE_REPORT,
+                        "Not in use: %s.", why.message);
     markers_each_disabled(note_disabled_step, e);
 }

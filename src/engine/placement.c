@@ -262,6 +262,7 @@ wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, c
 void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
     const backend *wanted[MAX_DEVICES + 1] = {0};
     const char *name = options->device ? options->device : "auto", *colon = strchr(name, ':');
+    device_try_ahead(&backend_cpu, options); /* it stands in for any other */
     if (pipeline_first_offloaded(&model->description, options) > model->description.n_layers)
         return;
     if (strcasecmp(name, "auto") == 0)

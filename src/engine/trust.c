@@ -3,7 +3,9 @@
 #include "engine/trust.h"
 
 #include "backend/check/check.h"
+#include "backend/cpu/probe.h"
 #include "base/file.h"
+#include "engine/devices.h"
 #include "platform/opencl_search.h"
 
 #include <fcntl.h>
@@ -14,7 +16,6 @@ enum { PATIENCE = 4, RECORD_LIMIT = 1 << 20 };
 
 #define PASSED "passed"
 #define SURVIVED "survived"
-#define REVOKED "revoked"
 
 static bool on_retrial;
 
@@ -83,7 +84,7 @@ static void receive_failure(void *user, char *line, bool sent) {
 
 wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err) {
     const gpu_prospect prospect = opencl_gpu_prospect(err);
-    if (prospect < GPU_FOUND || (!on_retrial && trust_gpu_revoked(err)))
+    if (prospect < GPU_FOUND)
         return WYRM_ERR_DEVICE;
     if (prospect == GPU_LOADED || look_up(SURVIVED, NULL, false))
         return WYRM_OK;
@@ -108,14 +109,22 @@ void trust_begin_retrial(void) {
     on_retrial = true;
 }
 
-void trust_judge_gpu(bool correct) {
+/* Its lines end with the system's fingerprint, which names the firmware and the driver's files. */
+static const char *revocations_of(const backend *b) {
+    return b == &backend_npu ? "npu-revoked" : "revoked";
+}
+
+void trust_judge(const backend *b, bool correct) {
+    if (!backend_offloads(b))
+        return;
+    const char *name = revocations_of(b);
     if (correct) {
-        forget(REVOKED);
+        forget(name);
         return;
     }
-    look_up(REVOKED, NULL, true);
+    look_up(name, NULL, true);
     char path[PATH_BYTES];
-    if (look_up(REVOKED, NULL, false) || !record_path(path, REVOKED, false))
+    if (look_up(name, NULL, false) || !record_path(path, name, false))
         return;
     /* A disk that is too full for the line can usually still hold an empty file. */
     const int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -123,27 +132,31 @@ void trust_judge_gpu(bool correct) {
         close(fd);
 }
 
-/* Unlike the other verdicts, this one must hold when in doubt. */
-static bool revocation_is_illegible(void) {
+bool trust_revoked(const backend *b, wyrm_error *why) {
     char path[PATH_BYTES];
+    if (!backend_offloads(b) || !record_path(path, revocations_of(b), false) || access(path, F_OK) != 0)
+        return false;
+    /* Unlike the other verdicts, this one must hold when in doubt. */
     strbuf record = {0};
-    const bool illegible = record_path(path, REVOKED, false) && access(path, F_OK) == 0 &&
-                           (file_read(path, RECORD_LIMIT, &record, NULL) != WYRM_OK || record.len == 0);
+    bool revoked = file_read(path, RECORD_LIMIT, &record, NULL) != WYRM_OK || record.len == 0;
+    for (char *rest = record.data, *line; !revoked && (line = strsep(&rest, "\n"));)
+        revoked = *line && !driver_differs_from(line);
     strbuf_free(&record);
-    return illegible;
-}
-
-bool trust_gpu_revoked(wyrm_error *why) {
-    const bool revoked = look_up(REVOKED, NULL, false) || revocation_is_illegible();
     if (revoked)
         error_set(why, WYRM_ERR_DEVICE,
-                  "the GPU gave wrong results in 'wyrm verify' with a model; run that again to give it "
-                  "another try");
+                  "the %s gave wrong results in 'wyrm verify' with a model; run that again to give it "
+                  "another try",
+                  backend_title(b));
     return revoked;
+}
+
+wyrm_status trust_standing(const backend *b, wyrm_error *err) {
+    return !on_retrial && trust_revoked(b, err) ? WYRM_ERR_DEVICE : WYRM_OK;
 }
 
 void trust_forget_passes(void) {
     forget(PASSED);
     forget(SURVIVED);
+    forget(TIER_PASSES);
     forget(VARIANT_VERDICTS);
 }

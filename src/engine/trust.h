@@ -11,11 +11,13 @@ wyrm_status trust_device(device *dev, wyrm_error *err);
  * a crash or a hang is only an error. */
 wyrm_status trust_gpu(const backend *gpu, const wyrm_engine_options *options, wyrm_error *err);
 
-/* Once the GPU has run a model wrongly, trust_gpu refuses it until it runs one correctly or its driver
- * changes. Only a process that has begun a retrial may use it meanwhile. */
-void trust_judge_gpu(bool correct);
+/* Once a GPU or NPU has run a model wrongly it is revoked, under any name and in any release, until it runs
+ * one correctly or its driver changes. Only a process that has begun a retrial may use it meanwhile. */
+void trust_judge(const backend *b, bool correct);
 void trust_begin_retrial(void);
-bool trust_gpu_revoked(wyrm_error *why);
+bool trust_revoked(const backend *b, wyrm_error *why);
+/* Fails if this process may not use the device for that reason. */
+wyrm_status trust_standing(const backend *b, wyrm_error *err);
 
 void trust_forget_passes(void);
 

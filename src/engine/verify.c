@@ -38,9 +38,28 @@ wyrm_status verify_send(const char *kind, report *r, wyrm_error *err) {
 }
 
 typedef struct kernel_tally {
+    const device *device;
+    uint64_t wrong; /* a bit for each variant, if the back end keeps verdicts on them */
     int passed, failed;
     uint64_t launches;
 } kernel_tally;
+
+/* At once, since the next case may end the process. */
+static void note_wrong_variant(kernel_tally *tally, const char *name) {
+    const backend *b = tally->device->backend;
+    for (int i = 0; b->judge_variant && b->variant(tally->device, i); i++)
+        if (strcmp(b->variant(tally->device, i), name) == 0) {
+            tally->wrong |= 1ULL << i;
+            b->judge_variant(name, false);
+        }
+}
+
+static void clear_sound_variants(const kernel_tally *tally) {
+    const backend *b = tally->device->backend;
+    for (int i = 0; b->judge_variant && b->variant(tally->device, i); i++)
+        if (!(tally->wrong >> i & 1))
+            b->judge_variant(b->variant(tally->device, i), true);
+}
 
 static void send_outcome(void *user, const check_outcome *outcome) {
     kernel_tally *tally = user;
@@ -49,6 +68,8 @@ static void send_outcome(void *user, const check_outcome *outcome) {
         child_send(VERIFY_NOTE "%s [%s] skipped: %s", outcome->name, variant, outcome->skipped);
         return;
     }
+    if (outcome->wrong)
+        note_wrong_variant(tally, variant);
     tally->passed += !outcome->failure;
     tally->failed += outcome->failure != NULL;
     tally->launches += outcome->launches;
@@ -73,10 +94,12 @@ static wyrm_status verify_kernels(const backend *b, const char *cases, wyrm_erro
     report r = {json_object(), false};
     report_text(&r, r.root, "name", dev->name);
     TRY(verify_send(VERIFY_FIELDS, &r, err));
-    kernel_tally tally = {0};
+    kernel_tally tally = {.device = dev};
     const check_options checks = {
         .filter = cases, .every_variant = true, .real_shapes = true, .report = send_outcome, .user = &tally};
     const wyrm_status status = check_device(dev, &checks, err);
+    if (!cases && (status == WYRM_OK || status == WYRM_ERR_DEVICE))
+        clear_sound_variants(&tally);
     b->close(dev);
     r = (report){json_object(), false};
     report_int(&r, r.root, "passed", tally.passed);

@@ -2,6 +2,7 @@
  * one after the other, so this needs no more memory than a run. */
 #include "engine/verify.h"
 
+#include "backend/backends.h"
 #include "base/str.h"
 #include "base/util.h"
 #include "engine/trust.h"
@@ -217,8 +218,8 @@ wyrm_status verify_model(const char *tested, const wyrm_model *model, int gpu_la
         .model = model, .gpu_layers = gpu_layers > 0 ? gpu_layers : -1, .report.root = json_object()};
     trust_begin_retrial();
     const wyrm_status status = compare(&c, tested, err);
-    if (strcmp(tested, "gpu") == 0 && (status == WYRM_OK || c.wrong))
-        trust_judge_gpu(status == WYRM_OK);
+    if (status == WYRM_OK || c.wrong)
+        trust_judge(backend_by_name(tested), status == WYRM_OK);
     free(c.logits);
     wyrm_tokens_free(&c.tokens);
     TRY(verify_send(VERIFY_FIELDS, &c.report, err));

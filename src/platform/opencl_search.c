@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define RECORD_FORMAT "wyrm opencl route 1"
+#define LINKER_CACHE "/etc/ld.so.cache"
 
 enum {
     RECORD_LIMIT = 1 << 20,
@@ -42,7 +43,7 @@ static void describe_icd_folder(strbuf *print, const char *path) {
 /* Everything cheap to look at that decides which driver loads and which devices it shows. */
 static void describe_system(strbuf *print) {
     static const char *const files[] = {VENDOR_FOLDER "/libOpenCL.so", VENDOR_FOLDER "/libOpenCL_adreno.so",
-                                        "/etc/ld.so.cache"};
+                                        LINKER_CACHE};
     static const char *const nodes[] = {"/dev/dri/renderD128", "/dev/nvidiactl", "/dev/kfd", "/dev/dxg"};
     static const char *const variables[] = {
         "LD_LIBRARY_PATH",    "LD_PRELOAD",           "OCL_ICD_VENDORS",      "OCL_ICD_FILENAMES",
@@ -76,6 +77,34 @@ void opencl_fingerprint(strbuf *print) {
         strbuf_truncate(print, start + strlen(print->data + start));
     }
     strbuf_putc(print, '\n');
+}
+
+/* `word` is "PATH=SIZE,TIME" if describe_file wrote it. Any package may rewrite the linker's cache. */
+static bool file_has_changed(str word) {
+    const char *equals = memrchr(word.ptr, '=', word.len);
+    char path[PATH_BYTES];
+    struct stat info;
+    if (!equals || *word.ptr != '/' ||
+        path_format(path, NULL, "%.*s", (int)(equals - word.ptr), word.ptr) != WYRM_OK ||
+        strstr(path, LINKER_CACHE) || stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    strbuf now = {0};
+    describe_file(&now, path);
+    const bool changed = !now.failed && now.len > 0 && !str_is(word, now.data + 1);
+    strbuf_free(&now);
+    return changed;
+}
+
+bool driver_differs_from(const char *line) {
+    if (!strstr(line, android_property("ro.build.fingerprint").text) ||
+        !strstr(line, android_property("ro.vendor.build.fingerprint").text))
+        return true;
+    for (const char *word = line; (word = strchr(word, ' '));) {
+        word++;
+        if (file_has_changed((str){word, strcspn(word, " ")}))
+            return true;
+    }
+    return false;
 }
 
 static void begin_record(strbuf *record) {

@@ -57,11 +57,34 @@ def test_a_gpu_that_fails_on_a_model_is_not_used_until_it_passes(make_phone, tin
     phone("verify", tiny_model, "-dev", "cpu")
     assert "using the CPU: the GPU gave wrong results" in phone(*run).stderr
     assert "wrong results" in phone("doctor").text
+    for name in "gpu", "opencl", "GPUOpenCL", "opencl:cpu":
+        assert "the GPU gave wrong results" in phone(*run, "-dev", name, code=1).stderr
+        assert not phone.events("launch")
     (phone.wyrm.home / "devices" / "revoked").write_text("")  # all that a full disk lets it leave
     assert "using the CPU: the GPU gave wrong results" in phone(*run).stderr
     phone("verify", tiny_model, "-dev", "gpu")
     assert "using the CPU" not in phone(*run).stderr
     assert phone.events("launch")
+
+
+def test_a_revocation_lapses_only_with_the_driver(make_phone, tiny_model):
+    phone = make_phone(Model())
+    run = ["run", tiny_model, "-no-cnv", "-p", "a", "-n", 1, "-c", 64, "-dev", "gpu"]
+    phone("verify", tiny_model, "-dev", "opencl", code=1, env={"SIM_TRAITS": "zeros-in-logits"})
+    record = phone.wyrm.home / "devices" / "revoked"
+    line = record.read_text()
+    record.write_text(line.replace(phone("--version").text.split()[1], "0.0.1"))
+    assert record.read_text() != line
+    phone.write("etc/ld.so.cache", "a package was installed")
+    phone.write("etc/OpenCL/vendors/another.icd", "libanother.so")
+    assert "gave wrong results" in phone(*run, code=1, env={"WYRM_DRIVER_TIMEOUT": "599"}).stderr
+
+    record.write_text(line.replace("simulated/phone:15/1", "simulated/phone:14/7"))
+    phone(*run)
+    record.write_text(line)
+    with (phone.root / "vendor/lib64/libOpenCL_adreno.so").open("ab") as driver:
+        driver.write(b"an update")
+    phone(*run)
 
 
 def test_two_crashes_disable_a_step_and_verify_tries_it_again(make_phone, tiny_model):

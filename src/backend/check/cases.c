@@ -16,6 +16,7 @@ static const int small_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 1, 0}
 static const int tile_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 70, 1, 0};
 static const int few_batches[] = {1, 3, 8, 33, 1, 0};
 static const int first_batches[] = {1, 6, 0};
+static const int tier_batches[] = {1, 2, 3, 19, 0};
 static const int long_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 512, 1, 0};
 
 enum {
@@ -337,6 +338,18 @@ static const spec specs[] = {
     {"first glu",       build_glu,       T1(Q6_K),            {256, 32},            0,        first_batches},
     {"first norm",      build_norm,      T1(F32),             {75, 75},             0,        first_batches},
     {"first attention", build_attention, T1(F16),             {2, 1, 32, 32, 0, 61}, ADJACENT, first_batches},
+
+    /* Every kernel of a CPU tier once, for the check before its first use. They run only when asked for by name. */
+    {"tier floats",    build_matmul,    T3(F32, F16, BF16),     {37, 17, 17, 17},       NORMED,   tier_batches},
+    {"tier 4 bits",    build_matmul,    T3(Q4_0, Q4_1, IQ4_NL), {160, 17, 17, 17},      BIASED,   tier_batches},
+    {"tier 5 bits",    build_matmul,    T3(Q5_0, Q5_1, MXFP4),  {160, 17, 17, 17},      0,        tier_batches},
+    {"tier low K",     build_matmul,    T3(Q2_K, Q3_K, IQ4_XS), {256, 17, 17, 17},      0,        tier_batches},
+    {"tier high K",    build_matmul,    T3(Q4_K, Q5_K, Q6_K),   {512, 17, 17, 17},      SPIKED,   tier_batches},
+    {"tier glu",       build_glu,       T1(Q8_0),               {160, 17},              0,        tier_batches},
+    {"tier head",      build_head,      T1(Q8_0),               {64, 45},               NORMED | CAPPED, first_batches},
+    {"tier attention", build_attention, T1(F16),                {2, 1, 32, 32, 0, 61},  NORMED,   first_batches},
+    {"tier codes",     build_attention, T2(Q8_0, Q4_0),         {2, 1, 32, 32, 0, 101}, ADJACENT | GATED, first_batches},
+    {"tier delta net", build_delta_net, T1(F32),                {1, 1, 20, 4},          0,        first_batches},
 };
 // clang-format on
 
@@ -346,8 +359,8 @@ bool fixture_build(fixture *f, int index, const check_options *options) {
     const spec *s = &specs[index];
     *f = (fixture){.name = s->name, .random = options->seed + (uint64_t)index, .batches = s->batches};
     const bool real = strncmp(s->name, "real", 4) == 0;
-    const bool hidden =
-        strncmp(s->name, "mini", 4) == 0 && !(options->filter && strstr(options->filter, "mini"));
+    const bool hidden = (strncmp(s->name, "mini", 4) == 0 || strncmp(s->name, "tier", 4) == 0) &&
+                        !(options->filter && strncmp(options->filter, s->name, 4) == 0);
     if (!hidden && (!real || options->real_shapes) && (!options->filter || strstr(s->name, options->filter)))
         s->build(f, s);
     return true;

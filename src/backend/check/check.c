@@ -19,6 +19,7 @@ static void run_case(const fixture *f, const char *variant, device *dev, device 
         t->last_skip = err;
     } else if (status != WYRM_OK) {
         outcome.failure = err.message;
+        outcome.wrong = status == WYRM_ERR_DEVICE;
         t->shortages += status == WYRM_ERR_MEMORY;
         if (t->failures++ == 0)
             error_set(&t->first_failure, status, "'%s' with %s kernels: %s", f->name,

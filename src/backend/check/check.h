@@ -9,6 +9,7 @@ typedef struct check_outcome {
     const char *variant; /* the one forced, or NULL for the device's own choice */
     const char *failure; /* NULL if it passed */
     const char *skipped; /* why the device declined the case, or NULL */
+    bool wrong;          /* the failure is the device's, and not for want of memory */
     double error;        /* the worst seen, as a share of what is allowed */
     uint64_t launches;
     double seconds; /* in the device's steps */

@@ -1,4 +1,5 @@
 /* The CPU back end's side of backend.h: its threads, its memory, and the loop over a step's ops. */
+#include "backend/cpu/probe.h"
 #include "backend/cpu/program.h"
 #include "base/log.h"
 #include "platform/cores.h"
@@ -314,9 +315,11 @@ static wyrm_status cpu_write_state(program *prog, int sequence, const float *por
 
 const backend backend_cpu = {
     .name = "cpu",
+    .probe = cpu_probe,
     .open = cpu_open,
     .close = cpu_close,
     .variant = cpu_variant,
+    .judge_variant = cpu_judge_tier,
     .bandwidth = cpu_bandwidth,
     .load = cpu_load,
     .unload = cpu_unload,

@@ -4,6 +4,8 @@
 #include "base/util.h"
 #include "platform/cores.h"
 
+#include <stdatomic.h>
+
 static const struct tier {
     const char *name;
     unsigned features;
@@ -22,9 +24,14 @@ static const struct tier {
 #endif
 };
 
+static atomic_int n_usable = COUNT_OF(tiers);
+
 const char *kernels_tier_name(int index) {
-    return index < (int)COUNT_OF(tiers) && !(tiers[index].features & ~cpu_features()) ? tiers[index].name
-                                                                                      : NULL;
+    return index < n_usable && !(tiers[index].features & ~cpu_features()) ? tiers[index].name : NULL;
+}
+
+void kernels_withdraw_tier(int index) {
+    n_usable = index;
 }
 
 void kernels_choose(const char *wishes, cpu_kernels *k) {

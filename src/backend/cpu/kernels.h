@@ -149,6 +149,8 @@ void kernels_fill_i8mm(cpu_kernels *k);
 
 /* The names of the tiers that this CPU can run, from the slowest; then NULL. */
 const char *kernels_tier_name(int index);
+/* For the rest of the process. The faster tiers go with it, since their tables keep some of its kernels. */
+void kernels_withdraw_tier(int index);
 
 /* Fills the table up to the fastest tier that `wishes` forces, or else the fastest that it does not ban. */
 void kernels_choose(const char *wishes, cpu_kernels *k);
