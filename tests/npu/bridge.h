@@ -6,10 +6,13 @@
  *   no-NAME              the import NAME is missing
  *   fail-NAME            every call of it fails
  *   UNIT-garbage         hmx, qfloat or dma computes nonsense
+ *   early-qfloat         qfloat is that of v73 and v75, which has no infinity or NaN
+ *   vtcm-lags            its last holder takes a second to give it up
  *   qfloat-nan           every qfloat result is a NaN
  *   hmx-hang, hmx-reset  the DSP hangs, or is reset, once HMX is locked
  *   no-hmx-power         the HMX vote is refused
  *   CALL-hang            npu (opening it), close or kill (of the DSP's process) never returns
+ *   refused, rpc-error   the driver may not connect to the DSP, or fails every call
  *   no-kill              that kill does nothing
  *   late-TRAIT           any of those, from the DSP's $SIM_LATE-th run on
  *   v68, v73             the architecture, instead of v75; v73 refuses the newer HMX vote

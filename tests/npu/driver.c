@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 enum { COMPUTE_DOMAIN = 3, BAD_PARAMETER = 0x0E, WAS_RESET = 0x68, HANDLE = 77, METHOD_RUN = 4 };
+enum { CONNECTION_REFUSED = 0x72, RPC_ERROR = 0x200 };
 #define CANNOT_LOAD ((int)0x80000406)
 #define FAILS has_trait("fail-", __func__)
 
@@ -84,6 +85,8 @@ static void stop_emulator(void) {
 int remote_handle64_open(const char *uri, uint64_t *handle) {
     char name[64], entry[64], domain[8];
     const char *folders = getenv("ADSP_LIBRARY_PATH"), *other = getenv("SIM_DSP_LIBRARY");
+    if (has_trait("", "refused"))
+        return CONNECTION_REFUSED;
     if (FAILS || !unsigned_allowed || !folders || emulator ||
         sscanf(uri, "file:///%63[^?]?%63[^&]&_modver=1.0&_dom=%7s", name, entry, domain) != 3 ||
         strcmp(domain, "cdsp") != 0)
@@ -110,6 +113,8 @@ int remote_handle64_invoke(uint64_t handle, uint32_t scalars, const uint64_t *ar
     shared->runs += scalars >> 24 == METHOD_RUN;
     if (FAILS || handle != HANDLE || (scalars & 0xFFFFFF) != 0x010100 || args[1] > 256 || args[3] > 256)
         return BAD_PARAMETER;
+    if (has_trait("", "rpc-error"))
+        return RPC_ERROR;
     void *in, *out; /* each argument is a pointer and a length */
     memcpy((void *)&in, &args[0], sizeof in);
     memcpy((void *)&out, &args[2], sizeof out);

@@ -4,33 +4,28 @@
 #ifndef TESTS_NPU_MODELS_H
 #define TESTS_NPU_MODELS_H
 
-#include "halves.h"
-#include "imports.h"
-#include "lanes.h"
+#include "qfloat_model.h"
 
 /* Each checks its memory and returns whether to spoil the result. */
 IMPORT bool model_hmx_access(const void *at, uint32_t bytes, uint32_t alignment);
 IMPORT bool model_dma_access(const void *to, uint32_t bytes);
 IMPORT void model_violation(const char *what);
 IMPORT const void **model_thread_slot(void);
-IMPORT extern const uint32_t model_qfloat_error;
 
-LANEWISE(lanes_add, a.f[i] += b.f[i])
-LANEWISE(lanes_subtract, a.f[i] -= b.f[i])
-LANEWISE(lanes_multiply, a.f[i] *= b.f[i])
+#define f_add(a, b) q_to_floats(q_add(a, AS_FLOAT, b, AS_FLOAT))
+#define f_subtract(a, b) f_add(a, (b) ^ INT32_MIN)
+#define f_multiply(a, b) q_to_floats(q_multiply(a, b, AS_FLOAT))
 
-/* qfloat sets the last bit instead of rounding. */
-INLINE vec inexact(vec x) {
-    return x | (1 & (x << 1 != 0)) | Q6_V_vsplat_R(model_qfloat_error);
+INLINE void f_widen(vec halves, vec *low, vec *high) {
+    *low = q_to_floats(q_multiply(halves, shorts(0x3C00), AS_LOW_HALF));
+    *high = q_to_floats(q_multiply(halves, shorts(0x3C00), AS_HIGH_HALF));
 }
 
-#define f_add(a, b) inexact(lanes_add(a, b))
-#define f_subtract(a, b) inexact(lanes_subtract(a, b))
-#define f_multiply(a, b) inexact(lanes_multiply(a, b))
+INLINE vec f_narrow(vec low, vec high) {
+    const vec zero = Q6_V_vzero();
+    return q_to_halves(q_add(low, AS_FLOAT, zero, AS_FLOAT), q_add(high, AS_FLOAT, zero, AS_FLOAT));
+}
 
-#define f_widen(halves, low, high) (*(low) = widen_halves(halves, 0), *(high) = widen_halves(halves, 1))
-
-LANEWISE(f_narrow, a.w[i] = float_to_half(a.f[i]) | (uint32_t)float_to_half(b.f[i]) << 16)
 LANEWISE(convert_shorts, a.w[i] = float_to_half((int16_t)b.w[i]) | (uint32_t)float_to_half(b.w[i] >> 16)
                                                                        << 16)
 

@@ -158,6 +158,22 @@ static wyrm_status write_values(const tensor_type *type, fixture *f, wyrm_error 
     return status;
 }
 
+/* As a later planner might write them. */
+static bool refuses_what_it_does_not_know(void) {
+    static const float weights[ROWS * ROWS];
+    fixture f = {0};
+    op *o = fixture_op(&f, OP_GLU);
+    o->glu = (op_glu){.in.x = fixture_field(&f, FIELD_INPUT, ROWS), .activation = (activation)99};
+    o->glu.gate = o->glu.up = (matrix){type_by_id(TYPE_F32), (const uint8_t *)weights, ROWS, ROWS, false};
+    o->glu.out = fixture_field(&f, FIELD_OUTPUT, ROWS);
+    const program_limits limits = {1, 1, 1, 1};
+    program *prog;
+    const wyrm_status of_activation = backend_npu.load(npu, &f.plan, &limits, tier, &prog, NULL);
+    o->kind = (op_kind)99;
+    return of_activation == WYRM_ERR_UNSUPPORTED &&
+           backend_npu.load(npu, &f.plan, &limits, tier, &prog, NULL) == WYRM_ERR_UNSUPPORTED;
+}
+
 int main(int argc, char **argv) {
     wyrm_error err = {.message = "usage: npu_read_back TIER"};
     if (argc != 2 || backend_npu.open(&(wyrm_engine_options){0}, &npu, &err) != WYRM_OK) {
@@ -181,6 +197,10 @@ int main(int argc, char **argv) {
     }
     const bool ok = write_values(type_by_id(TYPE_F16), &(fixture){0}, &err) == WYRM_OK;
     puts(ok ? "F16" : err.message);
+    if (!refuses_what_it_does_not_know()) {
+        puts("an unknown op or activation was not refused");
+        failures++;
+    }
     backend_npu.close(npu);
     return failures > 0 || !ok;
 }

@@ -32,6 +32,8 @@ ENDS_ON_THE_CPU = {
     "fail-rpcmem_alloc2": "rpcmem_alloc",
     "fail-rpcmem_to_fd": "rpcmem_to_fd",
     "fail-fastrpc_mmap": "fastrpc_mmap",
+    "refused": "refused the connection",
+    "rpc-error": "inside FastRPC",
     "hmx-reset": "was reset",
     "v68": "v73 or later",
 }
@@ -129,6 +131,7 @@ def test_hmx_is_left_alone_without_power_and_dropped_if_it_is_wrong_at_load(gene
     [
         ("late-hmx-garbage", "product wrong", True),
         ("late-qfloat-nan", "not finite", True),
+        ("late-qfloat-nan early-qfloat", "not finite", True),
         ("late-hmx-reset", "was reset", True),
         ("late-hmx-reset close-hang", "was reset", False),
         ("late-hmx-hang", "hung", True),
@@ -178,6 +181,48 @@ def test_the_self_test_finds_what_is_wrong(make_phone, trait, step, tier):
     failed = [s["name"] for s in report["self_test"] if s["error"] and "not tried" not in s["error"]]
     assert (failed, report["tier"], report["verified"]) == (step.split(), tier, False)
     assert f"{tier} tier" in phone("run", "--list-devices").text
+
+
+def test_the_self_test_gives_vtcm_back_and_the_next_process_waits_for_it(make_phone):
+    phone = make_phone(new=True)
+    assert "hmx tier" in phone("run", "--list-devices", env={"SIM_TRAITS": "vtcm-lags"}).text
+    uses = [use for _, use in phone.events("vtcm")]
+    assert uses and uses == ["held", "released"] * (len(uses) // 2)
+    assert phone.events("clocks")[-1][1] == "down"
+
+
+def test_a_busy_vtcm_is_asked_for_again_and_costs_no_verification(make_phone):
+    phone = make_phone(new=True)
+    phone.wyrm.path = SHORT_CUTS
+    busy = {"SIM_TRAITS": "fail-compute_resource_acquire"}
+    phone("verify", "--device", "npu", env=busy)
+    for env, tier in (busy, "qfloat"), ({}, "hmx"):
+        report = phone.report("doctor", env=env)["npu"]
+        assert (report["tier"], report["verified"]) == (tier, True)
+    phone("doctor")
+    assert not phone.events("vtcm"), "the result is remembered once VTCM has been had"
+
+
+@pytest.mark.parametrize("kind", [tiny_models.Type.Q8_0, tiny_models.Type.F16])
+def test_a_weight_that_is_not_finite_is_refused(make_phone, tmp_path, kind):
+    model = tiny_models.Model("llama", 1, {}, types=(kind,)).plain_layers()
+    model.tensors["blk.0.ffn_down.weight"][0].view("<f2")[3, 0] = float("inf")
+    flags = [*arguments(model.write(tmp_path / "damaged.gguf")), "--device", "npu"]
+    result = make_phone()(*flags, env={"SIM_TRAITS": "early-qfloat"}, code=1)
+    assert "ffn_down" in result.stderr and "not finite" in result.stderr and not result.stdout.strip()
+
+
+@pytest.mark.parametrize("tier", ["qfloat", "hmx"])
+def test_an_overflow_shows_though_early_qfloat_has_no_infinity(make_phone, tmp_path, tier):
+    """Only the first token overflows, in a step whose logits nobody wants."""
+    model = tiny_models.Model("llama", 1, {}).plain_layers()
+    model.tensors["token_embd.weight"][0][ord("A") - 33] = 3e38
+    flags = ["-no-cnv", "-p", "ABCDEFGH", "-ub", 6, "-n", 2, "-c", 64, "--device", "npu", "--recovery", "off"]
+    flags += ["--kernels", tier]
+    path = model.write(tmp_path / "huge.gguf")
+    assert (
+        "not finite" in make_phone()("run", path, *flags, env={"SIM_TRAITS": "early-qfloat"}, code=1).stderr
+    )
 
 
 def test_the_shipped_library_survives_a_dsp_that_dies_of_qfloat(make_phone):
@@ -266,6 +311,15 @@ def test_a_model_with_experts_goes_elsewhere_and_costs_no_verification(generate,
 def test_bench_compares_it_with_the_cpu(make_phone, small_model):
     rows = make_phone().report("bench", small_model, "--compare", "-p", 0, "-n", 1, "-r", 1)
     assert [row["devices"] for row in rows] == ["cpu", "npu"]
+
+
+def test_bench_gives_the_time_of_each_op(make_phone, small_model):
+    flags = ["--device", "npu", "--profile", "-p", 8, "-n", 2, "-r", 1]
+    tables = make_phone()("bench", small_model, *flags).stderr.split("profile of")[1:]
+    assert len(tables) == 2, "a table is printed only if the DSP's clock has run"
+    for table, steps in zip(tables, (1, 2), strict=True):
+        launches = dict(re.findall(r"^(\w+) +[\d.]+ +[\d.]+% +(\d+)", table, re.M))
+        assert [int(launches[op]) for op in ("qkv", "attention", "ffn_down", "head")] == [steps] * 4, table
 
 
 def test_the_gpu_and_the_npu_work_in_one_process(make_phone):

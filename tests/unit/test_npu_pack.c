@@ -79,7 +79,7 @@ static void assert_row_is_kept(const matrix *m, int row, const uint32_t *lane) {
         type_decode(type, block, weights, (size_t)type->block_len);
         const float unit = float_from_bits(lane[0]);
         for (int e = 0; e < type->block_len; e++)
-            assert_true(isfinite(weights[e]) ? !(fabsf(weights[e]) > unit) : isnan(unit));
+            assert_true(isfinite(weights[e]) ? fabsf(weights[e]) <= unit : isinf(unit));
     }
 }
 

@@ -54,9 +54,12 @@ typedef struct dsp_reply {
     char reason[64]; /* for the failure, or else for the first refusal */
 } dsp_reply;
 
+/* The one refusal that may not last, since other programs take VTCM too. */
+#define VTCM_IS_BUSY "compute_resource_acquire failed: VTCM may be in use"
+
 /* Weights. A matrix is a run of panels, each of LANES rows with one row in each word of a vector. A panel is
  * a vector of floats, the rows' units, and then its blocks. A unit is a power of two that no weight of its
- * row exceeds, or NaN if a scale is not finite.
+ * row exceeds.
  *
  * A block is one slice of 64 columns, or for a form with sub-scales a head and four slices. A quantised slice
  * has 16 quads, a quad being the codes of four columns in the bytes of each word:
@@ -136,12 +139,13 @@ typedef struct dsp_operand {
 
 /* plan/ops.h defines the ops. A gated product is a matmul whose parts are gate and up. */
 enum { DSP_MATMUL, DSP_GLU, DSP_NORM, DSP_ATTENTION, DSP_SHORT_CONV, DSP_DELTA_NET, DSP_KEEP_OUTPUTS };
+enum { DSP_SILU, DSP_GELU };
 
 typedef struct dsp_matmul {
     dsp_operand in, factor, outs[4];
     dsp_matrix parts[4];
     uint32_t norm;
-    int32_t n_parts, accumulate, gelu;
+    int32_t n_parts, accumulate, activation;
     float eps, softcap;
 } dsp_matmul;
 
@@ -230,12 +234,17 @@ typedef struct dsp_row {
     int32_t sequence, position;
 } dsp_row;
 
+/* Before v79 qfloat has no infinity or NaN: an overflow is only a large number, which a norm would hide. So a
+ * matmul whose input reaches this limit marks the row's sequence, whose next result then holds a NaN. */
+#define SOUND_LIMIT 1e30f
+
 typedef struct dsp_program {
     uint32_t heartbeat; /* counts finished ops, on a cache line of its own */
     uint32_t apart[31];
     uint32_t ops, buffers, rows, outputs, pages[2];
     int32_t n_ops, n_rows, n_outputs, pages_per_sequence;
-    dsp_operand stream;
+    dsp_operand stream, result;
+    uint32_t spoilt;                 /* a flag for each sequence: see SOUND_LIMIT */
     uint32_t shared;                 /* scratch for all workers */
     uint32_t private, private_bytes; /* and for each of MAX_WORKERS */
 } dsp_program;

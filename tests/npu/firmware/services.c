@@ -8,7 +8,7 @@
 
 #define FAILS has_trait("fail-", __func__)
 
-enum { CONTEXT = 9, MIB = 1 << 20 };
+enum { CONTEXT = 9, MIB = 1 << 20, GUARD_VECTORS = 1024 };
 
 typedef int vector __attribute__((vector_size(128)));
 
@@ -16,10 +16,11 @@ static bool thread_used[MAX_THREADS];
 static const void *thread_slots[MAX_THREADS];
 
 static atomic_int hvx_locks;
-static uint8_t *vtcm;
+static uint8_t *vtcm, *vtcm_mapping;
 static bool vtcm_held, hmx_reserved, hmx_powered, hmx_locked, clocked, hmx_spoilt, dma_spoilt;
 static uint32_t held_bytes, mapped_bytes, mappings;
 uint32_t model_qfloat_error;
+bool model_early_qfloat;
 
 void model_violation(const char *what) {
     journal("violation");
@@ -154,10 +155,13 @@ int compute_resource_attr_set_hmx_param(void *attributes, unsigned char on) {
 }
 
 unsigned compute_resource_acquire(void *attributes, unsigned microseconds) {
-    if (FAILS || vtcm_held || !microseconds || ((unsigned *)attributes)[0] != vtcm_bytes())
+    const unsigned least_wait = has_trait("", "vtcm-lags") ? 1000000 : 1;
+    if (FAILS || vtcm_held || microseconds < least_wait || ((unsigned *)attributes)[0] != vtcm_bytes())
         return 0;
     held_bytes = vtcm_bytes();
-    vtcm = map_memory(held_bytes, 0);
+    vtcm_mapping = map_memory(held_bytes + 3 * MIB, 0);
+    /* The small one has the end of a page 37 tiles in, where small cases meet it. */
+    vtcm = vtcm_mapping + -(uintptr_t)vtcm_mapping % MIB + (held_bytes < MIB ? MIB - 37 * 2048 : 0);
     for (vector *v = (vector *)vtcm, *end = v + held_bytes / sizeof *v; v < end; v++)
         *v = ~(vector){0}; /* NaNs */
     vtcm_held = true;
@@ -190,7 +194,10 @@ int compute_resource_hmx_unlock(unsigned context) {
 }
 
 int compute_resource_release(unsigned context) {
-    unmap_memory(vtcm, held_bytes);
+    for (const vector *v = (vector *)(vtcm + held_bytes), *end = v + GUARD_VECTORS; v < end; v++)
+        if ((*v)[0] != 0)
+            model_violation("a write past the end of VTCM");
+    unmap_memory(vtcm_mapping, held_bytes + 3 * MIB);
     vtcm_held = hmx_reserved = false;
     journal("vtcm released");
     return FAILS || context != CONTEXT ? -1 : 0;
@@ -203,6 +210,9 @@ static bool in_vtcm(const uint8_t *at, uint32_t bytes) {
 bool model_hmx_access(const void *at, uint32_t bytes, uint32_t alignment) {
     if (!hmx_locked || thread_number() != 0 || !in_vtcm(at, bytes) || (uintptr_t)at % alignment)
         model_violation("HMX used without its lock, or on memory that it cannot reach");
+    /* A phone has faulted at 1 MiB, though all of VTCM was asked for as one page. */
+    if ((uintptr_t)at / MIB != ((uintptr_t)at + bytes - 1) / MIB)
+        model_violation("an HMX access across a page of VTCM");
     return hmx_spoilt;
 }
 
@@ -217,6 +227,7 @@ const void **model_thread_slot(void) {
 }
 
 void services_before_call(void) {
+    model_early_qfloat = has_trait("", "early-qfloat");
     hmx_spoilt = has_trait("", "hmx-garbage");
     dma_spoilt = has_trait("", "dma-garbage");
     model_qfloat_error = has_trait("", "qfloat-garbage") ? 1 << 20
@@ -264,5 +275,6 @@ void *find_service(const char *name) {
     SERVICE(model_dma_access);
     SERVICE(model_thread_slot);
     SERVICE(model_qfloat_error);
+    SERVICE(model_early_qfloat);
     return NULL;
 }

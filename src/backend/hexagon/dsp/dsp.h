@@ -86,6 +86,12 @@ static inline vec *private_of(const context *c, int worker) {
     return place(c, c->program->private + worker * c->program->private_bytes);
 }
 
+/* `size` is any sum of sizes or squares over a matmul's input row. */
+static inline void check_size(const context *c, int row, float size) {
+    if (!(size < SOUND_LIMIT))
+        ((int32_t *)place(c, c->program->spoilt))[c->rows[row].sequence] = true;
+}
+
 /* The tiers: integer.c and qfloat.c compile the same kernels over their own float arithmetic. */
 void integer_run_op(const context *c);
 void qfloat_run_op(const context *c);

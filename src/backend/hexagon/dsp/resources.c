@@ -8,7 +8,7 @@ enum {
     PERFORMANCE = 0x10,
     POWER_SAVER = 4,
     TURBO_PLUS = 7,
-    ACQUIRE_MICROSECONDS = 200000
+    ACQUIRE_MICROSECONDS = 1000000 /* its last holder may be slow to give it up */
 };
 
 /* HAP_power_request_t, by the offsets of its bytes. */
@@ -83,7 +83,7 @@ static bool acquire_vtcm(bool with_hmx, dsp_reply *reply) {
     if (with_hmx)
         CALL(lost, compute_resource_attr_set_hmx_param, attributes, 1);
     if (!(state.context = compute_resource_acquire(attributes, ACQUIRE_MICROSECONDS)))
-        return reply_refuse(reply, lost, "compute_resource_acquire failed: VTCM may be in use", 0);
+        return reply_refuse(reply, lost, VTCM_IS_BUSY, 0);
     CALL(lost, compute_resource_attr_get_vtcm_ptr_v2, attributes, &vtcm, &size);
     if (!vtcm || (uintptr_t)vtcm % TILE_BYTES || size < 128 * TILE_BYTES)
         return reply_refuse(reply, lost, "the VTCM granted is too small or not aligned", 0);

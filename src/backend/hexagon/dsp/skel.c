@@ -67,6 +67,15 @@ static void keep_outputs(context *c) {
     }
 }
 
+static void show_spoilt_rows(const context *c) {
+    int32_t *spoilt = place(c, c->program->spoilt);
+    for (int row = 0; row < c->n_rows; row++)
+        if (spoilt[c->rows[row].sequence])
+            *row_of(c, c->program->result, row) = __builtin_nanf("");
+    for (int row = 0; row < c->n_rows; row++)
+        spoilt[c->rows[row].sequence] = false;
+}
+
 static uint32_t microseconds(void) {
     return HAP_perf_get_time_us ? (uint32_t)HAP_perf_get_time_us() : 0;
 }
@@ -77,6 +86,9 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
     c.rows = place(&c, program->rows);
     dsp_op *ops = place(&c, program->ops);
     const dsp_buffer *buffers = place(&c, program->buffers);
+    for (int row = 0; row < c.n_rows; row++)
+        if (c.rows[row].position == 0)
+            ((int32_t *)place(&c, program->spoilt))[c.rows[row].sequence] = false;
     if (held->features & FEATURE_HMX)
         hmx_start(held);
     for (dsp_op *o = ops; o < ops + program->n_ops && c.n_rows > 0; o++) {
@@ -97,6 +109,7 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
         qurt_mem_cache_clean((uintptr_t)&program->heartbeat, sizeof program->heartbeat, CACHE_FLUSH,
                              DATA_CACHE);
     }
+    show_spoilt_rows(&c);
     if (held->features & FEATURE_HMX && !hmx_is_sound(held))
         reply_fail(reply, "HMX got a known product wrong", 0);
 }

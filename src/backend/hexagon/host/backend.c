@@ -134,9 +134,6 @@ wyrm_status npu_decline_experts(wyrm_error *why) {
 static wyrm_status npu_load(device *base, const plan *pl, const program_limits *limits, const char *kernels,
                             program **prog, wyrm_error *err) {
     const npu_device *dev = (npu_device *)base;
-    for (int i = 0; i < pl->n_ops; i++)
-        if (pl->ops[i].kind == OP_EXPERTS)
-            return npu_decline_experts(err);
     npu_program *p = malloc(sizeof *p);
     if (!p)
         return FAIL_MEMORY(err);

@@ -82,6 +82,8 @@ wyrm_status fastrpc_fail(wyrm_error *err, const char *call, int code) {
         {0x2C, "the session is not valid"},
         {0x42, "the library's entry point was not found"},
         {0x68, "the DSP was reset"},
+        {0x72, "the system refused the connection to the DSP"},
+        {0x200, "an error inside FastRPC"},
         {0xFFFFFFFF, "the driver refused"},
     };
     const uint32_t from_dsp = 0x80000400, bits = (uint32_t)code;

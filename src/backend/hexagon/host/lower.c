@@ -16,6 +16,7 @@ typedef struct lowering {
     int weights; /* the segment being filled, or -1 */
     int widest, largest_head;
     size_t shared_bytes;
+    wyrm_error refusal;
 } lowering;
 
 static uint32_t take(lowering *l, size_t bytes) {
@@ -79,7 +80,8 @@ size_t npu_packed_bytes(const op *o) {
     return bytes;
 }
 
-static void add_part(lowering *l, dsp_matmul *d, const matrix *m, const float *bias, operand out) {
+static void add_part(lowering *l, const op *o, dsp_matmul *d, const matrix *m, const float *bias,
+                     operand out) {
     segment *s = &l->p->segments[l->weights];
     dsp_matrix *part = &d->parts[d->n_parts];
     d->outs[d->n_parts++] = operand_of(l, out);
@@ -90,8 +92,27 @@ static void add_part(lowering *l, dsp_matmul *d, const matrix *m, const float *b
     part->table = m->type->levels ? take(l, VECTOR_BYTES) : 0;
     if (l->main && part->table)
         pack_table(m->type, (uint16_t *)(l->main + part->table));
-    if (l->main)
-        pack_matrix(l->pool, m, s->memory.data + part->at);
+    if (l->main && !pack_matrix(l->pool, m, s->memory.data + part->at))
+        error_set(&l->refusal, WYRM_ERR_FORMAT,
+                  "a weight of the op '%s' is not finite, so the model is damaged; download it again",
+                  o->name);
+}
+
+static dsp_op lacking(lowering *l, const char *what, const op *o) {
+    error_set(&l->refusal, WYRM_ERR_UNSUPPORTED,
+              "the NPU lacks %s '%s', which this model needs; use --device cpu or gpu", what, o->name);
+    return (dsp_op){0};
+}
+
+/* -1 if the DSP has no such activation. */
+static int32_t activation_of(activation kind) {
+    switch (kind) {
+    case ACTIVATION_SILU:
+        return DSP_SILU;
+    case ACTIVATION_GELU:
+        return DSP_GELU;
+    }
+    return -1;
 }
 
 static dsp_op lower_product(lowering *l, const op *o) {
@@ -101,14 +122,15 @@ static dsp_op lower_product(lowering *l, const op *o) {
     l->shared_bytes = MAX(l->shared_bytes, matmul_shared_bytes(in->x.width));
     dsp_matmul d = {.in = operand_of(l, in->x), .norm = add_floats(l, in->norm, in->x.width), .eps = in->eps};
     if (o->kind == OP_GLU) {
-        add_part(l, &d, &o->glu.gate, o->glu.gate_bias, o->glu.out);
+        add_part(l, o, &d, &o->glu.gate, o->glu.gate_bias, o->glu.out);
         if (o->glu.up.data)
-            add_part(l, &d, &o->glu.up, o->glu.up_bias, o->glu.out);
+            add_part(l, o, &d, &o->glu.up, o->glu.up_bias, o->glu.out);
         d.factor = operand_of(l, o->glu.factor);
-        d.gelu = o->glu.activation == ACTIVATION_GELU;
+        if ((d.activation = activation_of(o->glu.activation)) < 0)
+            return lacking(l, "the activation of", o);
     } else {
         for (const struct matmul_part *part = o->matmul.parts; d.n_parts < o->matmul.n_parts; part++)
-            add_part(l, &d, &part->weight, part->bias, part->out);
+            add_part(l, o, &d, &part->weight, part->bias, part->out);
         d.accumulate = o->matmul.accumulate;
         d.softcap = o->matmul.softcap;
     }
@@ -204,9 +226,12 @@ static dsp_op lower_op(lowering *l, const op *o) {
             .recurrent = lower_convolution(l, &o->short_conv.conv, o->short_conv.in, o->short_conv.out, 0)};
     case OP_DELTA_NET:
         return lower_delta_net(l, &o->delta_net);
-    default:
+    case OP_KEEP_OUTPUTS:
         return (dsp_op){.kind = DSP_KEEP_OUTPUTS, .buffer = -1};
+    case OP_EXPERTS:
+        break;
     }
+    return lacking(l, "the op", o);
 }
 
 static void lower_plan(lowering *l) {
@@ -229,6 +254,8 @@ static void lower_plan(lowering *l) {
         const int rows = plan_buffer_holds_outputs(pl, i) ? limits->outputs : limits->rows;
         p->buffers[i] = take(l, sizeof(float) * (size_t)rows * (size_t)pl->strides[i]);
     }
+    header.spoilt = take(l, sizeof(int32_t) * (size_t)limits->sequences);
+    header.result = operand_of(l, pl->result);
     header.stream = operand_of(l, (operand){BUFFER_STREAM, 0, pl->strides[BUFFER_STREAM]});
     for (int i = 0; i < pl->n_ops; i++) {
         const dsp_op lowered = lower_op(l, &pl->ops[i]);
@@ -248,6 +275,10 @@ void program_publish(const npu_program *p, int index) {
     ((dsp_buffer *)(p->main.data + program_header(p)->buffers))[index] = p->segments[index].memory.dsp;
 }
 
+static wyrm_status refusal_of(const lowering *l, wyrm_error *err) {
+    return l->refusal.status == WYRM_OK ? WYRM_OK : FAIL(err, l->refusal.status, "%s", l->refusal.message);
+}
+
 wyrm_status program_lower(npu_program *p, wyrm_error *err) {
     p->segments = ARENA_NEW(&p->memory, segment, p->plan->n_ops + p->plan->n_caches);
     p->caches = ARENA_NEW(&p->memory, struct cache_place, p->plan->n_caches);
@@ -255,6 +286,7 @@ wyrm_status program_lower(npu_program *p, wyrm_error *err) {
         return FAIL_MEMORY(err);
     lowering l = {.p = p, .weights = -1};
     lower_plan(&l);
+    TRY(refusal_of(&l, err));
     TRY(shared_alloc(l.size, &p->main, err));
     p->base.scratch_bytes = l.size - p->base.state_bytes;
     for (segment *s = p->segments; s < p->segments + p->n_segments; s++) {
@@ -270,5 +302,5 @@ wyrm_status program_lower(npu_program *p, wyrm_error *err) {
     pool_close(l.pool);
     for (int i = 0; i < p->n_segments; i++)
         program_publish(p, i);
-    return WYRM_OK;
+    return refusal_of(&l, err);
 }

@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 #include <math.h>
+#include <stdatomic.h>
 
 #define SHAPE(name, ...) [name] = {__VA_ARGS__},
 static const form_shape shapes[] = {QUANTISED_FORMS(SHAPE)};
@@ -53,7 +54,7 @@ static void pack_float_row(const matrix *m, int row, uint32_t *lane) {
         const int count = MIN(SLICE_COLUMNS, m->cols - first);
         type_decode(m->type, data + first * size, values, (size_t)count);
         for (int i = 0; i < count; i++)
-            top = MAX(top, fabsf(values[i]));
+            top = isnan(values[i]) ? INFINITY : MAX(top, fabsf(values[i]));
     }
     lane[0] = (float_bits(top) + 0x7FFFFF) & 0x7F800000; /* up to a power of two */
     for (int at = 0; at < m->cols * size; at += 4)
@@ -122,28 +123,34 @@ static void pack_quantised_row(const matrix *m, const dsp_matrix *d, int row, ui
             put_scales(slice + 2 * f.bits * LANES, f, column / type->group_len, &p, g);
         }
     }
-    lane[0] = float_bits(isinf(unit) ? NAN : unit);
+    lane[0] = float_bits(unit);
 }
 
 typedef struct packing {
     const matrix *m;
     dsp_matrix d;
     uint8_t *packed;
+    atomic_bool damaged;
 } packing;
 
 static void pack_panel(void *context, int panel, int thread) {
     (void)thread;
-    const packing *job = context;
+    packing *job = context;
     uint32_t *lane = (uint32_t *)(job->packed + (size_t)panel * (size_t)job->d.panel_bytes);
     for (int row = panel * LANES; row < MIN(job->m->rows, (panel + 1) * LANES); row++, lane++) {
         if (job->m->type->split)
             pack_quantised_row(job->m, &job->d, row, lane);
         else
             pack_float_row(job->m, row, lane);
+        if (isinf(float_from_bits(lane[0])))
+            job->damaged = true;
     }
 }
 
-void pack_matrix(thread_pool *pool, const matrix *m, uint8_t *packed) {
-    pool_run(pool, pack_panel, &(packing){m, pack_describe(m), packed}, DIV_UP(m->rows, LANES));
+bool pack_matrix(thread_pool *pool, const matrix *m, uint8_t *packed) {
+    packing job = {.m = m, .d = pack_describe(m)};
+    job.packed = packed;
+    pool_run(pool, pack_panel, &job, DIV_UP(m->rows, LANES));
     matrix_release(m);
+    return !job.damaged;
 }

@@ -10,8 +10,8 @@
 dsp_matrix pack_describe(const matrix *m);
 size_t pack_bytes(const matrix *m);
 
-/* Into zeroed memory. */
-void pack_matrix(thread_pool *pool, const matrix *m, uint8_t *packed);
+/* Into zeroed memory. False if a weight is not finite, which qfloat before v79 would hide. */
+bool pack_matrix(thread_pool *pool, const matrix *m, uint8_t *packed);
 /* For a type with levels, into a zeroed vector. */
 void pack_table(const tensor_type *type, uint16_t *table);
 

@@ -54,10 +54,13 @@ static wyrm_status try_mirror(uint32_t features, wyrm_error *err) {
     return status;
 }
 
+/* Set while a verified NPU gains a feature, which must then pass more than the first cases. */
+static bool every_case;
+
 static wyrm_status try_kernels(uint32_t features, wyrm_error *err) {
     npu_device dev = {
         .base = {.backend = &backend_npu, .name = "the DSP"}, .features = features, .on_trial = true};
-    return check_device(&dev.base, &(check_options){.seed = 1, .filter = "first"}, err);
+    return check_device(&dev.base, &(check_options){.seed = 1, .filter = every_case ? NULL : "first"}, err);
 }
 
 static const struct step_plan {
@@ -126,6 +129,9 @@ static void test_in_child(void *user) {
         add_result(test, err.status == WYRM_OK ? "" : err.message);
         child_send("%c%s", err.status == WYRM_OK ? '+' : '-', err.message);
     }
+    /* A child's exit skips the driver's own clean-up, and the next process needs the VTCM. */
+    if (connected)
+        npu_session_close();
 }
 
 static void receive_result(void *user, char *line, bool sent) {
@@ -133,7 +139,10 @@ static void receive_result(void *user, char *line, bool sent) {
         add_line(user, line);
 }
 
+static bool has_run; /* in this process */
+
 static void run_steps(npu_self_test *test) {
+    has_run = true;
     const child_job job = {test_in_child, receive_result, test, child_driver_seconds()};
     while (!is_over(test)) {
         wyrm_error end;
@@ -160,17 +169,36 @@ static void remember(const npu_self_test *test) {
             snprintf(end, (size_t)(record + sizeof record - end), "%c%s\n", *s->error ? '-' : '+', s->error);
         LOG_INFO("NPU self-test, %s: %s", s->name, *s->error ? s->error : "passed");
     }
-    npu_forget(); /* a verification was of the tiers that passed then */
     if (test->n_steps == NPU_STEPS)
         npu_record_write(RECORD_SELF_TEST, record);
+}
+
+/* Another program's hold on VTCM says nothing about the NPU, so each process asks again. */
+static void retake_busy_steps(npu_self_test *test) {
+    npu_self_test again = {0};
+    while (!is_over(&again) && !strstr(test->steps[again.n_steps].error, VTCM_IS_BUSY))
+        add_result(&again, test->steps[again.n_steps].error);
+    if (is_over(&again))
+        return;
+    every_case = npu_current_standing(NULL) == NPU_VERIFIED;
+    run_steps(&again);
+    every_case = false;
+    if ((again.features & test->features) == test->features) {
+        *test = again;
+        remember(test);
+    }
 }
 
 wyrm_status npu_test(npu_self_test *test, wyrm_error *err) {
     *test = (npu_self_test){0};
     TRY(npu_present(err));
-    if (recall(test))
+    if (recall(test)) {
+        if (!has_run)
+            retake_busy_steps(test);
         return WYRM_OK;
+    }
     run_steps(test);
+    npu_forget(); /* a verification was of the tiers that passed then */
     remember(test);
     const struct npu_step *last = &test->steps[test->n_steps - 1];
     if (test->n_steps < NPU_STEPS)

@@ -1,6 +1,8 @@
 /* Pages and recurrent state lie in shared memory, so the host converts them where they are. */
 #include "backend/hexagon/host/program.h"
 
+#include <math.h>
+
 wyrm_status npu_reserve(program *prog, page_pool pool, int n_pages, wyrm_error *err) {
     npu_program *p = (npu_program *)prog;
     if (n_pages <= p->n_pages[pool])
@@ -98,6 +100,8 @@ static wyrm_status exchange_state(program *prog, int sequence, float *all, bool 
             for (int value = 0; value < size; value++)
                 for (int key = 0; key < size; key++)
                     exchange(ours + key * stride + value, portable++, sizeof(float), reading);
+        for (float *x = all + p->plan->states[index].offset; reading && x < portable; x++)
+            *x = fabsf(*x) < SOUND_LIMIT ? *x : NAN;
     }
     return WYRM_OK;
 }

@@ -161,8 +161,8 @@ static void multiply_values(const tiled_attention *a, int chunk, int tile) {
     for (int t = 0; pages > 0 && t < a->depth; t++) {
         hmx_clear();
         for (int page = 0; page < pages; page++)
-            hmx_multiply(a->shares[chunk % 2] + (tile * CHUNK_TILES + 2 * page) * TILE_VECTORS,
-                         a->values[chunk % 2] + 2 * (page * a->depth + t) * TILE_VECTORS, 2);
+            hmx_accumulate(a->shares[chunk % 2] + (tile * CHUNK_TILES + 2 * page) * TILE_VECTORS,
+                           a->values[chunk % 2] + 2 * (page * a->depth + t) * TILE_VECTORS, 2);
         hmx_store(a->products[chunk % 2] + (tile * a->depth + t) * TILE_VECTORS);
     }
 }

@@ -35,6 +35,7 @@ static const vec *panel_of(const context *c, int part, int panel) {
 
 static void prepare_input(const context *c, int row, vec *out) {
     const dsp_matmul *o = &c->op->matmul;
+    check_size(c, row, sum_of_squares(row_of(c, o->in, row), o->in.width));
     out[slices_up(o->in.width) / LANES - 1] = Q6_V_vzero();
     copy_normed(out, row_of(c, o->in, row), o->in.width, o->norm, place(c, o->norm), o->eps);
 }
@@ -49,10 +50,10 @@ static void finish_unit(const context *c, unit u, int row, vec *y) {
     vec result = y[0];
     if (c->op->kind == DSP_GLU) {
         const vec up = o->n_parts == 2 ? y[1] : load(row_of(c, o->factor, row) + first, count);
-        result = f_multiply(f_activate(result, o->gelu), up);
+        result = f_multiply(f_activate(result, o->activation == DSP_GELU), up);
     }
     if (o->softcap > 0) {
-        const vec not_finite = f_abs(result) >= 0x7F800000; /* must not be capped out of sight */
+        const vec not_finite = f_abs(result) >= splat(SOUND_LIMIT); /* must not be capped out of sight */
         const vec share = f_sigmoid(f_scale(result, 2 / o->softcap));
         result = f_add_product(splat(-o->softcap), share, splat(2 * o->softcap)) | not_finite;
     }

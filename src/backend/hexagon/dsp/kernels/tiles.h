@@ -11,10 +11,22 @@ INLINE vec *vtcm_tile(const resources *held, int index) {
     return (vec *)held->vtcm + index * TILE_VECTORS;
 }
 
-static void hmx_accumulate(const vec *activations, const vec *weights, int depth) {
-    for (int done = 0; done < depth; done += HMX_DEPTH)
-        hmx_multiply(activations + done * TILE_VECTORS, weights + done * TILE_VECTORS,
-                     MIN(HMX_DEPTH, depth - done));
+/* A multiply faults if either operand crosses a page of VTCM, and a page may be as small as this. */
+enum { VTCM_PAGE_BYTES = 1 << 20 };
+
+INLINE int tiles_left_in_page(const vec *tile) {
+    return (int)((VTCM_PAGE_BYTES - (uintptr_t)tile % VTCM_PAGE_BYTES) / TILE_BYTES);
+}
+
+INLINE void hmx_accumulate(const vec *activations, const vec *weights, int depth) {
+    while (depth > 0) {
+        const int tiles =
+            MIN(MIN(HMX_DEPTH, depth), MIN(tiles_left_in_page(activations), tiles_left_in_page(weights)));
+        hmx_multiply(activations, weights, tiles);
+        activations += tiles * TILE_VECTORS;
+        weights += tiles * TILE_VECTORS;
+        depth -= tiles;
+    }
 }
 
 static void hmx_product(vec *out, const vec *activations, const vec *weights, int depth) {
