@@ -9,9 +9,7 @@
 
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { RECORD_FORMAT = 1, COMMAND_LIMIT = 1 << 22 };
 
@@ -56,16 +54,17 @@ wyrm_status bench_record_begin(json_t **record, wyrm_error *err) {
     return *record ? WYRM_OK : FAIL_MEMORY(err);
 }
 
+static bool is_page(str contents) {
+    const str title_end = str_of(" - wyrm bench</title>");
+    return memmem(contents.ptr, contents.len, title_end.ptr, title_end.len) != NULL;
+}
+
 wyrm_status bench_check_page_path(const char *path, wyrm_error *err) {
-    const char *extension = strrchr(path, '.'), *slash = strrchr(path, '/');
+    const char *extension = strrchr(path, '.');
     if (!extension || (strcasecmp(extension, ".html") != 0 && strcasecmp(extension, ".htm") != 0))
         return FAIL(err, WYRM_ERR_ARGUMENT, "--report expects a name that ends in .html, not '%.200s'", path);
-    char folder[PATH_BYTES];
-    struct stat info;
-    TRY(path_format(folder, err, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path));
-    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
-        return FAIL(err, WYRM_ERR_IO, "'%s' is a folder; give --report another name", path);
-    return access(folder, W_OK) == 0 ? WYRM_OK : file_fail(err, "write", path);
+    static const file_kind page = {"a page of 'wyrm bench'", "<!doctype html>", is_page};
+    return file_check_output(path, &page, false, err);
 }
 
 static wyrm_status keep_json(const char *json, wyrm_error *err) {

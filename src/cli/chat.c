@@ -20,7 +20,6 @@ enum { REPLY_ROOM = 1024 };
 typedef struct chat {
     session *session;
     const run_args *args;
-    wyrm_chat *template;
     conversation talk;
     editor *editor;
     bool colour, done;
@@ -97,7 +96,7 @@ static wyrm_status answer(chat *c, wyrm_error *err) {
     const int room = MIN(context / 4, limit < 0 ? REPLY_ROOM : limit);
     const size_t forgotten = c->talk.forgotten;
     wyrm_prompt *prompt;
-    wyrm_status status = conversation_prompt(&c->talk, c->template, context, room, &prompt, err);
+    wyrm_status status = conversation_prompt(&c->talk, c->session->template, context, room, &prompt, err);
     if (c->talk.forgotten > forgotten)
         remark(c, "The context is full, so the oldest turns were dropped%s.",
                conversation_role_is(&c->talk, 0, "system") ? "; the system prompt stays" : "");
@@ -128,7 +127,7 @@ static wyrm_status say(chat *c, str message, wyrm_error *err) {
 
 static wyrm_status clear_command(chat *c, const char *argument, wyrm_error *err) {
     (void)argument, (void)err;
-    conversation_truncate(&c->talk, conversation_role_is(&c->talk, 0, "system"));
+    conversation_clear(&c->talk);
     remark(c, "The conversation is cleared.");
     return WYRM_OK;
 }
@@ -140,8 +139,21 @@ static wyrm_status retry_command(chat *c, const char *argument, wyrm_error *err)
         count--;
     if (!count)
         return FAIL(err, WYRM_ERR_FORMAT, "there is nothing to retry; send a message first");
+    const conversation before = {.messages = conversation_copy(&c->talk), .forgotten = c->talk.forgotten};
+    if (!before.messages)
+        return FAIL_MEMORY(err);
     conversation_truncate(&c->talk, count);
-    return answer(c, err);
+    const wyrm_status status = answer(c, err);
+    if (status == WYRM_OK && c->content.len) {
+        json_decref(before.messages);
+        return WYRM_OK;
+    }
+    json_decref(c->talk.messages);
+    c->talk.messages = before.messages;
+    c->talk.forgotten = before.forgotten;
+    if (status == WYRM_OK && count < json_array_size(before.messages))
+        remark(c, "No new reply came, so the old one stays.");
+    return status;
 }
 
 /* The name is the rest of the line. Quotes are not needed, but people type them, and so does a dropped file.
@@ -164,9 +176,11 @@ static wyrm_status chat_path(const char *argument, char *path, wyrm_error *err) 
 }
 
 static wyrm_status save_command(chat *c, const char *argument, wyrm_error *err) {
-    char path[PATH_BYTES];
+    char path[PATH_BYTES], aside[PATH_BYTES] = "";
     TRY(chat_path(argument, path, err));
-    TRY(conversation_save(&c->talk, path, err));
+    TRY(conversation_save(&c->talk, path, *argument ? NULL : aside, err));
+    if (*aside)
+        remark(c, "The chat that was saved before is now %s", aside);
     remark(c, "Saved %zu messages to %s", json_array_size(c->talk.messages), path);
     return WYRM_OK;
 }
@@ -204,15 +218,16 @@ static wyrm_status help_command(chat *c, const char *argument, wyrm_error *err);
 static const struct {
     const char *name, *help;
     wyrm_status (*run)(chat *c, const char *argument, wyrm_error *err);
+    bool takes_file;
 } slash_commands[] = {
-    {"/clear", "        start again", clear_command},
-    {"/retry", "        replace the last reply", retry_command},
-    {"/save", " [FILE]  save the conversation", save_command},
-    {"/load", " [FILE]  go on from a saved one", load_command},
-    {"/stats", "        speed, context and memory", stats_command},
-    {"/exit", "         leave (or Ctrl-D)", exit_command},
-    {"/quit", NULL, exit_command},
-    {"/help", NULL, help_command},
+    {"/clear", "        start again", clear_command, false},
+    {"/retry", "        replace the last reply", retry_command, false},
+    {"/save", " [FILE]  save the conversation", save_command, true},
+    {"/load", " [FILE]  go on from a saved one", load_command, true},
+    {"/stats", "        speed, context and memory", stats_command, false},
+    {"/exit", "         leave (or Ctrl-D)", exit_command, false},
+    {"/quit", NULL, exit_command, false},
+    {"/help", NULL, help_command, false},
 };
 
 static wyrm_status help_command(chat *c, const char *argument, wyrm_error *err) {
@@ -238,7 +253,11 @@ static wyrm_status take_message(chat *c, strbuf *message, wyrm_error *err) {
     if (text[0] != '/' || (*rest && *rest != ' '))
         return say(c, strbuf_view(message), err);
     for (size_t i = 0; i < COUNT_OF(slash_commands); i++) {
-        if (str_is(s.typed, slash_commands[i].name))
+        const bool found = str_is(s.typed, slash_commands[i].name);
+        if (found && *rest && !slash_commands[i].takes_file)
+            return FAIL(err, WYRM_ERR_FORMAT, "%.*s takes nothing after it; give it a line of its own",
+                        STR_ARG(s.typed));
+        if (found)
             return slash_commands[i].run(c, rest + strspn(rest, " "), err);
         suggestion_offer(&s, str_of(slash_commands[i].name));
     }
@@ -302,9 +321,7 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
         .colour = args->colour == WYRM_AUTO ? terminal_has_colour(stdout) : args->colour == WYRM_ON,
     };
     strbuf message = {0};
-    wyrm_status status = template_args_open(&args->template, s->model, &c.template, err);
-    if (status == WYRM_OK)
-        status = editor_open(c.colour, words, &c.editor, err);
+    wyrm_status status = editor_open(c.colour, args->session.cache.disk_mib != 0, words, &c.editor, err);
     if (status == WYRM_OK)
         status = converse(&c, system, first, &message, err);
     strbuf_free(&message);
@@ -313,12 +330,13 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
     editor_close(c.editor);
     json_decref(c.talk.messages);
     json_decref(c.talk.variables);
-    wyrm_chat_free(c.template);
+    json_decref(c.talk.stored);
     return status;
 }
 
 static wyrm_status chat_run(void *args, operands rest, wyrm_error *err) {
     run_args *run = args;
+    run->line_by_line = true;
     if (run->converse == WYRM_AUTO)
         run->converse = WYRM_ON;
     return run_or_chat(run, rest, err);

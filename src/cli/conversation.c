@@ -5,9 +5,9 @@
 #include "base/util.h"
 #include "cli/input.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static const char file_format[] = "wyrm-chat";
 enum { FILE_VERSION = 1 };
@@ -27,6 +27,19 @@ void conversation_truncate(conversation *c, size_t count) {
     for (size_t size = json_array_size(c->messages); size > count; size--)
         json_array_remove(c->messages, size - 1);
     c->forgotten = MIN(c->forgotten, count);
+}
+
+void conversation_clear(conversation *c) {
+    conversation_truncate(c, conversation_role_is(c, 0, "system"));
+    json_decref(c->stored);
+    c->stored = NULL;
+}
+
+json_t *conversation_copy(const conversation *c) {
+    json_t *copy = json_array();
+    for (size_t i = 0; i < json_array_size(c->messages); i++)
+        json_push(&copy, json_incref(json_array_get(c->messages, i)));
+    return copy;
 }
 
 /* The first user's message from `index` on, or the last of all if there is none. */
@@ -127,36 +140,78 @@ static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *e
     return status;
 }
 
-static wyrm_status check_replaceable(const char *path, wyrm_error *err) {
+static bool begins_with(const json_t *messages, const json_t *start) {
+    for (size_t i = 0; i < json_array_size(start); i++)
+        if (!json_equal(json_array_get(messages, i), json_array_get(start, i)))
+            return false;
+    return true;
+}
+
+/* Whether the file holds a chat that this one neither came from nor contains. */
+static wyrm_status holds_another(const conversation *c, const char *path, bool *another, wyrm_error *err) {
+    TRY(file_check_output(path, &(file_kind){.name = "a saved chat"}, false, err));
     struct stat info;
-    if (stat(path, &info) != 0)
-        return errno == ENOENT ? WYRM_OK : file_fail(err, "write", path);
     json_t *earlier = NULL;
-    const wyrm_status status = !S_ISREG(info.st_mode) ? WYRM_ERR_FORMAT
-                               : info.st_size > 0     ? read_saved(path, &earlier, err)
-                                                      : WYRM_OK;
+    const wyrm_status status =
+        stat(path, &info) == 0 && info.st_size > 0 ? read_saved(path, &earlier, err) : WYRM_OK;
+    *another = !begins_with(c->messages, earlier) && !json_equal(c->stored, earlier);
     json_decref(earlier);
     if (status == WYRM_ERR_FORMAT)
         return FAIL(err, WYRM_ERR_IO, "'%s' exists and is not a saved chat; choose another name", path);
     return status;
 }
 
-wyrm_status conversation_save(const conversation *c, const char *path, wyrm_error *err) {
-    TRY(check_replaceable(path, err));
+/* Gives the file the first free name of last-1.json, last-2.json and so on. */
+static wyrm_status set_aside(const char *path, char *aside, wyrm_error *err) {
+    const int stem = (int)(strlen(path) - strlen(".json"));
+    for (int number = 1; number == 1 || access(aside, F_OK) == 0; number++)
+        TRY(path_format(aside, err, "%.*s-%d.json", stem, path, number));
+    strbuf old = {0};
+    wyrm_status status = input_read_bytes(path, &old, err);
+    if (status == WYRM_OK) /* a copy, so that the name always holds a chat */
+        status = file_replace(aside, old.data, old.len, err);
+    strbuf_free(&old);
+    return status;
+}
+
+wyrm_status conversation_save(conversation *c, const char *path, char *aside, wyrm_error *err) {
+    bool another;
+    TRY(holds_another(c, path, &another, err));
+    if (another && json_array_size(c->messages) <= conversation_role_is(c, 0, "system"))
+        return FAIL(err, WYRM_ERR_IO, "there is nothing to save, so '%s' was kept; /load goes on from it",
+                    path);
+    if (another && !aside)
+        return FAIL(err, WYRM_ERR_IO, "'%s' holds another chat; choose another name, or remove it first",
+                    path);
+    if (another)
+        TRY(set_aside(path, aside, err));
+    json_t *stored = conversation_copy(c);
     json_t *saved =
-        json_pack("{s:s, s:i, s:O}", "format", file_format, "version", FILE_VERSION, "messages", c->messages);
+        json_pack("{s:s, s:i, s:O}", "format", file_format, "version", FILE_VERSION, "messages", stored);
     char *text = json_encode(saved, JSON_INDENT(1));
     const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
+    if (status == WYRM_OK) {
+        json_decref(c->stored);
+        c->stored = json_incref(stored);
+    }
     free(text);
     json_decref(saved);
+    json_decref(stored);
     return status;
 }
 
 wyrm_status conversation_load(conversation *c, const char *path, wyrm_error *err) {
-    json_t *messages;
-    TRY(read_saved(path, &messages, err));
-    json_decref(c->messages);
-    c->messages = messages;
-    c->forgotten = 0;
+    conversation loaded = {.variables = c->variables};
+    TRY(read_saved(path, &loaded.messages, err));
+    loaded.stored = conversation_copy(&loaded);
+    const bool lacks_system =
+        conversation_role_is(c, 0, "system") && !conversation_role_is(&loaded, 0, "system");
+    const bool whole = loaded.stored && !(lacks_system && json_array_insert(loaded.messages, 0,
+                                                                            json_array_get(c->messages, 0)));
+    json_decref(whole ? c->messages : loaded.messages);
+    json_decref(whole ? c->stored : loaded.stored);
+    if (!whole)
+        return FAIL_MEMORY(err);
+    *c = loaded;
     return WYRM_OK;
 }

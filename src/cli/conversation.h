@@ -8,6 +8,7 @@
 typedef struct conversation {
     json_t *messages;  /* as in an OpenAI request */
     json_t *variables; /* for the template */
+    json_t *stored;    /* the messages as last loaded or saved, or NULL */
     size_t forgotten;  /* messages before this one, a system prompt aside, no longer fit the context */
 } conversation;
 
@@ -19,15 +20,21 @@ bool conversation_role_is(const conversation *c, size_t index, const char *role)
 
 /* Keeps the first `count` messages. */
 void conversation_truncate(conversation *c, size_t count);
+/* Begins another conversation, with the same system prompt. */
+void conversation_clear(conversation *c);
+
+/* A new array of the messages, or NULL. */
+json_t *conversation_copy(const conversation *c);
 
 /* The prompt for the next reply. If it would leave under `room` tokens of the context, old turns are
  * forgotten. The last turn never is, so the result may still be too long. */
 wyrm_status conversation_prompt(conversation *c, const wyrm_chat *chat, int context, int room,
                                 wyrm_prompt **prompt, wyrm_error *err);
 
-/* Replaces only a file that is itself a saved chat. */
-wyrm_status conversation_save(const conversation *c, const char *path, wyrm_error *err);
-/* On failure the conversation is unchanged. */
+/* Replaces only an earlier state of this conversation. Another chat is refused, unless `aside` is a buffer of
+ * PATH_BYTES: `path` then ends in .json, and that chat is kept under the name left in `aside`. */
+wyrm_status conversation_save(conversation *c, const char *path, char *aside, wyrm_error *err);
+/* The system prompt stays, unless the file has one. On failure the conversation is unchanged. */
 wyrm_status conversation_load(conversation *c, const char *path, wyrm_error *err);
 
 #endif

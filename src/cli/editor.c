@@ -14,7 +14,7 @@ enum { HISTORY_LINES = 500 };
 struct editor {
     EditLine *line; /* NULL without a terminal */
     History *history;
-    char history_path[PATH_BYTES]; /* empty once it has proved unwritable */
+    char history_path[PATH_BYTES]; /* empty if it is not kept, or has proved unwritable */
     const char *const *words;
     text_place place; /* without a terminal */
     bool colour, continuing, failed;
@@ -132,7 +132,8 @@ static void configure(editor *ed) {
     el_source(ed->line, NULL);
 }
 
-wyrm_status editor_open(bool colour, const char *const *words, editor **result, wyrm_error *err) {
+wyrm_status editor_open(bool colour, bool keep_history, const char *const *words, editor **result,
+                        wyrm_error *err) {
     editor *ed = *result = calloc(1, sizeof *ed);
     if (!ed)
         return FAIL_MEMORY(err);
@@ -147,7 +148,8 @@ wyrm_status editor_open(bool colour, const char *const *words, editor **result, 
         *result = NULL;
         return FAIL_MEMORY(err);
     }
-    load_history(ed);
+    if (keep_history)
+        load_history(ed);
     configure(ed);
     return WYRM_OK;
 }

@@ -6,8 +6,10 @@
 
 typedef struct editor editor;
 
-/* `words` are what Tab completes at the start of a line; they end with NULL and outlive the editor. */
-wyrm_status editor_open(bool colour, const char *const *words, editor **result, wyrm_error *err);
+/* `words` are what Tab completes at the start of a line; they end with NULL and outlive the editor. Without
+ * `keep_history`, the file of earlier messages is neither read nor written. */
+wyrm_status editor_open(bool colour, bool keep_history, const char *const *words, editor **result,
+                        wyrm_error *err);
 void editor_close(editor *ed);
 
 bool editor_is_interactive(const editor *ed);

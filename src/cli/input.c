@@ -1,9 +1,11 @@
 #include "cli/input.h"
 
 #include "base/file.h"
+#include "base/json_values.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
+#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -30,91 +32,69 @@ static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
 
 wyrm_status input_read_bytes(const char *path, strbuf *bytes, wyrm_error *err) {
     strbuf_append(bytes, "", 0);
-    TRY(strcmp(path, "-") == 0 ? read_standard_input(bytes, err) : file_read(path, input_limit, bytes, err));
+    const bool is_stdin = strcmp(path, "-") == 0 || strcmp(path, "/dev/stdin") == 0;
+    TRY(is_stdin ? read_standard_input(bytes, err) : file_read(path, input_limit, bytes, err));
     return bytes->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
-/* Each reader consumes one character and returns it, or returns 0 if the bytes are not text. */
-typedef struct reader {
-    const uint8_t *at, *end;
-    text_encoding encoding;
-} reader;
-
-static uint32_t next_utf8(reader *r) {
-    uint32_t code;
-    const int size = utf8_decode((const char *)r->at, (size_t)(r->end - r->at), &code);
-    r->at += size > 0 ? size : 0;
-    return size > 0 ? code : 0;
+static text_encoding encoding_of(str bytes, text_encoding known) {
+    if (known != TEXT_UNSEEN)
+        return known;
+    return strncmp(bytes.ptr, "\xFF\xFE", 2) == 0   ? TEXT_UTF16_LITTLE
+           : strncmp(bytes.ptr, "\xFE\xFF", 2) == 0 ? TEXT_UTF16_BIG
+                                                    : TEXT_UTF8;
 }
 
-static uint32_t next_unit(reader *r) {
-    if (r->end - r->at < 2)
-        return 0;
-    r->at += 2;
-    return r->encoding == TEXT_UTF16_BIG ? (uint32_t)r->at[-2] << 8 | r->at[-1]
-                                         : (uint32_t)r->at[-1] << 8 | r->at[-2];
+/* `out` has room for twice as many bytes. What cannot be converted becomes a zero, which no text has. */
+static str from_utf16(str bytes, text_encoding encoding, char *out) {
+    iconv_t converter = iconv_open("UTF-8", encoding == TEXT_UTF16_BIG ? "UTF-16BE" : "UTF-16LE");
+    char *in = (char *)bytes.ptr, *end = out;
+    if ((intptr_t)converter != -1) {
+        iconv(converter, &in, &bytes.len, &end, &(size_t){2 * bytes.len});
+        iconv_close(converter);
+    }
+    *end = '\0';
+    return (str){out, (size_t)(end - out) + (bytes.len > 0)};
 }
 
-static uint32_t next_utf16(reader *r) {
-    const uint32_t high = next_unit(r);
-    if (high >> 10 != 0xD800 >> 10)
-        return high;
-    const uint32_t low = next_unit(r);
-    return low >> 10 == 0xDC00 >> 10 ? 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)) : 0;
-}
-
-static bool skip_mark(reader *r, const char *mark) {
-    const size_t len = strlen(mark);
-    const bool found = (size_t)(r->end - r->at) >= len && memcmp(r->at, mark, len) == 0;
-    r->at += found ? len : 0;
-    return found;
-}
-
-static text_encoding skip_any_mark(reader *r) {
-    if (skip_mark(r, "\xFF\xFE"))
-        return TEXT_UTF16_LITTLE;
-    if (skip_mark(r, "\xFE\xFF"))
-        return TEXT_UTF16_BIG;
-    r->at += utf8_mark_length((const char *)r->at, (size_t)(r->end - r->at));
-    return TEXT_UTF8;
-}
-
-static reader reader_of(str bytes, text_encoding encoding) {
-    reader r = {(const uint8_t *)bytes.ptr, (const uint8_t *)bytes.ptr + bytes.len, encoding};
-    if (encoding == TEXT_UNSEEN)
-        r.encoding = skip_any_mark(&r);
-    return r;
-}
-
-static bool is_line_end(uint32_t c) {
+static bool is_line_end(char c) {
     return c == '\n' || c == '\r';
 }
 
 /* `bytes` are whole lines, which begin at `place`. */
 static wyrm_status decode(const char *path, str bytes, text_place *place, strbuf *text, wyrm_error *err) {
-    reader r = reader_of(bytes, place->encoding);
-    place->encoding = r.encoding;
-    strbuf_append(text, "", 0);
-    for (uint32_t c; r.at < r.end; place->previous = c) {
-        c = r.encoding == TEXT_UTF8 ? next_utf8(&r) : next_utf16(&r);
-        if (c == 0 || c >> 11 == 0xD800 >> 11)
-            return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
-                        place->lines + 1, strcmp(path, "-") == 0 ? "standard input" : path);
-        if (c == '\n' && place->previous == '\r')
-            continue;
-        char encoded[UTF8_MAX_BYTES];
-        strbuf_append(text, encoded, utf8_encode(c == '\r' ? '\n' : c, encoded));
-        place->lines += is_line_end(c);
+    const bool is_start = place->encoding == TEXT_UNSEEN;
+    place->encoding = encoding_of(bytes, place->encoding);
+    char *converted = NULL;
+    if (place->encoding != TEXT_UTF8) {
+        if (!(converted = malloc(2 * bytes.len + 1)))
+            return FAIL_MEMORY(err);
+        bytes = from_utf16(bytes, place->encoding, converted);
     }
+    const size_t valid = utf8_valid_prefix(bytes.ptr, strnlen(bytes.ptr, bytes.len));
+    strbuf_append(text, "", 0);
+    for (size_t at = is_start ? utf8_mark_length(bytes.ptr, valid) : 0; at < valid; at++) {
+        const char c = bytes.ptr[at];
+        if (c != '\n' || !place->after_return) {
+            strbuf_append(text, c == '\r' ? "\n" : &c, 1);
+            place->lines += is_line_end(c);
+        }
+        place->after_return = c == '\r';
+    }
+    free(converted);
+    if (valid < bytes.len)
+        return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
+                    place->lines + 1, strcmp(path, "-") == 0 ? "standard input" : path);
     return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
 static bool ends_line(str bytes, text_encoding known) {
-    const text_encoding encoding = reader_of(bytes, known).encoding;
+    const text_encoding encoding = encoding_of(bytes, known);
+    const char *last = bytes.ptr + bytes.len - 1;
     if (encoding == TEXT_UTF8)
-        return is_line_end((uint8_t)bytes.ptr[bytes.len - 1]);
-    reader last = reader_of((str){bytes.ptr + bytes.len - 2 + bytes.len % 2, 2 - bytes.len % 2}, encoding);
-    return is_line_end(next_unit(&last));
+        return is_line_end(*last);
+    const int big = encoding == TEXT_UTF16_BIG;
+    return bytes.len % 2 == 0 && is_line_end(last[big - 1]) && !last[-big];
 }
 
 static wyrm_status read_to_line_end(text_place *place, strbuf *text, wyrm_error *err) {
@@ -135,7 +115,7 @@ static wyrm_status read_to_line_end(text_place *place, strbuf *text, wyrm_error 
  * may follow is met at the start of the next line. */
 wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err) {
     const size_t start = text->len;
-    const bool after_return = place->previous == '\r';
+    const bool after_return = place->after_return;
     TRY(read_to_line_end(place, text, err));
     return after_return && text->len == start && !feof(stdin) ? read_to_line_end(place, text, err) : WYRM_OK;
 }
@@ -155,6 +135,32 @@ wyrm_status input_read_prompt(const char *path, strbuf *text, wyrm_error *err) {
     if (text->len > start && text->data[text->len - 1] == '\n')
         strbuf_truncate(text, text->len - 1);
     return WYRM_OK;
+}
+
+/* Hugging Face keeps templates in tokenizer_config.json and chat_template.json, alone or in a named list. */
+static const json_t *template_in(const json_t *config) {
+    const json_t *found = json_object_get(config, "chat_template");
+    for (size_t i = 0; i < json_array_size(found); i++)
+        if (str_is(json_member_str(json_array_get(found, i), "name"), "default"))
+            return json_object_get(json_array_get(found, i), "template");
+    return found;
+}
+
+wyrm_status input_read_template(const char *path, strbuf *source, wyrm_error *err) {
+    TRY(input_read_text(path, source, err));
+    json_t *config;
+    TRY(json_decode(strbuf_view(source), JSON_DECODE_INT_AS_REAL, &config, NULL, err));
+    const str inner = json_str(template_in(config));
+    const bool is_other_json = config && !inner.len && !strstr(source->data, "{{");
+    if (inner.len) {
+        strbuf_truncate(source, 0);
+        strbuf_puts(source, inner.ptr);
+    }
+    json_decref(config);
+    if (is_other_json)
+        return FAIL(err, WYRM_ERR_FORMAT, "'%s' is JSON without a chat_template; name a Jinja template",
+                    path);
+    return source->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
 void input_unescape(const char *text, strbuf *out) {

@@ -14,13 +14,16 @@ wyrm_status input_read_text(const char *path, strbuf *text, wyrm_error *err);
 /* As input_read_text, without the newline that editors put at the end. */
 wyrm_status input_read_prompt(const char *path, strbuf *text, wyrm_error *err);
 
+/* Fills an empty buffer with a Jinja template, from its own file or from a model's JSON settings. */
+wyrm_status input_read_template(const char *path, strbuf *source, wyrm_error *err);
+
 typedef enum text_encoding { TEXT_UNSEEN, TEXT_UTF8, TEXT_UTF16_LITTLE, TEXT_UTF16_BIG } text_encoding;
 
 /* How far a text has been read. Start from {0}. */
 typedef struct text_place {
     text_encoding encoding;
     size_t lines;
-    uint32_t previous; /* the last character */
+    bool after_return;
 } text_place;
 
 /* As input_read_text, for the next line of standard input. Appends nothing at its end. */

@@ -3,6 +3,7 @@
 
 #include "cli/devices.h"
 #include "cli/input.h"
+#include "cli/piped.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -10,22 +11,23 @@
 
 #include <limits.h>
 
-static wyrm_status from_flag(const char *text, void *field, wyrm_error *err) {
-    (void)err;
-    *(text_source *)field = (text_source){SOURCE_FLAG, text};
+static wyrm_status add_part(text_parts *parts, text_source part, wyrm_error *err) {
+    if (parts->count == MOST_PARTS)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "expects a prompt in at most %d parts", MOST_PARTS);
+    parts->items[parts->count++] = part;
     return WYRM_OK;
 }
 
-static wyrm_status from_file(const char *text, void *field, wyrm_error *err) {
-    (void)err;
-    *(text_source *)field = (text_source){SOURCE_FILE, text};
-    return WYRM_OK;
+static wyrm_status from_flag(const char *text, void *parts, wyrm_error *err) {
+    return add_part(parts, (text_source){SOURCE_FLAG, text}, err);
 }
 
-static wyrm_status from_bytes(const char *text, void *field, wyrm_error *err) {
-    (void)err;
-    *(text_source *)field = (text_source){SOURCE_BYTES, text};
-    return WYRM_OK;
+static wyrm_status from_file(const char *text, void *parts, wyrm_error *err) {
+    return add_part(parts, (text_source){SOURCE_FILE, text}, err);
+}
+
+static wyrm_status from_bytes(const char *text, void *parts, wyrm_error *err) {
+    return add_part(parts, (text_source){SOURCE_BYTES, text}, err);
 }
 
 static wyrm_status switch_on(const char *text, void *field, wyrm_error *err) {
@@ -41,12 +43,13 @@ static wyrm_status switch_off(const char *text, void *field, wyrm_error *err) {
 #define RUN(names, value, kind, field, ...) OPTION(names, value, kind, run_args, field, __VA_ARGS__)
 
 static const option run_options[] = {
-    RUN("-p --prompt", "TEXT", CUSTOM, prompt, "the prompt, or the first message", .parse = from_flag),
+    RUN("-p --prompt", "TEXT", CUSTOM, prompt, "the prompt or first message, or a part of it",
+        .parse = from_flag),
     RUN("-f --file", "FILE", CUSTOM, prompt, "the same from a text file, less its last newline; - is stdin",
         .parse = from_file),
     RUN("-bf --binary-file", "FILE", CUSTOM, prompt, "the same, byte for byte", .parse = from_bytes),
-    RUN("-sys --system-prompt", "TEXT", CUSTOM, system, "a conversation's system prompt", .parse = from_flag),
-    RUN("-sysf --system-prompt-file", "FILE", CUSTOM, system, "the same from a file", .parse = from_file),
+    RUN("-sys --system-prompt", "TEXT", TEXT, system, "a conversation's system prompt"),
+    RUN("-sysf --system-prompt-file", "FILE", FILE, system_file, "the same from a file, before that of -sys"),
     RUN("-n --n-predict --predict", "N", INT, session.max_tokens,
         "most tokens to generate in a turn (default: -1, no limit)", .min = -2, .max = INT_MAX),
     RUN("-cnv --conversation", NULL, CUSTOM, converse, "converse, in ChatML if the model has no template",
@@ -89,16 +92,50 @@ const group_use run_groups[] = {
     {0},
 };
 
-static wyrm_status read_source(const run_args *args, text_source source, strbuf *text, wyrm_error *err) {
+/* Moves `part` to the end of `text`, after a blank line. */
+static wyrm_status join(strbuf *text, strbuf *part, wyrm_error *err) {
+    strbuf_puts(text, text->len && part->len ? "\n\n" : "");
+    strbuf_append(text, strbuf_view(part).ptr, part->len);
+    const bool failed = text->failed || part->failed;
+    strbuf_free(part);
+    return failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
+static wyrm_status join_source(const run_args *args, text_source source, strbuf *text, wyrm_error *err) {
+    strbuf part = {0};
+    wyrm_status status = WYRM_OK;
     if (source.kind == SOURCE_FILE)
-        return input_read_prompt(source.value, text, err);
-    if (source.kind == SOURCE_BYTES)
-        return input_read_bytes(source.value, text, err);
-    if (source.kind == SOURCE_FLAG && args->no_escape)
-        strbuf_puts(text, source.value);
-    else if (source.kind == SOURCE_FLAG)
-        input_unescape(source.value, text);
-    return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
+        status = input_read_prompt(source.value, &part, err);
+    else if (source.kind == SOURCE_BYTES)
+        status = input_read_bytes(source.value, &part, err);
+    else if (args->no_escape)
+        strbuf_puts(&part, source.value);
+    else
+        input_unescape(source.value, &part);
+    if (status == WYRM_OK)
+        status = join(text, &part, err);
+    strbuf_free(&part);
+    return status;
+}
+
+/* Each has a NULL `data` if nothing gave it. */
+typedef struct run_texts {
+    strbuf system, prompt, given;
+    bool gave_up; /* on standard input */
+} run_texts;
+
+/* Standard input is read last, since a flag may name it. It goes first, so that a question follows the text
+ * that it is about, and the cache serves the next question too. */
+static wyrm_status read_texts(const run_args *args, bool takes_stdin, run_texts *t, wyrm_error *err) {
+    if (args->system_file)
+        TRY(join_source(args, (text_source){SOURCE_FILE, args->system_file}, &t->system, err));
+    if (args->system)
+        TRY(join_source(args, (text_source){SOURCE_FLAG, args->system}, &t->system, err));
+    for (int i = 0; i < args->prompt.count; i++)
+        TRY(join_source(args, args->prompt.items[i], &t->given, err));
+    if (takes_stdin && (!args->prompt.count || piped_is_ours(&t->gave_up)))
+        TRY(input_read_prompt("-", &t->prompt, err));
+    return args->prompt.count ? join(&t->prompt, &t->given, err) : WYRM_OK;
 }
 
 typedef struct raw_output {
@@ -149,22 +186,31 @@ static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wy
     return WYRM_OK;
 }
 
-static wyrm_status run_opened(session *s, run_args *args, strbuf *system, strbuf *prompt, wyrm_error *err) {
+static wyrm_status check_raw(const run_args *args, wyrm_error *err) {
+    const char *flag = args->system || args->system_file     ? "system prompt"
+                       : args->template.file                 ? "--chat-template-file"
+                       : args->template.variables            ? "--chat-template-kwargs"
+                       : args->template.reasoning == WYRM_ON ? "--reasoning"
+                                                             : NULL;
+    if (flag)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "a raw prompt has no %s; add -cnv, or leave it out", flag);
+    if (!args->prompt.count && is_terminal(stdin))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no prompt to continue; give -p TEXT or -f FILE");
+    return WYRM_OK;
+}
+
+static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm_error *err) {
     const bool converse = args->converse == WYRM_AUTO
                               ? args->template.file || wyrm_model_describe(s->model)->chat_template
                               : args->converse == WYRM_ON;
     /* As in `answer=$(wyrm run MODEL -p ...)`, where nobody expects to be asked for more. */
-    const bool captured =
-        args->converse == WYRM_AUTO && args->prompt.kind && is_terminal(stdin) && !is_terminal(stdout);
-    args->single_turn |= args->json || args->session.logits_path || captured;
-    if (!converse && args->system.kind)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "a raw prompt has no system prompt; add -cnv, or leave it out");
-    if (!args->prompt.kind && (!converse || args->single_turn) && !is_terminal(stdin))
-        args->prompt = (text_source){SOURCE_FILE, "-"};
-    if (!args->prompt.kind && !converse)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no prompt to continue; give -p TEXT or -f FILE");
-    TRY(read_source(args, args->system, system, err));
-    TRY(read_source(args, args->prompt, prompt, err));
+    const bool captured = args->converse == WYRM_AUTO && args->prompt.count && !is_terminal(stdout);
+    const bool piped = !is_terminal(stdin);
+    args->single_turn |=
+        !converse || args->json || args->session.logits_path || captured || (piped && !args->line_by_line);
+    TRY(converse ? template_args_open(&args->template, s->model, &s->template, err) : check_raw(args, err));
+    TRY(read_texts(args, piped && args->single_turn, texts, err));
+    const strbuf *system = &texts->system, *prompt = &texts->prompt;
     const size_t bytes = system->len + prompt->len;
     if (bytes > (size_t)1 << 20 && fewest_tokens(s->vocab, bytes) > (size_t)s->context)
         return FAIL(err, WYRM_ERR_CONTEXT,
@@ -187,18 +233,18 @@ wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
         devices_print();
         return WYRM_OK;
     }
-    if (rest.count && args->prompt.kind)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "unexpected argument '%.100s'; put the whole prompt in quotes",
-                    rest.items[0]);
     if (rest.count)
-        args->prompt = (text_source){SOURCE_FLAG, rest.items[0]};
+        TRY(from_flag(rest.items[0], &args->prompt, err));
     session s;
-    strbuf system = {0}, prompt = {0};
+    run_texts texts = {0};
     wyrm_status status = session_open(&s, &args->session, err);
     if (status == WYRM_OK)
-        status = run_opened(&s, args, &system, &prompt, err);
-    strbuf_free(&system);
-    strbuf_free(&prompt);
+        status = run_opened(&s, args, &texts, err);
+    if (status == WYRM_OK && texts.gave_up)
+        status = piped_check_silent(err);
+    strbuf_free(&texts.system);
+    strbuf_free(&texts.prompt);
+    strbuf_free(&texts.given);
     session_close(&s);
     return status;
 }
@@ -211,10 +257,13 @@ const command run_command = {
     .name = "run",
     .summary = "generate text",
     .usage = "MODEL [PROMPT]",
-    .description = "Generates text. With a model that has a chat template it converses, as 'wyrm chat' does: "
-                   "-st ends after one answer, and -no-cnv continues the raw prompt instead.\n\n"
-                   "  wyrm run MODEL -st -p 'Name a colour.'\n"
-                   "  wyrm run MODEL -no-cnv -p 'Once' -n 50",
+    .description =
+        "Generates text. Piped input, each -p and -f, and PROMPT are joined, and answered once. At a "
+        "terminal, a model that has a chat template goes on to converse, unless -st is given. "
+        "-no-cnv continues the raw prompt instead.\n\n"
+        "  wyrm run MODEL -st -p 'Name a colour.'\n"
+        "  git diff | wyrm run MODEL 'Review this.'\n"
+        "  wyrm run MODEL -no-cnv -p 'Once' -n 50",
     .groups = run_groups,
     .args_size = sizeof(run_args),
     .model_first = true,

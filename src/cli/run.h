@@ -5,18 +5,27 @@
 #include "cli/command.h"
 #include "cli/session.h"
 
-/* Text from whichever of its flags came last. */
+enum { MOST_PARTS = 256 };
+
 typedef struct text_source {
-    enum { SOURCE_NONE, SOURCE_FLAG, SOURCE_FILE, SOURCE_BYTES } kind;
+    enum { SOURCE_FLAG, SOURCE_FILE, SOURCE_BYTES } kind;
     const char *value;
 } text_source;
+
+/* What -p, -f and -bf gave, in their order. */
+typedef struct text_parts {
+    text_source items[MOST_PARTS];
+    int count;
+} text_parts;
 
 typedef struct run_args {
     session_args session;
     template_args template;
-    text_source prompt, system;
+    text_parts prompt;
+    const char *system, *system_file;
     wyrm_switch converse, colour;
     bool single_turn, hide_prompt, no_escape, special, json;
+    bool line_by_line; /* each line of standard input is a message */
 } run_args;
 
 extern const group_use run_groups[];

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/util.h"
 #include "cli/input.h"
+#include "cli/logits.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -25,6 +26,8 @@ static wyrm_status compile_grammar(session *s, strbuf *file, char **rules, wyrm_
 wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) {
     *s = (session){.args = args};
     char path[PATH_BYTES];
+    if (args->logits_path)
+        TRY(logits_check(args->logits_path, err));
     TRY(model_args_path(&args->model, path, err));
     TRY(wyrm_model_open(path, &s->model, err));
     s->vocab = wyrm_model_vocab(s->model);
@@ -80,6 +83,7 @@ void session_close(session *s) {
     wyrm_tokens_free(&s->generated);
     wyrm_sampler_free(s->sampler);
     wyrm_grammar_free(s->grammar);
+    wyrm_chat_free(s->template);
     wyrm_drafter_free(s->drafter);
     wyrm_cache_close(s->cache);
     wyrm_engine_close(s->engine);
@@ -94,18 +98,15 @@ wyrm_status session_check_length(const session *s, size_t n_tokens, wyrm_error *
                 n_tokens < (size_t)wyrm_model_describe(s->model)->context ? " or raise -c" : "");
 }
 
-static wyrm_status write_logits(const session *s, int rows, FILE *file, wyrm_error *err) {
-    for (int row = 0; row < rows; row++) {
-        const wyrm_scores scores = wyrm_engine_scores(s->engine, row);
-        if (fwrite(scores.logits, sizeof(float), (size_t)scores.count, file) != (size_t)scores.count)
-            return file_fail(err, "write", s->args->logits_path);
-    }
+static wyrm_status write_logits(const session *s, int rows, const logits_file *file, wyrm_error *err) {
+    for (int row = 0; row < rows; row++)
+        TRY(logits_write(file, wyrm_engine_scores(s->engine, row), err));
     return WYRM_OK;
 }
 
 /* One step's worth at a time, so that progress shows and Ctrl-C is heard. */
-static wyrm_status read_from(session *s, wyrm_input all, const size_t *marks, size_t n_marks, FILE *logits,
-                             wyrm_error *err) {
+static wyrm_status read_from(session *s, wyrm_input all, const size_t *marks, size_t n_marks,
+                             const logits_file *logits, wyrm_error *err) {
     progress bar = {.label = "Reading", .started = clock_seconds()};
     const int shortlist = logits ? 0 : wyrm_sampler_shortlist(s->sampler);
     for (int at = s->turn.cached; at < all.count && !interrupt_pending();) {
@@ -154,17 +155,20 @@ wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, con
                             &s->turn.placement, err));
     if (*s->turn.placement.reason)
         terminal_note("%s", s->turn.placement.reason);
-    FILE *logits = path ? fopen(path, "wbe") : NULL;
-    if (path && !logits)
-        return file_fail(err, "create", path);
+    logits_file logits;
+    if (path)
+        TRY(logits_begin(&logits, path, err));
     if (wyrm_model_describe(s->model)->rewinds)
         n_marks = 0;
     const wyrm_input all = {.tokens = tokens, .count = (int)count};
-    wyrm_status status = read_from(s, all, marks, n_marks, logits, err);
-    if (logits && fclose(logits) != 0 && status == WYRM_OK)
-        status = file_fail(err, "write", path);
+    wyrm_status status = read_from(s, all, marks, n_marks, path ? &logits : NULL, err);
     if (s->turn.cached + s->turn.computed < all.count)
         s->turn.end = END_INTERRUPT;
+    if (path) {
+        const bool whole = status == WYRM_OK && s->turn.end != END_INTERRUPT;
+        const wyrm_status kept = logits_end(&logits, whole, err);
+        status = whole ? kept : status;
+    }
     if (status == WYRM_OK)
         profile_print(s->engine, "prompt");
     return status;

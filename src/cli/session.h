@@ -35,6 +35,7 @@ typedef struct session {
     wyrm_cache *cache; /* NULL when the work of reading the prompt is what the user wants to see */
     wyrm_sampler *sampler;
     wyrm_drafter *drafter;
+    wyrm_chat *template;   /* NULL for a raw prompt */
     wyrm_grammar *grammar; /* or NULL */
     int context;           /* until the engine starts, the most that it could be */
     int batch, last_output;

@@ -22,7 +22,7 @@ static const group_use template_groups[] = {{&template_group, 0}, {0}};
 
 static wyrm_status print_rendering(const template_args *args, strbuf *source, strbuf *context,
                                    wyrm_error *err) {
-    TRY(input_read_text(args->template_path, source, err));
+    TRY(input_read_template(args->template_path, source, err));
     TRY(input_read_text(args->context_path, context, err));
     char *text;
     size_t length;

@@ -28,11 +28,14 @@ const option_group template_group = {.title = "Chat template", .options = templa
 wyrm_status template_args_open(const template_args *args, const wyrm_model *model, wyrm_chat **chat,
                                wyrm_error *err) {
     strbuf source = {0};
-    wyrm_status status = args->file ? input_read_text(args->file, &source, err) : WYRM_OK;
+    wyrm_status status = args->file ? input_read_template(args->file, &source, err) : WYRM_OK;
+    const bool is_read = args->file && status == WYRM_OK;
     if (status == WYRM_OK)
         status =
             wyrm_chat_new(wyrm_model_vocab(model),
                           args->file ? source.data : wyrm_model_describe(model)->chat_template, chat, err);
+    if (status != WYRM_OK && status != WYRM_ERR_MEMORY && is_read)
+        error_prefix(err, "%s", args->file);
     strbuf_free(&source);
     return status;
 }

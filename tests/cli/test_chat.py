@@ -249,3 +249,24 @@ def test_a_piped_line_is_answered_as_soon_as_it_ends(wyrm, tiny, tmp_path):
         "two\n\nparts",
         "three",
     ]
+
+
+def test_what_is_typed_is_not_kept_under_no_cache(terminal, wyrm):
+    t = terminal("--no-cache", *saying("ok"))
+    t.enter("secret " * 6)
+    assert t.enter("\x1b[A") == "ok"
+    t.leave()
+    assert not [path for path in wyrm.home.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("flags", [["-c", 64], ["-n", 0]], ids=["fails", "empty"])
+def test_a_retry_that_gives_nothing_keeps_the_old_reply(terminal, script, tmp_path, flags):
+    script(["A" * 100, f"/save {tmp_path / 'before'}"], *saying("old"))
+    t = terminal(*flags)
+    for line in "/load before", "/retry", "/save after":
+        t.enter(line)
+    assert saved(tmp_path / "after") == [("user", "A" * 100), ("assistant", "old")]
+
+
+def test_words_after_a_command_are_not_dropped(script):
+    assert "takes nothing after it" in script(["hi", "/retry in French"], *saying("ok"), code=1).stderr

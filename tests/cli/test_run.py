@@ -35,8 +35,8 @@ def test_the_prompt_is_shown_unless_refused(wyrm, tiny):
     assert (quiet.text, quiet.stderr) == ("cd\n", "")
 
 
-def test_a_later_flag_overrides_an_earlier_one(raw, tiny, tmp_path):
-    result = raw("-f", tmp_path / "absent", "-p", "ABC", "-n", 9, "--n_predict=4", "--ignore-eos")
+def test_a_later_flag_overrides_an_earlier_one(raw, tiny):
+    result = raw("-p", "ABC", "-n", 9, "--n_predict=4", "--ignore-eos")
     assert (result["timings"]["prompt_n"], len(result["tokens"]), result["finish_reason"]) == (3, 4, "length")
     assert (
         raw("-m", tiny("llama"), "-p", "A", "-n", 1, "-dev", "gpu", "-dev", "ref", model="absent")["device"]
@@ -99,7 +99,8 @@ def test_bad_input_gives_one_line(wyrm, tiny, tmp_path):
         (["--save-logits", "/dev/full"], "/dev/full"),
     ]:
         for mode in "-no-cnv", "-st":
-            assert cause in wyrm.fails("run", tiny("qwen2"), mode, "-p", "ABC", "-n", 1, *flags)
+            prompt = [] if flags[0] in ("-p", "-f") else ["-p", "ABC"]
+            assert cause in wyrm.fails("run", tiny("qwen2"), mode, *prompt, "-n", 1, *flags)
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen35"])

@@ -122,8 +122,9 @@ def test_a_saved_chat_is_the_old_or_the_new(wyrm, tiny, tmp_path, kind):
     path.parent.mkdir()
     chat = ["chat", tiny("qwen2"), "--no-cache", *CPU, *saying("ok")]
     old, new = ([("user", text), ("assistant", "ok")] for text in ["old", "new"])
+    new = old + new
     wyrm(*chat, stdin=f"old\n/save {path}".encode())
-    for _ in each_fault(wyrm, kind, *chat, stdin=f"new\n/save {path}".encode()):
+    for _ in each_fault(wyrm, kind, *chat, stdin=f"/load {path}\nnew\n/save {path}".encode()):
         assert saved(path) == old
         assert len(leftovers(path.parent)) <= (kind == "kill")
     assert saved(path) == new and not leftovers(path.parent)
@@ -150,7 +151,7 @@ def test_a_slot_file_survives_a_full_disk_and_a_kill(wyrm, serve, tmp_path):
 
 
 def test_history_survives_a_full_disk_and_is_shared(wyrm, tiny, tmp_path):
-    first, second = (Terminal(wyrm, tmp_path, tiny("qwen2"), "--no-cache", *CPU, *saying("ok")) for _ in "12")
+    first, second = (Terminal(wyrm, tmp_path, tiny("qwen2"), *CPU, *saying("ok")) for _ in "12")
     history = wyrm.home / "history" / "chat"
     for terminal, line in (first, "one"), (second, "two"), (first, "three"):
         terminal.enter(line)
