@@ -9,8 +9,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { MAX_FRUITLESS_TRIES = 2, PAUSE_MICROSECONDS = 500000 };
-
 typedef struct transfer {
     http_client *client;
     remote_file *file;
@@ -146,23 +144,16 @@ static wyrm_status request_rest(transfer *t, http_reply *reply, wyrm_error *err)
     return FAIL(err, WYRM_ERR_IO, "the download stopped short; repeat the command to resume");
 }
 
-/* Tries again for as long as that gets further. */
+/* Tries again at once if the last try got further than any before. */
 static wyrm_status fetch(transfer *t, wyrm_error *err) {
-    int64_t furthest = t->have;
-    for (int fruitless = 0;;) {
+    for (int64_t furthest = t->have;;) {
         http_reply reply = {0};
-        const int64_t before = t->have;
-        const wyrm_status status = request_rest(t, &reply, err);
-        const bool never_reached = reply.code == 0 && furthest == 0;
-        if (status == WYRM_OK || !reply.transient || never_reached)
-            return status;
-        if (t->have > furthest) {
+        wyrm_status status = request_rest(t, &reply, err);
+        if (status != WYRM_OK && reply.transient && t->have > furthest) {
             furthest = t->have;
-            fruitless = 0;
-        } else if (++fruitless > MAX_FRUITLESS_TRIES) {
+            http_note_progress(t->client);
+        } else if (!http_wait_to_retry(t->client, &reply, &status, err)) {
             return status;
-        } else if (t->have == before) {
-            usleep(PAUSE_MICROSECONDS);
         }
     }
 }
@@ -208,7 +199,11 @@ wyrm_status download(http_client *client, remote_file *file, const char *path, c
 
 wyrm_status download_probe(http_client *client, remote_file *file, wyrm_error *err) {
     http_reply reply;
-    TRY(http_send(client, &(http_request){.url = file->url}, &reply, err));
+    wyrm_status status;
+    do
+        status = http_send(client, &(http_request){.url = file->url}, &reply, err);
+    while (http_wait_to_retry(client, &reply, &status, err));
+    TRY(status);
     *file = described_by(file, &reply);
     return WYRM_OK;
 }

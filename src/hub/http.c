@@ -1,5 +1,6 @@
 #include "hub/http.h"
 
+#include "base/log.h"
 #include "base/util.h"
 
 #include <ctype.h>
@@ -9,6 +10,9 @@
 #include <strings.h>
 
 enum { MAX_REDIRECTS = 10, MAX_TEXT_BYTES = 64 << 20, CONNECT_SECONDS = 30, STALL_SECONDS = 60 };
+/* Waits double from 1 s. A server that answers and then sends nothing new is not out of reach, so it gets
+ * fewer. The hub counts requests over five minutes. */
+enum { MAX_WAITS = 7, MAX_WAITS_IF_UP = 4, MAX_WAIT_SECONDS = 16, MAX_RETRY_AFTER = 600 };
 
 #define USE_A_FILE "or get a GGUF file another way and use 'wyrm run -m FILE'"
 
@@ -25,6 +29,9 @@ struct http_client {
     address hub_address;
     strbuf authorization; /* a header line; empty without a token */
     char detail[CURL_ERROR_SIZE];
+    bool was_answered; /* by any server; until then, a failure to connect means no network or a wrong address
+                        */
+    int n_waits;       /* since the last progress */
 };
 
 /* One request and its reply; a redirect starts another. */
@@ -33,7 +40,7 @@ typedef struct exchange {
     const http_request *request;
     http_reply *reply;
     char location[URL_BYTES];
-    bool has_etag, begun;
+    bool has_etag, has_bad_token, begun;
     wyrm_status status; /* of the callbacks */
     wyrm_error *err;
 } exchange;
@@ -129,6 +136,13 @@ static void set_next_page(http_reply *reply, const char *links) {
         snprintf(reply->next_page, sizeof reply->next_page, "%.*s", (int)(end - start - 1), start + 1);
 }
 
+/* From `"api";r=0;t=55`: requests that remain, and seconds until there are more. Every reply may have it. */
+static void set_retry_after(http_reply *reply, const char *limit) {
+    const char *remaining = strstr(limit, "r="), *seconds = remaining ? strstr(remaining, "t=") : NULL;
+    if (reply->code == 429 && seconds && read_number(&remaining, "r=") == 0)
+        reply->retry_after = read_number(&seconds, "t=");
+}
+
 static size_t on_header(char *bytes, size_t one, size_t size, void *user) {
     exchange *x = user;
     http_reply *reply = x->reply;
@@ -159,6 +173,10 @@ static size_t on_header(char *bytes, size_t one, size_t size, void *user) {
         memcpy(x->location, value, strlen(value) + 1);
     } else if ((value = header_value(line, "Link"))) {
         set_next_page(reply, value);
+    } else if ((value = header_value(line, "RateLimit"))) {
+        set_retry_after(reply, value);
+    } else if ((value = header_value(line, "X-Error-Message"))) {
+        x->has_bad_token = strstr(value, "Invalid credentials") != NULL;
     }
     return one * size;
 }
@@ -285,17 +303,27 @@ static CURLcode perform(exchange *x, const address *to) {
 static wyrm_status explain_refusal(const exchange *x, const address *to) {
     const long code = x->reply->code;
     const char *meaning = "is not available", *remedy = "check the address";
-    x->reply->transient = code >= 500 || code == 408;
+    char later[64];
+    curl_off_t retry_after = 0;
+    curl_easy_getinfo(x->client->curl, CURLINFO_RETRY_AFTER, &retry_after);
+    x->reply->retry_after = MAX(x->reply->retry_after, MAX(retry_after, 0));
+    x->reply->transient = (code >= 500 && code != 501) || code == 408 || code == 429;
     if (code == 401 || code == 403) {
         meaning = "was refused";
         if (is_hub(x->client, to))
-            remedy = x->client->authorization.len
-                         ? "check the name, and that the account of HF_TOKEN has been granted this model"
-                         : "check the name, set HF_TOKEN if the model is gated or private";
+            remedy = !x->client->authorization.len
+                         ? "check the name, set HF_TOKEN if the model is gated or private"
+                     : x->has_bad_token
+                         ? "HF_TOKEN is wrong or has expired, so renew or unset it"
+                         : "check the name, and that the account of HF_TOKEN has been granted this model";
     } else if (code == 404 || code == 410) {
         meaning = "was not found";
         remedy = "check the name";
-    } else if (code == 429 || x->reply->transient) {
+    } else if (x->reply->retry_after > MAX_RETRY_AFTER) {
+        snprintf(later, sizeof later, "try again in %" PRId64 " minutes",
+                 (x->reply->retry_after - 1) / 60 + 1);
+        remedy = later;
+    } else if (x->reply->transient) {
         remedy = "try again later";
     }
     return FAIL(x->err, WYRM_ERR_IO, "%s %s (HTTP %ld); %s, " USE_A_FILE, to->shown, meaning, code, remedy);
@@ -304,8 +332,9 @@ static wyrm_status explain_refusal(const exchange *x, const address *to) {
 /* A redirect counts as success. */
 static wyrm_status send_to(exchange *x, const address *to) {
     const CURLcode result = perform(x, to);
-    TRY(x->status);
     const long code = x->reply->code;
+    x->client->was_answered |= code > 0;
+    TRY(x->status);
     if (result == CURLE_OUT_OF_MEMORY)
         return FAIL_MEMORY(x->err);
     if (code >= 300 && code < 400 && *x->location)
@@ -363,6 +392,35 @@ wyrm_status http_send(http_client *client, const http_request *request, http_rep
     return status;
 }
 
+void http_note_progress(http_client *client) {
+    client->n_waits = 0;
+}
+
+bool http_wait_to_retry(http_client *client, const http_reply *reply, wyrm_status *status, wyrm_error *err) {
+    if (*status == WYRM_OK)
+        http_note_progress(client);
+    if (*status == WYRM_OK || !reply->transient || !client->was_answered ||
+        reply->retry_after > MAX_RETRY_AFTER ||
+        client->n_waits >= (is_success(reply->code) ? MAX_WAITS_IF_UP : MAX_WAITS))
+        return false;
+    /* The server's figure is rounded down. */
+    const int seconds =
+        reply->retry_after > 0 ? (int)reply->retry_after + 1 : MIN(1 << client->n_waits, MAX_WAIT_SECONDS);
+    client->n_waits++;
+    if (reply->code >= 400)
+        LOG_INFO("the server answers HTTP %ld; trying again in %d s", reply->code, seconds);
+    else
+        LOG_INFO("the download stopped; trying again in %d s", seconds);
+    for (int tenths = 0; tenths < 10 * seconds; tenths++) {
+        if (watcher_report(client->watch, NULL, 0, 0, err) != WYRM_OK) {
+            *status = WYRM_ERR_CANCELLED;
+            return false;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = SECOND_NS / 10}, NULL);
+    }
+    return true;
+}
+
 static wyrm_status append_text(void *user, str bytes, wyrm_error *err) {
     strbuf *text = user;
     if (text->len + bytes.len > MAX_TEXT_BYTES)
@@ -373,5 +431,12 @@ static wyrm_status append_text(void *user, str bytes, wyrm_error *err) {
 
 wyrm_status http_get_text(http_client *client, const char *url, strbuf *text, http_reply *reply,
                           wyrm_error *err) {
-    return http_send(client, &(http_request){.url = url, .body = append_text, .user = text}, reply, err);
+    const size_t len = text->len;
+    wyrm_status status;
+    do {
+        strbuf_truncate(text, len);
+        status =
+            http_send(client, &(http_request){.url = url, .body = append_text, .user = text}, reply, err);
+    } while (http_wait_to_retry(client, reply, &status, err));
+    return status;
 }

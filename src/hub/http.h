@@ -23,7 +23,8 @@ typedef struct http_reply {
     char validator[VALIDATOR_BYTES]; /* a strong ETag, or else Last-Modified, or else empty */
     sha256 checksum;                 /* the hub states it when it redirects to its storage */
     char next_page[URL_BYTES];
-    bool transient; /* the request failed in a way that another try may mend */
+    bool transient;      /* the request failed in a way that another try may mend */
+    int64_t retry_after; /* seconds that the server asks to be left alone, or 0 */
 } http_reply;
 
 typedef struct http_request {
@@ -40,7 +41,13 @@ typedef struct http_request {
 /* Any final status but 200 and 206 is an error. `reply` is filled in either way. */
 wyrm_status http_send(http_client *client, const http_request *request, http_reply *reply, wyrm_error *err);
 
-/* Appends a document of at most 64 MiB to `text`. */
+/* Call with the outcome of each request. Returns true, after a wait, if it is worth repeating; a cancelled
+ * wait changes `*status`. The waits grow, and run out after a minute unless a request succeeds or makes
+ * progress. */
+bool http_wait_to_retry(http_client *client, const http_reply *reply, wyrm_status *status, wyrm_error *err);
+void http_note_progress(http_client *client);
+
+/* Appends a document of at most 64 MiB to `text`, with retries. */
 wyrm_status http_get_text(http_client *client, const char *url, strbuf *text, http_reply *reply,
                           wyrm_error *err);
 

@@ -67,6 +67,16 @@ static wyrm_status claim_output(pull_job *job, wyrm_error *err) {
     return workspace_open(&job->workspace, job->stem, ".wyrm-part", &job->request->watch, err);
 }
 
+static wyrm_status check_outputs(const pull_job *job, wyrm_error *err) {
+    static const file_kind model_kind = {.name = "a GGUF file", .magic = "GGUF"};
+    for (int part = 0; job->request->output && part < job->n_parts; part++) {
+        char path[PATH_BYTES];
+        TRY(final_path(job, part, path, err));
+        TRY(file_check_output(path, &model_kind, false, err));
+    }
+    return WYRM_OK;
+}
+
 static wyrm_status claim_name(pull_job *job, wyrm_error *err) {
     TRY(store_stem_path(&job->store, job->source.name, job->stem, err));
     TRY(workspace_open(&job->workspace, job->stem, ".part", &job->request->watch, err));
@@ -210,6 +220,13 @@ static wyrm_status check_gguf(const pull_job *job, wyrm_error *err) {
             err, WYRM_ERR_FORMAT,
             "the download is not a complete GGUF file, and was discarded; check that the address is of "
             "the file itself, not of a page about it");
+    struct stat old;
+    TRY(final_path(job, 0, path, err));
+    if (stat(path, &old) == 0 && old.st_size > 0)
+        return FAIL(err, WYRM_ERR_FORMAT,
+                    "the download is not a GGUF file that wyrm can read, so '%s' was kept; choose another "
+                    "name with -o",
+                    path);
     LOG_WARNING("the download matches its checksum, but is not a GGUF file that wyrm can read");
     return WYRM_OK;
 }
@@ -247,6 +264,7 @@ static wyrm_status move_into_place(const pull_job *job, wyrm_error *err) {
 }
 
 static wyrm_status fetch_model(pull_job *job, wyrm_error *err) {
+    TRY(check_outputs(job, err));
     TRY(download_all(job, err));
     safetensors weights = {0};
     const wyrm_status status =
@@ -255,6 +273,7 @@ static wyrm_status fetch_model(pull_job *job, wyrm_error *err) {
     if (status == WYRM_ERR_FORMAT || status == WYRM_ERR_UNSUPPORTED)
         workspace_clear(&job->workspace); /* another try would not mend these files */
     TRY(status);
+    TRY(check_outputs(job, err)); /* again, since a download can take hours */
     return move_into_place(job, err);
 }
 

@@ -154,11 +154,7 @@ wyrm_status repo_read(repo *r, const char *path, strbuf *text, wyrm_error *err) 
     return WYRM_OK;
 }
 
-/* Whether a file is the first part of a language model, rather than an image encoder or calibration data. */
-static bool is_model(const repo_file *file, gguf_name *name) {
-    return gguf_name_parse(file->path, name) && name->part == 1 && !strcasestr(file->path, "mmproj") &&
-           !strcasestr(file->path, "imatrix.gguf");
-}
+enum { WHOLE_NAME = 3 };
 
 /* 0 unless `quant` is a whole word of the stem, so that Q4_0 is not found in Q4_0_4_4, nor F16 in BF16. */
 static int quant_fit(str stem, const char *quant) {
@@ -171,18 +167,63 @@ static int quant_fit(str stem, const char *quant) {
             (!is_last && !strchr("-./", word[len])))
             continue;
         const bool is_variant = at >= 3 && strncmp(word - 3, "UD-", 3) == 0; /* a quantisation of its own */
-        best = MAX(best, at == 0 && is_last ? 3 : is_last && !is_variant ? 2 : 1);
+        best = MAX(best, at == 0 && is_last ? WHOLE_NAME : is_last && !is_variant ? 2 : 1);
     }
     return best;
+}
+
+/* Repositories also hold image encoders, calibration data and draft heads, which only their names give away.
+ * A word such as MTP within a name may also mark a model that includes its heads. */
+typedef enum likeness { NO_MODEL, MAYBE_MODEL, SURELY_MODEL } likeness;
+
+static str without_folder(str path) {
+    const char *slash = memrchr(path.ptr, '/', path.len);
+    return slash ? (str){slash + 1, (size_t)(path.ptr + path.len - slash - 1)} : path;
+}
+
+static likeness likeness_of(const repo_file *file, gguf_name *name) {
+    static const char *const marks[] = {"imatrix", "mtp", "eagle3", "dflash", "dspark"};
+    if (!gguf_name_parse(file->path, name) || name->part != 1 || strcasestr(file->path, "mmproj") ||
+        strcasestr(file->path, "imatrix.gguf"))
+        return NO_MODEL;
+    const str base = without_folder(name->stem);
+    likeness result = SURELY_MODEL;
+    for (size_t i = 0; i < COUNT_OF(marks); i++) {
+        const size_t len = strlen(marks[i]);
+        if (strncasecmp(base.ptr, marks[i], len) == 0 && strchr("-_.", base.ptr[len]))
+            return NO_MODEL;
+        if (quant_fit(base, marks[i]))
+            result = MAYBE_MODEL;
+    }
+    return result;
+}
+
+/* What a file must be to count as a model: a doubtful one does only where there is no other. */
+static likeness least_likeness(const repo *r) {
+    gguf_name name;
+    for (size_t i = 0; i < r->n_files; i++)
+        if (likeness_of(&r->files[i], &name) == SURELY_MODEL)
+            return SURELY_MODEL;
+    return MAYBE_MODEL;
+}
+
+/* The rest can be had by their whole names, unless that is a bare quantisation, as in mmproj/F16.gguf. */
+static int file_fit(const repo_file *file, const char *quant, likeness least, gguf_name *name) {
+    if (likeness_of(file, name) >= least)
+        return quant ? quant_fit(name->stem, quant) : 1;
+    const bool is_named = quant && gguf_name_parse(file->path, name) && name->part == 1 &&
+                          strpbrk(quant, "-.") && quant_fit(without_folder(name->stem), quant) == WHOLE_NAME;
+    return is_named ? WHOLE_NAME : 0;
 }
 
 /* A NULL `quant` fits every model. Where one is offered both whole and split, the whole one is taken. */
 static const char *best_gguf(const repo *r, const char *quant, const char **rival) {
     const char *path = *rival = NULL;
     gguf_name best = {0}, name;
+    const likeness least = least_likeness(r);
     int best_fit = 1;
     for (size_t i = 0; i < r->n_files; i++) {
-        const int fit = !is_model(&r->files[i], &name) ? 0 : quant ? quant_fit(name.stem, quant) : 1;
+        const int fit = file_fit(&r->files[i], quant, least, &name);
         const bool is_tie = path && fit == best_fit;
         if (is_tie && !str_equal(name.stem, best.stem))
             *rival = r->files[i].path;
@@ -197,8 +238,8 @@ static const char *best_gguf(const repo *r, const char *quant, const char **riva
 }
 
 wyrm_status repo_find_gguf(const repo *r, const char **quant, const char **path, wyrm_error *err) {
-    static const char *const preferred[] = {"Q4_K_M", "Q4_0", "Q8_0", "Q4_K_S",
-                                            "Q5_K_M", "Q6_K", "F16",  "BF16"};
+    static const char *const preferred[] = {"Q4_K_M", "Q4_0",    "Q8_0",   "Q4_K_S", "Q5_K_M",
+                                            "Q6_K",   "Q4_K_XL", "IQ4_XS", "F16",    "BF16"};
     const char *rival;
     for (size_t i = 0; !*quant && i < COUNT_OF(preferred); i++)
         if (best_gguf(r, preferred[i], &rival))
@@ -214,8 +255,9 @@ wyrm_status repo_find_gguf(const repo *r, const char **quant, const char **path,
 }
 
 void repo_name_ggufs(const repo *r, strbuf *names) {
+    const likeness least = least_likeness(r);
     gguf_name name;
     for (size_t i = 0; i < r->n_files && names->len < MAX_NAMES_LEN; i++)
-        if (is_model(&r->files[i], &name))
+        if (likeness_of(&r->files[i], &name) >= least)
             strbuf_printf(names, "%s%.*s", names->len ? ", " : "", STR_ARG(name.stem));
 }

@@ -14,6 +14,14 @@ def hub(monkeypatch):
 
 
 @pytest.fixture
+def wyrm(wyrm, clock):
+    """On the held clock, where waiting for a server takes no time."""
+    environment = wyrm.environment
+    wyrm.environment = lambda extra=None: environment(clock.given_to(extra))
+    return wyrm
+
+
+@pytest.fixture
 def storage():
     """Another origin, such as the hub redirects to."""
     server = Hub()

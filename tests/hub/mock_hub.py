@@ -28,6 +28,8 @@ class Hub:
     files: dict[str, bytes] = field(default_factory=dict)  # by path
     replies: dict[str, tuple[int, dict[str, str], bytes]] = field(default_factory=dict)  # sent as they are
     requests: list[Request] = field(default_factory=list)
+    # By path: a status and headers for each of its next requests. Status 0 hangs up, and None serves it.
+    troubles: dict[str, list[tuple[int | None, dict[str, str]]]] = field(default_factory=dict)
     bytes_sent: int = 0
     honours_range: bool = True
     honours_if_range: bool = True
@@ -116,7 +118,10 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         path = unquote(urlsplit(self.path).path)
         hub.requests.append(Request(self.command, path, dict(self.headers)))
+        code, headers = hub.troubles[path].pop(0) if hub.troubles.get(path) else (None, {})
         with suppress(ConnectionError):
+            if code is not None:
+                return self.start_reply(code, headers) if code else None
             if path in hub.files and path not in hub.replies:
                 return self.send_file(hub, hub.files[path])
             code, headers, body = hub.replies.get(path, (404, {}, b"absent"))

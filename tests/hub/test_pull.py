@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import socket
 import struct
@@ -15,7 +16,7 @@ import numpy as np
 import pexpect
 import pytest
 from hub.mock_hub import Hub, sha256
-from support import PATIENCE
+from support import PATIENCE, Wyrm
 
 import gguf
 
@@ -116,6 +117,28 @@ def test_choice_of_quantisation(wyrm, hub, route):
     assert set(listing(wyrm)) == {"a/b:Q4_K_M", "a/b:UD-Q4_K_M", "a/b:Q6_K", "a/b:m-BF16"}
 
 
+@pytest.mark.parametrize(
+    ("model_file", "others"),
+    [
+        ("m-UD-Q4_K_XL", ["MTP/mtp-m-Q8_0", "MTP/m-MTP-Q4_0", "m-BF16"]),
+        ("m-Q4_0", ["mtp-m-Q4_0", "eagle3-m-Q4_0", "dflash-m-Q4_K_M", "m-dspark-Q4_0", "m-imatrix-Q4_0"]),
+        ("m-IQ4_XS", ["m-F16", "imatrix-m-Q8_0"]),
+        ("mtp-tuned/smtp-Q5_0", ["m.imatrix", "imatrix_unsloth", "mmproj/F16"]),
+        ("m-MTP-imatrix-Q4_0", ["mtp-m-Q4_0"]),  # a whole model with its heads inside
+    ],
+)
+def test_draft_heads_and_calibration_data_are_taken_only_by_name(wyrm, hub, model_file, others):
+    files = {f"{stem}.gguf": model(seed, 100) for seed, stem in enumerate([*others, model_file])}
+    hub.add_repo("a/b", files)
+    assert pulled(wyrm, "a/b") == files[f"{model_file}.gguf"]
+    assert pulled(wyrm, f"a/b:{Path(others[0]).name}.gguf") == files[f"{others[0]}.gguf"]
+
+
+def test_a_draft_head_never_stands_in_for_a_missing_quantisation(wyrm, hub):
+    hub.add_repo("a/b", {"m-Q4_0.gguf": model(), "mtp-m-Q8_0.gguf": model(1)})
+    assert wyrm.fails("pull", "a/b:Q8_0").endswith("one of these: m-Q4_0\n")
+
+
 def test_two_models_in_one_repository_are_not_guessed_between(wyrm, hub):
     hub.add_repo("a/b", {"big-Q4_0.gguf": model(1), "small-Q4_0.gguf": model(2)})
     assert "both big-Q4_0.gguf and small-Q4_0.gguf" in wyrm.fails("pull", "a/b")
@@ -178,6 +201,50 @@ def test_dropped_connections_are_retried(wyrm, hub):
     hub.most_per_reply = SIZE // 7
     assert pulled(wyrm, hub.add("/m.gguf", model())) == model()
     assert hub.bytes_sent == SIZE
+
+
+def waits(result) -> list[int]:
+    return [int(seconds) for seconds in re.findall(r"trying again in (\d+) s", result.stderr)]
+
+
+def test_outages_are_waited_out_for_a_minute_each(wyrm, hub):
+    hub.add_repo("a/b", {"m-Q8_0.gguf": model()})
+    hub.most_per_reply = SIZE // 2
+    outage = [(0, {}), (503, {})] * 3 + [(0, {})]
+    hub.troubles["/a/b/resolve/main/m-Q8_0.gguf"] = [*outage, (None, {}), *outage]
+    result = wyrm("pull", "a/b")
+    assert waits(result) == [1, 2, 4, 8, 16, 16, 16] * 2 and hub.bytes_sent == SIZE
+    assert Path(result.text.strip()).read_bytes() == model()
+
+
+@pytest.mark.parametrize("path", ["/api/models/a/b/tree/main", "/a/b/resolve/main/m-Q8_0.gguf"])
+def test_rate_limits_are_obeyed(wyrm, hub, path):
+    hub.add_repo("a/b", {"m-Q8_0.gguf": model()})
+    hub.troubles[path] = [
+        (429, {"RateLimit": '"api";r=0;t=255'}),
+        (429, {"RateLimit": '"api"; r=7; t=255', "Retry-After": "30"}),  # another limit than the stated one
+        (429, {}),
+    ]
+    assert waits(wyrm("pull", "a/b")) == [256, 31, 4]
+
+
+def test_a_wait_of_hours_is_left_to_the_user(wyrm, hub):
+    hub.troubles["/m.gguf"] = [(429, {"Retry-After": "7200"})]
+    assert "try again in 120 minutes" in wyrm.fails("pull", hub.add("/m.gguf", model()))
+
+
+def test_a_wait_can_be_interrupted(wyrm, hub):
+    hub.troubles["/m.gguf"] = [(429, {"Retry-After": "300"})]
+    pull = start_pull(Wyrm(wyrm.path, wyrm.home), hub.add("/m.gguf", model()))  # on the real clock
+    assert "trying again" in pull.stderr.readline()
+    pull.send_signal(signal.SIGINT)
+    assert "interrupted" in pull.communicate()[1] and len(hub.requests) == 1
+
+
+def test_a_list_of_files_that_breaks_off_is_read_again(wyrm, hub):
+    hub.add_repo("a/b", {"m-Q8_0.gguf": model()})
+    hub.troubles["/api/models/a/b/tree/main"] = [(200, {"Content-Length": "99"})]
+    assert pulled(wyrm, "a/b") == model()
 
 
 def test_server_that_ignores_range(wyrm, hub):
@@ -252,9 +319,9 @@ def test_urls_with_one_file_name_do_not_collide(wyrm, hub):
 def test_output_file_is_replaced_only_by_a_good_download(wyrm, hub, tmp_path):
     url, out = hub.add("/m.gguf", model()), tmp_path / "out" / "my model.bin"
     out.parent.mkdir()
-    out.write_bytes(b"old")
+    out.write_bytes(model(1))
     wyrm.fails("pull", url, "-o", out, "--sha256", "0" * 64)
-    assert out.read_bytes() == b"old"
+    assert out.read_bytes() == model(1)
     wyrm("pull", url, "-o", out)
     wyrm("pull", url, "-o", out.parent)
     assert {path.name: path.read_bytes() for path in out.parent.iterdir()} == {
@@ -264,6 +331,29 @@ def test_output_file_is_replaced_only_by_a_good_download(wyrm, hub, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert "pipe or a device" in wyrm.fails("pull", url, "-o", tmp_path / "pipe")
     assert listing(wyrm) == {}
+
+
+def test_no_output_replaces_a_file_of_another_kind(wyrm, hub, tmp_path):
+    url = hub.add("/m.gguf", model())
+    hub.add_repo("a/b", split_model(tmp_path, "m-Q4_0", 2))
+    out = tmp_path / "out"
+    out.mkdir()
+    mine = {out / name: b"notes" for name in ("notes.txt", "m.gguf", "x-00002-of-00002.gguf")}
+    for path, data in mine.items():
+        path.write_bytes(data)
+    for source, output in (url, out / "notes.txt"), (url, out), ("a/b", out / "x.gguf"):
+        assert "is not a GGUF file" in wyrm.fails("pull", source, "-o", output)
+    assert hub.bytes_sent == 0
+
+    mine[out / "old.gguf"] = model()
+    (out / "old.gguf").write_bytes(model())
+    page = hub.add("/page", b"<html>"), "--sha256", sha256(b"<html>")
+    assert "was kept" in wyrm.fails("pull", *page, "-o", out / "old.gguf")
+    assert {path: path.read_bytes() for path in out.iterdir()} == mine
+
+    hub.midway = lambda: (out / "late").write_bytes(b"notes")
+    assert "is not a GGUF file" in wyrm.fails("pull", url, "-o", out / "late")
+    assert (out / "late").read_bytes() == b"notes"
 
 
 def test_free_space_is_checked_first(wyrm, hub):
@@ -333,13 +423,22 @@ def test_rm_takes_no_paths_and_is_all_or_nothing(wyrm, hub):
 
 
 @pytest.mark.parametrize(
-    ("code", "advice"), [(401, "HF_TOKEN"), (403, "HF_TOKEN"), (404, "name"), (503, "later")]
+    ("code", "reason", "advice"),
+    [
+        (401, "Invalid credentials in Authorization header", "HF_TOKEN is wrong or has expired"),
+        (403, "", "has been granted"),
+        (404, "", "name"),
+        (503, "", "later"),
+    ],
 )
-def test_refusals_say_what_to_do(wyrm, hub, code, advice):
+def test_refusals_say_what_to_do(wyrm, hub, code, reason, advice):
     for path in "/api/models/a/b/tree/main", "/api/models/a/b", "/a/b/resolve/main/config.json":
-        hub.replies[path] = (code, {}, b"no")
-    message = wyrm.fails("pull", "a/b")
+        hub.replies[path] = (code, {"X-Error-Message": reason}, b"no")
+    result = wyrm("pull", "a/b", code=1, env={"HF_TOKEN": "hf_old"})
+    message = result.stderr.splitlines()[-1]
     assert f"HTTP {code}" in message and advice in message and "-m FILE" in message
+    assert sum(waits(result)) == (63 if code == 503 else 0)
+    assert "set HF_TOKEN" in wyrm("pull", "a/b", code=1).stderr or code > 403
 
 
 def test_unreachable_hub_and_nonsense_from_it(wyrm, hub):
@@ -392,7 +491,7 @@ def test_progress_bar_and_interrupt(wyrm, hub, clock):
     hub.most_per_reply = SIZE // 4
     # A second request shows that the first reply was taken, and so that the bar's time has begun.
     hub.midway = lambda: clock.advance(1) if len(hub.requests) < 3 else go_on.wait(PATIENCE)
-    env = wyrm.environment(clock.given_to({"TERM": "xterm"}))
+    env = wyrm.environment({"TERM": "xterm"})
     child = pexpect.spawn(str(wyrm.path), ["pull", url], env=env, timeout=PATIENCE)
     child.expect(r"downloading \[=+ +\] +\d+% [\d.]+ KiB, [\d.]+ \w+/s")
     child.kill(signal.SIGINT)
