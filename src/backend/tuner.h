@@ -8,6 +8,7 @@ typedef struct tune_result {
     const char *variant;
     const char *failure; /* NULL if it matched the reference */
     double seconds;
+    uint64_t private_bytes; /* of a lane in its hungriest kernel; above 0, registers have spilled */
 } tune_result;
 
 /* One shape of one op at one size of batch. Ops of the same shape are tuned once. */

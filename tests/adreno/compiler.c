@@ -3,7 +3,7 @@
 
 extern const unsigned char shim_builtins[];
 
-enum { MOST_TEXTS = 16, TEXT_BYTES = 1024, HEAVY_LANES = 128 };
+enum { MOST_TEXTS = 16, TEXT_BYTES = 1024, HEAVY_LANES = 128, SPILLED_BYTES = 512 };
 
 static bool is_fault(const char *kind) {
     const char *fault = getenv("SIM_FAULT");
@@ -113,6 +113,9 @@ size_t shim_most_lanes(cl_kernel kernel) {
 
 static cl_int group_info(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info name, size_t room,
                          void *value, size_t *size_out) {
+    if (name == CL_KERNEL_PRIVATE_MEM_SIZE)
+        return forward_answer(&(cl_ulong){shim_fault("spill", kernel) ? SPILLED_BYTES : 0}, sizeof(cl_ulong),
+                              room, value, size_out);
     return name == CL_KERNEL_WORK_GROUP_SIZE
                ? forward_answer(&(size_t){shim_most_lanes(kernel)}, sizeof(size_t), room, value, size_out)
                : forwarded.clGetKernelWorkGroupInfo(kernel, device, name, room, value, size_out);

@@ -3,22 +3,23 @@
 #include "shim.h"
 
 #define GIB (1ULL << 30)
-#define COMMON                                                                                       \
-    "cl_khr_fp16 cl_khr_subgroups cl_khr_image2d_from_buffer cl_qcom_subgroup_shuffle "              \
-    "cl_qcom_reqd_sub_group_size cl_qcom_recordable_queues cl_qcom_perf_hint cl_qcom_priority_hint " \
-    "cl_qcom_dot_product8"
-#define NEWER COMMON " cl_khr_integer_dot_product cl_qcom_large_buffer"
+#define COMMON                                                                          \
+    "cl_khr_fp16 cl_khr_subgroups cl_khr_image2d_from_buffer cl_qcom_subgroup_shuffle " \
+    "cl_qcom_recordable_queues cl_qcom_perf_hint cl_qcom_priority_hint cl_qcom_dot_product8"
+#define LATER " cl_khr_integer_dot_product cl_qcom_large_buffer"
+#define OLDER COMMON " cl_qcom_reqd_sub_group_size"
+#define NEWER OLDER LATER
+#define NEWEST COMMON LATER " cl_khr_subgroup_shuffle cl_qcom_local_memory_control"
 
 enum { PERF_HINT = 0x40C2, PRIORITY_HINT = 0x40C9, RECORDING_MAX_SIZE = 0x41DE, MOST_PROPERTIES = 16 };
 
 static const generation generations[] = {
-    {"650", "2.0", "E031.37.12.01", COMMON, false, 3, 3992293376, 998073344, 3 << 10},
-    {"730", "3.0", "E031.38.11.14", COMMON, false, 4, 5973733376, GIB, 3 << 10},
+    {"650", "2.0", "E031.37.12.01", OLDER, false, 3, 3992293376, 998073344, 3 << 10},
+    {"730", "3.0", "E031.38.11.14", OLDER, false, 4, 5973733376, GIB, 3 << 10},
     {"740", "3.0", "E031.41.03.62", NEWER, false, 6, 5973733376, GIB, 3 << 10},
     {"750", "3.0", "E031.45.02.25", NEWER, true, 6, 5814714368, GIB, 3 << 10},
-    {"830", "3.0", "E031.47.18.42", NEWER " cl_khr_subgroup_shuffle", true, 12, 5814714368, GIB, 6 << 10},
-    {"840", "3.0", "E031.50.19.18", NEWER " cl_khr_subgroup_shuffle", true, 12, 7860164608, 1965041152,
-     6 << 10},
+    {"830", "3.0", "E031.47.18.42", NEWEST, true, 12, 5814714368, GIB, 6 << 10},
+    {"840", "3.0", "E031.50.19.18", NEWEST, true, 12, 7860164608, 1965041152, 6 << 10},
 };
 
 const generation *shim_generation(void) {
@@ -48,7 +49,6 @@ static size_t max_texels(void) {
 
 #define ANSWER(type, number) forward_answer(&(type){number}, sizeof(type), room, value, size_out)
 
-/* The type of local memory stays PoCL's, so that wyrm does not build a program for each form of weights. */
 static cl_int device_info(cl_device_id device, cl_device_info name, size_t room, void *value,
                           size_t *size_out) {
     const generation *g = shim_generation();
@@ -62,6 +62,8 @@ static cl_int device_info(cl_device_id device, cl_device_info name, size_t room,
         return ANSWER(cl_ulong, max_buffer());
     case CL_DEVICE_LOCAL_MEM_SIZE:
         return ANSWER(cl_ulong, SHIM_LOCAL_BYTES);
+    case CL_DEVICE_LOCAL_MEM_TYPE:
+        return ANSWER(cl_uint, CL_LOCAL);
     case CL_DEVICE_MAX_WORK_GROUP_SIZE:
         return ANSWER(size_t, SHIM_MOST_LANES);
     case CL_DEVICE_IMAGE_MAX_BUFFER_SIZE:
@@ -71,9 +73,11 @@ static cl_int device_info(cl_device_id device, cl_device_info name, size_t room,
     case CL_DEVICE_NAME:
         snprintf(text, sizeof text, "QUALCOMM Adreno(TM)%s%s", g->model_in_name ? " " : "",
                  g->model_in_name ? g->model : "");
+        text[sim_trait("nameless") ? strlen("QUALCOMM ") : sizeof text - 1] = '\0';
         break;
     case CL_DEVICE_VERSION:
         snprintf(text, sizeof text, "OpenCL %s Adreno(TM) %s", g->standard, g->model);
+        text[sim_trait("nameless") ? strlen("OpenCL 3.0 ") : sizeof text - 1] = '\0';
         break;
     case CL_DRIVER_VERSION:
         snprintf(text, sizeof text, "OpenCL %s QUALCOMM build: emulated Compiler %s", g->standard,
@@ -137,4 +141,6 @@ void stand_in_install(cl_icd_dispatch *table) {
     table->clCreateImage = create_image;
     shim_install_compiler(table);
     shim_install_queue(table);
+    if (getenv("SIM_LISTING"))
+        shim_install_listing(table);
 }

@@ -8,7 +8,9 @@
  *   $SIM_JOURNAL       a file with a line for each compile, allocate, bind, wait, launch, replay and hint
  *   $SIM_HANG          N: the Nth wait never returns, nor does any later wait, copy or release
  *   $SIM_FAIL          N: the Nth launch, replay, copy, map or finish fails; each is a "call" in the journal
+ *   $SIM_LISTING       a folder for programs and launches, which are then neither compiled nor run: listing.c
  *   $SIM_TRAITS        no-hints: contexts with hints are refused
+ *                      nameless: as on a QCS8550, only the driver's version tells that it is an Adreno
  *   $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two words
  *                      of $SIM_FAULTY, such as "gemm -DINT8=1":
  *       build          it does not compile
@@ -17,6 +19,7 @@
  *       edge           the last work-group on axis 1 does nothing, and no error is returned
  *       argument I N   N is added to the bits of argument I, which is of 4 bytes
  *       lanes          its work-groups are limited to 128 lanes, as heavy use of registers causes
+ *       spill          it takes 512 bytes of private memory, where others take none
  *       replay         it is left out of recordings */
 #ifndef TESTS_ADRENO_SHIM_H
 #define TESTS_ADRENO_SHIM_H
@@ -49,5 +52,6 @@ void shim_journal_kernel(const char *event, cl_kernel kernel);
 
 void shim_install_compiler(cl_icd_dispatch *table);
 void shim_install_queue(cl_icd_dispatch *table);
+void shim_install_listing(cl_icd_dispatch *table);
 
 #endif

@@ -139,6 +139,19 @@ def test_hints_are_asked_for_but_not_needed(adreno, read):
     assert adreno.count("hint 40C2=40C3") and adreno.count("hint 40C9=40CC")
 
 
+def test_an_adreno_is_known_by_its_driver_alone(adreno, read):
+    """Its on-chip memory is laid out by a model number, so that is left alone."""
+    assert read(traits="nameless") == []
+    assert adreno.count("launch gemm", "-DADRENO", "-DWIDTH=64")
+    assert "gemm_wave" not in adreno("gpu", "--list", program="check_kernels", traits="nameless").text
+
+
+def test_private_memory_is_logged_once_for_each_program(read):
+    assert not [line for line in read("-v") if "private memory" in line]
+    lines = [line for line in read("-v", fault="spill", faulty="stage ") if "private memory" in line]
+    assert len(lines) == 1 and "the kernel stage takes 512 bytes of private memory" in lines[0]
+
+
 def test_flash_attention_chooses_the_prompts_kernels(adreno, read):
     for setting, unfused in ("on", False), ("off", True), ("auto", True):
         read("-fa", setting)

@@ -175,7 +175,8 @@ static wyrm_status tune(choice *c, wyrm_error *err) {
     while (answer == TUNE_TRY && job.n_results < c->count) {
         const int i = job.n_results++;
         const bool passed = try_candidate(c, &c->candidates[i], &lists[i], &reasons[i]);
-        results[i] = (tune_result){c->candidates[i].name, passed ? NULL : reasons[i].message, 0};
+        results[i] = (tune_result){c->candidates[i].name, passed ? NULL : reasons[i].message, 0,
+                                   lists[i].private_bytes};
         if (i + 1 < c->count)
             answer = watcher->trying(watcher->user, &job, c->candidates[i + 1].name);
     }

@@ -18,7 +18,8 @@ typedef struct gpu_binary {
     struct gpu_binary *next;
     gpu_source source;
     uint64_t key;
-    cl_program program; /* NULL if it does not build */
+    cl_program program;     /* NULL if it does not build */
+    uint64_t private_bytes; /* the most that has been logged */
 } gpu_binary;
 
 /* A cache file is this, then the driver's binary. Drivers crash on damaged ones, hence the checksum. */
@@ -193,7 +194,7 @@ static wyrm_status add_binary(gpu_device *dev, const gpu_source *source, wyrm_er
         return FAIL_MEMORY(err);
     }
     *job = (build_job){.recipe = recipe_of(dev, source)};
-    *binary = (gpu_binary){dev->binaries, *source, job->recipe.key, NULL};
+    *binary = (gpu_binary){dev->binaries, *source, job->recipe.key, NULL, 0};
     dev->binaries = binary;
     build(dev, source, job);
     TRY(gpu_answers(dev, err));
@@ -216,17 +217,27 @@ uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source) {
     return binary ? binary->key : recipe_of(dev, source).key;
 }
 
-wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel, wyrm_error *err) {
+wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel,
+                              cl_ulong *private_bytes, wyrm_error *err) {
     if (!find_binary(dev, source))
         TRY(add_binary(dev, source, err));
-    const gpu_binary *binary = find_binary(dev, source);
+    gpu_binary *binary = find_binary(dev, source);
     if (!binary->program)
         return FAIL(err, WYRM_ERR_UNSUPPORTED,
                     "the driver of %s cannot build the kernel %s (-v shows why); use --device cpu",
                     dev->base.name, source->kernel);
     cl_int code;
     *kernel = dev->cl.clCreateKernel(binary->program, source->kernel, &code);
-    return gpu_status(dev, code, "make a kernel", err);
+    TRY(gpu_status(dev, code, "make a kernel", err));
+    *private_bytes = 0;
+    dev->cl.clGetKernelWorkGroupInfo(*kernel, dev->id, CL_KERNEL_PRIVATE_MEM_SIZE, sizeof *private_bytes,
+                                     private_bytes, NULL);
+    if (*private_bytes > binary->private_bytes) {
+        binary->private_bytes = *private_bytes;
+        LOG_DEBUG("the kernel %s takes %" PRIu64 " bytes of private memory: %s", source->kernel,
+                  binary->private_bytes, source->options);
+    }
+    return WYRM_OK;
 }
 
 void gpu_binaries_free(gpu_device *dev) {

@@ -94,6 +94,14 @@ static char *device_text(const gpu_device *dev, cl_device_info name) {
     return text;
 }
 
+/* A laptop's X1 is built on the 740, and its X2 on the 840. */
+static int adreno_model(const char *name) {
+    const char *model = name + strcspn(name, "0123456789X");
+    return strncmp(model, "X1", 2) == 0   ? 740
+           : strncmp(model, "X2", 2) == 0 ? 840
+                                          : (int)MIN(strtoul(model, NULL, 10), 9999);
+}
+
 static wyrm_status identify(gpu_device *dev, wyrm_error *err) {
     char *name = device_text(dev, CL_DEVICE_NAME);
     char *version = device_text(dev, CL_DEVICE_VERSION);
@@ -101,13 +109,14 @@ static wyrm_status identify(gpu_device *dev, wyrm_error *err) {
     dev->extensions = device_text(dev, CL_DEVICE_EXTENSIONS);
     const bool ok = name && version && driver && dev->extensions;
     if (ok) {
-        /* Older Adrenos have their model number only in the version. */
+        /* Older Adrenos have their model number only in the version, and some have none anywhere. */
         const char *adreno = strstr(version, "Adreno");
-        if (adreno || strstr(name, "Adreno"))
+        if (adreno || strstr(name, "Adreno") || strstr(driver, "QUALCOMM"))
             dev->family = GPU_ADRENO;
         else if (gpu_has_extension(dev, "cl_nv_device_attribute_query"))
             dev->family = GPU_NVIDIA;
         snprintf(dev->base.name, sizeof dev->base.name, "%s", adreno ? adreno : name);
+        dev->model = dev->family == GPU_ADRENO ? adreno_model(dev->base.name) : 0;
         snprintf(dev->base.identity, sizeof dev->base.identity, "%s; %s; %s", name, version, driver);
     }
     free(name);

@@ -21,6 +21,7 @@ typedef struct gpu_device {
     cl_command_queue queue;
 
     gpu_family family;
+    int model; /* an Adreno's number, such as 750; 0 if it does not say */
     char *extensions;
     int compute_units;
     size_t max_buffer, local_bytes;
@@ -103,7 +104,8 @@ void gpu_source_define(gpu_source *source, const char *name, int value);
 
 /* compile.c: a new kernel object, from a program that is built the first time it is asked for, or read from
  * the cache of binaries. A program that does not build is WYRM_ERR_UNSUPPORTED. */
-wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel, wyrm_error *err);
+wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel,
+                              cl_ulong *private_bytes, wyrm_error *err);
 /* Differs for any two sources that may compile differently. */
 uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source);
 void gpu_binaries_free(gpu_device *dev);

@@ -18,9 +18,10 @@ bool gpu_has_images(const gpu_device *dev) {
     return dev->image_texels > 0;
 }
 
-/* No driver lists the wave-memory extensions, so whether they build is left to the first-run check. */
+/* No driver lists the wave-memory extensions, so whether they build is left to the first-run check. Their
+ * slots depend on the model. */
 bool gpu_may_have_wave_memory(const gpu_device *dev) {
-    return dev->family == GPU_ADRENO && gpu_has_images(dev) && gpu_has_extension(dev, "cl_khr_fp16");
+    return dev->model >= 600 && gpu_has_images(dev) && gpu_has_extension(dev, "cl_khr_fp16");
 }
 
 static gpu_source source_of(const char *kernel, const char *options) {
@@ -123,21 +124,16 @@ wyrm_status gpu_emit_half_gemm(gpu_program *prog, gpu_list *list, const gpu_vari
     return emit_halves(prog, list, job->product, &source, grid, NULL, err);
 }
 
-/* The 800 series, and the X2 that is built on it, have twice the waves and twice the on-chip memory. */
-static bool is_800_series(const gpu_device *dev) {
-    const char *model = dev->base.name + strcspn(dev->base.name, "0123456789X");
-    return model[0] == '8' || strncmp(model, "X2", 2) == 0;
-}
-
 wyrm_status gpu_emit_wave_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
                                wyrm_error *err) {
-    const bool newer = is_800_series(prog->dev);
+    /* The 800 series has twice the waves and twice the on-chip memory, and the 640 has 30 waves. */
+    const bool newer = prog->dev->model >= 800;
     const int on_chip_bytes = newer ? 6 << 10 : 3 << 10;
     gpu_source source = source_of("gemm_wave", "-cl-std=CL2.0 -qcom-accelerate-16-bit=true");
     gpu_source_define(&source, "LANES", v->lanes);
     gpu_source_define(&source, "SLOTS", on_chip_bytes / STEP_BYTES);
     gpu_source_define(&source, "ON_CHIP_BYTES", on_chip_bytes);
-    gpu_source_define(&source, "WAVE_MASK", newer ? 31 : 15);
+    gpu_source_define(&source, "WAVE_MASK", newer || prog->dev->model == 640 ? 31 : 15);
     cl_mem on_chip;
     TRY(gpu_scratch(prog, SCRATCH_ON_CHIP, (size_t)on_chip_bytes, &on_chip, err));
     const gpu_grid grid = {.lanes = v->lanes, .tile = v->lanes, .groups1 = PANEL_ROWS / BAND_ROWS};

@@ -181,12 +181,20 @@ static wyrm_status bind_pieces(gpu_program *prog, piece *pieces, int count, cons
 
 static wyrm_status begin_product(gpu_program *prog, const normed_input *in, gpu_product *p, wyrm_error *err) {
     const gpu_place x = gpu_place_of(prog, in->x);
-    *p = (gpu_product){.x = x, .factor = x, .eps = in->norm ? MAX(in->eps, 0) : -1};
+    *p = (gpu_product){.x = x, .factor = x, .eps = in->norm ? MAX(in->eps, 0) : -1, .norm_origin = in->norm};
     return gpu_upload(prog, in->norm, (size_t)in->x.width, &p->norm, err);
 }
 
 static int finish_of(activation a) {
-    return a == ACTIVATION_GELU ? FINISH_GELU : 0;
+    int finish = 0;
+    switch (a) { /* with no default, so that the compiler points out a new one */
+    case ACTIVATION_SILU:
+        break;
+    case ACTIVATION_GELU:
+        finish = FINISH_GELU;
+        break;
+    }
+    return finish;
 }
 
 wyrm_status gpu_bind_matmul(gpu_program *prog, const op_matmul *o, wyrm_error *err) {

@@ -163,6 +163,11 @@ wyrm_status gpu_emit_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *
         gpu_source_define(&source, "K_WAVES", v->k_waves);
         if (gpu_specialises(prog))
             gpu_source_define(&source, "FORM", p->part_form[part]);
+        if (v->int8 && dot_of(prog, v) == DOT_QCOM && prog->dev->model >= 800)
+            gpu_source_define(&source, "SINGLE_WAVES", 1);
+        if (v->int8 && dot_of(prog, v) == DOT_QCOM &&
+            gpu_has_extension(prog->dev, "cl_qcom_local_memory_control"))
+            gpu_source_define(&source, "LOCAL_CONTROL", 1);
         const int panels = (next < p->n_parts ? p->part_panel[next] : p->panels) - p->part_panel[part];
         const gpu_grid grid = {.lanes = v->lanes * v->row_waves * v->k_waves,
                                .tile = tile,

@@ -50,7 +50,8 @@ typedef struct gpu_list {
     int most_rows; /* 0 if no step has such a batch */
     gpu_launch *launches;
     size_t count, capacity;
-    uint64_t key; /* of its kernels' sources */
+    uint64_t key;           /* of its kernels' sources */
+    uint64_t private_bytes; /* the most that a lane of any of them takes */
     bool has_run;
     qcom_recording *recordings; /* that stand for its launches, if there are any */
     size_t n_recordings;

@@ -55,10 +55,6 @@ static wyrm_status allocate(gpu_trial *t, size_t words, cl_mem *buffer, wyrm_err
     return gpu_allocate(&t->prog, CL_MEM_READ_WRITE, 4 * words, &t->prog.base.scratch_bytes, buffer, err);
 }
 
-static const float *norm_of(const op *o) {
-    return o->kind == OP_MATMUL ? o->matmul.in.norm : o->kind == OP_GLU ? o->glu.in.norm : o->experts.in.norm;
-}
-
 wyrm_status product_trial_prepare(gpu_trial *t, wyrm_error *err) {
     arena *memory = &t->prog.memory;
     product_trial *own = t->own = ARENA_NEW(memory, product_trial, 1);
@@ -69,7 +65,7 @@ wyrm_status product_trial_prepare(gpu_trial *t, wyrm_error *err) {
     t->job.product = p;
     const int rows = gpu_trial_most_rows(t);
     const size_t outputs = out_floats(p, rows);
-    own->norm = p->eps >= 0 ? norm_of(t->job.op) : NULL;
+    own->norm = p->eps >= 0 ? p->norm_origin : NULL;
     own->x = ARENA_NEW(memory, float, x_floats(p, rows));
     own->out = ARENA_NEW(memory, float, outputs);
     own->routes = ARENA_NEW(memory, int32_t, tokens_of(p, rows));

@@ -31,6 +31,7 @@ typedef struct gpu_product {
     int routed, sharing;
     cl_mem routes;
 
+    const float *norm_origin;
     gpu_origin origins[4];
     const matrix *experts, *expert_ups;
 } gpu_product;

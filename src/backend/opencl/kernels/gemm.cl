@@ -18,8 +18,13 @@
 #else
 #define WAVE
 #endif
-/* Asks an 8xx for the local memory that broadcasts fastest. */
-#if DOT == DOT_QCOM && defined(cl_qcom_local_memory_control)
+/* The 800 series is asked not to pair its waves, and for the local memory that broadcasts fastest. */
+#ifdef SINGLE_WAVES
+#define UNPAIRED __attribute__((qcom_wave_pair_mode(1)))
+#else
+#define UNPAIRED
+#endif
+#ifdef LOCAL_CONTROL
 #pragma OPENCL EXTENSION cl_qcom_local_memory_control : enable
 #define BROADCAST __attribute__((qcom_local_memory_control(0)))
 #else
@@ -82,7 +87,7 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
 #endif
 
 /* Takes the panels from `first_panel` on, which have one form. */
-WAVE KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
+WAVE UNPAIRED KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
     local uint4 shared[CELL_UNITS * LANES] BROADCAST;
     const int token = GROUP(0) * (WIDTH * TOKENS) + LANE % WIDTH;
     const int wave_row = LANE / WIDTH % ROW_WAVES * ROWS, k_wave = LANE / (WIDTH * ROW_WAVES);
@@ -124,14 +129,15 @@ WAVE KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
         SYNC();
     }
 
-    /* One tile at a time, moving the rest down: the loop stays rolled, yet indexes no array at run time. */
+    float8 tiles[TOKENS * ROWS / TILE_ROWS];
+    UNROLL
+    for (int i = 0; i < TOKENS * ROWS / TILE_ROWS; i++) {
+        const float *s = &sums[i / (ROWS / TILE_ROWS)][i % (ROWS / TILE_ROWS) * TILE_ROWS];
+        tiles[i] = (float8)(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]);
+    }
     ROLLED
     for (int i = 0; i < TOKENS * ROWS / TILE_ROWS; i++) {
-        float8 y = (float8)(sums[0][0], sums[0][1], sums[0][2], sums[0][3], sums[0][4], sums[0][5],
-                            sums[0][6], sums[0][7]);
-        UNROLL
-        for (int j = TILE_ROWS; j < TOKENS * ROWS; j++)
-            sums[(j - TILE_ROWS) / ROWS][(j - TILE_ROWS) % ROWS] = sums[j / ROWS][j % ROWS];
+        float8 y = pick_tile(tiles, TOKENS * ROWS / TILE_ROWS, i);
 #if K_WAVES > 1
         SHARED(0, LANE) = as_uint4(y.lo);
         SHARED(1, LANE) = as_uint4(y.hi);

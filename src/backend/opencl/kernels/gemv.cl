@@ -118,10 +118,9 @@ INLINE float read_input(global const float *input, global const float *restrict 
 
 /* The matrices of a launch have at most two forms. */
 #ifndef FORM
-#define WITH_FORM(function, ...) function(form, __VA_ARGS__)
+#define WITH_FORM(call) call(form)
 #else
-#define WITH_FORM(function, ...) \
-    (FORM == OTHER_FORM || form == FORM ? function(FORM, __VA_ARGS__) : function(OTHER_FORM, __VA_ARGS__))
+#define WITH_FORM(call) (FORM == OTHER_FORM || form == FORM ? call(FORM) : call(OTHER_FORM))
 #endif
 
 /* Lane `lane` of those that share a row leaves its sum at PARTIAL(row) + lane; rows are padded by a bank. */
@@ -179,11 +178,13 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
 #else
     const int skip = expert_panels ? routes[token] * expert_panels : 0, tokens = 1;
 #endif
-#define FIND_PANEL(form, cells) PANEL_AT(index, skip, form, cells)
-    global const uint4 *restrict panel = WITH_FORM(FIND_PANEL, w.blocks * PANEL_ROWS);
+#define FIND_PANEL(form) PANEL_AT(index, skip, form, w.blocks *PANEL_ROWS)
+#define FETCH_AHEAD(form) fetch_ahead(form, panel, w, ahead)
+#define MULTIPLY(form) multiply(form, panel, w, ahead, SOURCE_ARGS, sums)
+    global const uint4 *restrict panel = WITH_FORM(FIND_PANEL);
     packed_block ahead[AHEAD];
 #if INT8
-    WITH_FORM(fetch_ahead, panel, w, ahead);
+    WITH_FORM(FETCH_AHEAD);
 #endif
 
     /* Lane i finishes sum i of the group's TOKENS * rows, and fetches what it needs for that now. */
@@ -213,7 +214,7 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
     UNROLL
     for (int t = 0; t < TOKENS; t++)
         sums[t] = 0;
-    WITH_FORM(multiply, panel, w, ahead, SOURCE_ARGS, sums);
+    WITH_FORM(MULTIPLY);
     UNROLL
     for (int t = 0; t < TOKENS; t++)
         PARTIAL(t * rows + row)[w.first] = sums[t];

@@ -137,12 +137,8 @@ gemm_half(global const uint4 *restrict expanded, WEIGHTS, FINISH, int first_pane
         }
     }
     ROLLED
-    for (int t = 0; t < TOKENS; t++) {
-        FINISH_TOKEN(sums[0], token + t * WIDTH, row);
-        UNROLL
-        for (int i = 1; i < TOKENS; i++)
-            sums[i - 1] = sums[i];
-    }
+    for (int t = 0; t < TOKENS; t++)
+        FINISH_TOKEN(pick_tile(sums, TOKENS, t), token + t * WIDTH, row);
 }
 
 #else
@@ -170,12 +166,8 @@ __attribute__((qcom_reqd_sub_group_size("full"), qcom_max_concurrent_subgroups(S
             sums[tile] += PRODUCTS(on_chip + slot + 8 * tile, a, b);
     }
     ROLLED
-    for (int tile = 0; tile < 4; tile++) {
-        FINISH_TOKEN(sums[0], token, GROUP(1) * BAND_ROWS + tile * TILE_ROWS);
-        UNROLL
-        for (int i = 1; i < 4; i++)
-            sums[i - 1] = sums[i];
-    }
+    for (int tile = 0; tile < 4; tile++)
+        FINISH_TOKEN(pick_tile(sums, 4, tile), token, GROUP(1) * BAND_ROWS + tile * TILE_ROWS);
 }
 
 #endif

@@ -5,6 +5,8 @@
 
 #if DOT == DOT_QCOM
 #pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
+#elif DOT == DOT_KHR
+#pragma OPENCL EXTENSION cl_khr_integer_dot_product : enable
 #endif
 
 /* Four unsigned codes times four signed activations: the signs that every Adreno multiplies natively. */
@@ -236,6 +238,15 @@ INLINE uint4 quantize16(const float4 *v, float peak, float2 *meta) {
 /* GELU's tanh form is a sigmoid too. */
 #define ACTIVATE(y, finish) \
     ((y) * SIGMOID((finish) & FINISH_GELU ? 1.5957691216f * ((y) + 0.044715f * (y) * (y) * (y)) : (y)))
+
+/* Tile `index` of `count`. A loop over tiles can so stay rolled, and yet index no array at run time. */
+INLINE float8 pick_tile(const float8 *tiles, int count, int index) {
+    float8 tile = tiles[0];
+    UNROLL
+    for (int i = 1; i < count; i++)
+        tile = select(tile, tiles[i], (int8)(-(i == index)));
+    return tile;
+}
 
 /* Stores the products of one token with the tile that begins at packed row `row`. */
 INLINE void finish_tile(float8 y, int token, int row, int4 part_panel, int4 part_rows, int4 part_column,
