@@ -1,0 +1,172 @@
+"""Mesa's compiler for the Adreno, ir3, on a machine without one: Rusticl over Mesa's no-op kernel driver.
+
+It comes from Debian 13's backports, unpacked into a folder and run by that release's own loader, so nothing
+is installed. It is not Qualcomm's compiler, and it ignores Qualcomm's attributes."""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from adreno_programs import Program
+
+ARCHIVE = "[arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian"
+PACKAGES = ["mesa-opencl-icd", "mesa-drm-shim", "llvm-spirv-19"]
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
+SETTINGS = ["OCL_ICD_VENDORS=libRusticlOpenCL.so.1", "RUSTICL_ENABLE=freedreno", "RUSTICL_DEBUG=program"]
+SETTINGS += ["IR3_SHADER_DEBUG=disasm", "MESA_SHADER_CACHE_DISABLE=true"]
+
+# ir3 has no copy into on-chip memory. So the weights there become the kernel's arguments, which lie in that
+# same memory, and a copy costs nothing. Copies take turns between two places, lest their uses be merged.
+ON_CHIP_VECTORS = 32
+ON_CHIP_HEADER = """
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define qcom_get_physical_sub_group_id() 0
+#define qcom_sub_group_constant_load4(on_chip, from, slot, at, n) on_chip = places + (turn ^= 1) * (n)
+#define qcom_sub_group_constant_load8(on_chip, from, slot, at, n) on_chip = places
+#define qcom_sub_group_sync(what)
+"""
+
+
+def output_of(*command: object, data: bytes = b"", cwd: Path | None = None) -> bytes:
+    done = subprocess.run(list(map(str, command)), input=data, capture_output=True, cwd=cwd)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[0]} failed:\n{(done.stdout + done.stderr).decode()[-4000:]}")
+    return done.stdout
+
+
+def unpack(root: Path) -> None:
+    """Fetches 75 MB, unless the folder exists."""
+    if root.exists():
+        return
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root.parent) as name:
+        work = Path(name)
+        for folder in "lists/partial", "archives/partial", "none", "root":
+            (work / folder).mkdir(parents=True)
+        (work / "status").touch()
+        (work / "sources.list").write_text(
+            f"deb {ARCHIVE} trixie main\ndeb {ARCHIVE} trixie-backports main\n"
+        )
+        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "Cache": ""}
+        places |= {"State::Lists": "lists", "State::status": "status"}
+        apt = ["apt-get", "-qq", "-oAcquire::Languages=none", "-oAPT::Architectures=amd64"]
+        apt += [f"-oDir::{key}={work / place}" for key, place in places.items()]
+        output_of(*apt, "update")
+        output_of(*apt, "install", "-d", "--no-install-recommends", "-t", "trixie-backports", *PACKAGES)
+        for package in (work / "archives").glob("*.deb"):
+            output_of("dpkg", "-x", package, work / "root")
+        # Rusticl has its library's absolute path built in; this makes it relative.
+        rusticl = (work / "root" / LIBRARIES / "libRusticlOpenCL.so.1").resolve()
+        rusticl.write_bytes(rusticl.read_bytes().replace(b"/usr/lib/clc/", b"usr/lib/clc//"))
+        (work / "root").rename(root)
+
+
+def loader(root: Path) -> list[str]:
+    return [str(root / LIBRARIES / "ld-linux-x86-64.so.2"), "--library-path", str(root / LIBRARIES)]
+
+
+def with_weights_as_arguments(source: str) -> str:
+    names = [f"on_chip{i}" for i in range(ON_CHIP_VECTORS)]
+    units = ", ".join(f"{name}.s{part}" for name in names for part in ("0123", "4567", "89ab", "cdef"))
+
+    def replace(found: re.Match[str]) -> str:
+        each = re.sub(r"(on_chip[\w.]+)", rf"as_{found[1]}(\1)", units)
+        arguments = ", ".join(f"float16 {name}" for name in names)
+        return f"{arguments}) {{ const {found[1]} places[] = {{{each}}}, *on_chip; int turn = 0;"
+
+    return re.sub(r"constant (\w+) \*on_chip\s+__attribute__\(\(max_constant_size.*\) {", replace, source)
+
+
+def to_llvm(program: Program) -> str:
+    """Mesa's own front end unrolls less than Qualcomm's is known to, so the optimising is left to clang."""
+    flags = [
+        "-O2",
+        "-fno-builtin",
+        "-fno-vectorize",
+        "-fno-slp-vectorize",
+        "-fno-discard-value-names",
+        "-emit-llvm",
+        "-S",
+    ]
+    program = Program(with_weights_as_arguments(program.source), program.options)
+    done = program.clang(*flags, header=ON_CHIP_HEADER)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr)
+    return re.sub(r", !llvm\.loop !\d+", "", done.stdout)
+
+
+def to_spirv(root: Path, llvm: str) -> bytes:
+    flags = ["--spirv-ext=+SPV_KHR_integer_dot_product", "--spirv-max-version=1.4", "-o", "-"]
+    bitcode = output_of("llvm-as-19", data=llvm.encode())
+    return output_of(*loader(root), root / "usr/bin/llvm-spirv-19", *flags, data=bitcode)
+
+
+def native_code(printed: str) -> str:
+    """Leaves out the forms that come before it, but for each kernel's local memory."""
+    kept = r"^shared_size.*?\n|^Native code.*?preamble-instr.*?\n|^private .*?\n"
+    text = printed.replace("MESA: info: ", "")
+    return "".join(re.findall(kept, text, re.M | re.S))
+
+
+def listings(cache: Path, model: int, programs: set[Program]) -> dict[Program, str]:
+    """For each program, the signatures of its kernels and then ir3's listings. They are kept in the cache."""
+    root = cache.resolve() / "mesa"
+    unpack(root)
+    own = Path(__file__).read_text() + Path(__file__).with_name("adreno_programs.py").read_text()
+    keys = {p: hashlib.sha256(f"{own}{p.source}{p.options}".encode()).hexdigest()[:16] for p in programs}
+    paths = {p: root / "listings" / f"{key}.{model}" for p, key in keys.items()}
+    (root / "listings").mkdir(exist_ok=True)
+    missing = [p for p in programs if not paths[p].exists()]
+    with tempfile.TemporaryDirectory() as folder:
+        signatures = {}
+        for p in missing:
+            llvm = to_llvm(p)
+            signatures[p] = "".join(re.findall(r"^define .*spir_kernel .*\n", llvm, re.M))
+            Path(folder, keys[p]).write_bytes(to_spirv(root, llvm))
+        if missing:
+            shim = root / LIBRARIES / "libfreedreno_noop_drm_shim.so"
+            python = Path(sys.executable).resolve()
+            settings = ["env", f"FD_GPU_ID={model}", *SETTINGS]
+            output_of(*settings, *loader(root), "--preload", shim, python, __file__, folder, cwd=root)
+        for p in missing:
+            done = paths[p].with_name(f"{paths[p].name}.{os.getpid()}")
+            done.write_text(signatures[p] + native_code(Path(folder, f"{keys[p]}.ir3").read_text()))
+            done.rename(paths[p])
+    return {p: path.read_text() for p, path in paths.items()}
+
+
+def build_all(folder: Path) -> None:
+    """Runs under Debian 13's loader, and leaves what ir3 prints for each file of SPIR-V beside it."""
+    cl, pointer = ctypes.CDLL("libOpenCL.so.1"), ctypes.c_void_p
+    cl.clCreateContextFromType.restype = cl.clCreateProgramWithIL.restype = cl.clCreateKernel.restype = (
+        pointer
+    )
+    all_types, kernel_names, private_bytes = ctypes.c_uint64(0xFFFFFFFF), 0x1168, 0x11B4
+    context = pointer(cl.clCreateContextFromType(None, all_types, None, None, None))
+    errors = open(os.dup(2), "w")  # noqa: SIM115
+    for path in list(folder.iterdir()):
+        with path.with_suffix(".ir3").open("w") as listing:
+            for stream in 1, 2:
+                os.dup2(listing.fileno(), stream)
+            spirv, names = path.read_bytes(), ctypes.create_string_buffer(1024)
+            program = pointer(cl.clCreateProgramWithIL(context, spirv, ctypes.c_size_t(len(spirv)), None))
+            if cl.clBuildProgram(program, 0, None, None, None, None) != 0:
+                print(path.with_suffix(".ir3").read_text(), file=errors, flush=True)
+                sys.exit(1)
+            cl.clGetProgramInfo(program, kernel_names, ctypes.c_size_t(len(names)), names, None)
+            for name in names.value.split(b";"):
+                kernel, size = pointer(cl.clCreateKernel(program, name, None)), ctypes.c_uint64()
+                cl.clGetKernelWorkGroupInfo(
+                    kernel, None, private_bytes, ctypes.c_size_t(8), ctypes.byref(size), None
+                )
+                ctypes.CDLL(None).fflush(None)
+                print(f"private {name.decode()} {size.value}", flush=True)
+
+
+if __name__ == "__main__":
+    build_all(Path(sys.argv[1]))
