@@ -22,7 +22,7 @@ SETTINGS += ["IR3_SHADER_DEBUG=disasm", "MESA_SHADER_CACHE_DISABLE=true"]
 
 # ir3 has no copy into on-chip memory. So the weights there become the kernel's arguments, which lie in that
 # same memory, and a copy costs nothing. Copies take turns between two places, lest their uses be merged.
-ON_CHIP_VECTORS = 32
+ON_CHIP_UNITS = 128
 ON_CHIP_HEADER = """
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define qcom_get_physical_sub_group_id() 0
@@ -71,15 +71,10 @@ def loader(root: Path) -> list[str]:
 
 
 def with_weights_as_arguments(source: str) -> str:
-    names = [f"on_chip{i}" for i in range(ON_CHIP_VECTORS)]
-    units = ", ".join(f"{name}.s{part}" for name in names for part in ("0123", "4567", "89ab", "cdef"))
-
-    def replace(found: re.Match[str]) -> str:
-        each = re.sub(r"(on_chip[\w.]+)", rf"as_{found[1]}(\1)", units)
-        arguments = ", ".join(f"float16 {name}" for name in names)
-        return f"{arguments}) {{ const {found[1]} places[] = {{{each}}}, *on_chip; int turn = 0;"
-
-    return re.sub(r"constant (\w+) \*on_chip\s+__attribute__\(\(max_constant_size.*\) {", replace, source)
+    names = [f"unit{i}" for i in range(ON_CHIP_UNITS)]
+    arguments = ", ".join(rf"\1 {name}" for name in names)
+    body = rf"const \1 places[] = {{{', '.join(names)}}}, *on_chip; int turn = 0;"
+    return re.sub(r"ON_CHIP\((\w+)\)\) {", f"{arguments}) {{ {body}", source)
 
 
 def to_llvm(program: Program) -> str:

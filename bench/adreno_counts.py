@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
-"""Counts what Mesa's Adreno compiler makes of the kernels that wyrm launches for a model, and estimates speeds.
+"""Counts what Mesa's Adreno compiler makes of the kernels that a model launches, and estimates speeds.
 
     adreno_counts.py MODEL.gguf [--adreno 730,750,830] [--steps 512@0,1@0,4@0] [--first VARIANT,...]
 
 It needs a build with tests (take_steps, check_kernels, adreno_shim). Nothing here is a measurement.
 
-A slot is one instruction, or one idle cycle, of one lane; arithmetic on halves counts half. Registers hold four
-floats. A kernel's hot loops are those with most multiplications, and run as often as the launch's
-multiply-adds (MACs) require. All its other code counts once, with both sides of each branch.
+A slot is one instruction, or one idle cycle, of one lane; arithmetic on halves counts half. Registers hold
+four floats. A kernel's hot loops are those that are largely multiplications, and run as often as the
+launch's multiply-adds (MACs) require. All its other code counts once, with both sides of each branch.
 
 A launch is taken to last as long as the slowest of its slots, its bytes from memory and its bytes from local
 memory, plus a gap. Waiting for loads is not counted, and Qualcomm's compiler is not Mesa's.
@@ -37,6 +37,11 @@ class Chip:
     slots: float  # a second: lanes times the clock
     bytes: float  # a second, as the best engines sustain in generation
     broadcasts: bool  # whether a wave reads one local address at the price of one lane
+
+    def __str__(self) -> str:
+        local = f"{LOCAL_BYTES_PER_SLOT} local bytes a slot{', broadcasts apart' if self.broadcasts else ''}"
+        slots = f"{self.slots / 1e12:.2f} T slots a second, {BUSY_SHARE:.0%} of them used"
+        return f"{slots}; {self.bytes / 1e9:.0f} GB/s; {local}; {GAP_SECONDS * 1e6:.0f} us a launch."
 
 
 CHIPS = {730: Chip(1024 * 0.82e9, 38e9, False), 750: Chip(1536 * 0.9e9, 55e9, False)}
@@ -95,8 +100,10 @@ def split_hot(lines: list[str]) -> tuple[Code, Code]:
     parts = defaultdict(list)
     for at, line in enumerate(lines):
         parts[max((start for start, end in loops.items() if start <= at <= end), default=-1)].append(line)
-    macs = {start: count(part).macs for start, part in parts.items() if start >= 0}
-    hot = {start for start, n in macs.items() if 2 * n > max(macs.values())}
+    counts = {start: count(part) for start, part in parts.items() if start >= 0}
+    most = max((code.macs for code in counts.values()), default=0)
+    prices = {start: code.slots / code.macs for start, code in counts.items() if 3 * code.macs > most}
+    hot = {start for start, price in prices.items() if price < 2.5 * min(prices.values())}
     return (
         count([line for start in hot for line in parts[start]]),
         count([line for start in parts.keys() - hot for line in parts[start]]),
@@ -297,14 +304,7 @@ def main() -> None:
     first = tuple(filter(None, args.first.split(",")))
     for model in map(int, args.adreno.split(",")):
         chip = CHIPS[model]
-        print(
-            f"# Adreno {model}\n\nAssumed: {chip.slots / 1e12:.2f} T slots a second, {BUSY_SHARE:.0%} of them used; ",
-            end="",
-        )
-        print(f"{chip.bytes / 1e9:.0f} GB/s; {LOCAL_BYTES_PER_SLOT} local bytes a slot", end="")
-        print(
-            f"{', but broadcasts for nothing' if chip.broadcasts else ''}; {GAP_SECONDS * 1e6:.0f} us a launch.\n"
-        )
+        print(f"# Adreno {model}\n\nAssumed: {chip}\n")
         counted = count_steps(args.build, args.cache, args.gguf, model, steps, first)
         for (rows, depth), step in zip(steps, counted, strict=True):
             print(f"## {rows} rows at depth {depth}\n")

@@ -10,8 +10,8 @@ typedef _Float16 half2 __attribute__((ext_vector_type(2)));
 typedef _Float16 half4 __attribute__((ext_vector_type(4)));
 typedef _Float16 half8 __attribute__((ext_vector_type(8)));
 
-/* Subnormal halves are flushed as they are loaded, read from an image or widened. Those between one operation
- * and the next are not. */
+/* Subnormal halves are flushed as they are loaded, read from an image, narrowed or widened. Those between one
+ * operation and the next are not. */
 #define SIM_OVERLOAD static inline __attribute__((overloadable, always_inline))
 #define SIM_HALVES(n)                                                                  \
     SIM_OVERLOAD half##n sim_flush(half##n v) {                                        \
@@ -20,10 +20,19 @@ typedef _Float16 half8 __attribute__((ext_vector_type(8)));
     }                                                                                  \
     SIM_OVERLOAD float##n convert_float##n(half##n v) {                                \
         return __builtin_convertvector(sim_flush(v), float##n);                        \
+    }                                                                                  \
+    SIM_OVERLOAD half##n sim_narrow(float##n v) {                                      \
+        return sim_flush(__builtin_convertvector(v, half##n));                         \
     }
 SIM_HALVES(2)
 SIM_HALVES(4)
 SIM_HALVES(8)
+#undef convert_half2
+#undef convert_half4
+#undef convert_half8
+#define convert_half2 sim_narrow
+#define convert_half4 sim_narrow
+#define convert_half8 sim_narrow
 #undef as_half2
 #undef as_half8
 #undef read_imageh
@@ -45,8 +54,12 @@ static inline int sim_dot(uint signed_bytes, uint unsigned_bytes, int sum) {
 /* Lanes run one after another here, so nothing is copied: at the sync, the slot comes to be where the weights
  * are. A slot outside the on-chip memory, or a read before the sync, gives wrong numbers. */
 #define qcom_get_physical_sub_group_id() (uint)(get_group_id(1) * 5 + get_local_id(0) / 128)
-#define qcom_sub_group_constant_load8(on_chip, weights, to, from, count) \
-    constant half8 **sim_slots = &on_chip;                               \
-    constant half8 *sim_loaded =                                         \
+#define SIM_LOAD(type, on_chip, weights, to, from, count) \
+    constant type **sim_slots = &on_chip;                 \
+    constant type *sim_loaded =                           \
         16 * ((to) + (count)) <= SIM_ON_CHIP_BYTES ? (weights) + (from) - (to) : (weights) - (to)
+#define qcom_sub_group_constant_load4(on_chip, weights, to, from, n) \
+    SIM_LOAD(float4, on_chip, weights, to, from, n)
+#define qcom_sub_group_constant_load8(on_chip, weights, to, from, n) \
+    SIM_LOAD(half8, on_chip, weights, to, from, n)
 #define qcom_sub_group_sync(what) (*sim_slots = sim_loaded)

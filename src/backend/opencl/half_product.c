@@ -124,18 +124,27 @@ wyrm_status gpu_emit_half_gemm(gpu_program *prog, gpu_list *list, const gpu_vari
     return emit_halves(prog, list, job->product, &source, grid, NULL, err);
 }
 
+wyrm_status gpu_use_wave_memory(gpu_program *prog, int slot_bytes, gpu_source *source, cl_mem *on_chip,
+                                wyrm_error *err) {
+    /* The 800 series has twice the waves and twice the on-chip memory, and the 640 has 30 waves. */
+    const int model = prog->dev->model, waves = model >= 800 || model == 640 ? 32 : 16;
+    const int room = model >= 800 ? 6 << 10 : 3 << 10, slots = MIN(room / slot_bytes, waves);
+    const size_t used = strlen(source->options);
+    snprintf(source->options + used, sizeof source->options - used,
+             " -cl-std=CL2.0 -qcom-accelerate-16-bit=true");
+    gpu_source_define(source, "SLOTS", slots);
+    gpu_source_define(source, "SLOT_UNITS", slot_bytes / 16);
+    gpu_source_define(source, "ON_CHIP_BYTES", slots * slot_bytes);
+    gpu_source_define(source, "WAVE_MASK", waves - 1);
+    return gpu_scratch(prog, SCRATCH_ON_CHIP, (size_t)room, on_chip, err);
+}
+
 wyrm_status gpu_emit_wave_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
                                wyrm_error *err) {
-    /* The 800 series has twice the waves and twice the on-chip memory, and the 640 has 30 waves. */
-    const bool newer = prog->dev->model >= 800;
-    const int on_chip_bytes = newer ? 6 << 10 : 3 << 10;
-    gpu_source source = source_of("gemm_wave", "-cl-std=CL2.0 -qcom-accelerate-16-bit=true");
+    gpu_source source = source_of("gemm_wave", "");
     gpu_source_define(&source, "LANES", v->lanes);
-    gpu_source_define(&source, "SLOTS", on_chip_bytes / STEP_BYTES);
-    gpu_source_define(&source, "ON_CHIP_BYTES", on_chip_bytes);
-    gpu_source_define(&source, "WAVE_MASK", newer || prog->dev->model == 640 ? 31 : 15);
     cl_mem on_chip;
-    TRY(gpu_scratch(prog, SCRATCH_ON_CHIP, (size_t)on_chip_bytes, &on_chip, err));
+    TRY(gpu_use_wave_memory(prog, STEP_BYTES, &source, &on_chip, err));
     const gpu_grid grid = {.lanes = v->lanes, .tile = v->lanes, .groups1 = PANEL_ROWS / BAND_ROWS};
     return emit_halves(prog, list, job->product, &source, grid, on_chip, err);
 }

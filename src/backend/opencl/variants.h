@@ -111,6 +111,9 @@ gpu_emit_fn gpu_emit_half_gemm, gpu_emit_wave_gemm;
 size_t gpu_expanded_bytes(const gpu_device *dev, int panels, int cols);
 bool gpu_has_images(const gpu_device *dev);
 bool gpu_may_have_wave_memory(const gpu_device *dev);
+/* Gives a WAVE_KERNEL its options, and the buffer for its ON_CHIP. */
+wyrm_status gpu_use_wave_memory(gpu_program *prog, int slot_bytes, gpu_source *source, cl_mem *on_chip,
+                                wyrm_error *err);
 
 /* attention.c: its rows of the table, or NULL past the last. */
 const gpu_variant *gpu_attention_variant(int index);

@@ -52,6 +52,28 @@ INLINE int3 find_tile(STEP, int index, int per_row, int size) {
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #endif
 
+/* The 800 series multiplies bytes faster if its waves are not paired. */
+#ifdef SINGLE_WAVES
+#define UNPAIRED __attribute__((qcom_wave_pair_mode(1)))
+#else
+#define UNPAIRED
+#endif
+
+/* An Adreno's wave can copy operands that all its lanes share into a slot of on-chip constant memory, and
+ * multiply straight from there. Such a kernel ends its arguments with ON_CHIP, of which the slot is the
+ * SLOT_UNITS units of 16 bytes from WAVE_SLOT on. */
+#ifdef SLOTS
+#pragma OPENCL EXTENSION cl_qcom_reqd_sub_group_size : enable
+#pragma OPENCL EXTENSION cl_qcom_subgroup_uniform_load : enable
+#pragma OPENCL EXTENSION cl_qcom_subgroup_constant_load : enable
+#define WAVE_KERNEL(lanes)                                                                                   \
+    __attribute__((qcom_reqd_sub_group_size("full"), qcom_max_concurrent_subgroups(SLOTS))) UNPAIRED KERNEL( \
+        lanes)
+#define UNIFORM __attribute__((sub_group_uniform))
+#define ON_CHIP(type) constant type *on_chip __attribute__((max_constant_size(ON_CHIP_BYTES)))
+#define WAVE_SLOT ((int)(qcom_get_physical_sub_group_id() & WAVE_MASK) % SLOTS * SLOT_UNITS)
+#endif
+
 /* Two halves, of which the subnormal ones may become zero. */
 INLINE float2 halves(uint bits) {
 #if defined(NVIDIA)

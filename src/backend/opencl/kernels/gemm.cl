@@ -18,12 +18,7 @@
 #else
 #define WAVE
 #endif
-/* The 800 series is asked not to pair its waves, and for the local memory that broadcasts fastest. */
-#ifdef SINGLE_WAVES
-#define UNPAIRED __attribute__((qcom_wave_pair_mode(1)))
-#else
-#define UNPAIRED
-#endif
+/* Asks the 800 series for the local memory that broadcasts fastest. */
 #ifdef LOCAL_CONTROL
 #pragma OPENCL EXTENSION cl_qcom_local_memory_control : enable
 #define BROADCAST __attribute__((qcom_local_memory_control(0)))

@@ -143,17 +143,12 @@ gemm_half(global const uint4 *restrict expanded, WEIGHTS, FINISH, int first_pane
 
 #else
 
-/* A lane is a token, so a whole wave wants the same weights. It copies each step of them into its own slot of
- * the on-chip constant memory, and multiplies straight from there: weights take no registers. */
-#pragma OPENCL EXTENSION cl_qcom_reqd_sub_group_size : enable
-#pragma OPENCL EXTENSION cl_qcom_subgroup_uniform_load : enable
-#pragma OPENCL EXTENSION cl_qcom_subgroup_constant_load : enable
-
-__attribute__((qcom_reqd_sub_group_size("full"), qcom_max_concurrent_subgroups(SLOTS))) KERNEL(LANES)
-    gemm_wave(constant half8 *expanded __attribute__((sub_group_uniform)), WEIGHTS, FINISH, int first_panel,
-              STEP, HALF_INPUT, constant half8 *on_chip __attribute__((max_constant_size(ON_CHIP_BYTES)))) {
+/* A lane is a token, so a whole wave wants the same weights, and they take no registers. */
+WAVE_KERNEL(LANES)
+gemm_wave(constant half8 *expanded UNIFORM, WEIGHTS, FINISH, int first_panel, STEP, HALF_INPUT,
+          ON_CHIP(half8)) {
     const int token = GROUP(0) * LANES + LANE, steps = (cols + 31) / 32 * 4;
-    const int slot = (int)(qcom_get_physical_sub_group_id() & WAVE_MASK) % SLOTS * STEP_UNITS;
+    const int slot = WAVE_SLOT;
     float8 sums[4] = {(float8)0, (float8)0, (float8)0, (float8)0};
     for (int i = 0; i < steps; i++) {
         const half4 a = read_imageh(inputs, 2 * i * pitch + token),
