@@ -105,9 +105,12 @@ static wyrm_status cache_run(void *parsed, operands rest, wyrm_error *err) {
     if (args->file || args->text)
         return FAIL(err, WYRM_ERR_ARGUMENT, "only 'wyrm cache warm' takes a prompt; leave out -f and -p");
     char path[PATH_BYTES];
-    if (args->model.name)
-        TRY(model_args_path(&args->model, path, err));
-    return (action == LIST ? list_prompts : clear_prompts)(args, args->model.name ? path : NULL, err);
+    const char *name = args->model.name;
+    const wyrm_status status = name ? model_args_path(&args->model, path, err) : WYRM_OK;
+    /* A model that has been deleted is still known to its prompts by its path. */
+    if (status != WYRM_OK)
+        return action == CLEAR && *name && clear_prompts(args, name, NULL) == WYRM_OK ? WYRM_OK : status;
+    return (action == LIST ? list_prompts : clear_prompts)(args, name ? path : NULL, err);
 }
 
 const command cache_command = {

@@ -2,8 +2,19 @@
 #include "cli/terminal.h"
 #include "hub/catalog.h"
 #include "hub/store.h"
+#include "wyrm.h"
 
 #include <limits.h>
+
+/* Before the file goes, since the file tells which prompts are its. */
+static wyrm_status remove_prompts(const store *s, const stored_model *model, wyrm_error *err) {
+    char path[PATH_BYTES];
+    if (!*model->file)
+        return WYRM_OK;
+    TRY(path_format(path, err, "%s/%s", s->folder, model->file));
+    const wyrm_status status = wyrm_cache_clear(path, &(uint64_t){0}, err);
+    return status == WYRM_ERR_FORMAT ? WYRM_OK : status; /* no model, and so no prompts */
+}
 
 static wyrm_status remove_named(store *s, operands names, wyrm_error *err) {
     const stored_model *model;
@@ -12,6 +23,7 @@ static wyrm_status remove_named(store *s, operands names, wyrm_error *err) {
         TRY(store_find(s, names.items[i], &model, err));
     for (int i = 0; i < names.count; i++) {
         TRY(store_find(s, names.items[i], &model, err));
+        TRY(remove_prompts(s, model, err));
         TRY(store_remove(s, model, err));
         terminal_note("removed %s (%s)", catalog_shortest_name(model->name), format_size(model->bytes).text);
     }
@@ -31,8 +43,8 @@ const command rm_command = {
     .summary = "delete downloaded models",
     .usage = "NAME...",
     .description =
-        "Deletes models, or unfinished downloads, by their names in 'wyrm list'. It takes no paths, "
-        "and touches nothing outside wyrm's own folder of models.",
+        "Deletes models, or unfinished downloads, by their names in 'wyrm list', with the prompts stored "
+        "for them. It takes no paths, and touches nothing outside wyrm's own folders.",
     .min_operands = 1,
     .max_operands = INT_MAX,
     .run = rm_run,

@@ -207,9 +207,81 @@ TEST(a_slot_file_brings_its_checkpoints) {
     assert_int_equal(ask(prompts[0], 70).usage.cached, 69);
     ASSERT_OK(wyrm_slot_erase(scheduler, 0, &result, &err));
     assert_int_equal(result.tokens, 72);
+    assert_int_equal(wyrm_slot_save(scheduler, 0, slot_path, &saved, &err), WYRM_ERR_FORMAT);
+    assert_int_equal(unlink(slot_path), 0);
     ASSERT_OK(wyrm_slot_save(scheduler, 0, slot_path, &saved, &err));
     ASSERT_OK(wyrm_slot_restore(scheduler, 0, slot_path, &result, &err));
     assert_int_equal(ask(prompts[0], 70).usage.cached, 0);
+}
+
+static int cached_for(const char *tenant, const wyrm_token *prompt, int count) {
+    wyrm_request request = request_for(prompt, count, 1);
+    request.tenant = tenant;
+    return collect(submit(request)).usage.cached;
+}
+
+TEST(tenants_share_nothing_in_slots_in_memory_or_on_disk) {
+    static const char *const tenants[] = {NULL, "one", "two", ""};
+    const wyrm_cache_options caches[] = {no_cache, in_memory, {.disk_mib = 64, .reuse = 8}};
+    for (size_t kind = 0; kind < COUNT_OF(caches); kind++) {
+        rig_open(kind == 0 ? COUNT_OF(tenants) : 2, 0, caches[kind]);
+        for (size_t i = 0; i < COUNT_OF(tenants); i++)
+            assert_int_equal(cached_for(tenants[i], prompts[0], 100), 0);
+        if (caches[kind].disk_mib) {
+            rig_close();
+            rig_open(1, 0, caches[kind]);
+        }
+        for (size_t i = 0; i < COUNT_OF(tenants); i++)
+            assert_int_equal(cached_for(tenants[i], prompts[0], 100), 99);
+        wyrm_token moved[100];
+        memcpy(moved, prompts[0], sizeof moved);
+        moved[10] ^= 1;
+        assert_int_equal(cached_for("three", moved, 100), 0);
+        rig_close();
+    }
+}
+
+TEST(a_tenant_does_not_wait_for_the_prefix_of_another) {
+    rig_open(2, 0, no_cache);
+    steps_allowed = 0;
+    wyrm_request request = request_for(prompts[0], 400, 1);
+    wyrm_job *first = submit(request);
+    request.tenant = "one";
+    wyrm_job *second = submit(request);
+    rig_run_steps(1);
+    assert_int_equal(wyrm_scheduler_describe(scheduler).running, 2);
+    steps_allowed = FREE_RUNNING;
+    assert_int_equal(collect(first).usage.computed, 400);
+    assert_int_equal(collect(second).usage.computed, 400);
+}
+
+TEST(the_slot_of_another_tenant_looks_empty) {
+    rig_open(1, 0, on_disk);
+    cached_for(NULL, prompts[1], 40);
+    cached_for("one", prompts[0], 100);
+    const wyrm_slot_info own = wyrm_slot_describe_for(scheduler, "one", 0),
+                         seen = wyrm_slot_describe(scheduler, 0);
+    assert_true(own.tokens == 100 && own.job == 1);
+    assert_true(seen.tokens == 0 && seen.job == 0 && seen.usage.prompt == 0);
+    wyrm_slot_result result;
+    unlink(slot_path);
+    ASSERT_OK(wyrm_slot_save_for(scheduler, "two", 0, slot_path, &result, &err));
+    assert_true(result.tokens == 0 && result.bytes < 100);
+    ASSERT_OK(wyrm_slot_erase(scheduler, 0, &result, &err));
+    assert_int_equal(result.tokens, 0);
+    ASSERT_OK(wyrm_slot_save_for(scheduler, "one", 0, slot_path, &result, &err));
+    assert_int_equal(result.tokens, 100);
+    assert_int_equal(wyrm_slot_restore(scheduler, 0, slot_path, &result, &err), WYRM_ERR_FORMAT);
+    assert_int_equal(wyrm_slot_restore_for(scheduler, "two", 0, slot_path, &result, &err), WYRM_ERR_FORMAT);
+
+    assert_int_equal(cached_for("two", prompts[0], 100), 0);
+    ASSERT_OK(wyrm_slot_restore_for(scheduler, "one", 0, slot_path, &result, &err));
+    assert_int_equal(wyrm_slot_describe_for(scheduler, "one", 0).usage.prompt, 0);
+    assert_int_equal(wyrm_slot_describe_for(scheduler, "two", 0).tokens, 0);
+    ASSERT_OK(wyrm_slot_erase_for(scheduler, "one", 0, &result, &err));
+    assert_int_equal(cached_for("two", prompts[0], 100), 99);
+    assert_int_equal(cached_for("one", prompts[0], 100), 0);
+    assert_int_equal(unlink(slot_path), 0);
 }
 
 typedef struct client {
@@ -227,14 +299,18 @@ static void *run_client(void *argument) {
         memcpy(prompt, prompts[random_below(&c->seed, 2)], sizeof prompt);
         prompt[lengths[random_below(&c->seed, COUNT_OF(lengths))] - 1] += random_below(&c->seed, 2);
         const int count = lengths[random_below(&c->seed, COUNT_OF(lengths))];
-        wyrm_job *job = submit(request_for(prompt, count, random_below(&c->seed, 4)));
+        wyrm_request request = request_for(prompt, count, random_below(&c->seed, 4));
+        request.tenant = random_below(&c->seed, 4) ? NULL : "one";
+        wyrm_job *job = submit(request);
         wyrm_slot_result result;
         const int action = random_below(&c->seed, 12);
         if (action == 0)
             c->wrong += wyrm_slot_erase(scheduler, 0, &result, NULL) != WYRM_OK;
-        if (action == 1)
-            c->wrong += wyrm_slot_save(scheduler, 0, slot_path, &result, NULL) != WYRM_OK ||
+        if (action == 1) { /* an empty slot replaces no file */
+            const wyrm_status saved = wyrm_slot_save(scheduler, 0, slot_path, &result, NULL);
+            c->wrong += (saved != WYRM_OK && saved != WYRM_ERR_FORMAT) ||
                         wyrm_slot_restore(scheduler, 0, slot_path, &result, NULL) != WYRM_OK;
+        }
         if (action == 2)
             c->wrong += wyrm_cache_clear(NULL, &result.bytes, NULL) != WYRM_OK;
         if (action >= 10) {
@@ -317,6 +393,9 @@ int main(int argc, char **argv) {
         CHECK(bad_requests_are_refused_at_once),
         CHECK(a_displaced_prompt_comes_back),
         CHECK(a_slot_file_brings_its_checkpoints),
+        CHECK(tenants_share_nothing_in_slots_in_memory_or_on_disk),
+        CHECK(a_tenant_does_not_wait_for_the_prefix_of_another),
+        CHECK(the_slot_of_another_tenant_looks_empty),
         CHECK(many_clients_get_what_each_would_alone),
         CHECK(running_out_of_memory_is_an_error_or_nothing),
     };

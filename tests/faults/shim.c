@@ -189,7 +189,6 @@ FALLIBLE(READS, int, -1, lstat, (const char *path, struct stat *info), (path, in
 FALLIBLE(READS, int, -1, fstat, (int fd, struct stat *info), (fd, info))
 FALLIBLE(READS, int, -1, fstatat, (int in, const char *path, struct stat *info, int flags),
          (in, path, info, flags))
-FALLIBLE(READS, int, -1, statvfs, (const char *path, struct statvfs *info), (path, info))
 FALLIBLE(READS, int, -1, access, (const char *path, int mode), (path, mode))
 FALLIBLE(READS, int, -1, flock, (int fd, int operation), (fd, operation))
 FALLIBLE(READS, DIR *, NULL, opendir, (const char *path), (path))
@@ -203,6 +202,17 @@ FALLIBLE(CHANGES, int, -1, utimensat, (int in, const char *path, const struct ti
          (in, path, times, flags))
 FALLIBLE(FILLS, int, -1, rename, (const char *from, const char *to), (from, to))
 FALLIBLE(FILLS, int, -1, mkostemp, (char *pattern, int flags), (pattern, flags))
+
+int statvfs(const char *path, struct statvfs *info) {
+    FIND_NEXT(statvfs);
+    const char *free_bytes = getenv("FAULT_FREE_BYTES");
+    const int result = fails(READS) ? -1 : next(path, info);
+    if (result == 0 && free_bytes) {
+        info->f_blocks = (10ULL << 30) / info->f_frsize;
+        info->f_bavail = strtoull(free_bytes, NULL, 10) / info->f_frsize;
+    }
+    return result;
+}
 
 /* Only a power cut could tell, and waiting for the disk would take most of the tests' time. */
 int fsync(int fd) {

@@ -3,7 +3,8 @@
  *
  * It is linked into check_faults, and preloaded into wyrm. There $FAULT_PLAN is "KIND N" or "KIND N+", with
  * the calls of all threads counted together, and the file $FAULT_WITNESS appears if the fault fires. With
- * "serving" after it, the count begins at a server's first connection. */
+ * "serving" after it, the count begins at a server's first connection. With $FAULT_FREE_BYTES, every disk
+ * claims to have 10 GiB, of which that much is free. */
 #ifndef TESTS_FAULTS_SHIM_H
 #define TESTS_FAULTS_SHIM_H
 

@@ -6,6 +6,7 @@ import random
 import resource
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from faults.injection import each_fault, fired, leftovers, plan_for
 from hub.checkpoints import Checkpoint
 from hub.test_pull import listing, model, pulled, split_model
 from models.tiny_models import PROMPT
+from server.serving import eventually
 
 KINDS = pytest.mark.parametrize("kind", ["kill", "full"])
 CPU = ["--device", "cpu", "-t", 1]
@@ -130,7 +132,9 @@ def test_a_saved_chat_is_the_old_or_the_new(wyrm, tiny, tmp_path, kind):
     assert saved(path) == new and not leftovers(path.parent)
 
 
-def test_a_slot_file_survives_a_full_disk_and_a_kill(wyrm, serve, tmp_path):
+def test_a_slot_file_survives_a_full_disk_and_a_kill(wyrm, serve, tool_model, tmp_path):
+    # The hash of a newer model is not remembered yet, and a victim would be killed while it wrote that.
+    eventually(lambda: time.time() - tool_model.stat().st_ctime > 2)
     folder, save = tmp_path / "slots", "/slots/0?action=save"
     flags = ["--no-cache", "--parallel", 1, "--slot-save-path", folder]
     server = serve(*flags)
@@ -143,7 +147,8 @@ def test_a_slot_file_survives_a_full_disk_and_a_kill(wyrm, serve, tmp_path):
     assert ask(server, tokens(2, 80)) == (79, said)
     assert [path.name for path in folder.iterdir()] == ["a"]
     for name in "abc":
-        victim = serve(*flags, env=plan_for(wyrm, "kill 2"))
+        victim = serve(*flags, env=plan_for(wyrm, "kill 2 serving"))
+        ask(victim, tokens(1, 40))
         with pytest.raises(ConnectionError):
             victim.send(save, {"filename": name})
         assert victim.process.wait() < 0 and fired(wyrm)

@@ -15,6 +15,7 @@ typedef struct rig {
     wyrm_model *model;
     wyrm_engine *engine;
     wyrm_cache *cache; /* stays open, to forge files with */
+    char folder[PATH_BYTES];
 } rig;
 
 static rig rigs[N_MODELS];
@@ -31,6 +32,8 @@ static void start_rig(rig *r) {
     pthread_mutex_lock(&r->cache->lock);
     cache_attach(r->cache);
     pthread_mutex_unlock(&r->cache->lock);
+    MUST(
+        path_format(r->folder, &fuzz_error, "%s/%s", r->cache->disk.root, r->cache->holders[0].folder->name));
 }
 
 void fuzz_prepare(void) {
@@ -54,10 +57,9 @@ static void go_on(rig *r, int rewind_to) {
     MUST(wyrm_sequence_rewind(r->engine, 0, 0, &fuzz_error));
 }
 
-static void spoil(const rig *r, const piece_name *name, off_t at, unsigned byte) {
-    char file_name[PIECE_FILE_NAME_BYTES], path[PATH_BYTES];
-    piece_name_format(name, file_name);
-    MUST(path_format(path, &fuzz_error, "%s/%s", r->cache->disk.folder, file_name));
+static void spoil(const rig *r, const piece *p, off_t at, unsigned byte) {
+    char name[NAME_BYTES], path[PATH_BYTES];
+    MUST(path_format(path, &fuzz_error, "%s/%s", r->folder, piece_file_name(p, name)));
     const int fd = open(path, O_WRONLY | O_CLOEXEC);
     REQUIRE(byte == UINT8_MAX ? ftruncate(fd, at) == 0 : pwrite(fd, &byte, 1, at) == 1);
     close(fd);
@@ -70,7 +72,8 @@ static void forge_piece(const rig *r, const digest *keys, str *input) {
     for (size_t i = 0; i < sizeof b; i++)
         b[i] = (uint8_t)fuzz_take_byte(input);
     const int page = b[0] / N_PIECE_KINDS % PAGES;
-    piece p = {.name = {.parent = keys[page],
+    piece p = {.folder = r->cache->holders[0].folder,
+               .name = {.parent = keys[page],
                         .kind = b[0] % N_PIECE_KINDS,
                         .page = page ^ b[5],
                         .rows = PAGE_TOKENS - b[1] % PAGE_TOKENS}};
@@ -83,7 +86,7 @@ static void forge_piece(const rig *r, const digest *keys, str *input) {
     memset(p.data, b[4], bytes);
     MUST(disk_write(&r->cache->disk, &p, bytes, b[2] * SECOND_NS, &fuzz_error));
     if (b[6])
-        spoil(r, &p.name, b[6] < 128 ? b[6] - 1 : (b[6] - 128) * 8, b[7]);
+        spoil(r, &p, b[6] < 128 ? b[6] - 1 : (b[6] - 128) * 8, b[7]);
     free(p.data);
 }
 
@@ -101,7 +104,7 @@ static void try_pieces(rig *r, str input) {
         forge_piece(r, keys, &input);
     free(keys);
     char path[PATH_BYTES];
-    MUST(path_format(path, &fuzz_error, "%s/" ABOUT_FILE, r->cache->disk.folder));
+    MUST(path_format(path, &fuzz_error, "%s/" ABOUT_FILE, r->folder));
     fuzz_write(path, input);
     MUST(wyrm_cache_list(note_prompt, NULL, &(uint64_t){0}, &fuzz_error));
 
@@ -116,11 +119,12 @@ static void try_pieces(rig *r, str input) {
     REQUIRE(kept == held && kept < count &&
             (!kept || memcmp(tokens, prompt, (size_t)kept * sizeof *tokens) == 0));
     wyrm_tokens nearest = {0};
-    MUST(cache_nearest(cache, prompt, count, &nearest, &fuzz_error));
+    MUST(cache_nearest(cache, 0, prompt, count, &nearest, &fuzz_error));
     wyrm_tokens_free(&nearest);
     wyrm_cache_close(cache);
     go_on(r, kept);
-    fuzz_remove_tree(r->cache->disk.folder);
+    fuzz_remove_tree(r->folder);
+    MUST(journal_remove(&fuzz_error));
 }
 
 enum { SLOT_OWNER = 24, SLOT_HEADER = 40 };
@@ -158,7 +162,8 @@ static void try_slot(rig *r, str input) {
     fuzz_write(fuzz_scratch("slot"), strbuf_view(&file));
     strbuf_free(&file);
     mapping map = {0};
-    if (fuzz_ok(slot_file_open(r->cache, fuzz_scratch("slot"), CONTEXT, &map, &fuzz_error)) &&
+    if (fuzz_ok(slot_file_open(r->cache, tenant_digest(NULL), fuzz_scratch("slot"), CONTEXT, &map,
+                               &fuzz_error)) &&
         fuzz_ok(slot_file_restore(r->cache, 0, &map, &fuzz_error)))
         go_on(r, (int)rewind_to);
     file_unmap(&map);
@@ -172,7 +177,7 @@ static void try_chat(str input) {
         wyrm_prompt *rendered;
         conversation_prompt(&c, chat, 100, 8, &rendered, &fuzz_error);
         wyrm_prompt_free(rendered);
-        MUST(conversation_save(&c, fuzz_scratch("chat"), &fuzz_error));
+        MUST(conversation_save(&c, fuzz_scratch("chat"), NULL, &fuzz_error));
         MUST(conversation_load(&again, fuzz_scratch("chat"), &fuzz_error));
         REQUIRE(json_equal(c.messages, again.messages));
     }

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "engine/cache/clearings.h"
 
 #include <stdlib.h>
 
@@ -14,6 +15,24 @@ size_t piece_bytes(const wyrm_cache *c, const piece_name *name) {
     if (name->kind == PIECE_STATE)
         return engine_state_bytes(c->engine);
     return portable_rows_bytes(c->engine, name->kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL, name->rows);
+}
+
+bool cache_is_for(const wyrm_cache *c, int index, digest tenant) {
+    return !c->holders[index].unwanted && digest_equal(c->holders[index].folder->tenant, tenant);
+}
+
+wyrm_status cache_assign(wyrm_cache *c, int index, digest tenant, bool keep, wyrm_error *err) {
+    pthread_mutex_lock(&c->lock);
+    cache_forget_refuted(c); /* while the sequence still has its tokens and its folder */
+    piece_folder *folder = index_folder_for(c, tenant);
+    pthread_mutex_unlock(&c->lock);
+    if (!keep || !cache_is_for(c, index, tenant))
+        sequence_clear(c->engine, &c->engine->sequences[index]);
+    if (!folder)
+        return FAIL_MEMORY(err);
+    c->holders[index].folder = folder;
+    c->holders[index].unwanted = !keep;
+    return WYRM_OK;
 }
 
 void cache_hold(wyrm_cache *c, bool held) {
@@ -62,7 +81,6 @@ static wyrm_status start_disk(wyrm_cache *c, wyrm_error *err) {
         return FAIL_MEMORY(err);
     const wyrm_engine_options options = wyrm_engine_describe(c->engine).options;
     c->variant = variant_of(&options);
-    c->outline = model_outline(model->file);
     c->uses_disk = true;
     TRY(thread_start(&c->writer, writer_run, c, err));
     c->has_writer = true;
@@ -76,6 +94,13 @@ static wyrm_status start(wyrm_cache *c, wyrm_error *err) {
     const size_t page_bytes = MAX(y->page_bytes[POOL_FULL], y->page_bytes[POOL_WINDOW]);
     if (!(c->buffer = malloc(MAX(page_bytes, engine_state_bytes(c->engine)))))
         return FAIL_MEMORY(err);
+    piece_folder *owners = index_folder_for(c, tenant_digest(NULL));
+    if (!owners || !(c->holders = calloc((size_t)c->engine->limits.sequences, sizeof *c->holders)))
+        return FAIL_MEMORY(err);
+    for (int i = 0; i < c->engine->limits.sequences; i++)
+        c->holders[i].folder = owners;
+    c->outline = model_outline(c->engine->model->file->files);
+    c->clearings = clearings_count(c->outline, 0);
     return c->options.disk_mib ? start_disk(c, err) : WYRM_OK;
 }
 
@@ -87,6 +112,7 @@ wyrm_status wyrm_cache_open(wyrm_engine *engine, const wyrm_cache_options *optio
     c->engine = engine;
     c->options = options ? *options : wyrm_cache_defaults();
     c->held = true;
+    c->files.journal.fd = -1;
     identity_init(&c->identity, engine->model->file, &engine->layout);
     pthread_mutex_init(&c->lock, NULL);
     condition_init(&c->changed);
@@ -108,11 +134,18 @@ void wyrm_cache_close(wyrm_cache *cache) {
         pthread_mutex_unlock(&cache->lock);
         pthread_join(cache->writer, NULL);
     }
-    for (size_t i = 0; i < cache->n_pieces; i++) {
-        piece_unload(cache, cache->pieces[i]);
-        free(cache->pieces[i]);
+    for (piece_folder *f = cache->folders, *next; f; f = next) {
+        for (size_t i = 0; i < f->n_pieces; i++) {
+            piece_unload(cache, f->pieces[i]);
+            free(f->pieces[i]);
+        }
+        next = f->next;
+        free((void *)f->pieces);
+        free(f);
     }
-    free((void *)cache->pieces);
+    journal_close(&cache->files.journal);
+    free(cache->files.sorted);
+    free(cache->holders);
     free(cache->buffer);
     strbuf_free(&cache->disk.about);
     identity_free(&cache->identity);

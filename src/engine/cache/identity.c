@@ -123,8 +123,8 @@ wyrm_status identity_finish(identity *id, wyrm_error *err) {
     return WYRM_OK;
 }
 
-uint64_t model_outline(const gguf *file) {
-    const mapping *m = &file->files[0];
+uint64_t model_outline(const mapping *first_file) {
+    const mapping *m = first_file;
     uint64_t outline = m->size;
     for (size_t i = 0; i < N_SAMPLES; i++) {
         const size_t at = m->size / N_SAMPLES * i;

@@ -30,6 +30,6 @@ wyrm_status identity_advance(identity *id, wyrm_error *err);
 wyrm_status identity_finish(identity *id, wyrm_error *err);
 
 /* Of a few samples. Equal outlines prove nothing: they only say that the whole hash is worth waiting for. */
-uint64_t model_outline(const gguf *file);
+uint64_t model_outline(const mapping *first_file);
 
 #endif

@@ -2,9 +2,12 @@
 #include "wyrm/cache.h"
 
 #include "base/util.h"
+#include "engine/cache/clearings.h"
 #include "engine/cache/identity.h"
+#include "engine/cache/journal.h"
 #include "engine/cache/survey.h"
 
+#include <libgen.h>
 #include <stdlib.h>
 
 static bool holds_tokens(const stored_file *f) {
@@ -22,14 +25,19 @@ static int compare_newest(const void *left, const void *right) {
     return a->used == b->used ? strcmp(b->name, a->name) : a->used > b->used ? -1 : 1;
 }
 
+/* Points `prompt` into `about`, unless the folder has none. */
+static void read_about(const char *root, const char *folder, strbuf *about, wyrm_stored_prompt *prompt) {
+    char path[PATH_BYTES];
+    if (path_format(path, NULL, "%s/%s/" ABOUT_FILE, root, folder) == WYRM_OK &&
+        file_read(path, (size_t)2 * PATH_BYTES, about, NULL) == WYRM_OK)
+        about_parse(about, &prompt->key_type, &prompt->value_type, &prompt->model);
+}
+
 static void report(const char *root, const stored_file *last, wyrm_stored_prompt_fn *fn, void *user) {
     wyrm_stored_prompt prompt = {"", "", "", last->piece.page * PAGE_TOKENS + last->piece.rows,
-                                 last->used / SECOND_NS};
-    char path[PATH_BYTES];
+                                 MIN(last->used, wall_nanoseconds()) / SECOND_NS};
     strbuf about = {0};
-    if (path_format(path, NULL, "%s/%s/" ABOUT_FILE, root, last->folder) == WYRM_OK &&
-        file_read(path, (size_t)2 * PATH_BYTES, &about, NULL) == WYRM_OK)
-        about_parse(&about, &prompt.key_type, &prompt.value_type, &prompt.model);
+    read_about(root, last->folder, &about, &prompt);
     fn(user, &prompt);
     strbuf_free(&about);
 }
@@ -57,7 +65,7 @@ wyrm_status wyrm_cache_list(wyrm_stored_prompt_fn *fn, void *user, uint64_t *byt
     char root[PATH_BYTES];
     TRY(disk_root(root, err));
     survey s;
-    const wyrm_status status = survey_take(&s, root, err);
+    const wyrm_status status = survey_take(&s, root, NULL, err);
     if (status == WYRM_OK)
         report_prompts(&s, fn, user);
     *bytes = (uint64_t)s.bytes;
@@ -65,24 +73,99 @@ wyrm_status wyrm_cache_list(wyrm_stored_prompt_fn *fn, void *user, uint64_t *byt
     return status;
 }
 
-wyrm_status wyrm_cache_clear(const char *path, uint64_t *bytes, wyrm_error *err) {
+/* The model whose prompts are to go. Its file may since have been replaced or deleted, so the folders that
+ * name its path are its too. */
+typedef struct cleared_model {
+    char path[PATH_BYTES]; /* whole; empty if it cannot be told */
+    uint64_t outline;
+    wyrm_error unreadable; /* if there is no outline */
+} cleared_model;
+
+static void find_whole_path(const char *path, char *whole) {
+    char parent[PATH_BYTES], whole_parent[PATH_BYTES];
+    const char *slash = strrchr(path, '/');
+    if (!realpath(path, whole) &&
+        (path_format(parent, NULL, "%s", path) != WYRM_OK || !realpath(dirname(parent), whole_parent) ||
+         path_format(whole, NULL, "%s/%s", whole_parent, slash ? slash + 1 : path) != WYRM_OK))
+        *whole = '\0';
+    mask_controls(whole); /* as about_parse does */
+}
+
+/* The rest of the file may be damaged, or missing if it is split. */
+static wyrm_status read_outline(const char *path, uint64_t *outline, wyrm_error *err) {
+    mapping map;
+    TRY(file_map(path, &map, err));
+    const bool is_model = map.size >= 4 && memcmp(map.data, "GGUF", 4) == 0;
+    if (is_model)
+        *outline = model_outline(&map);
+    file_unmap(&map);
+    return is_model ? WYRM_OK : FAIL(err, WYRM_ERR_FORMAT, "'%s' is not a GGUF file; name a model", path);
+}
+
+static bool is_of_model(const char *root, const char *folder, const cleared_model *model, uint64_t *outline) {
+    if (!folder_outline(folder, outline))
+        return false;
+    strbuf about = {0};
+    wyrm_stored_prompt prompt = {0};
+    read_about(root, folder, &about, &prompt);
+    const bool named = *model->path && prompt.model && strcmp(prompt.model, model->path) == 0;
+    strbuf_free(&about);
+    return named || (model->unreadable.status == WYRM_OK && *outline == model->outline);
+}
+
+/* Of all models if `model` is NULL. Counts the folders too. */
+static wyrm_status remove_files(const survey *s, const cleared_model *model, uint64_t *bytes, int *folders,
+                                wyrm_error *err) {
+    bool wanted = false;
+    for (size_t i = 0; i < s->count; i++) {
+        const stored_file *file = &s->files[i];
+        if (i == 0 || file->folder != file[-1].folder) {
+            uint64_t outline = 0;
+            wanted = !model || is_of_model(s->root, file->folder, model, &outline);
+            *folders += wanted;
+            if (wanted && model && outline != model->outline) /* a server may still run the earlier file */
+                clearings_add(&outline, NULL);
+        }
+        if (!wanted)
+            continue;
+        TRY(disk_unlink(s->root, file->folder, file->name, err));
+        *bytes += (uint64_t)file->bytes;
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status remove_prompts(const cleared_model *model, uint64_t *bytes, int *folders,
+                                  wyrm_error *err) {
     char root[PATH_BYTES];
     TRY(disk_root(root, err));
-    uint64_t outline = 0;
-    if (path) {
-        gguf *file;
-        TRY(gguf_open(path, &file, err));
-        outline = model_outline(file);
-        gguf_close(file);
-    }
     survey s;
-    wyrm_status status = survey_take(&s, root, err);
-    const int64_t before = s.bytes;
-    for (size_t i = 0; status == WYRM_OK && i < s.count; i++)
-        if (!path || folder_has_outline(s.files[i].folder, outline))
-            status = survey_remove(&s, &s.files[i], err);
-    *bytes = (uint64_t)(before - s.bytes);
+    wyrm_status status = survey_take(&s, root, NULL, err);
+    if (status == WYRM_OK)
+        status = remove_files(&s, model, bytes, folders, err);
     survey_free(&s);
     survey_prune(root);
-    return status;
+    disk_sweep(root);
+    TRY(status);
+    return *folders || !model ? journal_remove(err) : WYRM_OK;
+}
+
+wyrm_status wyrm_cache_clear(const char *path, uint64_t *bytes, wyrm_error *err) {
+    cleared_model named = {0};
+    const cleared_model *model = path ? &named : NULL;
+    const uint64_t *outline = path ? &named.outline : NULL;
+    int folders = 0;
+    *bytes = 0;
+    if (path) {
+        find_whole_path(path, named.path);
+        if (read_outline(path, &named.outline, &named.unreadable) != WYRM_OK) {
+            TRY(remove_prompts(model, bytes, &folders, err));
+            return folders ? WYRM_OK : FAIL(err, named.unreadable.status, "%s", named.unreadable.message);
+        }
+    }
+    /* Running processes must stop writing before the files go. On a full disk, some may have to go first. */
+    if (clearings_add(outline, NULL) != WYRM_OK) {
+        TRY(remove_prompts(model, bytes, &folders, err));
+        TRY(clearings_add(outline, err));
+    }
+    return remove_prompts(model, bytes, &folders, err);
 }

@@ -21,6 +21,11 @@ digest tenant_digest(const char *name) {
     return name ? digest_of(name, strlen(name)) : (digest){0};
 }
 
+digest digest_for_tenant(digest mark, digest tenant) {
+    const digest both[] = {mark, tenant};
+    return digest_equal(tenant, (digest){0}) ? mark : digest_of(both, sizeof both);
+}
+
 digest piece_key(digest parent, const wyrm_token *tokens, int rows) {
     uint8_t bytes[sizeof parent + PAGE_TOKENS * sizeof *tokens];
     memcpy(bytes, &parent, sizeof parent);
@@ -28,10 +33,15 @@ digest piece_key(digest parent, const wyrm_token *tokens, int rows) {
     return digest_of(bytes, sizeof parent + (size_t)rows * sizeof *tokens);
 }
 
-void piece_name_format(const piece_name *name, char *text) {
-    snprintf(text, PIECE_FILE_NAME_BYTES, "%05x-%02x-" DIGEST_FORMAT "-" DIGEST_FORMAT ".%s",
-             (unsigned)name->page, (unsigned)name->rows, DIGEST_ARG(name->parent), DIGEST_ARG(name->key),
-             extensions[name->kind]);
+const char *piece_file_name(const piece *p, char *text) {
+    const piece_name *name = &p->name;
+    if (name->kind == PIECE_FOREIGN)
+        snprintf(text, NAME_BYTES, "%s", p->foreign_name);
+    else
+        snprintf(text, NAME_BYTES, "%05x-%02x-" DIGEST_FORMAT "-" DIGEST_FORMAT ".%s", (unsigned)name->page,
+                 (unsigned)name->rows, DIGEST_ARG(name->parent), DIGEST_ARG(name->key),
+                 extensions[name->kind]);
+    return text;
 }
 
 /* Takes exactly `digits` of them and then `separator`, if that is not 0. NULL stays NULL. */

@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "plan/plan.h"
 
+#include <sys/queue.h>
+
 typedef struct digest {
     uint64_t low, high;
 } digest;
@@ -19,6 +21,8 @@ static inline bool digest_equal(digest a, digest b) {
 
 /* Zero for the owner, whose name is NULL. */
 digest tenant_digest(const char *name);
+/* What a tenant's files are marked with, where the owner's have `mark`. */
+digest digest_for_tenant(digest mark, digest tenant);
 
 #define DIGEST_FORMAT "%016llx%016llx"
 #define DIGEST_ARG(d) (unsigned long long)(d).high, (unsigned long long)(d).low
@@ -30,6 +34,8 @@ typedef enum piece_kind {
     PIECE_WINDOW,  /* rows of the sliding layers */
     PIECE_STATE,   /* recurrent state after the last of its tokens */
     N_PIECE_KINDS,
+    PIECE_FOREIGN =
+        N_PIECE_KINDS, /* any other file in a folder, such as a later release's; it only takes room */
 } piece_kind;
 
 typedef struct piece_name {
@@ -41,11 +47,22 @@ typedef struct piece_name {
 
 digest piece_key(digest parent, const wyrm_token *tokens, int rows);
 
-enum { PIECE_FILE_NAME_BYTES = 96 };
-void piece_name_format(const piece_name *name, char *text);
+enum { NAME_BYTES = 256 }; /* of any file or folder, terminated */
 bool piece_name_parse(const char *text, piece_name *name);
 
+/* The pieces of one model, form of its cache and tenant. Nothing in one folder ever serves another. */
+typedef struct piece_folder {
+    struct piece_folder *next;
+    char name[NAME_BYTES]; /* empty until the model's hash is known */
+    digest tenant, owner;  /* only of those that this process stores in */
+    struct piece **pieces; /* sorted by parent, kind, rows and key */
+    size_t n_pieces, capacity;
+    int n_files;
+    int64_t date; /* that it had when its files were as the pieces say */
+} piece_folder;
+
 typedef struct piece {
+    piece_folder *folder;
     piece_name name;
     wyrm_token tokens[PAGE_TOKENS];
     bool has_tokens; /* false while only its file's name has been seen */
@@ -53,10 +70,17 @@ typedef struct piece {
     bool sound;     /* its file was written or checked by this process */
     bool from_file; /* its data were worked out from a file's */
     bool queued;    /* the writer has it, so neither it nor its data may be freed */
+    bool evicting;  /* the writer is removing its file, so it may not be freed */
     bool listed;    /* seen in the last listing of the folder */
     void *data;     /* NULL unless it is in memory */
-    int64_t used;   /* nanoseconds since 1970 */
-    struct piece *next_queued;
+    int64_t file_bytes;
+    int64_t used; /* see inventory_now */
+    struct piece *next_queued, *next_removed;
+    LIST_ENTRY(piece) loaded; /* while it has data */
+    char foreign_name[];      /* of PIECE_FOREIGN */
 } piece;
+
+/* Returns `text`, a buffer of NAME_BYTES. */
+const char *piece_file_name(const piece *p, char *text);
 
 #endif

@@ -7,6 +7,7 @@ typedef struct search {
     wyrm_cache *cache;
     int index;
     const wyrm_token *tokens;
+    piece_folder *folder;
     digest *keys;
     int64_t now;
 } search;
@@ -15,7 +16,7 @@ typedef struct search {
 static piece_match match_page(const search *s, piece_kind kind, int page, int length) {
     if (kind == PIECE_FULL && s->cache->options.reuse)
         kind = PIECE_SHIFTED;
-    return index_match(s->cache, s->keys[page], kind, s->tokens + (size_t)page * PAGE_TOKENS,
+    return index_match(s->cache, s->folder, s->keys[page], kind, s->tokens + (size_t)page * PAGE_TOKENS,
                        rows_in_page(length, page));
 }
 
@@ -119,8 +120,10 @@ static wyrm_status begin_search(search *s, int count, wyrm_error *err) {
         disk_has_outline(c->disk.root, c->outline))
         identity_finish(&c->identity, NULL);
     pthread_mutex_lock(&c->lock);
-    index_forget_refuted(c);
-    index_refresh(c);
+    cache_forget_refuted(c);
+    s->folder = c->holders[s->index].folder;
+    index_refresh(c, s->folder);
+    s->now = inventory_now(c);
     return WYRM_OK;
 }
 
@@ -131,7 +134,7 @@ static void end_search(search *s) {
 
 wyrm_status cache_load(wyrm_cache *c, int index, const wyrm_token *tokens, int count, wyrm_error *err) {
     TRY(engine_check(c->engine, index, err));
-    search s = {c, index, tokens, NULL, wall_nanoseconds()};
+    search s = {.cache = c, .index = index, .tokens = tokens};
     count = MIN(count, wyrm_engine_describe(c->engine).options.context);
     TRY(begin_search(&s, count, err));
     const wyrm_status status = import_longest(&s, count, err);
@@ -139,39 +142,46 @@ wyrm_status cache_load(wyrm_cache *c, int index, const wyrm_token *tokens, int c
     return status;
 }
 
-wyrm_status wyrm_cache_restore(wyrm_cache *cache, int index, const wyrm_token *prompt, int count, int *kept,
-                               wyrm_error *err) {
-    cache_hold(cache, true);
-    TRY(cache_load(cache, index, prompt, MAX(count - 1, 0), err));
-    wyrm_sequence_tokens(cache->engine, index, kept);
-    return wyrm_sequence_checkpoint(cache->engine, index, err);
+wyrm_status cache_restore(wyrm_cache *c, int index, const wyrm_token *prompt, int count, wyrm_error *err) {
+    cache_hold(c, true);
+    TRY(cache_load(c, index, prompt, MAX(count - 1, 0), err));
+    return wyrm_sequence_checkpoint(c->engine, index, err);
 }
 
-static piece *newest_child(wyrm_cache *c, digest parent) {
+wyrm_status wyrm_cache_restore(wyrm_cache *cache, int index, const wyrm_token *prompt, int count, int *kept,
+                               wyrm_error *err) {
+    TRY(engine_check(cache->engine, index, err));
+    cache_obey_clearing(cache);
+    TRY(cache_assign(cache, index, tenant_digest(NULL), true, err));
+    const wyrm_status status = cache_restore(cache, index, prompt, count, err);
+    wyrm_sequence_tokens(cache->engine, index, kept);
+    return status;
+}
+
+static piece *newest_child(const search *s, digest parent) {
     piece *newest = NULL;
     for (int kind = PIECE_FULL; kind <= PIECE_SHIFTED; kind++) {
         size_t end;
-        for (size_t i = index_children(c, parent, (piece_kind)kind, &end); i < end; i++) {
-            piece *p = c->pieces[i];
-            const bool known = piece_exists(p) && ((p->has_tokens && p->used) || piece_load(c, p, NULL));
-            if (known && (!newest || p->used >= newest->used))
+        for (size_t i = index_children(s->folder, parent, (piece_kind)kind, &end); i < end; i++) {
+            piece *p = s->folder->pieces[i];
+            if (piece_exists(p) && (!newest || p->used >= newest->used))
                 newest = p;
         }
     }
-    return newest;
+    return newest && (newest->has_tokens || piece_load(s->cache, newest, NULL)) ? newest : NULL;
 }
 
-wyrm_status cache_nearest(wyrm_cache *c, const wyrm_token *prompt, int count, wyrm_tokens *nearest,
+wyrm_status cache_nearest(wyrm_cache *c, int index, const wyrm_token *prompt, int count, wyrm_tokens *nearest,
                           wyrm_error *err) {
-    search s = {.cache = c, .tokens = prompt};
+    search s = {.cache = c, .index = index, .tokens = prompt};
     TRY(begin_search(&s, count, err));
     const int covered = covered_length(&s, count);
     const int page = covered / PAGE_TOKENS;
     piece *p = covered % PAGE_TOKENS ? match_page(&s, PIECE_FULL, page, count).piece
-               : covered             ? newest_child(c, s.keys[page])
+               : covered             ? newest_child(&s, s.keys[page])
                                      : NULL;
     wyrm_status status = wyrm_tokens_append(nearest, prompt, (size_t)page * PAGE_TOKENS, err);
-    for (; p && status == WYRM_OK; p = p->name.rows == PAGE_TOKENS ? newest_child(c, p->name.key) : NULL)
+    for (; p && status == WYRM_OK; p = p->name.rows == PAGE_TOKENS ? newest_child(&s, p->name.key) : NULL)
         status = wyrm_tokens_append(nearest, p->tokens, (size_t)p->name.rows, err);
     end_search(&s);
     return status;

@@ -81,7 +81,7 @@ wyrm_status shift_prepare(wyrm_cache *c, int index, int source, const wyrm_token
     if (source >= 0)
         TRY(plan_from(c, source, prompt, count, shifts, &reused, err));
     wyrm_tokens stored = {0};
-    wyrm_status status = cache_nearest(c, prompt, count, &stored, err);
+    wyrm_status status = cache_nearest(c, index, prompt, count, &stored, err);
     shift_plan trial = {0};
     const bool better =
         status == WYRM_OK && stored.count > 0 &&

@@ -19,6 +19,8 @@ _Static_assert(sizeof(slot_header) == 40, "this is a stored format");
 
 typedef struct saving {
     wyrm_cache *cache;
+    const sequence *sequence;
+    digest owner;
     const char *path;
     int fd;
     XXH3_state_t *hash;
@@ -50,21 +52,17 @@ static wyrm_status put_point(saving *out, int index, const resume_point *point, 
 
 static wyrm_status put_sequence(saving *out, int index, wyrm_error *err) {
     const wyrm_engine *e = out->cache->engine;
-    const sequence *s = &e->sequences[index];
+    const sequence *s = out->sequence;
     resume_point points[MAX_CHECKPOINTS + 1];
     int32_t lengths[MAX_CHECKPOINTS + 1] = {0};
     uint32_t n_points = 0;
-    for (int i = 0; i <= s->n_checkpoints; i++) {
+    for (int i = 0; s->length > 0 && i <= s->n_checkpoints; i++) {
         points[n_points] = resume_point_of(e, s, i);
         lengths[n_points] = points[n_points].length;
         n_points += lengths[n_points] > (n_points ? lengths[n_points - 1] : 0);
     }
-    slot_header header = {{0},
-                          SLOT_VERSION,
-                          (uint32_t)s->length,
-                          n_points,
-                          (uint32_t)s->shifted_from,
-                          out->cache->identity.value};
+    slot_header header = {{0},       SLOT_VERSION, (uint32_t)s->length, n_points, (uint32_t)s->shifted_from,
+                          out->owner};
     memcpy(header.magic, slot_magic, sizeof slot_magic);
     TRY(put(out, &header, sizeof header, err));
     TRY(put(out, s->tokens, (size_t)s->length * sizeof *s->tokens, err));
@@ -77,13 +75,20 @@ static wyrm_status put_sequence(saving *out, int index, wyrm_error *err) {
     return put(out, &checksum, sizeof checksum, err);
 }
 
-wyrm_status slot_file_save(wyrm_cache *c, int index, const char *path, uint64_t *bytes, wyrm_error *err) {
+wyrm_status slot_file_save(wyrm_cache *c, int index, digest tenant, const char *path, uint64_t *bytes,
+                           wyrm_error *err) {
     char temporary[PATH_BYTES];
-    TRY(sequence_catch_up(c->engine, index, err));
+    const bool is_own = cache_is_for(c, index, tenant);
+    if (is_own)
+        TRY(sequence_catch_up(c->engine, index, err));
+    const sequence none = {.tokens = &(wyrm_token){0}}, *s = is_own ? &c->engine->sequences[index] : &none;
     if (file_is_newer(path, slot_magic, SLOT_VERSION))
         return FAIL(err, WYRM_ERR_FORMAT,
                     "'%s' was saved by a later wyrm; choose another name, or update wyrm", path);
-    saving out = {.cache = c, .path = path};
+    TRY(file_check_output(path, &(file_kind){.name = "a slot file", .magic = "WYRMSLOT"}, s->length == 0,
+                          err));
+    saving out = {
+        .cache = c, .sequence = s, .owner = digest_for_tenant(c->identity.value, tenant), .path = path};
     TRY(file_begin(path, temporary, &out.fd, err));
     out.hash = XXH3_createState();
     wyrm_status status =
@@ -150,7 +155,8 @@ static bool is_finite(const wyrm_engine *e, slot_view v) {
     return finite;
 }
 
-wyrm_status slot_file_open(wyrm_cache *c, const char *path, int context, mapping *map, wyrm_error *err) {
+wyrm_status slot_file_open(wyrm_cache *c, digest tenant, const char *path, int context, mapping *map,
+                           wyrm_error *err) {
     TRY(file_map(path, map, err));
     slot_header h;
     uint64_t checksum;
@@ -161,11 +167,12 @@ wyrm_status slot_file_open(wyrm_cache *c, const char *path, int context, mapping
     if (h.version != SLOT_VERSION)
         return FAIL(err, WYRM_ERR_FORMAT, "'%s' is a slot file of version %u; update wyrm", path, h.version);
     const bool intact = XXH3_64bits(map->data, map->size - sizeof checksum) == checksum;
-    if (intact && digest_compare(h.owner, c->identity.value) != 0)
-        return FAIL(err, WYRM_ERR_FORMAT,
-                    "'%s' was saved with another model, KV type or RoPE scaling; start with the same model, "
-                    "-ctk, -ctv and -c",
-                    path);
+    if (intact && !digest_equal(h.owner, digest_for_tenant(c->identity.value, tenant)))
+        return FAIL(
+            err, WYRM_ERR_FORMAT,
+            "'%s' was saved with another model, KV type, RoPE scaling or API key; use the same model, "
+            "-ctk, -ctv, -c and key",
+            path);
     if (intact && h.length > (uint32_t)context)
         return FAIL(err, WYRM_ERR_CONTEXT, "'%s' holds %u tokens, but the context is %d; raise -c", path,
                     h.length, context);

@@ -15,6 +15,7 @@ typedef struct storing {
     wyrm_cache *cache;
     int index;
     const sequence *sequence;
+    piece_folder *folder;
     const digest *keys;
     store_cursor *cursor;
     double deadline;
@@ -31,9 +32,8 @@ static size_t memory_limit(const wyrm_cache *c) {
 /* The least recently used, and of one prompt the last. Of the prompt being stored, only what is on disk. */
 static piece *choose_victim(const wyrm_cache *c, int64_t now) {
     piece *victim = NULL;
-    for (size_t i = 0; i < c->n_pieces; i++) {
-        piece *p = c->pieces[i];
-        if (p->data && !p->queued && (p->used != now || p->on_disk) &&
+    for (piece *p = LIST_FIRST(&c->loaded); p; p = LIST_NEXT(p, loaded)) {
+        if (!p->queued && (p->used != now || p->on_disk) &&
             (!victim || p->used < victim->used ||
              (p->used == victim->used && p->name.page > victim->name.page)))
             victim = p;
@@ -88,7 +88,7 @@ static wyrm_status add_piece(storing *st, const piece_name *name, const wyrm_tok
     void *data = region_alloc(bytes);
     const wyrm_status status = data ? export_piece(st, name, point, data, err) : FAIL_MEMORY(err);
     pthread_mutex_lock(&c->lock);
-    piece *p = status == WYRM_OK ? index_add(c, name) : NULL;
+    piece *p = status == WYRM_OK ? index_add(c, st->folder, name) : NULL;
     if (!p || p->data) {
         region_free(data, bytes);
         return status == WYRM_OK && !p ? FAIL_MEMORY(err) : status;
@@ -97,6 +97,8 @@ static wyrm_status add_piece(storing *st, const piece_name *name, const wyrm_tok
     p->has_tokens = true;
     p->from_file = st->sequence->from_file > 0;
     p->data = data;
+    p->sound = false;
+    LIST_INSERT_HEAD(&c->loaded, p, loaded);
     c->memory += bytes;
     writer_use(c, p, st->cursor->now);
     return WYRM_OK;
@@ -110,7 +112,8 @@ static wyrm_status store_piece(storing *st, piece_kind kind, int page, const res
     const wyrm_token *tokens = st->sequence->tokens + (size_t)page * PAGE_TOKENS;
     const int rows = rows_in_page(point->length, page);
     const digest parent = st->keys[page];
-    const piece_match known = index_match(c, parent, kind, tokens, rows);
+    st->cursor->now = MAX(st->cursor->now, c->attached); /* as cache_attach dated the pieces before */
+    const piece_match known = index_match(c, st->folder, parent, kind, tokens, rows);
     if (known.rows == rows && (known.piece->data || known.piece->sound || !c->distrust))
         writer_use(c, known.piece, st->cursor->now);
     else
@@ -149,22 +152,26 @@ static wyrm_status store_pieces(storing *st, wyrm_error *err) {
 }
 
 store_cursor cache_store_begin(int length) {
-    return (store_cursor){length < WYRM_CACHE_LEAST_TOKENS ? 0 : length, 0, wall_nanoseconds()};
+    return (store_cursor){length < WYRM_CACHE_LEAST_TOKENS ? 0 : length, 0, 0};
 }
 
 static wyrm_status store_slice(storing *st, wyrm_error *err) {
     wyrm_cache *c = st->cache;
     TRY(engine_check(c->engine, st->index, err));
-    if (st->cursor->length > st->sequence->length) /* a device has failed since, and taken the rest */
+    cache_obey_clearing(c);
+    /* A device may have failed since, and taken the rest. */
+    if (c->holders[st->index].unwanted || st->cursor->length > st->sequence->length)
         return WYRM_OK;
     digest *keys = chain_keys(st->sequence->tokens, st->cursor->length);
     if (!keys)
         return FAIL_MEMORY(err);
     st->keys = keys;
     pthread_mutex_lock(&c->lock);
-    index_forget_refuted(c);
+    cache_forget_refuted(c);
     if (st->cursor->done == 0)
-        index_refresh(c);
+        index_refresh(c, st->folder);
+    if (st->cursor->now == 0)
+        st->cursor->now = inventory_now(c);
     const wyrm_status status = store_pieces(st, err);
     pthread_mutex_unlock(&c->lock);
     free(keys);
@@ -176,6 +183,7 @@ void cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double dea
     storing st = {.cache = c,
                   .index = index,
                   .sequence = &c->engine->sequences[index],
+                  .folder = c->holders[index].folder,
                   .cursor = cursor,
                   .deadline = deadline};
     wyrm_error err;
@@ -191,5 +199,6 @@ wyrm_status wyrm_cache_store(wyrm_cache *cache, int index, wyrm_error *err) {
     TRY(engine_check(cache->engine, index, err));
     store_cursor cursor = cache_store_begin(cache->engine->sequences[index].length);
     cache_store_some(cache, index, &cursor, INFINITY);
+    cache->holders[index].unwanted = false; /* a program that goes on after a clearing stores anew */
     return WYRM_OK;
 }

@@ -11,6 +11,8 @@ enum {
 };
 
 static int shared_with_slot(const wyrm_scheduler *s, int index, const wyrm_job *job) {
+    if (!job->request.cache_prompt || !cache_is_for(s->cache, index, job->tenant))
+        return 0;
     return common_prefix(s->engine->sequences[index].tokens, job->tokens.ids,
                          MIN(slot_length(s, index), job->usage.prompt - 1));
 }
@@ -19,7 +21,7 @@ static int shared_with_slot(const wyrm_scheduler *s, int index, const wyrm_job *
 static bool follows_another(wyrm_scheduler *s, const wyrm_job *job) {
     for (int i = 0; i < s->n_slots; i++) {
         slot *other = &s->slots[i];
-        if (!slot_is_reading(s, i) || !other->job->request.cache_prompt)
+        if (!slot_is_reading(s, i) || !cache_is_for(s->cache, i, job->tenant))
             continue;
         const int shared = common_prefix(other->job->tokens.ids, job->tokens.ids,
                                          MIN(other->job->usage.prompt, job->usage.prompt) - 1);
@@ -37,7 +39,7 @@ bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place) {
     int most_usable = 0, most_shared = 0;
     for (int i = 0; i < s->n_slots; i++) {
         const slot *candidate = &s->slots[i];
-        const int shared = job->request.cache_prompt ? shared_with_slot(s, i, job) : 0;
+        const int shared = shared_with_slot(s, i, job);
         const int usable = sequence_rewound_length(s->engine, &s->engine->sequences[i], shared);
         place->parting = MAX(place->parting, shared);
         if (usable > most_usable) {
@@ -47,7 +49,7 @@ bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place) {
         if (candidate->job || (job->request.slot >= 0 && job->request.slot != i))
             continue;
         /* A slot that the job continues, an empty one included; else the least recently used. */
-        const bool continues = shared >= MIN(candidate->settled, slot_length(s, i));
+        const bool continues = shared >= MIN(MAX(candidate->settled, 1), slot_length(s, i));
         if (place->slot < 0 || continues > place->continues ||
             (continues == place->continues &&
              (continues ? shared > most_shared : candidate->last_used < s->slots[place->slot].last_used))) {
@@ -82,15 +84,17 @@ static int usable_in_slot(const wyrm_scheduler *s, int index, const wyrm_job *jo
 
 static wyrm_status take_prefix(wyrm_scheduler *s, const wyrm_job *job, placing place, wyrm_error *err) {
     const int index = place.slot, count = job->usage.prompt;
+    TRY(cache_assign(s->cache, index, job->tenant, job->request.cache_prompt, err));
     if (!job->request.cache_prompt)
-        return wyrm_sequence_rewind(s->engine, index, 0, err);
+        return WYRM_OK;
+    if (place.source >= 0 && !cache_is_for(s->cache, place.source, job->tenant)) /* cleared just now */
+        place.source = -1;
     TRY(shift_prepare(s->cache, index, place.source, job->tokens.ids, count - 1, &s->slots[index].shifts,
                       err));
     if (place.source >= 0 && usable_in_slot(s, place.source, job) > usable_in_slot(s, index, job) &&
         !may_go_on(wyrm_sequence_copy(s->engine, index, place.source, err)))
         return err->status;
-    int kept;
-    if (!may_go_on(wyrm_cache_restore(s->cache, index, job->tokens.ids, count, &kept, err)))
+    if (!may_go_on(cache_restore(s->cache, index, job->tokens.ids, count, err)))
         return err->status;
     /* What a fault has just taken is not cached. */
     return wyrm_sequence_rewind(s->engine, index, s->engine->sequences[index].length, err);
@@ -106,6 +110,8 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
     own->prompt_stored = false;
     own->reading_end = job->usage.prompt;
     own->settled = job->settled;
+    const bool goes_on = own->opening > 0 && shared_with_slot(s, place.slot, job) >= own->opening;
+    own->opening = goes_on ? MIN(own->opening, job->opening) : job->opening;
     own->last_used = ++s->admissions;
     draft_begin(&own->draft, job->request.draft, job->tokens.ids, job->usage.prompt);
     TRY(take_prefix(s, job, place, err));

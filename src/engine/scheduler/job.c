@@ -36,9 +36,12 @@ static wyrm_status take_prompt(wyrm_job *job, const wyrm_request *r, wyrm_error 
 
     job->settled = (int)(prompt && prompt->generation ? MIN(prompt->generation, count - 1) : count - 1);
     int first = job->settled, last = job->settled;
+    job->opening = job->settled;
     for (size_t i = 0; prompt && i < prompt->n_boundaries; i++) {
         const int at = (int)prompt->boundaries[i];
         if (at > 0 && at < job->settled) {
+            if (at > first) /* the first message alone may be a system prompt that many share */
+                job->opening = MIN(job->opening, at);
             first = MIN(first, at);
             last = at;
         }

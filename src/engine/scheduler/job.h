@@ -31,6 +31,7 @@ struct wyrm_job {
     arena memory;
     int marks[MAX_MARKS]; /* lengths that a later prompt is likely to go on from, in any order */
     int settled;          /* a prompt that shares this much continues this one */
+    int opening;          /* the tokens that tell its conversation from others */
 
     /* The engine thread's, until the job has ended. */
     wyrm_tokens tokens; /* the prompt and the reply so far; its slot has read some of them */
@@ -52,7 +53,7 @@ struct wyrm_job {
     /* Under the scheduler's lock. */
     pthread_cond_t changed;
     wyrm_job *next_queued;
-    uint64_t number;
+    uint64_t number; /* among its tenant's */
     bool cancelled, ended, has_progress;
     wyrm_usage progress;
     event_list events;

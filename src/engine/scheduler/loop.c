@@ -10,11 +10,12 @@
 static void vacate(wyrm_scheduler *s, int index) {
     slot *own = &s->slots[index];
     shift_free(s->engine, &own->shifts);
-    const bool worth_storing = own->job->request.cache_prompt && s->engine->failure.status == WYRM_OK;
+    const bool worth_storing = s->engine->failure.status == WYRM_OK;
     own->unstored = cache_store_begin(worth_storing ? slot_length(s, index) : 0);
     own->job->ended = true;
     own->job = NULL;
     s->info.running--;
+    slots_drop_unwanted(s);
 }
 
 static void cancel(wyrm_job *job) {
@@ -86,11 +87,13 @@ static bool carry_out_order(wyrm_scheduler *s) {
     if (!order)
         return false;
     *link = order->next;
+    if (order->action == SLOT_RESTORE)
+        slot_hand_to(&s->slots[order->slot], order->tenant);
     pthread_mutex_unlock(&s->lock);
     if (order->error.status == WYRM_OK)
         slot_carry_out(s, order);
     pthread_mutex_lock(&s->lock);
-    s->slots[order->slot].shown.tokens = slot_length(s, order->slot);
+    publish(s);
     order->done = true;
     pthread_cond_broadcast(&s->order_done);
     return true;
@@ -108,7 +111,7 @@ static bool admit_job(wyrm_scheduler *s) {
         return false;
     *link = job->next_queued;
     s->slots[place.slot].job = job;
-    s->slots[place.slot].tenant = job->tenant;
+    slot_hand_to(&s->slots[place.slot], job->tenant);
     s->info.queued--;
     s->info.running++;
     pthread_mutex_unlock(&s->lock);
@@ -145,8 +148,7 @@ static bool store_slice(wyrm_scheduler *s) {
     for (int i = 0; i < s->n_slots; i++) {
         slot *own = &s->slots[i];
         const wyrm_job *job = own->job;
-        if (job && job->request.cache_prompt && !own->prompt_stored &&
-            job->usage.generate_seconds > LONG_REPLY_SECONDS) {
+        if (job && !own->prompt_stored && job->usage.generate_seconds > LONG_REPLY_SECONDS) {
             own->unstored = cache_store_begin(job->usage.prompt);
             own->prompt_stored = true;
         }
@@ -188,6 +190,9 @@ void *scheduler_run(void *scheduler) {
     wyrm_engine_set_interrupt(s->engine, always, NULL);
     pthread_mutex_lock(&s->lock);
     while (!s->stopping) {
+        if (s->queue || !s->info.running)
+            cache_obey_clearing(s->cache);
+        slots_drop_unwanted(s);
         publish(s);
         if (carry_out_order(s) || admit_job(s) || store_slice(s))
             continue;

@@ -42,6 +42,7 @@ static void destroy(wyrm_scheduler *s) {
     for (int i = 0; s->slots && i < s->n_slots; i++)
         draft_free(&s->slots[i].draft);
     free((void *)s->offers);
+    free(s->tenants);
     free(s->inputs);
     free(s->slots);
     free(s);
@@ -94,13 +95,27 @@ static wyrm_job **queue_link(wyrm_scheduler *s, const wyrm_job *job) {
     return link;
 }
 
+/* Numbers that counted all jobs would tell a tenant how many the others send. */
+static wyrm_status number_job(wyrm_scheduler *s, wyrm_job *job, wyrm_error *err) {
+    size_t i = 0;
+    while (i < s->n_tenants && !digest_equal(s->tenants[i].tenant, job->tenant))
+        i++;
+    if (!ARRAY_RESERVE(s->tenants, s->tenants_capacity, i + 1))
+        return FAIL_MEMORY(err);
+    if (i == s->n_tenants)
+        s->tenants[s->n_tenants++] = (tenant_count){job->tenant, 0};
+    job->number = ++s->tenants[i].jobs;
+    s->info.jobs++;
+    return WYRM_OK;
+}
+
 static wyrm_status enqueue(wyrm_scheduler *s, wyrm_job *job, wyrm_error *err) {
     if (s->stopping)
         return FAIL(err, WYRM_ERR_CANCELLED, STOPPING_MESSAGE);
     if (s->info.queued + s->info.running - s->n_slots >= s->queue_limit)
         return FAIL(err, WYRM_ERR_BUSY, "%d requests are already waiting; try again later", s->queue_limit);
+    TRY(number_job(s, job, err));
     job->scheduler = s;
-    job->number = ++s->info.jobs;
     *queue_link(s, NULL) = job;
     s->info.queued++;
     pthread_cond_signal(&s->work);

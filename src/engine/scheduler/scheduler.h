@@ -17,6 +17,7 @@ typedef struct slot {
 
     int reading_end;    /* its job's prompt; after a fault in mid-reply, all but its last token */
     int settled;        /* a prompt that shares this much continues what the slot holds */
+    int opening;        /* the shortest of the jobs here that began as its tokens do */
     uint64_t last_used; /* a count of admissions */
     int wanted_mark;    /* where another prompt parts from the one being read */
     shift_plan shifts;
@@ -40,6 +41,11 @@ typedef struct slot_order {
     struct slot_order *next;
 } slot_order;
 
+typedef struct tenant_count {
+    digest tenant;
+    uint64_t jobs;
+} tenant_count;
+
 struct wyrm_scheduler {
     wyrm_engine *engine;
     wyrm_cache *cache;
@@ -61,6 +67,8 @@ struct wyrm_scheduler {
     slot_order *orders;
     bool stopping;
     wyrm_scheduler_info info;
+    tenant_count *tenants;
+    size_t n_tenants, tenants_capacity;
 };
 
 static inline int slot_length(const wyrm_scheduler *s, int index) {
@@ -121,6 +129,10 @@ void *scheduler_run(void *scheduler);
 wyrm_status slot_check(const wyrm_scheduler *s, int index, wyrm_error *err);
 /* Stores more of what a slot holds, until `deadline`. */
 void slot_store(wyrm_scheduler *s, int index, double deadline);
+/* Empties the idle slots whose tokens are not to be kept. */
+void slots_drop_unwanted(wyrm_scheduler *s);
+/* Shows nothing more of the last tenant, if this is another. Needs the lock. */
+void slot_hand_to(slot *own, digest tenant);
 void slot_carry_out(wyrm_scheduler *s, slot_order *order);
 
 #endif

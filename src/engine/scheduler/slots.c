@@ -11,25 +11,58 @@ void slot_store(wyrm_scheduler *s, int index, double deadline) {
         cache_store_some(s->cache, index, cursor, deadline);
 }
 
-void slot_carry_out(wyrm_scheduler *s, slot_order *order) {
-    const int index = order->slot;
-    order->result.tokens = slot_length(s, index);
-    if (order->action == SLOT_SAVE) {
-        slot_file_save(s->cache, index, order->path, &order->result.bytes, &order->error);
-        return;
+void slots_drop_unwanted(wyrm_scheduler *s) {
+    for (int i = 0; i < s->n_slots; i++) {
+        if (s->slots[i].job || !s->cache->holders[i].unwanted)
+            continue;
+        wyrm_sequence_rewind(s->engine, i, 0, NULL);
+        s->slots[i].unstored.length = 0;
     }
+}
+
+void slot_hand_to(slot *own, digest tenant) {
+    if (!digest_equal(own->tenant, tenant))
+        own->shown = (wyrm_slot_info){0};
+    own->tenant = tenant;
+}
+
+static wyrm_status erase(wyrm_scheduler *s, int index, wyrm_error *err) {
+    TRY(cache_erase(s->cache, index, s->slots[index].opening, err));
+    s->cache->holders[index].unwanted = true;
+    slots_drop_unwanted(s);
+    /* Others may have counted on the pieces of a beginning that they share. */
+    for (int i = 0; i < s->n_slots; i++)
+        s->slots[i].unstored.done = 0;
+    return WYRM_OK;
+}
+
+static wyrm_status restore(wyrm_scheduler *s, slot_order *order, wyrm_error *err) {
+    const int index = order->slot;
+    slot *own = &s->slots[index];
     slot_store(s, index, INFINITY);
-    if (order->action == SLOT_STORE)
-        return;
-    wyrm_sequence_rewind(s->engine, index, 0, NULL);
-    if (order->action == SLOT_ERASE)
-        return;
-    slot_file_restore(s->cache, index, &order->file, &order->error);
+    TRY(cache_assign(s->cache, index, order->tenant, true, err));
+    TRY(slot_file_restore(s->cache, index, &order->file, err));
     const int length = slot_length(s, index);
     order->result = (wyrm_slot_result){length, order->file.size};
-    s->slots[index].settled = length;
-    s->slots[index].last_used = ++s->admissions;
-    s->slots[index].unstored = cache_store_begin(length);
+    own->settled = own->opening = length;
+    own->last_used = ++s->admissions;
+    own->unstored = cache_store_begin(length);
+    return WYRM_OK;
+}
+
+void slot_carry_out(wyrm_scheduler *s, slot_order *order) {
+    const int index = order->slot;
+    cache_obey_clearing(s->cache);
+    const bool is_own = cache_is_for(s->cache, index, order->tenant);
+    order->result.tokens = is_own ? slot_length(s, index) : 0;
+    if (order->action == SLOT_SAVE)
+        slot_file_save(s->cache, index, order->tenant, order->path, &order->result.bytes, &order->error);
+    else if (order->action == SLOT_RESTORE)
+        restore(s, order, &order->error);
+    else if (order->action == SLOT_STORE)
+        slot_store(s, index, INFINITY);
+    else if (is_own)
+        erase(s, index, &order->error);
 }
 
 static void wait_for(wyrm_scheduler *s, slot_order *order) {
@@ -56,7 +89,7 @@ static wyrm_status place_order(wyrm_scheduler *s, slot_order order, wyrm_slot_re
     if (order.path)
         TRY(identity_finish(&s->cache->identity, err));
     if (order.action != SLOT_RESTORE ||
-        slot_file_open(s->cache, order.path, s->context, &order.file, &order.error) == WYRM_OK)
+        slot_file_open(s->cache, order.tenant, order.path, s->context, &order.file, &order.error) == WYRM_OK)
         wait_for(s, &order);
     file_unmap(&order.file);
     if (order.error.status != WYRM_OK)
@@ -116,11 +149,17 @@ wyrm_status wyrm_scheduler_flush(wyrm_scheduler *scheduler, wyrm_error *err) {
 wyrm_slot_info wyrm_slot_describe_for(wyrm_scheduler *scheduler, const char *tenant, int index) {
     if (slot_check(scheduler, index, NULL) != WYRM_OK)
         return (wyrm_slot_info){0};
+    const bool cleared = cache_was_cleared(scheduler->cache);
     pthread_mutex_lock(&scheduler->lock);
     const slot *own = &scheduler->slots[index];
-    const wyrm_slot_info info = digest_equal(own->tenant, tenant_digest(tenant))
-                                    ? own->shown
-                                    : (wyrm_slot_info){.busy = own->shown.busy};
+    wyrm_slot_info info = digest_equal(own->tenant, tenant_digest(tenant))
+                              ? own->shown
+                              : (wyrm_slot_info){.busy = own->shown.busy};
+    /* The engine's thread may be asleep, and empties the slot when it wakes. */
+    if (!info.busy && (cleared || scheduler->cache->holders[index].unwanted))
+        info.tokens = 0;
+    if (cleared)
+        pthread_cond_signal(&scheduler->work);
     pthread_mutex_unlock(&scheduler->lock);
     return info;
 }
