@@ -9,7 +9,7 @@
 #include "hub/watcher.h"
 
 /* Raise this when the same checkpoint would give another file, so that `pull` converts it again. */
-enum { CONVERTER_VERSION = 1 };
+enum { CONVERTER_VERSION = 2 };
 
 typedef struct checkpoint {
     const char *name;
@@ -53,6 +53,14 @@ wyrm_status convert_config(conversion *c, const checkpoint *source, wyrm_error *
 wyrm_status convert_vocab(conversion *c, const checkpoint *source, wyrm_error *err);
 wyrm_status convert_weights(conversion *c, safetensors *weights, const char *path, const watcher *watch,
                             wyrm_error *err);
+
+/* The part of the second step that does not need the tokens, and what it leaves to the rest. */
+typedef struct text_pipeline {
+    bool is_sentencepiece, splits_at_spaces;
+    int64_t first_token; /* that the post-processor adds, or -1 */
+} text_pipeline;
+
+wyrm_status convert_pipeline(gguf_writer *w, const checkpoint *source, text_pipeline *found, wyrm_error *err);
 
 /* About how large the file will be; known after the second step. */
 uint64_t convert_estimate_bytes(const conversion *c);

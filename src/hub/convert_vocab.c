@@ -1,7 +1,7 @@
-/* tokenizer.json and tokenizer_config.json, as GGUF keys. GGUF names a pre-tokenizer instead of describing
- * it, so one that is not recognised exactly is refused. */
+/* A tokenizer's tokens, merges, roles and chat templates, as GGUF keys. */
 #include "hub/convert.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
 
 #include <ctype.h>
@@ -16,94 +16,32 @@ typedef struct token {
     str text; /* NULL for an id that only pads the embedding */
     int32_t kind;
     float score;
+    const json_t *added; /* its settings, if it is an added token */
 } token;
 
 typedef struct vocab {
     const checkpoint *source;
     gguf_writer *writer;
     json_t *model;
-    bool is_sentencepiece;
+    text_pipeline pipeline;
     token *tokens;
     int64_t count;
     strbuf scratch;
 } vocab;
 
-/* Spells out a normalizer or pre-tokenizer, with every setting that changes its result. */
-static void describe_steps(const json_t *step, strbuf *out) {
-    const str type = json_member_str(step, "type");
-    const json_t *pattern = json_member(step, "pattern");
-    if (str_is(type, "Sequence")) {
-        const json_t *steps =
-            json_member(step, json_member(step, "normalizers") ? "normalizers" : "pretokenizers");
-        for (size_t i = 0; i < json_array_size(steps); i++)
-            describe_steps(json_array_get(steps, i), out);
-    } else if (str_is(type, "Split")) {
-        strbuf_printf(out, "[%s%s %s]", json_is_true(json_member(step, "invert")) ? "inverted " : "",
-                      json_member_str(step, "behavior").ptr, json_member_str(pattern, "Regex").ptr);
-    } else if (str_is(type, "ByteLevel")) {
-        strbuf_printf(out, "[%s%sbytes]",
-                      json_is_true(json_member(step, "add_prefix_space")) ? "prefix " : "",
-                      json_is_false(json_member(step, "use_regex")) ? "" : "words ");
-    } else if (str_is(type, "Digits") && json_is_true(json_member(step, "individual_digits"))) {
-        strbuf_puts(out, "[digits]");
-    } else if (str_is(type, "Replace") && str_is(json_member_str(pattern, "String"), " ") &&
-               str_is(json_member_str(step, "content"), SPACE_MARK)) {
-        strbuf_puts(out, "[mark spaces]");
-    } else if (str_is(type, "Prepend") && str_is(json_member_str(step, "prepend"), SPACE_MARK)) {
-        strbuf_puts(out, "[prefix]");
-    } else if (str_is(type, "Metaspace")) {
-        const bool has_prefix = !str_is(json_member_str(step, "prepend_scheme"), "never") &&
-                                !json_is_false(json_member(step, "add_prefix_space"));
-        strbuf_printf(out, "%s[mark spaces]", has_prefix ? "[prefix]" : "");
-    } else if (step && !str_is(type, "NFC")) { /* GGUF readers take text as it comes */
-        strbuf_printf(out, "[%s]", type.ptr);
-    }
-}
-
-#define SPLIT_WITH_DIGITS(digits)                                                  \
-    "[Isolated (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+][bytes]"
-
-static wyrm_status convert_splitting(vocab *v, wyrm_error *err) {
-    static const struct {
-        const char *steps;
-        const char *pre; /* NULL for SentencePiece */
-        bool has_prefix;
-    } known[] = {
-        {"[digits][words bytes]", "smollm", false},
-        {"[words bytes]", "gpt-2", false},
-        {SPLIT_WITH_DIGITS("\\p{N}"), "qwen2", false},
-        {SPLIT_WITH_DIGITS("\\p{N}{1,3}"), "smaug-bpe", false},
-        {SPLIT_WITH_DIGITS("\\p{N}{1,3}") "[whole words first]", "llama-bpe", false},
-        {"[prefix][mark spaces][byte fallback]", NULL, true},
-        {"[mark spaces][byte fallback]", NULL, false},
-    };
-    strbuf *steps = &v->scratch;
-    describe_steps(json_member(v->source->tokenizer, "normalizer"), steps);
-    describe_steps(json_member(v->source->tokenizer, "pre_tokenizer"), steps);
-    strbuf_puts(steps, json_is_true(json_member(v->model, "byte_fallback")) ? "[byte fallback]" : "");
-    strbuf_puts(steps, json_is_true(json_member(v->model, "ignore_merges")) ? "[whole words first]" : "");
-    if (steps->failed)
-        return FAIL_MEMORY(err);
-    for (size_t i = 0; i < COUNT_OF(known) && str_is(json_member_str(v->model, "type"), "BPE"); i++) {
-        if (!str_is(strbuf_view(steps), known[i].steps))
-            continue;
-        v->is_sentencepiece = !known[i].pre;
-        gguf_put_string(v->writer, "tokenizer.ggml.model", str_of(known[i].pre ? "gpt2" : "llama"));
-        gguf_put_string(v->writer, "tokenizer.ggml.pre", str_of(known[i].pre ? known[i].pre : "default"));
-        gguf_put_bool(v->writer, "tokenizer.ggml.add_space_prefix", known[i].has_prefix);
-        return WYRM_OK;
-    }
-    return CANNOT_CONVERT(err, "this tokenizer (%.*s %.*s)", STR_ARG(json_member_str(v->model, "type")),
-                          STR_ARG(strbuf_view(steps)));
-}
-
-static wyrm_status set_token(vocab *v, const json_t *id, str text, int32_t kind, wyrm_error *err) {
-    const int64_t index = json_count(id);
-    if (index < 0 || index >= v->count || !text.len)
-        return CHECKPOINT_DAMAGED(err, "the token '%.*s' is empty or lies beyond vocab_size", STR_ARG(text));
-    v->tokens[index] = (token){text, kind, NEVER_MERGED};
+static wyrm_status set_token(vocab *v, int64_t id, token t, wyrm_error *err) {
+    if (id < 0 || id >= v->count || !t.text.len)
+        return CHECKPOINT_DAMAGED(err, "the token '%.*s' is empty or lies beyond vocab_size",
+                                  STR_ARG(t.text));
+    v->tokens[id] = t;
     return WYRM_OK;
+}
+
+static int64_t find_token(const vocab *v, str text) {
+    for (int64_t id = 0; text.len && id < v->count; id++)
+        if (str_equal(v->tokens[id].text, text))
+            return id;
+    return -1;
 }
 
 static bool is_between(str text, const char *start, const char *end) {
@@ -115,15 +53,63 @@ static bool is_between(str text, const char *start, const char *end) {
 static int32_t plain_kind(const vocab *v, str text) {
     const bool is_byte = text.len == 6 && is_between(text, "<0x", ">") &&
                          isxdigit((unsigned char)text.ptr[3]) && isxdigit((unsigned char)text.ptr[4]);
-    return v->is_sentencepiece && is_byte ? KIND_BYTE : KIND_NORMAL;
+    return v->pipeline.is_sentencepiece && is_byte ? KIND_BYTE : KIND_NORMAL;
 }
 
 static int32_t added_kind(const vocab *v, str text, const json_t *added) {
-    if (v->is_sentencepiece && str_equal(text, json_member_str(v->model, "unk_token")))
+    if (v->pipeline.is_sentencepiece && str_equal(text, json_member_str(v->model, "unk_token")))
         return KIND_UNKNOWN;
     /* Some publishers forget to mark tokens such as <|fim_prefix|>, which no user should be able to type. */
     return json_is_true(json_member(added, "special")) || is_between(text, "<|", "|>") ? KIND_CONTROL
                                                                                        : KIND_USER_DEFINED;
+}
+
+static wyrm_status add_token(vocab *v, int64_t id, const json_t *added, wyrm_error *err) {
+    const str text = json_member_str(added, "content");
+    if (json_is_true(json_member(added, "control")))
+        return CANNOT_CONVERT(err, "the token '%.*s', which is marked as control", STR_ARG(text));
+    return set_token(v, id, (token){text, added_kind(v, text, added), NEVER_MERGED, added}, err);
+}
+
+/* transformers adds these over those of tokenizer.json. One that has no embedding can be of no use. */
+static wyrm_status add_configured_tokens(vocab *v, wyrm_error *err) {
+    const char *key;
+    json_t *added;
+    json_object_foreach(json_member(v->source->tokenizer_config, "added_tokens_decoder"), key, added) {
+        const int64_t id = strtoll(key, NULL, 10);
+        if (id < 0 || id >= v->count)
+            continue;
+        if (v->tokens[id].text.ptr && !str_equal(v->tokens[id].text, json_member_str(added, "content")))
+            return CANNOT_CONVERT(
+                err, "a tokenizer whose added_tokens_decoder contradicts its tokenizer.json about token %d",
+                (int)id);
+        TRY(add_token(v, id, added, err));
+    }
+    return WYRM_OK;
+}
+
+/* tokenizer_config.json names a token by its text, or by an object that holds that. */
+static str text_named(const json_t *name) {
+    return json_is_object(name) ? json_member_str(name, "content") : json_str(name);
+}
+
+/* transformers also finds every token that has a role as a whole, though it is an ordinary one. */
+static void add_named_token(vocab *v, const json_t *name) {
+    const str text = text_named(name);
+    const int64_t id = json_count(json_member(json_member(v->model, "vocab"), text.ptr));
+    if (id >= 0 && v->tokens[id].kind == KIND_NORMAL && str_equal(v->tokens[id].text, text))
+        v->tokens[id] = (token){text, added_kind(v, text, NULL), NEVER_MERGED, name};
+}
+
+static void add_named_tokens(vocab *v) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(v->source->tokenizer_config, key, value) {
+        if (is_between(str_of(key), "", "_token"))
+            add_named_token(v, value);
+        for (size_t i = 0; is_between(str_of(key), "", "_special_tokens") && i < json_array_size(value); i++)
+            add_named_token(v, json_array_get(value, i));
+    }
 }
 
 static wyrm_status collect_tokens(vocab *v, wyrm_error *err) {
@@ -132,13 +118,32 @@ static wyrm_status collect_tokens(vocab *v, wyrm_error *err) {
         return CHECKPOINT_DAMAGED(err, "%s", "tokenizer.json has no vocabulary");
     const char *text;
     json_object_foreach(plain, text, id) {
-        TRY(set_token(v, id, str_of(text), plain_kind(v, str_of(text)), err));
+        TRY(set_token(v, json_count(id),
+                      (token){str_of(text), plain_kind(v, str_of(text)), NEVER_MERGED, NULL}, err));
     }
     const json_t *added = json_member(v->source->tokenizer, "added_tokens");
-    for (size_t i = 0; i < json_array_size(added); i++) {
-        const json_t *entry = json_array_get(added, i);
-        const str content = json_member_str(entry, "content");
-        TRY(set_token(v, json_member(entry, "id"), content, added_kind(v, content, entry), err));
+    for (size_t i = 0; i < json_array_size(added); i++)
+        TRY(add_token(v, json_count(json_member(json_array_get(added, i), "id")), json_array_get(added, i),
+                      err));
+    TRY(add_configured_tokens(v, err));
+    add_named_tokens(v);
+    return WYRM_OK;
+}
+
+/* wyrm never gives the unknown token, so a tokenizer that has one must need it for no byte of UTF-8. */
+static wyrm_status check_bytes(const vocab *v, wyrm_error *err) {
+    const json_t *ids = json_member(v->model, "vocab");
+    uint32_t n_unprintable = 0; /* byte-level BPE spells those from U+0100 on */
+    for (uint32_t byte = 0; byte <= 0xF4 && json_member(v->model, "unk_token"); byte++) {
+        const bool is_printable = byte > 0x20 && (byte < 0x7F || byte > 0xA0) && byte != 0xAD;
+        char spelling[8] = "";
+        if (v->pipeline.is_sentencepiece)
+            snprintf(spelling, sizeof spelling, "<0x%02X>", (unsigned)byte);
+        else
+            utf8_encode(is_printable ? byte : 0x100 + n_unprintable++, spelling);
+        if (!json_member(ids, spelling) && byte != 0xC0 && byte != 0xC1)
+            return CANNOT_CONVERT(err, "a tokenizer that gives its unk_token for the byte 0x%02X",
+                                  (unsigned)byte);
     }
     return WYRM_OK;
 }
@@ -156,30 +161,52 @@ static bool split_merge(const json_t *merge, str *left, str *right) {
     return left->len && right->len;
 }
 
-/* SentencePiece has no merges: it joins first the pair that makes the token of highest score. */
+/* For SentencePiece, other programs ignore the merges and join first the pair that makes the token of highest
+ * score. Cutting a text before each space changes nothing unless a merge crosses the cut. */
 static wyrm_status convert_merges(vocab *v, wyrm_error *err) {
     const json_t *merges = json_member(v->model, "merges"), *ids = json_member(v->model, "vocab");
-    if (!v->is_sentencepiece)
-        gguf_begin_array(v->writer, "tokenizer.ggml.merges", GGUF_STRING, json_array_size(merges));
+    gguf_begin_array(v->writer, "tokenizer.ggml.merges", GGUF_STRING, json_array_size(merges));
     for (size_t rank = 0; rank < json_array_size(merges); rank++) {
         str left, right;
         if (!split_merge(json_array_get(merges, rank), &left, &right))
             return CHECKPOINT_DAMAGED(err, "merge %zu of tokenizer.json is not a pair", rank);
+        if (v->pipeline.splits_at_spaces && is_between(right, SPACE_MARK, ""))
+            return CANNOT_CONVERT(err, "%s", "a tokenizer whose split at spaces parts its own merges");
         strbuf_truncate(&v->scratch, 0);
         strbuf_append(&v->scratch, left.ptr, left.len);
-        strbuf_puts(&v->scratch, v->is_sentencepiece ? "" : " ");
+        strbuf_append(&v->scratch, right.ptr, right.len);
+        const int64_t id =
+            v->pipeline.is_sentencepiece ? json_count(json_member(ids, strbuf_view(&v->scratch).ptr)) : -1;
+        if (id >= 0)
+            v->tokens[id].score = MAX(v->tokens[id].score, -(float)rank);
+        strbuf_truncate(&v->scratch, left.len);
+        strbuf_putc(&v->scratch, ' ');
         strbuf_append(&v->scratch, right.ptr, right.len);
         if (v->scratch.failed)
             return FAIL_MEMORY(err);
-        if (!v->is_sentencepiece) {
-            gguf_item_string(v->writer, strbuf_view(&v->scratch));
-            continue;
-        }
-        const int64_t id = json_count(json_member(ids, v->scratch.data));
-        if (id >= 0)
-            v->tokens[id].score = MAX(v->tokens[id].score, -(float)rank);
+        gguf_item_string(v->writer, strbuf_view(&v->scratch));
     }
     return WYRM_OK;
+}
+
+static bool has_setting(const vocab *v, const token *t, const char *setting) {
+    if (strcmp(setting, "mergeable") == 0)
+        return t->kind == KIND_USER_DEFINED && json_member(json_member(v->model, "vocab"), t->text.ptr);
+    return json_is_true(json_member(t->added, setting));
+}
+
+/* GGUF has no keys for these settings, so each becomes a list of ids that other programs pass over. */
+static void write_setting(const vocab *v, const char *setting) {
+    char key[64];
+    size_t count = 0;
+    for (int64_t id = 0; id < v->count; id++)
+        count += has_setting(v, &v->tokens[id], setting);
+    snprintf(key, sizeof key, "tokenizer.wyrm.%s_tokens", setting);
+    if (count)
+        gguf_begin_array(v->writer, key, GGUF_I32, count);
+    for (int64_t id = 0; id < v->count; id++)
+        if (has_setting(v, &v->tokens[id], setting))
+            gguf_item_i32(v->writer, (int32_t)id);
 }
 
 static void write_tokens(const vocab *v) {
@@ -192,7 +219,7 @@ static void write_tokens(const vocab *v) {
     gguf_begin_array(v->writer, "tokenizer.ggml.token_type", GGUF_I32, (size_t)v->count);
     for (int64_t id = 0; id < v->count; id++)
         gguf_item_i32(v->writer, v->tokens[id].text.ptr ? v->tokens[id].kind : KIND_UNUSED);
-    if (!v->is_sentencepiece)
+    if (!v->pipeline.is_sentencepiece)
         return;
     gguf_begin_array(v->writer, "tokenizer.ggml.scores", GGUF_F32, (size_t)v->count);
     for (int64_t id = 0; id < v->count; id++)
@@ -205,17 +232,26 @@ static int64_t id_at(const vocab *v, const json_t *ids, size_t index) {
     return id < v->count ? id : -1;
 }
 
-/* The token that plays a role such as "bos", or -1. */
-static int64_t role_id(const vocab *v, const char *role) {
+static void put_ids(const vocab *v, const char *key, const json_t *ids) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        count += id_at(v, ids, i) >= 0;
+    if (count)
+        gguf_begin_array(v->writer, key, GGUF_I32, count);
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        if (id_at(v, ids, i) >= 0)
+            gguf_item_i32(v->writer, (int32_t)id_at(v, ids, i));
+}
+
+/* The token that plays a role such as "bos", or else `fallback`, or else the one in config.json, or -1. */
+static int64_t role_id(const vocab *v, const char *role, int64_t fallback) {
     char name[32];
     snprintf(name, sizeof name, "%s_token", role);
-    const json_t *named = json_member(v->source->tokenizer_config, name);
-    const str text = json_is_object(named) ? json_member_str(named, "content") : json_str(named);
-    for (int64_t id = 0; text.len && id < v->count; id++)
-        if (str_equal(v->tokens[id].text, text))
-            return id;
+    const int64_t id = find_token(v, text_named(json_member(v->source->tokenizer_config, name)));
     snprintf(name, sizeof name, "%s_token_id", role);
-    return id_at(v, json_member(v->source->config, name), 0);
+    return id >= 0                                ? id
+           : fallback >= 0 && fallback < v->count ? fallback
+                                                  : id_at(v, json_member(v->source->config, name), 0);
 }
 
 static void put_id(const vocab *v, const char *role, int64_t id) {
@@ -225,30 +261,29 @@ static void put_id(const vocab *v, const char *role, int64_t id) {
         gguf_put_u32(v->writer, name, (uint32_t)id);
 }
 
-/* Whether a post-processor puts a token in front of the text. */
-static bool adds_first_token(const json_t *processor) {
-    const json_t *steps = json_member(processor, "processors");
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        if (adds_first_token(json_array_get(steps, i)))
-            return true;
-    return json_member(json_array_get(json_member(processor, "single"), 0), "SpecialToken") != NULL;
-}
-
-static void write_roles(const vocab *v) {
-    const int64_t bos = role_id(v, "bos"), eos = role_id(v, "eos");
+static wyrm_status write_roles(const vocab *v, wyrm_error *err) {
+    const int64_t first = v->pipeline.first_token, bos = role_id(v, "bos", first),
+                  eos = role_id(v, "eos", -1);
+    const json_t *add_bos = json_member(v->source->tokenizer_config, "add_bos_token");
+    if (!add_bos && first >= 0 && first != bos)
+        return CANNOT_CONVERT(err, "%s",
+                              "a post_processor that begins a text with another token than bos_token");
+    gguf_put_bool(v->writer, "tokenizer.ggml.add_bos_token",
+                  bos >= 0 && (add_bos ? json_is_true(add_bos) : first >= 0));
     put_id(v, "bos", bos);
     put_id(v, "eos", eos);
-    put_id(v, "unknown", role_id(v, "unk"));
-    put_id(v, "padding", role_id(v, "pad"));
-    /* GGUF has room for two more tokens that end generation. */
+    put_id(v, "unknown", role_id(v, "unk", -1));
+    put_id(v, "padding", role_id(v, "pad", -1));
+    const json_t *generation = v->source->generation_config;
+    const json_t *ends = json_member(generation ? generation : v->source->config, "eos_token_id");
+    put_ids(v, "tokenizer.ggml.eos_token_ids", ends);
+    put_ids(v, "tokenizer.ggml.suppress_tokens", json_member(generation, "suppress_tokens"));
+    /* llama.cpp reads no list of the tokens that end generation, only these two more. */
     static const char *const more_ends[] = {"eot", "eom"};
-    const json_t *ends = json_member(v->source->generation_config, "eos_token_id");
     for (size_t i = 0, used = 0; used < COUNT_OF(more_ends) && id_at(v, ends, i) >= 0; i++)
         if (id_at(v, ends, i) != eos)
             put_id(v, more_ends[used++], id_at(v, ends, i));
-    const bool adds_bos = json_is_true(json_member(v->source->tokenizer_config, "add_bos_token")) ||
-                          adds_first_token(json_member(v->source->tokenizer, "post_processor"));
-    gguf_put_bool(v->writer, "tokenizer.ggml.add_bos_token", adds_bos && bos >= 0);
+    return WYRM_OK;
 }
 
 /* tokenizer_config.json holds one template, or a list of named ones. */
@@ -271,13 +306,16 @@ static void write_templates(const vocab *v) {
 }
 
 static wyrm_status convert_all(vocab *v, wyrm_error *err) {
-    TRY(convert_splitting(v, err));
+    static const char *const settings[] = {"lstrip", "rstrip", "single_word", "normalized", "mergeable"};
+    TRY(convert_pipeline(v->writer, v->source, &v->pipeline, err));
     TRY(collect_tokens(v, err));
+    TRY(check_bytes(v, err));
     TRY(convert_merges(v, err));
     write_tokens(v);
-    write_roles(v);
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        write_setting(v, settings[i]);
     write_templates(v);
-    return WYRM_OK;
+    return write_roles(v, err);
 }
 
 wyrm_status convert_vocab(conversion *c, const checkpoint *source, wyrm_error *err) {

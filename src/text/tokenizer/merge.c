@@ -22,9 +22,10 @@ static str symbol_text(const merger *m, uint32_t first, uint32_t end) {
 /* Text never becomes a control token by merging, nor a byte token by spelling its name. */
 static wyrm_token find_text_token(const wyrm_vocab *vocab, str spelling) {
     const wyrm_token token = string_index_find(&vocab->tokens, spelling);
-    const bool is_text = token != WYRM_NO_TOKEN &&
-                         (vocab->kinds[token] == TOKEN_NORMAL || vocab->kinds[token] == TOKEN_USER_DEFINED);
-    return is_text ? token : WYRM_NO_TOKEN;
+    if (token == WYRM_NO_TOKEN || vocab->kinds[token] == TOKEN_NORMAL)
+        return token;
+    const bool is_mergeable = !vocab->has_hugging_face_rules || (vocab->flags[token] & TOKEN_MERGEABLE);
+    return vocab->kinds[token] == TOKEN_USER_DEFINED && is_mergeable ? token : WYRM_NO_TOKEN;
 }
 
 static uint32_t rank_by_score(const wyrm_vocab *vocab, str joined) {
@@ -57,7 +58,7 @@ static bool offer_pair(merger *m, uint32_t left, uint32_t count) {
     if (s->next == count)
         return true;
     const uint32_t end = m->symbols[s->next].next;
-    s->rank = m->vocab->model == VOCAB_SENTENCEPIECE
+    s->rank = m->vocab->model == VOCAB_SENTENCEPIECE && !m->vocab->has_hugging_face_rules
                   ? rank_by_score(m->vocab, symbol_text(m, left, end))
                   : rank_by_merge(m->vocab, symbol_text(m, left, s->next), symbol_text(m, s->next, end));
     return s->rank == NO_RANK || rank_heap_push(&m->pairs, s->rank, left);

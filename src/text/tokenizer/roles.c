@@ -27,6 +27,19 @@ static const struct {
     [WYRM_INFILL_SEPARATOR] = {{"fim_sep"}, {"<|file_sep|>"}},
 };
 
+static const struct {
+    const char *key; /* of a list of ids */
+    uint8_t flag;
+} FLAG_LISTS[] = {
+    {"tokenizer.ggml.eos_token_ids", TOKEN_ENDS},
+    {"tokenizer.ggml.suppress_tokens", TOKEN_SUPPRESSED},
+    {"tokenizer.wyrm.lstrip_tokens", TOKEN_LSTRIP},
+    {"tokenizer.wyrm.rstrip_tokens", TOKEN_RSTRIP},
+    {"tokenizer.wyrm.single_word_tokens", TOKEN_SINGLE_WORD},
+    {"tokenizer.wyrm.normalized_tokens", TOKEN_NORMALIZED},
+    {"tokenizer.wyrm.mergeable_tokens", TOKEN_MERGEABLE},
+};
+
 /* Leaves `*token` alone if the key is absent or, as in some published files, out of range. */
 static wyrm_status read_id(const wyrm_vocab *vocab, const gguf *file, const char *role, wyrm_token *token,
                            wyrm_error *err) {
@@ -49,10 +62,8 @@ static wyrm_token find_as_control(wyrm_vocab *vocab, const char *spelling) {
 }
 
 static void mark_ending(wyrm_vocab *vocab, wyrm_token token) {
-    if (token != WYRM_NO_TOKEN && !(vocab->flags[token] & TOKEN_ENDS)) {
+    if (token != WYRM_NO_TOKEN)
         vocab->flags[token] |= TOKEN_ENDS;
-        vocab->n_ending++;
-    }
 }
 
 static wyrm_status find_endings(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
@@ -85,16 +96,20 @@ static wyrm_status find_infill(wyrm_vocab *vocab, const gguf *file, wyrm_error *
     return WYRM_OK;
 }
 
-static wyrm_status find_suppressed(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
-    const gguf_value *list = gguf_find(file, "tokenizer.ggml.suppress_tokens");
-    for (size_t i = 0; list && i < list->count; i++) {
-        int64_t id;
-        if (!gguf_int_at(list, i, &id))
-            return GGUF_DAMAGED(file, err, "tokenizer.ggml.suppress_tokens is not a list of integers");
-        if (id >= 0 && id < vocab->size && !(vocab->flags[id] & TOKEN_SUPPRESSED)) {
-            vocab->flags[id] |= TOKEN_SUPPRESSED;
-            vocab->n_suppressed++;
+static wyrm_status read_flags(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
+    for (size_t n = 0; n < COUNT_OF(FLAG_LISTS); n++) {
+        const gguf_value *list = gguf_find(file, FLAG_LISTS[n].key);
+        for (size_t i = 0; list && i < list->count; i++) {
+            int64_t id;
+            if (!gguf_int_at(list, i, &id))
+                return GGUF_DAMAGED(file, err, "%s is not a list of integers", FLAG_LISTS[n].key);
+            if (id >= 0 && id < vocab->size)
+                vocab->flags[id] |= FLAG_LISTS[n].flag;
         }
+    }
+    for (wyrm_token token = 0; token < vocab->size; token++) {
+        vocab->n_ending += (vocab->flags[token] & TOKEN_ENDS) != 0;
+        vocab->n_suppressed += (vocab->flags[token] & TOKEN_SUPPRESSED) != 0;
     }
     return WYRM_OK;
 }
@@ -110,5 +125,5 @@ wyrm_status vocab_assign_roles(wyrm_vocab *vocab, const gguf *file, wyrm_error *
     vocab->adds_bos = (vocab->adds_bos || vocab->model == VOCAB_GEMMA4) && vocab->bos != WYRM_NO_TOKEN;
     TRY(find_endings(vocab, file, err));
     TRY(find_infill(vocab, file, err));
-    return find_suppressed(vocab, file, err);
+    return read_flags(vocab, file, err);
 }

@@ -2,6 +2,7 @@
 #include "text/tokenizer/vocab.h"
 
 #include "base/utf8.h"
+#include "base/util.h"
 #include "text/tokenizer/spelling.h"
 
 #include <ctype.h>
@@ -35,10 +36,28 @@ static bool contains_any_case(str text, const char *word) {
     return false;
 }
 
+static wyrm_status read_spaces(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
+    static const char *const names[] = {[SPACES_PLAIN] = "",
+                                        [SPACES_NORMALIZED] = "normalizer",
+                                        [SPACES_FIRST] = "first",
+                                        [SPACES_ALWAYS] = "always"};
+    str name = {0};
+    TRY(gguf_get_string(file, "tokenizer.wyrm.spaces", &name, err));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (str_is(name, names[i])) {
+            vocab->spaces = (space_rule)i;
+            return gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", &vocab->adds_space, err);
+        }
+    return unsupported(file, "rule for spaces", name, err);
+}
+
 static wyrm_status read_model(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
     str name = {0}, model = {0};
     TRY(gguf_get_string(file, "general.name", &name, err));
-    vocab->trims_after_special = contains_any_case(name, "phi-3") || contains_any_case(name, "phi3");
+    TRY(gguf_get_bool(file, "tokenizer.ggml.normalizer.nfc", &vocab->uses_nfc, err));
+    TRY(gguf_get_bool(file, "tokenizer.wyrm.hugging_face_rules", &vocab->has_hugging_face_rules, err));
+    vocab->trims_after_special = !vocab->has_hugging_face_rules &&
+                                 (contains_any_case(name, "phi-3") || contains_any_case(name, "phi3"));
     TRY(gguf_get_string(file, "tokenizer.ggml.model", &model, err));
     if (!model.len)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "'%s' holds no tokenizer; name a language model's own file",
@@ -46,9 +65,10 @@ static wyrm_status read_model(wyrm_vocab *vocab, const gguf *file, wyrm_error *e
     if (str_is(model, "llama")) {
         vocab->model = VOCAB_SENTENCEPIECE;
         vocab->adds_bos = vocab->adds_space = true;
-        return gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", &vocab->adds_space, err);
-    }
-    if (str_is(model, "gpt2")) {
+        TRY(read_spaces(vocab, file, err));
+        if (!vocab->has_hugging_face_rules)
+            return WYRM_OK;
+    } else if (str_is(model, "gpt2")) {
         vocab->model = VOCAB_BYTE_BPE;
         TRY(read_pre_tokenizer(vocab, file, err));
     } else if (str_is(model, "gemma4")) {
@@ -152,7 +172,9 @@ static wyrm_status read_all(wyrm_vocab *vocab, const gguf *file, wyrm_error *err
     TRY(vocab_assign_roles(vocab, file, err));
     TRY(build_texts(vocab, err));
     find_byte_tokens(vocab);
-    return special_set_build(&vocab->specials, vocab, err);
+    TRY(special_set_build(&vocab->specials, vocab, false, err));
+    return vocab->has_hugging_face_rules ? special_set_build(&vocab->normalized_specials, vocab, true, err)
+                                         : WYRM_OK;
 }
 
 wyrm_status vocab_load(const gguf *file, wyrm_vocab **vocab, wyrm_error *err) {
@@ -184,7 +206,8 @@ void wyrm_vocab_close(wyrm_vocab *vocab) {
         token_index_clear(vocab->index);
     free(vocab->index);
     splitter_free(vocab->splitter);
-    free(vocab->specials.entries);
+    special_set_free(&vocab->specials);
+    special_set_free(&vocab->normalized_specials);
     free(vocab->text_starts);
     free(vocab->text);
     free(vocab->flags);

@@ -23,7 +23,25 @@ typedef enum token_kind {
     TOKEN_BYTE,
 } token_kind;
 
-enum { TOKEN_ENDS = 1, TOKEN_SUPPRESSED = 2 };
+enum {
+    TOKEN_ENDS = 1,
+    TOKEN_SUPPRESSED = 2,
+    /* Of special tokens, as in tokenizer.json. */
+    TOKEN_LSTRIP = 4,       /* swallows the whitespace before it */
+    TOKEN_RSTRIP = 8,       /* and after it */
+    TOKEN_SINGLE_WORD = 16, /* is not found within a word */
+    TOKEN_NORMALIZED = 32,  /* is looked for after the others, in the normalised text */
+    TOKEN_MERGEABLE = 64,   /* is also an ordinary token, which merging may make */
+};
+
+/* Where SentencePiece puts a space in front, if it `adds_space`. */
+typedef enum space_rule {
+    SPACES_PLAIN,      /* before each stretch of text between special tokens */
+    SPACES_NORMALIZED, /* likewise, but in the normalizer, which also marks every space */
+    SPACES_FIRST,      /* before the first stretch, unless it has one */
+    SPACES_ALWAYS,     /* before each stretch that has none */
+} space_rule;
+
 enum { VOCAB_INFILL_MARKERS = WYRM_INFILL_SEPARATOR + 1 };
 
 struct wyrm_vocab {
@@ -38,9 +56,12 @@ struct wyrm_vocab {
     wyrm_token byte_tokens[256];
     wyrm_token bos, eos, infill[VOCAB_INFILL_MARKERS];
     int n_ending, n_suppressed;
-    bool adds_bos, adds_space, whole_first;
+    bool adds_bos, adds_space, whole_first, uses_nfc;
+    /* Special tokens are taken from left to right, not longest first, and SentencePiece goes by merges. */
+    bool has_hugging_face_rules;
+    space_rule spaces;
     bool trims_after_special; /* Phi-3 drops the whitespace that follows */
-    special_set specials;
+    special_set specials, normalized_specials;
     splitter *splitter; /* of VOCAB_BYTE_BPE */
     token_index *index; /* see vocab_index */
 };
