@@ -254,10 +254,18 @@ int close(int fd) {
     return fails(READS) ? -1 : result;
 }
 
+static bool is_regular(int fd) {
+    struct stat info;
+    aside++;
+    const bool regular = fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
+    aside--;
+    return regular;
+}
+
 ssize_t write(int fd, const void *bytes, size_t size) {
     FIND_NEXT(write);
     static PER_THREAD bool cut_short;
-    const bool is_first = !fired, is_file = lseek(fd, 0, SEEK_CUR) >= 0;
+    const bool is_first = !fired, is_file = is_regular(fd);
     if (!is_file || !((cut_short && armed) || is_due(FILLS)))
         return next(fd, bytes, size);
     const ssize_t wrote = is_first && size > 1 ? next(fd, bytes, size / 2) : -1;
