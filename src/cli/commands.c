@@ -7,6 +7,7 @@
     X(run) \
     X(chat) \
     X(serve) \
+    X(key) \
     X(bench) \
     \
     /* models on disk */ \

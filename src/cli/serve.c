@@ -1,9 +1,10 @@
 /* `wyrm serve`: starts the server, loads the model behind it, and waits for a signal. */
 #include "base/file.h"
+#include "base/log.h"
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "cli/groups.h"
-#include "cli/input.h"
+#include "cli/key.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -13,6 +14,8 @@
 #include <jansson.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 enum { DEFAULT_SLOTS = 4 };
 
@@ -26,7 +29,7 @@ typedef struct serve_args {
     draft_args draft;
     wyrm_cache_options cache;
     engine_args engine;
-    const char *key_file;
+    key_args keys;
     int slots;
     reasoning_format reasoning_format;
     bool no_wake_lock;
@@ -38,8 +41,6 @@ static const option serve_options[] = {
     SERVE("--host", "ADDRESS", TEXT, server.host, "where to listen; 0.0.0.0 is every network (127.0.0.1)"),
     SERVE("--port", "N", INT, server.port, "0 takes any free one (8080)", .max = 65535),
     SERVE("-a --alias", "NAME", TEXT, server.alias, "the model's name in responses (its file's)"),
-    SERVE("--api-key", "KEY,...", TEXT, server.api_keys, "require one of these keys"),
-    SERVE("--api-key-file", "FILE", FILE, key_file, "the same, one to a line; '# ' begins a comment"),
     SERVE("--allow-host", "NAME,...", TEXT, server.allowed_hosts, "more names that clients may call it by"),
     SERVE("--allow-origin", "URL,...", TEXT, server.allowed_origins, "web pages that may use it; * is all"),
     SERVE("-np --parallel", "N", INT, slots, "requests served at once, each with the whole context (4)",
@@ -79,15 +80,20 @@ static void serve_defaults(void *args) {
 static const option_group serve_group = {"Server", serve_options, serve_defaults};
 
 static const group_use serve_groups[] = {
-    {&model_group, offsetof(serve_args, model)},       {&serve_group, 0},
-    {&cache_group, offsetof(serve_args, cache)},       {&template_group, offsetof(serve_args, template)},
-    {&sampling_group, offsetof(serve_args, sampling)}, {&draft_group, offsetof(serve_args, draft)},
-    {&engine_group, offsetof(serve_args, engine)},     {0},
+    {&model_group, offsetof(serve_args, model)},
+    {&serve_group, 0},
+    {&key_group, offsetof(serve_args, keys)},
+    {&cache_group, offsetof(serve_args, cache)},
+    {&template_group, offsetof(serve_args, template)},
+    {&sampling_group, offsetof(serve_args, sampling)},
+    {&draft_group, offsetof(serve_args, draft)},
+    {&engine_group, offsetof(serve_args, engine)},
+    {0},
 };
 
 /* What is opened, in order. */
 typedef struct service {
-    strbuf keys;
+    key_ring keys;
     wyrm_model *model;
     wyrm_chat *chat;
     wyrm_error chat_fault;
@@ -97,47 +103,46 @@ typedef struct service {
     bool awake;
 } service;
 
-/* Otherwise each word of a comment would be a key. A word alone on its line is one, whatever it begins with.
- */
-static void blank_comments(char *text) {
-    while (*(text += strspn(text, " \t\n"))) {
-        char *end = text + strcspn(text, "\n");
-        const size_t word = strcspn(text, " \t\n");
-        const bool lone_key = word > strspn(text, "#") && text + word + strspn(text + word, " \t") == end;
-        for (char *at = text; !lone_key && at < end; at++)
-            if (*at == '#' && (at == text || at[-1] == ' ' || at[-1] == '\t'))
-                memset(at, ' ', (size_t)(end - at));
-        text = end;
-    }
+static bool means_off(const char *value) {
+    int choice;
+    return parse_choice(value, "0|false|off|disabled", &choice, NULL) == WYRM_OK;
 }
 
-/* An empty key is most likely an unset variable, and must not leave the server open. */
-static wyrm_status gather_keys(serve_args *args, strbuf *keys, wyrm_error *err) {
-    if (!args->server.api_keys && !args->key_file)
-        return WYRM_OK;
-    strbuf_printf(keys, "%s\n", args->server.api_keys ? args->server.api_keys : "");
-    const size_t from_flag = keys->len;
-    if (args->key_file)
-        TRY(input_read_text(args->key_file, keys, err));
-    if (keys->failed)
-        return FAIL_MEMORY(err);
-    blank_comments(keys->data + from_flag);
-    if (strspn(keys->data, ", \t\n") == keys->len)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "the API key is empty; give one, or leave the flag out");
-    args->server.api_keys = keys->data;
+/* A script written for llama-server may count on these to protect it. */
+static wyrm_status read_variables(serve_args *args, wyrm_error *err) {
+    for (char **entry = environ; *entry; entry++) {
+        const str name = {*entry, strcspn(*entry, "=")};
+        const char *value = name.ptr + name.len + (name.ptr[name.len] == '=');
+        if (strncmp(name.ptr, "LLAMA_ARG_", 10) != 0 || !*value || str_is(name, "LLAMA_ARG_API_KEY_FILE"))
+            continue;
+        if (strncmp(name.ptr, "LLAMA_ARG_SSL_", 14) == 0)
+            return FAIL(err, WYRM_ERR_ARGUMENT,
+                        "%.*s asks for TLS, which wyrm lacks; unset it, and put a proxy with TLS in front",
+                        STR_ARG(name));
+        if (str_is(name, "LLAMA_ARG_NO_CACHE_PROMPT") ||
+            (str_is(name, "LLAMA_ARG_CACHE_PROMPT") && means_off(value)))
+            TRY(group_set(&cache_group, "--no-cache", NULL, &args->cache, err));
+        else
+            LOG_WARNING("wyrm does not read %.*s; give its flag instead", STR_ARG(name));
+    }
     return WYRM_OK;
 }
 
 static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
     server_options *options = &args->server;
     char path[PATH_BYTES];
-    TRY(gather_keys(args, &s->keys, err));
+    TRY(read_variables(args, err));
     TRY(model_args_path(&args->model, path, err));
     TRY(wyrm_model_open(path, &s->model, err));
     /* A model whose own template is unusable can still complete raw prompts. */
     const wyrm_status status = template_args_open(&args->template, s->model, &s->chat, &s->chat_fault);
     if (status != WYRM_OK && args->template.file)
         return FAIL(err, WYRM_ERR_FORMAT, "%s", s->chat_fault.message);
+    TRY(key_ring_gather(&args->keys, &s->keys, err));
+    options->keys = s->keys.keys;
+    options->n_keys = s->keys.count;
+    options->admit_same_user = !s->keys.given;
+    options->admit_keyless = args->keys.admit_keyless;
     options->model = s->model;
     options->chat = status == WYRM_OK ? s->chat : NULL;
     options->chat_fault = s->chat_fault.message;
@@ -197,7 +202,7 @@ static wyrm_status serve_run(void *parsed, operands rest, wyrm_error *err) {
     json_decref(args->server.template_variables);
     wyrm_chat_free(s.chat);
     wyrm_model_close(s.model);
-    strbuf_free(&s.keys);
+    key_ring_free(&s.keys);
     return status;
 }
 
@@ -207,7 +212,8 @@ const command serve_command = {
     .usage = "MODEL",
     .description =
         "Serves the APIs of OpenAI, Anthropic and llama-server, and a chat page, at "
-        "http://127.0.0.1:8080. Prompts are cached, on disk too, without being asked. Ctrl-C stops it.",
+        "http://127.0.0.1:8080. Prompts are cached, on disk too, without being asked. It admits only you: by "
+        "your user on Linux, and otherwise by the key that 'wyrm key' prints. Ctrl-C stops it.",
     .groups = serve_groups,
     .args_size = sizeof(serve_args),
     .model_first = true,

@@ -68,8 +68,27 @@ static double generation_speed(const wyrm_usage *u) {
     return per_second(u->generated - 1, u->generate_seconds);
 }
 
+/* Counts a job against its tenant as it begins, and again once it has ended. */
+static void tally(const generation *g, bool ended) {
+    const wyrm_usage *u = &g->figures;
+    wyrm_scheduler_info *sum = &g->request->tenant->tally;
+    pthread_mutex_lock(&g->request->server->tally_lock);
+    sum->jobs += !ended;
+    sum->running += ended ? -1 : 1;
+    sum->cached += (uint64_t)u->cached;
+    sum->computed += (uint64_t)u->computed;
+    sum->generated += (uint64_t)u->generated;
+    sum->prompt_seconds += u->prompt_seconds;
+    sum->generate_seconds += u->generate_seconds;
+    sum->draft.drafts += u->draft.drafts;
+    sum->draft.tokens += u->draft.tokens;
+    sum->draft.accepted += u->draft.accepted;
+    pthread_mutex_unlock(&g->request->server->tally_lock);
+}
+
 static void end_job(generation *g) {
     const wyrm_usage *u = &g->figures;
+    tally(g, true);
     wyrm_job_free(g->job);
     g->job = NULL;
     snprintf(g->request->note, sizeof g->request->note,
@@ -248,6 +267,8 @@ static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
         s->job.n_tokens = g->prompt.count;
     }
     const wyrm_status status = wyrm_scheduler_submit(g->request->server->scheduler, &s->job, &g->job, err);
+    if (status == WYRM_OK)
+        tally(g, false);
     return status == WYRM_ERR_CONTEXT ? refuse_overflow(g->request, "", g->prompt.count, err) : status;
 }
 

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "base/util.h"
+#include "server/peer.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -83,25 +84,53 @@ wyrm_status guard_source(request *r, wyrm_error *err) {
 }
 
 /* Takes as long wherever the first difference is. */
-static bool key_is_listed(const char *keys, const char *offered) {
-    const size_t len = strlen(offered);
-    bool listed = false;
-    for (str key; next_item(&keys, &key);) {
-        volatile size_t difference = key.len ^ len;
-        for (size_t i = 0; i < key.len; i++)
-            difference |= (uint8_t)(key.ptr[i] ^ offered[i < len ? i : len]);
-        listed |= difference == 0;
-    }
-    return listed;
+static bool is_key(const char *key, const char *offered) {
+    if (!offered)
+        return false;
+    const size_t key_len = strlen(key), len = strlen(offered);
+    volatile size_t difference = key_len ^ len;
+    for (size_t i = 0; i < key_len; i++)
+        difference |= (uint8_t)(key[i] ^ offered[i < len ? i : len]);
+    return difference == 0;
 }
 
-wyrm_status guard_key(request *r, wyrm_error *err) {
-    const char *keys = r->server->options.api_keys;
+/* The index of the key that was offered, or else the number of keys. */
+static size_t find_key(const request *r) {
+    const server_options *options = &r->server->options;
     const char *bearer = request_header(r, "Authorization"), *plain = request_header(r, "X-Api-Key");
-    if (!keys || (plain && key_is_listed(keys, plain)) ||
-        (bearer && strncasecmp(bearer, "Bearer ", 7) == 0 && key_is_listed(keys, bearer + 7)))
+    bearer = bearer && strncasecmp(bearer, "Bearer ", 7) == 0 ? bearer + 7 + strspn(bearer + 7, " ") : NULL;
+    size_t found = 0;
+    while (found < options->n_keys && !is_key(options->keys[found].text, bearer) &&
+           !is_key(options->keys[found].text, plain))
+        found++;
+    return found;
+}
+
+/* A proxy that the owner runs speaks for someone else. */
+static bool comes_from_same_user(const request *r, open_connection *c) {
+    static const char *const proxy_headers[] = {"Forwarded", "X-Forwarded-For", "X-Real-IP", "Via"};
+    for (size_t i = 0; i < COUNT_OF(proxy_headers); i++)
+        if (request_header(r, proxy_headers[i]))
+            return false;
+    c->same_user = c->same_user || peer_is_same_user(c->fd);
+    return c->same_user;
+}
+
+wyrm_status guard_caller(request *r, wyrm_error *err) {
+    const server_options *options = &r->server->options;
+    open_connection *c = connection_of(r->connection);
+    size_t index = find_key(r);
+    if (index == options->n_keys && options->admit_same_user && c && comes_from_same_user(r, c))
+        index = 0;
+    r->keyless = index == options->n_keys;
+    if (!r->keyless || options->admit_keyless)
+        r->tenant = &r->server->tenants[index];
+    if (r->tenant && c && c->standing != STANDING_TRUSTED)
+        c->standing = r->keyless ? STANDING_KEYLESS : STANDING_TRUSTED;
+    if (r->tenant || (r->route && r->route->flags & ROUTE_PUBLIC))
         return WYRM_OK;
-    return REFUSE(r, err, 401, "the API key is missing or wrong; send 'Authorization: Bearer KEY'");
+    return REFUSE(r, err, 401, "the API key is missing or wrong; send 'Authorization: Bearer KEY'%s",
+                  options->admit_same_user ? " with the key that 'wyrm key' prints" : "");
 }
 
 /* The top six bits of the \uXXXX at `at`, or 0 if there is none. */

@@ -8,7 +8,8 @@
 wyrm_status guard_source(request *r, wyrm_error *err);
 bool guard_allows_origin(const request *r, const char *origin);
 
-wyrm_status guard_key(request *r, wyrm_error *err);
+/* Sets `r->tenant`, and refuses a caller who is not admitted unless the route is public. */
+wyrm_status guard_caller(request *r, wyrm_error *err);
 
 /* Parses the body into `r->json`, unless it would cost far more memory or stack than its size suggests. */
 wyrm_status guard_parse_body(request *r, wyrm_error *err);

@@ -5,7 +5,9 @@
 
 wyrm_status info_health(request *r, wyrm_error *err) {
     if (wyrm_scheduler_describe(r->server->scheduler).failed)
-        return REFUSE(r, err, 503, "the device has failed; restart the server, and run 'wyrm verify'");
+        return REFUSE(
+            r, err, 503,
+            "the device has failed or the model's file has changed; see the log, and restart the server");
     return respond_json(r, json_pack("{s:s}", "status", "ok"), err);
 }
 
@@ -57,9 +59,19 @@ wyrm_status info_props(request *r, wyrm_error *err) {
     return respond_json(r, json_merge(props, describe_template(srv->options.chat)), err);
 }
 
+/* The owner runs the server and sees its totals. Anyone else could follow others' requests in those. */
+static wyrm_scheduler_info counts_for(const request *r) {
+    if (!r->tenant->name)
+        return wyrm_scheduler_describe(r->server->scheduler);
+    pthread_mutex_lock(&r->server->tally_lock);
+    const wyrm_scheduler_info own = r->tenant->tally;
+    pthread_mutex_unlock(&r->server->tally_lock);
+    return own;
+}
+
 /* Prometheus text, with llama-server's names so that its dashboards work. */
 wyrm_status info_metrics(request *r, wyrm_error *err) {
-    const wyrm_scheduler_info s = wyrm_scheduler_describe(r->server->scheduler);
+    const wyrm_scheduler_info s = counts_for(r);
     const struct {
         const char *name, *help;
         double value;

@@ -11,10 +11,6 @@ const char *request_query(const request *r, const char *name) {
     return MHD_lookup_connection_value(r->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
-int connection_socket(struct MHD_Connection *connection) {
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
 bool request_abandoned(const request *r) {
     struct pollfd watched = {.fd = connection_socket(r->connection), .events = POLLRDHUP};
     return poll(&watched, 1, 0) > 0;
@@ -55,12 +51,15 @@ static const char *error_type(int status, bool anthropic) {
 json_t *request_failure(request *r, const wyrm_error *failure) {
     if (r->status < MHD_HTTP_BAD_REQUEST)
         r->status = http_status_of(failure->status);
-    snprintf(r->note, sizeof r->note, "%.250s", failure->message);
     const bool anthropic = r->route && r->route->flags & ROUTE_ANTHROPIC;
     const bool overflow = r->overflow_tokens > 0;
-    json_t *error = json_pack(
-        "{s:i, s:o, s:s}", "code", r->status, "message", json_text(str_of(failure->message)), "type",
-        overflow && !anthropic ? "exceed_context_size_error" : error_type(r->status, anthropic));
+    const char *type =
+        overflow && !anthropic ? "exceed_context_size_error" : error_type(r->status, anthropic);
+    /* Any message but the engine's own may quote the request. */
+    const bool engines = r->generation && r->status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
+    snprintf(r->note, sizeof r->note, "%.250s", engines ? failure->message : type);
+    json_t *error = json_pack("{s:i, s:o, s:s}", "code", r->status, "message",
+                              json_text(str_of(failure->message)), "type", type);
     if (overflow)
         error = json_merge(error, json_pack("{s:I, s:i}", "n_prompt_tokens", (json_int_t)r->overflow_tokens,
                                             "n_ctx", r->server->engine.options.context));

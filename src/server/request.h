@@ -3,12 +3,19 @@
 #ifndef SERVER_REQUEST_H
 #define SERVER_REQUEST_H
 
+#include "server/connections.h"
 #include "server/json.h"
 #include "server/server.h"
 
 #include <stdatomic.h>
 
 enum { JSON_MOST_DEPTH = 128, JSON_MOST_VALUES = 1000000 };
+
+/* Those who share a prompt cache: the owner, the holders of one further key, or all who have none. */
+typedef struct tenant {
+    const char *name;          /* NULL for the owner */
+    wyrm_scheduler_info tally; /* of its own jobs, under the server's `tally_lock` */
+} tenant;
 
 struct server {
     server_options options;
@@ -19,13 +26,16 @@ struct server {
     struct MHD_Response *out_of_memory; /* made while there is some */
     char url[128];
     bool loopback;
+    connection_table connections;
+    tenant *tenants; /* one for each key, and a last one for the keyless */
+    pthread_mutex_t tally_lock;
 
     atomic_bool ready, stopping; /* the next two are set before `ready` */
     wyrm_scheduler *scheduler;
     wyrm_engine_info engine;
 
-    atomic_int open_requests; /* that have arrived in full, and are not yet answered in full */
-    atomic_size_t body_bytes; /* held by all requests */
+    atomic_int open_requests;    /* that have arrived in full, and are not yet answered in full */
+    atomic_size_t body_bytes[2]; /* held by trusted requests, and by keyless ones */
 };
 
 typedef struct request request;
@@ -49,6 +59,8 @@ struct request {
     server *server;
     struct MHD_Connection *connection;
     const route *route; /* NULL if there is none */
+    tenant *tenant;     /* NULL if the caller is not admitted */
+    bool keyless;
     char method[16], path[256];
     double started;
 
@@ -60,7 +72,7 @@ struct request {
     int status; /* of the response, once that is decided */
     bool responded;
     size_t overflow_tokens; /* of a prompt that was too long */
-    char note[256];         /* for the log line */
+    char note[256];         /* for the log line, which quotes nothing of a request */
     struct generation *generation;
 };
 
@@ -75,7 +87,6 @@ enum { STATUS_CLIENT_LEFT = 499 };
 const char *request_header(const request *r, const char *name);
 const char *request_query(const request *r, const char *name);
 
-int connection_socket(struct MHD_Connection *connection);
 /* Whether the client has closed its connection. */
 bool request_abandoned(const request *r);
 

@@ -4,6 +4,7 @@
 #include "server/generation.h"
 #include "server/guard.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <microhttpd.h>
 #include <netdb.h>
@@ -35,19 +36,21 @@ static wyrm_status check_body_size(request *r, uint64_t bytes, wyrm_error *err) 
 static wyrm_status admit(request *r, wyrm_error *err) {
     const wyrm_status found = route_find(r, err);
     TRY(guard_source(r, err));
-    if (!r->route || !(r->route->flags & ROUTE_PUBLIC))
-        TRY(guard_key(r, err));
+    TRY(guard_caller(r, err));
     TRY(found);
     const char *length = request_header(r, "Content-Length");
     return check_body_size(r, length ? strtoull(length, NULL, 10) : 0, err);
 }
 
-/* A refusal has to wait for the end of the body, so what is over a limit is only counted. */
+/* A refusal has to wait for the end of the body, so what is over a limit is only counted. So is a body sent
+ * to a public route, which has no use for one. */
 static void receive(request *r, const char *bytes, size_t size) {
     const size_t limit = body_limit(r->server), kept = r->body.len;
-    if (kept == r->received && kept + size <= limit && r->server->body_bytes + size <= BODIES_AT_ONCE * limit)
+    atomic_size_t *held = &r->server->body_bytes[r->keyless];
+    if (!(r->route->flags & ROUTE_PUBLIC) && kept == r->received && kept + size <= limit &&
+        *held + size <= BODIES_AT_ONCE * limit)
         strbuf_append(&r->body, bytes, size);
-    r->server->body_bytes += r->body.len - kept;
+    *held += r->body.len - kept;
     r->received += size;
     r->held = r->body.len;
 }
@@ -56,7 +59,7 @@ static wyrm_status serve(request *r, wyrm_error *err) {
     TRY(check_body_size(r, r->received, err));
     if (r->body.failed)
         return REFUSE(r, err, 503, "there is no memory for the body; close other programs, or send less");
-    if (r->body.len < r->received)
+    if (r->body.len < r->received && !(r->route->flags & ROUTE_PUBLIC))
         return REFUSE(r, err, 503, "too many large requests are under way; try again later");
     if (!r->server->ready && !(r->route->flags & ROUTE_STATIC))
         return REFUSE(r, err, 503, "Loading model");
@@ -115,6 +118,17 @@ static void drain(const server *srv, struct MHD_Connection *connection) {
             break;
 }
 
+/* The method and the path are the route's, since the request's own could hold anything. */
+static void log_request(const request *r, bool finished) {
+    const route *to = r->route;
+    const bool routine = to && to->flags & ROUTE_POLLED && r->status == 200;
+    const bool versioned = to && strncmp(r->path, "/v1/", 4) == 0 && to->path[0] == '/';
+    log_line(routine ? WYRM_LOG_DEBUG : WYRM_LOG_INFO, "%s %s%s %d %.2fs%s%s", to ? to->method : "unknown",
+             versioned ? "/v1" : "", to ? to->path : "route",
+             finished || r->status >= 400 ? r->status : STATUS_CLIENT_LEFT, clock_seconds() - r->started,
+             *r->note ? " " : "", r->note);
+}
+
 static void on_completed(void *user, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode how) {
     server *srv = user;
@@ -124,14 +138,10 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
         return;
     }
     generation_free(r->generation);
-    const bool finished = how == MHD_REQUEST_TERMINATED_COMPLETED_OK;
-    const bool routine = r->route && r->route->flags & ROUTE_POLLED && r->status == 200;
-    log_line(routine ? WYRM_LOG_DEBUG : WYRM_LOG_INFO, "%s %s %d %.2fs%s%s", r->method, r->path,
-             finished || r->status >= 400 ? r->status : STATUS_CLIENT_LEFT, clock_seconds() - r->started,
-             *r->note ? " " : "", r->note);
+    log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (r->body_unread)
         drain(srv, connection);
-    srv->body_bytes -= r->held;
+    srv->body_bytes[r->keyless] -= r->held;
     srv->open_requests -= r->is_whole;
     strbuf_free(&r->body);
     json_decref(r->json);
@@ -183,17 +193,28 @@ static wyrm_status open_socket(server *srv, int *fd, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status list_tenants(server *srv, wyrm_error *err) {
+    const server_options *o = &srv->options;
+    if (!(srv->tenants = calloc(o->n_keys + 1, sizeof *srv->tenants)))
+        return FAIL_MEMORY(err);
+    for (size_t i = 0; i <= o->n_keys; i++)
+        srv->tenants[i].name = i < o->n_keys ? o->keys[i].tenant : "keyless";
+    return WYRM_OK;
+}
+
 static wyrm_status start_daemon(server *srv, wyrm_error *err) {
     int fd;
+    TRY(list_tenants(srv, err));
     TRY(respond_prepare(srv, err));
+    TRY(connections_open(&srv->connections, srv->options.queue + SPARE_CONNECTIONS, err));
     TRY(open_socket(srv, &fd, err));
     json_object_seed(0); /* Jansson's first use must not race */
     srv->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request,
         srv, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED, on_completed, srv,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(srv->options.queue + SPARE_CONNECTIONS),
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)srv->options.timeout, MHD_OPTION_THREAD_STACK_SIZE,
-        (size_t)STACK_BYTES, MHD_OPTION_END);
+        MHD_OPTION_NOTIFY_CONNECTION, connections_notify, &srv->connections, MHD_OPTION_CONNECTION_LIMIT,
+        (unsigned)srv->connections.capacity, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)srv->options.timeout,
+        MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES, MHD_OPTION_END);
     return srv->daemon ? WYRM_OK
                        : FAIL(err, WYRM_ERR_IO, "cannot start the HTTP server; close other programs");
 }
@@ -201,6 +222,8 @@ static wyrm_status start_daemon(server *srv, wyrm_error *err) {
 static void free_server(server *srv) {
     if (srv->out_of_memory)
         MHD_destroy_response(srv->out_of_memory);
+    connections_close(&srv->connections);
+    free(srv->tenants);
     free(srv);
 }
 
@@ -209,7 +232,7 @@ wyrm_status server_start(const server_options *options, server **result, wyrm_er
     if (!srv)
         return FAIL_MEMORY(err);
     const char *path = wyrm_model_describe(options->model)->path, *slash = strrchr(path, '/');
-    srv->options = *options;
+    *srv = (server){.options = *options, .tally_lock = PTHREAD_MUTEX_INITIALIZER};
     srv->vocab = wyrm_model_vocab(options->model);
     srv->model_name = options->alias ? options->alias : slash ? slash + 1 : path;
     srv->started = time(NULL);
@@ -221,17 +244,29 @@ wyrm_status server_start(const server_options *options, server **result, wyrm_er
     return status;
 }
 
+/* A browser sends a fragment to no server, and the page takes it out of the address bar. */
+static void announce_page(const server *srv) {
+    const bool everywhere = strstr(srv->url, "//0.0.0.0:") || strstr(srv->url, "//[::]:");
+    strbuf key = {0};
+    for (const char *c = srv->options.keys[0].text; *c; c++)
+        strbuf_printf(&key, isalnum((uint8_t)*c) || strchr("-_", *c) ? "%c" : "%%%02X", (uint8_t)*c);
+    LOG_INFO("the chat page, with the owner's key: %s%s/#key=%s", everywhere ? "http://127.0.0.1" : "",
+             everywhere ? strrchr(srv->url, ':') : srv->url, strbuf_view(&key).ptr);
+    strbuf_free(&key);
+}
+
 void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info *engine) {
     srv->scheduler = scheduler;
     srv->engine = *engine;
     srv->ready = true;
-    if (!srv->loopback && !srv->options.api_keys)
-        LOG_WARNING("anyone who can reach %s can use this server; set --api-key", srv->url);
+    if (!srv->loopback && srv->options.admit_keyless)
+        LOG_WARNING("anyone who can reach %s can use this server; leave out --no-api-key", srv->url);
     if (!srv->options.chat)
         LOG_WARNING("only raw completions will work: %s", srv->options.chat_fault);
     LOG_INFO("%s on %s, context %d", srv->model_name, engine->options.device, engine->options.context);
     if (*engine->reason)
         LOG_INFO("%s", engine->reason);
+    announce_page(srv);
     LOG_INFO("listening on %s", srv->url);
 }
 

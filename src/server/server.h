@@ -4,13 +4,22 @@
 
 #include "wyrm.h"
 
+typedef struct server_key {
+    const char *text;
+    const char *tenant; /* names its prompt cache and its folder of slot files; NULL for the owner */
+} server_key;
+
 /* Lists are separated by commas, and NULL if empty. Everything here outlives the server. */
 typedef struct server_options {
     const char *host;
     int port;    /* 0 takes any free one */
     int timeout; /* seconds that a socket may stay silent */
     int body_mib, queue;
-    const char *api_keys, *allowed_hosts, *allowed_origins;
+    const server_key *keys; /* the first is the owner's */
+    size_t n_keys;
+    bool admit_same_user; /* as the owner */
+    bool admit_keyless;   /* anyone else, as one more tenant */
+    const char *allowed_hosts, *allowed_origins;
     const char *alias;       /* the model's name; NULL for its file's */
     const char *slot_folder; /* NULL turns slot files off */
 

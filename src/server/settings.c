@@ -152,6 +152,7 @@ wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
     const server_options *defaults = &r->server->options;
     wyrm_request *job = &s->job;
     *job = wyrm_request_defaults();
+    job->tenant = r->tenant->name;
     job->sampling = defaults->sampling;
     job->draft = defaults->draft;
     job->max_tokens = defaults->max_tokens;

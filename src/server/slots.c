@@ -7,16 +7,18 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+/* Jobs are numbered across tenants, so only the owner is told the numbers. */
 wyrm_status slots_list(request *r, wyrm_error *err) {
     const wyrm_engine_options *engine = &r->server->engine.options;
     json_t *slots = json_array();
     for (int id = 0; id < engine->sequences; id++) {
-        const wyrm_slot_info slot = wyrm_slot_describe(r->server->scheduler, id);
+        const wyrm_slot_info slot = wyrm_slot_describe_for(r->server->scheduler, r->tenant->name, id);
         json_push(&slots, json_pack("{s:i, s:i, s:b, s:i, s:I, s:i, s:i, s:i, s:[{s:i}]}", "id", id, "n_ctx",
                                     engine->context, "is_processing", slot.busy, "n_tokens", slot.tokens,
-                                    "id_task", (json_int_t)slot.job, "n_prompt_tokens", slot.usage.prompt,
-                                    "n_prompt_tokens_cache", slot.usage.cached, "n_prompt_tokens_processed",
-                                    slot.usage.computed, "next_token", "n_decoded", slot.usage.generated));
+                                    "id_task", (json_int_t)(r->tenant->name ? 0 : slot.job),
+                                    "n_prompt_tokens", slot.usage.prompt, "n_prompt_tokens_cache",
+                                    slot.usage.cached, "n_prompt_tokens_processed", slot.usage.computed,
+                                    "next_token", "n_decoded", slot.usage.generated));
     }
     return respond_json(r, slots, err);
 }
@@ -38,6 +40,12 @@ static wyrm_status slot_path(request *r, bool must_exist, char *path, wyrm_error
     if (!is_bare_name(name))
         return REFUSE(r, err, 400,
                       "'filename' must be a bare name of up to 200 bytes that begins with no dot");
+    char own[PATH_BYTES]; /* its dot keeps it out of reach of any name */
+    if (r->tenant->name) {
+        TRY(path_format(own, err, "%s/.%s", folder, r->tenant->name));
+        TRY(must_exist ? WYRM_OK : folder_create(own, err));
+        folder = own;
+    }
     TRY(path_format(path, err, "%s/%s", folder, name.ptr));
     struct stat info;
     if (lstat(path, &info) == 0 ? !S_ISREG(info.st_mode) : must_exist)
@@ -50,7 +58,8 @@ static wyrm_status transfer(request *r, int slot, bool saving, wyrm_error *err) 
     TRY(slot_path(r, !saving, path, err));
     const double started = clock_seconds();
     wyrm_slot_result done;
-    TRY((saving ? wyrm_slot_save : wyrm_slot_restore)(r->server->scheduler, slot, path, &done, err));
+    TRY((saving ? wyrm_slot_save_for : wyrm_slot_restore_for)(r->server->scheduler, r->tenant->name, slot,
+                                                              path, &done, err));
     return respond_json(r,
                         json_pack("{s:i, s:O, s:i, s:I, s:{s:f}}", "id_slot", slot, "filename",
                                   json_member(r->json, "filename"), saving ? "n_saved" : "n_restored",
@@ -72,6 +81,6 @@ wyrm_status slots_act(request *r, wyrm_error *err) {
     if (!action || strcmp(action, "erase") != 0)
         return REFUSE(r, err, 400, "add ?action=save, restore or erase");
     wyrm_slot_result done;
-    TRY(wyrm_slot_erase(r->server->scheduler, (int)slot, &done, err));
+    TRY(wyrm_slot_erase_for(r->server->scheduler, r->tenant->name, (int)slot, &done, err));
     return respond_json(r, json_pack("{s:i, s:i}", "id_slot", (int)slot, "n_erased", done.tokens), err);
 }

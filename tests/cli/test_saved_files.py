@@ -81,7 +81,7 @@ def test_keys_and_their_comments(wyrm, model, save):
     with Server(wyrm, model, "--api-key-file", keys) as server:
         words = ["one", "two", "#three", "#", "####", "my", "keys", "laptop"]
         admitted = [word for word in words if server.send("/props", None, {"X-Api-Key": word}).status == 200]
-    assert admitted == words[:3]
+    assert admitted == words[:2]
 
 
 def test_a_body_may_have_a_mark_but_is_utf_8(wyrm, model):

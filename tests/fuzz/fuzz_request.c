@@ -30,11 +30,11 @@ const char *MHD_lookup_connection_value(struct MHD_Connection *c, enum MHD_Value
 
 const union MHD_ConnectionInfo *MHD_get_connection_info(struct MHD_Connection *c,
                                                         enum MHD_ConnectionInfoType type, ...) {
-    (void)c, (void)type;
-    static union MHD_ConnectionInfo info;
+    (void)c;
+    static union MHD_ConnectionInfo info, untracked;
     if (!info.connect_fd)
         info.connect_fd = open("/dev/null", O_RDONLY);
-    return &info;
+    return type == MHD_CONNECTION_INFO_CONNECTION_FD ? &info : &untracked;
 }
 
 enum MHD_Result MHD_set_connection_option(struct MHD_Connection *c, enum MHD_CONNECTION_OPTION option, ...) {
@@ -99,7 +99,11 @@ wyrm_status __wrap_wyrm_scheduler_submit(wyrm_scheduler *s, const wyrm_request *
     return __real_wyrm_scheduler_submit(s, &brief, job, err);
 }
 
-static server srv = {.model_name = "fuzz", .loopback = true, .url = "http://127.0.0.1:1"};
+static const server_key keys[] = {{"one", NULL}, {"two", "second"}};
+static server srv = {.tally_lock = PTHREAD_MUTEX_INITIALIZER,
+                     .model_name = "fuzz",
+                     .loopback = true,
+                     .url = "http://127.0.0.1:1"};
 static wyrm_chat *chats[MAX_CHATS];
 static unsigned n_chats;
 
@@ -120,6 +124,8 @@ void fuzz_prepare(void) {
     srv.engine = wyrm_engine_describe(engine);
     srv.options = (server_options){.host = "localhost",
                                    .body_mib = 1,
+                                   .keys = keys,
+                                   .n_keys = COUNT_OF(keys),
                                    .allowed_hosts = "phone.test",
                                    .allowed_origins = "http://page.test/",
                                    .slot_folder = strdup(fuzz_scratch("")),
@@ -129,6 +135,7 @@ void fuzz_prepare(void) {
                                    .reasoning_budget = -1,
                                    .template_variables = json_object()};
     srv.options.sampling.seed = 1;
+    MUST(list_tenants(&srv, &fuzz_error));
     srv.ready = true;
     json_t *sources = json_load_file(fuzz_fixture("templates.json"), 0, NULL);
     for (; n_chats < MIN(json_array_size(sources), MAX_CHATS); n_chats++)
@@ -165,7 +172,7 @@ static void check_response(struct MHD_Response *response) {
 void fuzz_one(str input) {
     str choice = fuzz_take_part(&input);
     srv.options.chat = chats[fuzz_take_byte(&choice) % n_chats];
-    srv.options.api_keys = choice.len ? "one, two" : NULL;
+    srv.options.admit_keyless = !choice.len;
     char *method = fuzz_copy(fuzz_take_part(&input), true), *path = fuzz_copy(fuzz_take_part(&input), true);
     const str headers = fuzz_take_part(&input);
     struct MHD_Connection c = {.headers = json_loadb(headers.ptr, headers.len, 0, NULL)};
@@ -179,7 +186,7 @@ void fuzz_one(str input) {
     snprintf(fuzz_error.message, sizeof fuzz_error.message, "%s", ((request *)state)->note);
     REQUIRE(((request *)state)->status != MHD_HTTP_INTERNAL_SERVER_ERROR);
     on_completed(&srv, &c, &state, MHD_REQUEST_TERMINATED_COMPLETED_OK);
-    REQUIRE(srv.open_requests == 0 && srv.body_bytes == 0);
+    REQUIRE(srv.open_requests == 0 && srv.body_bytes[0] == 0 && srv.body_bytes[1] == 0);
     MHD_destroy_response(c.response);
     json_decref(c.headers);
     free(method);

@@ -109,8 +109,8 @@ def test_one_log_line_for_each_request(serve):
     running = serve()
     running(CHAT, {"messages": HELLO, "max_tokens": 3, "ignore_eos": True})
     running.send("/a%0Ab")
-    eventually(lambda: len(running.log) >= 4)
+    eventually(lambda: len(running.log) >= 5)
     running.stop()
-    refused, served = sorted(running.log[2:])
+    served, refused = sorted(running.log[3:])
     assert served.startswith(f"POST {CHAT} 200 ") and "reply 3" in served and "Hello" not in served
-    assert refused.startswith("GET /a?b 404 ")
+    assert refused.startswith("unknown route 404 ")

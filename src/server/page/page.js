@@ -8,6 +8,7 @@ const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 // Each chat has a key of its own, so that two tabs do not overwrite each other's. "1" is the format version.
 const CHAT_KEY = "wyrm.1.chat.";
 const SETTINGS_KEY = "wyrm.1.settings";
+const NO_KEY = "The API key is missing or wrong: open the link that the server printed, or enter it in the menu.";
 
 let settings = load(SETTINGS_KEY) ?? {};
 let chat = load(CHAT_KEY + settings.current) ?? newChat();
@@ -48,9 +49,10 @@ async function api(path, options = {}) {
   const headers = { "Content-Type": "application/json" };
   if (settings.key) headers.Authorization = `Bearer ${settings.key}`;
   const response = await fetch(path, { ...options, headers });
-  if (response.status === 401) throw new Error("This server needs its API key: enter it in the menu.");
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
+  if (response.status === 401) throw new Error(NO_KEY);
+  if (response.ok) return response;
+  const { message, ...details } = (await response.json()).error;
+  throw Object.assign(new Error(message), details);
 }
 
 async function* events(response) {
@@ -218,6 +220,15 @@ function showChats() {
   }));
 }
 
+// The server prints a link that ends in #key=..., which must not stay in the address bar.
+function takeKey() {
+  const key = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (!key) return;
+  store(SETTINGS_KEY, (settings = { ...settings, key }));
+  settingsForm.elements.key.value = key;
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
 function applyTheme() {
   document.documentElement.dataset.theme = settings.theme || (systemIsDark.matches ? "dark" : "light");
 }
@@ -262,9 +273,11 @@ settingsForm.oninput = () => {
   applyTheme();
 };
 systemIsDark.onchange = applyTheme;
+addEventListener("hashchange", takeKey);
 addEventListener("pagehide", () => request && saveChat(chat));
 
 for (const field of settingsForm.querySelectorAll("[name]")) field.value = settings[field.name] ?? "";
+takeKey();
 applyTheme();
 showChat();
 $("messages").scrollTop = $("messages").scrollHeight;

@@ -1,0 +1,28 @@
+/* The keys of the server: those that were given, and the one that wyrm makes for its owner. */
+#ifndef CLI_KEY_H
+#define CLI_KEY_H
+
+#include "base/memory.h"
+#include "cli/options.h"
+#include "server/server.h"
+
+typedef struct key_args {
+    const char *list, *file;
+    bool admit_keyless;
+} key_args;
+
+extern const option_group key_group;
+
+/* Start from {0}. The first key is the owner's. */
+typedef struct key_ring {
+    server_key *keys;
+    size_t count, capacity;
+    bool given; /* some came from a flag or a variable */
+    arena memory;
+} key_ring;
+
+/* Free the ring even if this fails. */
+wyrm_status key_ring_gather(const key_args *args, key_ring *ring, wyrm_error *err);
+void key_ring_free(key_ring *ring);
+
+#endif
