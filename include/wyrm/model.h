@@ -7,7 +7,11 @@
 typedef struct wyrm_model wyrm_model;
 
 /* Maps and checks a GGUF file, or the first of a split set. No weights are read yet, so anything
- * unsupported is refused before memory is spent. */
+ * unsupported is refused before memory is spent.
+ *
+ * If the file is later overwritten or cut short in place, its engines fail with WYRM_ERR_IO. For that, a
+ * handler for SIGBUS is installed while a model is open, and passes other faults on; one installed later
+ * should too. */
 WYRM_API wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err);
 WYRM_API void wyrm_model_close(wyrm_model *model);
 

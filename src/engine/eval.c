@@ -105,6 +105,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
     governor_before_step(&e->governor);
     const double started = clock_seconds();
     TRY(lane_run(l, &s, wyrm_vocab_size(e->model->vocab), &result, err));
+    TRY(gguf_check_unchanged(e->model->file, err));
     const double now = clock_seconds();
     if (s.n_rows == first->rows)
         forecast_observe(&l->forecast, e->rows[0].position, s.n_rows, now - started, now);

@@ -94,6 +94,10 @@ static wyrm_status acquit(wyrm_engine *e, int index) {
 }
 
 wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {
+    /* Other weights than were loaded are no fault of a device, and no device can get over them. */
+    wyrm_error why;
+    if (gguf_check_unchanged(e->model->file, &why) != WYRM_OK)
+        return give_up(e, &why, err);
     int failed = failed_lane(e);
     if (failed == MAX_LANES)
         return FAIL(err, cause->status, "%s", cause->message);
@@ -115,7 +119,6 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
         s->state_lanes &= ~(1U << failed);
         salvage(e, s);
     }
-    wyrm_error why;
     if (placement_replace(e, &why) != WYRM_OK || engine_name_lanes(e, &why) != WYRM_OK) {
         error_prefix(&why, "%s; and no other device can take over", cause->message);
         return give_up(e, &why, err);

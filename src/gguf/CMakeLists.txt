@@ -1,1 +1,1 @@
-target_sources(wyrm_compute PRIVATE encode.c reader.c types.c writer.c)
+target_sources(wyrm_compute PRIVATE encode.c reader.c types.c watch.c writer.c)

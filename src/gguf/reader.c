@@ -1,14 +1,15 @@
 #include "gguf/reader.h"
 
 #include "base/util.h"
+#include "gguf/watch.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Real files have under a hundred keys and a few thousand tensors. */
-enum { MAX_KEYS = 1 << 16, MAX_TENSORS = 1 << 18, MAX_SPLITS = 1024 };
+/* Real files have under a hundred keys and a few thousand tensors, in a header of up to 20 MB. */
+enum { MAX_KEYS = 1 << 16, MAX_TENSORS = 1 << 18, MAX_SPLITS = 1024, MAX_HEADER_BYTES = 256 << 20 };
 
 static const uint8_t kind_bytes[GGUF_KIND_END] = {
     [GGUF_U8] = 1,  [GGUF_I8] = 1,   [GGUF_U16] = 2, [GGUF_I16] = 2, [GGUF_U32] = 4, [GGUF_I32] = 4,
@@ -150,7 +151,7 @@ static wyrm_status read_tensors(gguf *file, cursor records, wyrm_error *err) {
     uint64_t offset;
     for (size_t i = 0; i < file->n_tensors; i++)
         TRY(read_tensor(file, &c, &file->tensors[i], &offset, err));
-    const size_t start = ROUND_UP((size_t)(c.at - map->data), (size_t)alignment);
+    const size_t start = ROUND_UP((size_t)(c.at - file->parts[0].header), (size_t)alignment);
     const size_t room = map->size - MIN(start, map->size);
 
     uint64_t previous_end = 0;
@@ -169,24 +170,55 @@ static wyrm_status read_tensors(gguf *file, cursor records, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status read_counts(const gguf *file, cursor *c, uint64_t *n_tensors, uint64_t *n_values,
+                               wyrm_error *err) {
+    TRY(read_magic(file, c, err));
+    *n_tensors = take_uint(c, 8);
+    *n_values = take_uint(c, 8);
+    if (c->overrun)
+        return truncated(file, err);
+    if (*n_tensors > MAX_TENSORS || *n_values > MAX_KEYS)
+        return GGUF_DAMAGED(file, err, "it claims %" PRIu64 " tensors and %" PRIu64 " keys", *n_tensors,
+                            *n_values);
+    return WYRM_OK;
+}
+
+/* The tokenizer follows the lengths in the header without checking them again, so they must not change. */
+static wyrm_status copy_header(gguf *file, cursor *copy, wyrm_error *err) {
+    const mapping *map = &file->files[0];
+    cursor c = {map->data, map->data ? map->data + map->size : NULL, false};
+    uint64_t n_tensors, n_values;
+    TRY(read_counts(file, &c, &n_tensors, &n_values, err));
+    for (size_t i = 0; i < n_values; i++)
+        TRY(read_value(file, &c, &(gguf_value){0}, err));
+    for (size_t i = 0; i < n_tensors; i++)
+        TRY(read_tensor(file, &c, &(gguf_tensor){0}, &(uint64_t){0}, err));
+    const size_t size = (size_t)(c.at - map->data);
+    if (size > MAX_HEADER_BYTES)
+        return GGUF_DAMAGED(file, err, "its header claims %zu bytes", size);
+    uint8_t *header = file->parts[0].header = malloc(size);
+    if (!header)
+        return FAIL_MEMORY(err);
+    memcpy(header, map->data, size);
+    file_release_pages(map->data, size);
+    *copy = (cursor){header, header + size, false};
+    return WYRM_OK;
+}
+
 static wyrm_status read_file(gguf *file, const char *path, wyrm_error *err) {
     file->path = strdup(path);
     file->files = calloc(1, sizeof *file->files);
-    if (!file->path || !file->files)
+    file->parts = calloc(1, sizeof *file->parts);
+    if (!file->path || !file->files || !file->parts)
         return FAIL_MEMORY(err);
     file->n_files = 1;
     TRY(file_map(path, &file->files[0], err));
+    TRY(watch_start(path, &file->files[0], &file->parts[0].watch, err));
 
-    const mapping *map = &file->files[0];
-    cursor c = {map->data, map->data ? map->data + map->size : NULL, false};
-    TRY(read_magic(file, &c, err));
-    const uint64_t n_tensors = take_uint(&c, 8);
-    const uint64_t n_values = take_uint(&c, 8);
-    if (c.overrun)
-        return truncated(file, err);
-    if (n_tensors > MAX_TENSORS || n_values > MAX_KEYS)
-        return GGUF_DAMAGED(file, err, "it claims %" PRIu64 " tensors and %" PRIu64 " keys", n_tensors,
-                            n_values);
+    cursor c;
+    uint64_t n_tensors, n_values;
+    TRY(copy_header(file, &c, err));
+    TRY(read_counts(file, &c, &n_tensors, &n_values, err));
     file->values = calloc(n_values + 1, sizeof *file->values);
     file->tensors = calloc(n_tensors + 1, sizeof *file->tensors);
     if (!file->values || !file->tensors)
@@ -209,12 +241,17 @@ static wyrm_status adopt_part(gguf *file, gguf *part, int64_t index, wyrm_error 
     if (!files)
         return FAIL_MEMORY(err);
     file->files = files;
+    gguf_part *parts = realloc(file->parts, (file->n_files + 1) * sizeof *parts);
+    if (!parts)
+        return FAIL_MEMORY(err);
+    file->parts = parts;
     gguf_tensor *tensors = realloc(file->tensors, (file->n_tensors + part->n_tensors + 1) * sizeof *tensors);
     if (!tensors)
         return FAIL_MEMORY(err);
     file->tensors = tensors;
     memcpy(tensors + file->n_tensors, part->tensors, part->n_tensors * sizeof *tensors);
     file->n_tensors += part->n_tensors;
+    parts[file->n_files] = part->parts[0];
     files[file->n_files++] = part->files[0];
     part->n_files = 0;
     return WYRM_OK;
@@ -271,6 +308,8 @@ wyrm_status gguf_open(const char *path, gguf **file, wyrm_error *err) {
         status = read_other_parts(opened, err);
     if (status == WYRM_OK)
         status = sort_by_name(opened, opened->tensors, opened->n_tensors, sizeof *opened->tensors, err);
+    if (gguf_check_unchanged(opened, err) != WYRM_OK) /* which would explain any damage too */
+        status = WYRM_ERR_IO;
     if (status == WYRM_OK)
         *file = opened;
     else
@@ -281,13 +320,27 @@ wyrm_status gguf_open(const char *path, gguf **file, wyrm_error *err) {
 void gguf_close(gguf *file) {
     if (!file)
         return;
-    for (size_t i = 0; i < file->n_files; i++)
+    for (size_t i = 0; i < file->n_files; i++) {
+        watch_stop(file->parts[i].watch);
+        free(file->parts[i].header);
         file_unmap(&file->files[i]);
+    }
+    free(file->parts);
     free(file->files);
     free(file->values);
     free(file->tensors);
     free(file->path);
     free(file);
+}
+
+wyrm_status gguf_check_unchanged(const gguf *file, wyrm_error *err) {
+    for (size_t i = 0; i < file->n_files; i++)
+        if (watch_saw_change(file->parts[i].watch))
+            return FAIL(err, WYRM_ERR_IO,
+                        "%s'%s' was overwritten or became unreadable while it was in use; start again once "
+                        "it is whole",
+                        i ? "a later part of " : "", file->path);
+    return WYRM_OK;
 }
 
 const gguf_value *gguf_find(const gguf *file, const char *key) {

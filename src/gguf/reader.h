@@ -1,5 +1,6 @@
 /* A GGUF file or split set, mapped and checked. Once it is open, every length and offset in it is known to
- * lie inside the file. Everything returned points into the mapping and lives until gguf_close. */
+ * lie inside the file. Everything returned lives until gguf_close. Tensors' data are in the mapping, and the
+ * rest is in a copy, which stays as it was checked whatever happens to the file. */
 #ifndef GGUF_READER_H
 #define GGUF_READER_H
 
@@ -43,9 +44,15 @@ typedef struct gguf_tensor {
     size_t bytes; /* 0 if the type is unsupported */
 } gguf_tensor;
 
+typedef struct gguf_part {
+    struct watch *watch;
+    uint8_t *header;
+} gguf_part;
+
 typedef struct gguf {
     char *path;
     mapping *files;
+    gguf_part *parts; /* one for each */
     size_t n_files;
     gguf_value *values; /* of the first file, sorted by name */
     size_t n_values;
@@ -55,6 +62,10 @@ typedef struct gguf {
 
 wyrm_status gguf_open(const char *path, gguf **file, wyrm_error *err);
 void gguf_close(gguf *file);
+
+/* Fails, now and from then on, if a file has been changed in place. Call it after reading tensors' data, and
+ * before trusting what came of them. Any thread may. */
+wyrm_status gguf_check_unchanged(const gguf *file, wyrm_error *err);
 
 /* NULL if absent. */
 const gguf_value *gguf_find(const gguf *file, const char *key);

@@ -8,3 +8,5 @@ foreach(symbol wyrm_engine_rest wyrm_eval portable_export_rows malloc calloc rea
                pthread_cond_timedwait)
   target_link_options(check_scheduler PRIVATE LINKER:--wrap=${symbol})
 endforeach()
+add_executable(check_bus_errors check_bus_errors.c)
+target_link_libraries(check_bus_errors PRIVATE wyrm_engine)

@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 
-#include <sys/stat.h>
 #include <xxhash.h>
 
 enum { SLICE_BYTES = 4 << 20, N_SAMPLES = 8, SAMPLE_BYTES = 1024, RECORD_VERSION = 1 };
@@ -71,19 +70,8 @@ void identity_free(identity *id) {
     pthread_mutex_destroy(&id->lock);
 }
 
-/* The mapping then shows other weights than those that were loaded. */
-static bool overwritten(const gguf *file) {
-    struct stat info;
-    if (stat(file->path, &info) != 0)
-        return false;
-    const file_stamp now = file_stamp_of(&info), then = file->files[0].stamp;
-    return now.device == then.device && now.inode == then.inode && now.modified != then.modified;
-}
-
 static wyrm_status hash_slice(identity *id, wyrm_error *err) {
     const gguf *file = id->file;
-    if (overwritten(file))
-        return FAIL(err, WYRM_ERR_IO, "'%s' has changed since it was loaded; start again", file->path);
     if (!id->hash) {
         if (!(id->hash = XXH3_createState()))
             return FAIL_MEMORY(err);
@@ -96,6 +84,7 @@ static wyrm_status hash_slice(identity *id, wyrm_error *err) {
     const size_t size = MIN(m->size - id->offset, SLICE_BYTES);
     XXH3_128bits_update(id->hash, m->data + id->offset, size);
     file_release_pages(m->data + id->offset, size);
+    TRY(gguf_check_unchanged(file, err));
     id->offset += size;
     if (id->offset < m->size)
         return WYRM_OK;
