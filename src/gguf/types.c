@@ -6,7 +6,7 @@
 #include <math.h>
 
 /* 32 codes from 16 bytes: the low nibbles come first. */
-static void split_nibbles(const uint8_t *qs, uint8_t *code) {
+static void split_nibbles(const uint8_t *restrict qs, uint8_t *restrict code) {
     for (int e = 0; e < 16; e++) {
         code[e] = qs[e] & 15;
         code[e + 16] = qs[e] >> 4;
@@ -20,7 +20,7 @@ static void add_fifth_bits(const uint8_t *qh, uint8_t *code) {
 
 /* ORs 256 fields of `bits` bits into the codes at `shift`. Each run of `run` bytes holds its first `run`
  * fields in the lowest bits, the next `run` above them, and so on. */
-static inline void add_planes(const uint8_t *bytes, int bits, int run, int shift, uint8_t *code) {
+static inline void add_planes(const uint8_t *restrict bytes, int bits, int run, int shift, uint8_t *restrict code) {
     const int planes = 8 / bits;
     for (int first = 0; first < 256; first += run) {
         const uint8_t *source = bytes + first / run / planes * run;
@@ -175,21 +175,25 @@ const tensor_type *type_by_id(uint32_t id) {
     return id < TYPE_ID_END && types[id].name ? &types[id] : NULL;
 }
 
-static void decode_block(const tensor_type *type, const uint8_t *block, float *values) {
+/* A prompt decodes a row of the embedding table for each token. Groups are taken 16 values at a time, since
+ * gcc at -O2 vectorises only loops of a known length. */
+static void decode_block(const tensor_type *type, const uint8_t *block, float *restrict values) {
     block_parts p;
     type->split(block, &p);
-    const int len = type->group_len;
     const int zero = type->zero;
-    for (int g = 0; g < type->block_len / len; g++) {
+    for (int g = 0, first = 0; first < type->block_len; g++) {
         const float scale = p.d * (float)p.scale[g];
         const float min = p.dmin * (float)p.min[g];
-        const uint8_t *code = p.code + g * len;
-        if (type->levels)
-            for (int i = 0; i < len; i++)
-                values[g * len + i] = scale * (float)type->levels[code[i]];
-        else
-            for (int i = 0; i < len; i++)
-                values[g * len + i] = scale * (float)(code[i] - zero) - min;
+        for (const int end = first + type->group_len; first < end; first += 16) {
+            const uint8_t *code = p.code + first;
+            float *to = values + first;
+            if (type->levels)
+                for (int i = 0; i < 16; i++)
+                    to[i] = scale * (float)type->levels[code[i]];
+            else
+                for (int i = 0; i < 16; i++)
+                    to[i] = scale * (float)(code[i] - zero) - min;
+        }
     }
 }
 
