@@ -27,7 +27,7 @@ ON_CHIP_HEADER = """
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define qcom_get_physical_sub_group_id() 0
 #define qcom_sub_group_constant_load4(on_chip, from, slot, at, n) on_chip = places + (turn ^= 1) * (n)
-#define qcom_sub_group_constant_load8(on_chip, from, slot, at, n) on_chip = places
+#define qcom_sub_group_constant_load8(on_chip, from, slot, at, n)
 #define qcom_sub_group_sync(what)
 """
 
@@ -73,7 +73,8 @@ def loader(root: Path) -> list[str]:
 def with_weights_as_arguments(source: str) -> str:
     names = [f"unit{i}" for i in range(ON_CHIP_UNITS)]
     arguments = ", ".join(rf"\1 {name}" for name in names)
-    body = rf"const \1 places[] = {{{', '.join(names)}}}, *on_chip; int turn = 0;"
+    body = rf"const \1 places[] = {{{', '.join(names)}}}, *on_chip = places; int turn = 0;"
+    source = re.sub(r"constant (\w+ \*on_chip)$", r"const \1", source, flags=re.M)  # a helper's parameter
     return re.sub(r"ON_CHIP\((\w+)\)\) {", f"{arguments}) {{ {body}", source)
 
 
@@ -102,8 +103,8 @@ def to_spirv(root: Path, llvm: str) -> bytes:
 
 
 def native_code(printed: str) -> str:
-    """Leaves out the forms that come before it, but for each kernel's local memory."""
-    kept = r"^shared_size.*?\n|^Native code.*?preamble-instr.*?\n|^private .*?\n"
+    """Leaves out the forms that come before it."""
+    kept = r"^Native code.*?preamble-instr.*?\n|^memory .*?\n"
     text = printed.replace("MESA: info: ", "")
     return "".join(re.findall(kept, text, re.M | re.S))
 
@@ -141,7 +142,7 @@ def build_all(folder: Path) -> None:
     cl.clCreateContextFromType.restype = cl.clCreateProgramWithIL.restype = cl.clCreateKernel.restype = (
         pointer
     )
-    all_types, kernel_names, private_bytes = ctypes.c_uint64(0xFFFFFFFF), 0x1168, 0x11B4
+    all_types, kernel_names, local_bytes, private_bytes = ctypes.c_uint64(0xFFFFFFFF), 0x1168, 0x11B2, 0x11B4
     context = pointer(cl.clCreateContextFromType(None, all_types, None, None, None))
     errors = open(os.dup(2), "w")  # noqa: SIM115
     for path in list(folder.iterdir()):
@@ -154,13 +155,19 @@ def build_all(folder: Path) -> None:
                 print(path.with_suffix(".ir3").read_text(), file=errors, flush=True)
                 sys.exit(1)
             cl.clGetProgramInfo(program, kernel_names, ctypes.c_size_t(len(names)), names, None)
+            # Another thread prints the listings, in the order of the names, and each query waits for one.
+            notes = []
             for name in names.value.split(b";"):
                 kernel, size = pointer(cl.clCreateKernel(program, name, None)), ctypes.c_uint64()
-                cl.clGetKernelWorkGroupInfo(
-                    kernel, None, private_bytes, ctypes.c_size_t(8), ctypes.byref(size), None
-                )
-                ctypes.CDLL(None).fflush(None)
-                print(f"private {name.decode()} {size.value}", flush=True)
+                sizes = []
+                for query in private_bytes, local_bytes:
+                    cl.clGetKernelWorkGroupInfo(
+                        kernel, None, query, ctypes.c_size_t(8), ctypes.byref(size), None
+                    )
+                    sizes.append(size.value)
+                notes.append(f"memory {name.decode()} {sizes[0]} {sizes[1]}")
+            ctypes.CDLL(None).fflush(None)
+            print(*notes, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

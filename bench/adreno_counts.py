@@ -116,8 +116,9 @@ def parse(listing: str, name: str) -> Kernel:
         return int(([0, *re.findall(pattern, text, re.M)])[-1])
 
     signature = next(line for line in listing.splitlines() if f"@{name}(" in line)
-    before, after = listing.split(f"private {name} ")
-    text = re.split(r"^private .*\n", before, flags=re.M)[-1]
+    memory = re.findall(r"^memory (\w+) (\d+) (\d+)", listing, re.M)
+    texts = re.split(r"^(?=Native code)", listing, flags=re.M)[1:]
+    text, (_, private, local) = next(x for x in zip(texts, memory, strict=True) if x[1][0] == name)
     # The preamble runs once for the whole launch.
     lines = re.split(r"shpe\n|^Native.*\n", text.split("; CL: outputs")[-2], flags=re.M)[-1].splitlines()
     end = max(at for at, line in enumerate(lines) if re.fullmatch(r"(\(\w+\))*end", line))
@@ -126,8 +127,8 @@ def parse(listing: str, name: str) -> Kernel:
         number(r"(\d+) full", text),
         number(r"(\d+) max_waves", text),
         64 << number(r"(\d+) double_threadsize", text),
-        number(r"^shared_size: (\d+)", text),
-        int(after.split()[0]),
+        int(local),
+        int(private),
         *split_hot(lines[:end]),
         "\n".join(lines[:end]),
     )
