@@ -2,6 +2,7 @@
 #include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/doctor_report.h"
 #include "cli/terminal.h"
 #include "wyrm.h"
 
@@ -9,6 +10,8 @@
 #include <string.h>
 
 typedef struct doctor_args {
+    model_args model;
+    const char *report;
     bool json;
 } doctor_args;
 
@@ -134,6 +137,12 @@ static void print_report(const json_t *report) {
 static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {
     (void)rest;
     const doctor_args *args = user;
+    if (args->report && args->json)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "a report holds the JSON already; leave out --json");
+    if (args->report)
+        return doctor_report(args->report, &args->model, err);
+    if (args->model.name)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "a model is only for a report; add --report FILE.tar.gz");
     char *text;
     wyrm_status status = wyrm_doctor(&text, err);
     if (!text)
@@ -151,19 +160,24 @@ static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {
 }
 
 static const option doctor_options[] = {
-    OPTION("--json", NULL, ON, doctor_args, json,
-           "print JSON, with nothing personal in it, for a bug report"),
+    OPTION("--json", NULL, ON, doctor_args, json, "print JSON, with nothing personal in it"),
+    OPTION("--report", "FILE.tar.gz", TEXT, doctor_args, report,
+           "verify, time and tune every device, and pack the results for a bug report"),
     {0},
 };
 static const option_group doctor_group = {.title = "Output", .options = doctor_options};
-static const group_use doctor_groups[] = {{&doctor_group, 0}, {0}};
+static const group_use doctor_groups[] = {
+    {&doctor_group, 0}, {&model_group, offsetof(doctor_args, model)}, {0}};
 
 const command doctor_command = {
     .name = "doctor",
     .summary = "show what this machine has, what is missing and how to mend it",
     .description =
         "Reports the chip, cores, memory, vendor libraries, GPU, NPU and heat. Tries each route to the "
-        "OpenCL driver afresh, and gives a remedy for each fault. Exits 0 if at least the CPU works.",
+        "OpenCL driver afresh, and gives a remedy for each fault. Exits 0 if at least the CPU works.\n"
+        "A report takes some minutes, carries on after any failure, and holds nothing personal. Without -m "
+        "it "
+        "measures the latest model in 'wyrm list'.",
     .groups = doctor_groups,
     .args_size = sizeof(doctor_args),
     .run = doctor_run,

@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/devices.h"
+#include "cli/doctor_report.h"
 #include "cli/groups.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -80,6 +81,9 @@ static void print_settings(const json_t *device) {
         print_masked(" -ub %.0f", number_of(device, "batch"));
     if (*variant)
         print_masked(" --kernels %s", variant);
+    if (number_of(device, "streams") > 0)
+        print_masked(" (streams %.0f, prefetch %.0f)", number_of(device, "streams"),
+                     number_of(device, "prefetch_bytes"));
 }
 
 static void print_device(const json_t *device) {
@@ -137,7 +141,7 @@ static wyrm_status print_report(const char *json, wyrm_error *err) {
 }
 
 /* The one read last, where the file system notes that, and otherwise the one pulled last. */
-static wyrm_status find_latest_model(char *path, wyrm_error *err) {
+wyrm_status find_latest_model(char *path, wyrm_error *err) {
     store s;
     wyrm_status status = store_open(&s, err);
     const stored_model *latest = NULL;
@@ -155,7 +159,7 @@ static wyrm_status find_latest_model(char *path, wyrm_error *err) {
         }
     }
     if (latest) {
-        terminal_note("tuning for %s, the latest model in 'wyrm list'", latest->name);
+        terminal_note("measuring %s, the latest model in 'wyrm list'", latest->name);
         status = path_format(path, err, "%s/%s", s.folder, latest->file);
     } else if (status == WYRM_OK) {
         status = FAIL(err, WYRM_ERR_ARGUMENT,

@@ -8,7 +8,7 @@
 #include "engine/devices.h"
 #include "platform/android.h"
 #include "platform/cores.h"
-#include "platform/heat.h"
+#include "platform/heat_watch.h"
 #include "platform/system.h"
 #include "wyrm/system.h"
 
@@ -163,6 +163,17 @@ static void examine_memory(examination *e) {
                     "Only %.0f MiB of memory is available.", memory.available / MIB);
 }
 
+/* A fork cannot load Android's libraries under a harmful library path, where the watch's helper can. */
+static heat_status ask_android(void) {
+    heat_status status = heat_ask_android();
+    heat_watch *watch;
+    if (status.level == HEAT_UNKNOWN && android_present() && heat_watch_open(&watch, NULL) == WYRM_OK) {
+        status = heat_watch_read(watch).status;
+        heat_watch_close(watch);
+    }
+    return status;
+}
+
 static void examine_heat(examination *e) {
     static const char *const parts[N_HEAT_PARTS] = {"battery_celsius", "cpu_celsius", "gpu_celsius",
                                                     "npu_celsius"};
@@ -170,7 +181,7 @@ static void examine_heat(examination *e) {
                                          "critical", "emergency", "shutdown"};
     report *r = &e->report;
     json_t *section = report_add(r, r->root, "heat", json_object());
-    const heat_status status = heat_ask_android();
+    const heat_status status = ask_android();
     const char *level = (size_t)status.level < COUNT_OF(levels) ? levels[status.level] : "";
     report_text(r, section, "throttling", level);
     report_real(r, section, "headroom", status.headroom);

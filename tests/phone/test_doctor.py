@@ -46,6 +46,8 @@ def test_it_notices_heat_low_clocks_and_low_memory(make_phone):
     assert "held to 53%" in found
     assert "Only 1024 MiB" in found
     assert "phantom" not in found
+    harmful = {"LD_LIBRARY_PATH": str(phone.root / "termux/lib")}
+    assert phone.report("doctor", env=harmful)["heat"]["throttling"] == "severe"
 
 
 def test_its_json_holds_nothing_personal(make_phone, tmp_path):

@@ -68,6 +68,7 @@ def test_it_goes_by_the_best_reading_that_makes_sense(
     make_phone, tiny_model, traits, android, battery, cause
 ):
     phone = make_phone(Model(traits, driver=None))
+    phone("run", tiny_model, *RUN, "-n", 1)  # or a hang would move the clock during the CPU's first check
     phone.write("sys/class/thermal/thermal_zone0/temp", battery)
     lines = warnings(phone("run", tiny_model, *RUN, "-n", 2, *SUSTAINED, env={"SIM_HEAT": android}))
     assert [cause in line for line in lines] == ([True] if cause else [])

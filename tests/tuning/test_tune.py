@@ -115,7 +115,7 @@ def test_without_a_model_the_latest_is_tuned_on_the_real_cpu(wyrm, short_model):
         os.utime(shutil.copy(short_model, wyrm.home / "models" / f"{name}.gguf"), (read, written))
     assert "no; run 'wyrm tune MODEL'" in wyrm("doctor").text
     result = wyrm("tune", "--seconds", 1, "-ub", 32)
-    assert "tuning for b," in result.stderr and "cpu mapped" in result.text
+    assert "measuring b," in result.stderr and "cpu mapped" in result.text
     assert "cpu    tuned  qwen2" in wyrm("doctor").text
 
 

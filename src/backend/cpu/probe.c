@@ -121,8 +121,9 @@ static wyrm_status find_sound_tier(const char *wishes, wyrm_error *err) {
         tier = chosen_tier(wishes);
     }
     if (tier != fastest)
-        LOG_WARNING("using the CPU's slower %s kernels, not %s: %s; please send 'wyrm doctor --report'", tier,
-                    fastest, first.message);
+        LOG_WARNING(
+            "using the CPU's slower %s kernels, not %s: %s; please run 'wyrm doctor --report FILE.tar.gz'",
+            tier, fastest, first.message);
     return WYRM_OK;
 }
 

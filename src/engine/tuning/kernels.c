@@ -45,6 +45,7 @@ static void add_job(void *user, const tune_job *job) {
             report_text(r, item, "error", result->failure);
         else
             report_real(r, item, "seconds", result->seconds);
+        report_int(r, item, "private_bytes", (int64_t)result->private_bytes);
     }
 }
 
