@@ -25,6 +25,7 @@ ORYON_STAND_INS = [
     (r"\.4b\[\d\]", ".16b"),
     (r"[su]cvtf\t(\S+), (\S+)", r"fmul \1, \2, \2"),
 ]
+ITERATIONS = 200
 MULTIPLY_ADDS = {"sdot": 16, "smmla": 32}
 # Tier, function, instruction. Tiles of Q4_K run Q5_K's kernel, and with smmla Q4_0 and Q8_0 run `paired`.
 TILE_LOOPS = [
@@ -47,12 +48,12 @@ def output_of(*command: object, text: str | None = None) -> str:
 
 
 def cross_build(compiler: str, folder: Path) -> None:
-    """Leaves check_kernels and check_cpu, for 64-bit Arm, in the folder."""
+    """Leaves check_kernels, check_cpu and cpu_steps, for 64-bit Arm, in the folder."""
     toolchain = ROOT / "cmake" / f"aarch64-{compiler}.cmake"
     options = ["-DWYRM_KERNELS_ONLY=ON", "-DWYRM_TESTS=ON", "-DWYRM_WERROR=ON"]
     options.append("-DCMAKE_C_FLAGS=-Wframe-larger-than=262144")  # a quarter of a thread's stack on Android
     output_of("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "--toolchain", toolchain, *options)
-    output_of("cmake", "--build", folder, "--target", "check_kernels", "check_cpu")
+    output_of("cmake", "--build", folder, "--target", "check_kernels", "check_cpu", "cpu_steps")
 
 
 def shortest_cycle(code: dict[int, str], start: int) -> list[str]:
@@ -98,14 +99,21 @@ def spills(loop: list[str]) -> int:
     return sum(bool(re.search(r"\[(sp|x29)\b", text)) for text in loop)
 
 
-def cycles(loop: list[str], core: str) -> float:
-    text = "top:\n" + "\n".join(re.sub(r"0x[0-9a-f]+ <.*", "top", line) for line in loop)
+def cycles_of_each(loops: list[list[str]], core: str) -> list[float]:
+    regions = ("\n".join(["# LLVM-MCA-BEGIN", *loop, "# LLVM-MCA-END"]) for loop in loops)
+    text = "top:\n" + re.sub(r"0x[0-9a-f]+ <.*", "top", "\n".join(regions))
+    text = re.sub(r"\bbl(r?)\t", r"b\1\t", text)  # it charges a call 100 cycles
     for pattern, replacement in ORYON_STAND_INS if core == "oryon-1" else []:
         text = re.sub(pattern, replacement, text)
-    flags = ["-mtriple=aarch64", f"-mcpu={core}", "-mattr=+dotprod,+i8mm", "-iterations=200"]
-    found = re.search(r"Total Cycles: +(\d+)", output_of("llvm-mca-19", *flags, text=text))
-    assert found
-    return int(found[1]) / 200
+    flags = ["-mtriple=aarch64", f"-mcpu={core}", "-mattr=+dotprod,+i8mm", f"-iterations={ITERATIONS}"]
+    flags += ["--all-views=false", "--summary-view", "--skip-unsupported-instructions=lack-sched"]
+    found = re.findall(r"Total Cycles: +(\d+)", output_of("llvm-mca-19", *flags, text=text))
+    assert len(found) == len(loops)
+    return [int(total) / ITERATIONS for total in found]
+
+
+def cycles(loop: list[str], core: str) -> float:
+    return cycles_of_each([loop], core)[0]
 
 
 def rate_of(loop: list[str], instruction: str, core: str) -> float:

@@ -6,6 +6,7 @@
 #ifndef BACKEND_BACKEND_H
 #define BACKEND_BACKEND_H
 
+#include "backend/streaming.h"
 #include "backend/tuner.h"
 #include "plan/plan.h"
 #include "wyrm/engine.h"
@@ -63,6 +64,8 @@ typedef struct device {
     /* A step cannot be interrupted, so one should hold no more multiply-adds than this; 0 for no limit. */
     double step_work;
     int threads, threads_batch; /* as chosen, for a device that runs on host threads */
+    bool streams_weights;       /* it follows `streaming` */
+    streaming streaming;        /* set by the caller, between steps */
     const tuner *tuner; /* set by the caller, for a load that is to time the variants and keep the best */
 } device;
 

@@ -97,6 +97,7 @@ wyrm_status pipeline_load(pipeline *p, const tuner *watcher, wyrm_error *err) {
         stage *st = &p->stages[i];
         program *loaded;
         st->device->tuner = watcher;
+        st->device->streaming = p->streaming;
         const char *kernels = p->options.kernels ? p->options.kernels : p->variant;
         TRY(st->device->backend->load(st->device, &st->plan, &limits, kernels, &loaded, err));
         st->program = loaded;

@@ -25,6 +25,7 @@ typedef struct memory_fit {
 typedef struct pipeline {
     wyrm_engine_options options; /* with every choice resolved */
     const char *variant;         /* the tuned one, which serves if the options name no kernels; or NULL */
+    streaming streaming;         /* as tuned */
     layout layout;
     stage stages[2];
     int n_stages;

@@ -45,6 +45,7 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
         TRY(lane_watch(l, err));
     const device_speed *speed = speed_of(table, b, on_cpu && l->pipeline.options.no_repack);
     l->pipeline.variant = speed && *speed->variant ? speed->variant : NULL;
+    l->pipeline.streaming = speed ? speed->streaming : (streaming){0};
     l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->pipeline.options.batch};
     return WYRM_OK;
 }

@@ -20,6 +20,7 @@ typedef struct device_speed {
     /* The settings that gave these times; 0 where the usual choice stands. */
     int batch, threads, threads_batch;
     uint64_t cpu_mask, cpu_mask_batch;
+    streaming streaming;
     char variant[24]; /* to force in every op, unless the user names kernels; it may be unknown by now */
 } device_speed;
 

@@ -1,5 +1,7 @@
-add_executable(cpu_ops ${PROJECT_SOURCE_DIR}/bench/cpu_ops.c)
-target_link_libraries(cpu_ops PRIVATE wyrm_compute)
+foreach(name cpu_ops cpu_steps)
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/bench/${name}.c)
+  target_link_libraries(${name} PRIVATE wyrm_compute)
+endforeach()
 
 add_executable(check_cpu check_cpu.c)
 target_link_libraries(check_cpu PRIVATE wyrm_compute)

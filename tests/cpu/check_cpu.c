@@ -16,10 +16,12 @@ enum { MOST_ROWS = 280, PAGES = DIV_UP(MOST_ROWS, PAGE_TOKENS) };
 typedef struct setting {
     wyrm_engine_options options;
     int steps[8]; /* rows in each, over and over; ending with 0 */
+    streaming streaming;
 } setting;
 
-static const setting at_once = {{.threads = 1}, {MOST_ROWS}};
-static const setting piecemeal = {{.threads = 64, .no_repack = true, .poll = 1}, {1, 6, 2, 17, 3, 1, 4}};
+static const setting at_once = {{.threads = 1}, {MOST_ROWS}, {0}};
+static const setting piecemeal = {{.threads = 64, .no_repack = true, .poll = 1}, {1, 6, 2, 17, 3, 1, 4}, {0}};
+static const setting in_streams = {{.threads = 1}, {1, 2, 31}, {512, 3}};
 
 static wyrm_status run_steps(program *prog, const plan *p, const int *sizes, int n_rows, const float *stream,
                              float *out, wyrm_error *err) {
@@ -52,6 +54,7 @@ static wyrm_status run(const plan *p, const char *tier, const setting *how, int 
     device *dev;
     program *prog;
     TRY(backend_cpu.open(&how->options, &dev, err));
+    dev->streaming = how->streaming;
     wyrm_status status =
         backend_cpu.load(dev, p, &(program_limits){n_rows, n_rows, 1, PAGES}, tier, &prog, err);
     if (status == WYRM_OK) {
@@ -73,7 +76,8 @@ static wyrm_status compare_bits(const fixture *f, const float *results, int n_ro
     return WYRM_OK;
 }
 
-/* Neither the threads, the sizes of the steps, repacking nor x86's vector width changes a bit of any result.
+/* Neither the threads, the sizes of the steps, repacking, streams nor x86's vector width changes a bit of any
+ * result.
  */
 static wyrm_status check_same_bits(fixture *f, const char *tier, wyrm_error *err) {
     /* Enough rows for a second segment of attention, and a second block of tokens for one expert. */
@@ -91,6 +95,10 @@ static wyrm_status check_same_bits(fixture *f, const char *tier, wyrm_error *err
     TRY(run(&f->plan, tier, &at_once, n_rows, stream, results, err));
     TRY(run(&f->plan, tier, &piecemeal, n_rows, stream, results + n_rows * width, err));
     TRY(compare_bits(f, results, n_rows, "piecemeal", err));
+    if (!f->plan.n_caches && !f->plan.n_states) {
+        TRY(run(&f->plan, tier, &in_streams, n_rows, stream, results + n_rows * width, err));
+        TRY(compare_bits(f, results, n_rows, "in streams", err));
+    }
     if (strcmp(tier, "avx512") != 0)
         return WYRM_OK;
     TRY(run(&f->plan, "avx2", &at_once, n_rows, stream, results + n_rows * width, err));
@@ -130,7 +138,7 @@ static wyrm_status check_extremes(const tensor_type *type, const char *tier, wyr
     const op o = {.kind = OP_MATMUL,
                   .matmul = {.in.x = {0, 0, COLS}, .n_parts = 1, .parts = {{m, NULL, out}}}};
     const plan p = {.ops = &o, .n_ops = 1, .strides = {COLS, OPERAND_ALIGN}, .result = out};
-    const setting *const settings[] = {&at_once, &(setting){at_once.options, {1, 2}}};
+    const setting *const settings[] = {&at_once, &(setting){at_once.options, {1, 2}, {0}}};
     for (size_t s = 0; s < COUNT_OF(settings); s++) {
         TRY(run(&p, tier, settings[s], TOKENS, stream[0], got[0], err));
         for (int r = 0; r < ROWS; r++) {
@@ -226,7 +234,7 @@ static wyrm_status check_outliers(const tensor_type *type, const char *tier, wyr
                   .matmul = {.in.x = {0, 0, SPIKED_COLS}, .n_parts = 1, .parts = {{m, NULL, out}}}};
     const plan p = {
         .ops = &o, .n_ops = 1, .strides = {SPIKED_COLS, ROUND_UP(ROWS, OPERAND_ALIGN)}, .result = out};
-    const setting *const settings[] = {&at_once, &piecemeal, &(setting){at_once.options, {1, 2}}};
+    const setting *const settings[] = {&at_once, &piecemeal, &(setting){at_once.options, {1, 2}, {0}}};
     wyrm_status status = f.out_of_memory ? FAIL_MEMORY(err) : WYRM_OK;
     for (size_t s = 0; s < COUNT_OF(settings) && status == WYRM_OK; s++)
         status = run(&p, tier, settings[s], SPIKED_TOKENS, stream[0], got[s][0], err);

@@ -21,13 +21,14 @@ typedef struct sim_settings {
     double cores;            /* how many the process is allowed; the machine's own if 0 */
     double mask;             /* the best one; any other costs a fifth */
     double mask_batch;       /* the same for prompts, if it differs */
-    double batch;            /* the best number of rows; each doubling past it costs a fifth */
-    double variant;          /* if not 0, there is a variant "other" that takes this many times as long */
-    double bad_variant;      /* if not 0, that variant's results are off by half */
-    double warming;          /* with each of this many seconds on the clock, its first time is added again */
-    double hollow;           /* if not 0, steps of a lone sequence that return nothing compute nothing */
-    double window, remap;    /* the share of the weights that stays mapped, and seconds to map them all */
-    double heat;             /* seconds of work after which it is twice as slow, which is the worst */
+    double streams;       /* if not 0, the best number, at a distance of 1024; anything else costs a fifth */
+    double batch;         /* the best number of rows; each doubling past it costs a fifth */
+    double variant;       /* if not 0, there is a variant "other" that takes this many times as long */
+    double bad_variant;   /* if not 0, that variant's results are off by half */
+    double warming;       /* with each of this many seconds on the clock, its first time is added again */
+    double hollow;        /* if not 0, steps of a lone sequence that return nothing compute nothing */
+    double window, remap; /* the share of the weights that stays mapped, and seconds to map them all */
+    double heat;          /* seconds of work after which it is twice as slow, which is the worst */
     /* The call, counted from 1, from which it gives errors, or NaN; and the one that raises `signal`. */
     double fail, nan, die, signal;
     double wrong; /* if not 0, its results are off by half */

@@ -93,6 +93,7 @@ static wyrm_status open_as(int kind, const backend *b, const wyrm_engine_options
     snprintf(dev->base.name, sizeof dev->base.name, "simulated %s", names[kind]);
     snprintf(dev->base.identity, sizeof dev->base.identity, "simulated %s", names[kind]);
     dev->base.window = (uint64_t)(sims[kind].window * (whole.body_bytes + whole.tail_bytes));
+    dev->base.streams_weights = sims[kind].streams > 0;
     dev->base.threads = kind == SIM_CPU ? MAX(options->threads, 1) : 0;
     dev->base.threads_batch = kind == SIM_CPU ? MAX(options->threads_batch, 1) : 0;
     dev->inner_options.threads = dev->inner_options.threads_batch = 1;
@@ -163,7 +164,10 @@ static double slowness(const sim_device *dev, int rows) {
     const uint64_t own_mask = rows > 1 ? dev->options->cpu_mask_batch : 0;
     const double best_mask = rows > 1 && sim->mask_batch ? sim->mask_batch : sim->mask;
     const bool wrong_cores = best_mask && (double)(own_mask ? own_mask : dev->options->cpu_mask) != best_mask;
-    return (dev->options->no_repack ? sim->mapped : 1) * (wrong_cores ? 1.2 : 1) *
+    const streaming reads = dev->base.streaming;
+    const bool wrong_streams =
+        sim->streams && rows == 1 && (reads.streams != sim->streams || reads.prefetch_bytes != 1024);
+    return (dev->options->no_repack ? sim->mapped : 1) * (wrong_cores ? 1.2 : 1) * (wrong_streams ? 1.2 : 1) *
            (sim->threads && threads ? 1 + fabs(threads - sim->threads) / 5 : 1);
 }
 
@@ -335,7 +339,8 @@ static void parse_settings(const char *text, sim_settings *sim) {
                   FIELD(move),    FIELD(load),   FIELD(mapped),  FIELD(threads), FIELD(heat),
                   FIELD(fail),    FIELD(nan),    FIELD(die),     FIELD(signal),  FIELD(wrong),
                   FIELD(cores),   FIELD(mask),   FIELD(batch),   FIELD(variant), FIELD(bad_variant),
-                  FIELD(warming), FIELD(hollow), FIELD(window),  FIELD(remap),   FIELD(mask_batch)};
+                  FIELD(warming), FIELD(hollow), FIELD(window),  FIELD(remap),   FIELD(mask_batch),
+                  FIELD(streams)};
     for (; *text; text += *text == ',') {
         size_t i = 0;
         while (i < COUNT_OF(fields) && strncmp(text, fields[i].key, strlen(fields[i].key)) != 0)

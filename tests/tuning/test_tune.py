@@ -56,6 +56,16 @@ def test_prompts_get_cores_of_their_own(machine, reply, prompt, stored):
     assert rates == approx([2000, 200], rel=0.03)
 
 
+@pytest.mark.parametrize("streams", [1, 2, 4])
+def test_the_best_streams_and_prefetch_distance_are_found_and_used(machine, streams):
+    cpu = f"{FAST},streams={streams}"
+    command = ["bench", machine.model, "-dev", "cpu", "-p", 0, "-n", 4, "-r", 1, "-o", "json"]
+    assert json.loads(machine(*command, cpu=cpu).text)[0]["avg_ts"] == approx(200 / 1.2, rel=0.02)
+    found = machine.tune(cpu=cpu)["cpu"]
+    assert (found["streams"], found["prefetch_bytes"]) == (streams, 1024)
+    assert json.loads(machine(*command, cpu=cpu).text)[0]["avg_ts"] == approx(200, rel=0.02)
+
+
 @pytest.mark.parametrize("best", [2, 4, 6, 8])
 def test_the_fastest_wins_whatever_its_turn_while_the_phone_slows(machine, best):
     found = machine.tune("-ub", 64, cpu=f"{FAST},cores=8,threads={best},warming=2")

@@ -57,7 +57,9 @@ static wyrm_status cpu_open(const wyrm_engine_options *options, device **out, wy
     cpu_device *dev = malloc(sizeof *dev);
     if (!dev)
         return FAIL_MEMORY(err);
-    *dev = (cpu_device){.base = {.backend = &backend_cpu, .shares_host_memory = true}, .options = options};
+    *dev =
+        (cpu_device){.base = {.backend = &backend_cpu, .shares_host_memory = true, .streams_weights = true},
+                     .options = options};
     cores_read(&dev->layout);
     const uint64_t allowed = cores_allowed();
     warn_if_forbidden(options->cpu_mask, allowed);
@@ -211,6 +213,7 @@ static wyrm_status cpu_load(device *base, const plan *pl, const program_limits *
         return FAIL_MEMORY(err);
     *p = (cpu_program){.base.device = base, .plan = pl, .limits = *limits, .pool = dev->pool};
     kernels_choose(kernels, &p->kernels);
+    p->usual_streaming = p->kernels.streaming;
     enter_pool(dev, true);
     const bool loaded =
         allocate(p, dev) &&
@@ -234,7 +237,10 @@ static wyrm_status cpu_reserve(program *prog, page_pool pool, int n_pages, wyrm_
 
 static wyrm_status cpu_submit(program *prog, const step *s, wyrm_error *err) {
     (void)err;
-    ((cpu_program *)prog)->step = s;
+    cpu_program *p = (cpu_program *)prog;
+    const streaming wish = prog->device->streaming;
+    p->kernels.streaming = wish.streams ? wish : p->usual_streaming;
+    p->step = s;
     return WYRM_OK;
 }
 

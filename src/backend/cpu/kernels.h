@@ -10,6 +10,7 @@
 #ifndef BACKEND_CPU_KERNELS_H
 #define BACKEND_CPU_KERNELS_H
 
+#include "backend/streaming.h"
 #include "gguf/matrix.h"
 #include "model/kinds.h"
 
@@ -23,7 +24,6 @@ enum {
     TILE_TOKENS = 4, /* tokens in a tile */
     STRIP_LEN = 512, /* most columns of a panel that are expanded at once */
     STRIP_BYTES = STRIP_LEN * MAX_PANEL_ROWS * 4,
-    MOST_STREAMS = 4,
 };
 
 typedef enum chunk_part { PART_LOW, PART_HIGH, PART_ALL, N_PARTS } chunk_part;
@@ -103,7 +103,7 @@ typedef struct delta_step {
 typedef struct cpu_kernels {
     const char *name;
     int panel_rows;
-    int stream_ahead; /* how many bytes before their use streamed weights are prefetched */
+    streaming streaming; /* the tier's usual, until a step puts the device's in its place */
     type_kernels types[TYPE_ID_END];
 
     /* Rounds to int8, with a scale for every `block_len` values. */

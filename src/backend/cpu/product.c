@@ -229,9 +229,23 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
     memset(out, 0,
            (size_t)(tiled ? ROUND_UP(b.tokens, TILE_TOKENS) : b.tokens) * block_stride(b) * sizeof *out);
 
-    for (span s = {b.first_row, 0}, next; s.row < end; s = next) {
-        const int len = m->panels && b.first.loose ? span_len(&w->list, n_outliers, cols, s) : STRIP_LEN;
-        next = next_span(k, b, cols, len, s);
+    /* Several streams each take a run of the panels, and a strip at a time in turn. */
+    const bool streamed = m->panels && b.first.loose;
+    const int n_panels = DIV_UP(b.rows, k->panel_rows),
+              streams = streamed ? MIN(k->streaming.streams, n_panels) : 1;
+    span next[MOST_STREAMS];
+    int ends[MOST_STREAMS];
+    for (int i = 0; i < streams; i++) {
+        next[i] = (span){b.first_row + n_panels * i / streams * k->panel_rows, 0};
+        ends[i] = MIN(end, b.first_row + n_panels * (i + 1) / streams * k->panel_rows);
+    }
+    /* No run is longer than the last. */
+    for (int i = 0; next[streams - 1].row < end; i = i + 1 < streams ? i + 1 : 0) {
+        const span s = next[i];
+        if (s.row >= ends[i])
+            continue;
+        const int len = streamed && streams == 1 ? span_len(&w->list, n_outliers, cols, s) : STRIP_LEN;
+        next[i] = next_span(k, b, cols, len, s);
         product p = {
             .a = a + (size_t)s.col / STRIP_LEN * a_strip,
             .a_stride = a_stride,
@@ -239,13 +253,13 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
             .len = MIN(len, cols - s.col),
             .c = out + (s.row - b.first_row),
             .c_stride = block_stride(b),
-            .ahead = m->panels && next.row < end ? packed_at(m, sizes, next) : NULL,
+            .ahead = m->panels && next[i].row < end ? packed_at(m, sizes, next[i]) : NULL,
             .ahead_block_bytes = block_bytes,
         };
         const uint8_t *panel = m->panels ? packed_at(m, sizes, s) : pack_span(k, m->source, s, &p, w->panel);
         /* A block is not read in order, so all of it should have arrived before it begins. */
         if (m->panels && !tiled)
-            p.ahead = panel + block_bytes + k->stream_ahead;
+            p.ahead = panel + block_bytes + k->streaming.prefetch_bytes;
         if (tiled) {
             kernels->expand(panel, p.len, w->strip);
             kernels->multiply_strip(w->strip, &p);

@@ -30,6 +30,7 @@ typedef struct cpu_program {
     const plan *plan;
     program_limits limits;
     cpu_kernels kernels;
+    streaming usual_streaming;
     thread_pool *pool;
 
     arena tables;

@@ -44,6 +44,7 @@ double lap_step(const lap *l) {
     c->options.threads_batch = l->setting.threads_batch ? l->setting.threads_batch : own.threads_batch;
     c->options.cpu_mask = l->setting.mask ? l->setting.mask : own.cpu_mask;
     c->options.cpu_mask_batch = l->setting.mask_batch ? l->setting.mask_batch : own.cpu_mask_batch;
+    c->device->streaming = l->setting.streaming;
     double seconds = 0;
     wyrm_error why;
     if (run_step(l, &s, &seconds, &why) != WYRM_OK)

@@ -35,7 +35,12 @@ wyrm_status contender_load(contender *c, const char *variant, program **loaded, 
 typedef struct cpu_setting {
     int threads, threads_batch;
     uint64_t mask, mask_batch;
+    streaming streaming;
 } cpu_setting;
+
+static inline cpu_setting setting_of(const device_speed *s) {
+    return (cpu_setting){s->threads, s->threads_batch, s->cpu_mask, s->cpu_mask_batch, s->streaming};
+}
 
 /* One kind of step on one device with one setting. */
 typedef struct lap {

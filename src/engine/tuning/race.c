@@ -67,8 +67,7 @@ _Static_assert(MAX_SPEEDS *N_KINDS <= MAX_LAPS, "every device's laps fit in one 
 
 static void lay_out_laps(contender *c, lap *laps) {
     const sample *s = c->sample;
-    const cpu_setting setting = {c->speed.threads, c->speed.threads_batch, c->speed.cpu_mask,
-                                 c->speed.cpu_mask_batch};
+    const cpu_setting setting = setting_of(&c->speed);
     laps[IDLE_REPLY] = (lap){c, c->idle, 1, 0, true, setting, 0};
     laps[IDLE_PROMPT] = (lap){c, c->idle, c->many_rows, 0, false, setting, 0};
     laps[REPLY_NEAR] = (lap){c, c->program, 1, s->near, true, setting, 0};

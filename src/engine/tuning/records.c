@@ -64,6 +64,17 @@ static bool is_within(const json_t *value, const speed_field *f) {
            json_number_value(value) <= f->most;
 }
 
+/* Both or neither. */
+static bool read_streaming(const json_t *item, streaming *s) {
+    const json_t *prefetch = json_object_get(item, "prefetch_bytes"),
+                 *streams = json_object_get(item, "streams");
+    if (!prefetch && !streams)
+        return true;
+    *s = (streaming){(int)json_integer_value(prefetch), (int)json_integer_value(streams)};
+    return is_within(prefetch, &(speed_field){.most = MOST_PREFETCH_BYTES}) && json_is_integer(streams) &&
+           is_within(streams, &(speed_field){.least = 1, .most = MOST_STREAMS});
+}
+
 static bool read_speed(const json_t *item, device_speed *speed) {
     for (const speed_field *f = times; f < times + COUNT_OF(times); f++) {
         const json_t *value = json_object_get(item, f->name);
@@ -80,6 +91,7 @@ static bool read_speed(const json_t *item, device_speed *speed) {
     return read_hex(item, "cpu_mask", &speed->cpu_mask) &&
            (!json_object_get(item, "cpu_mask_batch") ||
             read_hex(item, "cpu_mask_batch", &speed->cpu_mask_batch)) &&
+           read_streaming(item, &speed->streaming) &&
            read_word(item, "variant", speed->variant, sizeof speed->variant);
 }
 
@@ -186,6 +198,10 @@ void record_describe(const speed_record *record, report *r, json_t *item) {
     write_hex(r, item, "cpu_mask", speed->cpu_mask);
     if (speed->cpu_mask_batch)
         write_hex(r, item, "cpu_mask_batch", speed->cpu_mask_batch);
+    if (speed->streaming.streams) {
+        report_int(r, item, "prefetch_bytes", speed->streaming.prefetch_bytes);
+        report_int(r, item, "streams", speed->streaming.streams);
+    }
     report_text(r, item, "variant", speed->variant);
 }
 

@@ -27,17 +27,14 @@ typedef struct field {
     contender *contender;
     json_t *trials;
     const char *subject;
-    bool prompts_only;
+    int first_kind, end_kind; /* of the steps that are timed; an end of 0 for all */
     entry entries[MAX_ENTRIES];
     int count;
 } field;
 
 static entry usual_entry(const contender *c) {
     const int rows = backend_offloads(c->speed.backend) ? c->many_rows : MIN(c->many_rows, HOST_ROWS);
-    return (entry){c->program,
-                   c->speed.variant,
-                   {c->speed.threads, c->speed.threads_batch, c->speed.cpu_mask, c->speed.cpu_mask_batch},
-                   .rows = rows};
+    return (entry){c->program, c->speed.variant, setting_of(&c->speed), .rows = rows};
 }
 
 /* It leaves time for the races that follow, and for loading and timing the devices at the end. */
@@ -63,7 +60,7 @@ static json_t *add_trial(const field *f, const char *variant) {
     return item;
 }
 
-static void describe(const field *f, const entry *e, int n_kinds) {
+static void describe(const field *f, const entry *e) {
     static const char *const names[N_KINDS] = {"prompt_near", "prompt_far", "reply_near", "reply_far"};
     report *r = &f->tuning->report;
     json_t *item = add_trial(f, e->variant);
@@ -72,8 +69,10 @@ static void describe(const field *f, const entry *e, int n_kinds) {
     report_int(r, item, "threads", e->setting.threads);
     report_int(r, item, "threads_batch", e->setting.threads_batch);
     report_text(r, item, "cpu_mask", mask);
+    report_int(r, item, "prefetch_bytes", e->setting.streaming.prefetch_bytes);
+    report_int(r, item, "streams", e->setting.streaming.streams);
     report_int(r, item, "rows", e->rows);
-    for (int kind = 0; kind < n_kinds; kind++)
+    for (int kind = f->first_kind; kind < f->end_kind; kind++)
         report_real(r, item, names[kind], e->seconds[kind]);
 }
 
@@ -82,7 +81,8 @@ static void describe(const field *f, const entry *e, int n_kinds) {
 static bool run_field(field *f) {
     tuning *t = f->tuning;
     const double seconds = race_seconds(t), start = clock_seconds();
-    const int n_kinds = f->prompts_only ? REPLY_NEAR : N_KINDS;
+    f->end_kind = f->end_kind ? f->end_kind : N_KINDS;
+    const int n_kinds = f->end_kind - f->first_kind;
     /* A round takes each step twice, and two entries are the fewest worth racing. */
     if (f->count < 2 || 6 * f->contender->row_seconds * (f->entries[0].rows + f->entries[1].rows) > seconds ||
         !tuning_begin(t, "%s %s", backend_title(f->contender->speed.backend), f->subject))
@@ -91,7 +91,7 @@ static bool run_field(field *f) {
     int n_laps = 0, admitted = 0;
     for (; admitted < f->count && (admitted < 2 || 3.5 * (clock_seconds() - start) < seconds); admitted++)
         for (int kind = 0; kind < n_kinds && tuning_proceed(t); kind++, n_laps++) {
-            laps[n_laps] = lap_of(f, &f->entries[admitted], kind);
+            laps[n_laps] = lap_of(f, &f->entries[admitted], f->first_kind + kind);
             lap_step(&laps[n_laps]);
         }
     f->count = admitted;
@@ -99,9 +99,9 @@ static bool run_field(field *f) {
     if (t->stopped || contender_failed(f->contender))
         return false;
     for (int i = 0; i < n_laps; i++)
-        f->entries[i / n_kinds].seconds[i % n_kinds] = laps[i].seconds / laps[i].rows;
+        f->entries[i / n_kinds].seconds[f->first_kind + i % n_kinds] = laps[i].seconds / laps[i].rows;
     for (int i = 0; i < f->count; i++)
-        describe(f, &f->entries[i], n_kinds);
+        describe(f, &f->entries[i]);
     return true;
 }
 
@@ -193,12 +193,12 @@ static int fewest_threads(const field *f, entry_cost *cost) {
 static void search_threads(field f, const core_layout *chip, uint64_t allowed) {
     const int usual = cores_choose(chip, allowed, 0, 0, false).threads, all = __builtin_popcountll(allowed);
     const int stride = DIV_UP(all, 8), usual_batch = cores_choose(chip, allowed, 0, 0, true).threads;
-    enter_setting(&f, (cpu_setting){usual, usual, 0, 0});
-    enter_setting(&f, (cpu_setting){usual_batch, usual_batch, 0, 0});
+    enter_setting(&f, (cpu_setting){usual, usual, .mask = 0});
+    enter_setting(&f, (cpu_setting){usual_batch, usual_batch, .mask = 0});
     for (int away = stride; away < all; away += stride) {
         const int fewer = usual - away, more = MIN(usual + away, all);
-        enter_setting(&f, (cpu_setting){fewer, fewer, 0, 0});
-        enter_setting(&f, (cpu_setting){more, more, 0, 0});
+        enter_setting(&f, (cpu_setting){fewer, fewer, .mask = 0});
+        enter_setting(&f, (cpu_setting){more, more, .mask = 0});
     }
     if (!run_field(&f))
         return;
@@ -237,11 +237,12 @@ static void search_masks(field f, const core_layout *chip, uint64_t allowed) {
     const uint64_t masks[] = {fastest_cores(chip, allowed, MAX(threads, threads_batch), false),
                               fastest_cores(chip, allowed, MIN(threads, threads_batch), false),
                               usual & ~prime & ~chip->siblings, allowed};
-    enter_setting(&f, (cpu_setting){threads, threads_batch, 0, 0});
+    enter_setting(&f, (cpu_setting){threads, threads_batch, .mask = 0});
     for (size_t i = 0; i < COUNT_OF(masks); i++) {
         const int cores = __builtin_popcountll(masks[i]);
         if (masks[i] != usual)
-            enter_setting(&f, (cpu_setting){MIN(threads, cores), MIN(threads_batch, cores), masks[i], 0});
+            enter_setting(&f,
+                          (cpu_setting){MIN(threads, cores), MIN(threads_batch, cores), .mask = masks[i]});
     }
     if (!run_field(&f))
         return;
@@ -254,6 +255,22 @@ static void search_masks(field f, const core_layout *chip, uint64_t allowed) {
     speed->cpu_mask_batch = prompt.mask == reply.mask ? 0 : reading;
 }
 
+/* Cores and memories differ eightfold in the best distance. The likeliest come first. */
+static void search_streaming(field f) {
+    static const streaming candidates[] = {{0, 0},    {1024, 1}, {4096, 1}, {1024, 2}, {1024, 4}, {512, 1},
+                                           {8192, 1}, {2048, 2}, {2048, 4}, {256, 1},  {256, 4}};
+    _Static_assert(COUNT_OF(candidates) <= MAX_ENTRIES, "they fit in one race");
+    for (; f.count < (int)COUNT_OF(candidates); f.count++) {
+        f.entries[f.count] = usual_entry(f.contender);
+        f.entries[f.count].rows = 1;
+        f.entries[f.count].setting.streaming = candidates[f.count];
+    }
+    f.first_kind = REPLY_NEAR;
+    f.end_kind = REPLY_FAR;
+    if (run_field(&f))
+        f.contender->speed.streaming = winner(&f, reply_cost)->setting.streaming;
+}
+
 static void search_batches(field f) {
     contender *c = f.contender;
     const int most = c->sample->limits.rows;
@@ -262,7 +279,7 @@ static void search_batches(field f) {
         f.entries[f.count] = usual_entry(c);
         f.entries[f.count++].rows = rows;
     }
-    f.prompts_only = true;
+    f.end_kind = REPLY_NEAR;
     const int best = run_field(&f) ? winner(&f, prompt_cost)->rows : usual;
     c->speed.batch = best < most ? best : 0;
 }
@@ -278,6 +295,8 @@ void search_settings(tuning *t, contender *c, json_t *trials) {
     }
     if (!given->kernels && !tunes_each_shape(c->speed.backend))
         search_variants((field){t, c, trials, .subject = "variants"});
+    if (!given->kernels && c->device->streams_weights && !c->speed.mapped)
+        search_streaming((field){t, c, trials, .subject = "streaming"});
     if (!given->fixed_batch)
         search_batches((field){t, c, trials, .subject = "micro-batches"});
 }

@@ -120,7 +120,7 @@ INLINE void pack_shorts(const panel_source *source, uint8_t *panel) {
 
 INLINE void fill_packers(cpu_kernels *k) {
     k->panel_rows = PANEL_ROWS;
-    k->stream_ahead = STREAM_AHEAD;
+    k->streaming = (streaming){STREAM_AHEAD, 1};
 #define FILL_PACK(type, ...) k->types[TYPE_##type].pack = pack_##type;
     BLOCK_FORMATS(FILL_PACK)
     k->types[TYPE_F32].pack = pack_words;

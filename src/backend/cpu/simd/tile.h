@@ -270,13 +270,14 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
 #endif
 
 /* On AVX2, two tokens that stream come near a tile's speed, the nearer the simpler their codes. vpdpbusd
- * gains from the seventh token on, and smmla from the third. */
+ * gains from the seventh token on, and by llvm-mca smmla from the fifth: from the fourth, where a block has
+ * nibbles to unpack and only 32 weights to share the rest of its cost. */
 INLINE int most_loose(block_format f) {
     if (WIDENS)
         return !streams_two(f) ? 4 : f.top == 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
     if (UNSIGNED_CODES && streams_two(f))
         return 6;
-    return ROW_VECTORS > 2 ? 2 : 3;
+    return ROW_VECTORS > 2 && (f.len > CHUNK_LEN || f.top == 255) ? 4 : 3;
 }
 
 #define FILL_TILE(type, like, ...)                                            \

@@ -4,7 +4,7 @@
 
 #define LANES 4
 #define UNSIGNED_CODES 0
-#define STREAM_AHEAD 2048 /* about what a core reads while memory answers; never timed */
+#define STREAM_AHEAD 2048 /* about what a core reads while memory answers; `wyrm tune` times others */
 #include "backend/cpu/simd/vector.h"
 
 #include <arm_neon.h>

@@ -57,9 +57,10 @@ INLINE void stream_pair(block_format f, int tokens, const uint8_t *block, bool w
     }
 }
 
-/* One or two tokens, straight from the panel. */
-INLINE void stream_pairs(block_format f, int tokens, const uint8_t *block, const product *p) {
-    const chunk *a[2] = {p->a, (const chunk *)((const uint8_t *)p->a + (size_t)(tokens - 1) * p->a_stride)};
+/* One or two tokens from `first` on, straight from the panel. */
+INLINE void stream_pairs(block_format f, int tokens, const uint8_t *block, const product *p, int first) {
+    const uint8_t *chunks = (const uint8_t *)p->a + (size_t)first * p->a_stride;
+    const chunk *a[2] = {(const chunk *)chunks, (const chunk *)(chunks + (size_t)(tokens - 1) * p->a_stride)};
     const uint8_t *ahead = p->ahead;
     for (int col = 0; col < p->len; col += STRIP_LEN) {
         vf c[2][2] = {{{0}}};
@@ -72,7 +73,7 @@ INLINE void stream_pairs(block_format f, int tokens, const uint8_t *block, const
         if (left)
             stream_pair(f, tokens, block, false, a, c);
         FOR_TILE(tokens) {
-            float *out = p->c + (size_t)t * p->c_stride + v * LANES;
+            float *out = p->c + (size_t)(first + t) * p->c_stride + v * LANES;
             vf_store(out, vf_fma(c[t][v], vf_splat(a[t][left ? 1 : -1].d), vf_load(out)));
         }
     }
@@ -239,21 +240,25 @@ INLINE bool is_paired(block_format f) {
 
 #define DEFINE_PAIRED(type, like, ...)                                           \
     INLINE void multiply_paired_##type(const uint8_t *panel, const product *p) { \
-        if (p->tokens == 1)                                                      \
-            stream_pairs(FORMAT(type, __VA_ARGS__), 1, panel, p);                \
-        else                                                                     \
-            stream_pairs(FORMAT(type, __VA_ARGS__), 2, panel, p);                \
+        for (int first = 0; first + 2 <= p->tokens; first += 2)                  \
+            stream_pairs(FORMAT(type, __VA_ARGS__), 2, panel, p, first);         \
+        if (p->tokens % 2)                                                       \
+            stream_pairs(FORMAT(type, __VA_ARGS__), 1, panel, p, p->tokens - 1); \
     }                                                                            \
     INLINE void expand_paired_##type(const uint8_t *panel, int len, void *out) { \
         expand_pairs(FORMAT(type, __VA_ARGS__), panel, len, out);                \
     }
 BLOCK_FORMATS(DEFINE_PAIRED)
 
-#define FILL_PAIRED(type, like, ...)                                                                         \
-    if (is_paired(FORMAT(type, __VA_ARGS__)))                                                                \
-        k->types[TYPE_##type] = (type_kernels){                                                              \
-            k->types[TYPE_##type].pack, multiply_paired_##type, expand_paired_##type, multiply_strip_paired, \
-            multiply_chunk_##type,      .most_loose = 2,        .paired = true};
+#define FILL_PAIRED(type, like, ...)                                                                \
+    if (is_paired(FORMAT(type, __VA_ARGS__)))                                                       \
+        k->types[TYPE_##type] = (type_kernels){k->types[TYPE_##type].pack,                          \
+                                               multiply_paired_##type,                              \
+                                               expand_paired_##type,                                \
+                                               multiply_strip_paired,                               \
+                                               multiply_chunk_##type,                               \
+                                               .most_loose = most_loose(FORMAT(type, __VA_ARGS__)), \
+                                               .paired = true};
 
 INLINE void fill_paired_products(cpu_kernels *k) {
     BLOCK_FORMATS(FILL_PAIRED)
