@@ -29,6 +29,16 @@ WYRM_API void wyrm_scheduler_close(wyrm_scheduler *scheduler);
 
 enum { WYRM_MAX_STOPS = 256, WYRM_MAX_STOP_BYTES = 1024 };
 
+typedef struct wyrm_usage {
+    int slot;                     /* -1 until it has one */
+    int prompt, cached, computed; /* tokens; the last two add up to the first once the prompt is read */
+    int generated;                /* with the token that ended the reply, which has no event */
+    double prompt_seconds;        /* from getting a slot to the first token */
+    double generate_seconds;      /* since then */
+    wyrm_draft_counts draft;
+    const char *prompt_device, *reply_device; /* as planned; NULL until it has a slot */
+} wyrm_usage;
+
 /* Start from wyrm_request_defaults(). Everything but `prompt` is copied when it is submitted. */
 typedef struct wyrm_request {
     /* A chat prompt, which must outlive the job. Its grammar applies, and its reply is split into deltas. */
@@ -46,12 +56,20 @@ typedef struct wyrm_request {
     int reasoning_budget; /* tokens, after which reasoning is ended; -1 for no limit */
     int logprobs;      /* how many of the best tokens to report beside each chosen one; -1 for no figures */
     int slot;          /* -1 for any */
-    bool cache_prompt; /* if false, the whole prompt is computed, and none of it is stored */
+    bool cache_prompt; /* if false, the whole prompt is computed, and nothing of it is kept, even in its slot
+                        */
     bool special;      /* spell control tokens out in the text, as is always done for a chat prompt */
     wyrm_draft_options draft; /* drafts need an engine with more `outputs` than there are running jobs */
     /* Whose request it is; NULL for the owner. Tenants share nothing that they have read, in slots, in memory
      * or on disk. This is a name, of which a weak hash is stored: pass a key's SHA-256, never the key. */
     const char *tenant;
+    /* If not NULL, the scheduler's thread calls this before each of the job's steps, and false ends the job
+     * with WYRM_FINISH_INTERRUPT. It may describe or profile the engine, but must not call the scheduler. */
+    bool (*before_step)(void *user, const wyrm_usage *usage);
+    void *user;
+    /* While it is alone, read the prompt in whole batches on a CPU too, as on a GPU or NPU, and not in steps
+     * of about a second. That is fastest, but a cancellation or a second job waits longer. */
+    bool whole_batches;
 } wyrm_request;
 
 WYRM_API wyrm_request wyrm_request_defaults(void);
@@ -77,17 +95,8 @@ typedef enum wyrm_finish {
     WYRM_FINISH_LIMIT,   /* at max_tokens */
     WYRM_FINISH_CONTEXT, /* the context is full */
     WYRM_FINISH_ERROR,
+    WYRM_FINISH_INTERRUPT, /* by before_step */
 } wyrm_finish;
-
-typedef struct wyrm_usage {
-    int slot;                     /* -1 until it has one */
-    int prompt, cached, computed; /* tokens; the last two add up to the first once the prompt is read */
-    int generated;                /* with the token that ended the reply, which has no event */
-    double prompt_seconds;        /* from getting a slot to the first token */
-    double generate_seconds;      /* since then */
-    wyrm_draft_counts draft;
-    const char *prompt_device, *reply_device; /* as planned; NULL until it has a slot */
-} wyrm_usage;
 
 typedef struct wyrm_event {
     wyrm_event_kind kind;
@@ -110,6 +119,8 @@ typedef struct wyrm_event {
     /* Of WYRM_EVENT_END. */
     bool cut_call; /* the last call is incomplete and must not be run; any before it are complete */
     bool cut_off;  /* a grammar or schema held from the first token, and the text is not a whole match */
+
+    const char *placement; /* of WYRM_EVENT_PROGRESS: the reason in wyrm_placement */
 } wyrm_event;
 
 /* The job's next event, valid until the next call; or NULL once `timeout_ms` has passed, where -1 waits for
@@ -151,7 +162,8 @@ typedef struct wyrm_slot_result {
 } wyrm_slot_result;
 
 /* These wait for the slot's job to end. A file that is damaged, or belongs to another model or KV type, is
- * WYRM_ERR_FORMAT and leaves the slot as it was. Erasing empties the slot, not the prompt cache. */
+ * WYRM_ERR_FORMAT and leaves the slot as it was. Saving replaces only a slot file, and never with an empty
+ * slot. Erasing also removes the conversation from the prompt cache. */
 WYRM_API wyrm_status wyrm_slot_save(wyrm_scheduler *scheduler, int slot, const char *path,
                                     wyrm_slot_result *result, wyrm_error *err);
 WYRM_API wyrm_status wyrm_slot_restore(wyrm_scheduler *scheduler, int slot, const char *path,

@@ -3,7 +3,6 @@
 #include "base/util.h"
 #include "cli/conversation.h"
 #include "cli/editor.h"
-#include "cli/profile.h"
 #include "cli/reply_view.h"
 #include "cli/run.h"
 #include "cli/signals.h"
@@ -23,10 +22,6 @@ typedef struct chat {
     conversation talk;
     editor *editor;
     bool colour, done;
-
-    wyrm_reply *reply; /* these four are of the reply under way */
-    reply_view view;
-    strbuf content, reasoning;
 } chat;
 
 /* A remark of wyrm's own: wrapped among the replies on a terminal, else on standard error. */
@@ -48,71 +43,43 @@ static void PRINTF_LIKE(2) remark(const chat *c, const char *format, ...) {
     fflush(stdout);
 }
 
-static wyrm_status show_deltas(chat *c, wyrm_error *err) {
-    for (wyrm_delta delta; wyrm_reply_next(c->reply, &delta);) {
-        const bool reasoning = delta.kind == WYRM_DELTA_REASONING;
-        strbuf_append(reasoning ? &c->reasoning : &c->content, delta.text, delta.length);
-        if (!c->args->json)
-            reply_view_write(&c->view, reasoning, (str){delta.text, delta.length});
-    }
-    return c->content.failed || c->reasoning.failed ? FAIL_MEMORY(err) : output_flush(err);
-}
-
-static wyrm_status take_text(void *user, str text, wyrm_error *err) {
-    chat *c = user;
-    TRY(wyrm_reply_feed(c->reply, text.ptr, text.len, err));
-    return show_deltas(c, err);
+static wyrm_status show_text(void *view, bool reasoning, str text, wyrm_error *err) {
+    reply_view_write(view, reasoning, text);
+    return output_flush(err);
 }
 
 static wyrm_status generate_reply(chat *c, const wyrm_prompt *prompt, wyrm_error *err) {
-    session *s = c->session;
-    TRY(session_check_length(s, prompt->n_tokens, err));
-    if (!s->engine)
-        TRY(session_start(s, prompt->n_tokens, err));
-    /* /clear returns to the first boundary; /retry and the next turn to where this reply begins. */
-    const size_t marks[] = {prompt->n_boundaries ? prompt->boundaries[0] : 0, prompt->generation};
-    TRY(session_read(s, prompt->tokens, prompt->n_tokens, marks, COUNT_OF(marks), err));
-    TRY(wyrm_reply_new(prompt, &c->reply, err));
-    TRY(session_generate(s, WYRM_DECODE_SPECIAL, take_text, c, err));
-    TRY(wyrm_reply_finish(c->reply, err));
-    return show_deltas(c, err);
-}
-
-static wyrm_status report_turn(chat *c, wyrm_error *err) {
-    const session *s = c->session;
-    profile_print(s->engine, "generation");
-    if (s->turn.end == END_CONTEXT)
-        remark(c, "The reply filled the context of %d tokens; -c raises it.", s->context);
-    if (c->args->json)
-        return session_print_json(s, strbuf_view(&c->content), strbuf_view(&c->reasoning), err);
-    if (c->args->single_turn && s->turn.end != END_INTERRUPT)
-        session_note_speed(s);
-    return WYRM_OK;
+    wyrm_request request = c->session->request;
+    request.prompt = prompt;
+    /* The prompt's own grammar for the schema leaves room for reasoning. */
+    if (json_is_object(c->talk.schema) && json_is_true(json_object_get(c->talk.variables, "enable_thinking")))
+        request.grammar = NULL;
+    reply_view view = {.colour = c->colour};
+    const wyrm_status status = session_reply(c->session, request, show_text, &view, err);
+    reply_view_finish(&view);
+    return status == WYRM_OK ? output_flush(err) : status;
 }
 
 /* Replies to the last message. */
 static wyrm_status answer(chat *c, wyrm_error *err) {
-    const int context = c->session->context, limit = c->args->session.max_tokens;
-    const int room = MIN(context / 4, limit < 0 ? REPLY_ROOM : limit);
+    const session *s = c->session;
+    const int limit = s->request.max_tokens, room = MIN(s->context / 4, limit < 0 ? REPLY_ROOM : limit);
     const size_t forgotten = c->talk.forgotten;
     wyrm_prompt *prompt;
-    wyrm_status status = conversation_prompt(&c->talk, c->session->template, context, room, &prompt, err);
+    wyrm_status status = conversation_prompt(&c->talk, s->template, s->context, room, &prompt, err);
     if (c->talk.forgotten > forgotten)
         remark(c, "The context is full, so the oldest turns were dropped%s.",
                conversation_role_is(&c->talk, 0, "system") ? "; the system prompt stays" : "");
-    c->view = (reply_view){.colour = c->colour};
-    c->reply = NULL;
-    strbuf_truncate(&c->content, 0);
-    strbuf_truncate(&c->reasoning, 0);
     if (status == WYRM_OK)
         status = generate_reply(c, prompt, err);
-    reply_view_finish(&c->view);
-    wyrm_reply_free(c->reply);
     wyrm_prompt_free(prompt);
     TRY(status);
-    TRY(output_flush(err));
-    TRY(conversation_add(&c->talk, "assistant", strbuf_view(&c->content), strbuf_view(&c->reasoning), err));
-    return report_turn(c, err);
+    TRY(session_report(s, err));
+    if (s->finish == WYRM_FINISH_CONTEXT)
+        remark(c, "The reply filled the context of %d tokens; -c raises it.", s->context);
+    if (c->args->single_turn && !s->args->json && !interrupt_pending())
+        session_note_speed(s);
+    return conversation_add(&c->talk, "assistant", strbuf_view(&s->content), strbuf_view(&s->reasoning), err);
 }
 
 static wyrm_status say(chat *c, str message, wyrm_error *err) {
@@ -144,7 +111,7 @@ static wyrm_status retry_command(chat *c, const char *argument, wyrm_error *err)
         return FAIL_MEMORY(err);
     conversation_truncate(&c->talk, count);
     const wyrm_status status = answer(c, err);
-    if (status == WYRM_OK && c->content.len) {
+    if (status == WYRM_OK && c->session->content.len) {
         json_decref(before.messages);
         return WYRM_OK;
     }
@@ -196,12 +163,12 @@ static wyrm_status load_command(chat *c, const char *argument, wyrm_error *err) 
 static wyrm_status stats_command(chat *c, const char *argument, wyrm_error *err) {
     (void)argument, (void)err;
     const session *s = c->session;
-    const wyrm_engine_info info = wyrm_engine_describe(s->engine);
-    int used;
-    wyrm_sequence_tokens(s->engine, 0, &used);
-    remark(c, "context: %d of %d tokens", used, s->context);
-    remark(c, "memory: %.0f MiB", (double)(info.weight_bytes + info.state_bytes + info.scratch_bytes) / MIB);
-    remark(c, "device: %s", info.device_name);
+    const wyrm_engine_info *info = &s->info;
+    remark(c, "context: %d of %d tokens", s->scheduler ? wyrm_slot_describe(s->scheduler, 0).tokens : 0,
+           s->context);
+    remark(c, "memory: %.0f MiB",
+           (double)(info->weight_bytes + info->state_bytes + info->scratch_bytes) / MIB);
+    remark(c, "device: %s", info->device_name);
     fflush(stdout);
     session_note_speed(s);
     return WYRM_OK;
@@ -290,7 +257,7 @@ static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyr
         const wyrm_model_info *model = wyrm_model_describe(c->session->model);
         remark(c, "%s %s on %s. /help lists the commands.\n\n",
                *model->name ? model->name : model->architecture, model->quantization,
-               wyrm_engine_describe(c->session->engine).options.device);
+               c->session->info.options.device);
     }
     interrupt_defer();
     if (first.len)
@@ -321,12 +288,15 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
         .colour = args->colour == WYRM_AUTO ? terminal_has_colour(stdout) : args->colour == WYRM_ON,
     };
     strbuf message = {0};
-    wyrm_status status = editor_open(c.colour, args->session.cache.disk_mib != 0, words, &c.editor, err);
+    wyrm_status status = WYRM_OK;
+    if (args->session.schema)
+        status = json_decode(str_of(args->session.schema), 0, &c.talk.schema, NULL, err);
+    if (status == WYRM_OK)
+        status = editor_open(c.colour, args->session.cache.disk_mib != 0, words, &c.editor, err);
     if (status == WYRM_OK)
         status = converse(&c, system, first, &message, err);
     strbuf_free(&message);
-    strbuf_free(&c.content);
-    strbuf_free(&c.reasoning);
+    json_decref(c.talk.schema);
     editor_close(c.editor);
     json_decref(c.talk.messages);
     json_decref(c.talk.variables);

@@ -55,9 +55,12 @@ static wyrm_status render(const conversation *c, const wyrm_chat *chat, size_t f
     for (size_t i = 0; i < json_array_size(c->messages); i++)
         if (i >= first || (i == 0 && conversation_role_is(c, 0, "system")))
             json_push(&messages, json_incref(json_array_get(c->messages, i)));
+    json_t *body = json_pack("{s:o, s:O}", "messages", messages, "chat_template_kwargs", c->variables);
+    if (json_is_object(c->schema)) /* so that the reply does not open with reasoning */
+        json_put(&body, "response_format",
+                 json_pack("{s:s, s:O}", "type", "json_schema", "schema", c->schema));
     strbuf request = {0};
-    json_append(&request,
-                json_pack("{s:o, s:O}", "messages", messages, "chat_template_kwargs", c->variables));
+    json_append(&request, body);
     wyrm_prompt_free(*prompt);
     *prompt = NULL;
     wyrm_status status =
@@ -201,7 +204,7 @@ wyrm_status conversation_save(conversation *c, const char *path, char *aside, wy
 }
 
 wyrm_status conversation_load(conversation *c, const char *path, wyrm_error *err) {
-    conversation loaded = {.variables = c->variables};
+    conversation loaded = {.variables = c->variables, .schema = c->schema};
     TRY(read_saved(path, &loaded.messages, err));
     loaded.stored = conversation_copy(&loaded);
     const bool lacks_system =

@@ -8,6 +8,7 @@
 typedef struct conversation {
     json_t *messages;  /* as in an OpenAI request */
     json_t *variables; /* for the template */
+    json_t *schema;    /* that replies must meet, or NULL */
     json_t *stored;    /* the messages as last loaded or saved, or NULL */
     size_t forgotten;  /* messages before this one, a system prompt aside, no longer fit the context */
 } conversation;

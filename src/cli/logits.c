@@ -1,7 +1,10 @@
 #include "cli/logits.h"
 
+#include "base/file.h"
 #include "base/utf8.h"
 #include "base/util.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
 
 #include <fcntl.h>
 #include <math.h>
@@ -34,24 +37,44 @@ wyrm_status logits_check(const char *path, wyrm_error *err) {
     return is_stream(path) ? WYRM_OK : file_check_output(path, &logits, false, err);
 }
 
-wyrm_status logits_begin(logits_file *file, const char *path, wyrm_error *err) {
-    *file->temporary = '\0';
-    if (is_stream(path) || !realpath(path, file->path))
-        TRY(path_format(file->path, err, "%s", path));
-    if (!is_stream(path))
-        return file_begin(file->path, file->temporary, &file->fd, err);
-    file->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    return file->fd < 0 ? file_fail(err, "write", path) : WYRM_OK;
-}
-
-wyrm_status logits_write(const logits_file *file, wyrm_scores row, wyrm_error *err) {
-    const bool written = file_write_all(file->fd, row.logits, (size_t)row.count * sizeof *row.logits);
-    return written ? WYRM_OK : file_fail(err, "write", file->path);
-}
-
-wyrm_status logits_end(const logits_file *file, bool whole, wyrm_error *err) {
-    if (*file->temporary)
-        return file_commit(file->fd, file->temporary, file->path, whole ? WYRM_OK : WYRM_ERR_CANCELLED, err);
-    close(file->fd);
+static wyrm_status write_rows(wyrm_engine *engine, const wyrm_token *tokens, int fd, const char *path,
+                              wyrm_usage *usage, wyrm_error *err) {
+    const wyrm_engine_options options = wyrm_engine_describe(engine).options;
+    progress bar = {.label = "Reading", .started = clock_seconds()};
+    while (usage->computed < usage->prompt) {
+        const int count = MIN(MIN(options.batch, options.outputs), usage->prompt - usage->computed);
+        const double started = clock_seconds();
+        TRY(wyrm_eval(engine, &(wyrm_input){0, tokens + usage->computed, count, count}, 1, 0, err));
+        while (!interrupt_pending() && wyrm_engine_rest(engine))
+            continue;
+        if (interrupt_pending())
+            return FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
+        usage->prompt_seconds += clock_seconds() - started;
+        usage->computed += count;
+        for (int i = 0; i < count; i++) {
+            const wyrm_scores row = wyrm_engine_scores(engine, i);
+            if (!file_write_all(fd, row.logits, (size_t)row.count * sizeof *row.logits))
+                return file_fail(err, "write", path);
+        }
+        progress_reading(&bar, usage);
+    }
+    progress_finish(&bar);
     return WYRM_OK;
+}
+
+wyrm_status logits_save(wyrm_engine *engine, const wyrm_token *tokens, int reply, const char *path,
+                        wyrm_usage *usage, wyrm_error *err) {
+    TRY(wyrm_sequence_place(engine, 0, usage->prompt, reply, NULL, err));
+    int fd;
+    if (is_stream(path)) {
+        if ((fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC)) < 0)
+            return file_fail(err, "write", path);
+        const wyrm_status status = write_rows(engine, tokens, fd, path, usage, err);
+        close(fd);
+        return status;
+    }
+    char real[PATH_BYTES], temporary[PATH_BYTES];
+    const char *target = realpath(path, real) ? real : path; /* a link stays one */
+    TRY(file_begin(target, temporary, &fd, err));
+    return file_commit(fd, temporary, target, write_rows(engine, tokens, fd, path, usage, err), err);
 }

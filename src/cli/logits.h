@@ -2,18 +2,13 @@
 #ifndef CLI_LOGITS_H
 #define CLI_LOGITS_H
 
-#include "base/file.h"
 #include "wyrm.h"
 
-typedef struct logits_file {
-    int fd;
-    char path[PATH_BYTES], temporary[PATH_BYTES]; /* the second is empty for a pipe or a device */
-} logits_file;
-
 wyrm_status logits_check(const char *path, wyrm_error *err);
-wyrm_status logits_begin(logits_file *file, const char *path, wyrm_error *err);
-wyrm_status logits_write(const logits_file *file, wyrm_scores row, wyrm_error *err);
-/* Unless the rows are `whole`, an earlier file stays as it was. */
-wyrm_status logits_end(const logits_file *file, bool whole, wyrm_error *err);
+
+/* Reads `usage->prompt` tokens into sequence 0, ahead of a reply of at most `reply` tokens, and counts them
+ * in `usage`. After a failure or Ctrl-C, an earlier file stays as it was. */
+wyrm_status logits_save(wyrm_engine *engine, const wyrm_token *tokens, int reply, const char *path,
+                        wyrm_usage *usage, wyrm_error *err);
 
 #endif

@@ -4,12 +4,14 @@
 #include "cli/devices.h"
 #include "cli/input.h"
 #include "cli/piped.h"
-#include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "server/tokens.h"
 
+#include <ctype.h>
 #include <limits.h>
+#include <math.h>
+#include <stdlib.h>
 
 static wyrm_status add_part(text_parts *parts, text_source part, wyrm_error *err) {
     if (parts->count == MOST_PARTS)
@@ -28,6 +30,30 @@ static wyrm_status from_file(const char *text, void *parts, wyrm_error *err) {
 
 static wyrm_status from_bytes(const char *text, void *parts, wyrm_error *err) {
     return add_part(parts, (text_source){SOURCE_BYTES, text}, err);
+}
+
+static wyrm_status add_stop(const char *text, void *field, wyrm_error *err) {
+    stop_list *stops = field;
+    if (stops->count == WYRM_MAX_STOPS || strlen(text) > WYRM_MAX_STOP_BYTES)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "expects at most %d texts of up to %d bytes", WYRM_MAX_STOPS,
+                    WYRM_MAX_STOP_BYTES);
+    stops->items[stops->count++] = text;
+    return WYRM_OK;
+}
+
+static wyrm_status add_bias(const char *text, void *field, wyrm_error *err) {
+    bias_list *biases = field;
+    char *sign, *end;
+    const long token = strtol(text, &sign, 10);
+    const float bias = strtof(sign, &end);
+    if (!isdigit((unsigned char)*text) || token > INT_MAX || (*sign != '+' && *sign != '-') || *end ||
+        isnan(bias))
+        return FAIL(err, WYRM_ERR_ARGUMENT,
+                    "expects a token's id and a signed bias, as in 15043+1 or 15043-inf");
+    if (biases->count == MOST_BIASES)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "expects at most %d biases", MOST_BIASES);
+    biases->items[biases->count++] = (wyrm_bias){(wyrm_token)token, bias};
+    return WYRM_OK;
 }
 
 static wyrm_status switch_on(const char *text, void *field, wyrm_error *err) {
@@ -52,21 +78,27 @@ static const option run_options[] = {
     RUN("-sysf --system-prompt-file", "FILE", FILE, system_file, "the same from a file, before that of -sys"),
     RUN("-n --n-predict --predict", "N", INT, session.max_tokens,
         "most tokens to generate in a turn (default: -1, no limit)", .min = -2, .max = INT_MAX),
+    RUN("-r --reverse-prompt", "TEXT", CUSTOM, session.stops,
+        "end a reply at this text, which is left out; may be repeated", .parse = add_stop),
+    RUN("-l --logit-bias", "ID+BIAS", CUSTOM, session.biases,
+        "add to a token's logit, as in 15043+1; 15043-inf bans it; may be repeated", .parse = add_bias),
+    RUN("--reasoning-budget", "N", INT, session.reasoning_budget,
+        "most tokens of reasoning in a reply (default: -1, no limit)", .min = -1, .max = INT_MAX),
     RUN("-cnv --conversation", NULL, CUSTOM, converse, "converse, in ChatML if the model has no template",
         .parse = switch_on),
     RUN("-no-cnv --no-conversation", NULL, CUSTOM, converse, "continue the raw prompt", .parse = switch_off),
     RUN("-st --single-turn", NULL, ON, single_turn, "answer one message, then exit"),
     RUN("--no-display-prompt", NULL, ON, hide_prompt, "do not print the prompt"),
     RUN("--display-prompt", NULL, OFF, hide_prompt, "print a raw prompt before what follows it (default)"),
-    RUN("--no-escape", NULL, ON, no_escape, "take \\n and its like in -p and -sys as they stand"),
-    RUN("-e --escape", NULL, OFF, no_escape, "replace them (default)"),
-    RUN("-sp --special", NULL, ON, special, "spell out the control tokens in raw output"),
+    RUN("--no-escape", NULL, ON, session.no_escape, "take \\n and its like in -p, -sys and -r as they stand"),
+    RUN("-e --escape", NULL, OFF, session.no_escape, "replace them (default)"),
+    RUN("-sp --special", NULL, ON, session.special, "spell out the control tokens in raw output"),
     RUN("-co --color", "on|off|auto", CUSTOM, colour, "colour (default: on a terminal)",
         .parse = parse_switch, .optional = true),
     RUN("--grammar", "GBNF", TEXT, session.grammar, "hold the text to a grammar"),
     RUN("--grammar-file", "FILE", FILE, session.grammar_file, "the same from a file"),
     RUN("-j --json-schema", "JSON", TEXT, session.schema, "hold the text to a JSON schema"),
-    RUN("--json", NULL, ON, json, "print one turn's text, tokens and timings as JSON"),
+    RUN("--json", NULL, ON, session.json, "print one turn's text, tokens and timings as JSON"),
     RUN("--save-logits", "FILE", FILE, session.logits_path,
         "write a row of little-endian f32 logits for each prompt token, and take one turn only"),
     IGNORED_OPTION("--no-warmup", NULL, "there is no trial run"),
@@ -76,7 +108,8 @@ static const option run_options[] = {
 };
 
 static void run_defaults(void *args) {
-    ((run_args *)args)->session.max_tokens = -1;
+    session_args *defaults = &((run_args *)args)->session;
+    defaults->max_tokens = defaults->reasoning_budget = -1;
 }
 
 static const option_group run_group = {"Prompt and output", run_options, run_defaults};
@@ -108,7 +141,7 @@ static wyrm_status join_source(const run_args *args, text_source source, strbuf 
         status = input_read_prompt(source.value, &part, err);
     else if (source.kind == SOURCE_BYTES)
         status = input_read_bytes(source.value, &part, err);
-    else if (args->no_escape)
+    else if (args->session.no_escape)
         strbuf_puts(&part, source.value);
     else
         input_unescape(source.value, &part);
@@ -139,50 +172,40 @@ static wyrm_status read_texts(const run_args *args, bool takes_stdin, run_texts 
 }
 
 typedef struct raw_output {
-    bool collect, line_open;
-    strbuf text;
+    str prompt; /* shown with the reply's first text, so that a failure to read it prints nothing */
+    bool line_open;
 } raw_output;
 
-static wyrm_status show_raw(void *user, str text, wyrm_error *err) {
+static wyrm_status show_raw(void *user, bool reasoning, str text, wyrm_error *err) {
+    (void)reasoning;
     raw_output *out = user;
-    if (out->collect) {
-        strbuf_append(&out->text, text.ptr, text.len);
-        return out->text.failed ? FAIL_MEMORY(err) : WYRM_OK;
-    }
+    terminal_write(stdout, out->prompt);
     terminal_write(stdout, text);
-    if (text.len)
-        out->line_open = text.ptr[text.len - 1] != '\n';
+    const str last = text.len ? text : out->prompt;
+    if (last.len)
+        out->line_open = last.ptr[last.len - 1] != '\n';
+    out->prompt.len = 0;
     return output_flush(err);
 }
 
-static wyrm_status tokenize_raw(const session *s, str prompt, wyrm_tokens *tokens, wyrm_error *err) {
+static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wyrm_tokens *tokens,
+                                wyrm_error *err) {
     TRY(wyrm_tokenize(s->vocab, prompt.ptr, prompt.len, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, tokens,
                       err));
     if (tokens->count == 0)
         return FAIL(err, WYRM_ERR_FORMAT, "the prompt is empty; give some text with -p or -f");
-    return session_check_length(s, tokens->count, err);
-}
-
-static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wyrm_tokens *tokens,
-                                raw_output *out, wyrm_error *err) {
-    TRY(tokenize_raw(s, prompt, tokens, err));
-    TRY(session_start(s, tokens->count, err));
-    interrupt_defer();
-    /* The same prompt, given again, will want its last token computed. */
-    TRY(session_read(s, tokens->ids, tokens->count, &(size_t){tokens->count - 1}, 1, err));
-    if (!args->hide_prompt && !args->json)
-        TRY(show_raw(out, prompt, err));
-    TRY(session_generate(s, args->special ? WYRM_DECODE_SPECIAL : 0, show_raw, out, err));
-    if (args->json)
-        TRY(session_print_json(s, strbuf_view(&out->text), str_of(""), err));
-    else if (out->line_open)
-        TRY(show_raw(out, str_of("\n"), err));
-    profile_print(s->engine, "generation");
-    if (s->turn.end == END_INTERRUPT)
-        return FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
-    if (s->turn.end == END_CONTEXT)
+    wyrm_request request = s->request;
+    request.tokens = tokens->ids;
+    request.n_tokens = tokens->count;
+    raw_output out = {.prompt = {prompt.ptr, args->hide_prompt || args->session.json ? 0 : prompt.len}};
+    TRY(session_reply(s, request, show_raw, &out, err));
+    TRY(show_raw(&out, false, str_of(""), err));
+    TRY(show_raw(&out, false, str_of(out.line_open ? "\n" : ""), err));
+    TRY(session_report(s, err));
+    if (s->finish == WYRM_FINISH_CONTEXT)
         terminal_note("The context of %d tokens is full; -c raises it.", s->context);
-    session_note_speed(s);
+    if (!interrupt_pending())
+        session_note_speed(s);
     return WYRM_OK;
 }
 
@@ -191,6 +214,7 @@ static wyrm_status check_raw(const run_args *args, wyrm_error *err) {
                        : args->template.file                 ? "--chat-template-file"
                        : args->template.variables            ? "--chat-template-kwargs"
                        : args->template.reasoning == WYRM_ON ? "--reasoning"
+                       : args->session.reasoning_budget >= 0 ? "--reasoning-budget"
                                                              : NULL;
     if (flag)
         return FAIL(err, WYRM_ERR_ARGUMENT, "a raw prompt has no %s; add -cnv, or leave it out", flag);
@@ -206,8 +230,8 @@ static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm
     /* As in `answer=$(wyrm run MODEL -p ...)`, where nobody expects to be asked for more. */
     const bool captured = args->converse == WYRM_AUTO && args->prompt.count && !is_terminal(stdout);
     const bool piped = !is_terminal(stdin);
-    args->single_turn |=
-        !converse || args->json || args->session.logits_path || captured || (piped && !args->line_by_line);
+    args->single_turn |= !converse || args->session.json || args->session.logits_path || captured ||
+                         (piped && !args->line_by_line);
     TRY(converse ? template_args_open(&args->template, s->model, &s->template, err) : check_raw(args, err));
     TRY(read_texts(args, piped && args->single_turn, texts, err));
     const strbuf *system = &texts->system, *prompt = &texts->prompt;
@@ -220,9 +244,7 @@ static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm
         return chat_loop(s, args, (str){system->data, system->len}, (str){prompt->data, prompt->len}, err);
 
     wyrm_tokens tokens = {0};
-    raw_output out = {.collect = args->json};
-    const wyrm_status status = continue_raw(s, args, strbuf_view(prompt), &tokens, &out, err);
-    strbuf_free(&out.text);
+    const wyrm_status status = continue_raw(s, args, strbuf_view(prompt), &tokens, err);
     wyrm_tokens_free(&tokens);
     return status;
 }
@@ -240,6 +262,8 @@ wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
     wyrm_status status = session_open(&s, &args->session, err);
     if (status == WYRM_OK)
         status = run_opened(&s, args, &texts, err);
+    if (interrupt_pending()) /* which may also have broken off a write */
+        status = FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
     if (status == WYRM_OK && texts.gave_up)
         status = piped_check_silent(err);
     strbuf_free(&texts.system);

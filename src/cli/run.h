@@ -24,7 +24,7 @@ typedef struct run_args {
     text_parts prompt;
     const char *system, *system_file;
     wyrm_switch converse, colour;
-    bool single_turn, hide_prompt, no_escape, special, json;
+    bool single_turn, hide_prompt;
     bool line_by_line; /* each line of standard input is a message */
 } run_args;
 

@@ -11,86 +11,125 @@
 
 #include <stdlib.h>
 
-static wyrm_status compile_grammar(session *s, strbuf *file, char **rules, wyrm_error *err) {
+static wyrm_status take_grammar(session *s, wyrm_error *err) {
     const session_args *args = s->args;
     if (!!args->grammar + !!args->grammar_file + !!args->schema > 1)
         return FAIL(err, WYRM_ERR_ARGUMENT, "give only one of --grammar, --grammar-file and --json-schema");
     if (args->grammar_file)
-        TRY(input_read_text(args->grammar_file, file, err));
+        TRY(input_read_text(args->grammar_file, &s->grammar, err));
     if (args->schema)
-        TRY(wyrm_schema_to_gbnf(args->schema, NULL, rules, err));
-    const char *gbnf = args->grammar ? args->grammar : args->schema ? *rules : file->data;
-    return gbnf ? wyrm_grammar_new(s->vocab, gbnf, NULL, 0, &s->grammar, err) : WYRM_OK;
+        TRY(wyrm_schema_to_gbnf(args->schema, NULL, &s->grammar.data, err));
+    s->request.grammar = args->grammar ? args->grammar : s->grammar.data;
+    return WYRM_OK;
+}
+
+static wyrm_status take_stops(session *s, wyrm_error *err) {
+    const stop_list *given = &s->args->stops;
+    s->request.stops = s->args->no_escape ? given->items : s->stops;
+    s->request.n_stops = given->count;
+    size_t starts[WYRM_MAX_STOPS];
+    for (size_t i = 0; i < given->count; i++) {
+        starts[i] = s->stop_texts.len;
+        input_unescape(given->items[i], &s->stop_texts);
+        strbuf_putc(&s->stop_texts, '\0');
+    }
+    if (s->stop_texts.failed)
+        return FAIL_MEMORY(err);
+    for (size_t i = 0; i < given->count; i++)
+        s->stops[i] = s->stop_texts.data + starts[i];
+    return WYRM_OK;
+}
+
+/* A job would find the same mistakes, but only once the model had been loaded. */
+static wyrm_status check_request(const session *s, wyrm_error *err) {
+    const wyrm_request *r = &s->request;
+    wyrm_sampler *sampler;
+    wyrm_grammar *grammar = NULL;
+    TRY(wyrm_sampler_new(s->vocab, &r->sampling, &sampler, err));
+    wyrm_status status = wyrm_sampler_set_bias(sampler, r->biases, r->n_biases, err);
+    if (status == WYRM_OK && r->grammar)
+        status = wyrm_grammar_new(s->vocab, r->grammar, NULL, 0, &grammar, err);
+    wyrm_grammar_free(grammar);
+    wyrm_sampler_free(sampler);
+    return status;
+}
+
+static bool before_step(void *user, const wyrm_usage *usage) {
+    session *s = user;
+    s->info = wyrm_engine_describe(s->engine);
+    if (s->info.options.profile && usage->generated && !s->profile_seconds) {
+        const double started = clock_seconds();
+        profile_print(s->engine, "prompt");
+        s->profile_seconds = MAX(clock_seconds() - started, 1e-9);
+    }
+    return !interrupt_pending();
 }
 
 wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) {
-    *s = (session){.args = args};
-    char path[PATH_BYTES];
+    *s = (session){.args = args, .request = wyrm_request_defaults()};
     if (args->logits_path)
         TRY(logits_check(args->logits_path, err));
+    char path[PATH_BYTES];
     TRY(model_args_path(&args->model, path, err));
     TRY(wyrm_model_open(path, &s->model, err));
     s->vocab = wyrm_model_vocab(s->model);
     const int asked = args->engine.options.context;
     s->context = asked > 0 ? asked : wyrm_model_describe(s->model)->context;
-    const wyrm_sampling sampling = sampling_args_resolve(&args->sampling, s->model);
-    TRY(wyrm_sampler_new(s->vocab, &sampling, &s->sampler, err));
-    strbuf file = {0};
-    char *rules = NULL;
-    const wyrm_status status = compile_grammar(s, &file, &rules, err);
-    strbuf_free(&file);
-    free(rules);
-    return status;
+
+    wyrm_request *r = &s->request;
+    r->sampling = sampling_args_resolve(&args->sampling, s->model);
+    r->biases = args->biases.items;
+    r->n_biases = args->biases.count;
+    r->max_tokens = MAX(args->max_tokens, -1);
+    r->reasoning_budget = args->reasoning_budget;
+    r->special = args->special;
+    r->draft = draft_args_options(&args->draft);
+    r->before_step = before_step;
+    r->user = s;
+    r->whole_batches = true;
+    TRY(take_stops(s, err));
+    TRY(take_grammar(s, err));
+    return check_request(s, err);
 }
 
-static bool is_interrupted(void *user) {
-    (void)user;
-    return interrupt_pending();
-}
-
-/* Ctrl-C while the engine reads again after a fault ends the turn, as it does at any other time. */
-static wyrm_status allow_interrupt(session *s, wyrm_status status) {
-    if (status != WYRM_ERR_CANCELLED)
-        return status;
-    s->turn.end = END_INTERRUPT;
-    return WYRM_OK;
+static wyrm_status open_scheduler(session *s, wyrm_error *err) {
+    wyrm_scheduler_options options = wyrm_scheduler_defaults();
+    /* With these, the work of reading the prompt is what the user wants to see. */
+    const bool bypass = s->args->logits_path || s->info.options.profile || s->info.options.kernels;
+    options.cache = bypass ? (wyrm_cache_options){0} : s->args->cache;
+    return wyrm_scheduler_open(s->engine, &options, &s->scheduler, err);
 }
 
 wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(&s->args->engine);
     options.sequences = 1;
     options.expected_prompt = (int)only_prompt;
-    options.expected_reply = s->args->max_tokens;
+    options.expected_reply = s->request.max_tokens;
     if (s->args->logits_path) /* they are wanted from one device */
         options.recovery = WYRM_OFF;
-    const wyrm_draft_options draft = draft_args_options(&s->args->draft);
-    options.outputs = s->args->logits_path ? options.batch : 1 + MIN(draft.most, WYRM_DRAFT_ROWS - 1);
+    options.outputs =
+        s->args->logits_path ? options.batch : 1 + MIN(s->request.draft.most, WYRM_DRAFT_ROWS - 1);
     TRY(engine_open_announced(s->model, &options, &s->engine, err));
-    wyrm_engine_set_interrupt(s->engine, is_interrupted, NULL);
-    TRY(wyrm_drafter_new(s->engine, 0, &draft, &s->drafter, err));
-    const wyrm_engine_info info = wyrm_engine_describe(s->engine);
-    if (*info.reason)
-        terminal_note("%s", info.reason);
-    options = info.options;
-    s->context = options.context;
-    s->batch = s->args->logits_path ? MIN(options.batch, options.outputs) : options.batch;
-    if (s->args->logits_path || options.profile || options.kernels)
-        return WYRM_OK;
-    return wyrm_cache_open(s->engine, &s->args->cache, &s->cache, err);
+    s->info = wyrm_engine_describe(s->engine);
+    if (*s->info.reason)
+        terminal_note("%s", s->info.reason);
+    s->context = s->info.options.context;
+    return WYRM_OK;
 }
 
 void session_close(session *s) {
-    wyrm_tokens_free(&s->generated);
-    wyrm_sampler_free(s->sampler);
-    wyrm_grammar_free(s->grammar);
-    wyrm_chat_free(s->template);
-    wyrm_drafter_free(s->drafter);
-    wyrm_cache_close(s->cache);
+    wyrm_scheduler_close(s->scheduler);
     wyrm_engine_close(s->engine);
+    wyrm_chat_free(s->template);
     wyrm_model_close(s->model);
+    wyrm_tokens_free(&s->generated);
+    strbuf_free(&s->content);
+    strbuf_free(&s->reasoning);
+    strbuf_free(&s->grammar);
+    strbuf_free(&s->stop_texts);
 }
 
-wyrm_status session_check_length(const session *s, size_t n_tokens, wyrm_error *err) {
+static wyrm_status check_length(const session *s, size_t n_tokens, wyrm_error *err) {
     if (n_tokens <= (size_t)s->context)
         return WYRM_OK;
     return FAIL(err, WYRM_ERR_CONTEXT, "the prompt has %zu tokens, but the context holds %d; shorten it%s",
@@ -98,162 +137,126 @@ wyrm_status session_check_length(const session *s, size_t n_tokens, wyrm_error *
                 n_tokens < (size_t)wyrm_model_describe(s->model)->context ? " or raise -c" : "");
 }
 
-static wyrm_status write_logits(const session *s, int rows, const logits_file *file, wyrm_error *err) {
-    for (int row = 0; row < rows; row++)
-        TRY(logits_write(file, wyrm_engine_scores(s->engine, row), err));
-    return WYRM_OK;
+static wyrm_status take_text(session *s, const wyrm_event *event, text_sink *sink, void *user,
+                             wyrm_error *err) {
+    if (event->error)
+        return FAIL(err, event->error->status, "%s", event->error->message);
+    if (event->kind == WYRM_EVENT_TOKEN)
+        TRY(wyrm_tokens_append(&s->generated, &event->token.token, 1, err));
+    for (size_t i = 0; i < event->n_deltas; i++) {
+        const wyrm_delta *delta = &event->deltas[i];
+        const bool reasoning = delta->kind == WYRM_DELTA_REASONING;
+        strbuf_append(reasoning ? &s->reasoning : &s->content, delta->text, delta->length);
+        if (!s->args->json)
+            TRY(sink(user, reasoning, (str){delta->text, delta->length}, err));
+    }
+    return s->content.failed || s->reasoning.failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
-/* One step's worth at a time, so that progress shows and Ctrl-C is heard. */
-static wyrm_status read_from(session *s, wyrm_input all, const size_t *marks, size_t n_marks,
-                             const logits_file *logits, wyrm_error *err) {
+static wyrm_status follow(session *s, wyrm_job *job, text_sink *sink, void *user, wyrm_error *err) {
     progress bar = {.label = "Reading", .started = clock_seconds()};
-    const int shortlist = logits ? 0 : wyrm_sampler_shortlist(s->sampler);
-    for (int at = s->turn.cached; at < all.count && !interrupt_pending();) {
-        for (; n_marks && (int)*marks <= at; n_marks--)
-            marks++;
-        const int end = MIN(at + s->batch, n_marks ? (int)*marks : all.count);
-        const wyrm_input part = {
-            .tokens = all.tokens + at, .count = end - at, .outputs = logits ? end - at : end == all.count};
-        const double started = clock_seconds();
-        TRY(allow_interrupt(s, wyrm_eval(s->engine, &part, 1, shortlist, err)));
-        if (s->turn.end == END_INTERRUPT)
-            break;
-        if (n_marks && end == (int)*marks)
-            TRY(allow_interrupt(s, wyrm_sequence_checkpoint(s->engine, 0, err)));
-        while (!interrupt_pending() && wyrm_engine_rest(s->engine))
-            continue;
-        s->turn.prompt_seconds += clock_seconds() - started;
-        s->turn.computed += part.count;
-        s->last_output = part.outputs - 1;
-        if (logits)
-            TRY(write_logits(s, part.count, logits, err));
-        at = end;
-
-        char rate[32];
-        snprintf(rate, sizeof rate, "%.0f t/s", s->turn.computed / s->turn.prompt_seconds);
-        if (at < all.count)
-            progress_update(&bar, (uint64_t)s->turn.computed, (uint64_t)(all.count - s->turn.cached), rate);
-    }
+    const wyrm_event *event = wyrm_job_next(job, -1);
+    if (event->placement && *event->placement)
+        terminal_note("%s", event->placement);
+    for (; event->kind == WYRM_EVENT_PROGRESS; event = wyrm_job_next(job, -1))
+        progress_reading(&bar, &event->usage);
     progress_finish(&bar);
-    return WYRM_OK;
+    for (; event->kind != WYRM_EVENT_END; event = wyrm_job_next(job, -1))
+        TRY(take_text(s, event, sink, user, err));
+    s->usage = event->usage;
+    s->usage.generate_seconds = MAX(s->usage.generate_seconds - s->profile_seconds, 0);
+    s->finish = event->finish;
+    /* A grammar may have no end, and be meant to stop at a limit. A part of a JSON value is of no use. */
+    s->cut_off = event->cut_off && s->args->schema && event->finish != WYRM_FINISH_INTERRUPT &&
+                 s->request.max_tokens != 0;
+    return take_text(s, event, sink, user, err);
 }
 
-wyrm_status session_read(session *s, const wyrm_token *tokens, size_t count, const size_t *marks,
-                         size_t n_marks, wyrm_error *err) {
-    TRY(session_check_length(s, count, err));
-    s->turn = (turn_stats){0};
-    s->generated.count = 0;
-    TRY(wyrm_sampler_set_history(s->sampler, tokens, count, err));
-    TRY(wyrm_sampler_set_grammar(s->sampler, s->grammar, err));
-    const char *path = s->args->logits_path;
-    if (s->cache)
-        TRY(allow_interrupt(s, wyrm_cache_restore(s->cache, 0, tokens, (int)count, &s->turn.cached, err)));
-    else
-        TRY(wyrm_sequence_reuse(s->engine, 0, tokens, (int)count, &s->turn.cached, err));
-    TRY(wyrm_sequence_place(s->engine, 0, (int)count - s->turn.cached, s->args->max_tokens,
-                            &s->turn.placement, err));
-    if (*s->turn.placement.reason)
-        terminal_note("%s", s->turn.placement.reason);
-    logits_file logits;
-    if (path)
-        TRY(logits_begin(&logits, path, err));
-    if (wyrm_model_describe(s->model)->rewinds)
-        n_marks = 0;
-    const wyrm_input all = {.tokens = tokens, .count = (int)count};
-    wyrm_status status = read_from(s, all, marks, n_marks, path ? &logits : NULL, err);
-    if (s->turn.cached + s->turn.computed < all.count)
-        s->turn.end = END_INTERRUPT;
-    if (path) {
-        const bool whole = status == WYRM_OK && s->turn.end != END_INTERRUPT;
-        const wyrm_status kept = logits_end(&logits, whole, err);
-        status = whole ? kept : status;
-    }
-    if (status == WYRM_OK)
-        profile_print(s->engine, "prompt");
+static wyrm_status run_job(session *s, const wyrm_request *request, text_sink *sink, void *user,
+                           wyrm_error *err) {
+    if (!s->scheduler)
+        TRY(open_scheduler(s, err));
+    wyrm_job *job;
+    TRY(wyrm_scheduler_submit(s->scheduler, request, &job, err));
+    const wyrm_status status = follow(s, job, sink, user, err);
+    wyrm_job_free(job);
+    s->info.options.device = wyrm_scheduler_describe(s->scheduler).device;
     return status;
 }
 
-static wyrm_status emit(wyrm_decoder *decoder, wyrm_token token, text_sink *sink, void *user,
-                        wyrm_error *err) {
-    str text;
-    text.ptr = wyrm_decode(decoder, token, &text.len);
-    return text.len ? sink(user, text, err) : WYRM_OK;
+wyrm_status session_reply(session *s, wyrm_request request, text_sink *sink, void *user, wyrm_error *err) {
+    const wyrm_token *tokens = request.prompt ? request.prompt->tokens : request.tokens;
+    const size_t count = request.prompt ? request.prompt->n_tokens : request.n_tokens;
+    s->generated.count = 0;
+    s->profile_seconds = 0;
+    strbuf_truncate(&s->content, 0);
+    strbuf_truncate(&s->reasoning, 0);
+    TRY(check_length(s, count, err));
+    if (!s->engine)
+        TRY(session_start(s, count, err));
+    TRY(check_length(s, count, err));
+    interrupt_defer();
+    if (!s->args->logits_path)
+        return run_job(s, &request, sink, user, err);
+
+    /* A job gives no logits, so the prompt is read first, and the job goes on from it. */
+    wyrm_usage read = {.prompt = (int)count};
+    TRY(logits_save(s->engine, tokens, request.max_tokens, s->args->logits_path, &read, err));
+    s->finish = WYRM_FINISH_LIMIT;
+    if (request.max_tokens != 0)
+        TRY(run_job(s, &request, sink, user, err));
+    s->usage.cached = 0;
+    s->usage.computed = read.computed;
+    s->usage.prompt_seconds = read.prompt_seconds;
+    return WYRM_OK;
 }
 
-static bool turn_ends(session *s) {
-    const int generated = (int)s->generated.count;
-    if (generated == s->args->max_tokens)
-        s->turn.end = END_LIMIT;
-    else if (s->turn.cached + s->turn.computed + generated > s->context)
-        s->turn.end = END_CONTEXT;
-    else if (interrupt_pending())
-        s->turn.end = END_INTERRUPT;
-    return s->turn.end != END_MODEL;
-}
-
-static wyrm_status generate(session *s, wyrm_decoder *decoder, text_sink *sink, void *user, wyrm_error *err) {
-    wyrm_scores scores = wyrm_engine_scores(s->engine, s->last_output);
-    for (wyrm_token token; !turn_ends(s);) {
-        const double started = clock_seconds();
-        if (s->generated.count) {
-            const int more = s->args->max_tokens < 0 ? -1 : s->args->max_tokens - (int)s->generated.count - 1;
-            const int shortlist = wyrm_sampler_shortlist(s->sampler);
-            TRY(allow_interrupt(s, wyrm_drafter_eval(s->drafter, token, shortlist, more, &scores, err)));
-            if (s->turn.end == END_INTERRUPT)
-                break;
-            s->turn.evaluated++;
-        }
-        token = wyrm_sample(s->sampler, scores);
-        s->turn.generate_seconds += clock_seconds() - started;
-        if (wyrm_token_ends_generation(s->vocab, token))
-            break;
-        TRY(wyrm_tokens_append(&s->generated, &token, 1, err));
-        TRY(emit(decoder, token, sink, user, err));
-    }
-    return emit(decoder, WYRM_NO_TOKEN, sink, user, err);
-}
-
-wyrm_status session_generate(session *s, unsigned decode_flags, text_sink *sink, void *user,
-                             wyrm_error *err) {
-    wyrm_decoder *decoder;
-    TRY(wyrm_decoder_new(s->vocab, decode_flags, &decoder, err));
-    const wyrm_status status = generate(s, decoder, sink, user, err);
-    wyrm_decoder_free(decoder);
-    const wyrm_status finished =
-        wyrm_drafter_finish(s->drafter, &s->turn.draft, status == WYRM_OK ? err : NULL);
-    TRY(status);
-    TRY(allow_interrupt(s, finished));
-    return s->cache ? wyrm_cache_store(s->cache, 0, err) : WYRM_OK;
+/* The first token comes with the prompt. */
+static double reply_speed(const wyrm_usage *u) {
+    return per_second(MAX(u->generated - 1, 0), u->generate_seconds);
 }
 
 void session_note_speed(const session *s) {
-    const turn_stats *t = &s->turn;
+    const wyrm_usage *u = &s->usage;
     char cached[32] = "", speed[32] = "", drafts[80] = "";
-    if (t->cached)
-        snprintf(cached, sizeof cached, " + %d cached", t->cached);
-    if (t->evaluated)
-        snprintf(speed, sizeof speed, ", %.1f t/s", per_second(t->evaluated, t->generate_seconds));
-    if (t->draft.tokens)
-        snprintf(drafts, sizeof drafts, ", %d of %d drafted tokens accepted", (int)t->draft.accepted,
-                 (int)t->draft.tokens);
-    terminal_note("prompt: %d tokens%s, %.1f t/s", t->computed, cached,
-                  per_second(t->computed, t->prompt_seconds));
-    terminal_note("reply: %zu tokens%s on %s%s", s->generated.count, speed,
-                  wyrm_engine_describe(s->engine).options.device, drafts);
+    if (u->cached)
+        snprintf(cached, sizeof cached, " + %d cached", u->cached);
+    if (u->generated > 1)
+        snprintf(speed, sizeof speed, ", %.1f t/s", reply_speed(u));
+    if (u->draft.tokens)
+        snprintf(drafts, sizeof drafts, ", %d of %d drafted tokens accepted", (int)u->draft.accepted,
+                 (int)u->draft.tokens);
+    terminal_note("prompt: %d tokens%s, %.1f t/s", u->computed, cached,
+                  per_second(u->computed, u->prompt_seconds));
+    terminal_note("reply: %zu tokens%s on %s%s", s->generated.count, speed, s->info.options.device, drafts);
 }
 
-wyrm_status session_print_json(const session *s, str text, str reasoning, wyrm_error *err) {
-    static const char *const reasons[] = {"stop", "length", "length", "interrupted"};
-    const turn_stats *t = &s->turn;
+static wyrm_status print_json(const session *s, wyrm_error *err) {
+    const wyrm_usage *u = &s->usage;
+    const char *reason = s->finish == WYRM_FINISH_INTERRUPT                                   ? "interrupted"
+                         : s->finish == WYRM_FINISH_LIMIT || s->finish == WYRM_FINISH_CONTEXT ? "length"
+                                                                                              : "stop";
     json_t *result = json_pack(
         "{s:o, s:o, s:o, s:s, s:s, s:{s:i, s:i, s:f, s:f, s:i, s:f, s:f, s:i, s:i}}", "content",
-        json_text(text), "reasoning_content", json_text(reasoning), "tokens",
-        json_tokens(s->generated.ids, s->generated.count), "finish_reason", reasons[t->end], "device",
-        wyrm_engine_describe(s->engine).options.device, "timings", "cache_n", t->cached, "prompt_n",
-        t->computed, "prompt_ms", t->prompt_seconds * 1e3, "prompt_per_second",
-        per_second(t->computed, t->prompt_seconds), "predicted_n", (int)s->generated.count, "predicted_ms",
-        t->generate_seconds * 1e3, "predicted_per_second", per_second(t->evaluated, t->generate_seconds),
-        "draft_n", (int)t->draft.tokens, "draft_n_accepted", (int)t->draft.accepted);
+        json_text(strbuf_view(&s->content)), "reasoning_content", json_text(strbuf_view(&s->reasoning)),
+        "tokens", json_tokens(s->generated.ids, s->generated.count), "finish_reason", reason, "device",
+        s->info.options.device, "timings", "cache_n", u->cached, "prompt_n", u->computed, "prompt_ms",
+        u->prompt_seconds * 1e3, "prompt_per_second", per_second(u->computed, u->prompt_seconds),
+        "predicted_n", (int)s->generated.count, "predicted_ms", u->generate_seconds * 1e3,
+        "predicted_per_second", reply_speed(u), "draft_n", (int)u->draft.tokens, "draft_n_accepted",
+        (int)u->draft.accepted);
     return json_print(result, stdout, err);
+}
+
+wyrm_status session_report(const session *s, wyrm_error *err) {
+    if (s->info.options.profile) /* there is then no cache, so an idle scheduler leaves the engine alone */
+        profile_print(s->engine, s->profile_seconds ? "generation" : "prompt");
+    if (s->args->json)
+        TRY(print_json(s, err));
+    if (!s->cut_off)
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_CONTEXT, "the reply was cut off before it met its schema; %s",
+                s->finish == WYRM_FINISH_STOP      ? "leave out -r"
+                : s->finish == WYRM_FINISH_CONTEXT ? "raise -c"
+                                                   : "raise -n");
 }

@@ -185,6 +185,15 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
     bar_visible = true;
 }
 
+void progress_reading(progress *bar, const wyrm_usage *usage) {
+    const int unread = usage->prompt - usage->cached;
+    if (usage->computed == 0 || usage->computed >= unread)
+        return;
+    char rate[32];
+    snprintf(rate, sizeof rate, "%.0f t/s", per_second(usage->computed, usage->prompt_seconds));
+    progress_update(bar, (uint64_t)usage->computed, (uint64_t)unread, rate);
+}
+
 void progress_announce(progress *bar) {
     bar->started = clock_seconds() - 2 * QUIET_SECONDS;
     progress_update(bar, 0, 0, NULL);

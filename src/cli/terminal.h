@@ -3,6 +3,7 @@
 #define CLI_TERMINAL_H
 
 #include "base/str.h"
+#include "wyrm.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -52,6 +53,8 @@ typedef struct progress {
 
 /* `total` is 0 if unknown. `detail`, such as "12 MB/s", may be NULL. */
 void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail);
+/* The same for a prompt, with its speed. */
+void progress_reading(progress *bar, const wyrm_usage *usage);
 /* Shows the label at once, for work that cannot report as it goes. */
 void progress_announce(progress *bar);
 /* Erases the line. */

@@ -270,3 +270,30 @@ def test_a_retry_that_gives_nothing_keeps_the_old_reply(terminal, script, tmp_pa
 
 def test_words_after_a_command_are_not_dropped(script):
     assert "takes nothing after it" in script(["hi", "/retry in French"], *saying("ok"), code=1).stderr
+
+
+@pytest.fixture
+def thinker(wyrm, tiny, tmp_path):
+    (tmp_path / "t.jinja").write_text(THINKING_TEMPLATE)
+    command = ["run", tiny("qwen2"), "--chat-template-file", tmp_path / "t.jinja", "hi", "--json", "-n", 40]
+    return lambda *flags: json.loads(wyrm(*command, "--temp", 0, *flags).text)
+
+
+def test_reasoning_ends_at_its_budget(thinker):
+    assert thinker("-l", "66+100")["content"] == ""
+    reply = thinker("-l", "66+100", "--reasoning-budget", 3)
+    assert (reply["reasoning_content"], set(reply["content"])) == ("ccc", {"c"})
+
+
+def test_a_schema_holds_the_answer_and_not_the_reasoning(thinker):
+    schema = ["-j", '{"const": 7}', "-l", "66+100"]
+    for flags, reasoning in ([], ""), (["--reasoning", "on", "--reasoning-budget", 2], "cc"):
+        reply = thinker(*schema, *flags)
+        assert (reply["reasoning_content"], json.loads(reply["content"])) == (reasoning, 7)
+
+
+def test_a_retry_that_is_cut_off_keeps_the_old_reply(terminal, script, tmp_path):
+    script(["hi", f"/save {tmp_path / 'chat'}"], *saying("old"))
+    t = terminal("-j", '{"const": "too long"}', "-n", 3)
+    assert "cut off" in "".join(map(t.enter, ["/load chat", "/retry", "/save chat"]))
+    assert saved(tmp_path / "chat") == [("user", "hi"), ("assistant", "old")]

@@ -136,7 +136,15 @@ def test_a_template_among_a_models_settings(wyrm, tiny, seen, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-sys S", "-sysf S", "--chat-template-file T", "--chat-template-kwargs {}", "--reasoning on"]
+    "flags",
+    [
+        "-sys S",
+        "-sysf S",
+        "--chat-template-file T",
+        "--chat-template-kwargs {}",
+        "--reasoning on",
+        "--reasoning-budget 0",
+    ],
 )
 def test_a_raw_prompt_refuses_what_it_cannot_obey(wyrm, tiny, flags):
     assert "a raw prompt has no" in wyrm.fails("run", tiny("qwen2"), "-no-cnv", "Q", *flags.split(), code=2)

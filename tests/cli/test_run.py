@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from cli.steering import saying
 from models import tiny_models
 from models.tiny_models import PROMPT, VOCABULARY
 
@@ -159,3 +160,31 @@ def test_profile_and_the_list_of_devices(wyrm, tiny):
     prompt, generation = (line.split() for line in report.splitlines() if line.startswith("head "))
     assert int(generation[3]) == 3 * int(prompt[3]) > 0
     assert {"cpu", "ref"} <= {line.split()[0] for line in wyrm("run", "--list-devices").text.splitlines()}
+
+
+@pytest.mark.parametrize("mode", ["-no-cnv", "-cnv"])
+def test_output_cut_off_under_a_schema_is_a_failure(wyrm, tiny, mode):
+    command = ["run", tiny("qwen2"), mode, "A", "--no-display-prompt", "--temp", 0]
+    value = "LONG" * 20
+    schema = ["-j", json.dumps({"const": value})]
+    for flags, remedy in (["-n", 9], "raise -n"), (["-c", 64], "raise -c"), (["-r", "GL"], "leave out -r"):
+        assert remedy in wyrm(*command, *schema, *flags, code=1).stderr
+    assert json.loads(wyrm(*command, *schema, "-n", 9, "--json", code=1).text)["finish_reason"] == "length"
+    assert json.loads(wyrm(*command, *schema, "-n", len(value) + 2).text) == value
+    assert wyrm(*command, *saying(value), "-n", 4).text == "LONG\n"
+
+
+@pytest.mark.parametrize("mode", ["-no-cnv", "-cnv"])
+def test_a_reply_ends_at_a_reverse_prompt(raw, mode):
+    flags = [mode, "A", *saying("one\ntwo\\nthree"), "-r", "three", "-r", r"\n"]
+    assert (raw(*flags)["content"], raw(*flags)["finish_reason"]) == ("one", "stop")
+    assert raw(*flags, "--no-escape")["content"] == "one\ntwo"
+
+
+def test_a_bias_favours_or_bans_a_token(raw, wyrm, tiny):
+    flags = ["A", "-n", 3, "--temp", 0]
+    first = raw(*flags)["tokens"][0]
+    assert first not in raw(*flags, "-l", f"{first}-inf")["tokens"]
+    assert raw(*flags, "-l", "66+100", "--logit-bias", "67+200.5")["tokens"] == [67] * 3
+    for bias in "66", "66+", "+1", "66+1x", "66+nan", "66+inf", f"{VOCABULARY}+1", f"{2**32 + 66}+1":
+        wyrm.fails("run", tiny("qwen2"), "-no-cnv", *flags, "-l", bias, code=2)

@@ -46,7 +46,7 @@ def test_a_forged_piece_is_read_again_and_removed(wyrm, tiny, name, device):
         forge(path)
     again, _, warnings = run()
     assert (again, warnings) == (said, 1)
-    assert run() == (said, 0, 0)  # the checkpoint before the prompt's last token was the forged one
+    assert run() == (said, 69, 0)  # reading again made the forged checkpoint anew
     assert run() == (said, 69, 0)
 
 

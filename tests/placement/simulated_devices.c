@@ -67,8 +67,13 @@ static bool reached(const sim_settings *sim, double call) {
 
 static wyrm_status call(sim_settings *sim, double seconds, wyrm_error *err) {
     sim->calls++;
-    if (sim->calls == sim->die)
+    if (sim->calls == sim->die) {
+        sigset_t
+            none; /* a scheduler's thread blocks interrupts, and would go on until another had taken one */
+        sigemptyset(&none);
+        pthread_sigmask(SIG_SETMASK, &none, NULL);
         raise((int)sim->signal);
+    }
     if (reached(sim, sim->fail))
         return FAIL(err, WYRM_ERR_DEVICE, "simulated fault in call %d", sim->calls);
     seconds *= sim->heat ? MIN(2, 1 + sim->busy / sim->heat) : 1;

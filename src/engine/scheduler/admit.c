@@ -119,13 +119,12 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
     /* Where two prompts have parted, a third is likely to. */
     own->wanted_mark = place.parting >= job->usage.cached + WORTH_SHARING ? place.parting : 0;
     release_idle_slots(s, job->usage.prompt - job->usage.cached);
-    wyrm_placement placed;
     TRY(wyrm_sequence_place(s->engine, place.slot, job->usage.prompt - job->usage.cached,
-                            job->request.max_tokens, &placed, err));
-    job->usage.prompt_device = placed.prompt_device;
-    job->usage.reply_device = placed.reply_device;
-    if (*placed.reason)
-        LOG_INFO("%s", placed.reason);
+                            job->request.max_tokens, &job->placed, err));
+    job->usage.prompt_device = job->placed.prompt_device;
+    job->usage.reply_device = job->placed.reply_device;
+    if (*job->placed.reason)
+        LOG_INFO("%s", job->placed.reason);
     job->usage.prompt_seconds = clock_seconds() - job->started;
     return WYRM_OK;
 }

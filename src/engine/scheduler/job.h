@@ -26,7 +26,7 @@ struct wyrm_job {
     wyrm_scheduler *scheduler;
     const wyrm_vocab *vocab;
     int context;
-    wyrm_request request; /* only its numbers stay valid */
+    wyrm_request request; /* only its numbers and its callback stay valid */
     digest tenant;
     arena memory;
     int marks[MAX_MARKS]; /* lengths that a later prompt is likely to go on from, in any order */
@@ -44,6 +44,7 @@ struct wyrm_job {
     size_t deltas_capacity;
     int reasoned; /* tokens */
     wyrm_usage usage;
+    wyrm_placement placed;
     double started, first_token; /* the second is 0 until then */
     bool finished;
     wyrm_finish finish;

@@ -126,6 +126,7 @@ static void run_step(wyrm_scheduler *s) {
     pthread_mutex_unlock(&s->lock);
     cache_hold(s->cache, any_slot_is_reading(s));
     wyrm_scheduler_info counts = {0};
+    step_ask_jobs(s);
     if (!wyrm_engine_rest(s->engine)) /* a piece at a time, so that cancellations are seen */
         step_run(s, &counts);
     s->store_allowance = MIN(s->store_allowance + STORE_SHARE * counts.generate_seconds, STORE_SLICE_SECONDS);

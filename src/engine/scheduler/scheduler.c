@@ -159,7 +159,8 @@ void wyrm_job_free(wyrm_job *job) {
 static const wyrm_event *take_event(wyrm_job *job) {
     if (job->has_progress) {
         job->has_progress = false;
-        job->plain = (wyrm_event){.kind = WYRM_EVENT_PROGRESS, .usage = job->progress, .text = ""};
+        job->plain = (wyrm_event){
+            .kind = WYRM_EVENT_PROGRESS, .usage = job->progress, .text = "", .placement = job->placed.reason};
         return &job->plain;
     }
     if (job->events.first) {

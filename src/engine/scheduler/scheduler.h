@@ -113,6 +113,8 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
 
 /* step.c */
 
+/* Ends the jobs whose before_step says so. */
+void step_ask_jobs(wyrm_scheduler *s);
 /* Advances every running job by one step of the engine, and adds that to `counts`. */
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts);
 /* Reads a step's worth of what an idle slot has lost. */

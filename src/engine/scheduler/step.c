@@ -112,7 +112,23 @@ static int unread(const wyrm_scheduler *s, int index) {
     return s->slots[index].reading_end - slot_length(s, index);
 }
 
+/* A GPU or an NPU rounds differently as a prompt is cut differently, so there the clock must not size the
+ * steps of a lone job. */
+static bool takes_whole_batches(const wyrm_scheduler *s) {
+    int jobs = 0;
+    bool whole = false;
+    for (const slot *own = s->slots; own < s->slots + s->n_slots; own++) {
+        jobs += own->job != NULL;
+        whole |= own->job && own->job->request.whole_batches;
+    }
+    for (const lane *l = s->engine->lanes; l < s->engine->lanes + MAX_LANES; l++)
+        whole |= lane_is_open(l) && backend_offloads(lane_device(l)->backend);
+    return jobs == 1 && whole;
+}
+
 static int rows_in(const wyrm_scheduler *s, double seconds) {
+    if (takes_whole_batches(s))
+        return s->batch;
     return s->rows_per_second ? (int)MIN(s->rows_per_second * seconds, s->batch) : FIRST_ROWS;
 }
 
@@ -261,6 +277,14 @@ static void note_speed(wyrm_scheduler *s, const batch *b, double seconds, double
         costs_interrupt(&s->costs);
     else
         costs_note(&s->costs, b->rows, work_seconds);
+}
+
+void step_ask_jobs(wyrm_scheduler *s) {
+    for (int i = 0; i < s->n_slots; i++) {
+        wyrm_job *job = s->slots[i].job;
+        if (job && job->request.before_step && !job->request.before_step(job->request.user, &job->usage))
+            job_finish(job, WYRM_FINISH_INTERRUPT);
+    }
 }
 
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
