@@ -128,47 +128,43 @@ static wyrm_status run_tasks(wyrm_engine *e, task *tasks, int n_tasks, int short
     return WYRM_OK;
 }
 
-static wyrm_status read_some_lost_tokens(wyrm_engine *e, int index, int most, wyrm_error *err) {
+wyrm_status sequence_catch_up_by(wyrm_engine *e, int index, int most, wyrm_error *err) {
+    TRY(engine_check(e, index, err));
     const sequence *s = &e->sequences[index];
     task again = {.input = {index, s->tokens + s->length, MIN(s->lost, most), 0}};
-    return run_tasks(e, &again, 1, 0, err);
-}
-
-static wyrm_status read_lost_tokens(wyrm_engine *e, int index, wyrm_error *err) {
-    const sequence *s = &e->sequences[index];
-    while (s->lost > 0) {
-        if (e->interrupter.ask && e->interrupter.ask(e->interrupter.user))
-            return FAIL(err, WYRM_ERR_CANCELLED,
-                        "interrupted with %d tokens still to read again after a fault; try again to go on",
-                        s->lost);
-        TRY(read_some_lost_tokens(e, index, e->options.batch, err));
-    }
-    return WYRM_OK;
+    wyrm_error cause;
+    return run_tasks(e, &again, 1, 0, &cause) == WYRM_OK ? WYRM_OK : engine_recover(e, &cause, err);
 }
 
 wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err) {
     TRY(engine_check(e, index, err));
-    for (wyrm_error cause; read_lost_tokens(e, index, &cause) != WYRM_OK;)
-        TRY(engine_recover(e, &cause, err));
+    for (const sequence *s = &e->sequences[index]; s->lost > 0;) {
+        if (e->interrupter.ask && e->interrupter.ask(e->interrupter.user))
+            return FAIL(err, WYRM_ERR_CANCELLED,
+                        "interrupted with %d tokens still to read again after a fault; try again to go on",
+                        s->lost);
+        TRY(sequence_catch_up_by(e, index, e->options.batch, err));
+    }
     return WYRM_OK;
-}
-
-wyrm_status sequence_catch_up_by(wyrm_engine *e, int index, int most, wyrm_error *err) {
-    TRY(engine_check(e, index, err));
-    wyrm_error cause;
-    return read_some_lost_tokens(e, index, most, &cause) == WYRM_OK ? WYRM_OK
-                                                                    : engine_recover(e, &cause, err);
 }
 
 void wyrm_engine_set_interrupt(wyrm_engine *engine, wyrm_interrupt_fn *interrupted, void *user) {
     engine->interrupter = (interrupter){interrupted, user};
 }
 
+/* A fault while one sequence catches up may set another back, so each round looks at them all. */
 static wyrm_status finish_tasks(wyrm_engine *e, int n_tasks, int shortlist, wyrm_error *err) {
-    for (const task *t = e->tasks; t < e->tasks + n_tasks; t++)
-        if (t->done < t->input.count)
-            TRY(read_lost_tokens(e, t->input.sequence, err));
-    return run_tasks(e, e->tasks, n_tasks, shortlist, err);
+    for (wyrm_error cause;;) {
+        const task *t = e->tasks, *end = t + n_tasks;
+        while (t < end && (t->done == t->input.count || e->sequences[t->input.sequence].lost == 0))
+            t++;
+        if (t < end)
+            TRY(sequence_catch_up(e, t->input.sequence, err));
+        else if (run_tasks(e, e->tasks, n_tasks, shortlist, &cause) != WYRM_OK)
+            TRY(engine_recover(e, &cause, err));
+        else
+            return WYRM_OK;
+    }
 }
 
 wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
@@ -179,10 +175,7 @@ wyrm_status wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_input
     if (shortlist < 0 || shortlist > MAX_SHORTLIST || shortlist >= wyrm_vocab_size(engine->model->vocab))
         shortlist = 0;
     memset(engine->scores, 0, (size_t)outputs * sizeof *engine->scores);
-    wyrm_status status = WYRM_OK;
-    for (wyrm_error cause;
-         status == WYRM_OK && finish_tasks(engine, MAX(n_inputs, 0), shortlist, &cause) != WYRM_OK;)
-        status = engine_recover(engine, &cause, err);
+    const wyrm_status status = finish_tasks(engine, MAX(n_inputs, 0), shortlist, err);
     if (status == WYRM_OK || status == WYRM_ERR_CANCELLED)
         engine->n_scores = outputs;
     return status;
