@@ -55,6 +55,15 @@ WYRM_API wyrm_status wyrm_chat_prompt(const wyrm_chat *chat, const char *request
                                       wyrm_prompt **prompt, wyrm_error *err);
 WYRM_API void wyrm_prompt_free(wyrm_prompt *prompt);
 
+typedef struct wyrm_message {
+    const char *role; /* "system", "user" or "assistant" */
+    const char *content;
+} wyrm_message;
+
+/* As wyrm_chat_prompt, for a conversation of plain text. Bytes that are not UTF-8 become U+FFFD. */
+WYRM_API wyrm_status wyrm_chat_messages(const wyrm_chat *chat, const wyrm_message *messages, size_t count,
+                                        wyrm_prompt **prompt, wyrm_error *err);
+
 /* Splits the reply to a prompt as it streams. The result does not depend on how the text is cut up. */
 typedef struct wyrm_reply wyrm_reply;
 

@@ -13,6 +13,8 @@ typedef struct wyrm_model wyrm_model;
  * handler for SIGBUS is installed while a model is open, and passes other faults on; one installed later
  * should too. */
 WYRM_API wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err);
+/* The same for what the command line takes: a path, or a name from `wyrm list`. Nothing is downloaded. */
+WYRM_API wyrm_status wyrm_model_open_named(const char *name, wyrm_model **model, wyrm_error *err);
 WYRM_API void wyrm_model_close(wyrm_model *model);
 
 typedef struct wyrm_model_info {

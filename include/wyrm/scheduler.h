@@ -127,6 +127,10 @@ typedef struct wyrm_event {
  * ever. A job never waits for its reader, and progress that was not read in time is skipped. */
 WYRM_API const wyrm_event *wyrm_job_next(wyrm_job *job, int timeout_ms);
 
+/* Waits for the job to end, passing over its unread events, and gives its error or else all of its content,
+ * without reasoning or calls. The text is terminated, and belongs to the job. */
+WYRM_API wyrm_status wyrm_job_answer(wyrm_job *job, const char **answer, wyrm_error *err);
+
 /* The counts are since the scheduler opened. */
 typedef struct wyrm_scheduler_info {
     int slots, running, queued;

@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "hub/catalog.h"
 #include "hub/workspace.h"
+#include "wyrm/model.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -247,4 +248,11 @@ wyrm_status store_resolve(const char *argument, char *path, wyrm_error *err) {
     const wyrm_status status = resolve_name(&s, argument, path, err);
     store_close(&s);
     return status != WYRM_OK && exists ? path_format(path, err, "%s", argument) : status;
+}
+
+wyrm_status wyrm_model_open_named(const char *name, wyrm_model **model, wyrm_error *err) {
+    char path[PATH_BYTES];
+    *model = NULL;
+    TRY(store_resolve(name, path, err));
+    return wyrm_model_open(path, model, err);
 }

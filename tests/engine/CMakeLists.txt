@@ -1,8 +1,10 @@
 if(WYRM_KERNELS_ONLY)
   return()
 endif()
-add_executable(example_generate ${PROJECT_SOURCE_DIR}/examples/generate.c)
-target_link_libraries(example_generate PRIVATE wyrm_engine)
+foreach(example chat generate)
+  add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+  target_link_libraries(example_${example} PRIVATE wyrm_engine)
+endforeach()
 
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_executable(check_engine check_engine.c)

@@ -89,6 +89,8 @@ def test_example_builds_against_the_installed_library(prefix, tmp_path, real_mod
     output("cc", "-std=c11", ROOT / "examples" / "generate.c", *flags, "-o", tmp_path / "generate")
     env["LD_LIBRARY_PATH"] = str(library.parent)
     assert "5, 6," in output(tmp_path / "generate", real_model, "1, 2, 3, 4,", env=env)
+    output("cc", ROOT / "examples" / "chat.c", *flags, "-o", tmp_path / "chat")
+    assert output(tmp_path / "chat", real_model, input="", env=env) == ""
 
 
 def test_library_exports_its_headers_and_nothing_else(prefix):

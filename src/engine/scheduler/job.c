@@ -127,6 +127,7 @@ void job_destroy(wyrm_job *job) {
         free(node);
     }
     free(job->shown);
+    strbuf_free(&job->answer);
     free(job->deltas);
     strbuf_free(&job->stops.pending);
     wyrm_reply_free(job->reply);

@@ -62,6 +62,7 @@ struct wyrm_job {
     /* The reader's. */
     event_node *shown;
     wyrm_event plain; /* one without text */
+    strbuf answer;    /* the content of the events so far */
 };
 
 /* job.c. Checks a request and builds all that it will need, on the caller's thread. */

@@ -185,5 +185,18 @@ const wyrm_event *wyrm_job_next(wyrm_job *job, int timeout_ms) {
         in_time = timeout_ms < 0 ? pthread_cond_wait(&job->changed, lock) == 0
                                  : condition_wait_until(&job->changed, lock, deadline);
     pthread_mutex_unlock(lock);
+    for (size_t i = 0; event && i < event->n_deltas; i++)
+        if (event->deltas[i].kind == WYRM_DELTA_CONTENT)
+            strbuf_append(&job->answer, event->deltas[i].text, event->deltas[i].length);
     return event;
+}
+
+wyrm_status wyrm_job_answer(wyrm_job *job, const char **answer, wyrm_error *err) {
+    const wyrm_event *event = NULL;
+    while (!event || event->kind != WYRM_EVENT_END)
+        event = wyrm_job_next(job, -1);
+    *answer = strbuf_view(&job->answer).ptr;
+    if (event->error)
+        return FAIL(err, event->error->status, "%s", event->error->message);
+    return job->answer.failed ? FAIL_MEMORY(err) : WYRM_OK;
 }

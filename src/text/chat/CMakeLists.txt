@@ -1,2 +1,2 @@
-target_sources(wyrm_engine PRIVATE adapt.c arguments_grammar.c chat.c format.c gbnf.c literal.c messages.c
+target_sources(wyrm_engine PRIVATE adapt.c arguments_grammar.c chat.c format.c gbnf.c literal.c messages.c plain.c
                                    prompt.c reply.c reply_grammar.c request.c schema_types.c stops.c)
