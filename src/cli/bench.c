@@ -285,8 +285,7 @@ static wyrm_status check_devices(bench *b, const char *path, wyrm_error *err) {
     for (char value[PATH_BYTES]; next_value(&list, value);) {
         const char *device;
         TRY(parse_device(value, (void *)&device, err));
-        if (!b->args->compare || strchr(device, ':'))
-            TRY(bench_check_devices(path, device, layers, b->checks, err));
+        TRY(bench_check_devices(path, device, layers, b->checks, err));
     }
     return WYRM_OK;
 }

@@ -3,7 +3,6 @@
 
 #include "cli/devices.h"
 #include "cli/input.h"
-#include "cli/piped.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "server/tokens.h"
@@ -12,25 +11,6 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
-
-static wyrm_status add_part(text_parts *parts, text_source part, wyrm_error *err) {
-    if (parts->count == MOST_PARTS)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "expects a prompt in at most %d parts", MOST_PARTS);
-    parts->items[parts->count++] = part;
-    return WYRM_OK;
-}
-
-static wyrm_status from_flag(const char *text, void *parts, wyrm_error *err) {
-    return add_part(parts, (text_source){SOURCE_FLAG, text}, err);
-}
-
-static wyrm_status from_file(const char *text, void *parts, wyrm_error *err) {
-    return add_part(parts, (text_source){SOURCE_FILE, text}, err);
-}
-
-static wyrm_status from_bytes(const char *text, void *parts, wyrm_error *err) {
-    return add_part(parts, (text_source){SOURCE_BYTES, text}, err);
-}
 
 static wyrm_status add_stop(const char *text, void *field, wyrm_error *err) {
     stop_list *stops = field;
@@ -70,10 +50,10 @@ static wyrm_status switch_off(const char *text, void *field, wyrm_error *err) {
 
 static const option run_options[] = {
     RUN("-p --prompt", "TEXT", CUSTOM, prompt, "the prompt or first message, or a part of it",
-        .parse = from_flag),
+        .parse = prompt_add_text),
     RUN("-f --file", "FILE", CUSTOM, prompt, "the same from a text file, less its last newline; - is stdin",
-        .parse = from_file),
-    RUN("-bf --binary-file", "FILE", CUSTOM, prompt, "the same, byte for byte", .parse = from_bytes),
+        .parse = prompt_add_file),
+    RUN("-bf --binary-file", "FILE", CUSTOM, prompt, "the same, byte for byte", .parse = prompt_add_bytes),
     RUN("-sys --system-prompt", "TEXT", TEXT, system, "a conversation's system prompt"),
     RUN("-sysf --system-prompt-file", "FILE", FILE, system_file, "the same from a file, before that of -sys"),
     RUN("-n --n-predict --predict", "N", INT, session.max_tokens,
@@ -125,32 +105,6 @@ const group_use run_groups[] = {
     {0},
 };
 
-/* Moves `part` to the end of `text`, after a blank line. */
-static wyrm_status join(strbuf *text, strbuf *part, wyrm_error *err) {
-    strbuf_puts(text, text->len && part->len ? "\n\n" : "");
-    strbuf_append(text, strbuf_view(part).ptr, part->len);
-    const bool failed = text->failed || part->failed;
-    strbuf_free(part);
-    return failed ? FAIL_MEMORY(err) : WYRM_OK;
-}
-
-static wyrm_status join_source(const run_args *args, text_source source, strbuf *text, wyrm_error *err) {
-    strbuf part = {0};
-    wyrm_status status = WYRM_OK;
-    if (source.kind == SOURCE_FILE)
-        status = input_read_prompt(source.value, &part, err);
-    else if (source.kind == SOURCE_BYTES)
-        status = input_read_bytes(source.value, &part, err);
-    else if (args->session.no_escape)
-        strbuf_puts(&part, source.value);
-    else
-        input_unescape(source.value, &part);
-    if (status == WYRM_OK)
-        status = join(text, &part, err);
-    strbuf_free(&part);
-    return status;
-}
-
 /* Each has a NULL `data` if nothing gave it. */
 typedef struct run_texts {
     strbuf system, prompt, given;
@@ -160,15 +114,16 @@ typedef struct run_texts {
 /* Standard input is read last, since a flag may name it. It goes first, so that a question follows the text
  * that it is about, and the cache serves the next question too. */
 static wyrm_status read_texts(const run_args *args, bool takes_stdin, run_texts *t, wyrm_error *err) {
+    prompt_parts system = {0};
     if (args->system_file)
-        TRY(join_source(args, (text_source){SOURCE_FILE, args->system_file}, &t->system, err));
+        TRY(prompt_add_file(args->system_file, &system, err));
     if (args->system)
-        TRY(join_source(args, (text_source){SOURCE_FLAG, args->system}, &t->system, err));
-    for (int i = 0; i < args->prompt.count; i++)
-        TRY(join_source(args, args->prompt.items[i], &t->given, err));
-    if (takes_stdin && (!args->prompt.count || piped_is_ours(&t->gave_up)))
+        TRY(prompt_add_text(args->system, &system, err));
+    TRY(prompt_read(&system, !args->session.no_escape, &t->system, err));
+    TRY(prompt_read(&args->prompt, !args->session.no_escape, &t->given, err));
+    if (takes_stdin && (!args->prompt.count || prompt_takes_stdin(&t->gave_up)))
         TRY(input_read_prompt("-", &t->prompt, err));
-    return args->prompt.count ? join(&t->prompt, &t->given, err) : WYRM_OK;
+    return args->prompt.count ? prompt_join(&t->prompt, &t->given, err) : WYRM_OK;
 }
 
 typedef struct raw_output {
@@ -256,7 +211,7 @@ wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
         return WYRM_OK;
     }
     if (rest.count)
-        TRY(from_flag(rest.items[0], &args->prompt, err));
+        TRY(prompt_add_text(rest.items[0], &args->prompt, err));
     session s;
     run_texts texts = {0};
     wyrm_status status = session_open(&s, &args->session, err);
@@ -265,7 +220,7 @@ wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
     if (interrupt_pending()) /* which may also have broken off a write */
         status = FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
     if (status == WYRM_OK && texts.gave_up)
-        status = piped_check_silent(err);
+        status = prompt_check_stdin_silent(err);
     strbuf_free(&texts.system);
     strbuf_free(&texts.prompt);
     strbuf_free(&texts.given);

@@ -3,25 +3,13 @@
 #define CLI_RUN_H
 
 #include "cli/command.h"
+#include "cli/prompt.h"
 #include "cli/session.h"
-
-enum { MOST_PARTS = 256 };
-
-typedef struct text_source {
-    enum { SOURCE_FLAG, SOURCE_FILE, SOURCE_BYTES } kind;
-    const char *value;
-} text_source;
-
-/* What -p, -f and -bf gave, in their order. */
-typedef struct text_parts {
-    text_source items[MOST_PARTS];
-    int count;
-} text_parts;
 
 typedef struct run_args {
     session_args session;
     template_args template;
-    text_parts prompt;
+    prompt_parts prompt;
     const char *system, *system_file;
     wyrm_switch converse, colour;
     bool single_turn, hide_prompt;

@@ -4,32 +4,26 @@
 #include "cli/command.h"
 #include "cli/groups.h"
 #include "cli/input.h"
+#include "cli/prompt.h"
 #include "cli/terminal.h"
 
 typedef struct tokenize_args {
     model_args model;
-    const char *prompt, *file;
+    prompt_parts text;
     bool ids, no_bos, no_special, no_escape, show_count;
 } tokenize_args;
 
-static wyrm_status use_prompt(const char *text, void *field, wyrm_error *err) {
-    (void)err;
-    tokenize_args *args = field;
-    args->prompt = text;
-    args->file = NULL;
-    return WYRM_OK;
-}
-
-static wyrm_status use_stdin(const char *text, void *field, wyrm_error *err) {
-    (void)text, (void)err;
-    *(const char **)field = "-";
-    return WYRM_OK;
+static wyrm_status use_stdin(const char *text, void *parts, wyrm_error *err) {
+    (void)text;
+    return prompt_add_bytes("-", parts, err);
 }
 
 static const option tokenize_options[] = {
-    OPTION("-p --prompt", "TEXT", CUSTOM, tokenize_args, model, "the text", .parse = use_prompt),
-    OPTION("-f --file", "FILE", FILE, tokenize_args, file, "read the text from a file, byte for byte"),
-    OPTION("--stdin", NULL, CUSTOM, tokenize_args, file, "read the text from standard input",
+    OPTION("-p --prompt", "TEXT", CUSTOM, tokenize_args, text,
+           "the text; several parts are joined by blank lines", .parse = prompt_add_text),
+    OPTION("-f --file", "FILE", CUSTOM, tokenize_args, text, "read the text from a file, byte for byte",
+           .parse = prompt_add_bytes),
+    OPTION("--stdin", NULL, CUSTOM, tokenize_args, text, "read the text from standard input",
            .parse = use_stdin),
     OPTION("--ids --json", NULL, ON, tokenize_args, ids, "print only the ids, as [1, 2, 3]"),
     OPTION("--no-bos", NULL, ON, tokenize_args, no_bos, "do not begin with the model's BOS token"),
@@ -44,18 +38,14 @@ static const group_use tokenize_groups[] = {
     {&model_group, offsetof(tokenize_args, model)}, {&tokenize_group, 0}, {0}};
 
 static wyrm_status read_input(const tokenize_args *args, const char *operand, strbuf *text, wyrm_error *err) {
-    if (operand && (args->prompt || args->file))
+    prompt_parts parts = args->text;
+    if (operand && parts.count)
         return FAIL(err, WYRM_ERR_ARGUMENT, "two texts were given; quote the text if it has spaces");
-    const char *prompt = operand ? operand : args->prompt;
-    if (!args->file && !prompt && is_terminal(stdin))
+    if (operand)
+        TRY(prompt_add_text(operand, &parts, err));
+    if (!parts.count && is_terminal(stdin))
         return FAIL(err, WYRM_ERR_ARGUMENT, "no text was given; use -p TEXT, -f FILE or a pipe");
-    if (args->file || !prompt)
-        return input_read_bytes(args->file ? args->file : "-", text, err);
-    if (args->no_escape)
-        strbuf_puts(text, prompt);
-    else
-        input_unescape(prompt, text);
-    return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
+    return parts.count ? prompt_read(&parts, !args->no_escape, text, err) : input_read_bytes("-", text, err);
 }
 
 /* One line for each token, so control characters and parts of characters are escaped. */

@@ -43,6 +43,15 @@ def test_a_faulty_device_has_no_speed_and_the_others_do(bench, fault):
     assert "gpu was not measured" in result.stderr.splitlines()[-1]
 
 
+def test_a_named_device_that_is_absent_fails_a_comparison(tiny_model, wyrm):
+    program = Wyrm(BUILD / "wyrm_simulated", wyrm.home)
+    program("bench", tiny_model, "--compare", *TESTS, "-dev", "cpu")
+    assert (
+        "npu was not measured"
+        in program("bench", tiny_model, "--compare", *TESTS, "-dev", "npu", code=1).stderr
+    )
+
+
 def test_a_pair_is_not_timed_on_its_other_half(bench):
     assert (
         bench("-dev", "cpu:gpu", "-p", 0, "-n", 64, WYRM_SIM_GPU="pp=80,tg=10,fail=40", code=1).stdout == b""

@@ -60,13 +60,10 @@ def test_flags(wyrm, tmp_path):
     assert wyrm("tokenize", vocab, "--ids", "-p", "<|im_start|><b>").text == "[1, 3, 11]\n"
     assert ids("-p", "<s><|im_start|>") == ids("--stdin", stdin=b"<|im_start|>") == [1, 3]
     assert ids("--no-bos", "-p", "") == []
+    assert ids("--stdin", "-p", "b", "-p", "c", stdin=b"a") == ids("a\n\nb\n\nc")
     plain = ids("--no-bos", "--no-parse-special", "-p", "<|im_start|><b>")
     assert 3 not in plain and plain[-1] == 11
-    assert (
-        ids("-f", file)
-        == ids("-f", "absent", "-p", "\ufeff\\\\n\\r\\n")
-        == ids("--no-escape", "\ufeff\\n\r\n")
-    )
+    assert ids("-f", file) == ids("-p", "\ufeff\\\\n\\r\\n") == ids("--no-escape", "\ufeff\\n\r\n")
     result = wyrm("tokenize", vocab, "--show-count", stdin=b"\x1b\xff")
     assert result.text == "     1 -> '<s>'\n    42 -> '\\x1B'\n   270 -> '\\xFF'\n"
     assert result.stderr == "Total number of tokens: 3\n"

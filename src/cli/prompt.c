@@ -1,9 +1,8 @@
-/* `slow | wyrm run` must wait however long it takes, but a service, a test runner or ssh may hand every
- * program a pipe that it never writes to or closes. What tells them apart is who holds the other end. */
-#include "cli/piped.h"
+#include "cli/prompt.h"
 
 #include "base/file.h"
 #include "base/log.h"
+#include "cli/input.h"
 #include "cli/terminal.h"
 
 #include <dirent.h>
@@ -15,6 +14,52 @@
 #include <unistd.h>
 
 enum { PATIENCE_SECONDS = 5 };
+
+static wyrm_status add_part(prompt_parts *parts, prompt_part part, wyrm_error *err) {
+    if (parts->count == MOST_PARTS)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "expects a prompt in at most %d parts", MOST_PARTS);
+    parts->items[parts->count++] = part;
+    return WYRM_OK;
+}
+
+wyrm_status prompt_add_text(const char *text, void *parts, wyrm_error *err) {
+    return add_part(parts, (prompt_part){PART_TEXT, text}, err);
+}
+
+wyrm_status prompt_add_file(const char *text, void *parts, wyrm_error *err) {
+    return add_part(parts, (prompt_part){PART_FILE, text}, err);
+}
+
+wyrm_status prompt_add_bytes(const char *text, void *parts, wyrm_error *err) {
+    return add_part(parts, (prompt_part){PART_BYTES, text}, err);
+}
+
+wyrm_status prompt_join(strbuf *text, strbuf *part, wyrm_error *err) {
+    strbuf_puts(text, text->len && part->len ? "\n\n" : "");
+    strbuf_append(text, strbuf_view(part).ptr, part->len);
+    const bool failed = text->failed || part->failed;
+    strbuf_free(part);
+    return failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
+wyrm_status prompt_read(const prompt_parts *parts, bool escapes, strbuf *text, wyrm_error *err) {
+    wyrm_status status = WYRM_OK;
+    for (const prompt_part *p = parts->items; p < parts->items + parts->count && status == WYRM_OK; p++) {
+        strbuf part = {0};
+        if (p->kind == PART_FILE)
+            status = input_read_prompt(p->value, &part, err);
+        else if (p->kind == PART_BYTES)
+            status = input_read_bytes(p->value, &part, err);
+        else if (escapes)
+            input_unescape(p->value, &part);
+        else
+            strbuf_puts(&part, p->value);
+        if (status == WYRM_OK)
+            status = prompt_join(text, &part, err);
+        strbuf_free(&part);
+    }
+    return status;
+}
 
 /* The ends of a pipe that a process has open, as S_IRUSR and S_IWUSR. Both if it cannot be seen. */
 static mode_t ends_held(long pid, const struct stat *pipe) {
@@ -44,7 +89,9 @@ static long parent_of(long pid) {
     return parent;
 }
 
-/* A shell keeps neither end of a pipeline. Scripts and wrappers in between have only the one for reading. */
+/* `slow | wyrm run` must wait however long it takes, but a service, a test runner or ssh may hand every
+ * program a pipe that it never writes to or closes. Those hold its other end, while a shell keeps neither end
+ * of a pipeline. Scripts and wrappers in between have only the one for reading. */
 static bool is_pipeline(const struct stat *input) {
     long pid = getppid();
     while (ends_held(pid, input) == S_IRUSR)
@@ -57,7 +104,7 @@ static bool has_input(void) {
     return ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
 }
 
-bool piped_is_ours(bool *gave_up) {
+bool prompt_takes_stdin(bool *gave_up) {
     struct stat input;
     /* nohup leaves a device that cannot be read. */
     if (fstat(STDIN_FILENO, &input) != 0 || S_ISCHR(input.st_mode))
@@ -81,7 +128,7 @@ bool piped_is_ours(bool *gave_up) {
     return !*gave_up;
 }
 
-wyrm_status piped_check_silent(wyrm_error *err) {
+wyrm_status prompt_check_stdin_silent(wyrm_error *err) {
     if (has_input())
         return FAIL(err, WYRM_ERR_IO, "standard input came too late for the reply; add -f - to wait for it");
     return WYRM_OK;
