@@ -4,7 +4,8 @@ import re
 
 from support import ROOT
 
-LIBRARY = ["base", "platform", "gguf", "text", "model", "plan", "backend", "engine"]
+LIBRARY = ["base", "platform", "gguf", "text", "model", "plan", "backend"]
+LIBRARY += ["host", "engine", "cache", "generate", "diagnose"]
 FRONT_ENDS = {"hub": ["base", "gguf"], "server": ["base"], "cli": ["base", "hub", "server"]}
 
 

@@ -206,6 +206,14 @@ wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine) {
     return info;
 }
 
+bool wyrm_engine_rest(wyrm_engine *engine) {
+    return governor_rest(&engine->governor);
+}
+
+wyrm_status wyrm_engine_heat(wyrm_engine *engine, wyrm_heat *heat, wyrm_error *err) {
+    return governor_heat(&engine->governor, heat, err);
+}
+
 void engine_retire_lane(wyrm_engine *e, int index) {
     const pipeline *p = &e->lanes[index].pipeline;
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {

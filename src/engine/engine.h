@@ -3,10 +3,10 @@
 #define ENGINE_ENGINE_H
 
 #include "base/util.h"
-#include "engine/model.h"
 #include "engine/pages.h"
-#include "engine/power.h"
-#include "engine/ranking.h"
+#include "host/power.h"
+#include "host/speeds/ranking.h"
+#include "model/model.h"
 
 /* What it takes to go on from `length` tokens, beyond the full-attention pages, which are never overwritten.
  * It never changes, so sequences share it. */

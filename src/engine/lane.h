@@ -5,8 +5,8 @@
 #ifndef ENGINE_LANE_H
 #define ENGINE_LANE_H
 
-#include "engine/forecast.h"
 #include "engine/pipeline.h"
+#include "host/speeds/forecast.h"
 #include "platform/marker.h"
 
 enum { MAX_LANES = 2 };

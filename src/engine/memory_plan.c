@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/util.h"
-#include "engine/devices.h"
+#include "host/devices.h"
 #include "platform/system.h"
 
 enum { DEFAULT_CONTEXT = 16384, USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };

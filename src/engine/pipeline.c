@@ -21,15 +21,6 @@ static wyrm_status add_stage(pipeline *p, const backend *b, int first, int end, 
     return WYRM_OK;
 }
 
-int pipeline_first_offloaded(const description *model, const wyrm_engine_options *options) {
-    const int end = model->n_layers + 1;
-    int first = options->gpu_layers < 0 ? 0 : MAX(0, end - options->gpu_layers);
-    for (int i = first; i < MIN(options->mapped_expert_layers, model->n_layers); i++)
-        if (model->layers[i].experts.count)
-            first = i + 1;
-    return plan_next_cut(model, first);
-}
-
 wyrm_status pipeline_layout(layout *y, const description *model, const wyrm_engine_options *options,
                             wyrm_error *err) {
     static const type_id kv_types[] = {
@@ -74,7 +65,7 @@ wyrm_status pipeline_check_kernel_names(const pipeline *p, wyrm_error *err) {
 wyrm_status pipeline_plan(pipeline *p, const backend *b, const description *model,
                           const wyrm_engine_options *options, const pipeline *beside, wyrm_error *err) {
     const int end = model->n_layers + 1;
-    const int first = backend_offloads(b) ? pipeline_first_offloaded(model, options) : 0;
+    const int first = backend_offloads(b) ? first_offloaded_layer(model, options) : 0;
     p->options = *options;
     p->options.mapped_expert_layers = MIN(options->mapped_expert_layers, model->n_layers);
     p->options.device = first < end ? b->name : backend_cpu.name;

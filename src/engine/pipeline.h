@@ -2,7 +2,7 @@
 #ifndef ENGINE_PIPELINE_H
 #define ENGINE_PIPELINE_H
 
-#include "engine/devices.h"
+#include "host/devices.h"
 #include "plan/planner.h"
 
 typedef struct stage {
@@ -42,8 +42,6 @@ static inline bool stage_packs_weights(const stage *s, const wyrm_engine_options
     return stage_is_offloaded(s) || (s->device->backend == &backend_cpu && !options->no_repack);
 }
 
-/* Layers are offloaded from the output head downwards, as llama.cpp counts them. Past the head if none is. */
-int pipeline_first_offloaded(const description *model, const wyrm_engine_options *options);
 wyrm_status pipeline_layout(layout *y, const description *model, const wyrm_engine_options *options,
                             wyrm_error *err);
 

@@ -211,7 +211,7 @@ static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, cons
     placement *p = &e->placement;
     const description *model = &e->model->description;
     const backend *candidates[MAX_DEVICES + 1] = {&backend_cpu};
-    const bool offloads = pipeline_first_offloaded(model, options) <= model->n_layers;
+    const bool offloads = first_offloaded_layer(model, options) <= model->n_layers;
     const int n_candidates = offloads ? devices_for_auto(candidates, &p->speeds.failures) : 1;
     const bool probes = n_candidates > 1 && !probe_is_refused();
     speeds_find(e->model, options, candidates, probes, &p->speeds);
@@ -264,7 +264,7 @@ void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *option
     const backend *wanted[MAX_DEVICES + 1] = {0};
     const char *name = options->device ? options->device : "auto", *colon = strchr(name, ':');
     device_try_ahead(&backend_cpu, options); /* it stands in for any other */
-    if (pipeline_first_offloaded(&model->description, options) > model->description.n_layers)
+    if (first_offloaded_layer(&model->description, options) > model->description.n_layers)
         return;
     if (strcasecmp(name, "auto") == 0)
         devices_for_auto(wanted, NULL);

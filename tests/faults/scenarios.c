@@ -1,5 +1,5 @@
-#include "engine/tuning/records.h"
 #include "faults/scenario.h"
+#include "host/speeds/records.h"
 
 #include "base/error.h"
 #include "base/hash.h"

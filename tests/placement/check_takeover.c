@@ -1,6 +1,6 @@
 /* check_takeover MODEL: a scheduler whose simulated device fails reads what was lost in ordinary steps. It
  * works in $WYRM_HOME. */
-#include "engine/draft/costs.h" /* first, since it has parameters called `model` */
+#include "generate/draft/costs.h" /* first, since it has parameters called `model` */
 
 #include "cache/rig.h"
 

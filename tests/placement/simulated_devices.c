@@ -2,8 +2,8 @@
 
 #include "backend/hexagon/host/npu.h"
 #include "base/util.h"
-#include "engine/model.h"
 #include "engine/pipeline.h"
+#include "model/model.h"
 #include "platform/opencl_loader.h"
 
 #include <math.h>

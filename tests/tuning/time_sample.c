@@ -1,8 +1,8 @@
 /* Prints the simulated GPU's speed on a model.
  *     time_sample MODEL          from the smallest sample of it
  *     time_sample MODEL LAYERS   as placement gets it, with that many layers offloaded */
-#include "engine/model.h"
-#include "engine/tuning/race.h"
+#include "host/speeds/race.h"
+#include "model/model.h"
 
 #include <stdio.h>
 #include <stdlib.h>

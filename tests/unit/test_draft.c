@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "engine/draft/lengths.h"
-#include "engine/draft/ngrams.h"
+#include "generate/draft/lengths.h"
+#include "generate/draft/ngrams.h"
 
 enum { MOST = WYRM_DRAFT_ROWS - 1, LENGTH = 2000 };
 

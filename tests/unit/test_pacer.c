@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "engine/pacer.h"
+#include "host/pacer.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,0 +1,280 @@
+/* wyrm_tune: checks each device, finds its settings, races the devices, and stores the results together. */
+#include "diagnose/tune/tuning.h"
+
+#include "backend/backends.h"
+#include "backend/check/check.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "diagnose/verify.h"
+#include "engine/engine.h"
+#include "host/devices.h"
+#include "host/speeds/key.h"
+#include "platform/cores.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <strings.h>
+
+enum { PROGRESS_PARTS = 1000 };
+#define USUAL_SECONDS 120.0
+#define KERNELS_SHARE 0.4 /* of the time that is left, at most */
+
+/* The devices being tuned, with the CPU's two ways of holding the weights last. */
+typedef struct entrants {
+    bool automatic;
+    sample sample;
+    contender contenders[MAX_SPEEDS];
+    json_t *items[MAX_SPEEDS]; /* in the report */
+    int count;
+} entrants;
+
+double tuning_seconds_left(const tuning *t) {
+    return MAX(0, t->start + t->seconds - clock_seconds());
+}
+
+static void show_progress(const tuning *t) {
+    const double done = MAX(1 - tuning_seconds_left(t) / t->seconds, (double)t->stage / t->n_stages);
+    if (t->options->on_progress)
+        t->options->on_progress(t->options->user, MIN((int)(done * PROGRESS_PARTS), PROGRESS_PARTS - 1),
+                                PROGRESS_PARTS, t->doing);
+}
+
+bool tuning_proceed(void *user) {
+    tuning *t = user;
+    show_progress(t);
+    t->stopped = t->stopped || (t->options->should_stop && t->options->should_stop(t->options->user));
+    return !t->stopped;
+}
+
+bool tuning_begin(tuning *t, const char *doing_format, ...) {
+    va_list args;
+    va_start(args, doing_format);
+    vsnprintf(t->doing, sizeof t->doing, doing_format, args);
+    va_end(args);
+    return tuning_proceed(t);
+}
+
+enum { WANTED_NPU, WANTED_OPENCL, WANTED_CPU };
+
+static wyrm_status choose_named(const char *names, const backend *list[MAX_DEVICES], wyrm_error *err) {
+    for (const char *rest = names;; rest++) {
+        char name[32];
+        const size_t len = strcspn(rest, ":");
+        snprintf(name, sizeof name, "%.*s", (int)MIN(len, sizeof name), rest);
+        const backend *b = backend_by_name(name);
+        if (!b)
+            return FAIL(err, WYRM_ERR_DEVICE,
+                        "this build has no device '%s'; use auto, cpu, gpu, opencl or npu", name);
+        if (b == &backend_ref)
+            return FAIL(err, WYRM_ERR_ARGUMENT, "ref has nothing to tune; use auto, cpu, gpu, opencl or npu");
+        list[b == &backend_npu ? WANTED_NPU : b == &backend_cpu ? WANTED_CPU : WANTED_OPENCL] = b;
+        if (!*(rest += len))
+            return WYRM_OK;
+    }
+}
+
+static contender *enter(tuning *t, entrants *e, const backend *b, bool mapped) {
+    report *r = &t->report;
+    e->items[e->count] = report_add(r, json_object_get(r->root, "devices"), NULL, json_object());
+    e->contenders[e->count] = (contender){
+        .sample = &e->sample, .speed = {.backend = b, .mapped = mapped, .tuned = true}, .options = t->engine};
+    return &e->contenders[e->count++];
+}
+
+/* The NPU is verified in a child process, so before this one has opened any driver. */
+static void enter_npu(tuning *t, entrants *e) {
+    wyrm_error why = {0};
+    snprintf(t->doing, sizeof t->doing, "verifying the NPU");
+    show_progress(t);
+    const wyrm_status status = verify_admit_npu(t->model, &why);
+    if (status == WYRM_OK)
+        enter(t, e, &backend_npu, false);
+    else if (status != WYRM_ERR_UNSUPPORTED || !e->automatic)
+        enter(t, e, &backend_npu, false)->failure = why;
+}
+
+/* With several devices, the names are the GPU's, and tuning its kernels checks them. */
+static void check_kernel_names(const entrants *e, contender *c) {
+    const pipeline alone = {.options = c->options, .stages[0].device = c->device, .n_stages = 1};
+    if (e->contenders[0].speed.backend == e->contenders[e->count - 1].speed.backend)
+        pipeline_check_kernel_names(&alone, &c->failure);
+}
+
+static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
+    const description *model = &t->model->description;
+    const int first = first_offloaded_layer(model, &t->engine);
+    const backend *wanted[MAX_DEVICES] = {0}, *present[MAX_DEVICES + 1];
+    if (!e->automatic)
+        TRY(choose_named(t->engine.device, wanted, err));
+    if (first <= model->n_layers) {
+        if (e->automatic || wanted[WANTED_NPU])
+            enter_npu(t, e);
+        setbacks left_out = {0};
+        for (int i = e->automatic ? devices_for_auto(present, &left_out) : 0; i-- > 0;)
+            wanted[WANTED_OPENCL] = present[i] == &backend_gpu ? present[i] : wanted[WANTED_OPENCL];
+        setbacks_log(&left_out, NULL);
+        if (wanted[WANTED_OPENCL])
+            enter(t, e, wanted[WANTED_OPENCL], false);
+    }
+    if (e->automatic || wanted[WANTED_CPU] || first > 0) {
+        enter(t, e, &backend_cpu, t->engine.no_repack);
+        enter(t, e, &backend_cpu, !t->engine.no_repack);
+    }
+    return WYRM_OK;
+}
+
+/* A model that is too large for the GPU still gets its speed there, for use with -ngl. */
+static void tune_shapes(tuning *t, contender *c) {
+    wyrm_error why;
+    if (!tunes_each_shape(c->speed.backend) || !tuning_begin(t, "checking the GPU") ||
+        tune_kernels(t, c->speed.backend, KERNELS_SHARE * tuning_seconds_left(t), &why) == WYRM_OK)
+        return;
+    if (why.status == WYRM_ERR_MEMORY)
+        LOG_WARNING("the GPU's kernels were not tuned: %s", why.message);
+    else
+        c->failure = why;
+}
+
+/* The CPU's second way of holding the weights takes the checks and settings of its first. */
+static bool follows(const entrants *e, int index) {
+    return index > 0 && e->contenders[index - 1].speed.backend == e->contenders[index].speed.backend;
+}
+
+static void prepare(tuning *t, entrants *e, int index) {
+    contender *c = &e->contenders[index];
+    const backend *b = c->speed.backend;
+    if (follows(e, index)) {
+        c->speed = c[-1].speed;
+        c->speed.mapped = !c->speed.mapped;
+        c->speed.batch = 0;
+        c->failure = c[-1].failure;
+    }
+    if (contender_failed(c) || !tuning_begin(t, "loading on the %s", backend_title(b)))
+        return;
+    contender_open(c, b == &backend_cpu ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
+    if (contender_failed(c))
+        return;
+    report_text(&t->report, e->items[index], "name", c->device->name);
+    check_kernel_names(e, c);
+    wyrm_error why;
+    if (!follows(e, index) && !tunes_each_shape(b) && tuning_begin(t, "checking the %s", backend_title(b)) &&
+        check_device(c->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
+        c->failure = why;
+}
+
+/* What must be done comes first, and then the CPU's searches, which have the most to gain. */
+static void find_settings(tuning *t, entrants *e, int first, int end) {
+    for (int i = first; i < end; i++)
+        if (!follows(e, i))
+            prepare(t, e, i);
+    for (int i = end - 1; i >= first; i--, t->stage++)
+        if (!follows(e, i) && !t->stopped && !contender_failed(&e->contenders[i]))
+            search_settings(t, &e->contenders[i],
+                            report_add(&t->report, e->items[i], "trials", json_array()));
+    if (follows(e, end - 1))
+        prepare(t, e, end - 1);
+}
+
+/* The prompts' steps are of the size that will be run, if there is time for that. */
+static void race_finally(tuning *t, contender *contenders, int count, double seconds) {
+    for (contender *c = contenders; c < contenders + count; c++) {
+        int rows = c->speed.batch ? c->speed.batch : c->sample->limits.rows;
+        while (rows > c->many_rows && 12 * count * rows * c->row_seconds > seconds)
+            rows /= 2;
+        c->many_rows = MAX(rows, MIN(2 * c->few_rows, c->many_rows));
+    }
+    if (tuning_begin(t, "timing the devices"))
+        race_contenders(contenders, count, &(pace){seconds, tuning_proceed, t});
+}
+
+static void measure(tuning *t, entrants *e) {
+    t->n_stages = 2 * e->count;
+    for (int i = 0; i < e->count; i++)
+        tune_shapes(t, &e->contenders[i]);
+    const int together = race_has_room(&e->sample, e->count) ? e->count : 1;
+    for (int first = 0; first < e->count; first += together) {
+        find_settings(t, e, first, first + together);
+        race_finally(t, e->contenders + first, together,
+                     MIN(FINAL_SHARE * t->seconds, tuning_seconds_left(t)) * together / e->count);
+        for (int i = first; i < first + together; i++)
+            contender_close(&e->contenders[i]);
+    }
+}
+
+/* `device` and `name` at the top of the report are of the one whose kernels it lists, or else the first. */
+static void name_device(tuning *t, const entrants *e) {
+    int named = -1;
+    for (int i = 0; i < e->count; i++)
+        if (!contender_failed(&e->contenders[i]) &&
+            (named < 0 || tunes_each_shape(e->contenders[i].speed.backend)))
+            named = i;
+    report *r = &t->report;
+    report_add(r, r->root, "device", json_incref(json_object_get(e->items[named], "device")));
+    report_add(r, r->root, "name", json_incref(json_object_get(e->items[named], "name")));
+}
+
+static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
+    if (t->stopped)
+        return FAIL(err, WYRM_ERR_CANCELLED, "interrupted; no speeds were stored");
+    speed_record records[MAX_SPEEDS];
+    const wyrm_error *fatal = NULL;
+    int count = 0;
+    for (int i = 0; i < e->count; i++) {
+        const contender *c = &e->contenders[i];
+        const backend *b = c->speed.backend;
+        speed_record *record = &records[count];
+        *record = record_begin(t->model, &t->engine, b, c->speed.mapped);
+        record->speed = c->speed;
+        record->failure = c->failure;
+        record_describe(record, &t->report, e->items[i]);
+        if (!contender_failed(c))
+            summarise_speed(t, &c->speed, e->items[i]);
+        else if (!fatal && (!e->automatic || b == &backend_cpu || c->failure.status == WYRM_ERR_ARGUMENT))
+            fatal = &c->failure;
+        /* Only a fault is held against a device, and never against the CPU. */
+        const wyrm_status status = c->failure.status;
+        count += status == WYRM_OK ||
+                 (b != &backend_cpu && (status == WYRM_ERR_DEVICE || status == WYRM_ERR_UNSUPPORTED));
+    }
+    if (count > 0)
+        TRY(records_store(records, count, err));
+    if (fatal)
+        return FAIL(err, fatal->status, "%s", fatal->message);
+    name_device(t, e);
+    summarise_auto(t, e->automatic);
+    report_real(&t->report, t->report.root, "seconds", clock_seconds() - t->start);
+    return WYRM_OK;
+}
+
+static wyrm_status tune(tuning *t, entrants *e, wyrm_error *err) {
+    TRY(engine_check_options(&t->engine, err));
+    TRY(records_check_writable(err));
+    TRY(sample_build(&e->sample, &t->model->description, &t->engine, sample_usual_bytes(), err));
+    report_add(&t->report, t->report.root, "kernels", json_array());
+    report_add(&t->report, t->report.root, "devices", json_array());
+    TRY(enter_devices(t, e, err));
+    measure(t, e);
+    return conclude(t, e, err);
+}
+
+wyrm_status wyrm_tune(const wyrm_model *model, const wyrm_tune_options *options, char **json,
+                      wyrm_error *err) {
+    static const wyrm_tune_options defaults;
+    *json = NULL;
+    options = options ? options : &defaults;
+    tuning t = {.model = model,
+                .options = options,
+                .engine = options->engine ? *options->engine : wyrm_engine_defaults(),
+                .start = clock_seconds(),
+                .seconds = options->seconds > 0 ? options->seconds : USUAL_SECONDS,
+                .n_stages = 1,
+                .report.root = json_object()};
+    t.engine.profile = false;
+    entrants e = {.automatic = !t.engine.device || strcasecmp(t.engine.device, "auto") == 0};
+    const wyrm_status status = tune(&t, &e, err);
+    sample_free(&e.sample);
+    if (status == WYRM_OK)
+        return report_finish(&t.report, json, err);
+    json_decref(t.report.root);
+    return status;
+}

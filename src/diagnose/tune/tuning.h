@@ -1,0 +1,45 @@
+/* The parts of wyrm_tune. */
+#ifndef DIAGNOSE_TUNE_TUNING_H
+#define DIAGNOSE_TUNE_TUNING_H
+
+#include "host/speeds/race.h"
+#include "host/speeds/records.h"
+#include "wyrm/tune.h"
+
+/* The cases that a device or a variant must pass, besides its own checks of the model's shapes. */
+#define TUNING_CHECKS "layer Q4_K"
+
+#define FINAL_SHARE 0.2 /* of the time, for racing the devices */
+
+typedef struct tuning {
+    const wyrm_model *model;
+    const wyrm_tune_options *options;
+    wyrm_engine_options engine;
+    double start, seconds; /* when it began, and how long it may take */
+    int stage, n_stages;   /* for the progress of a run that will finish early */
+    char doing[96];
+    bool stopped;
+    report report;
+} tuning;
+
+/* tune.c. Reports progress, and returns false once the caller wants to stop. `user` is the tuning. */
+bool tuning_proceed(void *user);
+bool tuning_begin(tuning *t, const char *doing_format, ...) PRINTF_LIKE(2);
+double tuning_seconds_left(const tuning *t);
+
+/* kernels.c: has an OpenCL back end choose a variant for each shape, trying fewer if `seconds` is short. */
+wyrm_status tune_kernels(tuning *t, const backend *b, double seconds, wyrm_error *err);
+
+static inline bool tunes_each_shape(const backend *b) {
+    return b == &backend_gpu || b == &backend_opencl;
+}
+
+/* search.c: leaves the best settings in the contender's speed, and describes those tried in `trials`. */
+void search_settings(tuning *t, contender *c, json_t *trials);
+
+/* summary.c: tokens a second at two depths, and what `auto` will do with the stored speeds. */
+void summarise_speed(tuning *t, const device_speed *speed, json_t *item);
+/* Unless `every_device` was tried, one without speeds leaves that open. */
+void summarise_auto(tuning *t, bool every_device);
+
+#endif

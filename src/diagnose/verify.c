@@ -1,0 +1,300 @@
+#include "diagnose/verify.h"
+
+#include "backend/backends.h"
+#include "backend/check/check.h"
+#include "backend/hexagon/host/npu.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "model/model.h"
+#include "platform/android.h"
+#include "platform/child.h"
+#include "platform/opencl_loader.h"
+#include "wyrm/verify.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* One check may have to wait for a slow compiler, so it gets this many times a first contact's limit. */
+enum { REPORT_FORMAT = 1, PATIENCE = 20 };
+
+typedef struct verification {
+    const wyrm_verify_options *options;
+    const wyrm_model *model; /* or NULL */
+    report report;
+    json_t *devices;
+    const backend *backend; /* the one being checked, */
+    json_t *result;         /* and its item in `devices` */
+    wyrm_error first_failure;
+} verification;
+
+wyrm_status verify_send(const char *kind, report *r, wyrm_error *err) {
+    char *json;
+    TRY(report_finish(r, &json, err));
+    child_send("%s%s", kind, json);
+    free(json);
+    return WYRM_OK;
+}
+
+typedef struct kernel_tally {
+    const device *device;
+    uint64_t wrong; /* a bit for each variant, if the back end keeps verdicts on them */
+    int passed, failed;
+    uint64_t launches;
+} kernel_tally;
+
+/* At once, since the next case may end the process. */
+static void note_wrong_variant(kernel_tally *tally, const char *name) {
+    const backend *b = tally->device->backend;
+    for (int i = 0; b->judge_variant && b->variant(tally->device, i); i++)
+        if (strcmp(b->variant(tally->device, i), name) == 0) {
+            tally->wrong |= 1ULL << i;
+            b->judge_variant(name, false);
+        }
+}
+
+static void clear_sound_variants(const kernel_tally *tally) {
+    const backend *b = tally->device->backend;
+    for (int i = 0; b->judge_variant && b->variant(tally->device, i); i++)
+        if (!(tally->wrong >> i & 1))
+            b->judge_variant(b->variant(tally->device, i), true);
+}
+
+static void send_outcome(void *user, const check_outcome *outcome) {
+    kernel_tally *tally = user;
+    const char *variant = outcome->variant ? outcome->variant : "default";
+    if (outcome->skipped) {
+        child_send(VERIFY_NOTE "%s [%s] skipped: %s", outcome->name, variant, outcome->skipped);
+        return;
+    }
+    if (outcome->wrong)
+        note_wrong_variant(tally, variant);
+    tally->passed += !outcome->failure;
+    tally->failed += outcome->failure != NULL;
+    tally->launches += outcome->launches;
+    if (outcome->failure)
+        child_send(VERIFY_NOTE "%s [%s] FAILED: %s", outcome->name, variant, outcome->failure);
+    else
+        child_send(VERIFY_NOTE "%s [%s] passed, %.2f of its tolerance", outcome->name, variant,
+                   outcome->error);
+    report r = {json_object(), false};
+    report_text(&r, r.root, "case", outcome->name);
+    report_text(&r, r.root, "variant", variant);
+    report_real(&r, r.root, "deviation", outcome->error);
+    report_int(&r, r.root, "launches", (int64_t)outcome->launches);
+    report_text(&r, r.root, "error", outcome->failure ? outcome->failure : "");
+    verify_send(VERIFY_CHECK, &r, NULL);
+}
+
+static wyrm_status verify_kernels(const backend *b, const char *cases, wyrm_error *err) {
+    const wyrm_engine_options options = wyrm_engine_defaults();
+    device *dev;
+    TRY(b->open(&options, &dev, err));
+    report r = {json_object(), false};
+    report_text(&r, r.root, "name", dev->name);
+    TRY(verify_send(VERIFY_FIELDS, &r, err));
+    kernel_tally tally = {.device = dev};
+    const check_options checks = {
+        .filter = cases, .every_variant = true, .real_shapes = true, .report = send_outcome, .user = &tally};
+    const wyrm_status status = check_device(dev, &checks, err);
+    if (!cases && (status == WYRM_OK || status == WYRM_ERR_DEVICE))
+        clear_sound_variants(&tally);
+    b->close(dev);
+    r = (report){json_object(), false};
+    report_int(&r, r.root, "passed", tally.passed);
+    report_int(&r, r.root, "failed", tally.failed);
+    report_int(&r, r.root, "launches", (int64_t)tally.launches);
+    TRY(verify_send(VERIFY_FIELDS, &r, err));
+    return status;
+}
+
+static void send_log(void *user, wyrm_log_level level, const char *line) {
+    (void)user;
+    child_send("%s%s", level == WYRM_LOG_WARNING ? VERIFY_WARNING : VERIFY_NOTE, line);
+}
+
+static void verify_in_child(void *user) {
+    const verification *v = user;
+    wyrm_set_log(send_log, NULL);
+    npu_begin_trial();
+    wyrm_error err;
+    const wyrm_status status = v->model
+                                   ? verify_model(v->backend->name, v->model, v->options->gpu_layers, &err)
+                                   : verify_kernels(v->backend, v->options->cases, &err);
+    report r = {json_object(), false};
+    report_add(&r, r.root, "ok", json_boolean(status == WYRM_OK));
+    report_text(&r, r.root, "error", status == WYRM_OK ? "" : err.message);
+    verify_send(VERIFY_FIELDS, &r, NULL);
+}
+
+static void tell(const verification *v, const char *text) {
+    wyrm_error line;
+    error_set(&line, WYRM_OK, "%s: %s", v->backend->name, text);
+    if (v->options->on_line)
+        v->options->on_line(v->options->user, line.message);
+}
+
+/* Or NULL, which fails the report. */
+static json_t *value_of(const char *text) {
+    json_t *value;
+    json_decode(str_of(text), 0, &value, NULL, NULL);
+    return value;
+}
+
+static void receive_result(void *user, char *line, bool sent) {
+    verification *v = user;
+    if (sent && *line == *VERIFY_FIELDS) {
+        v->report.failed |= json_object_update_new(v->result, value_of(line + 1)) != 0;
+    } else if (sent && *line == *VERIFY_CHECK) {
+        report_add(&v->report, json_object_get(v->result, "checks"), NULL, value_of(line + 1));
+    } else {
+        if (sent && *line == *VERIFY_WARNING)
+            LOG_WARNING("%s", line + 1);
+        tell(v, line + sent);
+    }
+}
+
+static bool verify_device(verification *v, const backend *b) {
+    report *r = &v->report;
+    v->backend = b;
+    v->result = report_add(r, v->devices, NULL, json_object());
+    report_text(r, v->result, "device", b->name);
+    report_text(r, v->result, "name", "");
+    report_add(r, v->result, "ok", json_false());
+    if (!v->model)
+        report_add(r, v->result, "checks", json_array());
+    const double start = clock_seconds();
+    const child_job job = {verify_in_child, receive_result, v, PATIENCE * child_driver_seconds()};
+    wyrm_error err;
+    if (child_run(&job, &err) != CHILD_FINISHED) {
+        char text[sizeof err.message + 64];
+        snprintf(text, sizeof text, "the check %s; please report it with the log", err.message);
+        report_text(r, v->result, "error", text);
+    }
+    report_real(r, v->result, "seconds", clock_seconds() - start);
+    const bool ok = json_is_true(json_object_get(v->result, "ok"));
+    const char *error = json_string_value(json_object_get(v->result, "error"));
+    tell(v, ok ? "passed" : error ? error : "failed");
+    if (!ok && v->first_failure.status == WYRM_OK)
+        error_set(&v->first_failure, WYRM_ERR_DEVICE, "%s is not verified: %s", b->name,
+                  error ? error : "out of memory");
+    return ok;
+}
+
+static void skip_device(verification *v, const backend *b, const wyrm_error *why) {
+    json_t *item = report_add(&v->report, json_object_get(v->report.root, "skipped"), NULL, json_object());
+    report_text(&v->report, item, "device", b->name);
+    report_text(&v->report, item, "reason", why->message);
+}
+
+/* Some cases alone neither earn nor renew the NPU's standing, but can lose it. Firmware that will not load
+ * the DSP library is no failure unless the NPU was asked for. */
+static void verify_npu(verification *v, bool asked_for) {
+    wyrm_error why;
+    const bool declined =
+        v->model && has_experts(&v->model->description) && npu_decline_experts(&why) != WYRM_OK;
+    if (declined && !asked_for) {
+        skip_device(v, &backend_npu, &why);
+        return;
+    }
+    const bool whole = !v->options->cases && !declined;
+    if (whole && npu_present(NULL) == WYRM_OK)
+        npu_forget();
+    npu_self_test test;
+    const bool works = npu_test(&test, &why) == WYRM_OK;
+    v->backend = &backend_npu;
+    for (const struct npu_step *s = test.steps; s < test.steps + test.n_steps; s++) {
+        wyrm_error line;
+        error_set(&line, WYRM_OK, "self-test, %s: %s", s->name, *s->error ? s->error : "passed");
+        tell(v, line.message);
+    }
+    if (!works && !test.opens && !asked_for) {
+        skip_device(v, &backend_npu, &why);
+        return;
+    }
+    const bool ok = verify_device(v, &backend_npu);
+    if (whole || (!ok && json_array_size(json_object_get(v->result, "checks")) > 0))
+        npu_judge(ok);
+}
+
+wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err) {
+    wyrm_error why;
+    if (npu_present(&why) != WYRM_OK)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", why.message);
+    if (model && has_experts(&model->description))
+        return npu_decline_experts(err);
+    if (npu_current_standing(NULL) == NPU_VERIFIED)
+        return WYRM_OK;
+    verification v = {.model = model, .options = &(wyrm_verify_options){0}, .report.root = json_object()};
+    v.devices = report_add(&v.report, v.report.root, "devices", json_array());
+    verify_npu(&v, true);
+    json_decref(v.report.root);
+    const wyrm_status status = v.first_failure.status;
+    return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
+}
+
+static void verify_every_device(verification *v) {
+    if (!v->options->skip_cpu)
+        verify_device(v, &backend_cpu);
+    wyrm_error why;
+    if (opencl_gpu_prospect(&why) >= GPU_FOUND)
+        verify_device(v, &backend_gpu);
+    else
+        skip_device(v, &backend_gpu, &why);
+    if (npu_present(&why) == WYRM_OK)
+        verify_npu(v, false);
+    else if (android_present())
+        skip_device(v, &backend_npu, &why);
+}
+
+/* The worst of a figure over the devices, or null if one of them has none. */
+static void add_worst(verification *v, const char *key, double (*worse)(double, double)) {
+    double worst = NAN;
+    for (size_t i = 0; i < json_array_size(v->devices); i++) {
+        const json_t *figure = json_object_get(json_array_get(v->devices, i), key);
+        worst = figure && json_is_number(figure) ? worse(worst, json_number_value(figure)) : NAN;
+        if (isnan(worst))
+            break;
+    }
+    report_real(&v->report, v->report.root, key, worst);
+}
+
+wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_error *err) {
+    const char *device_name = options->device, *model = options->model;
+    *json = NULL;
+    if (model && options->cases)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "cases are checked only without a model; leave one of them out");
+    const bool every = !device_name || strcmp(device_name, "auto") == 0;
+    const backend *chosen = every ? NULL : backend_by_name(device_name);
+    if (!every && !chosen)
+        return FAIL(err, WYRM_ERR_DEVICE,
+                    "this build cannot verify '%.100s'; choose cpu, gpu, opencl, npu or ref", device_name);
+    wyrm_model *opened = NULL;
+    if (model)
+        TRY(wyrm_model_open(model, &opened, err));
+    verification v = {.model = opened, .options = options, .report.root = json_object()};
+    report *r = &v.report;
+    report_int(r, r->root, "format", REPORT_FORMAT);
+    report_text(r, r->root, "version", wyrm_version());
+    report_text(r, r->root, "model", model ? model : "");
+    report_text(r, r->root, "case", options->cases ? options->cases : "");
+    v.devices = report_add(r, r->root, "devices", json_array());
+    report_add(r, r->root, "skipped", json_array());
+    if (every)
+        verify_every_device(&v);
+    else if (chosen == &backend_npu)
+        verify_npu(&v, true);
+    else
+        verify_device(&v, chosen);
+    if (opened) {
+        add_worst(&v, "mean_kl", fmax);
+        add_worst(&v, "top1_agreement", fmin);
+        wyrm_model_close(opened);
+    }
+    const wyrm_status status = v.first_failure.status;
+    report_add(r, r->root, "ok", json_boolean(status == WYRM_OK));
+    report_text(r, r->root, "error", v.first_failure.message);
+    TRY(report_finish(r, json, err));
+    return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
+}

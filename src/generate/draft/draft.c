@@ -1,0 +1,107 @@
+#include "generate/draft/draft.h"
+
+#include "base/util.h"
+
+#include <stdlib.h>
+
+wyrm_draft_options wyrm_draft_defaults(void) {
+    return (wyrm_draft_options){.most = WYRM_DRAFT_ROWS - 1};
+}
+
+wyrm_status draft_init(draft *d, wyrm_engine *engine, int index, wyrm_error *err) {
+    *d = (draft){.engine = engine, .sequence = index};
+    const size_t bytes = engine_state_bytes(engine);
+    d->saved = bytes ? malloc(bytes) : NULL;
+    if (!ngrams_init(&d->text, engine->options.context + 1) || (bytes && !d->saved))
+        return FAIL_MEMORY(err);
+    return WYRM_OK;
+}
+
+void draft_free(draft *d) {
+    ngrams_free(&d->text);
+    free(d->saved);
+}
+
+void draft_begin(draft *d, wyrm_draft_options options, const wyrm_token *prompt, int count) {
+    d->options.most = MIN(options.most, WYRM_DRAFT_ROWS - 1);
+    d->options.least = MIN(options.least, d->options.most);
+    d->counts = (wyrm_draft_counts){0};
+    d->offer.chosen = d->first = d->used = 0;
+    d->saved_length = -1;
+    ngrams_begin(&d->text, prompt, count);
+}
+
+static int length_read(const draft *d) {
+    return sequence_length(&d->engine->sequences[d->sequence]);
+}
+
+int draft_room(const wyrm_engine *engine, int rows, int outputs) {
+    int room = engine->options.outputs - outputs;
+    for (const lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
+        if (lane_is_open(l))
+            room = MIN(room, l->pipeline.options.batch - rows);
+    return room;
+}
+
+draft_offer *draft_propose(draft *d, int most) {
+    ngrams *text = &d->text;
+    draft_offer *o = &d->offer;
+    *o = (draft_offer){.unread = text->length - length_read(d), .least = d->options.least};
+    most = MIN(MIN(most, d->options.most), d->engine->options.context - text->length);
+    const int guessed = ngrams_guess(text, most, o->chances);
+    /* Nobody wants the scores that follow the end of a reply. */
+    while (o->most < guessed &&
+           !wyrm_token_ends_generation(d->engine->model->vocab, text->tokens[text->length + o->most]))
+        o->most++;
+    return o;
+}
+
+static bool saved_is_refuted(const draft *d) {
+    return d->saved_refutations != d->engine->sequences[d->sequence].refutations;
+}
+
+wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err) {
+    const int length = length_read(d), drafted = d->offer.chosen;
+    if (drafted && d->saved && (d->saved_length != length || saved_is_refuted(d))) {
+        d->saved_length = -1;
+        TRY(sequence_read_state(d->engine, d->sequence, d->saved, err));
+        d->saved_length = length;
+        d->saved_refutations = d->engine->sequences[d->sequence].refutations;
+    }
+    *input = (wyrm_input){d->sequence, d->text.tokens + length, d->offer.unread + drafted, 1 + drafted};
+    d->first = d->text.length;
+    d->counts.drafts += drafted > 0;
+    d->counts.tokens += (uint64_t)drafted;
+    return WYRM_OK;
+}
+
+int draft_next_output(draft *d) {
+    const wyrm_token *read = d->engine->sequences[d->sequence].tokens;
+    const int output = d->text.length - d->first;
+    if (d->text.length > length_read(d) ||
+        common_prefix(read + d->first, d->text.tokens + d->first, output) < output)
+        return -1;
+    d->counts.accepted += (uint64_t)(d->text.length - MAX(d->used, d->first));
+    d->used = d->text.length;
+    return output;
+}
+
+wyrm_status draft_settle(draft *d, wyrm_error *err) {
+    const bool drafted = d->offer.chosen > 0;
+    d->offer.chosen = 0;
+    /* After a step that failed, the sequence is short of `first`. */
+    if (!drafted || length_read(d) <= MAX(d->used, d->first))
+        return WYRM_OK;
+    const wyrm_status status =
+        sequence_take_back(d->engine, d->sequence, d->saved ? d->saved_length : d->used,
+                           saved_is_refuted(d) ? NULL : d->saved, err);
+    if (status != WYRM_OK)
+        wyrm_sequence_rewind(d->engine, d->sequence, 0, NULL);
+    return status;
+}
+
+wyrm_status draft_catch_up(draft *d, wyrm_error *err) {
+    const int length = length_read(d);
+    const wyrm_input input = {d->sequence, d->text.tokens + length, d->used - length, 0};
+    return input.count > 0 ? wyrm_eval(d->engine, &input, 1, 0, err) : WYRM_OK;
+}

@@ -1,0 +1,75 @@
+#include "generate/draft/lengths.h"
+
+#include "base/util.h"
+
+#include <math.h>
+
+/* The chances are estimates, and a draft delays the token before it, so a draft must promise this much. */
+#define LEAST_GAIN 1.02f
+
+static int next_piece(const draft_offer *o) {
+    return o->chosen ? 1 : MAX(o->least, 1);
+}
+
+/* The factor by which one more drafted token raises the tokens that a sequence can expect. */
+static float next_gain(const draft_offer *o) {
+    float expected = 1;
+    for (int i = 0; i < o->chosen; i++)
+        expected += o->chances[i];
+    return 1 + o->chances[o->chosen] / expected;
+}
+
+static draft_offer *most_promising(draft_offer *const *offers, int count, int room) {
+    draft_offer *best = NULL;
+    for (int i = 0; i < count; i++) {
+        draft_offer *o = offers[i];
+        if (next_piece(o) <= MIN(room, o->most - o->chosen) && (!best || next_gain(o) > next_gain(best)))
+            best = o;
+    }
+    return best;
+}
+
+/* What drafting one more token adds for a recurrent model. If that is the first to miss, the state is put
+ * back and all the rows before it are read again. */
+static float recurrent_cost(const step_costs *costs, const draft_offer *o) {
+    if (costs->state == 0)
+        return 0;
+    const float row = (costs_of(costs, WYRM_DRAFT_ROWS) - 1) / (WYRM_DRAFT_ROWS - 1);
+    const float first_miss = (o->chosen ? o->chances[o->chosen - 1] : 1) - o->chances[o->chosen];
+    return (o->chosen ? 0 : costs->state) +
+           first_miss * (costs->state + row * (float)(o->unread + o->chosen));
+}
+
+/* Rows are added from the most promising down, and the best place to stop is kept: cost rises in jumps, so
+ * the first row that does not pay need not be the last. */
+void lengths_choose(const step_costs *costs, draft_offer *const *offers, int count, int room) {
+    int rows = 0;
+    for (int i = 0; i < count; i++) {
+        rows += offers[i]->unread;
+        offers[i]->chosen = 0;
+    }
+    room = MIN(room, WYRM_DRAFT_ROWS - rows);
+    if (count == 0 || room <= 0 || costs_need_plain_step(costs))
+        return;
+    /* Rows that are read again were charged to the draft that missed. */
+    float extra = costs_of(costs, count) - costs_of(costs, rows), product = 1;
+    float best_rate = LEAST_GAIN / costs_of(costs, count);
+    draft_offer *added[WYRM_DRAFT_ROWS];
+    int n_added = 0, best = 0;
+    for (draft_offer *o; (o = most_promising(offers, count, room - n_added));) {
+        for (int piece = next_piece(o); piece > 0; piece--) {
+            extra += recurrent_cost(costs, o);
+            product *= next_gain(o);
+            o->chosen++;
+            added[n_added++] = o;
+        }
+        const float rate =
+            powf(product, 1.0f / (float)count) / MAX(costs_of(costs, rows + n_added) + extra, 1);
+        if (rate > best_rate) {
+            best_rate = rate;
+            best = n_added;
+        }
+    }
+    while (n_added > best)
+        added[--n_added]->chosen--;
+}

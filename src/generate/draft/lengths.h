@@ -1,0 +1,19 @@
+/* Chooses how much of each sequence's guess a step checks. */
+#ifndef GENERATE_DRAFT_LENGTHS_H
+#define GENERATE_DRAFT_LENGTHS_H
+
+#include "generate/draft/costs.h"
+
+typedef struct draft_offer {
+    int unread;                     /* the sequence's own tokens, which the step reads anyway */
+    int least, most;                /* of the draft, if there is one */
+    float chances[WYRM_DRAFT_ROWS]; /* that the first i + 1 tokens are right */
+    int chosen;
+} draft_offer;
+
+/* Sets `chosen` in each offer, for the highest geometric mean of the sequences' expected speeds: so drafts
+ * never lower the total, and none slows the others by more than it gains. At most `room` are drafted in all.
+ */
+void lengths_choose(const step_costs *costs, draft_offer *const *offers, int count, int room);
+
+#endif

@@ -1,0 +1,30 @@
+/* With WYRM_POWER_SUSTAINED, rests between steps so that the machine stays cool. */
+#ifndef HOST_POWER_H
+#define HOST_POWER_H
+
+#include "host/pacer.h"
+#include "platform/heat_watch.h"
+#include "wyrm/engine.h"
+
+typedef struct governor {
+    heat_watch *watch; /* NULL until the heat matters */
+    pacer pacer;
+    bool paces, backing_off;
+    double step_started;
+    double rested; /* seconds so far, for those who time an evaluation to leave out */
+} governor;
+
+wyrm_status governor_open(governor *g, wyrm_power power, wyrm_error *err);
+/* Also safe on {0}. */
+void governor_close(governor *g);
+
+/* These two neither allocate nor wait for a sensor. The first takes any rest that is still due, unless a
+ * signal arrives, and the second only a short one. */
+void governor_before_step(governor *g);
+void governor_after_step(governor *g);
+
+/* As wyrm_engine_rest and wyrm_engine_heat. */
+bool governor_rest(governor *g);
+wyrm_status governor_heat(governor *g, wyrm_heat *heat, wyrm_error *err);
+
+#endif

@@ -1,0 +1,176 @@
+/* Recalls stored speeds, and probes the devices that have none. */
+#include "host/speeds/speeds.h"
+
+#include "base/log.h"
+#include "base/util.h"
+#include "host/devices.h"
+#include "host/speeds/key.h"
+#include "host/speeds/race.h"
+#include "model/model.h"
+#include "platform/cores.h"
+
+/* A failure is remembered for a while, and a lack of memory only briefly. */
+enum { FAILURE_SECONDS = 24 * 3600, SHORTAGE_SECONDS = 600 };
+#define PROBE_SECONDS 2.0
+#define PROBE_STEP_SECONDS 0.06
+
+typedef struct finding {
+    const backend *backend;
+    speed_record record;
+    bool known;
+} finding;
+
+static bool still_holds(const speed_record *stored, int64_t now) {
+    const int64_t age = now - stored->time;
+    const wyrm_status status = stored->failure.status;
+    return status == WYRM_OK ||
+           (age >= 0 && age < (status == WYRM_ERR_MEMORY ? SHORTAGE_SECONDS : FAILURE_SECONDS));
+}
+
+static void drop_impossible_settings(device_speed *speed) {
+    const uint64_t allowed = cores_allowed();
+    if (!((speed->cpu_mask | speed->cpu_mask_batch) & ~allowed) &&
+        MAX(speed->threads, speed->threads_batch) <= __builtin_popcountll(allowed))
+        return;
+    LOG_WARNING("ignoring tuned threads and cores that this machine does not have; run 'wyrm tune' again");
+    speed->threads = speed->threads_batch = 0;
+    speed->cpu_mask = speed->cpu_mask_batch = 0;
+}
+
+/* Returns whether the file could be written to. */
+static bool recall(finding *findings, int count) {
+    record_list list = {0};
+    wyrm_error why;
+    const wyrm_status status = records_read(&list, &why);
+    if (status != WYRM_OK)
+        LOG_WARNING("ignoring stored speeds: %s", why.message);
+    for (finding *f = findings; f < findings + count; f++) {
+        const speed_record *stored = records_find(&list, f->record.key);
+        if (!stored || !still_holds(stored, f->record.time))
+            continue;
+        const bool mapped = f->record.speed.mapped;
+        f->record = *stored;
+        f->record.speed.mapped = mapped;
+        f->known = true;
+        drop_impossible_settings(&f->record.speed);
+    }
+    records_free(&list);
+    return status == WYRM_OK || status == WYRM_ERR_FORMAT;
+}
+
+static void probe_together(contender *contenders, int count, double seconds) {
+    for (int i = 0; i < count; i++)
+        contender_open(&contenders[i], 0, PROBE_STEP_SECONDS);
+    race_contenders(contenders, count, &(pace){.seconds = seconds});
+    for (int i = 0; i < count; i++)
+        contender_close(&contenders[i]);
+}
+
+static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *options, finding *findings,
+                          int n_findings, bool may_store) {
+    sample s;
+    contender contenders[MAX_SPEEDS];
+    finding *unknown[MAX_SPEEDS];
+    int count = 0;
+    for (finding *f = findings; f < findings + n_findings; f++)
+        if (!f->known) {
+            unknown[count] = f;
+            contenders[count++] =
+                (contender){.sample = &s,
+                            .speed = {.backend = f->backend, .mapped = f->record.speed.mapped},
+                            .options = *options};
+        }
+    if (count == 0)
+        return;
+    wyrm_error why;
+    if (sample_build(&s, &model->description, options, sample_usual_bytes(), &why) != WYRM_OK) {
+        LOG_INFO("cannot time the devices: %s", why.message);
+        sample_free(&s);
+        return;
+    }
+    LOG_INFO("timing the devices on this model, once; 'wyrm tune' does it thoroughly");
+    const int together = race_has_room(&s, count) ? count : 1;
+    for (int i = 0; i < count; i += together)
+        probe_together(contenders + i, together, PROBE_SECONDS * together / count);
+    sample_free(&s);
+
+    speed_record records[MAX_SPEEDS];
+    for (int i = 0; i < count; i++) {
+        unknown[i]->known = true;
+        unknown[i]->record.speed = contenders[i].speed;
+        unknown[i]->record.failure = contenders[i].failure;
+        records[i] = unknown[i]->record;
+    }
+    if (may_store && records_store(records, count, &why) != WYRM_OK)
+        LOG_WARNING("the devices will be timed again at the next start: %s", why.message);
+}
+
+static double mix(double host, double own, double host_share) {
+    return host_share * host + (1 - host_share) * own;
+}
+
+/* Stored speeds are for the whole model. With -ngl, the CPU takes its share of each kind of work. */
+static void share_with_host(device_speed *s, const device_speed *host, const effort *share) {
+    s->reply_token = mix(host->reply_token, s->reply_token, share->reply_bytes);
+    s->reply_depth = mix(host->reply_depth, s->reply_depth, share->reply_attention);
+    s->prompt_step = mix(host->prompt_step, s->prompt_step, share->row_work);
+    s->prompt_token = mix(host->prompt_token, s->prompt_token, share->row_work);
+    s->prompt_depth = mix(host->prompt_depth, s->prompt_depth, share->prompt_attention);
+    s->read_byte = mix(host->read_byte, s->read_byte, share->reply_attention);
+    s->write_byte = mix(host->write_byte, s->write_byte, share->reply_attention);
+    s->load = mix(host->load, s->load, share->bytes);
+    s->threads = host->threads;
+    s->threads_batch = host->threads_batch;
+    s->cpu_mask = host->cpu_mask;
+    s->cpu_mask_batch = host->cpu_mask_batch;
+}
+
+static bool has_speed(const finding *f) {
+    return f->known && f->record.failure.status == WYRM_OK;
+}
+
+static int add_findings(finding *findings, int count, const wyrm_model *model,
+                        const wyrm_engine_options *options, const backend *b) {
+    for (int mapped = 0; mapped <= (b == &backend_cpu) && count < MAX_SPEEDS; mapped++)
+        findings[count++] = (finding){b, record_begin(model, options, b, mapped), false};
+    return count;
+}
+
+static const finding *find_host(const finding *findings, int count, bool mapped) {
+    for (const finding *f = findings; f < findings + count; f++)
+        if (f->backend == &backend_cpu && f->record.speed.mapped == mapped)
+            return f;
+    return NULL;
+}
+
+void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
+                 const backend *const *candidates, bool probe, speed_table *table) {
+    finding findings[MAX_SPEEDS];
+    int n_asked = 0;
+    for (const backend *const *b = candidates; *b; b++)
+        n_asked = add_findings(findings, n_asked, model, options, *b);
+    const int first = first_offloaded_layer(&model->description, options);
+    const int count = first > 0 && !find_host(findings, n_asked, false)
+                          ? add_findings(findings, n_asked, model, options, &backend_cpu)
+                          : n_asked;
+    const bool may_store = recall(findings, count);
+    if (probe)
+        probe_unknown(model, options, findings, count, may_store);
+
+    const finding *host = first > 0 ? find_host(findings, count, options->no_repack) : NULL;
+    const effort share = host ? effort_share(&model->description, first) : (effort){0};
+    table->count = 0;
+    for (const finding *f = findings; f < findings + n_asked; f++) {
+        const wyrm_error *failure = &f->record.failure;
+        const bool shares = first > 0 && backend_offloads(f->backend);
+        if (probe && failure->status != WYRM_OK)
+            setbacks_add(&table->failures, f->backend, failure);
+        if (!has_speed(f) || (shares && !(host && has_speed(host))))
+            continue;
+        device_speed *speed = &table->speeds[table->count++];
+        *speed = f->record.speed;
+        speed->backend = f->backend;
+        if (shares)
+            share_with_host(speed, &host->record.speed, &share);
+    }
+}

@@ -1,0 +1,111 @@
+#include "model/model.h"
+
+#include "base/util.h"
+#include "text/tokenizer/vocab.h"
+
+#include <stdlib.h>
+
+/* The file's own label where it names a mix, else the type that holds the most bytes. */
+static const char *quantization_name(const gguf *file) {
+    static const char *const mixes[] = {
+        [2] = "Q4_0",    [3] = "Q4_1",    [8] = "Q5_0",    [9] = "Q5_1",    [10] = "Q2_K",   [11] = "Q3_K_S",
+        [12] = "Q3_K_M", [13] = "Q3_K_L", [14] = "Q4_K_S", [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M",
+    };
+    int64_t label = 0;
+    gguf_get_int(file, "general.file_type", &label, NULL);
+    if (label >= 0 && label < (int64_t)COUNT_OF(mixes) && mixes[label])
+        return mixes[label];
+    uint64_t bytes[TYPE_ID_END] = {0};
+    uint32_t most = TYPE_F32;
+    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++)
+        if (t->bytes && (bytes[t->type_id] += t->bytes) > bytes[most])
+            most = t->type_id;
+    return type_by_id(most)->name;
+}
+
+static wyrm_status read_info(wyrm_model *m, wyrm_error *err) {
+    const description *d = &m->description;
+    str name = str_of("");
+    str template = {0};
+    TRY(gguf_get_string(m->file, "general.name", &name, err));
+    TRY(gguf_get_string(m->file, "tokenizer.chat_template", &template, err));
+    char *shown_name = arena_string(&m->strings, name.ptr, name.len);
+    m->info = (wyrm_model_info){
+        .path = m->file->path,
+        .name = shown_name,
+        .architecture = d->architecture,
+        .quantization = quantization_name(m->file),
+        .chat_template = template.len ? arena_string(&m->strings, template.ptr, template.len) : NULL,
+        .layers = d->n_layers,
+        .width = d->width,
+        .context = d->context,
+        .rewinds = !description_window(d) && !description_is_recurrent(d),
+    };
+    if (!shown_name || (template.len && !m->info.chat_template))
+        return FAIL_MEMORY(err);
+    mask_controls(shown_name);
+    for (const gguf_tensor *t = m->file->tensors; t < m->file->tensors + m->file->n_tensors; t++) {
+        m->info.parameters +=
+            (uint64_t)t->dims[0] * (uint64_t)t->dims[1] * (uint64_t)t->dims[2] * (uint64_t)t->dims[3];
+        m->info.bytes += t->bytes;
+    }
+    return WYRM_OK;
+}
+
+/* These are only advice, so one that makes no sense is passed over rather than refused. */
+static double advice(const gguf *file, const char *key, double fallback, double low, double high) {
+    const gguf_value *value = gguf_find(file, key);
+    double number;
+    return value && gguf_float_at(value, 0, &number) && number >= low && number <= high ? number : fallback;
+}
+
+static wyrm_sampling read_sampling(const gguf *file) {
+    wyrm_sampling s = wyrm_sampling_defaults();
+    s.temperature = (float)advice(file, "general.sampling.temp", s.temperature, 0, 100);
+    s.top_k = (int)advice(file, "general.sampling.top_k", s.top_k, -1, INT32_MAX);
+    s.top_p = (float)advice(file, "general.sampling.top_p", s.top_p, 0, 1);
+    s.min_p = (float)advice(file, "general.sampling.min_p", s.min_p, 0, 1);
+    s.repeat_penalty = (float)advice(file, "general.sampling.penalty_repeat", s.repeat_penalty, 0.01, 100);
+    s.repeat_last_n = (int)advice(file, "general.sampling.penalty_last_n", s.repeat_last_n, -1, INT32_MAX);
+    return s;
+}
+
+static wyrm_status read_model(wyrm_model *m, const char *path, wyrm_error *err) {
+    TRY(gguf_open(path, &m->file, err));
+    TRY(description_read(m->file, &m->description, err));
+    TRY(vocab_load(m->file, &m->vocab, err));
+    m->sampling = read_sampling(m->file);
+    return read_info(m, err);
+}
+
+wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err) {
+    *model = calloc(1, sizeof **model);
+    const wyrm_status status = *model ? read_model(*model, path, err) : FAIL_MEMORY(err);
+    if (status != WYRM_OK) {
+        wyrm_model_close(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+void wyrm_model_close(wyrm_model *model) {
+    if (!model)
+        return;
+    wyrm_vocab_close(model->vocab);
+    description_free(&model->description);
+    arena_free(&model->strings);
+    gguf_close(model->file);
+    free(model);
+}
+
+const wyrm_model_info *wyrm_model_describe(const wyrm_model *model) {
+    return &model->info;
+}
+
+const wyrm_vocab *wyrm_model_vocab(const wyrm_model *model) {
+    return model->vocab;
+}
+
+wyrm_sampling wyrm_model_sampling(const wyrm_model *model) {
+    return model->sampling;
+}
