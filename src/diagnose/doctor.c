@@ -82,15 +82,15 @@ static void examine_system(examination *e) {
 
 static void list_cores(examination *e, json_t *section) {
     report *r = &e->report;
-    core_layout layout;
-    cores_read(&layout);
+    core_layout chip;
+    cores_read(&chip);
     const uint64_t allowed = cores_allowed();
     json_t *list = report_add(r, section, "cores", json_array());
     int slowest_share = 100;
     for (int id = 0; id < MAX_CORES; id++) {
-        if (!(layout.present >> id & 1))
+        if (!(chip.present >> id & 1))
             continue;
-        const core *c = &layout.cores[id];
+        const core *c = &chip.cores[id];
         int64_t cap_khz = 0;
         if (system_read_int(&cap_khz, "/sys/devices/system/cpu/cpu%d/cpufreq/scaling_max_freq", id) &&
             c->max_khz)
@@ -99,19 +99,19 @@ static void list_cores(examination *e, json_t *section) {
         snprintf(midr, sizeof midr, "0x%08x", c->midr);
         json_t *item = report_add(r, list, NULL, json_object());
         report_int(r, item, "id", id);
-        report_text(r, item, "kind", layout.efficiency >> id & 1 ? "efficiency" : "performance");
+        report_text(r, item, "kind", chip.efficiency >> id & 1 ? "efficiency" : "performance");
         report_text(r, item, "midr", c->midr ? midr : "");
         report_add(r, item, "max_mhz", c->max_khz ? json_integer(c->max_khz / 1000) : json_null());
         report_add(r, item, "cap_mhz", cap_khz ? json_integer(cap_khz / 1000) : json_null());
         report_add(r, item, "allowed", json_boolean(allowed >> id & 1));
     }
-    report_int(r, section, "threads", cores_choose(&layout, allowed, 0, 0, false).threads);
-    report_int(r, section, "threads_batch", cores_choose(&layout, allowed, 0, 0, true).threads);
-    if (android_present() && (layout.present & ~allowed))
+    report_int(r, section, "threads", cores_choose(&chip, allowed, 0, 0, false).threads);
+    report_int(r, section, "threads_batch", cores_choose(&chip, allowed, 0, 0, true).threads);
+    if (android_present() && (chip.present & ~allowed))
         doctor_find(e, FINDING_ADVICE,
                     "Keep Termux on the screen; a wake lock does not bring the cores back.",
                     "Android allows only %d of the %d cores at the moment.",
-                    __builtin_popcountll(layout.present & allowed), __builtin_popcountll(layout.present));
+                    __builtin_popcountll(chip.present & allowed), __builtin_popcountll(chip.present));
     if (slowest_share < 75)
         doctor_find(e, FINDING_ADVICE, "Turn off power saving. " COOL_DOWN,
                     "A core is held to %d%% of its full clock.", slowest_share);
