@@ -1,8 +1,8 @@
 # Every file here is part of the front end, so a new command needs only its row in commands.c.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 target_sources(wyrm_frontend PRIVATE ${sources})
-wyrm_embed(wyrm_frontend bench_page_css bench_page.css)
+wyrm_embed(wyrm_frontend bench_page_css bench/page.css)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 find_package(Iconv REQUIRED) # in the C library, except on Android
 target_link_libraries(wyrm_frontend PUBLIC PkgConfig::EDIT Iconv::Iconv)

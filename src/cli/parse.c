@@ -1,7 +1,35 @@
 /* Reads a command line against a command's tables. */
-#include "cli/absent_flags.h"
 #include "cli/command.h"
 #include "cli/suggest.h"
+
+/* Flags of llama.cpp's that cannot be ignored, since they ask for something, and what to do instead. */
+typedef struct absent_flag {
+    const char *names, *advice;
+} absent_flag;
+
+static const absent_flag absent_flags[] = {
+    {"-hf -hfr --hf-repo -hff --hf-file",
+     "download with 'wyrm pull OWNER/REPO[:QUANT]', then give that name as the model"},
+    {"-mu --model-url", "download with 'wyrm pull URL', then give its name as the model"},
+    {"-hft --hf-token", "set HF_TOKEN for 'wyrm pull'"},
+    {"-md --model-draft -hfd -ngld -devd", "drafts come from the text so far, not from a second model"},
+    {"--chat-template", "put the template in a file, and give --chat-template-file"},
+    {"-jf --json-schema-file", "give the schema itself, as in -j \"$(cat FILE)\""},
+    {"-i --interactive -if --interactive-first --in-prefix --in-suffix",
+     "'wyrm chat' converses through the model's template"},
+    {"--samplers --mirostat --typical --top-nsigma --dynatemp-range --dry-multiplier --xtc-probability",
+     "wyrm samples with penalties, top-k, top-p, min-p and temperature only"},
+    {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --override-kv",
+     "a model's settings come only from its file"},
+    {"-sm --split-mode -ts --tensor-split -mg --main-gpu -ot --override-tensor",
+     "place layers with --device, -ngl and --n-cpu-moe"},
+    {"--context-shift", "the context never shifts, so raise -c instead"},
+    {"--lora --lora-scaled --control-vector", "merge the adapter into the model's file first"},
+    {"-mm --mmproj --image --audio", "wyrm reads only text"},
+    {"--embedding --embeddings --rerank --reranking --pooling", "wyrm only generates text"},
+    {"--ssl-key-file --ssl-cert-file", "put a proxy with TLS in front of wyrm"},
+    {0},
+};
 
 typedef struct parser {
     const command *cmd;

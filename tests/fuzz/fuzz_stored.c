@@ -1,7 +1,7 @@
 /* What wyrm keeps between runs. The first part is a letter for the format and a byte that chooses the model;
  * each format's function describes the rest. Checksums are made right, so that damage gets past them. */
 #include "cache/slot_file.h"
-#include "cli/conversation.h"
+#include "cli/chat/conversation.h"
 #include "fuzz/support.h"
 #include "host/speeds/records.h"
 

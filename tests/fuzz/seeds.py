@@ -286,7 +286,7 @@ TARGETS = {
     "grammar": (grammar, 1000, ["text/grammar/*.c"]),
     "reply": (reply, 800, ["text/chat/format.c", "text/chat/reply.c", "text/chat/literal.c"]),
     "request": (requests, 3000, ["server/*.c", "text/chat/*.c", "text/grammar/schema*.c"]),
-    "stored": (stored, 1500, ["cli/conversation.c", "text/chat/messages.c", "host/speeds/*.c"]),
+    "stored": (stored, 1500, ["cli/chat/conversation.c", "text/chat/messages.c", "host/speeds/*.c"]),
 }
 EXTRA_WORDS = ["9223372036854775807", "-9223372036854775808", "2147483648", "1e308", "99999", "é", "😀"]
 

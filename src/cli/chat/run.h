@@ -1,10 +1,10 @@
 /* What `run` and `chat` share: their flags, and the conversation that either may hold. */
-#ifndef CLI_RUN_H
-#define CLI_RUN_H
+#ifndef CLI_CHAT_RUN_H
+#define CLI_CHAT_RUN_H
 
+#include "cli/chat/session.h"
 #include "cli/command.h"
 #include "cli/prompt.h"
-#include "cli/session.h"
 
 typedef struct run_args {
     session_args session;

@@ -2,7 +2,7 @@
  */
 #include "base/json_values.h"
 #include "base/util.h"
-#include "cli/bench_page.h"
+#include "cli/bench/bench.h"
 
 #include <math.h>
 

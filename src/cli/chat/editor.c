@@ -1,4 +1,4 @@
-#include "cli/editor.h"
+#include "cli/chat/editor.h"
 
 #include "base/file.h"
 #include "base/log.h"

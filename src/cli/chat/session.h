@@ -1,6 +1,6 @@
 /* A model loaded for `run` or `chat`, whose every reply is one job of a scheduler. */
-#ifndef CLI_SESSION_H
-#define CLI_SESSION_H
+#ifndef CLI_CHAT_SESSION_H
+#define CLI_CHAT_SESSION_H
 
 #include "base/str.h"
 #include "cli/groups.h"

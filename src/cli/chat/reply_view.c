@@ -1,4 +1,4 @@
-#include "cli/reply_view.h"
+#include "cli/chat/reply_view.h"
 
 #include "base/utf8.h"
 #include "base/util.h"

@@ -1,4 +1,4 @@
-#include "cli/logits.h"
+#include "cli/chat/logits.h"
 
 #include "base/file.h"
 #include "base/utf8.h"

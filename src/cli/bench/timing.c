@@ -2,7 +2,7 @@
 #include "base/json_values.h"
 #include "base/memory.h"
 #include "base/util.h"
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"

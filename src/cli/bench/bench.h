@@ -1,6 +1,6 @@
 /* The parts of `wyrm bench`. They share rows: JSON objects with llama-bench's fields, and ours. */
-#ifndef CLI_BENCH_H
-#define CLI_BENCH_H
+#ifndef CLI_BENCH_BENCH_H
+#define CLI_BENCH_BENCH_H
 
 #include "base/str.h"
 #include "wyrm.h"
@@ -19,7 +19,7 @@ typedef struct bench_result {
     json_t *timeline; /* of a sustained run: a point for each sample */
 } bench_result;
 
-/* bench_timing.c */
+/* timing.c */
 typedef struct bench_rig {
     wyrm_engine *engine;
     wyrm_sampler *greedy;
@@ -32,7 +32,7 @@ wyrm_status bench_repeat(const bench_rig *rig, bench_result *result, int repetit
 wyrm_status bench_sustain(const bench_rig *rig, bench_result *results, int count, double seconds,
                           wyrm_error *err);
 
-/* bench_checks.c. Each check is {model, device, name, found, ok, error}. This verifies a device or both of
+/* checks.c. Each check is {model, device, name, found, ok, error}. This verifies a device or both of
  * A:B, or for NULL all that there are, in child processes: call it before opening any. */
 wyrm_status bench_check_devices(const char *model, const char *device, int gpu_layers, json_t *checks,
                                 wyrm_error *err);
@@ -45,7 +45,7 @@ wyrm_status bench_judge_checks(const json_t *checks, wyrm_error *err);
 wyrm_status bench_note_failure(json_t *checks, const char *model, const char *device, const char *error,
                                wyrm_error *err);
 
-/* bench_report.c */
+/* report.c */
 typedef enum bench_format { BENCH_MARKDOWN, BENCH_JSON, BENCH_JSONL, BENCH_CSV } bench_format;
 
 typedef struct bench_report {
@@ -70,7 +70,7 @@ wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, co
 /* Prints what is left. */
 wyrm_status bench_report_finish(const bench_report *report, wyrm_error *err);
 
-/* bench_rows.c */
+/* rows.c */
 enum { BENCH_TEXT_BYTES = 320 };
 
 /* These fill a buffer of BENCH_TEXT_BYTES, and return it. */
@@ -92,10 +92,10 @@ extern const struct bench_sensor {
     const char *field, *name;
 } bench_sensors[];
 
-/* bench_bars.c: the rows as bars, or their timelines, on standard output. */
+/* bars.c: the rows as bars, or their timelines, on standard output. */
 void bench_print_bars(const bench_report *report);
 
-/* bench_record.c: the command and the machine, as a new object. Call it before opening a device. */
+/* record.c: the command and the machine, as a new object. Call it before opening a device. */
 wyrm_status bench_record_begin(json_t **record, wyrm_error *err);
 /* Fails if a page could plainly not be written there. */
 wyrm_status bench_check_page_path(const char *path, wyrm_error *err);
@@ -103,7 +103,16 @@ wyrm_status bench_check_page_path(const char *path, wyrm_error *err);
 wyrm_status bench_record_finish(json_t *record, const bench_report *report, const char *page_path,
                                 wyrm_error *err);
 
-/* bench_page.c. `json` is the record's text. */
+/* page.c. `json` is the record's text. */
 void bench_page(const bench_report *report, const json_t *record, const char *json, strbuf *page);
+
+/* Any text that did not come from this program's own source goes through here. */
+void page_text(strbuf *page, const char *text);
+
+/* plots.c: each appends <figure> elements. */
+void plot_bars(strbuf *page, const bench_report *report, const json_t *group);
+void plot_speeds(strbuf *page, const bench_report *report, const json_t *group);
+/* Nothing if no sensor could be read. */
+void plot_heat(strbuf *page, const bench_report *report, const json_t *group);
 
 #endif

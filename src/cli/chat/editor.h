@@ -1,6 +1,6 @@
 /* Reads what the user types: with line editing and history on a terminal, else plainly. */
-#ifndef CLI_EDITOR_H
-#define CLI_EDITOR_H
+#ifndef CLI_CHAT_EDITOR_H
+#define CLI_CHAT_EDITOR_H
 
 #include "base/str.h"
 

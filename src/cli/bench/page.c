@@ -1,5 +1,5 @@
 /* The page of `wyrm bench --report`: one file, with no script and nothing to fetch. */
-#include "cli/bench_page.h"
+#include "cli/bench/bench.h"
 
 #include "base/json_values.h"
 #include "base/util.h"

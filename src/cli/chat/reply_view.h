@@ -1,7 +1,7 @@
 /* Shows a reply as it streams. On a terminal, lines break between words and reasoning is dimmed; otherwise
  * the reply goes to standard output unchanged and its reasoning to standard error. */
-#ifndef CLI_REPLY_VIEW_H
-#define CLI_REPLY_VIEW_H
+#ifndef CLI_CHAT_REPLY_VIEW_H
+#define CLI_CHAT_REPLY_VIEW_H
 
 #include "base/str.h"
 

@@ -1,6 +1,6 @@
 /* The file of --save-logits: rows of little-endian f32, and nothing else. */
-#ifndef CLI_LOGITS_H
-#define CLI_LOGITS_H
+#ifndef CLI_CHAT_LOGITS_H
+#define CLI_CHAT_LOGITS_H
 
 #include "wyrm.h"
 

@@ -1,9 +1,9 @@
-#include "cli/session.h"
+#include "cli/chat/session.h"
 
 #include "base/file.h"
 #include "base/util.h"
+#include "cli/chat/logits.h"
 #include "cli/input.h"
-#include "cli/logits.h"
 #include "cli/profile.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"

@@ -1,6 +1,6 @@
 /* Draws speeds as bars of text, for a screen of any width from a phone's up. */
 #include "base/util.h"
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 #include "cli/terminal.h"
 
 #include <math.h>

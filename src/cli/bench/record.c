@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/json_values.h"
 #include "base/log.h"
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 #include "cli/logs.h"
 #include "cli/terminal.h"
 

@@ -2,7 +2,7 @@
 #include "base/json.h"
 #include "base/json_values.h"
 #include "base/util.h"
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 #include "cli/terminal.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Reads rows back, for the tables, the bars and the page alike. */
 #include "base/json_values.h"
 #include "base/util.h"
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* `wyrm run`: continues a prompt, or converses if the model has a template. */
-#include "cli/run.h"
+#include "cli/chat/run.h"
 
 #include "cli/devices.h"
 #include "cli/input.h"

@@ -2,7 +2,7 @@
 #include "base/json.h"
 #include "base/json_values.h"
 #include "base/log.h"
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
 

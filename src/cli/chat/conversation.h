@@ -1,6 +1,6 @@
 /* The messages of a chat: fitting them into the context, and keeping them in a file. */
-#ifndef CLI_CONVERSATION_H
-#define CLI_CONVERSATION_H
+#ifndef CLI_CHAT_CONVERSATION_H
+#define CLI_CHAT_CONVERSATION_H
 
 #include "base/json_values.h"
 #include "wyrm.h"

@@ -1,4 +1,4 @@
-#include "cli/conversation.h"
+#include "cli/chat/conversation.h"
 
 #include "base/file.h"
 #include "base/json.h"

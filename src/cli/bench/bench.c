@@ -1,5 +1,5 @@
 /* `wyrm bench`: measures speed as llama-bench does, for every combination of the values given. */
-#include "cli/bench.h"
+#include "cli/bench/bench.h"
 
 #include "base/file.h"
 #include "base/log.h"
