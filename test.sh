@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
 # Installs what the tests need on Debian, then runs them. Everything that it makes is under .test/.
 #
-#   ./test.sh                   all stages
-#   ./test.sh lint|unit|system  one stage; further arguments go to pytest, as in `./test.sh system -k gemma`
-#   ./test.sh threads           looks for data races, which the other stages do not
+#   ./test.sh                           all stages
+#   ./test.sh lint|unit|system|threads  one stage; the last two pass arguments to pytest, as in `system -k gemma`
 set -euo pipefail
 cd -P "$(dirname "$0")"
 work=$PWD/.test
@@ -97,10 +96,10 @@ system() {
 
 threads() {
   stage "The server, the scheduler and the cache, under ThreadSanitizer"
-  configure threads -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=thread
-  ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler
-  WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" -k 'not gpu' "$@" \
-    tests/server/test_{soak,lifetime,api}.py tests/cache/test_{scheduler,disk}.py
+  configure threads -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=thread -DWYRM_HEXAGON=OFF
+  ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler server_android
+  WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" --dist worksteal \
+    -k 'not gpu' "$@" tests/server/test_{soak,lifetime,api,access}.py tests/cache/test_{scheduler,disk,forgetting}.py
 }
 
 install_packages
@@ -108,10 +107,10 @@ PATH=$work/venv/bin:$PATH
 # With relative paths, the test that builds a clone finds its objects here. The depend mode preprocesses only once.
 export CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$work/ccache} CCACHE_BASEDIR=$PWD CCACHE_DEPEND=1
 case ${1:-all} in
-  all) build; lint; unit; system ;;
+  all) build; lint; unit; system; threads ;;
   lint) install_python; lint ;;
   unit) build; unit ;;
   system) build; system "${@:2}" ;;
   threads) install_python; threads "${@:2}" ;;
-  *) echo "usage: ./test.sh [lint | unit | system [PYTEST ARGUMENTS] | threads]" >&2; exit 2 ;;
+  *) echo "usage: ./test.sh [lint | unit | system [PYTEST ARGUMENTS] | threads [PYTEST ARGUMENTS]]" >&2; exit 2 ;;
 esac
