@@ -23,7 +23,7 @@ TIERS = {Dsp.SHIPPED: ["integer"], Dsp.MODELLED: ["hmx"], Dsp.NATIVE: ["integer"
 
 def compare(phone: Phone, model: Path, args: argparse.Namespace) -> None:
     common = ["run", model, "-no-cnv", "-p", args.prompt, "-c", 256, "--temp", 0]
-    common += ["-ctk", args.cache, "-ctv", args.cache]
+    common += ["-ctk", args.cache, "-ctv", args.cache, "-ub", args.rows]
     n_tokens = len(json.loads(phone("tokenize", model, "-p", args.prompt, "--ids").text))
     saved = phone.root / "logits.bin"
     rows = {}
@@ -47,18 +47,23 @@ def main() -> int:
     parser.add_argument("--case", default="", help="only the cases whose names contain this")
     parser.add_argument("--real", action="store_true", help="add the cases with published models' shapes")
     parser.add_argument("--cache", default="f16", help="the type of the KV cache")
+    parser.add_argument("--rows", type=int, default=256, help="in a step; 1 takes the kernels of generation")
+    parser.add_argument("--traits", default="", help="of the stand-in, as tests/npu/bridge.h lists them")
     parser.add_argument("--prompt", default="Once upon a time, the capital of France was")
     parser.add_argument("-n", type=int, default=3, help="tokens to generate")
     args = parser.parse_args()
     args.dsp = args.dsp or (Dsp.MODELLED if args.kernels else Dsp.SHIPPED)
     with tempfile.TemporaryDirectory() as folder:
         phone = npu_phone(Wyrm(BUILD / "wyrm", Path(folder) / "home"), Path(folder) / "phone", args.dsp)
+        phone.env["SIM_TRAITS"] = args.traits
         if args.model:
             compare(phone, args.model, args)
             return 0
         flags = [BUILD / "check_kernels", "npu", "--case", args.case, *(["--real"] if args.real else [])]
         runs = [[*flags, "--variant", tier] for tier in args.tier] if args.tier else [flags]
-        return max(int(run_on(phone, *run, capture=False).returncode != 0) for run in runs)
+        return max(
+            int(run_on(phone, *run, traits=args.traits, capture=False).returncode != 0) for run in runs
+        )
 
 
 if __name__ == "__main__":

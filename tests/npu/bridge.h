@@ -19,6 +19,7 @@
  *   small-vtcm           512 KiB, instead of 8 MiB
  *   small-address-space  1 MiB, instead of 3200
  *   one-unit             of HVX, instead of 4
+ *   tally                with one unit: the models compute nothing, and each op's counts go into the journal
  */
 #ifndef TESTS_NPU_BRIDGE_H
 #define TESTS_NPU_BRIDGE_H
@@ -32,6 +33,8 @@ enum {
     BRIDGE_GRAIN = 65536,
     BRIDGE_BUFFERS = 256
 };
+
+enum { TALLY_PACKETS, TALLY_DMA_BYTES, TALLY_CACHE_BYTES, TALLY_HMX_TILES, TALLIES };
 
 typedef struct bridge {
     char library[1024], traits[1024];

@@ -68,7 +68,7 @@ static void check_dot(int columns, int spread, bool spoilt) {
         x[at / LANES].f[at % LANES] = columns % 3 ? NAN : -INFINITY;
     else if (spoilt)
         halves[at / 2].h[2 * 5 + at % 2] |= 0x7C00;
-    const lanes got = {dot_halves(&halves->v, &x->v, columns)};
+    const lanes got = {f_dot_halves(&halves->v, &x->v, columns)};
     for (int lane = 0; lane < LANES; lane++) {
         double want = 0, largest = 0;
         for (int c = 0; c < columns; c++) {

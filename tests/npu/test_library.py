@@ -1,9 +1,9 @@
 """The DSP library that wyrm embeds, as a file: what a phone's loader and its silicon would meet."""
 
-import functools
 import re
 import subprocess
 
+from npu.counting import USES_FLOATS, disassemble
 from npu.rig import SHIPPED
 from support import BUILD, ROOT
 
@@ -12,10 +12,10 @@ PACKETS = {
     **{"4": 12.5, "4_OFFSET": 17, "4_TABLE": 15, "4_POWERS": 14, "5": 21, "5_OFFSET": 22, "8": 12},
     **{"2_K": 17.625, "3_K": 23.25, "4_K": 14, "4_K_TABLE": 15, "5_K": 21.75, "6_K": 24.125},
 }
-# Of the whole function that expands a slice of two tiles for HMX, for each tile.
+# Likewise of the loop that expands a slice of two tiles for HMX.
 EXPANSION_PACKETS = {
-    **{"4": 53, "4_OFFSET": 57, "4_TABLE": 54.5, "4_POWERS": 55, "5": 62.5, "5_OFFSET": 66, "8": 53.5},
-    **{"2_K": 65, "3_K": 68, "4_K": 60.5, "4_K_TABLE": 60.5, "5_K": 69, "6_K": 67.5},
+    **{"4": 33, "4_OFFSET": 41, "4_TABLE": 32, "4_POWERS": 31.5, "5": 40, "5_OFFSET": 46, "8": 32.5},
+    **{"2_K": 37, "3_K": 39, "4_K": 36, "4_K_TABLE": 30, "5_K": 41.5, "6_K": 40},
 }
 
 # The published encodings, without registers and parse bits.
@@ -25,12 +25,6 @@ LAST, MORE = 0xC000, 0x4000
 
 def read_elf(*flags: str) -> str:
     return subprocess.check_output(["llvm-readelf-19", "-W", *flags, SHIPPED], text=True)
-
-
-@functools.cache
-def disassemble(path=SHIPPED) -> str:
-    features = "--mattr=+hvxv73,+hvx-length128b,+hvx-qfloat,+hvx-ieee-fp"
-    return subprocess.check_output(["llvm-objdump-19", "-d", "--mcpu=hexagonv73", features, path], text=True)
 
 
 def instructions(text: str) -> list[tuple[int, str]]:
@@ -67,19 +61,36 @@ def test_every_import_is_weak_and_listed_and_there_is_one_export():
 
 
 def test_vector_floats_are_all_qfloat_and_none_is_in_the_integer_tier():
-    """IEEE vector instructions give zeros from v79 on, and a qfloat that is copied loses bits."""
-    allowed = r"v\d+(:\d+)?\.qf32 = v(add|sub|mpy)\(|\.[sh]f = v\d+(:\d+)?\.qf32|\.hf = v\d+\.h\b"
-    uses_floats = re.compile(r"\.(sf|hf|bf|qf16|qf32)\b|vfmv|vcvt").search
-    code = [assembly for _, assembly in instructions(disassemble())]
-    assert sum(map(bool, map(uses_floats, code))) > 100
-    assert [line for line in code if uses_floats(line) and not re.search(allowed, line)] == []
-    for i, line in enumerate(code):
-        if made := re.search(r"v(\d+)(:\d+)?\.qf32 = ", line):
-            assert re.search(rf"f = v({made[1]}|31:30)(:\d+)?\.qf32", " ".join(code[i + 1 : i + 3])), line
+    """IEEE vector instructions give zeros from v79 on."""
+    allowed = r"\.qf32 = v(add|sub|mpy)\(|\.[sh]f = v\d+(:\d+)?\.qf32|\.hf = v\d+\.h\b|\.sf = v\d+\.w\b"
+    code = [assembly for _, assembly in instructions(disassemble()) if USES_FLOATS.search(assembly)]
+    assert len(code) > 100 and [line for line in code if not re.search(allowed, line)] == []
     others = [path for path in SHIPPED.parent.glob("*.o") if path.stem not in ("qfloat", "probe")]
     assert "integer" in [path.stem for path in others]
     for path in others:
-        assert not uses_floats(disassemble(path)) and "unknown" not in disassemble(path)
+        assert not USES_FLOATS.search(disassemble(path)) and "unknown" not in disassemble(path)
+
+
+def registers(text: str) -> list[tuple[int, bool]]:
+    """Each vector register that is named, and whether as a qfloat."""
+    named = re.findall(r"\bv(\d+)(?::(\d+))?(\.qf32)?", text)
+    return [(int(number), bool(qfloat)) for high, low, qfloat in named for number in (high, low) if number]
+
+
+def test_every_qfloat_is_read_where_it_was_made():
+    """From v79 on, one that is copied, spilled or kept across a call loses bits."""
+    qfloats: set[int] = set()
+    packets = re.findall(r"{(.*?)}", "\n".join(text for _, text in instructions(disassemble())), re.DOTALL)
+    for packet in packets:
+        sides = [line.partition(" = ") for line in packet.splitlines()]
+        assert all(n in qfloats for _, _, read in sides for n, as_qfloat in registers(read) if as_qfloat), (
+            packet
+        )
+        for written, _, _ in sides:
+            for number, as_qfloat in registers(written):
+                (qfloats.add if as_qfloat else qfloats.discard)(number)
+        if re.search("jump|call|return", packet):
+            qfloats.clear()
 
 
 def test_the_hmx_words_are_the_published_ones():
@@ -94,15 +105,19 @@ def test_the_hmx_words_are_the_published_ones():
             assert before & LAST in (0, LAST), "it must begin a packet"
 
 
+def inner_loop(body: str) -> str:
+    if hardware_loop := re.search(r"loop0\(0x(\w+)", body):
+        start, end = hardware_loop[1], body.index(":endloop0")
+    else:
+        jumps = re.finditer(r"(\w+):\t.*jump\S* 0x(\w+)", body)
+        start, end = next((j[2], j.end()) for j in jumps if int(j[2], 16) < int(j[1], 16))
+    return body[body.index(f" {start}:") : end]
+
+
 def test_the_integer_loops_take_no_more_packets_than_recorded():
     counted = {}
     for form, body in re.findall(r"<dot_FORM_(\w+)>:\n(.*?)\n\n", disassemble(), re.DOTALL):
-        if hardware_loop := re.search(r"loop0\(0x(\w+)", body):
-            start, end = hardware_loop[1], body.index(":endloop0")
-        else:
-            jumps = re.finditer(r"(\w+):\t.*jump\S* 0x(\w+)", body)
-            start, end = next((j[2], j.end()) for j in jumps if int(j[2], 16) < int(j[1], 16))
-        loop = body[body.index(f" {start}:") : end]
+        loop = inner_loop(body)
         tiles = 8 if "_K" in form else 2
         assert loop.count("vrmpy") == 8 * tiles
         counted[form] = loop.count("{") / tiles
@@ -111,8 +126,9 @@ def test_the_integer_loops_take_no_more_packets_than_recorded():
 
 
 def test_expanding_for_hmx_takes_no_more_packets_than_recorded():
-    bodies = dict(re.findall(r"<expand_FORM_(\w+)>:\n(.*?)\n\n", disassemble(), re.DOTALL))
-    assert all(len(re.findall(r"\.hf = v\d+\.h\b", body)) == 32 for body in bodies.values())
-    counted = {form: body.count("{") / 2 for form, body in bodies.items()}
+    counted = {}
+    for form, body in re.findall(r"<expand_FORM_(\w+)>:\n(.*?)\n\n", disassemble(), re.DOTALL):
+        assert len(re.findall(r"\.hf = v\d+\.h\b", inner_loop(body))) == 32
+        counted[form] = inner_loop(body).count("{") / 2
     assert counted.keys() == EXPANSION_PACKETS.keys(), counted
     assert all(counted[form] <= EXPANSION_PACKETS[form] for form in counted), counted

@@ -37,6 +37,11 @@ def test_every_case_passes_on_hmx_in_several_passes_through_a_small_vtcm(make_ph
     assert len(passed_cases(make_phone(), "--variant", "hmx", traits="small-vtcm")) > 50
 
 
+@pytest.mark.parametrize("case", ["mixed", "attention 64", "layer Q4_K"])
+def test_without_dma_everything_comes_through_the_cache(make_phone, case):
+    assert "hmx tier" in passed_cases(make_phone(new=True), "--case", case, traits="dma-garbage")[0]
+
+
 @pytest.mark.parametrize("tier", ["qfloat", "hmx"])
 def test_every_case_passes_with_the_qfloat_of_v73_and_v75(make_phone, tier):
     assert len(passed_cases(make_phone(), "--variant", tier, traits="early-qfloat")) > 50

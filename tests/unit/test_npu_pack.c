@@ -17,7 +17,8 @@ enum { ROWS = 37, WORDS = VECTOR_BYTES / 4 };
 /* Of the byte of `column` in vectors that hold `bits` for each quad. */
 static int bits_of(const uint32_t *vectors, int bits, int column) {
     const int bit = column / 4 * bits;
-    return (int)(vectors[bit / 8 * WORDS] >> (column % 4 * 8 + bit % 8) & ((1U << bits) - 1));
+    return (int)(vectors[bit / 8 * WORDS] >> ((column % 2 * 2 + column / 2 % 2) * 8 + bit % 8) &
+                 ((1U << bits) - 1));
 }
 
 static int8_t field_of(uint32_t word, form_shape f, int group, bool offset) {
@@ -102,10 +103,10 @@ TEST(every_type_comes_back_bit_for_bit) {
             data[i] = (uint8_t)random_next(&random);
         m.data = data;
         uint8_t *packed = test_calloc(1, pack_bytes(&m));
-        pack_matrix(pool, &m, packed);
+        const dsp_matrix d = pack_describe(&m);
+        pack_matrix(pool, &m, &d, packed);
         for (int row = 0; row < ROWS; row++)
-            assert_row_is_kept(
-                &m, row, (uint32_t *)(packed + row / LANES * pack_describe(&m).panel_bytes) + row % LANES);
+            assert_row_is_kept(&m, row, (uint32_t *)(packed + row / LANES * d.panel_stride) + row % LANES);
         test_free(packed);
         test_free(data);
         n_types++;

@@ -19,7 +19,7 @@ function(wyrm_hexagon_find)
     set(candidates clang-19 clang clang-20 clang-21 clang-22 clang-23)
   endif()
   set(probe ${CMAKE_CURRENT_BINARY_DIR}/probe)
-  file(WRITE ${probe}.c "#include \"primitives.h\"\nvec f(vec a) { return f_add(a, halves_from_shorts(a)); }\n")
+  file(WRITE ${probe}.c "#define PRIMITIVES \"primitives.h\"\n#include \"chains.h\"\nvec f(vec a) { return f_add(a, halves_from_shorts(a)); }\n")
   foreach(cc ${candidates})
     string(REGEX MATCH "-[0-9]+$" version ${cc})
     execute_process(COMMAND ${cc} ${WYRM_HEXAGON_FLAGS} -fPIC -c ${probe}.c -o ${probe}.o

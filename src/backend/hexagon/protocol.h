@@ -9,7 +9,14 @@
 enum { VECTOR_BYTES = 128, LANES = 32, TILE_BYTES = 2048, DSP_PAGE_TOKENS = 64, MAX_WORKERS = 8 };
 
 static inline int lanes_up(int floats) {
-    return (floats + LANES - 1) / LANES * LANES;
+    return (floats + LANES - 1) & -LANES;
+}
+
+/* Of four vectors, which kernels take at a time. */
+enum { FOUR_LANES = 4 * LANES };
+
+static inline int fours_up(int floats) {
+    return (floats + FOUR_LANES - 1) & -FOUR_LANES;
 }
 
 /* Calls: each takes a dsp_request and gives a dsp_reply. Methods 0 and 1 are FastRPC's open and close. */
@@ -62,9 +69,9 @@ typedef struct dsp_reply {
  * row exceeds.
  *
  * A block is one slice of 64 columns, or for a form with sub-scales a head and four slices. A quantised slice
- * has 16 quads, a quad being the codes of four columns in the bytes of each word:
- *   codes    their low 8, 4 or 2 bits; 1, 2 or 4 quads share a vector, from the lowest bits of each byte
- *   planes   the 1 or 2 bits that are left, likewise
+ * has 16 quads, a quad being the codes of columns 0, 2, 1 and 3 of four in the bytes of each word, so that
+ * its even bytes, and its odd ones, are a vector of HMX's tile: codes    their low 8, 4 or 2 bits; 1, 2 or 4
+ * quads share a vector, from the lowest bits of each byte planes   the 1 or 2 bits that are left, likewise
  *   scales   the two groups' halves, or their exponent bytes, as in the file; then likewise their offsets
  * With sub-scales, the head has the block's scale and offset as halves, and a slice ends in one vector whose
  * words are cut into equal fields: each group's sub-scale, and then each one's sub-offset.
@@ -124,14 +131,15 @@ static inline int field_start(form_shape f, int group, bool offset) {
 
 typedef struct dsp_matrix {
     uint32_t at; /* in the op's buffer */
-    int32_t rows, form, block_slices, block_bytes, panel_bytes;
+    int32_t rows, form, block_slices, block_bytes;
+    int32_t panel_stride;     /* in bytes; the panels of a gated product's two matrices alternate */
     int32_t zero, level_bits; /* no code is further than 2^level_bits from zero */
     uint32_t table;           /* a vector whose halfword c is the code that replaces c */
     uint32_t bias;
 } dsp_matrix;
 
 /* From here on a place is in the program's own buffer, and 0 means none. Vectors of floats are aligned, and
- * padded with zeros to whole slices. */
+ * padded with zeros to whole fours. */
 typedef struct dsp_operand {
     uint32_t at;
     int32_t stride, width; /* in floats */
@@ -207,12 +215,13 @@ typedef struct dsp_attention {
     float eps, scale;
 } dsp_attention;
 
-/* Both recurrent ops. A sequence's state is [n_taps - 1][lanes_up(channels)], and for a delta net then
- * [value head][key][lanes_up(head_size)]: transposed, so that no sum runs across a vector. */
+/* Both recurrent ops. A sequence's state is [n_taps - 1][fours_up(channels)], and for a delta net then
+ * [value head][run of FOUR_LANES values][key][FOUR_LANES]: transposed, so that no sum runs across a vector.
+ */
 typedef struct dsp_recurrent {
     dsp_operand in, z, alpha, beta, out;
     uint32_t state, state_bytes;
-    uint32_t taps; /* [n_taps][lanes_up(channels)] */
+    uint32_t taps; /* [n_taps][fours_up(channels)] */
     uint32_t decay, alpha_bias, norm;
     int32_t channels, n_taps, key_heads, value_heads, head_size;
     float eps;
@@ -235,7 +244,8 @@ typedef struct dsp_row {
 } dsp_row;
 
 /* Before v79 qfloat has no infinity or NaN: an overflow is only a large number, which a norm would hide. So a
- * matmul whose input reaches this limit marks the row's sequence, whose next result then holds a NaN. */
+ * matmul or norm whose input reaches this limit marks the row's sequence, whose next result then holds a NaN.
+ */
 #define SOUND_LIMIT 1e30f
 
 typedef struct dsp_program {
@@ -251,24 +261,31 @@ typedef struct dsp_program {
 
 /* What scratch has to hold. */
 enum { INPUT_ROWS = 32, INPUT_BLOCK_BYTES = 64, HMX_QUERIES = 256, HMX_ROWS = 512 };
+enum { SOFTMAX_BYTES = 4 * VECTOR_BYTES, READ_AHEAD = 4 * VECTOR_BYTES /* past the end of any buffer */ };
 
 static inline int slices_up(int columns) {
-    return (columns + SLICE_COLUMNS - 1) / SLICE_COLUMNS * SLICE_COLUMNS;
+    return (columns + SLICE_COLUMNS - 1) & -SLICE_COLUMNS;
 }
 
 static inline uint32_t matmul_shared_bytes(int columns) {
-    return (uint32_t)(INPUT_ROWS * slices_up(columns) / LANES * (VECTOR_BYTES + INPUT_BLOCK_BYTES));
+    return (uint32_t)(INPUT_ROWS * fours_up(columns) / LANES * (VECTOR_BYTES + INPUT_BLOCK_BYTES));
 }
 
-static inline uint32_t attention_shared_bytes(int head_size) {
-    return (uint32_t)(HMX_QUERIES * lanes_up(head_size)) * sizeof(float);
+/* The sums of HMX's queries, or a softmax for each query head of a group in each span. */
+static inline uint32_t attention_shared_bytes(int head_size, int group) {
+    const int sums = HMX_QUERIES * 4 * fours_up(head_size);
+    const int spans = MAX_WORKERS * group * (SOFTMAX_BYTES + 4 * fours_up(head_size));
+    return (uint32_t)(sums > spans ? sums : spans);
 }
 
-/* One row, or a head's query, sum and page of halves. The vectors added hold a chunk of two queries' scores.
- */
-static inline uint32_t private_bytes(int columns, int head_size) {
-    return (uint32_t)(4 * slices_up(columns) + (8 + 2 * DSP_PAGE_TOKENS) * lanes_up(head_size) +
-                      16 * VECTOR_BYTES);
+/* Two rows. */
+static inline uint32_t row_private_bytes(int columns) {
+    return (uint32_t)(2 * 4 * fours_up(columns));
+}
+
+/* A group's queries and softmaxes, and a page of halves. */
+static inline uint32_t attention_private_bytes(int head_size, int group) {
+    return (uint32_t)(group * SOFTMAX_BYTES + (2 * 4 * group + 2 * DSP_PAGE_TOKENS) * fours_up(head_size));
 }
 
 #endif

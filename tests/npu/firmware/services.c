@@ -20,7 +20,8 @@ static uint8_t *vtcm, *vtcm_mapping;
 static bool vtcm_held, hmx_reserved, hmx_powered, hmx_locked, clocked, hmx_spoilt, dma_spoilt;
 static uint32_t held_bytes, mapped_bytes, mappings;
 uint32_t model_qfloat_error;
-bool model_early_qfloat;
+uint32_t model_tally[TALLIES];
+bool model_early_qfloat, model_only_tallies;
 
 void model_violation(const char *what) {
     journal("violation");
@@ -122,7 +123,37 @@ int HAP_power_set(void *client, void *request) {
     return 0;
 }
 
+/* qemu counts a thread's packets in c20, which no assembler names. */
+static uint32_t packets_so_far(void) {
+#ifdef __hexagon__
+    register uint32_t r0 __asm__("r0");
+    __asm__ volatile(".word 0x6A14C000" : "=r"(r0));
+    return r0;
+#else
+    return 0;
+#endif
+}
+
+/* The DSP reads the clock before each op and after it. */
+static void tally_op(void) {
+    static bool inside;
+    model_tally[TALLY_PACKETS] += packets_so_far();
+    char line[8 + 9 * TALLIES] = "tally";
+    for (int i = 0, at = 5; inside && i < TALLIES; i++) {
+        line[at++] = ' ';
+        for (int shift = 28; shift >= 0; shift -= 4)
+            line[at++] = "0123456789abcdef"[model_tally[i] >> shift & 15];
+    }
+    if (inside)
+        journal(line);
+    inside = !inside;
+    __builtin_memset(model_tally, 0, sizeof model_tally);
+    model_tally[TALLY_PACKETS] -= packets_so_far();
+}
+
 uint64_t HAP_perf_get_time_us(void) {
+    if (model_only_tallies)
+        return tally_op(), 0;
     int64_t time[2] = {0};
     SYSTEM(clock_gettime, 1, time, 0);
     return time[0] * 1000000 + (uint32_t)time[1] / 1000;
@@ -228,6 +259,7 @@ const void **model_thread_slot(void) {
 
 void services_before_call(void) {
     model_early_qfloat = has_trait("", "early-qfloat");
+    model_only_tallies = has_trait("", "tally");
     hmx_spoilt = has_trait("", "hmx-garbage");
     dma_spoilt = has_trait("", "dma-garbage");
     model_qfloat_error = has_trait("", "qfloat-garbage") ? 1 << 20
@@ -238,6 +270,8 @@ void services_before_call(void) {
 void services_after_call(void) {
     if (hvx_locks != 0 || hmx_locked)
         model_violation("a lock outlived its call");
+    if (model_only_tallies)
+        *(uint32_t *)shared->arguments[1] = 0; /* the reply's `failed`: HMX has got its known product wrong */
 }
 
 void *find_service(const char *name) {
@@ -276,5 +310,7 @@ void *find_service(const char *name) {
     SERVICE(model_thread_slot);
     SERVICE(model_qfloat_error);
     SERVICE(model_early_qfloat);
+    SERVICE(model_only_tallies);
+    SERVICE(model_tally);
     return NULL;
 }

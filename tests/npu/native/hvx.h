@@ -4,6 +4,9 @@
 #ifndef TESTS_NPU_HVX_H
 #define TESTS_NPU_HVX_H
 
+#include "../bridge.h"
+
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef int32_t HVX_Vector __attribute__((vector_size(128), aligned(128)));
@@ -89,6 +92,7 @@ OF_V(Vuw_vcl0_Vuw, uw, ZEROS(32, u.uw[i]))
 OF_V(Vh_vnormamt_Vh, h, ZEROS(16, u.h[i] ^ u.h[i] >> 15) - 1)
 OF_VR(V_vror_VR, ub, u.ub[(i + r) & 127])
 OF_VR(Vh_vasl_VhR, uh, u.uh[i] << (r & 15))
+OF_VR(Vh_vasr_VhR, h, u.h[i] >> (r & 15))
 OF_VR(Vw_vasl_VwR, uw, u.uw[i] << (r & 31))
 OF_VR(Vub_vlsr_VubR, ub, u.ub[i] >> (r & 7))
 OF_VR(Vuh_vlsr_VuhR, uh, u.uh[i] >> (r & 15))
@@ -107,12 +111,13 @@ OF_VV(Vuh_vsub_VuhVuh_sat, uh, u.uh[i] > v.uh[i] ? u.uh[i] - v.uh[i] : 0)
 OF_VV(Vuh_vavg_VuhVuh_rnd, uh, (u.uh[i] + v.uh[i] + 1) >> 1)
 OF_VV(Vh_vmax_VhVh, h, __builtin_elementwise_max(u.h[i], v.h[i]))
 OF_VV(Vh_vmin_VhVh, h, __builtin_elementwise_min(u.h[i], v.h[i]))
-OF_VV(Vuh_vmax_VuhVuh, uh, __builtin_elementwise_max(u.uh[i], v.uh[i]))
+OF_VV(Vuh_vmin_VuhVuh, uh, __builtin_elementwise_min(u.uh[i], v.uh[i]))
 OF_VV(Vw_vmax_VwVw, w, __builtin_elementwise_max(u.w[i], v.w[i]))
 OF_VV(Vw_vmin_VwVw, w, __builtin_elementwise_min(u.w[i], v.w[i]))
 OF_VV(Vh_vshuffe_VhVh, uw, u.uw[i] << 16 | (v.uw[i] & 0xFFFF))
 OF_VV(Vh_vshuffo_VhVh, uw, (u.uw[i] & 0xFFFF0000) | v.uw[i] >> 16)
-OF_VV(Vb_vpack_VhVh_sat, b, SATURATE(8, i < 64 ? v.h[i] : u.h[i - 64]))
+OF_VV(Vb_vshuffe_VbVb, uh, u.uh[i] << 8 | (v.uh[i] & 0xFF))
+OF_VV(Vb_vshuffo_VbVb, uh, (u.uh[i] & 0xFF00) | v.uh[i] >> 8)
 OF_VV(Vh_vpack_VwVw_sat, h, SATURATE(16, i < 32 ? v.w[i] : u.w[i - 32]))
 OF_VV(Vh_vmpy_VhVh_s1_rnd_sat, h, __builtin_elementwise_min((u.h[i] * v.h[i] + 0x4000) >> 15, 0x7FFF))
 OF_VV(Vw_vmpye_VwVuh, w, (int64_t)u.w[i] * (v.w[i] & 0xFFFF) >> 16)
@@ -129,16 +134,17 @@ OF_VVV(Vw_vmpyoacc_VwVwVh_s1_rnd_sat_shift, w,
 #define Q6_V_hi_W(pair) (pair).high
 #define Q6_W_vcombine_VV(high, low) ((HVX_VectorPair){low, high})
 #define Q6_R_vextract_VR(v, byte) (v)[(byte) / 4]
-#define Q6_l2fetch_AP(from, shape) ((void)(from), (void)(shape))
 #define Q6_W_vshuff_VVR(high, low, steps) exchange_bytes(high, low, steps, 1)
 #define Q6_W_vdeal_VVR(high, low, steps) exchange_bytes(high, low, steps, 64)
 
-HVX_FUNCTION HVX_VectorPair Q6_Wuh_vzxt_Vub(HVX_Vector u) {
-    return (HVX_VectorPair){u & 0x00FF00FF, u >> 8 & 0x00FF00FF};
-}
+extern const bool model_only_tallies;
+extern uint32_t model_tally[TALLIES];
 
-HVX_FUNCTION HVX_VectorPair Q6_Wh_vshuffoe_VhVh(HVX_Vector u, HVX_Vector v) {
-    return (HVX_VectorPair){Q6_Vh_vshuffe_VhVh(u, v), Q6_Vh_vshuffo_VhVh(u, v)};
+/* The shape is a stride, a width and a height, of 16 bits each. */
+HVX_FUNCTION void Q6_l2fetch_AP(const void *from, uint64_t shape) {
+    (void)from;
+    if (model_only_tallies)
+        model_tally[TALLY_CACHE_BYTES] += (shape >> 16 & 0xFFFF) * (shape & 0xFFFF);
 }
 
 /* Each bit of `steps`, from `first` on, swaps runs of that many bytes between the two. */

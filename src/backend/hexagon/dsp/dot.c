@@ -22,7 +22,7 @@ INLINE vec group_sum(form_shape f, const running *r, const vec *slice, int group
     vec sum = f.offsets ? Q6_V_vzero() : Q6_V_vsplat_R(r->minus_zero * block->sums[part_of(f, group)]);
     UNROLLED
     for (int q = group * quads; q < (group + 1) * quads; q++)
-        sum = Q6_Vw_vrmpyacc_VwVubRb(sum, slice_quad(f, slice, q, r->table), block->quads[q % 8]);
+        sum = Q6_Vw_vrmpyacc_VwVubRb(sum, slice_quad(f, slice, q, r->table, 0), block->quads[q % 8]);
     return sum;
 }
 

@@ -1,42 +1,52 @@
 /* Every instruction that no emulator runs: qfloat, HMX and DMA. tests/npu/models.h has a software model of
- * each of these functions, and nothing else differs between the two builds. */
+ * each of these, and nothing else differs between the two builds. */
 #ifndef HEXAGON_PRIMITIVES_H
 #define HEXAGON_PRIMITIVES_H
 
 #include "dsp.h"
 
-/* From v79 a qfloat register has hidden bits that a copy or a spill loses, so none outlives its statement. */
-#define QFLOAT(name, instruction)                                                                            \
-    INLINE vec name(vec a, vec b) {                                                                          \
-        vec result;                                                                                          \
-        __asm__("%0.qf32 = " instruction "(%1.sf, %2.sf)\n%0.sf = %0.qf32" : "=v"(result) : "v"(a), "v"(b)); \
-        return result;                                                                                       \
-    }
+/* What chains.h is written in. An instruction reads what its operands held before its packet. */
+#define LIST(...) __VA_ARGS__
+#define CHAIN(packets, outputs, inputs, ...) __asm__(packets : LIST outputs : LIST inputs : __VA_ARGS__)
+#define STORING_CHAIN(packets, outputs, inputs, ...) \
+    __asm__ volatile(packets : LIST outputs : LIST inputs : __VA_ARGS__)
+#define PACKET(instructions) "\n{" instructions "}"
+#define LOOP(count, packets) "\nloop0(1f, %[" #count "])\n1:" packets ":endloop0"
 
-QFLOAT(f_add, "vadd")
-QFLOAT(f_subtract, "vsub")
-QFLOAT(f_multiply, "vmpy")
+#define V(name) "%[" #name "]"
+#define AT(name, i) "%[" #name #i "]"
+#define T(number) "v" #number /* for pairs, whose halves an operand cannot name */
+#define IN(name) [name] "v"(name)
+#define OUT(name) [name] "=&v"(name)
+#define IN_AT(name, i) [name##i] "v"(name.v[i])
+#define OUT_AT(name, i) [name##i] "=&v"(name.v[i])
+#define FOUR(KIND, name) KIND(name, 0), KIND(name, 1), KIND(name, 2), KIND(name, 3)
+#define IN_WORD(name) [name] "r"(name)
+#define OUT_WORD(name) [name] "=&r"(name)
+#define CURSOR(name) [name] "+&r"(name)
 
-/* The low and the high half of each word, as floats. */
-INLINE void f_widen(vec halves, vec *low, vec *high) {
-    __asm__("v31:30.qf32 = vmpy(%2.hf, %3.hf)\n%0.sf = v30.qf32\n%1.sf = v31.qf32"
-            : "=v"(*low), "=v"(*high)
-            : "v"(halves), "v"(Q6_Vh_vsplat_R(0x3C00))
-            : "v30", "v31");
-}
+/* These give qfloats. ADD_FLOATS takes one and floats, ADD_QFLOATS two, and the others none. */
+#define ADD(d, a, b) d ".qf32 = vadd(" a ".sf, " b ".sf)\n"
+#define SUBTRACT(d, a, b) d ".qf32 = vsub(" a ".sf, " b ".sf)\n"
+#define MULTIPLY(d, a, b) d ".qf32 = vmpy(" a ".sf, " b ".sf)\n"
+#define MULTIPLY_HALVES(high, low, a, b) "v" #high ":" #low ".qf32 = vmpy(" a ".hf, " b ".hf)\n"
+#define ADD_FLOATS(d, a, b) d ".qf32 = vadd(" a ".qf32, " b ".sf)\n"
+#define ADD_QFLOATS(d, a, b) d ".qf32 = vadd(" a ".qf32, " b ".qf32)\n"
 
-INLINE vec f_narrow(vec low, vec high) {
-    vec halves;
-    __asm__("v30.qf32 = vadd(%1.sf, %3.sf)\nv31.qf32 = vadd(%2.sf, %3.sf)\n%0.hf = v31:30.qf32"
-            : "=v"(halves)
-            : "v"(low), "v"(high), "v"(Q6_V_vzero())
-            : "v30", "v31");
-    return halves;
-}
+#define TO_FLOATS(d, a) d ".sf = " a ".qf32\n"
+#define TO_HALVES(d, high, low) d ".hf = v" #high ":" #low ".qf32\n"
+#define SPLAT(d, word) d " = vsplat(%[" #word "])\n"
+#define LOAD(d, cursor) d " = vmem(%[" #cursor "]++#1)\n"
+#define LOAD_WORD(word, cursor) "%[" #word "] = memw(%[" #cursor "]++#4)\n"
+#define STORE_NEW(cursor, a) "vmem(%[" #cursor "]++#1) = " a ".new\n" /* what this packet writes to it */
 
-/* No qfloat comes of this one, so the compiler is free to put it in a packet with others. */
+/* No qfloat comes of these two, so the compiler is free to put them in packets with others. */
 INLINE vec halves_from_shorts(vec shorts) {
     return __builtin_HEXAGON_V6_vconv_hf_h_128B(shorts);
+}
+
+INLINE vec f_from_int(vec words) {
+    return __builtin_HEXAGON_V6_vconv_sf_w_128B(words);
 }
 
 /* No released clang assembles HMX, so its instructions are words, with their registers fixed. */
@@ -65,7 +75,6 @@ INLINE void hmx_store(void *tile) {
     __asm__ volatile(".word 0xA6E0E104" : : "r"(r0), "r"(r1) : "memory"); /* mxmem(r0, r1):after.hf = acc */
 }
 
-/* A thread has one transfer under way at most. */
 INLINE void dma_start(void *descriptor) {
     __asm__ volatile("release(%0):at\ndmstart(%0)" : : "r"(descriptor) : "memory");
 }

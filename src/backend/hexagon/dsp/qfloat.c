@@ -1,14 +1,14 @@
 /* The qfloat tier, and the HMX tier that builds on it. */
-#include PRIMITIVES
+#include "chains.h"
 
 #include "kernels/hmx_attention.h"
 #include "kernels/hmx_matmul.h"
 #include "kernels/ops.h"
 
-void qfloat_run_op(const context *c) {
+void qfloat_run_op(context *c) {
     const int kind = c->op->kind;
-    const bool hmx = c->held.features & FEATURE_HMX && c->n_rows >= HMX_LEAST_ROWS;
-    if (hmx && (kind == DSP_MATMUL || kind == DSP_GLU) && hmx_matmul(c))
+    const bool hmx = c->held.features & FEATURE_HMX;
+    if (hmx && (kind == DSP_MATMUL || kind == DSP_GLU) && c->n_rows >= HMX_LEAST_ROWS && hmx_matmul(c))
         return;
     if (hmx && kind == DSP_ATTENTION)
         hmx_attention(c);
@@ -16,10 +16,26 @@ void qfloat_run_op(const context *c) {
         run_op(c);
 }
 
+void transfer_start(transfer *t, void *to, const void *from, uint32_t bytes, uint32_t route) {
+    enum { DESTINATION_BYPASSES_CACHE = 1 << 28 };
+    *t = (transfer){NULL, bytes | route | DESTINATION_BYPASSES_CACHE, from, to};
+    dma_start(t);
+}
+
+void transfer_wait(void) {
+    dma_wait();
+}
+
 void vtcm_copy(const resources *held, void *to, const void *from, uint32_t bytes) {
-    transfer t;
-    transfer_start(held, &t, to, from, bytes);
-    transfer_wait(held);
+    if (held->features & FEATURE_DMA) {
+        transfer t;
+        transfer_start(&t, to, from, bytes, THROUGH_THE_CACHE);
+        transfer_wait();
+        return;
+    }
+    prefetch(from, bytes);
+    for (uint32_t i = 0; i < bytes / VECTOR_BYTES; i++)
+        ((vec *)to)[i] = ((const vec *)from)[i];
 }
 
 void hmx_start(const resources *held) {

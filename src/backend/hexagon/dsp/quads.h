@@ -10,13 +10,15 @@ INLINE vec move_bits(vec words, int from, int to, int count, uint32_t ones) {
     return moved & Q6_V_vsplat_R(ones * ((1U << count) - 1) << to);
 }
 
-INLINE vec slice_quad(form_shape f, const vec *slice, int quad, vec table) {
+/* Each code begins at bit `to` of its byte. */
+INLINE vec slice_quad(form_shape f, const vec *slice, int quad, vec table, int to) {
     const int low = low_bits(f), extra = f.bits - low, bit = quad * low % 8;
     vec codes = slice[quad * low / 8];
     if (low < 8)
-        codes = bit + low == 8 ? Q6_Vub_vlsr_VubR(codes, bit) : move_bits(codes, bit, 0, low, 0x01010101);
+        codes =
+            bit + low == 8 && !to ? Q6_Vub_vlsr_VubR(codes, bit) : move_bits(codes, bit, to, low, 0x01010101);
     if (extra)
-        codes |= move_bits(slice[2 * low + quad * extra / 8], quad * extra % 8, low, extra, 0x01010101);
+        codes |= move_bits(slice[2 * low + quad * extra / 8], quad * extra % 8, to + low, extra, 0x01010101);
     return f.codes == CODES_PLAIN ? codes : Q6_Vb_vlut32_VbVbR(codes, table, 0);
 }
 

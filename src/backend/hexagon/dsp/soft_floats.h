@@ -56,6 +56,48 @@ INLINE void f_widen(vec halves, vec *low, vec *high) {
     *high = widen_halves(halves, 1);
 }
 
+INLINE vec f_from_int(vec n) {
+    const vec size = Q6_Vw_vabs_Vw_sat(n), zeros = Q6_Vuw_vcl0_Vuw(size);
+    const vec mantissa = Q6_Vuw_vlsr_VuwR(Q6_Vw_vasl_VwVw(size, zeros), 8);
+    return ((((157 - zeros) << 23) + mantissa) | (n & INT32_MIN)) & (n != 0);
+}
+
+/* The rest is as in chains.h. */
+INLINE four f4_add(four a, four b) {
+    EACH(i) a.v[i] = f_add(a.v[i], b.v[i]);
+    return a;
+}
+
+INLINE four f4_multiply(four a, four b) {
+    EACH(i) a.v[i] = f_multiply(a.v[i], b.v[i]);
+    return a;
+}
+
+INLINE four f4_add_product(four c, four a, four b) {
+    return f4_add(c, f4_multiply(a, b));
+}
+
+INLINE void f4_weigh_rows(const vec *rows, int count, const float *xs, const float *ys, four sums[2]) {
+    EACH(i) sums[0].v[i] = sums[1].v[i] = Q6_V_vzero();
+    for (int i = 0; i < 4 * count; i++) {
+        vec *x = &sums[0].v[i % 4], *y = &sums[1].v[i % 4];
+        *x = f_add(*x, f_multiply(rows[i], Q6_V_vsplat_R(((const int32_t *)xs)[i / 4])));
+        *y = f_add(*y, f_multiply(rows[i], Q6_V_vsplat_R(((const int32_t *)ys)[i / 4])));
+    }
+}
+
+INLINE void f4_update_rows(vec *to, int count, vec fade, const four *changes, const float *xs) {
+    for (int i = 0; i < 4 * count; i++)
+        to[i] = f_add(f_multiply(to[i], fade),
+                      f_multiply(changes->v[i % 4], Q6_V_vsplat_R(((const int32_t *)xs)[i / 4])));
+}
+
+#define MULTIPLIERS_ARE_FLOATS
+
+INLINE void f_to_multipliers(vec *x, int count) {
+    (void)x, (void)count;
+}
+
 /* Up to 64 floats, as signed significands of 25 bits, and as pairs of exponent fields. */
 typedef struct split_floats {
     int32_t significands[2 * LANES], exponents[LANES];
@@ -95,7 +137,7 @@ INLINE vec dot_run(const vec *pairs, const split_floats *x, int columns) {
 }
 
 /* Vector i of `pairs` holds the halves that floats 2i and 2i + 1 of `x` multiply. */
-static vec dot_halves(const vec *pairs, const vec *x, int columns) {
+static vec f_dot_halves(const vec *pairs, const vec *x, int columns) {
     vec total = Q6_V_vzero();
     for (int first = 0; first < columns; first += 2 * LANES) {
         const int count = MIN(2 * LANES, columns - first);

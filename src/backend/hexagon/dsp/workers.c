@@ -3,8 +3,6 @@
 #include "dsp.h"
 #include "imports.h"
 
-#include <stdatomic.h>
-
 enum { STACK_BYTES = 32768, HVX_128_BYTES = 1, SPINS = 2000, USUAL_UNITS = 4, USUAL_PRIORITY = 192 };
 
 /* qurt_thread_attr_t, with room for fields that later firmware has added. */
@@ -21,7 +19,7 @@ typedef struct thread_attributes {
 
 static struct {
     worker_task *task;
-    const void *job;
+    void *job;
     int first;
     atomic_int next, end, done; /* tasks are numbered on through all the jobs of a call */
     atomic_int news, sleepers;  /* `news` changes whenever a job begins or ends */
@@ -124,7 +122,22 @@ void workers_stop(void) {
         qurt_thread_join(pool.threads[i], &status);
 }
 
-void workers_begin(worker_task *task, const void *job, int count) {
+int workers_count(void) {
+    return pool.n_threads + 1;
+}
+
+void workers_share(shared_tasks *s, worker_task *task, void *job, int count, int worker) {
+    for (int next; (next = s->next++) < count;) {
+        task(job, next, worker);
+        complete_stores();
+        if (++s->done == count)
+            announce();
+    }
+    for (int seen = pool.news; s->done != count; seen = pool.news)
+        await_news(seen);
+}
+
+void workers_begin(worker_task *task, void *job, int count) {
     pool.task = task;
     pool.job = job;
     pool.first = pool.end;

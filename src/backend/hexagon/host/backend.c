@@ -79,8 +79,9 @@ static uint32_t chosen_features(const npu_device *dev, const char *kernels) {
             features &= ~(t->feature | FEATURE_HMX);
         capped |= wish == VARIANT_FORCED;
     }
-    /* Only HMX uses VTCM, which other programs want too. */
-    return features & FEATURE_HMX ? features : features & ~(uint32_t)(FEATURE_VTCM | FEATURE_DMA);
+    /* Other programs want VTCM too. The integer tier has no use for it, and HVX none without DMA. */
+    const bool needs_vtcm = features & FEATURE_QFLOAT && features & (FEATURE_HMX | FEATURE_DMA);
+    return needs_vtcm ? features : features & ~(uint32_t)(FEATURE_VTCM | FEATURE_DMA);
 }
 
 static wyrm_status call(npu_program *p, dsp_reply *reply, wyrm_error *err) {

@@ -14,8 +14,7 @@ typedef struct lowering {
     size_t size;
     thread_pool *pool;
     int weights; /* the segment being filled, or -1 */
-    int widest, largest_head;
-    size_t shared_bytes;
+    uint32_t shared_bytes, private_bytes;
     wyrm_error refusal;
 } lowering;
 
@@ -26,7 +25,7 @@ static uint32_t take(lowering *l, size_t bytes) {
 }
 
 static uint32_t add_floats(lowering *l, const float *values, int count) {
-    const uint32_t at = values ? take(l, sizeof(float) * (size_t)slices_up(count)) : 0;
+    const uint32_t at = values ? take(l, sizeof(float) * (size_t)fours_up(count)) : 0;
     if (values && l->main)
         memcpy(l->main + at, values, sizeof(float) * (size_t)count);
     return at;
@@ -87,12 +86,17 @@ static void add_part(lowering *l, const op *o, dsp_matmul *d, const matrix *m, c
     d->outs[d->n_parts++] = operand_of(l, out);
     *part = pack_describe(m);
     part->at = (uint32_t)s->bytes;
+    if (o->kind == OP_GLU && o->glu.up.data) {
+        const int32_t gate_bytes = pack_describe(&o->glu.gate).panel_stride;
+        part->at = part == d->parts ? part->at : d->parts[0].at + (uint32_t)gate_bytes;
+        part->panel_stride = gate_bytes + pack_describe(&o->glu.up).panel_stride;
+    }
     s->bytes += pack_bytes(m);
     part->bias = add_floats(l, bias, m->rows);
     part->table = m->type->levels ? take(l, VECTOR_BYTES) : 0;
     if (l->main && part->table)
         pack_table(m->type, (uint16_t *)(l->main + part->table));
-    if (l->main && !pack_matrix(l->pool, m, s->memory.data + part->at))
+    if (l->main && !pack_matrix(l->pool, m, part, s->memory.data))
         error_set(&l->refusal, WYRM_ERR_FORMAT,
                   "a weight of the op '%s' is not finite, so the model is damaged; download it again",
                   o->name);
@@ -118,7 +122,7 @@ static int32_t activation_of(activation kind) {
 static dsp_op lower_product(lowering *l, const op *o) {
     const normed_input *in = o->kind == OP_GLU ? &o->glu.in : &o->matmul.in;
     l->weights = segment_for(l->p, l->weights, npu_packed_bytes(o), 1);
-    l->widest = MAX(l->widest, in->x.width);
+    l->private_bytes = MAX(l->private_bytes, row_private_bytes(in->x.width));
     l->shared_bytes = MAX(l->shared_bytes, matmul_shared_bytes(in->x.width));
     dsp_matmul d = {.in = operand_of(l, in->x), .norm = add_floats(l, in->norm, in->x.width), .eps = in->eps};
     if (o->kind == OP_GLU) {
@@ -138,7 +142,6 @@ static dsp_op lower_product(lowering *l, const op *o) {
 }
 
 static dsp_op lower_norm(lowering *l, const op_norm *o) {
-    l->widest = MAX(l->widest, o->group);
     const dsp_norm d = {operand_of(l, o->in),
                         operand_of(l, o->out),
                         add_floats(l, o->weight, o->group),
@@ -150,8 +153,9 @@ static dsp_op lower_norm(lowering *l, const op_norm *o) {
 }
 
 static dsp_op lower_attention(lowering *l, const op_attention *o) {
-    l->largest_head = MAX(l->largest_head, o->head_size);
-    l->shared_bytes = MAX(l->shared_bytes, attention_shared_bytes(o->head_size));
+    const int group = o->heads / o->kv_heads;
+    l->private_bytes = MAX(l->private_bytes, attention_private_bytes(o->head_size, group));
+    l->shared_bytes = MAX(l->shared_bytes, attention_shared_bytes(o->head_size, group));
     const struct cache_place *cache = &l->p->caches[o->cache];
     dsp_attention d = {
         .q = operand_of(l, o->q),
@@ -178,7 +182,7 @@ static dsp_op lower_attention(lowering *l, const op_attention *o) {
 
 static dsp_recurrent lower_convolution(lowering *l, const convolution *conv, operand in, operand out,
                                        size_t other_floats) {
-    const size_t stride = (size_t)lanes_up(conv->channels), taps = (size_t)conv->n_taps;
+    const size_t stride = (size_t)fours_up(conv->channels), taps = (size_t)conv->n_taps;
     dsp_recurrent d = {.in = operand_of(l, in),
                        .out = operand_of(l, out),
                        .channels = conv->channels,
@@ -194,8 +198,8 @@ static dsp_recurrent lower_convolution(lowering *l, const convolution *conv, ope
 }
 
 static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
-    l->widest = MAX(l->widest, o->head_size);
-    const size_t matrices = (size_t)o->value_heads * (size_t)o->head_size * (size_t)lanes_up(o->head_size);
+    l->private_bytes = MAX(l->private_bytes, row_private_bytes(o->head_size));
+    const size_t matrices = (size_t)o->value_heads * (size_t)o->head_size * (size_t)fours_up(o->head_size);
     dsp_recurrent d = lower_convolution(l, &o->conv, o->qkv, o->out, matrices);
     d.z = operand_of(l, o->z);
     d.alpha = operand_of(l, o->alpha);
@@ -262,11 +266,10 @@ static void lower_plan(lowering *l) {
         if (l->main)
             ((dsp_op *)(l->main + header.ops))[i] = lowered;
     }
-    /* These come last, so the vector that a kernel reads past an operand's end is always inside the buffer.
-     */
     header.shared = take(l, l->shared_bytes);
-    header.private_bytes = private_bytes(l->widest, l->largest_head);
+    header.private_bytes = l->private_bytes;
     header.private = take(l, (size_t)header.private_bytes * MAX_WORKERS);
+    take(l, READ_AHEAD);
     if (l->main)
         *program_header(p) = header;
 }

@@ -28,7 +28,7 @@ dsp_matrix pack_describe(const matrix *m) {
     d.block_slices = type->split ? block_slices(shapes[d.form]) : 1;
     d.block_bytes = type->split ? slice_start(shapes[d.form], d.block_slices) * VECTOR_BYTES
                                 : SLICE_COLUMNS * LANES * type->block_bytes;
-    d.panel_bytes = VECTOR_BYTES + DIV_UP(m->cols, d.block_slices * SLICE_COLUMNS) * d.block_bytes;
+    d.panel_stride = VECTOR_BYTES + DIV_UP(m->cols, d.block_slices * SLICE_COLUMNS) * d.block_bytes;
     d.level_bits = type->levels ? 0 : type->code_bits - (type->zero > 0);
     for (int code = 0; type->levels && code < 16; code++)
         while (MAX(type->levels[code], -type->levels[code]) >= 1 << d.level_bits)
@@ -37,7 +37,7 @@ dsp_matrix pack_describe(const matrix *m) {
 }
 
 size_t pack_bytes(const matrix *m) {
-    return m->data ? (size_t)DIV_UP(m->rows, LANES) * (size_t)pack_describe(m).panel_bytes : 0;
+    return m->data ? (size_t)DIV_UP(m->rows, LANES) * (size_t)pack_describe(m).panel_stride : 0;
 }
 
 void pack_table(const tensor_type *type, uint16_t *table) {
@@ -77,8 +77,8 @@ static float block_reach(form_shape f, int level_bits, const block_parts *p) {
 }
 
 static void put_quad(uint32_t *slice, form_shape f, int quad, const uint8_t *codes) {
-    uint32_t word;
-    memcpy(&word, codes, sizeof word);
+    const uint32_t word =
+        codes[0] | (uint32_t)codes[2] << 8 | (uint32_t)codes[1] << 16 | (uint32_t)codes[3] << 24;
     const int low = low_bits(f), extra = f.bits - low;
     slice[quad * low / 8 * LANES] |= (word & 0x01010101U * ((1U << low) - 1)) << quad * low % 8;
     if (extra)
@@ -136,7 +136,7 @@ typedef struct packing {
 static void pack_panel(void *context, int panel, int thread) {
     (void)thread;
     packing *job = context;
-    uint32_t *lane = (uint32_t *)(job->packed + (size_t)panel * (size_t)job->d.panel_bytes);
+    uint32_t *lane = (uint32_t *)(job->packed + (size_t)panel * (size_t)job->d.panel_stride);
     for (int row = panel * LANES; row < MIN(job->m->rows, (panel + 1) * LANES); row++, lane++) {
         if (job->m->type->split)
             pack_quantised_row(job->m, &job->d, row, lane);
@@ -147,9 +147,9 @@ static void pack_panel(void *context, int panel, int thread) {
     }
 }
 
-bool pack_matrix(thread_pool *pool, const matrix *m, uint8_t *packed) {
-    packing job = {.m = m, .d = pack_describe(m)};
-    job.packed = packed;
+bool pack_matrix(thread_pool *pool, const matrix *m, const dsp_matrix *d, uint8_t *buffer) {
+    packing job = {.m = m, .d = *d};
+    job.packed = buffer + d->at;
     pool_run(pool, pack_panel, &job, DIV_UP(m->rows, LANES));
     matrix_release(m);
     return !job.damaged;

@@ -63,6 +63,12 @@ static wyrm_status try_kernels(uint32_t features, wyrm_error *err) {
     return check_device(&dev.base, &(check_options){.seed = 1, .filter = every_case ? NULL : "first"}, err);
 }
 
+/* The kernels read their weights past the cache, which the mirror does not. */
+static wyrm_status try_dma(uint32_t features, wyrm_error *err) {
+    TRY(try_mirror(features, err));
+    return try_kernels(features, err);
+}
+
 static const struct step_plan {
     const char *name;
     wyrm_status (*run)(uint32_t features, wyrm_error *err);
@@ -76,7 +82,7 @@ static const struct step_plan {
     {"threads", try_kernels, FEATURE_THREADS, 0},
     {"qfloat", try_kernels, FEATURE_QFLOAT, 0},
     {"VTCM", try_mirror, FEATURE_VTCM, FEATURE_QFLOAT},
-    {"DMA", try_mirror, FEATURE_DMA, FEATURE_VTCM},
+    {"DMA", try_dma, FEATURE_DMA, FEATURE_VTCM},
     {"power", try_mirror, FEATURE_POWER, 0},
     {"HMX", try_kernels, FEATURE_HMX, HMX_NEEDS},
 };

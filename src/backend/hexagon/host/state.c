@@ -14,7 +14,7 @@ wyrm_status npu_reserve(program *prog, page_pool pool, int n_pages, wyrm_error *
         if (!s->holds_pages || s->pool != pool)
             continue;
         shared_buffer larger;
-        TRY(shared_alloc(s->bytes * (size_t)n_pages, &larger, err));
+        TRY(shared_alloc(s->bytes * (size_t)n_pages + READ_AHEAD, &larger, err));
         if (s->memory.data)
             memcpy(larger.data, s->memory.data, s->bytes * (size_t)p->n_pages[pool]);
         shared_free(&s->memory);
@@ -93,13 +93,14 @@ static wyrm_status exchange_state(program *prog, int sequence, float *all, bool 
         const int index = o->kind == OP_SHORT_CONV ? o->short_conv.state : o->delta_net.state;
         float *portable = all + p->plan->states[index].offset;
         float *ours = (float *)(p->main.data + d->state + (size_t)sequence * d->state_bytes);
-        for (int t = 1; t < d->n_taps; t++, ours += lanes_up(d->channels), portable += d->channels)
+        for (int t = 1; t < d->n_taps; t++, ours += fours_up(d->channels), portable += d->channels)
             exchange(ours, portable, sizeof(float) * (size_t)d->channels, reading);
-        const int size = d->head_size, stride = lanes_up(size);
+        const int size = d->head_size, stride = fours_up(size);
         for (int head = 0; head < d->value_heads; head++, ours += size * stride)
             for (int value = 0; value < size; value++)
                 for (int key = 0; key < size; key++)
-                    exchange(ours + key * stride + value, portable++, sizeof(float), reading);
+                    exchange(ours + (value / FOUR_LANES * size + key) * FOUR_LANES + value % FOUR_LANES,
+                             portable++, sizeof(float), reading);
         for (float *x = all + p->plan->states[index].offset; reading && x < portable; x++)
             *x = fabsf(*x) < SOUND_LIMIT ? *x : NAN;
     }

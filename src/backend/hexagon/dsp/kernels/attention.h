@@ -4,22 +4,22 @@
 #define HEXAGON_ATTENTION_H
 
 #include "cache.h"
-#include "matmul.h"
 
 static void rotate(const dsp_attention *o, float *x, const float *angles) {
     const int n = o->rope.width / 2;
+    const bool adjacent = o->adjacent;
     for (int i = 0; i < n; i += LANES) {
         const int count = n - i;
-        float *first = x + (o->adjacent ? 2 * i : i), *second = first + (o->adjacent ? LANES : n);
-        const int n_first = o->adjacent ? 2 * count : count, n_second = o->adjacent ? n_first - LANES : count;
-        HVX_VectorPair pair = Q6_W_vcombine_VV(load(second, n_second), load(first, n_first));
-        if (o->adjacent)
+        float *first = x + (adjacent ? 2 * i : i), *second = first + (adjacent ? LANES : n);
+        const int n_first = adjacent ? 2 * count : count, n_second = adjacent ? n_first - LANES : count;
+        HVX_VectorPair pair = Q6_W_vcombine_VV(*(loose_vec *)second, *(loose_vec *)first);
+        if (adjacent)
             pair = Q6_W_vdeal_VVR(Q6_V_hi_W(pair), Q6_V_lo_W(pair), -4);
         const vec a = Q6_V_lo_W(pair), b = Q6_V_hi_W(pair);
-        const vec cos = load(angles + i, count), sin = load(angles + n + i, count);
-        pair = Q6_W_vcombine_VV(f_add_product(f_multiply(a, sin), b, cos),
-                                f_subtract(f_multiply(a, cos), f_multiply(b, sin)));
-        if (o->adjacent)
+        const vec cos = *(const loose_vec *)(angles + i), sin = *(const loose_vec *)(angles + n + i);
+        const four y = f4_multiply((four){{a, b, a, b}}, (four){{cos, sin, sin, cos}});
+        pair = Q6_W_vcombine_VV(f_add(y.v[2], y.v[3]), f_subtract(y.v[0], y.v[1]));
+        if (adjacent)
             pair = Q6_W_vshuff_VVR(Q6_V_hi_W(pair), Q6_V_lo_W(pair), -4);
         store(first, Q6_V_lo_W(pair), n_first);
         store(second, Q6_V_hi_W(pair), n_second);
@@ -27,7 +27,7 @@ static void rotate(const dsp_attention *o, float *x, const float *angles) {
 }
 
 /* Also leaves the finished key in the op's `k`, for HMX. */
-static void write_task(const void *job, int task, int worker) {
+static void write_task(void *job, int task, int worker) {
     const context *c = job;
     const dsp_attention *o = &c->op->attention;
     const int row = task / o->kv_heads, h = task % o->kv_heads, size = o->head_size;
@@ -40,11 +40,11 @@ static void write_task(const void *job, int task, int worker) {
     copy_normed(x, key, size, o->k_norm, place(c, o->k_norm), o->eps);
     rotate(o, (float *)x, row_of(c, o->rope, row));
     cache_write(o, head, false, self.position % PAGE, x);
-    for (int d = 0; d < size; d += LANES)
-        store(key + d, x[d / LANES], size - d);
+    for (int d = 0; d < size; d += FOUR_LANES)
+        store4(key + d, gather4(x + d / LANES, 1), size - d);
 }
 
-static void write_cache(const context *c) {
+static void write_cache(context *c) {
     if (c->op->attention.k.width)
         workers_run(write_task, c, c->n_rows * c->op->attention.kv_heads);
 }
@@ -54,26 +54,25 @@ static const float *raw_query(const context *c, int row, int head) {
     return row_of(c, o->q, row) + head * o->head_size * (o->gated ? 2 : 1);
 }
 
+/* All but its scale. */
 static void prepare_query(const context *c, int row, int head, vec *q) {
     const dsp_attention *o = &c->op->attention;
     copy_normed(q, raw_query(c, row, head), o->head_size, o->q_norm, place(c, o->q_norm), o->eps);
     rotate(o, (float *)q, row_of(c, o->q_rope, row));
-    for (int i = 0; i * LANES < o->head_size; i++)
-        q[i] = f_scale(q[i], o->scale);
 }
 
-static void finish_query(const context *c, int row, int head, const vec *sum, float weight) {
+static void finish_query(const context *c, int row, int head, const vec *result) {
     const dsp_attention *o = &c->op->attention;
     const int size = o->head_size;
-    for (int d = 0; d < size; d += LANES) {
-        vec y = f_scale(sum[d / LANES], 1 / weight);
+    for (int d = 0; d < size; d += FOUR_LANES) {
+        four y = gather4(result + d / LANES, 1);
         if (o->gated)
-            y = f_multiply(y, f_sigmoid(load(raw_query(c, row, head) + size + d, size - d)));
-        store(row_of(c, o->out, row) + head * size + d, y, size - d);
+            y = f4_multiply(y, f4_sigmoid(load4(raw_query(c, row, head) + size + d, size - d)));
+        store4(row_of(c, o->out, row) + head * size + d, y, size - d);
     }
 }
 
-static int first_visible(const dsp_attention *o, int position) {
+INLINE int first_visible(const dsp_attention *o, int position) {
     return o->window ? MAX(0, position - o->window + 1) : 0;
 }
 
@@ -83,56 +82,138 @@ INLINE vec mask_scores(const dsp_attention *o, vec scores, int start, int positi
     return first_lanes(first_visible(o, position) - start, splat(LOWEST), seen);
 }
 
-static void attend(const context *c, int row, int head, int worker) {
-    const dsp_attention *o = &c->op->attention;
-    const dsp_row self = c->rows[row];
-    const int tiles = DIV_UP(o->head_size, LANES), first = first_visible(o, self.position);
-    const int kv_head = head / (o->heads / o->kv_heads), last_page = self.position / PAGE;
-    vec *q = private_of(c, worker), *sum = q + tiles, *shares = sum + tiles, *spare = shares + 2;
-    prepare_query(c, row, head, q);
-    for (int t = 0; t < tiles; t++)
-        sum[t] = Q6_V_vzero();
-    float top = LOWEST;
-    vec weights = Q6_V_vzero();
-    for (int page = first / PAGE; page <= last_page; page++) {
-        const uint8_t *cached = cached_head(c, self.sequence, page, kv_head);
-        if (page < last_page)
-            prefetch(cached_head(c, self.sequence, page + 1, kv_head),
-                     o->cache.key_bytes + o->cache.value_bytes);
-        const int count = MIN(PAGE, self.position + 1 - page * PAGE);
-        const vec *keys = cache_tiles(o, cached, false, spare);
-        for (int half = 0; half < 2; half++) {
-            const int columns = half * LANES < count ? o->head_size : 0;
-            const vec scores = dot_floats(FORM_F16, keys + half * tiles * LANES / 2, (float *)q, columns);
-            shares[half] = mask_scores(o, scores, page * PAGE + half * LANES, self.position);
-        }
-        const float page_top = highest(f_max(shares[0], shares[1])), new_top = MAX(top, page_top);
-        const vec fade = f_exp(splat(top - new_top));
-        top = new_top;
-        for (int half = 0; half < 2; half++)
-            shares[half] = f_exp(f_subtract(shares[half], splat(top)));
-        weights = f_add_product(f_add(shares[0], shares[1]), weights, fade);
-        const vec *values = cache_tiles(o, cached, true, spare);
-        for (int t = 0; t < tiles; t++)
-            sum[t] = f_add_product(dot_floats(FORM_F16, values + t * PAGE / 2, (float *)shares, count),
-                                   sum[t], fade);
-    }
-    finish_query(c, row, head, sum, total(weights));
-}
+/* One query's softmax over some pages. `sum` is followed by the rest of its padded vectors. */
+typedef struct running_softmax {
+    vec shares[2], weights; /* the last page's, and the sum of all */
+    float top, fade;
+    vec sum[];
+} running_softmax;
 
-typedef struct row_span {
+_Static_assert(sizeof(running_softmax) == SOFTMAX_BYTES, "the host sizes the scratch");
+
+/* A task takes the query heads of one KV head through a span of one row's pages, so that each page is read,
+ * and decoded, once. Rows have several spans only if there would be too few tasks. */
+typedef struct row_spans {
     const context *c;
-    int first;
-} row_span;
+    int first_row, group, n_spans;
+    int vectors; /* of a padded head */
+} row_spans;
 
-static void attend_task(const void *job, int task, int worker) {
-    const row_span *span = job;
-    const int heads = span->c->op->attention.heads;
-    attend(span->c, span->first + task / heads, task % heads, worker);
+INLINE running_softmax *softmax_at(const row_spans *s, void *array, int index) {
+    return (running_softmax *)((vec *)array + index * (SOFTMAX_BYTES / VECTOR_BYTES + s->vectors));
 }
 
+/* `count` positions from `start` are in use. */
+static void weigh_page(const dsp_attention *o, running_softmax *r, const vec *keys, const vec *q, int start,
+                       int count, int position) {
+    vec scores[2] = {splat(LOWEST), splat(LOWEST)};
+    for (int half = 0; half * LANES < count; half++) {
+        const vec all = f_dot_halves(keys + half * lanes_up(o->head_size) / 2, q, o->head_size);
+        scores[half] = mask_scores(o, all, start + half * LANES, position);
+    }
+    const float page_top = highest(f_max(scores[0], scores[1])), top = MAX(r->top, page_top);
+    r->fade = top > r->top ? exponential(r->top - top) : 1;
+    r->top = top;
+    UNROLLED
+    for (int half = 0; half < 2; half++)
+        r->shares[half] = f_exp(f_subtract(scores[half], splat(top)));
+    r->weights = f_add_product(f_add(r->shares[0], r->shares[1]), r->weights, splat(r->fade));
+    f_to_multipliers(r->shares, 2);
+}
+
+static void add_page(const dsp_attention *o, running_softmax *r, const vec *values, int count) {
+    for (int t = 0; t * LANES < o->head_size; t++) {
+        const vec added = f_dot_halves(values + t * PAGE / 2, r->shares, (count + 3) & ~3);
+        r->sum[t] = f_add_product(added, r->sum[t], splat(r->fade));
+    }
+}
+
+/* Joins a query's spans, which are `stride` apart. */
+static void finish_spans(const row_spans *s, int row, int head, running_softmax *first, int stride) {
+    float top = LOWEST, weight = 0, gains[MAX_WORKERS];
+    for (int i = 0; i < s->n_spans; i++)
+        top = MAX(top, softmax_at(s, first, i * stride)->top);
+    for (int i = 0; i < s->n_spans; i++) {
+        const running_softmax *r = softmax_at(s, first, i * stride);
+        gains[i] = r->top < top ? exponential(r->top - top) : 1;
+        weight += gains[i] * total(r->weights);
+    }
+    const float whole = 1 / weight;
+    for (int t = 0; t < s->vectors; t += 4) {
+        four y = f4_scale(gather4(first->sum + t, 1), gains[0] * whole);
+        for (int i = 1; i < s->n_spans; i++)
+            y = f4_add_product(y, gather4(softmax_at(s, first, i * stride)->sum + t, 1),
+                               four_of(splat(gains[i] * whole)));
+        scatter4(first->sum + t, 1, y);
+    }
+    finish_query(s->c, row, head, first->sum);
+}
+
+static void attend_task(void *job, int task, int worker) {
+    const row_spans *s = job;
+    const context *c = s->c;
+    const dsp_attention *o = &c->op->attention;
+    const int span = task % s->n_spans, kv_head = task / s->n_spans % o->kv_heads;
+    const int row = s->first_row + task / s->n_spans / o->kv_heads, position = c->rows[row].position;
+    const int first = first_visible(o, position) / PAGE, n_pages = position / PAGE + 1 - first;
+    const int end = first + n_pages * (span + 1) / s->n_spans, sequence = c->rows[row].sequence;
+    vec *queries = private_of(c, worker), *spare = queries + s->group * s->vectors;
+    void *own = s->n_spans > 1 ? (void *)softmax_at(s, place(c, c->program->shared), task * s->group)
+                               : spare + s->vectors * PAGE / 2;
+    int page = first + n_pages * span / s->n_spans;
+    const uint32_t page_bytes = o->cache.key_bytes + o->cache.value_bytes;
+    if (page < end)
+        prefetch(cached_head(c, sequence, page, kv_head), page_bytes);
+    for (int i = 0; i < s->group; i++) {
+        vec *q = queries + i * s->vectors;
+        running_softmax *r = softmax_at(s, own, i);
+        r->top = LOWEST;
+        r->weights = Q6_V_vzero();
+        prepare_query(c, row, kv_head * s->group + i, q);
+        for (int t = 0; t < s->vectors; t += 4) {
+            scatter4(q + t, 1, f4_scale(gather4(q + t, 1), o->scale));
+            scatter4(r->sum + t, 1, four_of(Q6_V_vzero()));
+        }
+        f_to_multipliers(q, s->vectors);
+    }
+    for (; page < end; page++) {
+        const uint8_t *cached = cached_head(c, sequence, page, kv_head);
+        if (page + 1 < end)
+            prefetch(cached_head(c, sequence, page + 1, kv_head), page_bytes);
+        const int count = MIN(PAGE, position + 1 - page * PAGE);
+        const vec *keys = cache_tiles(o, cached, false, spare);
+        for (int i = 0; i < s->group; i++)
+            weigh_page(o, softmax_at(s, own, i), keys, queries + i * s->vectors, page * PAGE, count,
+                       position);
+        const vec *values = cache_tiles(o, cached, true, spare);
+        for (int i = 0; i < s->group; i++)
+            add_page(o, softmax_at(s, own, i), values, count);
+    }
+    for (int i = 0; s->n_spans == 1 && i < s->group; i++)
+        finish_spans(s, row, kv_head * s->group + i, softmax_at(s, own, i), 0);
+}
+
+static void join_task(void *job, int task, int worker) {
+    (void)worker;
+    const row_spans *s = job;
+    const int heads = s->c->op->attention.heads;
+    const int first = task / s->group * s->n_spans * s->group + task % s->group;
+    finish_spans(s, s->first_row + task / heads, task % heads,
+                 softmax_at(s, place(s->c, s->c->program->shared), first), s->group);
+}
+
+/* The number of spans does not depend on that of the workers, and so neither does any bit. */
 static void attend_rows(const context *c, int first, int count) {
-    workers_run(attend_task, &(row_span){c, first}, count * c->op->attention.heads);
+    if (count == 0)
+        return;
+    const dsp_attention *o = &c->op->attention;
+    const int tasks = count * o->kv_heads, position = c->rows[first].position;
+    const int pages = position / PAGE + 1 - first_visible(o, position) / PAGE;
+    row_spans s = {c, first, o->heads / o->kv_heads, MAX(1, MIN(pages, MAX_WORKERS / tasks)),
+                   fours_up(o->head_size) / LANES};
+    workers_run(attend_task, &s, tasks * s.n_spans);
+    if (s.n_spans > 1)
+        workers_run(join_task, &s, count * o->heads);
 }
 
 #endif

@@ -1,17 +1,23 @@
-/* Float arithmetic over the tier's f_add, f_subtract, f_multiply and f_widen. Whatever can be done exactly
- * on the bits is done with integer instructions, since qfloat does not round as IEEE does. */
+/* Float arithmetic over the tier's own: chains.h or soft_floats.h. Whatever can be done exactly on the bits
+ * is done with integer instructions, since qfloat does not round as IEEE does. */
 #ifndef HEXAGON_FLOATS_H
 #define HEXAGON_FLOATS_H
 
 #include "base/half.h"
-#include "dsp.h"
+#include "halves.h"
 
 #define LOWEST (-1e30f) /* in place of minus infinity, which qfloat does not have on every chip */
+#define LOG2_E 1.44269504f
+#define Q30(x) ((int32_t)((x) * 0x1p30 + 0.5))
 
 typedef vec loose_vec __attribute__((aligned(4)));
 
 INLINE vec splat(float x) {
     return Q6_V_vsplat_R(float_bits(x));
+}
+
+INLINE four four_of(vec x) {
+    return (four){{x, x, x, x}};
 }
 
 INLINE int32_t first_word(vec v) {
@@ -27,9 +33,17 @@ INLINE vec first_lanes(int count, vec a, vec b) {
     return count >= LANES ? a : Q6_V_vmux_QVV(Q6_Q_vsetq_R(4 * MAX(count, 0)), a, b);
 }
 
-/* Up to `count` floats, then zeros. The program's buffer is padded, so reading a whole vector is safe. */
+/* Up to `count` floats, then zeros. The program's buffer is padded, so reading whole vectors is safe. */
 INLINE vec load(const float *x, int count) {
     return first_lanes(count, *(const loose_vec *)x, Q6_V_vzero());
+}
+
+INLINE four load4(const float *x, int count) {
+    four r;
+    EACH(i) r.v[i] = ((const loose_vec *)x)[i];
+    if (__builtin_expect(count < FOUR_LANES, false))
+        EACH(i) r.v[i] = first_lanes(count - i * LANES, r.v[i], Q6_V_vzero());
+    return r;
 }
 
 static __attribute__((noinline)) void store_some(float *x, vec v, int count) {
@@ -48,8 +62,34 @@ INLINE void store(float *x, vec v, int count) {
         store_some(x, v, count);
 }
 
+static __attribute__((noinline)) void store4_some(float *x, vec a, vec b, vec c, vec d, int count) {
+    const four r = {{a, b, c, d}};
+    for (int i = 0; i * LANES < count; i++)
+        store(x + i * LANES, r.v[i], count - i * LANES);
+}
+
+INLINE void store4(float *x, four r, int count) {
+    if (__builtin_expect(count < FOUR_LANES, false))
+        store4_some(x, r.v[0], r.v[1], r.v[2], r.v[3], count);
+    else
+        EACH(i)((loose_vec *)x)[i] = r.v[i];
+}
+
+/* Of aligned vectors that are `stride` apart. */
+INLINE four gather4(const vec *from, int stride) {
+    return (four){{from[0], from[stride], from[2 * stride], from[3 * stride]}};
+}
+
+INLINE void scatter4(vec *to, int stride, four r) {
+    EACH(i) to[i * stride] = r.v[i];
+}
+
 INLINE vec f_scale(vec x, float factor) {
     return f_multiply(x, splat(factor));
+}
+
+INLINE four f4_scale(four x, float factor) {
+    return f4_multiply(x, four_of(splat(factor)));
 }
 
 INLINE vec f_add_product(vec sum, vec a, vec b) {
@@ -58,10 +98,6 @@ INLINE vec f_add_product(vec sum, vec a, vec b) {
 
 INLINE vec f_abs(vec x) {
     return x & INT32_MAX;
-}
-
-INLINE vec f_negate(vec x) {
-    return x ^ INT32_MIN;
 }
 
 /* Turns floats into integers of the same order, and back. */
@@ -85,15 +121,14 @@ INLINE float highest(vec v) {
 }
 
 static float total(vec v) {
+    UNROLLED
     for (int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2)
         v = f_add(v, Q6_V_vror_VR(v, bytes));
     return first_float(v);
 }
 
-INLINE vec f_from_int(vec n) {
-    const vec size = Q6_Vw_vabs_Vw_sat(n), zeros = Q6_Vuw_vcl0_Vuw(size);
-    const vec mantissa = Q6_Vuw_vlsr_VuwR(Q6_Vw_vasl_VwVw(size, zeros), 8);
-    return ((((157 - zeros) << 23) + mantissa) | (n & INT32_MIN)) & (n != 0);
+INLINE float total4(four x) {
+    return total(f_add(f_add(x.v[0], x.v[1]), f_add(x.v[2], x.v[3])));
 }
 
 /* To the nearest integer, for sizes below 2^22. */
@@ -103,37 +138,120 @@ INLINE vec f_to_int(vec x) {
     return (size ^ sign) - sign;
 }
 
-/* Saturates at e^80, and gives 0 below e^-80. */
-static vec f_exp(vec x) {
-    const vec tiny = (f_abs(x) > splat(80)) & (x >> 31);
-    x = Q6_Vw_vmin_VwVw(f_abs(x), splat(80)) | (x & INT32_MIN);
-    const vec n = f_to_int(f_scale(x, 1.44269504f));
-    const vec r = f_add_product(x, f_from_int(n), splat(-0.693147181f));
-    vec y = f_add_product(splat(0.0419175f), r, splat(0.00836915f));
-    y = f_add_product(splat(0.166665f), r, y);
-    y = f_add_product(splat(0.499989f), r, y);
-    y = f_add_product(splat(1), r, y);
-    y = f_add_product(splat(1), r, y);
-    return (y + (n << 23)) & ~tiny;
+/* Of a float's significand: what follows its leading bit, as Q30. */
+INLINE vec fraction_of(vec x) {
+    return Q6_Vw_vasl_VwR(x, 7) & 0x3FFFFFFF;
 }
 
-static vec f_sigmoid(vec x) {
-    const vec d = f_add(splat(1), f_exp(f_negate(x)));
-    vec y = 0x7EF311C7 - d; /* within 12% of 1 / d; each round squares the error */
-    for (int round = 0; round < 3; round++)
-        y = f_multiply(y, f_subtract(splat(2), f_multiply(d, y)));
-    return y;
+/* With `bits` after the point, rounded down. `size` is not negative, and the result fits. */
+INLINE vec f_to_fixed(vec size, int bits) {
+    return Q6_Vw_vasr_VwVw(fraction_of(size) | 1 << 30,
+                           Q6_Vw_vmin_VwVw(157 - bits - (size >> 23), Q6_V_vsplat_R(31)));
+}
+
+/* To 15 bits, in the high half of each word. Two of these fit in a packet, where one times_q15 does. */
+INLINE vec rough_product(vec a, vec b) {
+    return Q6_Vh_vmpy_VhVh_s1_rnd_sat(a, b);
+}
+
+INLINE vec rough(double x) {
+    return Q6_V_vsplat_R((int32_t)(x * 0x1p15 + 0.5) << 16);
+}
+
+/* What a result must be good to: 2e-5 of its size, or a float's precision. */
+enum { COARSE, FINE };
+
+/* `b` is Q31, of which the coarse product reads only 15 bits. */
+INLINE vec fixed_product(vec a, vec b, int precision) {
+    return precision == FINE ? times_q31(a, b) : times_q15(a, b, 1);
+}
+
+/* 1 / (1 + u) as Q31, for u below 1 as Q30. A parabola is within 1%, and its error is cubed, or more. */
+INLINE vec reciprocal(vec u, int precision) {
+    const vec slope = rough_product(u, rough(0.808081) - rough_product(u, rough(0.646465)));
+    const vec guess = rough(0.989899) - slope - slope;
+    const vec half_error = (1 << 30) - times_q15(u | 1 << 30, guess, 1), error = half_error + half_error;
+    vec series = error + fixed_product(error, error, precision);
+    if (precision == FINE)
+        series = error + times_q31(series, error);
+    return Q6_Vw_vadd_VwVw_sat(guess, times_q15(series, guess, 1));
+}
+
+/* fraction / 2^30 * 2^-(binades / 2^23), where the first is from a half to just below 1. */
+typedef struct falling {
+    vec fraction, binades;
+} falling;
+
+/* e^-|x|, down to e^-80. The polynomials are the best for 2^-f from 0 to 1. */
+INLINE falling exp_falling(vec x, int precision) {
+    const vec size = f_to_fixed(Q6_Vw_vmin_VwVw(f_abs(x), splat(80)), 24);
+    const vec power =
+        times_q31(size, Q6_V_vsplat_R(Q30(1.4426950408889634))) + (precision == FINE ? 0 : 0x80);
+    const vec f = Q6_Vw_vasl_VwR(power, 8) & INT32_MAX;
+    static const int32_t terms[][5] = {
+        [COARSE] = {Q30(0.69306357), Q30(0.23945675), Q30(0.05322358), Q30(0.0068319)},
+        [FINE] = {Q30(0.693143721), Q30(0.240180143), Q30(0.055297359), Q30(0.009205799), Q30(0.000944904)},
+    };
+    vec y = Q6_V_vsplat_R(terms[precision][3 + precision]);
+    UNROLLED
+    for (int i = 2 + precision; i >= 0; i--)
+        y = terms[precision][i] - fixed_product(y, f, precision);
+    return (falling){0x3FFFFFFF - fixed_product(y, f, precision), power & 0x7F800000};
+}
+
+/* For x that is not above 0. */
+INLINE vec f_exp(vec x) {
+    const falling e = exp_falling(x, COARSE);
+    return f_from_int(e.fraction) - (30 << 23) - e.binades;
+}
+
+/* With u = e^-|x|, it is 1 / (1 + u), or u times that if x is negative. */
+INLINE vec f_sigmoid(vec x, int precision) {
+    const falling e = exp_falling(x, precision);
+    const vec u = Q6_Vw_vasr_VwVw(e.fraction, Q6_Vw_vmin_VwVw(e.binades >> 23, Q6_V_vsplat_R(31)));
+    const HVX_VectorPred negative = Q6_Q_vcmp_gt_VwVw(Q6_V_vzero(), x);
+    const vec above = Q6_V_vmux_QVV(negative, e.fraction, Q6_V_vsplat_R(1 << 30));
+    return f_from_int(times_q31(above, reciprocal(u, precision))) - (30 << 23) -
+           Q6_V_vmux_QVV(negative, e.binades, Q6_V_vzero());
+}
+
+INLINE four f4_sigmoid(four x) {
+    EACH(i) x.v[i] = f_sigmoid(x.v[i], COARSE);
+    return x;
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
-static vec f_activate(vec x, bool gelu) {
-    const vec u =
-        gelu ? f_multiply(x, f_add_product(splat(1.59576912f), f_multiply(x, x), splat(0.0713548163f))) : x;
-    return f_multiply(x, f_sigmoid(u));
+#define GELU_LINEAR 1.59576912f
+#define GELU_CUBIC 0.0713548163f
+
+static vec f_activate(vec x, int activation) {
+    const vec u = activation == DSP_GELU
+                      ? f_multiply(x, f_add_product(splat(GELU_LINEAR), f_multiply(x, x), splat(GELU_CUBIC)))
+                      : x;
+    return f_multiply(x, f_sigmoid(u, COARSE));
 }
 
-static float exponential(float x) {
-    return first_float(f_exp(splat(x)));
+INLINE four f4_activate(four x, int activation) {
+    four u = x;
+    if (activation == DSP_GELU)
+        u = f4_multiply(
+            x, f4_add_product(four_of(splat(GELU_LINEAR)), f4_multiply(x, x), four_of(splat(GELU_CUBIC))));
+    return f4_multiply(x, f4_sigmoid(u));
+}
+
+/* To a float's precision, on the scalar unit, whose floats are IEEE's. It gives 0 below 2^-120. */
+static float power_of_two(float x) {
+    if (x < -120)
+        return 0;
+    const int n = (int)((x < 120 ? x : 120) + 128.5f) - 128;
+    const float r = (x - (float)n) * 0.693147181f, square = r * r;
+    const float tail =
+        (0.5f + r * (1.0f / 6)) + square * ((1.0f / 24 + r * (1.0f / 120)) + square * (1.0f / 720));
+    return (1 + (r + square * tail)) * float_from_bits((uint32_t)(n + 127) << 23);
+}
+
+INLINE float exponential(float x) {
+    return power_of_two(x * LOG2_E);
 }
 
 static float inverse_root(float x) {
@@ -143,34 +261,28 @@ static float inverse_root(float x) {
     return y;
 }
 
-static float sum_of_squares(const float *x, int n) {
-    vec sum = Q6_V_vzero();
-    for (int i = 0; i < n; i += LANES) {
-        const vec v = load(x + i, n - i);
-        sum = f_add_product(sum, v, v);
-    }
-    return total(sum);
+static float dot_product(const float *x, const float *y, int n) {
+    four sums = f4_multiply(load4(x, n), load4(y, n));
+    for (int i = FOUR_LANES; i < n; i += FOUR_LANES)
+        sums = f4_add_product(sums, load4(x + i, n - i), load4(y + i, n - i));
+    return total4(sums);
 }
 
-static float rms_factor(const float *x, int n, float eps) {
-    return inverse_root(sum_of_squares(x, n) / (float)n + eps);
+INLINE float rms_factor(float squares, int n, float eps) {
+    return inverse_root(squares / (float)n + eps);
 }
 
-/* Copies x, or rms(x; weight) if `normed`, padding the last vector with zeros. `weight` may be NULL. */
+/* Copies x, or rms(x; weight) if `normed`, padded with zeros to whole fours. `weight` may be NULL. */
 static void copy_normed(vec *out, const float *x, int n, bool normed, const vec *weight, float eps) {
-    const float factor = normed ? rms_factor(x, n, eps) : 1;
-    for (int i = 0; i * LANES < n; i++) {
-        vec v = load(x + i * LANES, n - i * LANES);
+    const float factor = normed ? rms_factor(dot_product(x, x, n), n, eps) : 1;
+    for (int i = 0; i < n; i += FOUR_LANES) {
+        four v = load4(x + i, n - i);
         if (normed)
-            v = f_scale(v, factor);
-        out[i] = first_lanes(n - i * LANES, weight ? f_multiply(v, weight[i]) : v, Q6_V_vzero());
+            v = f4_scale(v, factor);
+        if (weight)
+            v = f4_multiply(v, gather4(weight + i / LANES, 1));
+        scatter4(out + i / LANES, 1, v);
     }
-}
-
-/* Asks the L2 cache to read ahead. */
-INLINE void prefetch(const void *from, uint32_t bytes) {
-    const uint64_t lines = MIN(bytes, 256 * 1024) / VECTOR_BYTES;
-    Q6_l2fetch_AP((void *)from, (uint64_t)VECTOR_BYTES << 32 | VECTOR_BYTES << 16 | lines);
 }
 
 #endif

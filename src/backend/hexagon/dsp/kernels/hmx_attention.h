@@ -10,220 +10,275 @@
 #define HEXAGON_HMX_ATTENTION_H
 
 #include "attention.h"
-#include "tiles.h"
+#include "softmax.h"
 
-enum { CHUNK_PAGES = 4, CHUNK_TILES = 2 * CHUNK_PAGES, CHUNKS_IN_FLIGHT = 3 };
+enum { MOST_CHUNK_PAGES = 16, CHUNKS_IN_FLIGHT = 3 };
 
-typedef struct softmax_sum {
-    float top, weight;
-} softmax_sum;
+/* Fewer rows than HMX_LEAST_ROWS are worth its stages from this many queries * positions * tiles of a head.
+ */
+enum { HMX_LEAST_WORK = 4096 };
 
 typedef struct tiled_attention {
     const context *c;
-    int depth, group, most_queries;
-    int first_row, kv_head, sequence;
-    int first_query, n_queries, query_tiles; /* a query is row * group + head, from first_row */
+    int depth, group, most_queries, chunk_pages;
+    int kv_head, sequence, n_queries, query_tiles;
     int first_page, end_page, phase;
-    vec *queries;               /* [query tile][depth, and one for the own score] */
-    vec *keys[2], *values[2];   /* [page], as in the cache */
-    vec *scores[2], *shares[2]; /* [query tile][CHUNK_TILES] */
-    vec *products[2];           /* [query tile][depth] */
-    vec *sums;                  /* [query][depth], as floats */
+    vec *queries;                  /* [query tile][depth, and one for the own score] */
+    vec *keys[2], *values[2];      /* [page], as in the cache */
+    vec *scores[CHUNKS_IN_FLIGHT]; /* [query tile][page][2]; they become shares in place */
+    vec *products[2];              /* [query tile][depth] */
+    vec *sums;                     /* [query][fours_up(head_size)], as floats */
 } tiled_attention;
 
 /* Scalars are slow to read from VTCM, and too many for a stack. */
-static softmax_sum chunk_sums[CHUNKS_IN_FLIGHT][HMX_QUERIES], running_sums[HMX_QUERIES];
+static struct query {
+    int row, head, position;
+    float top, weight; /* so far */
+} queries[HMX_QUERIES];
+static softmax_sum chunk_sums[CHUNKS_IN_FLIGHT][HMX_QUERIES];
 
-static int query_row(const tiled_attention *a, int query) {
-    return a->first_row + (a->first_query + query) / a->group;
-}
-
-static int query_head(const tiled_attention *a, int query) {
-    return a->kv_head * a->group + (a->first_query + query) % a->group;
-}
-
-static int pages_in_chunk(const tiled_attention *a, int chunk) {
-    return chunk < 0 ? 0 : MAX(0, MIN(CHUNK_PAGES, a->end_page - a->first_page - chunk * CHUNK_PAGES));
+INLINE int pages_in_chunk(const tiled_attention *a, int chunk) {
+    return chunk < 0 ? 0 : MAX(0, MIN(a->chunk_pages, a->end_page - a->first_page - chunk * a->chunk_pages));
 }
 
 /* The first vector of a pair of queries, in an array of [query tile][tiles]. */
-INLINE vec *pair_in(vec *array, int tiles, int pair) {
+INLINE vec *pair_in(vec *array, int tiles, unsigned pair) {
     return array + pair / TILE_VECTORS * tiles * TILE_VECTORS + pair % TILE_VECTORS;
 }
 
-static void query_task(const void *job, int pair, int worker) {
+INLINE int padded_depth(const tiled_attention *a) {
+    return (a->depth + 3) & ~3;
+}
+
+/* The last query stands in for the second of its pair, if there is none. */
+static void query_task(void *job, int pair, int worker) {
     const tiled_attention *a = job;
     const dsp_attention *o = &a->c->op->attention;
-    vec *const both[2] = {private_of(a->c, worker), private_of(a->c, worker) + a->depth + 1};
-    for (int i = 0, query = 2 * pair; i < 2; i++, query++) {
-        vec *q = both[i];
-        for (int t = 0; t <= a->depth; t++)
-            q[t] = Q6_V_vzero();
-        if (query >= a->n_queries)
-            continue;
-        prepare_query(a->c, query_row(a, query), query_head(a, query), q);
-        const float *key = row_of(a->c, o->k, query_row(a, query)) + a->kv_head * o->head_size;
-        for (int t = 0; o->k.width && t < a->depth; t++)
-            q[a->depth] = f_add_product(q[a->depth], q[t], load(key + t * LANES, o->head_size - t * LANES));
-        running_sums[query] = (softmax_sum){LOWEST, 0};
-        for (int t = 0; t < a->depth; t++)
-            a->sums[query * a->depth + t] = Q6_V_vzero();
+    const int depth = a->depth, size = o->head_size;
+    vec *const both[2] = {private_of(a->c, worker), private_of(a->c, worker) + padded_depth(a)};
+    vec *out = pair_in(a->queries, depth + 1, pair), own[2] = {Q6_V_vzero(), Q6_V_vzero()};
+    const float scale = o->scale * LOG2_E;
+    UNROLLED
+    for (int i = 0; i < 2; i++) {
+        const struct query *q = &queries[2 * pair + i];
+        prepare_query(a->c, q->row, q->head, both[i]);
+        const float *key = row_of(a->c, o->k, q->row) + a->kv_head * size;
+        for (int d = 0; o->k.width && d < size; d += FOUR_LANES) {
+            const four x = f4_multiply(gather4(both[i] + d / LANES, 1), load4(key + d, size - d));
+            own[i] = f_add(f_add(own[i], f_add(x.v[0], x.v[1])), f_add(x.v[2], x.v[3]));
+        }
     }
-    for (int t = 0; t <= a->depth; t++)
-        pair_in(a->queries, a->depth + 1, pair)[t * TILE_VECTORS] = f_narrow(both[0][t], both[1][t]);
+    for (int t = 0; t < depth; t += 4) {
+        const four halves =
+            f4_narrow(gather4(both[0] + t, 1), splat(scale), gather4(both[1] + t, 1), splat(scale));
+        EACH(i) if (t + i < depth) out[(t + i) * TILE_VECTORS] = halves.v[i];
+    }
+    out[depth * TILE_VECTORS] = f_narrow(f_scale(own[0], scale), f_scale(own[1], scale));
 }
 
-static void bring_page(const tiled_attention *a, int chunk, int slot, bool value, int worker) {
+static void bring_page(const tiled_attention *a, int chunk, int slot, bool value) {
     const uint8_t *head =
-        cached_head(a->c, a->sequence, a->first_page + chunk * CHUNK_PAGES + slot, a->kv_head);
-    const vec *tiles = cache_tiles(&a->c->op->attention, head, value, private_of(a->c, worker));
+        cached_head(a->c, a->sequence, a->first_page + chunk * a->chunk_pages + slot, a->kv_head);
     vec *to = (value ? a->values : a->keys)[chunk % 2] + slot * 2 * a->depth * TILE_VECTORS;
-    vtcm_copy(&a->c->held, to, tiles, 2 * a->depth * TILE_BYTES);
+    const dsp_cache *cache = &a->c->op->attention.cache;
+    if ((value ? cache->value_type : cache->key_type) != CACHE_F16)
+        prefetch(head + value * cache->key_bytes, value ? cache->value_bytes : cache->key_bytes);
+    const vec *tiles = cache_tiles(&a->c->op->attention, head, value, to);
+    if (tiles != to)
+        vtcm_copy(&a->c->held, to, tiles, 2 * a->depth * TILE_BYTES);
 }
 
-/* Turns one query's scores into shares that add up to 1, so that their product cannot overflow. */
-static softmax_sum chunk_softmax(const tiled_attention *a, int chunk, int query, vec *x) {
-    const int tiles = 2 * pages_in_chunk(a, chunk), start = (a->first_page + chunk * CHUNK_PAGES) * PAGE;
-    const int position = query < a->n_queries ? a->c->rows[query_row(a, query)].position : -1;
-    vec tops = splat(LOWEST), weights = Q6_V_vzero();
-    for (int t = 0; t < tiles; t++) {
-        x[t] = mask_scores(&a->c->op->attention, x[t], start + t * LANES, position);
-        tops = f_max(tops, x[t]);
-    }
-    const float top = highest(tops);
-    for (int t = 0; t < tiles; t++) {
-        x[t] = top == LOWEST ? Q6_V_vzero() : f_exp(f_subtract(x[t], splat(top)));
-        weights = f_add(weights, x[t]);
-    }
-    const float weight = top == LOWEST ? 0 : total(weights);
-    for (int t = 0; weight != 0 && t < tiles; t++)
-        x[t] = f_scale(x[t], 1 / weight);
-    return (softmax_sum){top, weight};
+/* All ones in the lanes of the tile from position `start` that `position` cannot see. */
+INLINE vec hidden_lanes(const dsp_attention *o, int start, int position) {
+    const vec all = Q6_V_vsplat_R(-1), none = Q6_V_vzero();
+    return first_lanes(first_visible(o, position) - start, all, first_lanes(position + 1 - start, none, all));
 }
 
-static void softmax_pair(const tiled_attention *a, int chunk, int pair, int worker) {
-    vec *even = private_of(a->c, worker), *odd = even + CHUNK_TILES;
-    const int tiles = 2 * pages_in_chunk(a, chunk);
-    for (int t = 0; t < tiles; t++)
-        f_widen(pair_in(a->scores[chunk % 2], CHUNK_TILES, pair)[t * TILE_VECTORS], &even[t], &odd[t]);
-    for (int i = 0; i < 2; i++)
-        chunk_sums[chunk % CHUNKS_IN_FLIGHT][2 * pair + i] =
-            chunk_softmax(a, chunk, 2 * pair + i, i ? odd : even);
-    for (int t = 0; t < tiles; t++)
-        pair_in(a->shares[chunk % 2], CHUNK_TILES, pair)[t * TILE_VECTORS] = f_narrow(even[t], odd[t]);
+/* Only the tiles at the two ends hold positions that either query cannot see. */
+static void weigh_pair(const tiled_attention *a, int chunk, int pair) {
+    const dsp_attention *o = &a->c->op->attention;
+    const int start = (a->first_page + chunk * a->chunk_pages) * PAGE, stored = 2 * pages_in_chunk(a, chunk);
+    const int early = queries[2 * pair].position, late = queries[2 * pair + 1].position;
+    const int count = MIN(stored + 3, MAX(0, late - start + 4 * LANES) >> 5) & ~3;
+    const int first_clear = MAX(0, first_visible(o, late) - start + LANES - 1) >> 5;
+    const int end_clear = MAX(0, early + 1 - start) >> 5;
+    vec *scores = pair_in(a->scores[chunk % CHUNKS_IN_FLIGHT], 2 * a->chunk_pages, pair);
+    for (int t = 0; t < count; t++) {
+        if (t == first_clear && (t = MAX(t, end_clear)) >= count)
+            break;
+        scores[t * TILE_VECTORS] |= Q6_Vh_vshuffe_VhVh(hidden_lanes(o, start + t * LANES, late),
+                                                       hidden_lanes(o, start + t * LANES, early));
+    }
+    softmax_pair(scores, count, &chunk_sums[chunk % CHUNKS_IN_FLIGHT][2 * pair]);
+    for (int t = count; t < stored; t++)
+        scores[t * TILE_VECTORS] = Q6_V_vzero();
 }
 
-static void merge_query(const tiled_attention *a, int chunk, int query) {
-    const softmax_sum added = chunk_sums[chunk % CHUNKS_IN_FLIGHT][query], held = running_sums[query];
-    const float top = MAX(held.top, added.top);
-    const float fade = exponential(held.top - top), weight = added.weight * exponential(added.top - top);
-    running_sums[query] = (softmax_sum){top, held.weight * fade + weight};
-    vec *sum = a->sums + query * a->depth;
-    for (int t = 0; t < a->depth; t++) {
-        vec y[2];
-        f_widen(pair_in(a->products[chunk % 2], a->depth, query / 2)[t * TILE_VECTORS], &y[0], &y[1]);
-        sum[t] = f_add_product(f_scale(sum[t], fade), y[query % 2], splat(weight));
+static void merge_pair(const tiled_attention *a, int chunk, int pair) {
+    const int depth = padded_depth(a);
+    const bool last = pages_in_chunk(a, chunk + 1) == 0;
+    vec *const sums[2] = {a->sums + 2 * pair * depth, a->sums + (2 * pair + 1) * depth};
+    vec fades[2], gains[2];
+    UNROLLED
+    for (int i = 0; i < 2; i++) {
+        struct query *q = &queries[2 * pair + i];
+        const softmax_sum *added = &chunk_sums[chunk % CHUNKS_IN_FLIGHT][2 * pair + i];
+        const bool rises = chunk == 0 || added->top > q->top;
+        const float lower = chunk == 0 ? 0 : power_of_two(-__builtin_fabsf(added->top - q->top));
+        const float fade = rises ? lower : 1, gain = rises ? 1 : lower;
+        q->top = rises ? added->top : q->top;
+        q->weight = (chunk == 0 ? 0 : q->weight * fade) + added->weight * gain;
+        const float whole = last ? 1 / q->weight : 1;
+        fades[i] = splat(fade * whole);
+        gains[i] = splat(gain * added->factor * whole);
     }
-    if (pages_in_chunk(a, chunk + 1) == 0)
-        finish_query(a->c, query_row(a, query), query_head(a, query), sum, running_sums[query].weight);
+    const vec *products = pair_in(a->products[chunk % 2], depth, pair);
+    for (int t = 0; t < a->depth; t += 2) {
+        four y = f4_multiply(f4_widen(products[t * TILE_VECTORS], products[(t + 1) * TILE_VECTORS]),
+                             (four){{gains[0], gains[1], gains[0], gains[1]}});
+        if (chunk > 0)
+            y = f4_add_product(y, (four){{sums[0][t], sums[1][t], sums[0][t + 1], sums[1][t + 1]}},
+                               (four){{fades[0], fades[1], fades[0], fades[1]}});
+        EACH(i) sums[i % 2][t + i / 2] = y.v[i];
+    }
+    for (int i = 0; last && i < MIN(2, a->n_queries - 2 * pair); i++)
+        finish_query(a->c, queries[2 * pair + i].row, queries[2 * pair + i].head, sums[i]);
+}
+
+INLINE int count_pairs(const tiled_attention *a) {
+    return (a->n_queries + 1) / 2;
 }
 
 /* Tasks: the pages of keys, those of values, and then each pair of queries. */
-static void attention_task(const void *job, int task, int worker) {
+static void attention_task(void *job, int task, int worker) {
+    (void)worker;
     const tiled_attention *a = job;
-    if (task < 2 * CHUNK_PAGES) {
-        const bool value = task >= CHUNK_PAGES;
-        const int chunk = value ? a->phase - 2 : a->phase;
-        if (task % CHUNK_PAGES < pages_in_chunk(a, chunk))
-            bring_page(a, chunk, task % CHUNK_PAGES, value, worker);
-        return;
+    const int keys = pages_in_chunk(a, a->phase), values = pages_in_chunk(a, a->phase - 2);
+    if (task < keys) {
+        bring_page(a, a->phase, task, false);
+    } else if (task < keys + values) {
+        bring_page(a, a->phase - 2, task - keys, true);
+    } else {
+        if (values)
+            weigh_pair(a, a->phase - 2, task - keys - values);
+        if (pages_in_chunk(a, a->phase - 4))
+            merge_pair(a, a->phase - 4, task - keys - values);
     }
-    const int pair = task - 2 * CHUNK_PAGES;
-    if (pages_in_chunk(a, a->phase - 2))
-        softmax_pair(a, a->phase - 2, pair, worker);
-    for (int query = 2 * pair; pages_in_chunk(a, a->phase - 4) && query < MIN(2 * pair + 2, a->n_queries);
-         query++)
-        merge_query(a, a->phase - 4, query);
 }
 
 static void multiply_keys(const tiled_attention *a, int chunk, int tile) {
-    const vec *queries = a->queries + tile * (a->depth + 1) * TILE_VECTORS;
-    for (int t = 0; t < 2 * pages_in_chunk(a, chunk); t++) {
+    const int depth = a->depth;
+    const vec *own = a->queries + tile * (depth + 1) * TILE_VECTORS, *keys = a->keys[chunk % 2];
+    const vec *minus_ones = vtcm_tile(&a->c->held, TILE_MINUS_ONES);
+    vec *scores = a->scores[chunk % CHUNKS_IN_FLIGHT] + tile * 2 * a->chunk_pages * TILE_VECTORS;
+    for (int left = 2 * pages_in_chunk(a, chunk); left > 0; left--) {
         hmx_clear();
-        hmx_accumulate(queries, a->keys[chunk % 2] + t * a->depth * TILE_VECTORS, a->depth);
-        hmx_multiply(queries + a->depth * TILE_VECTORS, vtcm_tile(&a->c->held, TILE_MINUS_ONES), 1);
-        hmx_store(a->scores[chunk % 2] + (tile * CHUNK_TILES + t) * TILE_VECTORS);
+        hmx_accumulate(own, keys, depth);
+        hmx_multiply(own + depth * TILE_VECTORS, minus_ones, 1);
+        hmx_store(scores);
+        keys += depth * TILE_VECTORS;
+        scores += TILE_VECTORS;
     }
 }
 
+/* Shares and values begin on even tiles, so a page's two never lie in different pages of VTCM. */
 static void multiply_values(const tiled_attention *a, int chunk, int tile) {
-    const int pages = pages_in_chunk(a, chunk);
-    for (int t = 0; pages > 0 && t < a->depth; t++) {
+    const int pages = pages_in_chunk(a, chunk), depth = a->depth;
+    const vec *shares = a->scores[chunk % CHUNKS_IN_FLIGHT] + tile * 2 * a->chunk_pages * TILE_VECTORS;
+    const vec *values = a->values[chunk % 2];
+    for (int t = 0; t < depth; t++) {
         hmx_clear();
         for (int page = 0; page < pages; page++)
-            hmx_accumulate(a->shares[chunk % 2] + (tile * CHUNK_TILES + 2 * page) * TILE_VECTORS,
-                           a->values[chunk % 2] + 2 * (page * a->depth + t) * TILE_VECTORS, 2);
-        hmx_store(a->products[chunk % 2] + (tile * a->depth + t) * TILE_VECTORS);
+            hmx_multiply(shares + 2 * page * TILE_VECTORS, values + 2 * (page * depth + t) * TILE_VECTORS, 2);
+        hmx_store(a->products[chunk % 2] + (tile * padded_depth(a) + t) * TILE_VECTORS);
     }
 }
 
+/* The rows of a tile past the last pair hold what was there before, and no other row depends on them. */
 static void attend_queries(tiled_attention *a) {
-    const dsp_row *rows = a->c->rows;
     a->query_tiles = DIV_UP(a->n_queries, LANES);
-    a->first_page = first_visible(&a->c->op->attention, rows[query_row(a, 0)].position) / PAGE;
-    a->end_page = rows[query_row(a, a->n_queries - 1)].position / PAGE + 1;
-    workers_run(query_task, a, a->query_tiles * TILE_VECTORS);
-    for (a->phase = 0; a->phase < DIV_UP(a->end_page - a->first_page, CHUNK_PAGES) + 4; a->phase++) {
-        workers_begin(attention_task, a, 2 * CHUNK_PAGES + a->query_tiles * TILE_VECTORS);
+    a->first_page = first_visible(&a->c->op->attention, queries[0].position) / PAGE;
+    a->end_page = queries[a->n_queries - 1].position / PAGE + 1;
+    if (a->n_queries % 2)
+        queries[a->n_queries] = queries[a->n_queries - 1];
+    workers_run(query_task, a, count_pairs(a));
+    for (int phase = 0, end = DIV_UP(a->end_page - a->first_page, a->chunk_pages) + 4; phase < end; phase++) {
+        a->phase = phase;
+        const bool pairs_work = pages_in_chunk(a, phase - 2) || pages_in_chunk(a, phase - 4);
+        workers_begin(attention_task, a,
+                      pages_in_chunk(a, phase) + pages_in_chunk(a, phase - 2) + pairs_work * count_pairs(a));
         for (int tile = 0; tile < a->query_tiles; tile++) {
-            multiply_keys(a, a->phase - 1, tile);
-            multiply_values(a, a->phase - 3, tile);
+            if (pages_in_chunk(a, phase - 1))
+                multiply_keys(a, phase - 1, tile);
+            if (pages_in_chunk(a, phase - 3))
+                multiply_values(a, phase - 3, tile);
         }
         workers_finish();
     }
 }
 
-/* Leaves most_queries at 0 if the heads are too large for this VTCM. */
+/* Keys and values get up to half of VTCM. Leaves most_queries at 0 if the heads are too large for it. */
 static void lay_out_attention(tiled_attention *a) {
-    const int chunk = CHUNK_TILES * a->depth, each = 3 * a->depth + 1 + 4 * CHUNK_TILES;
-    const int room = (int)(a->c->held.vtcm_bytes / TILE_BYTES) - TILE_FREE - 4 * chunk;
-    const int tiles = MIN(HMX_QUERIES / LANES, MAX(0, room) / each);
+    const resources *held = &a->c->held;
+    const int first = TILE_FREE + (uintptr_t)held->vtcm / TILE_BYTES % 2;
+    const int room = (int)(held->vtcm_bytes / TILE_BYTES) - first;
+    for (a->chunk_pages = MOST_CHUNK_PAGES; a->chunk_pages > 2 && 16 * a->chunk_pages * a->depth > room;)
+        a->chunk_pages /= 2;
+    const int chunk = 2 * a->chunk_pages * a->depth, scores = 2 * a->chunk_pages;
+    const int each = a->depth + 1 + 2 * padded_depth(a) + CHUNKS_IN_FLIGHT * scores;
+    const int tiles = MIN(HMX_QUERIES / LANES, MAX(0, room - 4 * chunk) / each);
     a->most_queries = tiles * LANES;
-    a->queries = vtcm_tile(&a->c->held, TILE_FREE);
-    vec *next = a->queries + tiles * (a->depth + 1) * TILE_VECTORS;
-    for (int i = 0; i < 2; i++) {
-        a->keys[i] = next;
-        a->values[i] = a->keys[i] + chunk * TILE_VECTORS;
-        a->scores[i] = a->values[i] + chunk * TILE_VECTORS;
-        a->shares[i] = a->scores[i] + tiles * CHUNK_TILES * TILE_VECTORS;
-        a->products[i] = a->shares[i] + tiles * CHUNK_TILES * TILE_VECTORS;
-        next = a->products[i] + tiles * a->depth * TILE_VECTORS;
+    int at = first;
+    for (int i = 0; i < CHUNKS_IN_FLIGHT; i++, at += tiles * scores)
+        a->scores[i] = vtcm_tile(held, at);
+    for (int i = 0; i < 2; i++, at += 2 * chunk + tiles * padded_depth(a)) {
+        a->keys[i] = vtcm_tile(held, at);
+        a->values[i] = vtcm_tile(held, at + chunk);
+        a->products[i] = vtcm_tile(held, at + 2 * chunk);
+    }
+    a->queries = vtcm_tile(held, at);
+}
+
+static void attend_sequence(tiled_attention *a, int first, int end) {
+    const context *c = a->c;
+    a->sequence = c->rows[first].sequence;
+    for (a->kv_head = 0; a->kv_head < c->op->attention.kv_heads; a->kv_head++) {
+        a->n_queries = 0;
+        for (int row = first; row < end; row++) {
+            for (int head = 0; head < a->group; head++) {
+                if (a->n_queries == a->most_queries) {
+                    attend_queries(a);
+                    a->n_queries = 0;
+                }
+                queries[a->n_queries++] =
+                    (struct query){row, a->kv_head * a->group + head, c->rows[row].position};
+            }
+        }
+        attend_queries(a);
     }
 }
 
-static void hmx_attention(const context *c) {
+static void hmx_attention(context *c) {
     const dsp_attention *o = &c->op->attention;
     tiled_attention a = {c, DIV_UP(o->head_size, LANES), o->heads / o->kv_heads,
                          .sums = place(c, c->program->shared)};
     lay_out_attention(&a);
     write_cache(c);
-    for (int count; a.first_row < c->n_rows; a.first_row += count) {
-        const dsp_row *run = c->rows + a.first_row;
-        a.sequence = run->sequence;
-        for (count = 1; a.first_row + count < c->n_rows && run[count].sequence == a.sequence &&
+    int left_to_hvx = 0; /* the rows from here to `first` */
+    for (int first = 0, count; first < c->n_rows; first += count) {
+        const dsp_row *run = c->rows + first;
+        for (count = 1; first + count < c->n_rows && run[count].sequence == run->sequence &&
                         run[count].position == run->position + count;)
             count++;
-        if (count < HMX_LEAST_ROWS || a.most_queries == 0) {
-            attend_rows(c, a.first_row, count);
-            continue;
-        }
-        for (a.kv_head = 0; a.kv_head < o->kv_heads; a.kv_head++) {
-            for (a.first_query = 0; a.first_query < count * a.group; a.first_query += a.most_queries) {
-                a.n_queries = MIN(a.most_queries, count * a.group - a.first_query);
-                attend_queries(&a);
-            }
+        const int seen = MIN(HMX_LEAST_WORK, run->position + 1 - first_visible(o, run->position));
+        if (a.most_queries > 0 &&
+            (count >= HMX_LEAST_ROWS || count * a.group * seen * a.depth >= HMX_LEAST_WORK)) {
+            attend_rows(c, left_to_hvx, first - left_to_hvx);
+            attend_sequence(&a, first, first + count);
+            left_to_hvx = first + count;
         }
     }
+    attend_rows(c, left_to_hvx, c->n_rows - left_to_hvx);
 }
 
 #endif

@@ -2,42 +2,71 @@
 #ifndef HEXAGON_MATMUL_H
 #define HEXAGON_MATMUL_H
 
-#include "floats.h"
+#include "inputs.h"
 
-/* Work is dealt out in units: one panel, or for a gated product the same panel of each of its matrices. */
+/* Work is dealt out in units: one panel, or for a gated product the same panel of each of its matrices. An
+ * op's units follow one another in memory. */
 typedef struct unit {
     int part, panel;
 } unit;
 
-static int unit_panels(const context *c) {
+INLINE int unit_panels(const context *c) {
     return c->op->kind == DSP_GLU ? c->op->matmul.n_parts : 1;
+}
+
+INLINE int count_panels(const dsp_matrix *m) {
+    return lanes_up(m->rows) >> 5;
 }
 
 static int count_units(const context *c) {
     const dsp_matmul *o = &c->op->matmul;
     int count = 0;
     for (int i = 0; i < o->n_parts; i += unit_panels(c))
-        count += DIV_UP(o->parts[i].rows, LANES);
+        count += count_panels(&o->parts[i]);
     return count;
 }
 
-static unit find_unit(const context *c, int index) {
+/* The index after the last gives the end of the last part. */
+INLINE unit find_unit(const context *c, int index) {
+    const dsp_matmul *o = &c->op->matmul;
     unit u = {0, index};
-    for (int panels; u.panel >= (panels = DIV_UP(c->op->matmul.parts[u.part].rows, LANES)); u.part++)
-        u.panel -= panels;
+    for (; u.part + unit_panels(c) < o->n_parts && u.panel >= count_panels(&o->parts[u.part]); u.part++)
+        u.panel -= count_panels(&o->parts[u.part]);
     return u;
 }
 
-static const vec *panel_of(const context *c, int part, int panel) {
-    const dsp_matrix *m = &c->op->matmul.parts[part];
-    return (const vec *)(c->buffer + m->at + panel * m->panel_bytes);
+static uint32_t largest_unit_bytes(const context *c) {
+    uint32_t bytes = 0;
+    for (int i = 0; i < c->op->matmul.n_parts; i++)
+        bytes = MAX(bytes, (uint32_t)c->op->matmul.parts[i].panel_stride);
+    return bytes;
 }
 
-static void prepare_input(const context *c, int row, vec *out) {
-    const dsp_matmul *o = &c->op->matmul;
-    check_size(c, row, sum_of_squares(row_of(c, o->in, row), o->in.width));
-    out[slices_up(o->in.width) / LANES - 1] = Q6_V_vzero();
-    copy_normed(out, row_of(c, o->in, row), o->in.width, o->norm, place(c, o->norm), o->eps);
+INLINE uint32_t panel_place(const context *c, int part, int panel) {
+    const dsp_matrix *m = &c->op->matmul.parts[part];
+    return m->at + panel * m->panel_stride;
+}
+
+/* Consecutive units, wherever they are to be read. */
+typedef struct unit_run {
+    int first, end;
+    uint32_t at, bytes; /* in the op's buffer */
+    const uint8_t *data;
+} unit_run;
+
+/* Starts them on their way into `room` by DMA. If that is NULL, they are read where they lie. */
+static unit_run fetch_units(const context *c, int first, int end, transfer *t, void *room) {
+    if (first >= end)
+        return (unit_run){first, first};
+    const unit from = find_unit(c, first), to = find_unit(c, end);
+    const uint32_t at = panel_place(c, from.part, from.panel), bytes = panel_place(c, to.part, to.panel) - at;
+    if (room)
+        transfer_start(t, room, c->buffer + at, bytes, PAST_THE_CACHE);
+    return (unit_run){first, end, at, bytes, room ? room : c->buffer + at};
+}
+
+INLINE const vec *panel_in(const context *c, const unit_run *run, int part, int panel) {
+    return (const vec *)(run->data + (panel_place(c, part, panel) - run->at));
 }
 
 /* Everything after the products `y`, of which there is one for each of the unit's panels. */
@@ -50,11 +79,11 @@ static void finish_unit(const context *c, unit u, int row, vec *y) {
     vec result = y[0];
     if (c->op->kind == DSP_GLU) {
         const vec up = o->n_parts == 2 ? y[1] : load(row_of(c, o->factor, row) + first, count);
-        result = f_multiply(f_activate(result, o->activation == DSP_GELU), up);
+        result = f_multiply(f_activate(result, o->activation), up);
     }
     if (o->softcap > 0) {
         const vec not_finite = f_abs(result) >= splat(SOUND_LIMIT); /* must not be capped out of sight */
-        const vec share = f_sigmoid(f_scale(result, 2 / o->softcap));
+        const vec share = f_sigmoid(f_scale(result, 2 / o->softcap), FINE);
         result = f_add_product(splat(-o->softcap), share, splat(2 * o->softcap)) | not_finite;
     }
     float *out = row_of(c, o->outs[u.part], row) + first;
@@ -74,122 +103,106 @@ INLINE void float_columns(int form, const vec *slices, int pair, vec *even, vec 
     }
 }
 
-/* `x` is in whole vectors, and has an even number of floats or a zero after them. */
-static vec dot_floats(int form, const vec *slices, const float *x, int columns) {
-#ifdef DOT_HALVES
+/* `x` is padded with zeros. */
+static vec dot_floats(int form, const vec *slices, const vec *x, int columns) {
+#ifdef MULTIPLIERS_ARE_FLOATS
     if (form == FORM_F16)
-        return DOT_HALVES(slices, (const vec *)x, columns);
+        return f_dot_halves(slices, x, columns);
 #endif
-    vec sums[2] = {Q6_V_vzero(), Q6_V_vzero()};
-    for (int pair = 0; 2 * pair < columns; pair++) {
-        vec even, odd;
-        float_columns(form, slices, pair, &even, &odd);
-        sums[0] = f_add_product(sums[0], even, splat(x[2 * pair]));
-        sums[1] = f_add_product(sums[1], odd, splat(x[2 * pair + 1]));
+    four sums = four_of(Q6_V_vzero()), weights, inputs;
+    for (int first = 0; first < columns; first += 4) {
+        float_columns(form, slices, first / 2, &weights.v[0], &weights.v[1]);
+        float_columns(form, slices, first / 2 + 1, &weights.v[2], &weights.v[3]);
+        EACH(i) inputs.v[i] = splat(((const float *)x)[first + i]);
+        sums = f4_add_product(sums, weights, inputs);
     }
-    return f_add(sums[0], sums[1]);
+    return f_add(f_add(sums.v[0], sums.v[1]), f_add(sums.v[2], sums.v[3]));
 }
 
-static void quantise_block(vec x, input_block *block) {
-    const float top = first_float(highest_word(f_abs(x)));
-    block->scale = top * (1.0f / 127);
-    vec codes = f_to_int(f_scale(x, top > 1e-30f ? 127 / top : 0));
-    codes = Q6_Vh_vpack_VwVw_sat(codes, codes);
-    const union {
-        vec v;
-        int32_t quads[LANES];
-    } packed = {Q6_Vb_vpack_VhVh_sat(codes, codes)}, sums = {Q6_Vw_vrmpy_VubVb(Q6_Vb_vsplat_R(1), packed.v)};
-    block->sums[0] = block->sums[1] = 0;
-    for (int i = 0; i < 8; i++) {
-        block->quads[i] = packed.quads[i];
-        block->sums[i / 4] += sums.quads[i];
-    }
-    block->sums[2] = block->sums[0] + block->sums[1];
-}
-
-/* Returns what dot_panel's result is to be multiplied by, besides the unit. A NaN in the row shows there. */
-static float quantise_row(const vec *x, int n_blocks, input_block *blocks) {
-    float sum = 1e-25f;
-    for (int b = 0; b < n_blocks; b++) {
-        quantise_block(x[b], &blocks[b]);
-        sum += blocks[b].scale;
-    }
-    sum *= 1.001f; /* so that no rounding takes the shares past 1 */
-    const float to_share = 0x1p30f / sum;
-    for (input_block *block = blocks; block < blocks + n_blocks; block++) {
-        block->share = (int32_t)(2 * (block->scale * to_share) + 0.5f);
-        for (int i = 0; i < 3; i++)
-            block->offsets[i] = (int32_t)(((int64_t)block->sums[i] * block->share + 2048) >> 12);
-    }
-    return sum * 0x1p-19f;
-}
+/* A transfer or a prefetch is worth its cost from about this size. */
+enum { RUN_BYTES = 32768 };
 
 typedef struct product {
-    const context *c;
-    int first_row, n_rows, n_blocks, n_units, units_in_task;
-    bool quantised;
-    vec *floats;         /* [INPUT_ROWS][n_blocks] */
-    input_block *blocks; /* likewise */
-    float *factors;
+    input_rows in;
+    int n_rows, n_units, run_units;
+    uint32_t room_bytes; /* each worker has two such in VTCM; 0 if the weights come through the cache */
+    shared_tasks quantising, describing;
+    atomic_int next_unit;
 } product;
 
-static void prepare_task(const void *job, int row, int worker) {
-    (void)worker;
-    const product *p = job;
-    vec *x = p->floats + row * p->n_blocks;
-    prepare_input(p->c, p->first_row + row, x);
-    if (p->quantised)
-        p->factors[row] = quantise_row(x, p->n_blocks, p->blocks + row * p->n_blocks);
-}
-
-static vec multiply_panel(const product *p, int part, int index, int row) {
-    const dsp_matrix *m = &p->c->op->matmul.parts[part];
-    const vec *panel = panel_of(p->c, part, index);
+INLINE vec multiply_panel(const product *p, const dsp_matrix *m, const vec *panel, int row) {
+    const input_rows *in = &p->in;
+    const int width = in->c->op->matmul.in.width, first = row * in->n_fours;
     if (m->form >= FORM_F16)
-        return dot_floats(m->form, panel + 1, (const float *)(p->floats + row * p->n_blocks),
-                          p->c->op->matmul.in.width);
-    const vec sum =
-        dot_panel(m, panel, p->n_blocks / 2, place(p->c, m->table), p->blocks + row * p->n_blocks);
-    return f_multiply(f_scale(f_from_int(sum), p->factors[row]), panel[0]);
+        return f_scale(dot_floats(m->form, panel + 1, in->floats + 4 * first, width), in->norms[row]);
+    const vec sum = dot_panel(m, panel, slices_up(width) >> 6, place(in->c, m->table),
+                              (const input_block *)(in->blocks + 2 * first));
+    return f_multiply(f_scale(f_from_int(sum), in->factors[row]), panel[0]);
 }
 
-static void prefetch_unit(const context *c, unit u) {
-    for (int part = u.part; part < u.part + unit_panels(c); part++)
-        prefetch(panel_of(c, part, u.panel), c->op->matmul.parts[part].panel_bytes);
-}
-
-static void multiply_task(const void *job, int task, int worker) {
-    (void)worker;
-    const product *p = job;
-    const int first = task * p->units_in_task, end = MIN(first + p->units_in_task, p->n_units);
-    prefetch_unit(p->c, find_unit(p->c, first));
-    for (int index = first; index < end; index++) {
-        const unit u = find_unit(p->c, index);
-        if (index + 1 < end)
-            prefetch_unit(p->c, find_unit(p->c, index + 1));
+static void multiply_run(const product *p, const unit_run *run) {
+    const context *c = p->in.c;
+    for (int index = run->first; index < run->end; index++) {
+        const unit u = find_unit(c, index);
         for (int row = 0; row < p->n_rows; row++) {
             vec y[2];
-            for (int i = 0; i < unit_panels(p->c); i++)
-                y[i] = multiply_panel(p, u.part + i, u.panel, row);
-            finish_unit(p->c, u, p->first_row + row, y);
+            for (int i = 0, part = u.part; i < unit_panels(c); i++, part++)
+                y[i] = multiply_panel(p, &c->op->matmul.parts[part], panel_in(c, run, part, u.panel), row);
+            finish_unit(c, u, p->in.first_row + row, y);
         }
+    }
+}
+
+static unit_run take_run(product *p, transfer *t, int room) {
+    const context *c = p->in.c;
+    const int first = atomic_fetch_add(&p->next_unit, p->run_units);
+    const unit_run run = fetch_units(c, first, MIN(first + p->run_units, p->n_units), t,
+                                     p->room_bytes ? c->held.vtcm + VTCM_KEPT + room * p->room_bytes : NULL);
+    if (!p->room_bytes)
+        prefetch(run.data, run.bytes);
+    return run;
+}
+
+/* Memory is never left idle: a worker's first weights come in while the input is quantised, and its next
+ * while it multiplies. */
+static void product_task(void *job, int task, int worker) {
+    (void)task;
+    product *p = job;
+    transfer t;
+    unit_run next = take_run(p, &t, 2 * worker);
+    workers_share(&p->quantising, quantise_piece, &p->in, p->n_rows * ROW_PIECES, worker);
+    workers_share(&p->describing, describe_piece, &p->in, p->n_rows * ROW_PIECES, worker);
+    for (int turn = 1; next.first < next.end; turn ^= 1) {
+        const unit_run run = next;
+        if (p->room_bytes)
+            transfer_wait();
+        next = take_run(p, &t, 2 * worker + turn);
+        multiply_run(p, &run);
     }
 }
 
 static void matmul(const context *c) {
     const dsp_matmul *o = &c->op->matmul;
-    float factors[INPUT_ROWS];
-    product p = {c, .n_blocks = slices_up(o->in.width) / LANES, .n_units = count_units(c),
-                 .factors = factors};
-    p.units_in_task = DIV_UP(p.n_units, 3 * MAX_WORKERS);
-    p.floats = place(c, c->program->shared);
-    p.blocks = (input_block *)(p.floats + INPUT_ROWS * p.n_blocks);
+    const uint32_t unit_bytes = largest_unit_bytes(c);
+    product p; /* too large to clear for every token */
+    p.in.c = c;
+    p.in.n_fours = fours_up(o->in.width) / FOUR_LANES;
+    p.in.blocks = place(c, c->program->shared);
+    p.in.floats = NULL;
     for (int i = 0; i < o->n_parts; i++)
-        p.quantised |= o->parts[i].form < FORM_F16;
-    for (; p.first_row < c->n_rows; p.first_row += INPUT_ROWS) {
-        p.n_rows = MIN(INPUT_ROWS, c->n_rows - p.first_row);
-        workers_run(prepare_task, &p, p.n_rows);
-        workers_run(multiply_task, &p, DIV_UP(p.n_units, p.units_in_task));
+        if (o->parts[i].form >= FORM_F16)
+            p.in.floats = p.in.blocks + 2 * INPUT_ROWS * p.in.n_fours;
+    p.n_units = count_units(c);
+    p.run_units = MAX(1, (int)MIN(RUN_BYTES / unit_bytes, (uint32_t)p.n_units / MAX_WORKERS));
+    p.room_bytes = p.run_units * unit_bytes;
+    if (!(c->held.features & FEATURE_DMA) ||
+        VTCM_KEPT + 2 * workers_count() * p.room_bytes > c->held.vtcm_bytes)
+        p.room_bytes = 0;
+    for (p.in.first_row = 0; p.in.first_row < c->n_rows; p.in.first_row += INPUT_ROWS) {
+        p.n_rows = MIN(INPUT_ROWS, c->n_rows - p.in.first_row);
+        p.quantising = p.describing = (shared_tasks){0};
+        p.next_unit = 0;
+        workers_run(product_task, &p, workers_count());
     }
 }
 

@@ -3,24 +3,33 @@
 #define HEXAGON_OPS_H
 
 #include "attention.h"
+#include "matmul.h"
 #include "recurrent.h"
 
-static void norm_task(const void *job, int row, int worker) {
+static void norm_task(void *job, int row, int worker) {
+    (void)worker;
     const context *c = job;
     const dsp_norm *o = &c->op->norm;
-    vec *normed = private_of(c, worker);
-    for (int first = 0; first < o->in.width; first += o->group) {
-        copy_normed(normed, row_of(c, o->in, row) + first, o->group, true, place(c, o->weight), o->eps);
+    const int n = o->group;
+    const vec *weights = place(c, o->weight), scale = splat(o->scale);
+    const bool accumulates = o->accumulate, scales = o->scale != 1;
+    prefetch(row_of(c, o->in, row), o->in.width * sizeof(float));
+    if (accumulates)
+        prefetch(row_of(c, o->out, row), o->in.width * sizeof(float));
+    for (int first = 0; first < o->in.width; first += n) {
+        const float *in = row_of(c, o->in, row) + first;
         float *out = row_of(c, o->out, row) + first;
-        for (int i = 0; i < o->group; i += LANES) {
-            const vec y = normed[i / LANES];
-            store(out + i, f_scale(o->accumulate ? f_add(y, load(out + i, LANES)) : y, o->scale),
-                  o->group - i);
+        const float squares = dot_product(in, in, n), factor = rms_factor(squares, n, o->eps);
+        check_size(c, row, squares);
+        for (int i = 0; i < n; i += FOUR_LANES) {
+            const four x = f4_scale(load4(in + i, n - i), factor), w = gather4(weights + i / LANES, 1);
+            const four y = accumulates ? f4_add_product(load4(out + i, FOUR_LANES), x, w) : f4_multiply(x, w);
+            store4(out + i, scales ? f4_multiply(y, four_of(scale)) : y, n - i);
         }
     }
 }
 
-static void run_op(const context *c) {
+static void run_op(context *c) {
     switch (c->op->kind) {
     case DSP_MATMUL:
     case DSP_GLU:
@@ -34,10 +43,10 @@ static void run_op(const context *c) {
         attend_rows(c, 0, c->n_rows);
         break;
     case DSP_SHORT_CONV:
-        workers_run(short_conv_task, c, DIV_UP(c->op->recurrent.channels, LANES));
+        workers_run(short_conv_task, c, DIV_UP(c->op->recurrent.channels, FOUR_LANES));
         break;
     case DSP_DELTA_NET:
-        workers_run(delta_conv_task, c, DIV_UP(c->op->recurrent.channels, LANES));
+        workers_run(delta_conv_task, c, DIV_UP(c->op->recurrent.channels, FOUR_LANES));
         workers_run(delta_head_task, c, c->op->recurrent.value_heads);
         break;
     }

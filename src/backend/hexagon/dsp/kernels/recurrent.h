@@ -8,41 +8,46 @@ static vec *state_of(const context *c, int row) {
     return place(c, c->op->recurrent.state + c->rows[row].sequence * c->op->recurrent.state_bytes);
 }
 
-/* Gives one token's result for one vector of channels, and moves its input into the history. */
-static vec convolve(const context *c, int row, int index, vec u) {
+/* Gives one token's result for four vectors of channels, and moves its input into the history. */
+INLINE four convolve(const context *c, int row, int first, four u) {
     const dsp_recurrent *o = &c->op->recurrent;
-    const int stride = DIV_UP(o->channels, LANES), kept = o->n_taps - 1;
-    const vec *taps = (const vec *)place(c, o->taps) + index;
-    vec *history = state_of(c, row) + index;
-    vec y = f_multiply(taps[kept * stride], u);
-    for (int t = kept - 1; t >= 0; t--) {
-        const vec older = c->rows[row].position ? history[t * stride] : Q6_V_vzero();
-        y = f_add_product(y, taps[t * stride], older);
-        history[t * stride] = u;
+    const int stride = fours_up(o->channels) / LANES, kept = o->n_taps - 1;
+    const vec *taps = (const vec *)place(c, o->taps) + first / LANES + kept * stride;
+    vec *history = state_of(c, row) + first / LANES + kept * stride;
+    for (int t = 1; c->rows[row].position == 0 && t <= kept; t++)
+        scatter4(history - t * stride, 1, four_of(Q6_V_vzero()));
+    four y = f4_multiply(gather4(taps, 1), u);
+    for (int left = kept; left > 0; left--) {
+        const four older = gather4(history -= stride, 1);
+        scatter4(history, 1, u);
+        y = f4_add_product(y, gather4(taps -= stride, 1), older);
         u = older;
     }
     return y;
 }
 
-static void short_conv_task(const void *job, int index, int worker) {
+static void short_conv_task(void *job, int index, int worker) {
     (void)worker;
     const context *c = job;
     const dsp_recurrent *o = &c->op->recurrent;
-    const int n = o->channels, first = index * LANES, count = n - first;
+    const int n = o->channels, first = index * FOUR_LANES, count = n - first;
     for (int row = 0; row < c->n_rows; row++) {
         const float *in = row_of(c, o->in, row) + first;
-        const vec y = convolve(c, row, index, f_multiply(load(in, count), load(in + 2 * n, count)));
-        store(row_of(c, o->out, row) + first, f_multiply(y, load(in + n, count)), count);
+        const four y = convolve(c, row, first, f4_multiply(load4(in, count), load4(in + 2 * n, count)));
+        store4(row_of(c, o->out, row) + first, f4_multiply(y, load4(in + n, count)), count);
     }
 }
 
-static void delta_conv_task(const void *job, int index, int worker) {
+static void delta_conv_task(void *job, int index, int worker) {
     (void)worker;
     const context *c = job;
-    const int count = c->op->recurrent.channels - index * LANES;
+    const dsp_recurrent *o = &c->op->recurrent;
+    const int first = index * FOUR_LANES, count = o->channels - first;
+    prefetch_rows(row_of(c, o->in, 0) + first, MIN(count, FOUR_LANES) * sizeof(float),
+                  o->in.stride * sizeof(float), c->n_rows);
     for (int row = 0; row < c->n_rows; row++) {
-        float *x = row_of(c, c->op->recurrent.in, row) + index * LANES;
-        store(x, f_activate(convolve(c, row, index, load(x, count)), false), count);
+        float *x = row_of(c, o->in, row) + first;
+        store4(x, f4_activate(convolve(c, row, first, load4(x, count)), DSP_SILU), count);
     }
 }
 
@@ -50,51 +55,56 @@ static void delta_conv_task(const void *job, int index, int worker) {
 static float softplus(float x) {
     const float u = exponential(-__builtin_fabsf(x)), z = u / (2 + u);
     float series = 0;
+    UNROLLED
     for (int k = 13; k > 0; k -= 2)
         series = series * z * z + 1 / (float)k;
     return MAX(x, 0) + 2 * z * series;
 }
 
-static void delta_step(const context *c, int row, int head, vec *result) {
+/* Both products are taken with the state as it was, in one pass, and a second pass changes it. */
+static void delta_step(const context *c, int row, int head, int key_head, vec *result) {
     const dsp_recurrent *o = &c->op->recurrent;
-    const int size = o->head_size, tiles = DIV_UP(size, LANES);
-    const float *in = row_of(c, o->in, row), *q = in + head % o->key_heads * size;
+    const int size = o->head_size, vectors = size * fours_up(size) / LANES;
+    vec *a = state_of(c, row) + (o->n_taps - 1) * fours_up(o->channels) / LANES + head * vectors;
+    if (row == 0 || c->rows[row].sequence != c->rows[row - 1].sequence)
+        prefetch(a, vectors * VECTOR_BYTES);
+    const float *in = row_of(c, o->in, row), *q = in + key_head * size;
     const float *k = q + o->key_heads * size, *v = in + (2 * o->key_heads + head) * size;
-    const float q_scale = inverse_root((sum_of_squares(q, size) + 1e-6f) * (float)size);
-    const float k_scale = inverse_root(sum_of_squares(k, size) + 1e-6f);
+    if (row + 1 < c->n_rows) /* its q, k and, if there are as many value heads, v */
+        prefetch_rows(q + o->in.stride, size * sizeof(float), o->key_heads * size * sizeof(float), 3);
+    const float q_scale = inverse_root((dot_product(q, q, size) + 1e-6f) * (float)size);
+    const float k_scale = inverse_root(dot_product(k, k, size) + 1e-6f), overlap = dot_product(k, q, size);
     const float alpha = row_of(c, o->alpha, row)[head] + ((const float *)place(c, o->alpha_bias))[head];
-    const vec decay = f_exp(splat(((const float *)place(c, o->decay))[head] * softplus(alpha)));
-    const vec beta = f_scale(f_sigmoid(splat(row_of(c, o->beta, row)[head])), k_scale);
-    vec *a = state_of(c, row) + (o->n_taps - 1) * DIV_UP(o->channels, LANES) + head * size * tiles;
-    for (int i = 0; c->rows[row].position == 0 && i < size * tiles; i++)
+    const float decay = exponential(((const float *)place(c, o->decay))[head] * softplus(alpha));
+    const float beta = k_scale / (1 + exponential(MIN(80, -row_of(c, o->beta, row)[head])));
+    for (int i = 0; c->rows[row].position == 0 && i < vectors; i++)
         a[i] = Q6_V_vzero();
-    for (int t = 0; t < tiles; t++) {
-        vec recalled = Q6_V_vzero(), out = Q6_V_vzero();
-        for (int key = 0; key < size; key++)
-            recalled = f_add_product(recalled, a[key * tiles + t], splat(k[key]));
-        recalled = f_multiply(f_scale(recalled, k_scale), decay);
-        const vec change = f_multiply(beta, f_subtract(load(v + t * LANES, size - t * LANES), recalled));
-        for (int key = 0; key < size; key++) {
-            vec *cell = &a[key * tiles + t];
-            *cell = f_add_product(f_multiply(*cell, decay), change, splat(k[key]));
-            out = f_add_product(out, *cell, splat(q[key]));
-        }
-        result[t] = f_scale(out, q_scale);
+    for (int first = 0; first < size; first += FOUR_LANES, a += 4 * size) {
+        four sums[2];
+        f4_weigh_rows(a, size, k, q, sums);
+        const four change = f4_scale(
+            f4_add_product(load4(v + first, size - first), sums[0], four_of(splat(-k_scale * decay))), beta);
+        scatter4(
+            result + first / LANES, 1,
+            f4_add_product(f4_scale(sums[1], decay * q_scale), change, four_of(splat(overlap * q_scale))));
+        f4_update_rows(a, size, splat(decay), &change, k);
     }
 }
 
-static void delta_head_task(const void *job, int head, int worker) {
+static void delta_head_task(void *job, int head, int worker) {
     const context *c = job;
     const dsp_recurrent *o = &c->op->recurrent;
-    const int size = o->head_size;
+    const int size = o->head_size, key_head = head % o->key_heads;
     vec *result = private_of(c, worker);
     for (int row = 0; row < c->n_rows; row++) {
-        delta_step(c, row, head, result);
+        const float *z = row_of(c, o->z, row) + head * size;
+        prefetch(z, size * sizeof(float));
+        delta_step(c, row, head, key_head, result);
         copy_normed(result, (const float *)result, size, true, place(c, o->norm), o->eps);
-        for (int d = 0; d < size; d += LANES) {
-            const vec gate = f_activate(load(row_of(c, o->z, row) + head * size + d, size - d), false);
-            store(row_of(c, o->out, row) + head * size + d, f_multiply(result[d / LANES], gate), size - d);
-        }
+        for (int d = 0; d < size; d += FOUR_LANES)
+            store4(row_of(c, o->out, row) + head * size + d,
+                   f4_multiply(gather4(result + d / LANES, 1), f4_activate(load4(z + d, size - d), DSP_SILU)),
+                   size - d);
     }
 }
 

@@ -4,8 +4,8 @@
 
 #include "floats.h"
 
-enum { TILE_VECTORS = TILE_BYTES / VECTOR_BYTES, HMX_DEPTH = 32, HMX_LEAST_ROWS = 5, HALF_ONE = 0x3C00 };
-enum { TILE_BIAS, TILE_MINUS_ONES, TILE_FREE }; /* the first two last for a call */
+enum { TILE_VECTORS = TILE_BYTES / VECTOR_BYTES, HMX_DEPTH = 32, HMX_LEAST_ROWS = 5 };
+enum { TILE_BIAS, TILE_MINUS_ONES, TILE_FREE = VTCM_KEPT / TILE_BYTES };
 
 INLINE vec *vtcm_tile(const resources *held, int index) {
     return (vec *)held->vtcm + index * TILE_VECTORS;
@@ -29,36 +29,10 @@ INLINE void hmx_accumulate(const vec *activations, const vec *weights, int depth
     }
 }
 
-static void hmx_product(vec *out, const vec *activations, const vec *weights, int depth) {
+INLINE void hmx_product(vec *out, const vec *activations, const vec *weights, int depth) {
     hmx_clear();
     hmx_accumulate(activations, weights, depth);
     hmx_store(out);
-}
-
-/* The one-dimensional DMA descriptor, which is the same on every chip. */
-typedef struct transfer {
-    _Alignas(64) void *next;
-    uint32_t control;
-    const void *from;
-    void *to;
-} transfer;
-
-/* Into VTCM, in whole vectors. Without DMA it is done at once. */
-static void transfer_start(const resources *held, transfer *t, void *to, const void *from, uint32_t bytes) {
-    enum { DESTINATION_BYPASSES_CACHE = 1 << 28 };
-    if (held->features & FEATURE_DMA) {
-        *t = (transfer){NULL, bytes | DESTINATION_BYPASSES_CACHE, from, to};
-        dma_start(t);
-        return;
-    }
-    prefetch(from, bytes);
-    for (uint32_t i = 0; i < bytes / VECTOR_BYTES; i++)
-        ((vec *)to)[i] = ((const vec *)from)[i];
-}
-
-static void transfer_wait(const resources *held) {
-    if (held->features & FEATURE_DMA)
-        dma_wait();
 }
 
 #endif

@@ -8,8 +8,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("clang loop unroll(full)")
 
+/* Long enough that a worker spins through a batch on HMX, where it would otherwise sleep. */
 INLINE void spin_pause(void) {
-    __asm__ volatile("pause(#8)");
+    __asm__ volatile("pause(#128)");
 }
 
 /* Vector stores complete later than scalar ones. */
