@@ -97,6 +97,10 @@ WYRM_API bool wyrm_reply_next(wyrm_reply *reply, wyrm_delta *delta);
  * run; every earlier one is complete. */
 WYRM_API bool wyrm_reply_in_call(const wyrm_reply *reply);
 
+/* For a finished reply that its grammar is satisfied with. If the answer breaks the `response_format`, or a
+ * call the schema of a `strict` tool, fails with WYRM_ERR_UNSUPPORTED and names the keyword. */
+WYRM_API wyrm_status wyrm_reply_check(const wyrm_reply *reply, wyrm_error *err);
+
 /* While the model is reasoning, the text that ends it; else NULL. To enforce a budget, tokenize this with
  * WYRM_TOKENIZE_SPECIAL and treat those tokens as if they had been sampled. */
 WYRM_API const char *wyrm_reply_reasoning_end(const wyrm_reply *reply);

@@ -16,7 +16,16 @@ typedef struct wyrm_grammar wyrm_grammar;
  * grammar. */
 WYRM_API wyrm_status wyrm_grammar_new(const wyrm_vocab *vocab, const char *gbnf, const char *const *triggers,
                                       size_t n_triggers, wyrm_grammar **grammar, wyrm_error *err);
+/* The grammar of the values that a JSON schema allows. It cannot hold some keywords, such as uniqueItems, so
+ * pass what was generated to wyrm_grammar_check. */
+WYRM_API wyrm_status wyrm_grammar_from_schema(const wyrm_vocab *vocab, const char *schema,
+                                              wyrm_grammar **grammar, wyrm_error *err);
 WYRM_API void wyrm_grammar_free(wyrm_grammar *grammar);
+
+/* Takes a whole match, without the token that ended generation. If it breaks the schema that the grammar was
+ * made from, fails with WYRM_ERR_UNSUPPORTED and names the keyword. */
+WYRM_API wyrm_status wyrm_grammar_check(const wyrm_grammar *grammar, const wyrm_token *tokens, size_t count,
+                                        wyrm_error *err);
 
 /* Start from {0}. */
 typedef struct wyrm_schema_options {
@@ -26,13 +35,14 @@ typedef struct wyrm_schema_options {
     /* The part of the schema to match, such as "#/properties/path"; NULL for the whole. */
     const char *pointer;
     /* NULL for JSON. Otherwise the GBNF that opens and closes a string, whose text is then not escaped; keys
-     * are bare. Gemma 4 writes arguments in this way. */
+     * may be bare. Gemma 4 writes arguments in this way. */
     const char *quote;
-    bool python; /* True, False and None will do as well */
+    bool python; /* True, False, None and single quotes will do as well */
 } wyrm_schema_options;
 
 /* Writes GBNF rules for the values that a JSON schema allows, with no whitespace before or after the value.
- * `options` may be NULL. The caller frees `*gbnf` with free(). */
+ * A keyword that they cannot hold gets a warning. `options` may be NULL. The caller frees `*gbnf` with
+ * free(). */
 WYRM_API wyrm_status wyrm_schema_to_gbnf(const char *schema, const wyrm_schema_options *options, char **gbnf,
                                          wyrm_error *err);
 

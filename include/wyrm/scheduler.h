@@ -70,6 +70,8 @@ typedef struct wyrm_request {
     /* While it is alone, read the prompt in whole batches on a CPU too, as on a GPU or NPU, and not in steps
      * of about a second. That is fastest, but a cancellation or a second job waits longer. */
     bool whole_batches;
+    /* A JSON schema in place of `grammar`. Whole output that breaks it ends the job with an error. */
+    const char *schema;
 } wyrm_request;
 
 WYRM_API wyrm_request wyrm_request_defaults(void);

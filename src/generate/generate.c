@@ -1,6 +1,7 @@
 /* From scores to a token, and from tokens to events. */
 #include "generate/job.h"
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/chat/reply.h"
 #include "text/grammar/graph.h"
@@ -61,7 +62,10 @@ static wyrm_status add_text(wyrm_job *job, wyrm_token token, wyrm_event *event, 
     text.ptr = wyrm_decode(job->decoder, token, &text.len);
     if (!job->reply)
         return add_raw_text(job, text, last, event, err);
-    TRY(reply_feed(job->reply, text, last, &job->stops, &text, err));
+    const reply_ending ending = !last                              ? REPLY_GOES_ON
+                                : job->finish == WYRM_FINISH_MODEL ? REPLY_ENDED
+                                                                   : REPLY_CUT;
+    TRY(reply_feed(job->reply, text, ending, &job->stops, &text, err));
     event->text = text.ptr;
     event->length = text.len;
     for (wyrm_delta delta; wyrm_reply_next(job->reply, &delta);)
@@ -86,12 +90,22 @@ wyrm_event job_end_event(const wyrm_job *job) {
                         .cut_off = is_cut_off(job)};
 }
 
+/* For the keywords of a schema that its grammar cannot hold. */
+static wyrm_status check_output(const wyrm_job *job, wyrm_error *err) {
+    const size_t count = (size_t)job->usage.generated - (job->finish == WYRM_FINISH_MODEL);
+    if (job->grammar)
+        TRY(wyrm_grammar_check(job->grammar, job->tokens.ids + job->tokens.count - count, count, err));
+    return job->reply ? wyrm_reply_check(job->reply, err) : WYRM_OK;
+}
+
 static wyrm_status keep_end_event(wyrm_job *job, wyrm_error *err) {
     wyrm_event rest = {0};
     TRY(add_text(job, WYRM_NO_TOKEN, &rest, err));
     if (job->stops.found) /* perhaps in what the reply held back until now */
         job->finish = WYRM_FINISH_STOP;
     wyrm_event event = job_end_event(job);
+    if (!event.cut_off)
+        TRY(check_output(job, err));
     event.text = rest.text;
     event.length = rest.length;
     event.deltas = rest.deltas;
@@ -130,11 +144,22 @@ static wyrm_status accept(wyrm_job *job, wyrm_event *event, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static bool ends_within_character(const wyrm_job *job) {
+    char tail[UTF8_MAX_BYTES];
+    size_t kept = 0;
+    for (size_t i = job->tokens.count, len; i > 0 && kept < sizeof tail; i--) {
+        const char *text = wyrm_token_text(job->vocab, job->tokens.ids[i - 1], &len);
+        while (len && kept < sizeof tail)
+            tail[sizeof tail - ++kept] = text[--len];
+    }
+    return utf8_unfinished_tail(tail + sizeof tail - kept, kept) > 0;
+}
+
 /* The closing tokens go through the model together, in the next step. */
 static wyrm_status enforce_budget(wyrm_job *job, bool *imposed, wyrm_error *err) {
     const int budget = job->request.reasoning_budget;
     const char *closing = job->reply && budget >= 0 ? wyrm_reply_reasoning_end(job->reply) : NULL;
-    *imposed = closing && job->reasoned >= budget;
+    *imposed = closing && job->reasoned >= budget && !ends_within_character(job);
     if (!*imposed)
         return WYRM_OK;
     wyrm_tokens tokens = {0};

@@ -77,6 +77,8 @@ static wyrm_status take_stops(wyrm_job *job, const wyrm_request *r, wyrm_error *
 static wyrm_status take_grammar(wyrm_job *job, const wyrm_request *r, wyrm_error *err) {
     if (r->grammar)
         TRY(wyrm_grammar_new(job->vocab, r->grammar, NULL, 0, &job->grammar, err));
+    else if (r->schema)
+        TRY(wyrm_grammar_from_schema(job->vocab, r->schema, &job->grammar, err));
     else if (r->prompt && r->prompt->grammar)
         TRY(wyrm_grammar_new(job->vocab, r->prompt->grammar, r->prompt->triggers, r->prompt->n_triggers,
                              &job->grammar, err));

@@ -19,6 +19,7 @@ static wyrm_vocab *vocab;
 static float *logits;
 static str stops[MAX_STOPS]; /* of the request */
 static size_t n_stops;
+static reply_ending ending;
 
 static void check(wyrm_status status) {
     if (status != WYRM_OK) {
@@ -45,7 +46,8 @@ static strbuf parse(const wyrm_prompt *prompt, str text, size_t first, size_t si
     int kind = -1;
     check(wyrm_reply_new(prompt, &reply, &err));
     for (size_t at = 0, len = first; at < text.len; at += len, len = size) {
-        check(reply_feed(reply, (str){text.ptr + at, MIN(len, text.len - at)}, false, &filter, &piece, &err));
+        check(reply_feed(reply, (str){text.ptr + at, MIN(len, text.len - at)}, REPLY_GOES_ON, &filter, &piece,
+                         &err));
         strbuf_append(&released, piece.ptr, piece.len);
         drain(reply, &runs, &kind);
     }
@@ -53,11 +55,13 @@ static strbuf parse(const wyrm_prompt *prompt, str text, size_t first, size_t si
         json_object_set_new(result, "reasoning_end", json_pack("s?", wyrm_reply_reasoning_end(reply)));
         json_object_set_new(result, "streamed", json_stringn(strbuf_view(&runs).ptr, runs.len));
     }
-    check(reply_feed(reply, str_of(""), true, &filter, &piece, &err));
+    check(reply_feed(reply, str_of(""), ending, &filter, &piece, &err));
     strbuf_append(&released, piece.ptr, piece.len);
     drain(reply, &runs, &kind);
     if (result) {
         json_object_set_new(result, "released", json_stringn(released.data, released.len));
+        if (wyrm_reply_check(reply, &err) != WYRM_OK)
+            json_object_set_new(result, "problem", json_string(err.message));
         json_object_set_new(result, "in_call", json_boolean(wyrm_reply_in_call(reply)));
     }
     strbuf_printf(&runs, "\x1e#9%d%s", wyrm_reply_in_call(reply), released.data); /* to be compared too */
@@ -136,6 +140,7 @@ static json_t *run_replies(const wyrm_prompt *prompt, const json_t *job) {
     const json_t *listed = json_object_get(json_object_get(job, "request"), "stop");
     for (n_stops = 0; n_stops < MIN(json_array_size(listed), MAX_STOPS); n_stops++)
         stops[n_stops] = str_of(json_string_value(json_array_get(listed, n_stops)));
+    ending = json_is_true(json_object_get(job, "cut")) ? REPLY_CUT : REPLY_ENDED;
     wyrm_sampling sampling = wyrm_sampling_defaults();
     sampling.temperature = 0;
     wyrm_sampler *sampler;
@@ -143,12 +148,14 @@ static json_t *run_replies(const wyrm_prompt *prompt, const json_t *job) {
     check(wyrm_sampler_new(vocab, &sampling, &sampler, &err));
     if (prompt->grammar)
         check(wyrm_grammar_new(vocab, prompt->grammar, prompt->triggers, prompt->n_triggers, &grammar, &err));
+    const bool every_split = json_is_true(json_object_get(job, "every_split"));
     json_t *results = json_array();
     for (size_t i = 0; i < n_given + n_random; i++) {
         const str text = {json_string_value(json_array_get(given, i)),
                           json_string_length(json_array_get(given, i))};
         check(wyrm_sampler_set_grammar(sampler, grammar, &err));
-        json_t *result = i < n_given ? parse_every_way(prompt, text, true) : generate(prompt, sampler, i);
+        json_t *result =
+            i < n_given ? parse_every_way(prompt, text, every_split) : generate(prompt, sampler, i);
         if (i < n_given)
             json_object_set_new(result, "allowed", json_boolean(is_allowed(sampler, text)));
         json_array_append_new(results, result);

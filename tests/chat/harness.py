@@ -17,7 +17,7 @@ CONTROLS = [
 ]  # fmt: skip
 # Whole tokens that are text all the same.
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", '<|"|>', "<tool_call|>"]
-MARKERS += ["</param>", "</arg_value>"]
+MARKERS += ["</param>", "</arg_value>", "</function>"]
 
 TURNS = (Path(__file__).parent / "turns.jinja").read_text()
 EACH = "{% for f in calls %}"
@@ -42,7 +42,7 @@ CALLS = {
     + "<arg_key>{{ k }}</arg_key><arg_value>{{ v if v is string else v | tojson }}</arg_value>" + END
     + "</tool_call>" + END,
     "gemma4": "{% macro value(v) %}{% if v is string %}<|\"|>{{ v }}<|\"|>{% elif v is mapping %}{{ '{' }}"
-    "{% for k, w in v | dictsort %}{{ k }}:{{ value(w) }}{{ ',' if not loop.last }}{% endfor %}}"
+    "{% for k, w in v | items %}{{ k }}:{{ value(w) }}{{ ',' if not loop.last }}{% endfor %}}"
     "{% elif v is sequence %}[{% for w in v %}{{ value(w) }}{{ ',' if not loop.last }}{% endfor %}]"
     "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
     + EACH + "<|tool_call>call:{{ f.name }}{{ value(f.arguments) }}<tool_call|>" + END,
@@ -100,10 +100,19 @@ class Driver:
         command = [build / "chat_driver", vocabulary]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-    def __call__(self, template: str | None, messages=None, replies=(), generate=0, **request) -> dict:
+    def __call__(
+        self,
+        template: str | None,
+        messages=None,
+        replies=(),
+        generate=0,
+        cut=False,
+        every_split=True,
+        **request,
+    ) -> dict:
         request["messages"] = [user("Hi")] if messages is None else messages
         job = {"template": template, "request": request, "replies": list(replies), "generate": generate}
-        self.process.stdin.write(json.dumps(job) + "\n")
+        self.process.stdin.write(json.dumps(job | {"cut": cut, "every_split": every_split}) + "\n")
         self.process.stdin.flush()
         result = json.loads(self.process.stdout.readline())
         for reply in result.get("replies", []):

@@ -35,7 +35,9 @@ def test_a_stop_string_is_found_in_what_was_held_back_to_the_end(chat):
 def test_a_call_is_complete_only_with_all_its_arguments(chat, family):
     values = {"path": "a}", "limit": 12, "tags": ["b"]}
     whole = written(chat, FAMILIES[family], [("read", values)])
-    cuts = chat(FAMILIES[family], replies=[whole[:n] for n in range(len(whole) + 1)], tools=TOOLS)["replies"]
+    cuts = chat(FAMILIES[family], replies=[whole[:n] for n in range(len(whole) + 1)], tools=TOOLS, cut=True)[
+        "replies"
+    ]
     for cut in cuts:
         assert cut["in_call"] or cut["parsed"].calls in ([], [("read", values)]), cut["text"]
     assert any(cut["in_call"] for cut in cuts) and not cuts[-1]["in_call"]

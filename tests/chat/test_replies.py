@@ -225,9 +225,9 @@ def test_arguments_stream_and_a_cut_call_stays_partial(chat, sanitized, family):
     whole = written(chat, FAMILIES[family], [("read", {"path": "abcXdef", "limit": 1})])
     reply = chat.reply(FAMILIES[family], whole[: whole.index("X")], tools=TOOLS)
     assert read_runs(reply["streamed"]).raw_calls[0][1].endswith('"abc')
-    for cut in chat(FAMILIES[family], replies=[whole[:n] for n in range(0, len(whole), 3)], tools=TOOLS)[
-        "replies"
-    ]:
+    for cut in chat(
+        FAMILIES[family], replies=[whole[:n] for n in range(0, len(whole), 3)], tools=TOOLS, cut=True
+    )["replies"]:
         assert family == "llama" or len(cut["parsed"].content) < len("<|tool_call_start|>")
         for _, arguments in cut["parsed"].raw_calls:
             assert not arguments.endswith("}") or json.loads(arguments) == {"path": "abcXdef", "limit": 1}

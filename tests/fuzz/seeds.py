@@ -142,6 +142,7 @@ def checkpoint_files(fixtures: Path) -> Iterator[bytes]:
     for (family, pre, scaling), dtype in zip(kinds, ["BF16", "F16", "F32", "BF16"], strict=True):
         made = checkpoints.Checkpoint(family, pre, dtype, settings=small | {"rope_scaling": scaling})
         made.tokenizer["model"]["vocab"] = dict(list(made.tokenizer["model"]["vocab"].items())[-16:])
+        made.tokenizer["model"].pop("unk_token", None)
         *documents, weights = made.files().values()
         header = weights[8 : 8 + struct.unpack_from("<Q", weights)[0]]
         yield parts(*documents, header, weights[-16:])

@@ -129,6 +129,13 @@ def with_tool(parameters: dict, description: str = "", name: str = "f") -> dict:
     return {"messages": HELLO, "tools": [{"type": "function", "function": function}]}
 
 
+def with_tools(count: int, parameters: dict) -> dict:
+    return {
+        "messages": HELLO,
+        "tools": [with_tool(parameters, name=f"f{i}")["tools"][0] for i in range(count)],
+    }
+
+
 def with_call(arguments: str) -> dict:
     call = {"id": "1", "function": {"name": "f", "arguments": arguments}}
     return {"messages": [*HELLO, {"role": "assistant", "tool_calls": [call]}]}
@@ -163,13 +170,13 @@ REQUESTS = {
     ),
     "alternatives": (lambda: raw(json_schema={"pattern": "|" * (16 * MIB)}), "too large"),
     "patterns": (
-        lambda: raw(json_schema={"pattern": "a" * 1000 + "\\1", "anyOf": [{"minLength": 1}] * 9000}),
+        lambda: raw(json_schema={"pattern": "a" * 1000 + "(?=a)", "anyOf": [{"minLength": 1}] * 9000}),
         "too large",
     ),
     "schemas": (lambda: raw(json_schema={"allOf": [{"minimum": 1}] * 32}), "more than 32 schemas"),
     "tool name": (lambda: (CHAT, with_tool({}, name="f" * 129)), "1 to 128 bytes"),
     "tools": (
-        lambda: (CHAT, with_tool({"properties": {}, "required": list(map(str, range(110000)))})),
+        lambda: (CHAT, with_tools(4, {"properties": dict.fromkeys(map(str, range(40000)), True)})),
         "grammar of over 8 MiB",
     ),
 }

@@ -136,8 +136,28 @@ static wyrm_status constrain(const json_t *request, json_t *reply) {
     return status;
 }
 
+/* {"schema": text, "texts"} -> {"problems": for each text, why it breaks the schema or null} */
+static wyrm_status check_texts(const json_t *request, json_t *reply) {
+    wyrm_grammar *grammar;
+    TRY(wyrm_grammar_from_schema(vocab, string_at(request, "schema"), &grammar, &err));
+    const json_t *texts = json_object_get(request, "texts");
+    json_t *problems = json_array();
+    json_object_set_new(reply, "problems", problems);
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        wyrm_tokens tokens = {0};
+        TRY(tokenize(json_array_get(texts, i), 0, &tokens));
+        const bool holds = wyrm_grammar_check(grammar, tokens.ids, tokens.count, &err) == WYRM_OK;
+        json_array_append_new(problems, holds ? json_null() : json_string(err.message));
+        wyrm_tokens_free(&tokens);
+    }
+    wyrm_grammar_free(grammar);
+    return WYRM_OK;
+}
+
 /* {"schema": text, "name", "pointer", "quote", "python"} -> {"gbnf"} */
 static wyrm_status convert(const json_t *request, json_t *reply) {
+    if (json_object_get(request, "texts"))
+        return check_texts(request, reply);
     const wyrm_schema_options options = {string_at(request, "name"), string_at(request, "pointer"),
                                          string_at(request, "quote"),
                                          json_is_true(json_object_get(request, "python"))};

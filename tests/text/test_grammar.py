@@ -57,6 +57,8 @@ def test_random_grammars_agree_with_regular_expressions(ask):
             ["\u07ff", "\u0800", "\ud7ff", "\ue000", "\U00010001"],
             ["\u07fd", "\U00010002"],
         ),
+        ('root ::= &("a" "b"? "c"*) % ","', ["a", "c,b,a,c"], ["", "b", "a,a", "a,b,b", "ab", "a,"]),
+        ('root ::= &{2,3}("a" [b-d]* &("x" "y"))', ["ayx", "xyba"], ["a", "xay", "bbaxy"]),
         ('root ::= "a" | "b" endless\nendless ::= "b" endless', ["a"], ["b", "bb"]),
         ('root ::= ("a"?){3,1000000000} "b"', ["b", "aaaab"], ["a"]),
         ('root ::= "(" root ")" | ""', ["(" * 9000 + ")" * 9000], ["(" * 9000 + ")" * 8999]),
@@ -70,7 +72,7 @@ def test_random_grammars_agree_with_regular_expressions(ask):
         ),
         ('root ::= "a" <|im_end|> | "b" <|im_end|> "c"', ["a<|im_end|>"], ["a", "a</s>", "b<|im_end|>c"]),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_notation(ask, gbnf, good, bad):
     assert matching(ask, gbnf, good + bad, flags=SPECIAL) == good
@@ -123,3 +125,11 @@ def test_an_explosive_grammar_is_cut_down_and_says_so(ask):
 )
 def test_a_bad_grammar_is_refused(ask, gbnf, message):
     assert message in ask(gbnf=gbnf)["error"]
+
+
+def test_a_lazy_grammar_may_wait_again(ask):
+    gbnf = 'root ::= "<" ("1>" | . ^)'
+    texts = ["a<b", "<b<1>", "<<1>", "<12", "<<12", "<b<1>c"]
+    assert matching(ask, gbnf, texts, triggers=["<"]) == texts[:3]
+    assert "no triggers" in ask(gbnf=gbnf)["error"]
+    assert "left-recursive" in ask(gbnf='root ::= &("a" root?)')["error"]

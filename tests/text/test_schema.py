@@ -20,8 +20,8 @@ SCHEMAS = [
     ({"type": "object"}, [{}, {'a"b': [1], "": None}]),
     ({"type": ["string", "null"], "minLength": 2, "maxLength": 4}, [None, "😀😀", 'a\\"\t']),
     ({"type": "integer", "minimum": -17, "exclusiveMaximum": 1204}, [-17, 0, 999, 1203]),
-    ({"type": "integer", "minimum": 0, "maximum": 2**64 - 1}, [0, 10**18 - 1]),
-    ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, [0.001, 1, 1.0]),
+    ({"type": "integer", "minimum": 0, "maximum": 2**64 - 1}, [0, 2**63 - 1]),
+    ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, [0.001, 1, 1.0, 2.5e-12, 0.30000000000000004]),
     ({"type": "number", "minimum": -2.5, "maximum": 0.1}, [-2.5, -2, 0, 0.1, -0.75]),
     (
         {"enum": ["a", 0.1, None, {"k": [1, "<|im_start|>"]}, 'q"@~%s']},
@@ -30,7 +30,23 @@ SCHEMAS = [
     ({"type": "string", "enum": ["a", "long", 3], "maxLength": 2}, ["a"]),
     ({"allOf": [{"enum": [1, 2, 3, 9]}, {"enum": [9, 3, 2]}], "maximum": 3}, [2, 3]),
     ({"const": [], "title": "t", "x-vendor": {"type": "nonsense"}}, [[]]),
-    ({"properties": {"a": INTEGER, "b": STRING, "c": BOOLEAN}}, [{}, {"b": ""}, {"a": 1, "c": True}]),
+    ({"properties": {"a": INTEGER, "b": STRING, "c": BOOLEAN}}, [{}, {"b": ""}, {"c": True, "a": 1}]),
+    ({"type": "object", "properties": {}}, [{"year": 2019}]),
+    ({"const": {"a": 1, "b": 2.0}}, [{"b": 2, "a": 1}]),
+    (
+        {
+            "properties": {key: BOOLEAN for key in "abcd"},
+            "required": ["d"],
+            "minProperties": 2,
+            "maxProperties": 3,
+        },
+        [{"d": True, "a": True}, {"c": True, "a": True, "d": True}],
+    ),
+    ({"type": "object", "propertyNames": {"enum": ["x", "y"]}}, [{"y": 1, "x": []}]),
+    ({"allOf": [{"properties": {"a": BOOLEAN}}], "unevaluatedProperties": BOOLEAN}, [{'b"\n': True}]),
+    ({"prefixItems": [INTEGER], "unevaluatedItems": False}, [[1]]),
+    ({"anyOf": [{"not": {}}, BOOLEAN]}, [True]),
+    ({"type": "string", "pattern": r"^\S+$", "minLength": 2, "maxLength": 3}, ["é世", "abc"]),
     ({"properties": {"a": INTEGER, "no": False}, "required": ["z"]}, [{"z": [1]}, {"a": 1, "z": 2}]),
     (
         {
@@ -129,6 +145,47 @@ def test_bounds_admit_exactly_the_numbers_between_them(ask):
         assert matches(ask, to_gbnf(ask, schema), map(str, numbers)) == expected, schema
 
 
+def test_each_key_comes_once_and_none_that_is_required_is_missing(ask):
+    keys = [f"k{i}" for i in range(100)]
+    gbnf = to_gbnf(ask, {"properties": dict.fromkeys(keys, INTEGER), "required": keys[:70]})
+    random.Random(1).shuffle(keys)
+    lists = [
+        keys,
+        [*keys, "k99"],
+        [key for key in keys if key != "k69"],
+        [key for key in keys if key != "k70"],
+    ]
+    texts = ["{" + ", ".join(f'"{key}": 1' for key in listed) + "}" for listed in lists]
+    assert matches(ask, gbnf, texts) == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (
+            {"patternProperties": {"^x-": INTEGER}, "additionalProperties": False},
+            {"x-a": 1},
+            [{"x-a": ""}, {"a": 1}],
+        ),
+        (
+            {"patternProperties": {".*": INTEGER}, "properties": {"a": {}}},
+            {"b": 1, "a": 1},
+            [{"a": ""}, {"b": ""}],
+        ),
+        ({"propertyNames": {"pattern": "^[a-z]+$"}, "type": "object"}, {"ab": 1}, [{"A": 1}]),
+        ({"properties": {"a": {}}, "if": True, "then": {"required": ["b"]}}, {"b": 1}, [{"c": 1}]),
+        (
+            {"properties": {"a": STRING | {"required": True, "nullable": True, "enum": None}}},
+            {"a": None},
+            [{}],
+        ),
+    ],
+)
+def test_keywords_that_name_keys(ask, schema, good, bad):
+    gbnf = ask(schema=json.dumps(schema))["gbnf"]
+    assert matches(ask, gbnf, map(json.dumps, [good, *bad])) == [True] + [False] * len(bad)
+
+
 def test_whitespace_and_free_nesting_are_bounded(ask):
     texts = [
         "[" * 32 + "]" * 32,
@@ -168,7 +225,7 @@ def test_strings_between_quote_tokens(ask):
 
 
 @pytest.mark.parametrize(
-    "schema", [{"not": INTEGER}, {"uniqueItems": True}, {"pattern": "(?=a)b"}, {"pattern": "a{3,1}"}]
+    "schema", [{"not": INTEGER}, {"uniqueItems": True}, {"pattern": "(?=a)b"}, {"not": False}]
 )
 def test_a_keyword_that_is_not_enforced_is_named(ask, schema):
     reply = ask(schema=json.dumps(schema))
@@ -185,10 +242,17 @@ def test_a_keyword_that_is_not_enforced_is_named(ask, schema):
         ("3", "neither an object nor a boolean"),
         ('{"type": "text"}', "unknown type 'text'"),
         ('{"$ref": "#/$defs/gone"}', "'#/$defs/gone', which is not in it"),
+        ('{"pattern": "a{3,1}"}', "'pattern' cannot be obeyed"),
+        ('{"const": 18446744073709551615}', "'const' cannot be obeyed"),
+        ('{"$dynamicRef": "#node"}', "'$dynamicRef' cannot be obeyed"),
+        ('{"minimum": "30"}', "'minimum' must be a number"),
+        ('{"items": {"maxLength": -1}}', "'maxLength' must be a whole number"),
+        ('{"required": "a"}', "'required' must be an array"),
+        ('{"anyOf": {"type": "null"}}', "'anyOf' must be an array"),
         ('{"$ref": "other.json"}', "which is not in it"),
         (json.dumps({"allOf": [{"anyOf": [{"minimum": i} for i in range(9)]}] * 9}), "too large"),
     ],
-    ids=range(7),
+    ids=range(14),
 )
 def test_a_bad_schema_is_refused(ask, text, message):
     assert message in ask(schema=text)["error"]

@@ -53,7 +53,7 @@ static wyrm_status generate_reply(chat *c, const wyrm_prompt *prompt, wyrm_error
     request.prompt = prompt;
     /* The prompt's own grammar for the schema leaves room for reasoning. */
     if (json_is_object(c->talk.schema) && json_is_true(json_object_get(c->talk.variables, "enable_thinking")))
-        request.grammar = NULL;
+        request.schema = NULL;
     reply_view view = {.colour = c->colour};
     const wyrm_status status = session_reply(c->session, request, show_text, &view, err);
     reply_view_finish(&view);

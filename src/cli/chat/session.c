@@ -17,8 +17,7 @@ static wyrm_status take_grammar(session *s, wyrm_error *err) {
         return FAIL(err, WYRM_ERR_ARGUMENT, "give only one of --grammar, --grammar-file and --json-schema");
     if (args->grammar_file)
         TRY(input_read_text(args->grammar_file, &s->grammar, err));
-    if (args->schema)
-        TRY(wyrm_schema_to_gbnf(args->schema, NULL, &s->grammar.data, err));
+    s->request.schema = args->schema;
     s->request.grammar = args->grammar ? args->grammar : s->grammar.data;
     return WYRM_OK;
 }
@@ -49,6 +48,8 @@ static wyrm_status check_request(const session *s, wyrm_error *err) {
     wyrm_status status = wyrm_sampler_set_bias(sampler, r->biases, r->n_biases, err);
     if (status == WYRM_OK && r->grammar)
         status = wyrm_grammar_new(s->vocab, r->grammar, NULL, 0, &grammar, err);
+    else if (status == WYRM_OK && r->schema)
+        status = wyrm_grammar_from_schema(s->vocab, r->schema, &grammar, err);
     wyrm_grammar_free(grammar);
     wyrm_sampler_free(sampler);
     return status;

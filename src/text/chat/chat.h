@@ -34,18 +34,19 @@ size_t chat_generation_start(const jtext *without, const jtext *with);
 
 typedef enum chat_switch { CHAT_UNSET, CHAT_OFF, CHAT_ON } chat_switch;
 
-/* The JSON is borrowed from the request's, except for `schemas`. */
+/* The JSON is borrowed from the request's, except for `schemas`, `strict` and `response_schema`. */
 typedef struct chat_request {
     const json_t *root, *messages;
     const json_t *tools; /* to show the model, or NULL */
     json_t *schemas;     /* of the parameters of each tool that may be called, by name; NULL if none may */
+    json_t *strict;      /* those of them whose calls are checked */
     bool must_call, parallel_calls;
-    const json_t *response_schema; /* NULL for free text; `true` for any object */
+    json_t *response_schema; /* NULL for free text */
     chat_switch thinking;
     bool splits_reasoning, generation_prompt, continues;
 } chat_request;
 
-/* The caller releases `request->schemas`, even on failure. */
+/* The caller releases those three, even on failure. */
 wyrm_status chat_request_read(const json_t *root, chat_request *request, wyrm_error *err);
 
 /* The request's messages in one form: a known role, text as content, and calls with parsed arguments. */
@@ -60,7 +61,8 @@ typedef struct chat_prompt {
 
     const call_format *calls;
     const reasoning_format *reasoning;
-    json_t *schemas; /* as in the request */
+    json_t *schemas, *strict, *response_schema; /* as in the request */
+    bool constrained;                           /* the grammar holds from the first token */
     bool parallel_calls, splits_reasoning;
     bool in_reasoning;    /* the prompt has opened it */
     bool after_reasoning; /* the prompt ends by closing it */

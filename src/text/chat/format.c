@@ -22,9 +22,8 @@ const reasoning_format *reasoning_format_find(const char *source) {
 #define SPACE "\\s{0,64}+"
 #define NAME "([^\\s\"'<>(){}\\[\\],\\\\]{1,128}+)"
 
-#define JSON_ARGUMENTS                                                                         \
-    .values = VALUES_JSON, .arguments_open = "{~", .separator = ",~", .arguments_close = "~}", \
-    .key_open = "\"", .key_close = "\":~"
+#define KEY(barred) "([^" barred "\\n]{1,1024}+)"
+#define NO_NAME "[^a-zA-Z0-9_]"
 
 /* Calls as JSON objects, in any of the wrappings that models put round them, or in none. */
 #define JSON_PATTERNS                                                                                       \
@@ -35,12 +34,14 @@ const reasoning_format *reasoning_format_find(const char *source) {
     .tail =                                                                                                 \
         SPACE "\\}?" SPACE "[],;]?(?:" SPACE "(?:</tool_call>|</tools>|</function_call>|```(?![a-z]))){0,2}"
 
-#define HERMES_CALLS                                                                                \
-    .marker = "<tool_call>", .between = "~", .open = "<tool_call>~{~\"name\":~\"",                  \
-    .after_name = "\",~\"arguments\":~", .close = "~}~</tool_call>",                                \
-    .unmarked_open = {"{\"name\": \"", "{\n  \"name\": \""},                                        \
-    .unmarked_after_name = {"\", \"arguments\":", "\",\n  \"arguments\":"}, .unmarked_close = "~}", \
-    JSON_ARGUMENTS, JSON_PATTERNS
+#define HERMES_CALLS                                                                                    \
+    .marker = "<tool_call>", .between = "~", .open = "<tool_call>~{~\"name\":~\"",                      \
+    .after_name = "\",~\"arguments\":~", .close = "~}~</tool_call>",                                    \
+    .unmarked_open = {"{\"name\": \"", "{\n  \"name\": \""},                                            \
+    .unmarked_after_name = {"\", \"arguments\":", "\",\n  \"arguments\":"}, .unmarked_close = "~}",     \
+    .mention = "space ([^{ \\t\\r\\n] | \"{\" space ([^\"' \\t\\r\\n] | \"\\\"name\\\":\" space [^\"' " \
+               "\\t\\r\\n]))",                                                                          \
+    JSON_PATTERNS
 
 const call_format call_format_generic = {.name = "generic", HERMES_CALLS};
 
@@ -58,7 +59,6 @@ static const call_format llama = {
     .unmarked_open = {"{\"name\": \"", "{\"type\": \"function\", \"name\": \""},
     .unmarked_after_name = {"\", \"parameters\":", "\", \"parameters\":"},
     .unmarked_close = "~}",
-    JSON_ARGUMENTS,
     JSON_PATTERNS,
 };
 
@@ -68,7 +68,7 @@ static const call_format mistral = {
     .marker = "[TOOL_CALLS]",
     .open = "[TOOL_CALLS]",
     .after_name = "[ARGS]",
-    JSON_ARGUMENTS,
+    .mention = NO_NAME,
     .head = "\\[TOOL_CALLS]" SPACE NAME "\\[ARGS]" SPACE "(?=\\{)",
     .tail = SPACE,
 };
@@ -81,10 +81,7 @@ static const call_format gemma = {
     .quote = "<|\"|>",
     .open = "<|tool_call>call:",
     .close = "<tool_call|>",
-    .arguments_open = "{",
-    .separator = ",~",
-    .arguments_close = "}",
-    .key_close = ":~",
+    .mention = ".",
     .head = "<\\|tool_call>call:" NAME "(?=\\{)",
     .tail = SPACE "(?:<tool_call\\|>)?(?:<\\|tool_response>)?",
 };
@@ -101,30 +98,42 @@ const call_format call_format_lfm = {
     .separator = ",~",
     .arguments_close = ")",
     .key_close = "=",
+    .key_barred = "=,})",
+    .mention = "\"[\"? " NO_NAME,
     .head = "<\\|tool_call_start\\|>" SPACE "\\[?" SPACE NAME "(?=\\()",
     .tail = SPACE "(?:," SPACE NAME "(?=\\()|]?" SPACE "(?:<\\|tool_call_end\\|>)?)",
 };
 
-/* Qwen3-Coder, Qwen3.5, LFM3 */
+/* Qwen3-Coder, Qwen3.5, LFM3. A closing tag at the start of a line counts before any tag at all, so that the
+ * grammar can still ask for an argument that is missing. */
 static const call_format qwen_xml = {
     .name = "qwen-xml",
     .signature = "<function=probe><parameter=key>",
     .marker = "<tool_call>",
     .values = VALUES_TAGGED,
     .between = "~",
-    .open = "<tool_call>\n<function=",
-    .after_name = ">\n",
-    .arguments_close = "</function>",
-    .close = "\n</tool_call>",
+    .open = "<tool_call>~<function=",
+    .after_name = ">~",
+    .close = "`</function>~`</tool_call>",
     .key_open = "<parameter=",
-    .key_close = ">\n",
-    .value_close = "\n</parameter>\n",
+    .key_close = ">`\n`",
+    .value_close = "`\n`</parameter>~",
+    .key_barred = ">",
+    .mention = "space ([^<{ \\t\\r\\n] | \"<\" [^f])",
+    .value_unclosed = "\n",
+    .text_ends = {"\n</parameter>~<", "</parameter>~<parameter=", "</parameter>~</function>",
+                  "</parameter>~</tool_call>", "\n</function>~</tool_call>~<tool_call>",
+                  "\n</tool_call>~<tool_call>"},
     .unmarked_open = {"<function="},
     .unmarked_after_name = {">"},
+    .unmarked_close = "</function>",
     .head = "(?:<tool_call>" SPACE ")?<function=" NAME ">",
     .tail = SPACE "(?:</function>)?" SPACE "(?:</tool_call>)?",
-    .key = SPACE "<parameter=([^>\\n]{1,256}+)>\\n?",
-    .value_end = "\\n?</parameter>",
+    .key = SPACE "<parameter=" KEY(">") ">\\n?",
+    .value_end =
+        "\\n</parameter>(?=" SPACE "<)|</parameter>(?=" SPACE "(?:<parameter=|</function>|</tool_call>))"
+        "|\\n(?=<parameter=" KEY(">") ">|(?:</function>(?:" SPACE "</tool_call>)?|</tool_call>)" SPACE
+                                      "(?:<tool_call>|$))",
 };
 
 static const call_format minicpm = {
@@ -139,10 +148,17 @@ static const call_format minicpm = {
     .key_open = "<param name=\"",
     .key_close = "\">",
     .value_close = "</param>~",
+    .key_barred = "\"",
+    .mention = NO_NAME,
+    .value_unclosed = "`\n`",
+    .text_ends = {"</param>~<param name=\"", "</param>~</function>", "</function>~<function name=\"",
+                  "^<![CDATA["},
+    .takes_cdata = true,
     .head = "<function name=\"" NAME "\">",
     .tail = SPACE "(?:</function>)?",
-    .key = SPACE "<param name=\"([^\"\\n]{1,256}+)\">(?:<!\\[CDATA\\[)?",
-    .value_end = "(?:]]>)?</param>",
+    .key = SPACE "<param name=\"" KEY("\"") "\">(?:<!\\[CDATA\\[)?",
+    .value_end = "</param>(?=" SPACE "(?:<param name=\"|</function>))"
+                 "|\\n?(?=<param name=\"" KEY("\"") "\">|</function>" SPACE "(?:<function name=\"|$))",
 };
 
 /* Spark, GLM */
@@ -158,10 +174,15 @@ static const call_format key_value = {
     .key_open = "<arg_key>",
     .key_close = "</arg_key>~<arg_value>",
     .value_close = "</arg_value>~",
+    .key_barred = "<",
+    .mention = NO_NAME,
+    .value_unclosed = "`\n`",
+    .text_ends = {"</arg_value>~<arg_key>", "</arg_value>~</tool_call>", "</tool_call>~<tool_call>"},
     .head = "<tool_call>" NAME "(?=[\\s<])",
     .tail = SPACE "(?:</tool_call>)?",
-    .key = SPACE "<arg_key>([^<\\n]{1,256}+)</arg_key>" SPACE "<arg_value>",
-    .value_end = "</arg_value>",
+    .key = SPACE "<arg_key>" KEY("<") "</arg_key>" SPACE "<arg_value>",
+    .value_end = "</arg_value>(?=" SPACE "(?:<arg_key>|</tool_call>))"
+                 "|\\n?(?=<arg_key>" KEY("<") "</arg_key>|</tool_call>" SPACE "(?:<tool_call>|$))",
 };
 
 static bool holds_signature(str text, const char *signature) {

@@ -28,11 +28,16 @@ enum { TOOL_NAME_BYTES = 128 };
 /* The calls of one reply are written, and held by the grammar, as
  *
  *     list_open  call { between call }  list_close
- *     call:      open NAME after_name  arguments_open [ argument { separator argument } ] arguments_close
- * close argument:  key_open KEY key_close VALUE value_close
  *
- * where `~` stands for optional white space and NULL for nothing. The parser is more forgiving than that, so
- * it has patterns of its own. */
+ *     call:       open NAME after_name  ARGUMENTS  close
+ *
+ * where the pieces are as for gbnf_marker. ARGUMENTS is an object, or for Python and tagged values
+ *
+ *     arguments_open [ argument { separator argument } ] arguments_close
+ *
+ *     argument:   key_open KEY key_close VALUE value_close
+ *
+ * The parser is more forgiving than that, so it has patterns of its own. */
 typedef struct call_format {
     const char *name;
     const char *signature; /* how a template renders the call probe(key=...), without white space */
@@ -44,16 +49,26 @@ typedef struct call_format {
     const char *open, *after_name, *close;
     const char *arguments_open, *separator, *arguments_close;
     const char *key_open, *key_close, *value_close;
+    const char *key_barred; /* what a KEY cannot hold */
+
+    /* GBNF for what follows the marker, up to the character which shows that it was only mentioned. */
+    const char *mention;
+
+    /* When tagged. A closing tag may be missing, and a string may quote one, so what follows it decides. */
+    const char *value_unclosed; /* in place of `value_close` */
+    const char *text_ends[8];   /* as for gbnf_text_without: where `value_end` is sure to match */
+    bool takes_cdata;           /* a string may be wrapped as in XML */
 
     /* Models may leave out the marker. Such a call begins with `unmarked_open`, its name and
      * `unmarked_after_name`, in up to two spellings, and ends with `unmarked_close`. */
     const char *unmarked_open[2], *unmarked_after_name[2], *unmarked_close;
 
     /* Regular expressions. Every repeat is bounded, so that little is ever held back. */
-    const char *head;      /* up to the arguments; captures the name */
-    const char *tail;      /* after the arguments; captures a name if it runs into the next call */
-    const char *key;       /* when tagged: up to a value; captures the key */
-    const char *value_end; /* when tagged */
+    const char *head; /* up to the arguments; captures the name */
+    const char *tail; /* after the arguments; captures a name if it runs into the next call */
+    const char *key;  /* when tagged: up to a value; captures the key */
+    const char
+        *value_end; /* when tagged; captures the next key if only that ends it. `$` is the reply's end. */
 } call_format;
 
 /* The format whose signature is in `rendering`, or NULL. */

@@ -10,9 +10,13 @@
 /* Each of these appends items of a sequence, with a space in front. */
 
 void gbnf_literal(strbuf *out, str text);
-/* A format's text, in which `~` is optional white space. NULL is nothing. */
+/* A format's text, in which `~` is optional white space and backquotes enclose what may be left out. NULL is
+ * nothing. */
 void gbnf_marker(strbuf *out, const char *marker);
-/* Any text without `end`, which is ASCII and does not repeat its first character. */
-void gbnf_text_without(strbuf *out, str end);
+
+/* Appends the rule `name` for any text that holds none of `ends`; and `name-bracket` and `name-line` for such
+ * text that begins with '<', or with a line end and '<'. `ends` has up to 8 ASCII strings of under 64 bytes,
+ * then NULL. In them `~` is any white space, and a leading `^` the start of the text. */
+void gbnf_text_without(strbuf *out, const char *name, const char *const *ends);
 
 #endif

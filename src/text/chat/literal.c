@@ -4,7 +4,9 @@
 
 #include <ctype.h>
 
-enum { MAX_WORD_BYTES = 256 };
+enum { MAX_WORD_BYTES = 1024 };
+
+static const char *const CONSTANTS[][2] = {{"true", "True"}, {"false", "False"}, {"null", "None"}};
 
 void literal_escape(strbuf *json, str text) {
     static const char special[] = {'"', '\\', '\n', '\r', '\t'}, letters[] = "\"\\nrt";
@@ -36,6 +38,24 @@ static sighting sees_quote(const literal_reader *r, str text, bool last) {
     return text.len >= len ? SEEN : last ? UNSEEN : MAYBE;
 }
 
+/* A bare key may hold a colon, as in og:title, where no value could follow it. */
+static sighting sees_key_end(str text, bool last) {
+    if (*text.ptr != ':' || (text.len > 1 && text.ptr[1] == '/'))
+        return UNSEEN;
+    if (text.len > 1 && !is_letter(text.ptr[1]))
+        return SEEN;
+    for (size_t i = 0; i < 2 * COUNT_OF(CONSTANTS); i++) {
+        const str word = str_of(CONSTANTS[i / 2][i % 2]);
+        if (memcmp(text.ptr + 1, word.ptr, MIN(word.len, text.len - 1)) != 0)
+            continue;
+        if (text.len - 1 <= word.len)
+            return last ? SEEN : MAYBE;
+        if (is_among(text.ptr[1 + word.len], ",} \t\r\n"))
+            return SEEN;
+    }
+    return UNSEEN;
+}
+
 /* Each of the readers below returns the bytes that it used, or 0 to wait for more. */
 
 static size_t read_escape(str text, bool last, strbuf *json) {
@@ -59,7 +79,10 @@ static size_t read_escape(str text, bool last, strbuf *json) {
 
 static size_t read_string(literal_reader *r, str text, bool last, strbuf *json) {
     const bool escapes = r->string_quote == '"' || r->string_quote == '\'';
-    if (r->string_quote == ':' && *text.ptr == ':') {
+    const sighting key_end = r->string_quote == ':' ? sees_key_end(text, last) : UNSEEN;
+    if (key_end == MAYBE)
+        return 0;
+    if (key_end == SEEN) {
         strbuf_puts(json, "\":");
         r->string_quote = 0;
         r->wants_key = false;
@@ -83,10 +106,9 @@ static size_t read_string(literal_reader *r, str text, bool last, strbuf *json) 
 }
 
 static void write_word(const literal_reader *r, str word, strbuf *json) {
-    static const char *const constants[][2] = {{"true", "True"}, {"false", "False"}, {"null", "None"}};
-    for (size_t i = 0; i < COUNT_OF(constants) && !r->wants_key; i++) {
-        if (str_is(word, constants[i][0]) || str_is(word, constants[i][1])) {
-            strbuf_puts(json, constants[i][0]);
+    for (size_t i = 0; i < COUNT_OF(CONSTANTS) && !r->wants_key; i++) {
+        if (str_is(word, CONSTANTS[i][0]) || str_is(word, CONSTANTS[i][1])) {
+            strbuf_puts(json, CONSTANTS[i][0]);
             return;
         }
     }
@@ -99,7 +121,9 @@ static void write_word(const literal_reader *r, str word, strbuf *json) {
 }
 
 static size_t read_word(literal_reader *r, str text, bool last, strbuf *json) {
-    const char *stops = r->wants_key ? ":=,})\n" : ",]}) \t\r\n";
+    const char *stops = !r->wants_key                            ? ",]}) \t\r\n"
+                        : r->has_keywords && r->closers.len == 1 ? "=,})\n"
+                                                                 : ":=,})\n";
     size_t len = 1;
     while (len < text.len && !is_among(text.ptr[len], stops) &&
            (len < MAX_WORD_BYTES || ((unsigned char)text.ptr[len] & 0xC0) == 0x80))
@@ -130,6 +154,7 @@ static size_t read_token(literal_reader *r, str text, bool last, strbuf *json) {
         return quote == SEEN ? strlen(r->quote) : 1;
     }
     if (is_among(c, "{[(")) {
+        r->has_keywords |= c == '(' && !depth;
         r->wants_key = c == '{' || (c == '(' && !depth);
         strbuf_putc(json, r->wants_key ? '{' : '[');
         strbuf_putc(&r->closers, r->wants_key ? '}' : ']');

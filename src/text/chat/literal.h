@@ -10,7 +10,7 @@ typedef struct literal_reader {
     const char *quote; /* round strings that have no escapes, or NULL */
     strbuf closers;    /* the JSON that closes each open bracket */
     char string_quote; /* the first byte of what ends the string or bare key being read, or 0 */
-    bool wants_key, done;
+    bool has_keywords, wants_key, done;
 } literal_reader;
 
 /* Returns how much of `text` it used. It leaves what follows the value and, unless `last` is set, the few

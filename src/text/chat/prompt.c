@@ -127,8 +127,7 @@ static void write_text(jinja *j, void *user) {
     find_reasoning(j, job);
     if (request->continues)
         continue_message(j, job, final_message);
-    const bool constrained = request->must_call || request->response_schema;
-    if (request->thinking == CHAT_OFF || (request->thinking == CHAT_UNSET && constrained))
+    if (request->thinking == CHAT_OFF || (request->thinking == CHAT_UNSET && job->prompt->constrained))
         close_reasoning(j, job);
     job->plain = jinja_alloc(j, list_marked(job->text, NULL), sizeof *job->plain);
     job->n_plain = list_marked(job->text, job->plain);
@@ -190,7 +189,10 @@ static wyrm_status build(const wyrm_chat *chat, const json_t *root, chat_prompt 
     chat_request request;
     wyrm_status status = chat_request_read(root, &request, err);
     prompt->schemas = request.schemas;
+    prompt->strict = request.strict;
+    prompt->response_schema = request.response_schema;
     TRY(status);
+    prompt->constrained = request.must_call || request.response_schema;
     prompt->calls = chat->calls;
     prompt->reasoning = chat->reasoning;
     prompt->parallel_calls = request.parallel_calls && chat->info.parallel_calls;
@@ -231,5 +233,7 @@ void wyrm_prompt_free(wyrm_prompt *prompt) {
     wyrm_tokens_free(&made->tokens);
     arena_free(&made->memory);
     json_decref(made->schemas);
+    json_decref(made->strict);
+    json_decref(made->response_schema);
     free(made);
 }

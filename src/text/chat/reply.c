@@ -2,13 +2,12 @@
  * might still become a match, and only that much is held back. */
 #include "text/chat/reply.h"
 
-#include "base/json.h"
 #include "base/util.h"
 #include "text/chat/chat.h"
-#include "text/chat/literal.h"
-#include "text/chat/schema_types.h"
+#include "text/chat/tagged.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
 #include <pcre2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +18,7 @@ typedef enum reply_state {
     IN_CONTENT,   /* until a call's head */
     AT_KEY,       /* of a tagged argument */
     IN_VALUE,     /* of a tagged argument */
+    IN_CDATA,     /* the same, where XML's wrapping has opened */
     AT_TAIL,      /* of a call */
     IN_LITERAL,   /* arguments that are one value; the only state without a pattern */
 } reply_state;
@@ -29,13 +29,6 @@ typedef struct queued_delta {
     size_t end; /* in `output`; it starts where the one before ends */
 } queued_delta;
 
-/* Unless it can only be a string, it is kept until its end shows what it is. */
-typedef struct tagged_value {
-    unsigned types;
-    strbuf text, json;
-    size_t used; /* of the text, to make the JSON */
-} tagged_value;
-
 struct wyrm_reply {
     const chat_prompt *prompt;
     pcre2_code *patterns[IN_LITERAL];
@@ -45,13 +38,17 @@ struct wyrm_reply {
     strbuf input;
     size_t used, released; /* of the input; they differ by what `stops` holds back */
     stop_filter *stops;    /* or NULL */
-    bool last, skips_space, failed;
+    reply_ending ending;
+    bool skips_space, failed;
+    strbuf answer; /* kept if there is a response schema to check it against */
 
     int n_calls;
-    schema_document schema; /* of the open call's parameters */
+    strbuf arguments; /* of the open call, as JSON */
+    size_t n_sent;    /* of their bytes */
+    json_t *strict;   /* the schema to check them against, or NULL */
     literal_reader literal;
-    bool has_argument;
-    tagged_value value;
+    tagged_reader tagged;
+    wyrm_error broken; /* about the first call that failed that check */
 
     strbuf output;
     queued_delta *deltas;
@@ -86,7 +83,17 @@ static void emit_answer(wyrm_reply *r, str text, bool last) {
         text = stop_filter_feed(r->stops, text, last);
         r->failed |= r->stops->pending.failed;
     }
+    if (r->prompt->response_schema)
+        strbuf_append(&r->answer, text.ptr, text.len);
     emit(r, WYRM_DELTA_CONTENT, text);
+}
+
+static void emit_arguments(wyrm_reply *r) {
+    const size_t settled = tagged_settled(&r->tagged, &r->arguments);
+    r->failed |= r->arguments.failed;
+    if (!r->failed)
+        emit(r, WYRM_DELTA_ARGUMENTS, (str){strbuf_view(&r->arguments).ptr + r->n_sent, settled - r->n_sent});
+    r->n_sent = settled;
 }
 
 static str unread(const wyrm_reply *r) {
@@ -107,9 +114,13 @@ typedef struct finding {
 
 static finding find(wyrm_reply *r, bool anchored) {
     const str text = unread(r);
-    if (!text.len && !r->last)
+    /* Arguments that end where a key might come are never closed, so that they do not look whole. */
+    const bool partial = r->ending == REPLY_GOES_ON || r->state == AT_KEY;
+    if (!text.len && partial)
         return (finding){.pending = true};
-    const uint32_t options = (anchored ? PCRE2_ANCHORED : 0) | (r->last ? 0 : PCRE2_PARTIAL_HARD);
+    const uint32_t options = (anchored ? PCRE2_ANCHORED : 0) | (partial                  ? PCRE2_PARTIAL_HARD
+                                                                : r->ending == REPLY_CUT ? PCRE2_NOTEOL
+                                                                                         : 0);
     const int groups =
         pcre2_match(r->patterns[r->state], (PCRE2_SPTR)text.ptr, text.len, 0, options, r->match, NULL);
     const PCRE2_SIZE *at = pcre2_get_ovector_pointer(r->match);
@@ -142,21 +153,30 @@ static bool step_start(wyrm_reply *r) {
     return !f.pending;
 }
 
-static bool step_reasoning(wyrm_reply *r) {
-    const finding f = find(r, false);
-    emit(r, WYRM_DELTA_REASONING, take(r, f.start));
-    return f.found && pass_reasoning_marker(r, f.len, IN_CONTENT);
+static void close_arguments(wyrm_reply *r) {
+    emit_arguments(r);
+    if (r->strict && r->broken.status == WYRM_OK && !r->failed)
+        r->failed = schema_check_text(r->strict, strbuf_view(&r->arguments), &r->broken) == WYRM_ERR_MEMORY;
+    r->state = AT_TAIL;
 }
 
 static void open_call(wyrm_reply *r, str name) {
     r->n_calls++;
-    r->schema.root = json_object_getn(r->prompt->schemas, name.ptr, name.len);
-    r->has_argument = false;
-    literal_restart(&r->literal);
+    r->strict = json_object_getn(r->prompt->strict, name.ptr, name.len);
+    strbuf_truncate(&r->arguments, 0);
+    r->n_sent = 0;
     emit(r, WYRM_DELTA_CALL, name);
-    const bool tagged = r->prompt->calls->values == VALUES_TAGGED, empty = !tagged && *unread(r).ptr == '}';
-    emit(r, WYRM_DELTA_ARGUMENTS, str_of(tagged ? "{" : empty ? "{}" : ""));
-    r->state = tagged ? AT_KEY : empty ? AT_TAIL : IN_LITERAL;
+    if (r->prompt->calls->values == VALUES_TAGGED) {
+        tagged_open(&r->tagged, json_object_getn(r->prompt->schemas, name.ptr, name.len), &r->arguments);
+        emit_arguments(r);
+        r->state = AT_KEY;
+    } else if (*unread(r).ptr == '}') {
+        strbuf_puts(&r->arguments, "{}");
+        close_arguments(r);
+    } else {
+        literal_restart(&r->literal);
+        r->state = IN_LITERAL;
+    }
 }
 
 static bool has_call_marker(const wyrm_reply *r, str text) {
@@ -164,17 +184,36 @@ static bool has_call_marker(const wyrm_reply *r, str text) {
     return marker && memmem(text.ptr, text.len, marker, strlen(marker));
 }
 
+/* After a marker, an undeclared name is taken for a call only where the grammar would have held one. */
+static bool is_call(const wyrm_reply *r, finding f) {
+    const str name = f.capture;
+    if (!name.len || json_object_getn(r->prompt->schemas, name.ptr, name.len))
+        return name.len;
+    return has_call_marker(r, (str){unread(r).ptr + f.start, f.len}) && !isspace((uint8_t)name.ptr[-1]) &&
+           (uint8_t)*name.ptr < 0x80 && (isalnum((uint8_t)*name.ptr) || *name.ptr == '_');
+}
+
+static bool step_reasoning(wyrm_reply *r) {
+    const finding f = find(r, false);
+    const bool calls = is_call(r, f), mentions = f.capture.len && !calls;
+    emit(r, WYRM_DELTA_REASONING, take(r, mentions ? f.start + f.len : f.start));
+    if (calls)
+        r->state = IN_CONTENT;
+    else if (f.found && !mentions)
+        pass_reasoning_marker(r, f.len, IN_CONTENT);
+    return f.found;
+}
+
 static bool step_content(wyrm_reply *r) {
     const chat_prompt *prompt = r->prompt;
-    const bool may_call = prompt->schemas && (prompt->parallel_calls || !r->n_calls);
-    const finding f = may_call ? find(r, false) : (finding){.start = unread(r).len};
-    if (r->last && may_call && !f.found && has_call_marker(r, unread(r)))
+    /* Under a response format, whatever follows the answer's first byte is part of its JSON. */
+    const bool may_call = prompt->schemas && (prompt->parallel_calls || !r->n_calls) && !r->answer.len;
+    const finding f = may_call ? find(r, prompt->response_schema) : (finding){.start = unread(r).len};
+    if (r->ending == REPLY_CUT && may_call && !f.found && has_call_marker(r, unread(r)))
         return false; /* only a head that was cut short is held back, and that is neither text nor a call */
-    const str head = {unread(r).ptr + f.start, f.len};
-    const bool is_call = f.found && (has_call_marker(r, head) ||
-                                     json_object_getn(prompt->schemas, f.capture.ptr, f.capture.len));
-    emit_answer(r, take(r, is_call ? f.start : f.start + f.len), is_call);
-    if (is_call && !is_stopped(r)) {
+    const bool calls = is_call(r, f);
+    emit_answer(r, take(r, calls ? f.start : f.start + f.len), calls);
+    if (calls && !is_stopped(r)) {
         r->used += f.len;
         open_call(r, f.capture);
     }
@@ -182,89 +221,41 @@ static bool step_content(wyrm_reply *r) {
 }
 
 static bool step_literal(wyrm_reply *r) {
-    r->used += literal_read(&r->literal, unread(r), r->last, &r->output);
-    queue(r, WYRM_DELTA_ARGUMENTS);
+    r->used += literal_read(&r->literal, unread(r), r->ending != REPLY_GOES_ON, &r->arguments);
+    emit_arguments(r);
     if (r->literal.done)
-        r->state = AT_TAIL;
+        close_arguments(r);
     return r->literal.done;
 }
 
-/* Arguments that are cut short where a key might come are never closed, so that they do not look whole. */
 static bool step_key(wyrm_reply *r) {
-    const finding f = r->last ? (finding){.pending = true} : find(r, true);
+    const finding f = find(r, true);
     if (f.pending)
         return false;
     if (!f.found) {
-        emit(r, WYRM_DELTA_ARGUMENTS, str_of("}"));
-        r->state = AT_TAIL;
+        tagged_close(&r->tagged, &r->arguments);
+        close_arguments(r);
         return true;
     }
-    const json_t *properties = json_object_get(schema_resolve(&r->schema, r->schema.root), "properties");
-    r->value.types = schema_types(&r->schema, json_object_getn(properties, f.capture.ptr, f.capture.len));
-    strbuf_puts(&r->output, r->has_argument ? ", \"" : "\"");
-    literal_escape(&r->output, f.capture);
-    emit(r, WYRM_DELTA_ARGUMENTS, str_of(r->value.types == TYPES_STRING ? "\": \"" : "\": "));
-    r->has_argument = true;
-    literal_restart(&r->literal);
-    strbuf_truncate(&r->value.text, 0);
-    strbuf_truncate(&r->value.json, 0);
-    r->value.used = 0;
-    r->used += f.len;
-    r->state = IN_VALUE;
+    tagged_key(&r->tagged, f.capture, &r->arguments);
+    emit_arguments(r);
+    r->state = take(r, f.len).ptr[f.len - 1] == '[' ? IN_CDATA : IN_VALUE;
     return true;
-}
-
-static void keep_value(wyrm_reply *r, str text, bool whole) {
-    tagged_value *v = &r->value;
-    strbuf_append(&v->text, text.ptr, text.len);
-    r->failed |= v->text.failed;
-    if (!r->failed)
-        v->used +=
-            literal_read(&r->literal, (str){v->text.data + v->used, v->text.len - v->used}, whole, &v->json);
-    r->failed |= v->json.failed;
-}
-
-/* Writes a tagged value as the JSON that it spells if the schema allows that, and else as a string. */
-static void write_typed_value(wyrm_reply *r) {
-    tagged_value *v = &r->value;
-    keep_value(r, str_of(""), true);
-    const str text = strbuf_view(&v->text);
-    const bool whole = v->used + strspn(text.ptr + v->used, " \t\r\n") == text.len;
-    json_t *value;
-    r->failed |=
-        json_decode(strbuf_view(&v->json), JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &value,
-                    NULL, NULL) != WYRM_OK;
-    const unsigned allowed = v->types & TYPES_STRING ? v->types & ~(unsigned)TYPES_STRING : TYPES_ANY;
-    if (whole && value && TYPES_OF(value) & allowed) {
-        strbuf_append(&r->output, v->json.data, v->json.len);
-    } else {
-        strbuf_putc(&r->output, '"');
-        literal_escape(&r->output, text);
-        strbuf_putc(&r->output, '"');
-    }
-    json_decref(value);
 }
 
 static bool step_value(wyrm_reply *r) {
     const finding f = find(r, false);
-    const str text = take(r, f.start), end = take(r, f.len);
-    if (r->value.types == TYPES_STRING) {
-        literal_escape(&r->output, text);
-        strbuf_puts(&r->output, f.found ? "\"" : "");
-    } else {
-        keep_value(r, text, false);
-        /* A string inside an array or object may spell the closing tag. */
-        if (f.found && !(r->value.types & TYPES_STRING) && r->literal.string_quote &&
-            r->literal.closers.len) {
-            keep_value(r, end, false);
-            return true;
-        }
-        if (f.found)
-            write_typed_value(r);
-    }
-    queue(r, WYRM_DELTA_ARGUMENTS);
-    if (f.found)
+    tagged_text(&r->tagged, take(r, f.start), &r->arguments);
+    const bool is_text = tagged_in_inner_string(&r->tagged) ||
+                         (f.capture.len && !tagged_expects(&r->tagged, f.capture, &r->arguments));
+    if (f.found && is_text) {
+        tagged_text(&r->tagged, take(r, 1), &r->arguments);
+    } else if (f.found) {
+        r->used += f.len;
+        tagged_end_value(&r->tagged, &r->arguments);
         r->state = AT_KEY;
+    }
+    emit_arguments(r);
     return f.found;
 }
 
@@ -282,9 +273,9 @@ static bool step_tail(wyrm_reply *r) {
 
 static bool step(wyrm_reply *r) {
     static bool (*const steps[])(wyrm_reply *) = {
-        [AT_START] = step_start,     [IN_REASONING] = step_reasoning, [IN_CONTENT] = step_content,
-        [AT_KEY] = step_key,         [IN_VALUE] = step_value,         [AT_TAIL] = step_tail,
-        [IN_LITERAL] = step_literal,
+        [AT_START] = step_start, [IN_REASONING] = step_reasoning, [IN_CONTENT] = step_content,
+        [AT_KEY] = step_key,     [IN_VALUE] = step_value,         [IN_CDATA] = step_value,
+        [AT_TAIL] = step_tail,   [IN_LITERAL] = step_literal,
     };
     if (r->skips_space) {
         r->used += strspn(unread(r).ptr, " \t\r\n");
@@ -306,18 +297,18 @@ static void forget_what_was_taken(wyrm_reply *r) {
     r->released = 0;
 }
 
-wyrm_status reply_feed(wyrm_reply *reply, str text, bool last, stop_filter *stops, str *released,
+wyrm_status reply_feed(wyrm_reply *reply, str text, reply_ending ending, stop_filter *stops, str *released,
                        wyrm_error *err) {
     forget_what_was_taken(reply);
     strbuf_append(&reply->input, text.ptr, text.len);
     reply->failed |= reply->input.failed;
     reply->stops = stops;
-    reply->last = last;
+    reply->ending = ending;
     while (!reply->failed && !is_stopped(reply) && step(reply))
         continue;
-    if (last)
+    if (ending != REPLY_GOES_ON)
         emit_answer(reply, str_of(""), true);
-    if (reply->failed || reply->output.failed)
+    if (reply->failed || reply->output.failed || reply->answer.failed)
         return FAIL_MEMORY(err);
     reply->released = reply->used - (stops ? stop_filter_held(stops) : 0);
     *released = (str){strbuf_view(&reply->input).ptr, reply->released};
@@ -325,11 +316,12 @@ wyrm_status reply_feed(wyrm_reply *reply, str text, bool last, stop_filter *stop
 }
 
 wyrm_status wyrm_reply_feed(wyrm_reply *reply, const char *text, size_t length, wyrm_error *err) {
-    return reply_feed(reply, (str){text, length}, reply->last, NULL, &(str){0}, err);
+    return reply_feed(reply, (str){text, length}, reply->ending, NULL, &(str){0}, err);
 }
 
 wyrm_status wyrm_reply_finish(wyrm_reply *reply, wyrm_error *err) {
-    return reply->last ? WYRM_OK : reply_feed(reply, str_of(""), true, NULL, &(str){0}, err);
+    return reply->ending != REPLY_GOES_ON ? WYRM_OK
+                                          : reply_feed(reply, str_of(""), REPLY_CUT, NULL, &(str){0}, err);
 }
 
 bool wyrm_reply_next(wyrm_reply *reply, wyrm_delta *delta) {
@@ -348,27 +340,45 @@ const char *wyrm_reply_reasoning_end(const wyrm_reply *reply) {
 }
 
 bool wyrm_reply_in_call(const wyrm_reply *reply) {
-    return reply->state == AT_KEY || reply->state == IN_VALUE || reply->state == IN_LITERAL;
+    return reply->state == AT_KEY || reply->state == IN_VALUE || reply->state == IN_CDATA ||
+           reply->state == IN_LITERAL;
+}
+
+wyrm_status wyrm_reply_check(const wyrm_reply *reply, wyrm_error *err) {
+    if (reply->broken.status != WYRM_OK)
+        return FAIL(err, reply->broken.status, "%s", reply->broken.message);
+    if (!reply->prompt->response_schema || reply->n_calls)
+        return WYRM_OK;
+    return schema_check_text(reply->prompt->response_schema, strbuf_view(&reply->answer), err);
 }
 
 static bool compile_patterns(wyrm_reply *r) {
     const chat_prompt *prompt = r->prompt;
     const call_format *calls = prompt->calls;
-    const char *marker = prompt->schemas && calls->marker ? calls->marker : prompt->reasoning->close;
-    char start[64], reasoning[128], content[512];
+    /* A grammar that holds from the start leaves reasoning free, so there a call is only a draft. */
+    const bool call_ends_reasoning = prompt->schemas && calls->marker && !prompt->constrained;
+    char start[64], reasoning[640], content[512];
     snprintf(start, sizeof start, "\\s{0,64}+\\Q%s\\E", prompt->reasoning->open);
-    snprintf(reasoning, sizeof reasoning, "\\s{0,64}+(?:\\Q%s\\E|(?=\\Q%s\\E))", prompt->reasoning->close,
-             marker);
+    if (call_ends_reasoning)
+        snprintf(reasoning, sizeof reasoning, "\\s{0,64}+(?:\\Q%s\\E|(?=\\Q%s\\E)%s)",
+                 prompt->reasoning->close, calls->marker, calls->head);
+    else
+        snprintf(reasoning, sizeof reasoning, "\\s{0,64}+\\Q%s\\E", prompt->reasoning->close);
     snprintf(content, sizeof content, "\\s{0,64}+%s", calls->head);
     const char *sources[IN_LITERAL] = {
-        [AT_START] = start,    [IN_REASONING] = reasoning,    [IN_CONTENT] = content,
-        [AT_KEY] = calls->key, [IN_VALUE] = calls->value_end, [AT_TAIL] = calls->tail,
+        [AT_START] = start,
+        [IN_REASONING] = reasoning,
+        [IN_CONTENT] = content,
+        [AT_KEY] = calls->key,
+        [IN_VALUE] = calls->value_end,
+        [AT_TAIL] = calls->tail,
+        [IN_CDATA] = calls->takes_cdata ? "]]></param>" : NULL,
     };
     for (int i = 0; i < IN_LITERAL; i++) {
         int code;
         PCRE2_SIZE offset;
-        if (sources[i] && !(r->patterns[i] = pcre2_compile((PCRE2_SPTR)sources[i], PCRE2_ZERO_TERMINATED, 0,
-                                                           &code, &offset, NULL)))
+        if (sources[i] && !(r->patterns[i] = pcre2_compile((PCRE2_SPTR)sources[i], PCRE2_ZERO_TERMINATED,
+                                                           PCRE2_DOLLAR_ENDONLY, &code, &offset, NULL)))
             return false;
     }
     r->match = pcre2_match_data_create(2, NULL);
@@ -399,8 +409,9 @@ void wyrm_reply_free(wyrm_reply *reply) {
     pcre2_match_data_free(reply->match);
     strbuf_free(&reply->input);
     strbuf_free(&reply->literal.closers);
-    strbuf_free(&reply->value.text);
-    strbuf_free(&reply->value.json);
+    tagged_free(&reply->tagged);
+    strbuf_free(&reply->answer);
+    strbuf_free(&reply->arguments);
     strbuf_free(&reply->output);
     free(reply->deltas);
     free(reply);

@@ -5,10 +5,16 @@
 #include "text/chat/stops.h"
 #include "wyrm/chat.h"
 
-/* Feeds the reply, and with `last` finishes it. The answer goes through `stops`, which is NULL or the same
- * each time, but reasoning and calls do not; all that follows a stop string is dropped. `*released` is the
- * text, markers included, that became deltas, and is valid as long as they are. */
-wyrm_status reply_feed(wyrm_reply *reply, str text, bool last, stop_filter *stops, str *released,
+typedef enum reply_ending {
+    REPLY_GOES_ON,
+    REPLY_CUT,   /* or it is not known why there is no more */
+    REPLY_ENDED, /* by the model */
+} reply_ending;
+
+/* Feeds the reply, and finishes it unless it goes on. The answer goes through `stops`, which is NULL or the
+ * same each time, but reasoning and calls do not; all that follows a stop string is dropped. `*released` is
+ * the text, markers included, that became deltas, and is valid as long as they are. */
+wyrm_status reply_feed(wyrm_reply *reply, str text, reply_ending ending, stop_filter *stops, str *released,
                        wyrm_error *err);
 
 #endif

@@ -9,16 +9,29 @@
 enum { MAX_CALLS = 32 }; /* small models can repeat a call for ever */
 enum { SPELLINGS = COUNT_OF(call_format_generic.unmarked_open) };
 
+static wyrm_status write_tools(grammar_writer *w, const wyrm_chat *chat, const chat_prompt *prompt,
+                               wyrm_error *err) {
+    TRY(grammar_write_values(w, chat->vocab, err));
+    int tool = 0;
+    for (void *at = json_object_iter(prompt->schemas); at && !grammar_is_too_large(w);
+         at = json_object_iter_next(prompt->schemas, at)) {
+        const char *name = json_object_iter_key(at);
+        const wyrm_status status = grammar_write_arguments(w, tool++, json_object_iter_value(at),
+                                                           json_object_get(prompt->strict, name), err);
+        if (status == WYRM_ERR_ARGUMENT)
+            error_prefix(err, "the tool '%s'", name);
+        TRY(status);
+    }
+    return WYRM_OK;
+}
+
 /* The rules `call` and `calls`. */
 static void write_calls(grammar_writer *w, const chat_prompt *prompt) {
     const call_format *format = w->format;
     strbuf *out = &w->rules;
-    int tool = 0;
-    for (void *at = json_object_iter(prompt->schemas); at; at = json_object_iter_next(prompt->schemas, at))
-        grammar_write_arguments(w, tool++, json_object_iter_value(at));
     strbuf_puts(out, "call ::=");
     gbnf_marker(&w->rules, format->open);
-    tool = 0;
+    int tool = 0;
     for (void *at = json_object_iter(prompt->schemas); at; at = json_object_iter_next(prompt->schemas, at)) {
         strbuf_puts(out, tool ? " |" : " (");
         gbnf_literal(out, str_of(json_object_iter_key(at)));
@@ -36,7 +49,7 @@ static void write_calls(grammar_writer *w, const chat_prompt *prompt) {
         strbuf_printf(out, " call){0,%d}", MAX_CALLS - 1);
     }
     gbnf_marker(&w->rules, format->list_close);
-    strbuf_putc(out, '\n');
+    strbuf_puts(out, " space\n");
 }
 
 /* The rule `unmarked`, and a trigger for each way to begin one. A trigger names a tool, so that other JSON
@@ -74,7 +87,7 @@ static void write_unmarked_calls(grammar_writer *w, chat_prompt *prompt, const c
         triggers[i] = format->unmarked_open[i];
 }
 
-/* The model is free until it begins a call. */
+/* The model is free until it begins a call, and again if it turns out to have only mentioned the marker. */
 static void write_lazy_root(grammar_writer *w, const wyrm_chat *chat, chat_prompt *prompt) {
     const call_format *format = w->format;
     const char **triggers =
@@ -95,6 +108,12 @@ static void write_lazy_root(grammar_writer *w, const wyrm_chat *chat, chat_promp
     if (unmarked && prompt->parallel_calls)
         strbuf_printf(&w->rules, " (space ((\"```json\" | \"<tools>\") space)? (unmarked | call)){0,%d}",
                       MAX_CALLS - 1);
+    strbuf_puts(&w->rules, unmarked ? " space" : "");
+    if (format->marker) {
+        strbuf_puts(&w->rules, " |");
+        gbnf_marker(&w->rules, format->marker);
+        strbuf_printf(&w->rules, " (space | (%s) ^)", format->mention);
+    }
     strbuf_putc(&w->rules, '\n');
 }
 
@@ -102,11 +121,13 @@ static void write_strict_root(grammar_writer *w, const wyrm_chat *chat, const ch
                               const chat_prompt *prompt) {
     const bool may_open = request->thinking == CHAT_ON && chat->info.reasons && !prompt->in_reasoning &&
                           !prompt->after_reasoning && !prompt->continues;
+    if (prompt->in_reasoning || may_open)
+        gbnf_text_without(&w->rules, "reasoning", (const char *const[]){prompt->reasoning->close, NULL});
     strbuf_puts(&w->rules, "root ::=");
     if (prompt->in_reasoning || may_open) {
         strbuf_puts(&w->rules, " (");
         gbnf_marker(&w->rules, may_open ? prompt->reasoning->open : NULL);
-        gbnf_text_without(&w->rules, str_of(prompt->reasoning->close));
+        strbuf_puts(&w->rules, " reasoning");
         gbnf_marker(&w->rules, prompt->reasoning->close);
         strbuf_puts(&w->rules, may_open ? " space)?" : " space)");
     }
@@ -124,42 +145,46 @@ static void take_rules(grammar_writer *w, schema_writer *from) {
     *from = (schema_writer){0};
 }
 
-static wyrm_status write_response(grammar_writer *w, const json_t *schema, wyrm_error *err) {
-    json_t *root = json_is_true(schema) ? json_pack("{ss}", "type", "object") : json_incref((json_t *)schema);
+static wyrm_status write_response(grammar_writer *w, json_t *schema, wyrm_error *err) {
     schema_writer response;
     wyrm_status status = schema_writer_init(&response, &(wyrm_schema_options){.name = "response"}, err);
+    response.rigour = SCHEMA_CHECKED;
     if (status == WYRM_OK)
-        status = schema_write(&response, "response", root, root, err);
+        status = schema_write(&response, "response", schema, schema, PLACE_VALUE, err);
     take_rules(w, &response);
-    json_decref(root);
     if (status != WYRM_OK)
         error_prefix(err, "response_format");
     return status;
 }
 
+static wyrm_status write_rules(grammar_writer *w, const wyrm_chat *chat, const chat_request *request,
+                               chat_prompt *prompt, wyrm_error *err) {
+    strbuf_puts(&w->rules, GBNF_SPACE_RULE);
+    if (prompt->schemas) {
+        const wyrm_status status = write_tools(w, chat, prompt, err);
+        take_rules(w, &w->values);
+        TRY(status);
+        write_calls(w, prompt);
+    }
+    if (prompt->constrained)
+        write_strict_root(w, chat, request, prompt);
+    else
+        write_lazy_root(w, chat, prompt);
+    if (prompt->response_schema)
+        TRY(write_response(w, prompt->response_schema, err));
+    if (grammar_is_too_large(w))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "the tools need a grammar of over %d MiB; declare fewer",
+                    GRAMMAR_MAX_SOURCE_BYTES >> 20);
+    prompt->shown.grammar = arena_string(&prompt->memory, w->rules.data, w->rules.len);
+    return w->rules.failed || !prompt->shown.grammar ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
 wyrm_status chat_grammar_write(const wyrm_chat *chat, const chat_request *request, chat_prompt *prompt,
                                wyrm_error *err) {
-    if (!prompt->schemas && !request->response_schema)
+    if (!prompt->schemas && !prompt->response_schema)
         return WYRM_OK;
-    grammar_writer w = {.format = chat->calls, .n_tools = json_object_size(prompt->schemas)};
-    strbuf_puts(&w.rules, GBNF_SPACE_RULE);
-    if (prompt->schemas) {
-        grammar_write_values(&w, chat->vocab);
-        write_calls(&w, prompt);
-        take_rules(&w, &w.values);
-    }
-    if (request->must_call || request->response_schema)
-        write_strict_root(&w, chat, request, prompt);
-    else
-        write_lazy_root(&w, chat, prompt);
-    wyrm_status status =
-        request->response_schema ? write_response(&w, request->response_schema, err) : WYRM_OK;
-    if (status == WYRM_OK && grammar_is_too_large(&w))
-        status = FAIL(err, WYRM_ERR_ARGUMENT, "the tools need a grammar of over %d MiB; declare fewer",
-                      GRAMMAR_MAX_SOURCE_BYTES >> 20);
-    prompt->shown.grammar = arena_string(&prompt->memory, w.rules.data, w.rules.len);
-    if (status == WYRM_OK && (w.rules.failed || !prompt->shown.grammar))
-        status = FAIL_MEMORY(err);
+    grammar_writer w = {.format = chat->calls};
+    const wyrm_status status = write_rules(&w, chat, request, prompt, err);
     strbuf_free(&w.rules);
     return status;
 }

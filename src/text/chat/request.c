@@ -32,7 +32,7 @@ static bool is_tool_name(const json_t *name) {
     return len > 0 && len <= TOOL_NAME_BYTES;
 }
 
-static wyrm_status read_tool(const json_t *tool, size_t index, const char *chosen, json_t *schemas,
+static wyrm_status read_tool(const json_t *tool, size_t index, const char *chosen, chat_request *request,
                              wyrm_error *err) {
     const json_t *function = field(tool, "function"), *name = field(function, "name");
     json_t *parameters = field(function, "parameters");
@@ -43,10 +43,15 @@ static wyrm_status read_tool(const json_t *tool, size_t index, const char *chose
                       TOOL_NAME_BYTES, TOOL_NAME_EXCLUDED);
     if (parameters && !json_is_object(parameters))
         return REFUSE("the parameters of tools[%zu] must be a JSON schema object", index);
+    bool strict = false;
+    TRY(read_flag(function, "strict", &strict, err));
     if (chosen && !is_text(name, chosen))
         return WYRM_OK;
-    json_t *schema = parameters ? json_incref(parameters) : json_pack("{s{}}", "properties");
-    return json_object_set_new(schemas, json_string_value(name), schema) ? FAIL_MEMORY(err) : WYRM_OK;
+    json_t *schema = parameters ? json_incref(parameters) : json_pack("{sb}", "additionalProperties", false);
+    if (json_object_set_new(request->schemas, json_string_value(name), schema) != 0 ||
+        (strict && json_object_set(request->strict, json_string_value(name), schema) != 0))
+        return FAIL_MEMORY(err);
+    return WYRM_OK;
 }
 
 static wyrm_status read_tools(const json_t *root, chat_request *request, wyrm_error *err) {
@@ -66,10 +71,11 @@ static wyrm_status read_tools(const json_t *root, chat_request *request, wyrm_er
 
     request->tools = tools;
     request->schemas = json_object();
-    if (!request->schemas)
+    request->strict = json_object();
+    if (!request->schemas || !request->strict)
         return FAIL_MEMORY(err);
     for (size_t i = 0; i < json_array_size(tools); i++)
-        TRY(read_tool(json_array_get(tools, i), i, chosen, request->schemas, err));
+        TRY(read_tool(json_array_get(tools, i), i, chosen, request, err));
     if (chosen && !json_object_size(request->schemas))
         return REFUSE("'tool_choice' names '%s', which is not among the 'tools'", chosen);
     return WYRM_OK;
@@ -81,12 +87,12 @@ static wyrm_status read_response_format(const json_t *format, chat_request *requ
         return WYRM_OK;
     if (!is_text(type, "json_object") && !is_text(type, "json_schema"))
         return REFUSE("the type of 'response_format' must be \"text\", \"json_object\" or \"json_schema\"");
-    const json_t *nested = field(field(format, "json_schema"), "schema");
-    const json_t *schema = nested ? nested : field(format, "schema");
+    json_t *nested = field(field(format, "json_schema"), "schema");
+    json_t *schema = nested ? nested : field(format, "schema");
     if (schema ? !json_is_object(schema) : is_text(type, "json_schema"))
         return REFUSE("'response_format' needs an object in json_schema.schema");
-    request->response_schema = schema ? schema : json_true();
-    return WYRM_OK;
+    request->response_schema = schema ? json_incref(schema) : json_pack("{ss}", "type", "object");
+    return request->response_schema ? WYRM_OK : FAIL_MEMORY(err);
 }
 
 static wyrm_status read_reasoning(const json_t *root, chat_request *request, wyrm_error *err) {

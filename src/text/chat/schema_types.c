@@ -1,71 +1,102 @@
 #include "text/chat/schema_types.h"
 
-#include "base/str.h"
 #include "base/util.h"
 
-enum { MAX_VISITS = 64 }; /* references may form cycles */
+enum { MAX_VISITS = 4096, MAX_DEPTH = 32 }; /* references may form cycles */
 
-static const json_t *follow_reference(schema_document *d, const char *reference) {
-    const json_t *root = d->root;
-    d->steps += strlen(reference);
-    if (*reference++ != '#')
-        return NULL;
-    while (*reference++ == '/') {
-        const size_t len = strcspn(reference, "/");
-        root = json_object_getn(root, reference, len);
-        reference += len;
-    }
-    return root;
-}
+typedef struct search {
+    schema_checker *checker;
+    int visits;
+    bool conditional;
+} search;
 
-const json_t *schema_resolve(schema_document *d, const json_t *schema) {
-    for (int i = 0; i < MAX_VISITS; i++) {
-        const char *reference = json_string_value(json_object_get(schema, "$ref"));
-        const json_t *all = json_object_get(schema, "allOf");
-        const json_t *next = reference                   ? follow_reference(d, reference)
-                             : json_array_size(all) == 1 ? json_array_get(all, 0)
-                                                         : NULL;
-        if (!next)
-            break;
-        schema = next;
-    }
-    return schema;
-}
+/* The types of the member `key` of the schema's objects, or with a NULL key those of its own values. */
+static argument_types collect(search *s, json_t *schema, const str *key, int depth);
 
 static unsigned named_types(const json_t *name) {
     static const struct {
         const char *name;
         unsigned types;
     } table[] = {
-        {"string", TYPES_STRING},     {"boolean", TYPES_BOOLEAN}, {"null", TYPES_NULL},
-        {"integer", 1 << JSON_REAL},  {"number", 1 << JSON_REAL}, {"array", 1 << JSON_ARRAY},
+        {"string", TYPES_STRING},     {"boolean", 1 << JSON_TRUE | 1 << JSON_FALSE},
+        {"null", 1 << JSON_NULL},     {"integer", 1 << JSON_REAL},
+        {"number", 1 << JSON_REAL},   {"array", 1 << JSON_ARRAY},
         {"object", 1 << JSON_OBJECT},
     };
     for (size_t i = 0; json_is_string(name) && i < COUNT_OF(table); i++)
         if (strcmp(json_string_value(name), table[i].name) == 0)
             return table[i].types;
-    return 0;
+    return TYPES_ANY;
 }
 
-static unsigned collect_types(schema_document *d, const json_t *schema, int *visits) {
-    if (++*visits > MAX_VISITS)
-        return TYPES_ANY;
-    schema = schema_resolve(d, schema);
-    const json_t *type = json_object_get(schema, "type"), *choices = json_object_get(schema, "enum");
-    const json_t *only = json_object_get(schema, "const"), *any = json_object_get(schema, "anyOf");
-    const json_t *alternatives = any ? any : json_object_get(schema, "oneOf");
-    d->steps += json_array_size(type) + json_array_size(choices) + json_array_size(alternatives);
-    unsigned types = only ? TYPES_OF(only) : named_types(type);
+static unsigned own_types(const json_t *schema) {
+    const json_t *type = schema_get(schema, "type"), *choices = schema_get(schema, "enum");
+    const json_t *only = json_object_get(schema, "const");
+    unsigned named = json_is_array(type) ? 0 : named_types(type), listed = choices ? 0 : TYPES_ANY;
     for (size_t i = 0; i < json_array_size(type); i++)
-        types |= named_types(json_array_get(type, i));
-    for (size_t i = 0; !type && i < json_array_size(choices); i++)
-        types |= TYPES_OF(json_array_get(choices, i));
-    for (size_t i = 0; !type && i < json_array_size(alternatives); i++)
-        types |= collect_types(d, json_array_get(alternatives, i), visits);
-    return types ? types : TYPES_ANY;
+        named |= named_types(json_array_get(type, i));
+    if (json_is_true(schema_get(schema, "nullable")))
+        named |= 1 << JSON_NULL;
+    for (size_t i = 0; i < json_array_size(choices); i++)
+        listed |= TYPES_OF(json_array_get(choices, i));
+    return json_is_false(schema) ? 0 : named & listed & (only ? TYPES_OF(only) : TYPES_ANY);
 }
 
-unsigned schema_types(schema_document *d, const json_t *schema) {
-    int visits = 0;
-    return collect_types(d, schema, &visits);
+static void narrow(argument_types *found, argument_types more) {
+    found->types &= more.types;
+    found->named |= more.named;
+}
+
+static argument_types member_types(search *s, const json_t *schema, str key, int depth) {
+    json_t *declared = json_object_getn(schema_get(schema, "properties"), key.ptr, key.len), *inner;
+    json_t *patterns = schema_get(schema, "patternProperties");
+    json_t *additional = schema_get(schema, "additionalProperties");
+    argument_types found = {collect(s, declared, NULL, depth).types, declared != NULL, false};
+    const char *pattern;
+    json_object_foreach(patterns, pattern, inner) {
+        if (schema_match(s->checker, pattern, key) == PATTERN_MATCHES)
+            narrow(&found, (argument_types){collect(s, inner, NULL, depth).types, true, false});
+    }
+    if (!found.named && additional)
+        found =
+            (argument_types){collect(s, additional, NULL, depth).types, !json_is_false(additional), false};
+    return found;
+}
+
+/* Branches that are silent on a key do not count, since the grammar gives them no such member. */
+static argument_types either(search *s, const json_t *branches, const str *key, int depth) {
+    argument_types found = {0};
+    for (size_t i = 0; i < json_array_size(branches); i++) {
+        const argument_types branch = collect(s, json_array_get(branches, i), key, depth);
+        found.types |= !key || branch.named ? branch.types : 0;
+        found.named |= branch.named;
+    }
+    s->conditional |= key && branches;
+    found.types = (key ? found.named : branches != NULL) ? found.types : TYPES_ANY;
+    return found;
+}
+
+static argument_types collect(search *s, json_t *schema, const str *key, int depth) {
+    if (!schema || ++s->visits > MAX_VISITS || ++depth > MAX_DEPTH)
+        return (argument_types){.types = TYPES_ANY};
+    argument_types found =
+        key ? member_types(s, schema, *key, depth) : (argument_types){.types = own_types(schema)};
+    const char *reference = json_string_value(schema_get(schema, "$ref"));
+    const json_t *all = schema_get(schema, "allOf");
+    if (reference)
+        narrow(&found, collect(s, schema_follow(s->checker->root, reference), key, depth));
+    for (size_t i = 0; i < json_array_size(all); i++)
+        narrow(&found, collect(s, json_array_get(all, i), key, depth));
+    narrow(&found, either(s, schema_get(schema, "anyOf"), key, depth));
+    narrow(&found, either(s, schema_get(schema, "oneOf"), key, depth));
+    s->conditional |= key && (schema_get(schema, "if") || schema_get(schema, "dependentSchemas"));
+    return found;
+}
+
+argument_types schema_argument_types(schema_checker *c, str key) {
+    search s = {.checker = c};
+    argument_types found = collect(&s, c->root, &key, 0);
+    found.types = found.types ? found.types : TYPES_ANY;
+    found.conditional = s.conditional;
+    return found;
 }

@@ -1,27 +1,20 @@
-/* The JSON types that a schema allows. Formats that leave strings unquoted depend on them. */
+/* The JSON types that a schema allows for an argument. Formats that leave strings unquoted depend on them. */
 #ifndef CHAT_SCHEMA_TYPES_H
 #define CHAT_SCHEMA_TYPES_H
 
-#include <jansson.h>
+#include "text/grammar/schema_keywords.h"
 
 /* Sets of Jansson's types, in which every number counts as real. */
 #define TYPES_OF(json) (1U << (json_is_integer(json) ? JSON_REAL : json_typeof(json)))
-enum {
-    TYPES_STRING = 1 << JSON_STRING,
-    TYPES_BOOLEAN = 1 << JSON_TRUE | 1 << JSON_FALSE,
-    TYPES_NULL = 1 << JSON_NULL,
-    TYPES_ANY = 0xFF,
-};
+enum { TYPES_STRING = 1 << JSON_STRING, TYPES_ANY = 0xFF };
 
-typedef struct schema_document {
-    json_t *root; /* what references refer to */
-    size_t steps; /* that the calls below have taken */
-} schema_document;
+typedef struct argument_types {
+    unsigned types;
+    bool named;       /* the schema says something of this key */
+    bool conditional; /* which of the types is right may depend on other arguments */
+} argument_types;
 
-/* A NULL schema allows anything. */
-unsigned schema_types(schema_document *d, const json_t *schema);
-
-/* Follows references, and combinations that have only one member. */
-const json_t *schema_resolve(schema_document *d, const json_t *schema);
+/* For the object schema at the checker's root, which may be NULL. */
+argument_types schema_argument_types(schema_checker *c, str key);
 
 #endif

@@ -26,7 +26,7 @@ bool automaton_init(automaton *a, const wyrm_grammar *grammar) {
     const size_t cells = a->max_cells, words = (2 + 1 + MEMBERS_PER_CELL + 1) * cells;
     const size_t ids = STATE_SLOTS + (size_t)MAX_STATES * grammar->n_classes;
     a->region_bytes = MAX_STATES * sizeof *a->states + cells * sizeof *a->cells + words * sizeof(uint32_t) +
-                      ids * sizeof(state_id);
+                      ids * sizeof(state_id) + grammar->graph.count * sizeof *a->used;
     a->states = region_alloc(a->region_bytes);
     if (!a->states)
         return false;
@@ -36,6 +36,7 @@ bool automaton_init(automaton *a, const wyrm_grammar *grammar) {
     a->members = a->pending + cells;
     a->state_slots = (state_id *)(a->cell_slots + words);
     a->transitions = a->state_slots + STATE_SLOTS;
+    a->used = (bool *)(a->state_slots + ids);
     for (state_id state = STATE_WAITING; state < a->first_active; state++)
         a->states[state].accepts = true;
     a->budget = (int64_t)BUDGET_PER_CELL * a->max_cells;
@@ -75,7 +76,7 @@ static uint32_t cell_for(automaton *a, uint32_t node, uint32_t repeats, uint32_t
 static void begin_state(automaton *a) {
     a->stamp++;
     a->n_found = 0;
-    a->found_end = false;
+    a->found_end = a->found_release = false;
 }
 
 /* Asks for the ways in which a cell's node can match its first byte or token. */
@@ -96,23 +97,87 @@ static void enter_round(automaton *a, automaton_cell cell) {
     enter(a, cell_for(a, node->first, 0, below));
 }
 
+/* In the `repeats` of an any-order node's cell: the members so far, times two, and whether a separator has
+ * followed the last. */
+enum { AFTER_SEPARATOR = 1, ONE_MEMBER = 2 };
+
+/* Marks the members at the top of a stack, and returns what lies under them. */
+static uint32_t mark_used(automaton *a, uint32_t stack, bool used) {
+    for (; stack && node_of(a, stack)->kind == NODE_MEMBER; stack = a->cells[stack].below)
+        a->used[a->cells[stack].node] = used;
+    return stack;
+}
+
+typedef struct members_left {
+    uint32_t n_required;
+    bool any_optional;
+} members_left;
+
+static members_left count_members(automaton *a, const graph_node *whole) {
+    const graph_node *nodes = a->grammar->graph.nodes;
+    members_left left = {0};
+    for (uint32_t m = whole->first; m != THE_EMPTY; m = nodes[m].second, a->budget--) {
+        left.n_required += !a->used[m] && nodes[m].min;
+        left.any_optional |= !a->used[m] && !nodes[m].min && nodes[nodes[m].first].productive;
+    }
+    return left;
+}
+
+/* Each member that may come after `count` others. An optional one must leave room for those required. */
+static void enter_members(automaton *a, automaton_cell cell, uint32_t count) {
+    const graph_node *nodes = a->grammar->graph.nodes, *whole = &nodes[cell.node];
+    mark_used(a, cell.below, true);
+    const bool has_room = count + count_members(a, whole).n_required < whole->max;
+    const uint32_t next = whole->max == REPEAT_FOREVER ? MIN(count + 1, MAX(whole->min, 1)) : count + 1;
+    for (uint32_t m = whole->first; m != THE_EMPTY; m = nodes[m].second) {
+        if (a->used[m] || (!nodes[m].min && !has_room))
+            continue;
+        const uint32_t below = nodes[m].max == 1 ? cell_for(a, m, 0, cell.below) : cell.below;
+        enter(a, cell_for(a, nodes[m].first, 0, cell_for(a, cell.node, next * ONE_MEMBER, below)));
+    }
+    mark_used(a, cell.below, false);
+}
+
+/* Returns the stack under the node if it may end here, and else NO_CELL. */
+static uint32_t resume_any_order(automaton *a, automaton_cell cell) {
+    const graph_node *whole = &a->grammar->graph.nodes[cell.node];
+    const uint32_t count = cell.repeats / ONE_MEMBER;
+    if (cell.repeats & AFTER_SEPARATOR) {
+        enter_members(a, cell, count);
+        return NO_CELL;
+    }
+    mark_used(a, cell.below, true);
+    const members_left left = count_members(a, whole);
+    const uint32_t under = mark_used(a, cell.below, false);
+    if (left.n_required || (left.any_optional && count < whole->max)) {
+        const uint32_t after = cell_for(a, cell.node, cell.repeats | AFTER_SEPARATOR, cell.below);
+        enter(a, cell_for(a, whole->second, 0, after));
+        if (a->grammar->graph.nodes[whole->second].nullable)
+            enter_members(a, cell, count);
+    }
+    return !left.n_required && count >= whole->min ? under : NO_CELL;
+}
+
 /* Goes on with a stack whose top has just been matched, past everything that may be left out. */
 static void resume(automaton *a, uint32_t stack) {
-    for (; stack != 0; stack = a->cells[stack].below) {
+    while (stack != 0 && stack != NO_CELL) {
         automaton_cell *cell = &a->cells[stack];
+        const graph_node *node = node_of(a, stack);
         if (cell->resumed == a->stamp)
             return;
         cell->resumed = a->stamp;
         a->budget--;
+        if (cell->repeats && node->kind == NODE_ANY_ORDER) {
+            stack = resume_any_order(a, *cell);
+            continue;
+        }
         if (cell->repeats)
             enter_round(a, *cell);
         else
             enter(a, stack);
-        const graph_node *node = node_of(a, stack);
-        if (!node->nullable && (cell->repeats == 0 || cell->repeats < node->min))
-            return;
+        stack = node->nullable || (cell->repeats && cell->repeats >= node->min) ? cell->below : NO_CELL;
     }
-    a->found_end = true;
+    a->found_end |= stack == 0;
 }
 
 static void expand(automaton *a, uint32_t id) {
@@ -123,6 +188,12 @@ static void expand(automaton *a, uint32_t id) {
     case NODE_TOKEN:
     case NODE_OTHER_TOKEN:
         a->members[a->n_members + a->n_found++] = id;
+        break;
+    case NODE_RELEASE:
+        a->found_release = true;
+        break;
+    case NODE_ANY_ORDER:
+        enter_members(a, cell, 0);
         break;
     case NODE_CHOICE:
         enter(a, cell_for(a, node->second, 0, cell.below));
@@ -157,6 +228,8 @@ static bool is_found(const automaton *a, const automaton_state *state) {
 static state_id finish_state(automaton *a) {
     while (a->n_pending)
         expand(a, a->pending[--a->n_pending]);
+    if (a->n_found == 0 && a->found_release)
+        return STATE_WAITING;
     if (a->n_found == 0 && !a->found_end)
         return STATE_DEAD;
     automaton_state found = {a->n_members, a->n_found, a->found_end, false};
@@ -194,6 +267,16 @@ static bool ends_like(str seen, uint8_t byte, const char *trigger, size_t len) {
            memcmp(seen.ptr + seen.len - (len - 1), trigger, len - 1) == 0;
 }
 
+static state_id follow_byte(automaton *a, state_id state, uint8_t byte);
+
+/* Not through the table of transitions, in which a release leads back to the triggers. */
+static state_id read_trigger(automaton *a, str text) {
+    state_id state = automaton_start(a);
+    for (size_t i = 0; i < text.len && state >= a->first_active; i++)
+        state = follow_byte(a, state, (uint8_t)text.ptr[i]);
+    return state;
+}
+
 static state_id watch_for_trigger(automaton *a, state_id state, uint8_t byte) {
     const str all = strbuf_view(&a->grammar->triggers);
     str seen = {all.ptr + (state - STATE_WAITING), 0};
@@ -205,7 +288,7 @@ static state_id watch_for_trigger(automaton *a, state_id state, uint8_t byte) {
         const str text = str_of(trigger);
         if (text.len > whole_len && ends_like(seen, byte, trigger, text.len)) {
             /* Dead if the grammar wants this trigger as a token, in which case its text is just text. */
-            const state_id begun = automaton_read_text(a, automaton_start(a), text);
+            const state_id begun = read_trigger(a, text);
             whole = begun != STATE_DEAD ? begun : whole;
             whole_len = begun != STATE_DEAD ? text.len : whole_len;
         }
@@ -259,8 +342,10 @@ state_id automaton_add_transition(automaton *a, state_id state, uint8_t byte) {
         note_overflow(a);
         return STATE_DEAD;
     }
-    const state_id next =
-        automaton_waits(a, state) ? watch_for_trigger(a, state, byte) : follow_byte(a, state, byte);
+    const bool waits = automaton_waits(a, state);
+    state_id next = waits ? watch_for_trigger(a, state, byte) : follow_byte(a, state, byte);
+    if (!waits && automaton_waits(a, next)) /* the byte that released it may begin a trigger */
+        next = automaton_read_byte(a, STATE_WAITING, byte);
     return a->transitions[state * a->grammar->n_classes + a->grammar->byte_classes[byte]] = next;
 }
 

@@ -1,7 +1,8 @@
 /* A deterministic automaton for a grammar, built as far as it is used and within fixed memory.
  *
  * A cell is a node that is yet to be matched, on top of the cell for what follows it; equal stacks are one
- * cell. A state is the set of cells whose nodes could match the next byte or token. When room or time runs
+ * cell. Under the cell of an any-order node that has begun lies one for each member that it has used up.
+ * A state is the set of cells whose nodes could match the next byte or token. When room or time runs
  * out, some alternatives are dropped, so the automaton never allows more than the grammar does. */
 #ifndef TEXT_GRAMMAR_AUTOMATON_H
 #define TEXT_GRAMMAR_AUTOMATON_H
@@ -20,8 +21,8 @@ typedef struct automaton_state {
 } automaton_state;
 
 typedef struct automaton_cell {
-    uint32_t node, below;      /* cell 0 is the end of the grammar */
-    uint32_t repeats;          /* above 0: the node is a repetition that has matched this often */
+    uint32_t node, below; /* cell 0 is the end of the grammar */
+    uint32_t repeats;     /* above 0: a repetition has matched this often, or an any-order node has begun */
     uint32_t entered, resumed; /* the last stamp under which each was done */
 } automaton_cell;
 
@@ -40,11 +41,12 @@ typedef struct automaton {
     automaton_move last; /* that was worked out */
     automaton_cell *cells;
     uint32_t *cell_slots, *members, *pending;
+    bool *used; /* [node]; all false but while an any-order node's members are looked at */
     uint32_t n_cells, max_cells, n_members;
 
     /* of the state being built, whose members follow the others */
     uint32_t stamp, n_pending, n_found;
-    bool found_end;
+    bool found_end, found_release;
     int64_t budget; /* steps left for this token */
     bool warned;
 } automaton;

@@ -185,7 +185,55 @@ static wyrm_status read_token(parser *p, node_kind kind, uint32_t *node) {
     return WYRM_OK;
 }
 
+/* Leaves `*count` alone if there is no number. */
+static void read_count(parser *p, uint32_t *count) {
+    p->at = past_space(p->at);
+    if (!isdigit((uint8_t)*p->at))
+        return;
+    const unsigned long long value = strtoull(p->at, NULL, 10);
+    p->at += strspn(p->at, "0123456789");
+    *count = value < MAX_REPEAT ? (uint32_t)value : MAX_REPEAT;
+}
+
+/* From after the opening brace. */
+static wyrm_status read_counts(parser *p, graph_node *node) {
+    read_count(p, &node->min);
+    if (take(p, ','))
+        read_count(p, &node->max);
+    else
+        node->max = node->min;
+    if (node->min > node->max || !take(p, '}'))
+        return expected(p, "the end of a count such as {3}, {2,} or {2,5}");
+    return WYRM_OK;
+}
+
 static wyrm_status read_choice(parser *p, int nesting, uint32_t *node);
+static wyrm_status read_atom(parser *p, int nesting, uint32_t *node);
+
+/* &{1,3}(a b? c*) % separator, from after the ampersand. */
+static wyrm_status read_any_order(parser *p, int nesting, uint32_t *node) {
+    graph_node whole = {
+        .kind = NODE_ANY_ORDER, .first = THE_EMPTY, .second = THE_EMPTY, .max = REPEAT_FOREVER};
+    if (take(p, '{'))
+        TRY(read_counts(p, &whole));
+    if (!take(p, '('))
+        return expected(p, "'('");
+    uint32_t n_required = 0;
+    while (!take(p, ')')) {
+        graph_node member = {.kind = NODE_MEMBER, .second = whole.first, .max = 1};
+        TRY(read_atom(p, nesting, &member.first));
+        if (take(p, '*'))
+            member.max = REPEAT_FOREVER;
+        else
+            member.min = !take(p, '?');
+        n_required += member.min;
+        whole.first = graph_add(p->graph, member);
+    }
+    if (take(p, '%'))
+        TRY(read_atom(p, nesting, &whole.second));
+    *node = n_required <= whole.max ? graph_add(p->graph, whole) : THE_NOTHING;
+    return WYRM_OK;
+}
 
 static wyrm_status read_atom(parser *p, int nesting, uint32_t *node) {
     if (take(p, '"'))
@@ -200,9 +248,15 @@ static wyrm_status read_atom(parser *p, int nesting, uint32_t *node) {
         *node = graph_characters(p->graph, NULL, 0, true);
         return WYRM_OK;
     }
+    if (take(p, '^')) {
+        *node = graph_add(p->graph, (graph_node){.kind = NODE_RELEASE});
+        return WYRM_OK;
+    }
+    if (nesting == MAX_NESTING && (*p->at == '(' || *p->at == '&'))
+        return expected(p, "fewer nested parentheses");
+    if (take(p, '&'))
+        return read_any_order(p, nesting + 1, node);
     if (take(p, '(')) {
-        if (nesting == MAX_NESTING)
-            return expected(p, "fewer nested parentheses");
         TRY(read_choice(p, nesting + 1, node));
         return take(p, ')') ? WYRM_OK : expected(p, "')'");
     }
@@ -213,16 +267,6 @@ static wyrm_status read_atom(parser *p, int nesting, uint32_t *node) {
     return rule_named(p, name, node);
 }
 
-/* Leaves `*count` alone if there is no number. */
-static void read_count(parser *p, uint32_t *count) {
-    p->at = past_space(p->at);
-    if (!isdigit((uint8_t)*p->at))
-        return;
-    const unsigned long long value = strtoull(p->at, NULL, 10);
-    p->at += strspn(p->at, "0123456789");
-    *count = value < MAX_REPEAT ? (uint32_t)value : MAX_REPEAT;
-}
-
 static wyrm_status read_repeats(parser *p, uint32_t *node) {
     for (;;) {
         graph_node repeat = {.kind = NODE_REPEAT, .first = *node, .max = REPEAT_FOREVER};
@@ -231,13 +275,7 @@ static wyrm_status read_repeats(parser *p, uint32_t *node) {
         } else if (take(p, '?')) {
             repeat.max = 1;
         } else if (take(p, '{')) {
-            read_count(p, &repeat.min);
-            if (take(p, ','))
-                read_count(p, &repeat.max);
-            else
-                repeat.max = repeat.min;
-            if (repeat.min > repeat.max || !take(p, '}'))
-                return expected(p, "the end of a count such as {3}, {2,} or {2,5}");
+            TRY(read_counts(p, &repeat));
         } else if (!take(p, '*')) {
             return WYRM_OK;
         }

@@ -1,5 +1,6 @@
 #include "text/grammar/graph.h"
 #include "text/grammar/matcher.h"
+#include "text/grammar/schema.h"
 
 #include <stdlib.h>
 
@@ -50,6 +51,9 @@ static wyrm_status classify_tokens(wyrm_grammar *g, wyrm_error *err) {
 }
 
 static wyrm_status check_triggers(const wyrm_grammar *g, wyrm_error *err) {
+    for (size_t i = 0; i < g->graph.count && !g->triggers.len; i++)
+        if (g->graph.nodes[i].kind == NODE_RELEASE)
+            return FAIL(err, WYRM_ERR_ARGUMENT, "the grammar has a '^' but no triggers; remove it");
     if (g->triggers.len == 0)
         return WYRM_OK;
     matcher *m;
@@ -93,11 +97,42 @@ wyrm_status wyrm_grammar_new(const wyrm_vocab *vocab, const char *gbnf, const ch
     return status;
 }
 
+wyrm_status wyrm_grammar_from_schema(const wyrm_vocab *vocab, const char *schema, wyrm_grammar **grammar,
+                                     wyrm_error *err) {
+    json_t *root;
+    char *gbnf;
+    *grammar = NULL;
+    wyrm_status status = schema_convert(schema, NULL, SCHEMA_CHECKED, &root, &gbnf, err);
+    if (status == WYRM_OK)
+        status = wyrm_grammar_new(vocab, gbnf, NULL, 0, grammar, err);
+    if (*grammar)
+        (*grammar)->schema = json_incref(root);
+    json_decref(root);
+    free(gbnf);
+    return status;
+}
+
+wyrm_status wyrm_grammar_check(const wyrm_grammar *grammar, const wyrm_token *tokens, size_t count,
+                               wyrm_error *err) {
+    if (!grammar->schema)
+        return WYRM_OK;
+    strbuf text = {0};
+    for (size_t i = 0, len; i < count; i++) {
+        const char *piece = wyrm_token_text(grammar->vocab, tokens[i], &len);
+        strbuf_append(&text, piece, len);
+    }
+    const wyrm_status status =
+        text.failed ? FAIL_MEMORY(err) : schema_check_text(grammar->schema, strbuf_view(&text), err);
+    strbuf_free(&text);
+    return status;
+}
+
 void wyrm_grammar_free(wyrm_grammar *grammar) {
     if (!grammar)
         return;
     free(grammar->graph.nodes);
     strbuf_free(&grammar->triggers);
+    json_decref(grammar->schema);
     free(grammar->named);
     wyrm_tokens_free(&grammar->specials);
     free(grammar);

@@ -109,7 +109,13 @@ typedef struct analysis {
     int8_t *missing; /* how many more children must have the property */
 } analysis;
 
+static bool first_matters(const graph_node *node, property p) {
+    return node->kind != NODE_MEMBER || node->min > 0 || p == LOOP_FREE;
+}
+
 static bool second_matters(const graph *g, const graph_node *node, property p) {
+    if (node->kind == NODE_ANY_ORDER || node->kind == NODE_MEMBER)
+        return node->kind == NODE_MEMBER;
     return p != LOOP_FREE || node->kind == NODE_CHOICE || g->nodes[node->first].nullable;
 }
 
@@ -127,6 +133,10 @@ static int children_needed(const graph *g, const graph_node *node, property p) {
         return 1 + second_matters(g, node, p);
     case NODE_CHOICE:
         return 1 + (p == LOOP_FREE);
+    case NODE_ANY_ORDER:
+        return 1 + (p == NULLABLE && node->min > 0);
+    case NODE_MEMBER: /* one that is required counts only if it matches some text */
+        return 1 + first_matters(node, p) + (p == NULLABLE && node->min > 0);
     default:
         return p == NULLABLE;
     }
@@ -139,9 +149,12 @@ static void spread(const analysis *a, property p) {
         if ((a->missing[i] = (int8_t)children_needed(g, &g->nodes[i], p)) == 0)
             a->ready[n_ready++] = i;
     while (n_ready)
-        for (uint32_t edge = a->first_edge_to[a->ready[--n_ready]]; edge; edge = a->next_edge[edge])
-            if ((edge % 2 == 0 || second_matters(g, &g->nodes[edge / 2], p)) && --a->missing[edge / 2] == 0)
+        for (uint32_t edge = a->first_edge_to[a->ready[--n_ready]]; edge; edge = a->next_edge[edge]) {
+            const graph_node *node = &g->nodes[edge / 2];
+            if ((edge % 2 ? second_matters(g, node, p) : first_matters(node, p)) &&
+                --a->missing[edge / 2] == 0)
                 a->ready[n_ready++] = edge / 2;
+        }
 }
 
 /* From a node that is not loop-free, such children lead into a cycle, and every cycle has a rule. */

@@ -5,16 +5,21 @@
 #include "text/tokenizer/vocab.h"
 #include "wyrm/grammar.h"
 
+#include <jansson.h>
+
 typedef enum node_kind {
     NODE_NOTHING,     /* matches no text at all */
     NODE_EMPTY,       /* matches the empty text */
     NODE_BYTES,       /* one byte from `min` to `max` */
     NODE_TOKEN,       /* the token `min` */
     NODE_OTHER_TOKEN, /* any token but `min` */
+    NODE_RELEASE,     /* a lazy grammar waits for a trigger again, unless another reading is still open */
     NODE_RULE,        /* `first` */
     NODE_REPEAT,      /* `first`, from `min` to `max` times */
     NODE_SEQUENCE,    /* `first`, then `second` */
     NODE_CHOICE,      /* `first` or `second` */
+    NODE_ANY_ORDER,   /* `min` to `max` of the members from `first` on, with `second` between them */
+    NODE_MEMBER,      /* `first`, `min` (0 or 1) to `max` (1 or more) times; `second` is the next, or empty */
 } node_kind;
 
 #define REPEAT_FOREVER UINT32_MAX
@@ -72,6 +77,7 @@ struct wyrm_grammar {
     graph graph;
     uint32_t root;
     strbuf triggers;           /* each one terminated */
+    json_t *schema;            /* that a whole match must satisfy too, or NULL */
     uint8_t byte_classes[256]; /* bytes that the grammar never tells apart share a number */
     int n_classes;
     uint8_t *named; /* [vocabulary]: user-defined tokens that a node names, and that are no longer text */

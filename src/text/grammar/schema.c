@@ -2,19 +2,16 @@
  * recursion in a schema nor its depth reaches the C stack. */
 #include "text/grammar/schema.h"
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/util.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 
 enum {
     MAX_RULES = 20000,
-    MAX_STEPS = 20000000,
-    STEPS_IN_PART = 16, /* a step is about one lookup of a keyword */
+    STEPS_IN_PART = 16,
     MAX_OUTPUT_BYTES = 4 << 20,
     MAX_FREE_DEPTH = 32,
     MAX_NAME_BYTES = 200
@@ -47,23 +44,10 @@ static const struct {
 
 static const char *const BRANCHING[] = {"anyOf", "oneOf"};
 
-static const char *const UNENFORCED[] = {
-    "not",
-    "if",
-    "multipleOf",
-    "uniqueItems",
-    "contains",
-    "minProperties",
-    "maxProperties",
-    "propertyNames",
-    "patternProperties",
-    "dependentRequired",
-    "dependentSchemas",
-    "dependencies",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-    "$dynamicRef",
-};
+static const char *const UNHELD[] = {"not",      "if",           "multipleOf",        "uniqueItems",
+                                     "contains", "dependencies", "dependentRequired", "dependentSchemas"};
+static const char *const UNSUPPORTED[] = {"$dynamicRef", "$recursiveRef", "extends", "disallow",
+                                          "divisibleBy"};
 
 #define REFUSE(w, ...) \
     ((w)->status = (w)->status != WYRM_OK ? (w)->status : FAIL((w)->err, WYRM_ERR_ARGUMENT, __VA_ARGS__))
@@ -74,69 +58,77 @@ void schema_fail_memory(schema_writer *w) {
 }
 
 bool schema_ok(schema_writer *w) {
-    if (w->out.failed)
+    if (w->out.failed || w->checker.out_of_memory)
         schema_fail_memory(w);
     if (w->out.len - w->first_byte > MAX_OUTPUT_BYTES || w->n_sets - w->first_set > MAX_RULES ||
-        w->steps > MAX_STEPS)
+        w->checker.steps > SCHEMA_MAX_STEPS || w->checker.gave_up)
         REFUSE(w, "the JSON schema is too large to turn into a grammar; simplify it");
     return w->status == WYRM_OK;
 }
 
 void schema_warn(schema_writer *w, const char *keyword) {
-    if (!json_object_get(w->warned, keyword))
-        LOG_WARNING("the JSON schema's '%s' is not enforced, so check the output for it", keyword);
+    if (w->rigour == SCHEMA_CHECKED || json_object_get(w->warned, keyword))
+        return;
+    LOG_WARNING("the JSON schema's '%s' is not enforced, so check the output for it", keyword);
     if (json_object_set_new(w->warned, keyword, json_true()) != 0)
         schema_fail_memory(w);
 }
 
-/* One step of a JSON pointer in a URI fragment. */
-static json_t *follow(schema_writer *w, json_t *from, str step) {
-    strbuf key = {0};
-    strbuf_puts(&key, "");
-    for (size_t i = 0; i < step.len; i++) {
-        const char *at = step.ptr + i;
-        char c = *at;
-        if (c == '~' && (at[1] == '0' || at[1] == '1')) {
-            c = step.ptr[++i] == '0' ? '~' : '/';
-        } else if (c == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
-            c = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
-            i += 2;
-        }
-        strbuf_putc(&key, c);
-    }
-    json_t *to = NULL;
-    if (key.failed)
-        schema_fail_memory(w);
-    else if (json_is_array(from) && key.len && strspn(key.data, "0123456789") == key.len)
-        to = json_array_get(from, strtoul(key.data, NULL, 10));
+void schema_cannot_obey(schema_writer *w, const char *keyword) {
+    if (w->rigour == SCHEMA_LENIENT)
+        schema_warn(w, keyword);
     else
-        to = json_object_get(from, key.data);
-    strbuf_free(&key);
-    return to;
+        REFUSE(w, "the JSON schema's '%s' cannot be obeyed as it is written; change or remove it", keyword);
 }
 
 static json_t *resolve(schema_writer *w, const char *pointer) {
-    w->steps += strlen(pointer);
-    json_t *target = pointer[0] == '#' && (!pointer[1] || pointer[1] == '/') ? w->root : NULL;
-    for (const char *at = pointer + 1; target && *at; at += 1 + strcspn(at + 1, "/"))
-        target = follow(w, target, (str){at + 1, strcspn(at + 1, "/")});
-    if (!target)
+    w->checker.steps += strlen(pointer);
+    json_t *target = schema_follow(w->checker.root, pointer);
+    if (!target && w->rigour == SCHEMA_LENIENT)
+        schema_warn(w, "$ref");
+    else if (!target)
         REFUSE(w, "the JSON schema refers to '%.200s', which is not in it; use a form such as '#/$defs/name'",
                pointer);
     return target;
 }
 
-void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
-    w->steps++;
-    if (!schema || json_is_true(schema) || (json_is_object(schema) && json_object_size(schema) == 0))
+static void check_keywords(schema_writer *w, json_t *schema) {
+    const uintptr_t address = (uintptr_t)schema;
+    if (w->status != WYRM_OK || json_object_getn(w->sound, (const char *)&address, sizeof address))
         return;
+    w->status = schema_check_keywords(schema, w->err);
+    w->malformed = w->status != WYRM_OK;
+    for (size_t k = 0; k < COUNT_OF(UNSUPPORTED); k++)
+        if (schema_get(schema, UNSUPPORTED[k]))
+            schema_cannot_obey(w, UNSUPPORTED[k]);
+    if (w->status == WYRM_OK &&
+        json_object_setn_new_nocheck(w->sound, (const char *)&address, sizeof address, json_true()) != 0)
+        schema_fail_memory(w);
+}
+
+static bool allows_anything(const json_t *schema) {
+    return json_is_true(schema) || (json_is_object(schema) && json_object_size(schema) == 0);
+}
+
+void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
+    w->checker.steps++;
+    if (!schema || allows_anything(schema))
+        return;
+    if (allows_anything(json_object_get(schema, "not"))) /* Zod's "never" */
+        schema = json_false();
     for (int i = 0; i < set->count; i++)
         if (set->parts[i] == schema)
             return;
-    if (!json_is_object(schema) && !json_is_false(schema))
-        REFUSE(w, "a part of the JSON schema is neither an object nor a boolean; check its nesting");
-    else if (set->count == SCHEMA_MAX_PARTS)
+    if (!json_is_object(schema) && !json_is_false(schema)) {
+        if (w->rigour == SCHEMA_LENIENT)
+            schema_warn(w, "type");
+        else
+            REFUSE(w, "a part of the JSON schema is neither an object nor a boolean; check its nesting");
+        return;
+    }
+    if (set->count == SCHEMA_MAX_PARTS)
         REFUSE(w, "the JSON schema applies more than %d schemas to one value; simplify it", SCHEMA_MAX_PARTS);
+    check_keywords(w, schema);
     if (w->status != WYRM_OK)
         return;
     set->free_depth = 0;
@@ -150,13 +142,21 @@ void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
         schema_set_add(w, set, json_array_get(all, i));
 }
 
+json_t *schema_set_get(const schema_set *set, const char *keyword) {
+    json_t *value = NULL;
+    for (int i = 0; i < set->count && !value; i++)
+        value = schema_get(set->parts[i], keyword);
+    return value;
+}
+
 typedef struct set_key {
     uintptr_t words[SCHEMA_MAX_PARTS + 1];
     size_t bytes;
 } set_key;
 
 static set_key key_of(const schema_set *set) {
-    set_key key = {{(uintptr_t)set->free_depth}, (size_t)(set->count + 1) * sizeof(uintptr_t)};
+    set_key key = {{(uintptr_t)set->free_depth << 2 | set->place},
+                   (size_t)(set->count + 1) * sizeof(uintptr_t)};
     for (int i = 0; i < set->count; i++)
         key.words[i + 1] = (uintptr_t)set->parts[i] + set->chosen[i];
     return key;
@@ -184,7 +184,7 @@ static bool is_spent(json_t *part, bool open) {
 /* So that all the references to a definition come to one rule. */
 static schema_set without_spent_parts(const schema_set *set) {
     const bool open = has_open_branches(set);
-    schema_set kept = {.free_depth = set->free_depth};
+    schema_set kept = {.free_depth = set->free_depth, .place = set->place};
     for (int i = 0; i < set->count; i++) {
         if (is_spent(set->parts[i], open))
             continue;
@@ -196,7 +196,7 @@ static schema_set without_spent_parts(const schema_set *set) {
 
 size_t schema_rule(schema_writer *w, const schema_set *set) {
     const schema_set needed = without_spent_parts(set);
-    w->steps += STEPS_IN_PART * (size_t)set->count;
+    w->checker.steps += STEPS_IN_PART * (size_t)set->count;
     const set_key key = key_of(&needed);
     const json_t *known = json_object_getn(w->numbers, (const char *)key.words, key.bytes);
     if (known || !schema_ok(w))
@@ -234,6 +234,10 @@ static unsigned types_named(schema_writer *w, const json_t *name) {
     for (int type = 0; json_is_string(name) && type < TYPE_END; type++)
         if (strcmp(json_string_value(name), TYPES[type].name) == 0)
             return 1U << type | (type == T_NUMBER ? 1U << T_INTEGER : 0);
+    if (w->rigour == SCHEMA_LENIENT) {
+        schema_warn(w, "type");
+        return ALL_TYPES;
+    }
     REFUSE(w,
            "the JSON schema has the unknown type '%.40s'; use object, array, string, number, integer, "
            "boolean or null",
@@ -245,15 +249,17 @@ static unsigned allowed_types(schema_writer *w, const schema_set *set) {
     unsigned allowed =
         set->free_depth < MAX_FREE_DEPTH ? ALL_TYPES : ALL_TYPES & ~(1U << T_OBJECT | 1U << T_ARRAY);
     for (int i = 0; i < set->count; i++) {
-        const json_t *type = json_object_get(set->parts[i], "type");
+        const json_t *type = schema_get(set->parts[i], "type");
         unsigned named = json_is_false(set->parts[i]) || json_is_array(type) ? 0
                          : type                                              ? types_named(w, type)
                                                                              : ALL_TYPES;
-        for (size_t t = 0; t < json_array_size(type); t++, w->steps++)
+        for (size_t t = 0; t < json_array_size(type); t++, w->checker.steps++)
             named |= types_named(w, json_array_get(type, t));
+        if (json_is_true(json_object_get(set->parts[i], "nullable"))) /* OpenAPI's */
+            named |= 1U << T_NULL;
         allowed &= named;
     }
-    return allowed;
+    return set->place == PLACE_ARGUMENTS ? allowed & 1U << T_OBJECT : allowed;
 }
 
 /* A schema with `properties` and no `type` allows any number too, but that is never what its author wants. */
@@ -262,70 +268,37 @@ static unsigned likely_types(const schema_set *set) {
     for (int i = 0; i < set->count; i++)
         for (int type = 0; type < TYPE_END; type++)
             for (size_t k = 0; k < COUNT_OF(TYPES->keywords) && TYPES[type].keywords[k]; k++)
-                likely |= json_object_get(set->parts[i], TYPES[type].keywords[k]) ? 1U << type : 0;
+                likely |= schema_get(set->parts[i], TYPES[type].keywords[k]) ? 1U << type : 0;
     return likely ? likely : ALL_TYPES;
 }
 
-static value_type type_of(const json_t *value) {
-    if (json_is_number(value))
-        return json_number_value(value) == floor(json_number_value(value)) ? T_INTEGER : T_NUMBER;
-    return json_is_object(value)   ? T_OBJECT
-           : json_is_array(value)  ? T_ARRAY
-           : json_is_string(value) ? T_STRING
-           : json_is_null(value)   ? T_NULL
-                                   : T_BOOLEAN;
-}
-
-/* The most steps that comparing a value with another can take. */
-static size_t weight_of(json_t *value) {
-    size_t weight = 1 + json_string_length(value) / 16;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        weight += weight_of(json_array_get(value, i));
-    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        weight += json_object_iter_key_len(at) / 16 + weight_of(json_object_iter_value(at));
-    return weight;
-}
-
-static bool is_listed(schema_writer *w, const json_t *list, const json_t *value, size_t weight) {
-    for (size_t i = 0; i < json_array_size(list) && (w->steps += weight) <= MAX_STEPS; i++)
-        if (json_equal(json_array_get(list, i), value))
-            return true;
-    return false;
-}
-
 /* Whether a value from the enum `source` satisfies the rest of the set. */
-static bool value_fits(schema_writer *w, const schema_set *set, unsigned types, const json_t *source,
-                       json_t *value) {
-    const size_t weight = weight_of(value);
-    w->steps += (size_t)set->count * weight;
-    for (int i = 0; i < set->count; i++) {
-        const json_t *only = json_object_get(set->parts[i], "const"),
-                     *list = json_object_get(set->parts[i], "enum");
-        if ((only && !json_equal(only, value)) ||
-            (json_is_array(list) && list != source && !is_listed(w, list, value, weight)))
-            return false;
-    }
-    const schema_counts length = schema_read_counts(set, "minLength", "maxLength");
-    long characters = 0;
-    for (size_t i = 0; i < json_string_length(value); i++)
-        characters += (json_string_value(value)[i] & 0xC0) != 0x80;
-    if (json_is_string(value) && (characters < length.min || (length.max >= 0 && characters > length.max)))
-        return false;
-    return (types >> type_of(value) & 1) && (!json_is_number(value) || schema_number_in_bounds(set, value));
+static bool value_fits(schema_writer *w, const schema_set *set, const json_t *source, json_t *value) {
+    bool fits = set->place != PLACE_ARGUMENTS || json_is_object(value);
+    for (int i = 0; i < set->count && fits; i++)
+        fits = schema_part_accepts(&w->checker, set->parts[i], value, source) ||
+               (w->rigour == SCHEMA_LENIENT && !strcmp(w->checker.broken, "type") &&
+                allowed_types(w, set) == ALL_TYPES);
+    return fits;
 }
 
-static bool emit_listed(schema_writer *w, const schema_set *set, unsigned types) {
+static bool emit_listed(schema_writer *w, const schema_set *set) {
     for (int i = 0; i < set->count; i++) {
-        json_t *only = json_object_get(set->parts[i], "const"),
-               *list = json_object_get(set->parts[i], "enum");
-        if (!only && !json_is_array(list))
+        json_t *only = json_object_get(set->parts[i], "const"), *list = schema_get(set->parts[i], "enum");
+        if (!only && !list)
             continue;
+        if (set->place == PLACE_ARGUMENTS && w->arguments) {
+            schema_warn(w, only ? "const" : "enum");
+            return false;
+        }
         schema_emit(w, "[]");
         for (size_t v = 0; v < (only ? 1 : json_array_size(list)) && schema_ok(w); v++) {
             json_t *value = only ? only : json_array_get(list, v);
-            if (value_fits(w, set, types, only ? NULL : list, value)) {
+            if (fabs(json_real_value(value)) >= (w->rounded ? 0x1p53 : 0x1p63)) /* it may have lost digits */
+                schema_cannot_obey(w, only ? "const" : "enum");
+            if (value_fits(w, set, only ? NULL : list, value)) {
                 schema_emit(w, " | ");
-                schema_emit_value(w, value);
+                schema_emit_value(w, value, set->place);
             }
         }
         return true;
@@ -335,7 +308,7 @@ static bool emit_listed(schema_writer *w, const schema_set *set, unsigned types)
 
 static void emit_type(schema_writer *w, const schema_set *set, size_t rule, value_type type) {
     if (type == T_OBJECT) {
-        schema_emit_object(w, set, rule);
+        schema_emit_object(w, set);
     } else if (type == T_ARRAY) {
         schema_emit_array(w, set, rule);
     } else if (type == T_STRING) {
@@ -343,10 +316,10 @@ static void emit_type(schema_writer *w, const schema_set *set, size_t rule, valu
     } else if (type == T_INTEGER || type == T_NUMBER) {
         schema_emit_number(w, set, type == T_INTEGER);
     } else {
-        schema_emit_value(w, type == T_NULL ? json_null() : json_true());
+        schema_emit_value(w, type == T_NULL ? json_null() : json_true(), set->place);
         if (type == T_BOOLEAN) {
             schema_emit(w, " | ");
-            schema_emit_value(w, json_false());
+            schema_emit_value(w, json_false(), set->place);
         }
     }
 }
@@ -354,15 +327,15 @@ static void emit_type(schema_writer *w, const schema_set *set, size_t rule, valu
 static void emit_rule(schema_writer *w, size_t rule) {
     const schema_set set = w->sets[rule];
     for (int i = 0; i < set.count; i++) {
-        for (size_t k = 0; k < COUNT_OF(UNENFORCED); k++) {
-            const json_t *value = json_object_get(set.parts[i], UNENFORCED[k]);
-            if (value && !json_is_false(value))
-                schema_warn(w, UNENFORCED[k]);
+        for (size_t k = 0; k < COUNT_OF(UNHELD); k++) {
+            const json_t *value = schema_get(set.parts[i], UNHELD[k]);
+            if (value && !(json_is_false(value) && strcmp(UNHELD[k], "uniqueItems") == 0))
+                schema_warn(w, UNHELD[k]);
         }
     }
     schema_emit(w, "\n@%zu ::= ", rule);
     unsigned types = allowed_types(w, &set);
-    if (emit_branches(w, set) || emit_listed(w, &set, types))
+    if (emit_branches(w, set) || emit_listed(w, &set))
         return;
     if (types == ALL_TYPES)
         types = likely_types(&set);
@@ -380,16 +353,17 @@ static void emit_rule(schema_writer *w, size_t rule) {
     }
 }
 
-wyrm_status schema_write(schema_writer *w, const char *name, json_t *root, json_t *schema, wyrm_error *err) {
-    w->root = root;
+wyrm_status schema_write(schema_writer *w, const char *name, json_t *root, json_t *schema, schema_place place,
+                         wyrm_error *err) {
+    w->checker = (schema_checker){.root = root, .broken = ""};
     w->first_set = w->n_sets;
     w->first_byte = w->out.len;
-    w->steps = 0;
+    w->malformed = false;
     w->status = WYRM_OK;
     w->err = err;
     if (json_array_append(w->held, root) != 0 || json_array_append(w->held, schema) != 0)
         return FAIL_MEMORY(err);
-    schema_set whole = {0};
+    schema_set whole = {.place = place};
     schema_set_add(w, &whole, schema);
     schema_emit(w, "%s ::= @%zu", name, schema_rule(w, &whole));
     for (size_t rule = w->first_set; rule < w->n_sets && schema_ok(w); rule++)
@@ -401,18 +375,44 @@ wyrm_status schema_write(schema_writer *w, const char *name, json_t *root, json_
         const set_key key = key_of(&w->sets[--w->n_sets]);
         json_object_deln(w->numbers, (const char *)key.words, key.bytes);
     }
-    w->steps += w->out.len - w->first_byte;
+    w->checker.steps += w->out.len - w->first_byte;
     strbuf_truncate(&w->out, w->first_byte);
     return w->status;
 }
 
 /* An escape is one character: a surrogate comes only in a pair, and never U+0000, which parsers refuse. */
 void schema_writer_finish(schema_writer *w) {
-    schema_emit(w, "@space ::= (\" \" | \"\\n\" [ \\t]{0,40})?\n@hex ::= [0-9a-fA-F]\n");
-    schema_emit(w, "@char ::= %s\n", w->options.quote ? "." : "[^\"\\\\\\x00-\\x1F] | \"\\\\\" @escape");
+    schema_emit(w, "@space ::= (\" \" | \"\\n\" [ \\t]{0,40})?\n@comma ::= \",\" ~\n@hex ::= [0-9a-fA-F]\n");
+    schema_emit(w, "@char ::= [^\"\\\\\\x00-\\x1F] | \"\\\\\" @escape\n");
     schema_emit(w, "@escape ::= [\"\\\\/bfnrt] | \"u\" ([1-9a-cA-CefEF] @hex{3} | [dD] [0-7] @hex{2}"
                    " | \"0\" ([1-9a-fA-F] @hex{2} | \"0\" ([1-9a-fA-F] @hex | \"0\" [1-9a-fA-F]))"
                    " | [dD] [89abAB] @hex{2} \"\\\\u\" [dD] [c-fC-F] @hex{2})\n");
+    schema_emit_longest_integers(w);
+    /* Models leave apostrophes unescaped, and in Python an unknown escape stands for itself. */
+    if (w->options.python)
+        schema_emit(w, "@python-char ::= [^'\\\\] | \"\\\\\" (@escape | ['] | \"x\" [1-9a-fA-F] @hex)\n"
+                       "@python-text ::= (@python-char | \"\\\\\" [^\\nu] | \"'\" [a-zA-Z])*\n");
+    /* A colon ends a bare key unless a word follows that cannot be a value. */
+    if (w->options.quote) {
+        strbuf_printf(&w->out, "%s--quote ::= %s\n", w->options.name, w->options.quote);
+        schema_emit(w, "@bare-key ::= ([^\\x00-\\x1F:<] | \":\" ([/a-eg-mo-su-zA-EG-MO-SU-Z]"
+                       " | [tT] [a-qs-z] | [fF] [b-z] | [nN] [a-np-tv-z]))*\n");
+    }
+}
+
+static void choose_spellings(schema_writer *w) {
+    static const spelling json = {"\"\\\"\"", "\"\\", NULL, true, "@char", NULL};
+    static const spelling python = {"\"'\"", "'\\", NULL, true, "@python-char", "@python-text"};
+    static const spelling quoted = {"@quote", NULL, NULL, false, ".", NULL};
+    static const spelling quoted_key = {"@quote", "<", NULL, false, NULL, NULL};
+    static const spelling bare_key = {NULL, ":<", "\"} ", false, NULL, "@bare-key"};
+    const bool has_quote = w->options.quote;
+    w->strings[0] = has_quote ? quoted : json;
+    w->keys[0] = has_quote ? bare_key : json;
+    w->strings[1] = python;
+    w->keys[1] = has_quote ? quoted_key : python;
+    w->n_strings = 1 + (w->options.python && !has_quote);
+    w->n_keys = 1 + (w->options.python || has_quote);
 }
 
 wyrm_status schema_writer_init(schema_writer *w, const wyrm_schema_options *options, wyrm_error *err) {
@@ -424,8 +424,10 @@ wyrm_status schema_writer_init(schema_writer *w, const wyrm_schema_options *opti
                     name);
     w->numbers = json_object();
     w->warned = json_object();
+    w->sound = json_object();
     w->held = json_array();
-    return w->numbers && w->warned && w->held ? WYRM_OK : FAIL_MEMORY(err);
+    choose_spellings(w);
+    return w->numbers && w->warned && w->sound && w->held ? WYRM_OK : FAIL_MEMORY(err);
 }
 
 void schema_writer_free(schema_writer *w) {
@@ -433,43 +435,43 @@ void schema_writer_free(schema_writer *w) {
     free(w->sets);
     json_decref(w->numbers);
     json_decref(w->warned);
+    json_decref(w->sound);
     json_decref(w->held);
 }
 
-static wyrm_status load_schema(const char *text, json_t **root, wyrm_error *err) {
+static wyrm_status convert(schema_writer *w, const char *text, json_t **root, wyrm_error *err) {
     json_error_t problem;
-    TRY(json_decode(str_of(text), JSON_DECODE_ANY, root, &problem, err));
-    /* Schemas of unsigned 64-bit fields have bounds that no signed integer holds. */
-    if (!*root && json_error_code(&problem) == json_error_numeric_overflow)
-        TRY(json_decode(str_of(text), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, root, &problem, err));
+    TRY(schema_decode(str_of(text), root, &w->rounded, &problem, err));
     if (!*root)
         return FAIL(err, WYRM_ERR_ARGUMENT, "the JSON schema is not JSON: %s; correct line %d", problem.text,
                     problem.line);
-    return WYRM_OK;
-}
-
-static wyrm_status convert(schema_writer *w, json_t *root, wyrm_error *err) {
-    w->root = root;
-    json_t *schema = w->options.pointer ? resolve(w, w->options.pointer) : root;
+    w->checker.root = *root;
+    json_t *schema = w->options.pointer ? resolve(w, w->options.pointer) : *root;
     TRY(w->status);
-    TRY(schema_write(w, w->options.name, root, schema, err));
+    TRY(schema_write(w, w->options.name, *root, schema, PLACE_VALUE, err));
     schema_writer_finish(w);
     return w->out.failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
-wyrm_status wyrm_schema_to_gbnf(const char *schema, const wyrm_schema_options *options, char **gbnf,
-                                wyrm_error *err) {
+wyrm_status schema_convert(const char *schema, const wyrm_schema_options *options, schema_rigour rigour,
+                           json_t **root, char **gbnf, wyrm_error *err) {
     schema_writer w;
-    json_t *root = NULL;
+    *root = NULL;
     wyrm_status status = schema_writer_init(&w, options, err);
+    w.rigour = rigour;
     if (status == WYRM_OK)
-        status = load_schema(schema, &root, err);
-    if (status == WYRM_OK)
-        status = convert(&w, root, err);
+        status = convert(&w, schema, root, err);
     *gbnf = status == WYRM_OK ? w.out.data : NULL;
     if (*gbnf)
         w.out = (strbuf){0};
     schema_writer_free(&w);
+    return status;
+}
+
+wyrm_status wyrm_schema_to_gbnf(const char *schema, const wyrm_schema_options *options, char **gbnf,
+                                wyrm_error *err) {
+    json_t *root;
+    const wyrm_status status = schema_convert(schema, options, SCHEMA_WARNS, &root, gbnf, err);
     json_decref(root);
     return status;
 }

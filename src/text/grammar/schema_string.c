@@ -6,19 +6,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#define DATE "\\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2\\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
-#define CLOCK "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[+-]" CLOCK ")"
-
-static const struct {
-    const char *name, *pattern;
-} FORMATS[] = {
-    {"date", "^" DATE "$"},
-    {"time", "^" TIME "$"},
-    {"date-time", "^" DATE "T" TIME "$"},
-    {"uuid", "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"},
-};
-
 enum { MAX_RANGES = 128, MAX_GROUP_DEPTH = 50 };
 
 typedef struct char_set {
@@ -30,6 +17,7 @@ typedef struct char_set {
  * Its functions return false at anything else. */
 typedef struct pattern_reader {
     schema_writer *w;
+    const spelling *spelling;
     const char *at;
 } pattern_reader;
 
@@ -41,11 +29,14 @@ static bool set_add(char_set *set, uint32_t low, uint32_t high) {
     return true;
 }
 
-/* \d, \w, \s and their capitals. Dialects disagree beyond ASCII, so the capitals stay within it, unless they
- * say what a negated class leaves out. */
+/* \d, \w, \s and their capitals, as in JavaScript. Dialects disagree on which characters beyond ASCII are
+ * space, so \s stays within it, and its complement leaves out all that any dialect counts. */
 static bool add_shorthand(char_set *set, char letter, bool negated) {
+    static const uint32_t SPACES[][2] = {{0x80, 0xA0},     {0x1680, 0x1680}, {0x180E, 0x180E},
+                                         {0x2000, 0x200A}, {0x2028, 0x202F}, {0x205F, 0x205F},
+                                         {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
     const int kind = tolower((uint8_t)letter);
-    bool ok = !negated || set_add(set, 0x80, kind == 's' && letter == kind ? 0xA0 : UTF8_MAX_CODE);
+    bool ok = true;
     for (int c = 1, start = 0; c <= 0x80; c++) {
         const bool inside = kind == 'd' ? isdigit(c) : kind == 'w' ? isalnum(c) || c == '_' : isspace(c);
         const bool member = c < 0x80 && inside == (letter == kind);
@@ -53,8 +44,15 @@ static bool add_shorthand(char_set *set, char letter, bool negated) {
             ok &= set_add(set, (uint32_t)start, (uint32_t)c - 1);
         start = !member ? 0 : start ? start : c;
     }
-    if (negated && letter == 's')
-        ok &= set_add(set, 0x1680, 0x1680) && set_add(set, 0x2000, 0x205F) && set_add(set, 0x3000, 0x3000);
+    if (letter != kind && (kind != 's' || negated))
+        return ok && set_add(set, 0x80, UTF8_MAX_CODE);
+    for (size_t i = 0; i < COUNT_OF(SPACES) && kind == 's'; i++) {
+        if (negated)
+            ok &= set_add(set, SPACES[i][0], SPACES[i][1]);
+        else if (letter != kind)
+            ok &= set_add(set, SPACES[i][1] + 1,
+                          i + 1 < COUNT_OF(SPACES) ? SPACES[i + 1][0] - 1 : UTF8_MAX_CODE);
+    }
     return ok;
 }
 
@@ -106,24 +104,35 @@ static void emit_range(schema_writer *w, uint32_t low, uint32_t high) {
         schema_emit(w, "\\U%08X-\\U%08X", low, high);
 }
 
-/* In JSON, quotes, backslashes and control characters leave the class and return as escapes. */
-static void emit_set(schema_writer *w, const char_set *set, bool negated) {
-    const bool escapes = !w->options.quote;
-    schema_emit(w, " ([%s%s", negated ? "^" : "", negated && escapes ? "\"\\\\\\x00-\\x1F" : "");
+/* What is barred leaves the class, and may return as an escape. */
+static void emit_set(const pattern_reader *r, const char_set *set, bool negated) {
+    schema_writer *w = r->w;
+    const spelling *s = r->spelling;
+    schema_emit(w, " ([%s", negated ? "^" : "");
+    if (negated)
+        schema_emit_barred(w, s);
     for (int i = 0; i < set->count; i++) {
-        if (negated || !escapes) {
-            emit_range(w, set->low[i], set->high[i]);
-            continue;
+        uint32_t low = set->low[i];
+        for (uint32_t code = low; !negated && code <= MIN(set->high[i], 0x7F); code++) {
+            if (spelling_bars(s, code) && code > low)
+                emit_range(w, low, code - 1);
+            low = spelling_bars(s, code) ? code + 1 : low;
         }
-        emit_range(w, MAX(set->low[i], ' '), MIN(set->high[i], '"' - 1));
-        emit_range(w, MAX(set->low[i], '"' + 1), MIN(set->high[i], '\\' - 1));
-        emit_range(w, MAX(set->low[i], '\\' + 1), set->high[i]);
+        emit_range(w, low, set->high[i]);
     }
     schema_emit(w, "]");
-    for (const char *pair = "\"\"\\\\\nn\rr\tt"; escapes && *pair; pair += 2)
-        if (set_has(set, (uint8_t)pair[0]) != negated)
+    for (const char *pair = "\"\"''\\\\\nn\rr\tt"; s->escapes && *pair; pair += 2)
+        if (spelling_bars(s, (uint8_t)pair[0]) && set_has(set, (uint8_t)pair[0]) != negated)
             schema_emit(w, " | \"\\\\\\x%02X\"", pair[1]);
     schema_emit(w, ")");
+}
+
+/* Tagged text must not run over its closing tag, which a pattern knows nothing of. */
+static const spelling TAGGED = {.text = "tagged-text"};
+
+static bool emit_unanchored(const pattern_reader *r) {
+    schema_emit_any_text(r->w, r->spelling);
+    return r->spelling != &TAGGED;
 }
 
 static bool read_alternatives(pattern_reader *r, int depth);
@@ -147,8 +156,8 @@ static bool read_atom(pattern_reader *r, int depth) {
     } else if (strchr("^$*+?", *r->at) || !read_member(r, &set, false, false)) {
         return false;
     }
-    emit_set(r->w, &set, negated);
-    return true;
+    emit_set(r, &set, negated);
+    return r->spelling != &TAGGED || set_has(&set, '<') == negated;
 }
 
 /* Quantifiers are spelled as in GBNF, and a lazy one matches the same texts. */
@@ -177,16 +186,16 @@ static bool read_alternatives(pattern_reader *r, int depth) {
     for (;; r->at++) {
         if (depth == 0 && *r->at == '^')
             r->at++;
-        else if (depth == 0)
-            schema_emit(r->w, "@char*");
+        else if (depth == 0 && !emit_unanchored(r))
+            return false;
         while (*r->at && !strchr("|)$", *r->at)) {
             if (!schema_ok(r->w) || !read_atom(r, depth) || !read_quantifier(r))
                 return false;
         }
         if (depth == 0 && *r->at == '$')
             r->at++;
-        else if (depth == 0)
-            schema_emit(r->w, " @char*");
+        else if (depth == 0 && !emit_unanchored(r))
+            return false;
         if (*r->at != '|' || !schema_ok(r->w))
             break;
         schema_emit(r->w, " | ");
@@ -195,44 +204,86 @@ static bool read_alternatives(pattern_reader *r, int depth) {
     return true;
 }
 
-static bool emit_pattern(schema_writer *w, const char *pattern) {
-    w->steps += strlen(pattern);
-    const size_t before = w->out.len;
-    pattern_reader r = {w, pattern};
-    if (read_alternatives(&r, 0) && !*r.at)
-        return true;
-    w->steps += w->out.len - before;
-    strbuf_truncate(&w->out, before);
+static bool take_back(schema_writer *w, size_t length) {
+    w->checker.steps += w->out.len - length;
+    strbuf_truncate(&w->out, length);
     return false;
 }
 
-static const char *format_pattern(const schema_set *set) {
-    for (int i = 0; i < set->count; i++) {
-        const char *format = json_string_value(json_object_get(set->parts[i], "format"));
-        for (size_t f = 0; format && f < COUNT_OF(FORMATS); f++)
-            if (strcmp(format, FORMATS[f].name) == 0)
-                return FORMATS[f].pattern;
+bool schema_emit_pattern(schema_writer *w, const spelling *s, const char *pattern) {
+    w->checker.steps += strlen(pattern);
+    const size_t before = w->out.len;
+    pattern_reader r = {w, s, pattern};
+    return (read_alternatives(&r, 0) && !*r.at) || take_back(w, before);
+}
+
+/* One class repeated, such as ^[a-z]+$, is the only kind of pattern that can be held to a length too. */
+static bool emit_counted_class(schema_writer *w, const spelling *s, const char *pattern,
+                               schema_counts length) {
+    w->checker.steps += strlen(pattern);
+    const size_t before = w->out.len;
+    pattern_reader r = {w, s, pattern + 1};
+    if (pattern[0] != '^' || !pattern[1] || pattern[1] == '(' || !read_atom(&r, 0) ||
+        (strcmp(r.at, "*$") != 0 && strcmp(r.at, "+$") != 0))
+        return take_back(w, before);
+    length.min = MAX(length.min, *r.at == '+');
+    schema_emit_counts(w, length);
+    return true;
+}
+
+/* The length of tagged text is followed only up to its first '<', and the line end before its closing tag
+ * would count towards a minimum. */
+static bool emit_length(schema_writer *w, const spelling *s, schema_counts length) {
+    const bool limited = length.min > 0 || length.max >= 0;
+    if (s == &TAGGED && length.max > 0)
+        schema_emit(w, " ([^<]{0,%ld} ([^<] | tagged-line | [^<\\n] tagged-bracket)? | tagged-bracket)",
+                    length.max - 1);
+    else if (s == &TAGGED && length.max == 0)
+        schema_emit(w, " \"\"");
+    else if (s == &TAGGED || !limited)
+        schema_emit_any_text(w, s);
+    else
+        schema_emit(w, " %s", s->character);
+    if (s != &TAGGED && limited)
+        schema_emit_counts(w, length);
+    return s != &TAGGED;
+}
+
+/* The grammar holds the first pattern that it can, or else a format, or else the length. */
+static void emit_characters(schema_writer *w, const schema_set *set, const spelling *s) {
+    const schema_counts length = schema_read_counts(set, "minLength", "maxLength");
+    const bool limited = length.min > 0 || length.max >= 0;
+    const char *held = NULL;
+    bool counted = false;
+    for (int i = 0; i < 2 * set->count; i++) {
+        const bool is_format = i >= set->count;
+        const json_t *part = set->parts[i % set->count];
+        const char *pattern =
+            is_format ? schema_format_pattern(part) : json_string_value(json_object_get(part, "pattern"));
+        if (!pattern || (held && strcmp(held, pattern) == 0))
+            continue;
+        if (!held && limited)
+            counted = emit_counted_class(w, s, pattern, length);
+        if (!held && (counted || schema_emit_pattern(w, s, pattern)))
+            held = pattern;
+        else if (schema_match(&w->checker, pattern, str_of("")) == PATTERN_UNREADABLE && s != &TAGGED)
+            schema_cannot_obey(w, "pattern");
+        else
+            schema_warn(w, is_format ? "format" : "pattern");
     }
-    return NULL;
+    if (!held)
+        counted = emit_length(w, s, length);
+    if (limited && !counted)
+        schema_warn(w, length.max >= 0 ? "maxLength" : "minLength");
 }
 
 void schema_emit_string(schema_writer *w, const schema_set *set) {
-    const schema_counts length = schema_read_counts(set, "minLength", "maxLength");
-    const bool has_length = length.min > 0 || length.max >= 0;
-    bool written = false;
-    schema_emit_quote(w);
-    for (int i = 0; i < set->count; i++) {
-        const char *pattern = json_string_value(json_object_get(set->parts[i], "pattern"));
-        if (pattern && !written && emit_pattern(w, pattern))
-            written = true;
-        else if (pattern)
-            schema_warn(w, "pattern");
+    const bool tagged = set->place == PLACE_TAGGED;
+    for (int i = 0; i < (tagged ? 1 : w->n_strings); i++) {
+        const spelling *s = tagged ? &TAGGED : &w->strings[i];
+        schema_emit(w, "%s", i ? " |" : "");
+        schema_emit_quote(w, s);
+        emit_characters(w, set, s);
+        schema_emit_quote(w, s);
     }
-    if (written && has_length)
-        schema_warn(w, length.max >= 0 ? "maxLength" : "minLength");
-    if (!written && (has_length || !format_pattern(set) || !emit_pattern(w, format_pattern(set)))) {
-        schema_emit(w, "@char");
-        schema_emit_counts(w, length);
-    }
-    schema_emit_quote(w);
 }

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "text/grammar/schema.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -21,7 +22,7 @@ void schema_emit(schema_writer *w, const char *format, ...) {
             strbuf_printf(&w->out, "%s--", w->options.name);
         else if (*at != '~')
             strbuf_putc(&w->out, *at);
-        else if (!w->options.quote)
+        else
             strbuf_printf(&w->out, "%s--space", w->options.name);
     }
 }
@@ -43,66 +44,123 @@ static void emit_text(schema_writer *w, str text) {
     strbuf_putc(&w->out, '"');
 }
 
-void schema_emit_quote(schema_writer *w) {
-    strbuf_printf(&w->out, " (%s) ", w->options.quote ? w->options.quote : "\"\\\"\"");
+void schema_emit_quote(schema_writer *w, const spelling *s) {
+    schema_emit(w, " %s ", s->quote ? s->quote : "");
 }
 
-/* A real number takes the fewest digits that read back the same. */
-static void emit_scalar(schema_writer *w, const json_t *value) {
+bool spelling_bars(const spelling *s, uint32_t code) {
+    return s->barred && code < 0x80 && (code < ' ' || strchr(s->barred, (int)code));
+}
+
+void schema_emit_barred(schema_writer *w, const spelling *s) {
+    schema_emit(w, "%s", s->barred ? "\\x00-\\x1F" : "");
+    for (const char *at = s->barred; at && *at; at++)
+        schema_emit(w, "\\x%02X", *at);
+}
+
+void schema_emit_any_text(schema_writer *w, const spelling *s) {
+    if (s->text || s->character) {
+        schema_emit(w, s->text ? " %s" : " %s*", s->text ? s->text : s->character);
+        return;
+    }
+    schema_emit(w, " [^");
+    schema_emit_barred(w, s);
+    schema_emit(w, "]*");
+}
+
+static void emit_spelled(schema_writer *w, const spelling *s, str text) {
+    static const char CONTROLS[] = "\b\f\n\r\t", LETTERS[] = "bfnrt";
+    strbuf escaped = {0};
+    for (size_t i = 0; i < text.len && s->escapes; i++) {
+        const uint8_t c = (uint8_t)text.ptr[i];
+        const char *control = c ? strchr(CONTROLS, c) : NULL;
+        if (!spelling_bars(s, c))
+            strbuf_putc(&escaped, (char)c);
+        else if (control || c >= ' ')
+            strbuf_printf(&escaped, "\\%c", control ? LETTERS[control - CONTROLS] : c);
+        else
+            strbuf_printf(&escaped, "\\u%04x", c);
+    }
+    w->out.failed |= escaped.failed;
+    schema_emit(w, " |");
+    schema_emit_quote(w, s);
+    emit_text(w, s->escapes ? strbuf_view(&escaped) : text);
+    schema_emit_quote(w, s);
+    strbuf_free(&escaped);
+}
+
+void schema_emit_key(schema_writer *w, const spelling *spellings, int count, const char *key) {
+    schema_emit(w, "([]");
+    for (const spelling *s = spellings; s < spellings + count; s++) {
+        /* A key that would be read back wrongly without quotes gets them, if there are any. */
+        bool readable = *key && !(s->first && strchr(s->first, *key));
+        for (const char *colon = strchr(key, ':'); colon; colon = strchr(colon + 1, ':'))
+            readable &= colon[1] == '/' || isalpha((uint8_t)colon[1]);
+        if (s->quote || readable || count == 1)
+            emit_spelled(w, s, str_of(key));
+    }
+    schema_emit(w, ")");
+}
+
+/* A real number takes the fewest digits that read back the same, and needs no point if it is whole. */
+static void emit_number(schema_writer *w, const json_t *value) {
+    const double real = json_real_value(value);
     int digits = 15;
     for (char shown[32]; json_is_real(value) && digits < 17; digits++) {
-        snprintf(shown, sizeof shown, "%.*g", digits, json_real_value(value));
-        if (strtod(shown, NULL) == json_real_value(value))
+        snprintf(shown, sizeof shown, "%.*g", digits, real);
+        if (strtod(shown, NULL) == real)
             break;
     }
     char *text = json_encode(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-    if (text)
-        emit_text(w, str_of(text));
-    else
+    if (!text)
         schema_fail_memory(w);
+    schema_emit(w, "(\"%s\"", text ? text : "");
+    if (json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53)
+        schema_emit(w, " | \"%.0f\"", real);
+    schema_emit(w, ")");
     free(text);
 }
 
-void schema_emit_key(schema_writer *w, const char *key) {
-    if (w->options.quote) {
-        emit_text(w, str_of(key));
+static void emit_string(schema_writer *w, str text, schema_place place) {
+    if (place == PLACE_TAGGED) {
+        emit_text(w, text);
         return;
     }
-    json_t *value = json_string(key);
-    emit_scalar(w, value);
-    json_decref(value);
+    schema_emit(w, "([]");
+    for (int i = 0; i < w->n_strings; i++)
+        emit_spelled(w, &w->strings[i], text);
+    schema_emit(w, ")");
 }
 
-void schema_emit_value(schema_writer *w, json_t *value) {
-    size_t index = 0;
+void schema_emit_value(schema_writer *w, json_t *value, schema_place place) {
+    size_t index;
     const char *key;
     json_t *item;
     if (json_is_object(value)) {
-        schema_emit(w, "\"{\" ~ ");
+        schema_emit(w, "\"{\" ~ &(");
         json_object_foreach(value, key, item) {
-            schema_emit(w, "%s", index++ ? " \",\" ~ " : "");
-            schema_emit_key(w, key);
+            schema_emit(w, " (");
+            schema_emit_key(w, w->keys, w->n_keys, key);
             schema_emit(w, " \":\" ~ ");
-            schema_emit_value(w, item);
+            schema_emit_value(w, item, PLACE_VALUE);
+            schema_emit(w, ")");
         }
-        schema_emit(w, "%s \"}\"", index ? " ~" : "");
+        schema_emit(w, ") %% @comma ~ \"}\"");
     } else if (json_is_array(value)) {
         schema_emit(w, "\"[\" ~ ");
         json_array_foreach(value, index, item) {
-            schema_emit(w, "%s", index ? " \",\" ~ " : "");
-            schema_emit_value(w, item);
+            schema_emit(w, "%s", index ? " @comma " : "");
+            schema_emit_value(w, item, PLACE_VALUE);
         }
         schema_emit(w, "%s \"]\"", index ? " ~" : "");
-    } else if (json_is_string(value) && w->options.quote) {
-        schema_emit_quote(w);
-        emit_text(w, (str){json_string_value(value), json_string_length(value)});
-        schema_emit_quote(w);
-    } else if (w->options.python && (json_is_boolean(value) || json_is_null(value))) {
-        schema_emit(w, "(\"%s\" | ", json_is_null(value) ? "None" : json_is_true(value) ? "True" : "False");
-        emit_scalar(w, value);
-        schema_emit(w, ")");
+    } else if (json_is_string(value)) {
+        emit_string(w, (str){json_string_value(value), json_string_length(value)}, place);
+    } else if (json_is_number(value)) {
+        emit_number(w, value);
     } else {
-        emit_scalar(w, value);
+        static const char *const WORDS[][2] = {{"null", "None"}, {"true", "True"}, {"false", "False"}};
+        const char *const *word = WORDS[json_is_null(value) ? 0 : json_is_true(value) ? 1 : 2];
+        schema_emit(w, "(\"%s\" | \"%s\")", word[0], word[w->options.python]);
     }
 }
 
