@@ -1,5 +1,5 @@
 /* Anthropic's /v1/messages. */
-#include "base/json.h"
+#include "server/chat_request.h"
 #include "server/generation.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -11,11 +11,11 @@ static json_t *usage(const generation *g) {
 }
 
 static json_t *ending(const generation *g) {
-    const bool by_word = g->finish == WYRM_FINISH_STOP;
-    const char *reason = generation_was_cut(g) ? "max_tokens"
-                         : g->n_calls          ? "tool_use"
-                         : by_word             ? "stop_sequence"
-                                               : "end_turn";
+    const bool by_word = g->finish == WYRM_FINISH_STOP && !g->cut && !g->n_calls;
+    const char *reason = g->cut       ? "max_tokens"
+                         : g->n_calls ? "tool_use"
+                         : by_word    ? "stop_sequence"
+                                      : "end_turn";
     return json_pack("{s:s, s:o}", "stop_reason", reason, "stop_sequence",
                      by_word ? json_text(strbuf_view(&g->stop_word)) : json_null());
 }
@@ -34,23 +34,26 @@ static json_t *text_block(str text) {
     return json_pack("{s:s, s:o}", "type", "text", "text", json_text(text));
 }
 
-/* Arguments that have not come yet, or were cut short, are an empty object. */
-static json_t *call_block(const tool_call *call) {
-    json_t *input;
-    if (json_decode(strbuf_view(&call->arguments), JSON_ALLOW_NUL, &input, NULL, NULL) != WYRM_OK)
-        return NULL;
+static json_t *call_block(const tool_call *call, json_t *input) {
     return json_pack("{s:s, s:s+, s:o, s:o}", "type", "tool_use", "id", "toolu_", call->id, "name",
-                     json_text(strbuf_view(&call->name)), "input", input ? input : json_object());
+                     json_text(strbuf_view(&call->name)), "input", input);
 }
 
+/* As the model wrote them, so that no number loses a digit. */
+static void write_arguments(generation *g, size_t index, strbuf *out) {
+    strbuf_append(out, g->calls[index].arguments.data, g->calls[index].arguments.len);
+}
+
+/* A call that was cut short is left out, since any `input` would look complete. */
 static json_t *whole(generation *g) {
     json_t *blocks = json_array();
     if (g->reasoning.len)
         json_push(&blocks, thinking_block(strbuf_view(&g->reasoning)));
-    if (g->content.len || !g->n_calls)
+    if (g->content.len || !g->n_calls || !g->calls[0].whole)
         json_push(&blocks, text_block(strbuf_view(&g->content)));
     for (size_t i = 0; i < g->n_calls; i++)
-        json_push(&blocks, call_block(&g->calls[i]));
+        if (g->calls[i].whole)
+            json_push(&blocks, call_block(&g->calls[i], output_gap(&g->out, write_arguments, i, i + 1)));
     return json_merge(message(g, blocks), ending(g));
 }
 
@@ -82,11 +85,15 @@ static void stream_begin(generation *g) {
     send_event(g, "message_start", json_pack("{s:o}", "message", message(g, json_array())));
 }
 
+static void stream_ping(generation *g) {
+    send_event(g, "ping", json_object());
+}
+
 static void stream_delta(generation *g, const wyrm_delta *delta) {
     const str text = {delta->text, delta->length};
     const bool reasoning = delta->kind == WYRM_DELTA_REASONING;
     if (delta->kind == WYRM_DELTA_CALL) {
-        open_block(g, delta->kind, call_block(&g->calls[delta->call]));
+        open_block(g, delta->kind, call_block(&g->calls[delta->call], json_object()));
     } else if (delta->kind == WYRM_DELTA_ARGUMENTS) {
         send_block_delta(g, "input_json_delta", "partial_json", text);
     } else {
@@ -105,26 +112,23 @@ static void stream_end(generation *g) {
     send_event(g, "message_stop", json_object());
 }
 
-static const dialect anthropic = {
-    .begin = stream_begin, .delta = stream_delta, .end = stream_end, .whole = whole, .error_event = "error"};
-
-/* Replaces the request's body by its OpenAI form. */
-static wyrm_status translate(request *r, wyrm_error *err) {
-    json_t *original = r->json;
-    const wyrm_status status = anthropic_translate(original, &r->json, err);
-    json_decref(original);
-    return status;
-}
+static const dialect anthropic = {.begin = stream_begin,
+                                  .keep_alive = stream_ping,
+                                  .delta = stream_delta,
+                                  .end = stream_end,
+                                  .whole = whole,
+                                  .error_event = "error"};
 
 wyrm_status anthropic_messages(request *r, wyrm_error *err) {
-    TRY(translate(r, err));
+    TRY(chat_request_from_anthropic(r, err));
     TRY(generation_new(r, &anthropic, err));
+    r->generation->hides_reasoning = !chat_request_thinks(r->json);
     return generation_answer_chat(r->generation, err);
 }
 
 wyrm_status anthropic_count_tokens(request *r, wyrm_error *err) {
     wyrm_prompt *prompt;
-    TRY(translate(r, err));
+    TRY(chat_request_from_anthropic(r, err));
     TRY(prompt_check_size(r, "messages", err));
     TRY(prompt_from_messages(r, r->json, &prompt, err));
     const json_int_t count = (json_int_t)prompt->n_tokens;

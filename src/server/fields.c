@@ -7,6 +7,11 @@ bool field_is(const json_t *object, const char *key, const char *text) {
     return str_is(json_member_str(object, key), text);
 }
 
+bool field_is_set(const json_t *value) {
+    return json_is_true(value) || json_is_number(value) || json_str(value).len || json_array_size(value) ||
+           json_object_size(value);
+}
+
 wyrm_status field_fail(const char *key, const char *what, wyrm_error *err) {
     return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' must be %s", key, what);
 }
@@ -52,17 +57,55 @@ wyrm_status field_text(const json_t *object, const char *key, str *value, wyrm_e
     return WYRM_OK;
 }
 
-static size_t text_bytes(const json_t *value) {
-    if (json_is_object(value))
-        return field_text_bytes(value, "content") + field_text_bytes(value, "text");
-    size_t bytes = json_str(value).len;
+wyrm_status field_choice(const json_t *object, const char *key, const char *choices, int *index,
+                         wyrm_error *err) {
+    const json_t *field = json_member(object, key);
+    if (!field)
+        return WYRM_OK;
+    int place = 0;
+    for (const char *at = choices; *at; at += *at == '|', place++) {
+        const str choice = {at, strcspn(at, "|")};
+        if (str_equal(json_str(field), choice)) {
+            *index = place;
+            return WYRM_OK;
+        }
+        at += choice.len;
+    }
+    return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' must be one of %s", key, choices);
+}
+
+wyrm_status field_object(const json_t *object, const char *key, json_t **value, wyrm_error *err) {
+    *value = json_member(object, key);
+    return !*value || json_is_object(*value) ? WYRM_OK : field_fail(key, "an object", err);
+}
+
+static void visit_text(const json_t *value, bool every_member, text_visitor *visit, void *user) {
+    if (json_is_string(value))
+        visit(json_str(value), user);
     for (size_t i = 0; i < json_array_size(value); i++)
-        bytes += text_bytes(json_array_get(value, i));
-    return bytes;
+        visit_text(json_array_get(value, i), every_member, visit, user);
+    const char *key;
+    const json_t *member;
+    json_object_foreach((json_t *)value, key, member) {
+        const bool arguments = every_member || strcmp(key, "arguments") == 0;
+        if (arguments || strcmp(key, "content") == 0 || strcmp(key, "text") == 0 ||
+            strcmp(key, "tool_calls") == 0 || strcmp(key, "function") == 0)
+            visit_text(member, arguments, visit, user);
+    }
+}
+
+void field_visit_text(const json_t *object, const char *key, text_visitor *visit, void *user) {
+    visit_text(json_object_get(object, key), false, visit, user);
+}
+
+static void count_bytes(str text, void *bytes) {
+    *(size_t *)bytes += text.len;
 }
 
 size_t field_text_bytes(const json_t *object, const char *key) {
-    return text_bytes(json_object_get(object, key));
+    size_t bytes = 0;
+    field_visit_text(object, key, count_bytes, &bytes);
+    return bytes;
 }
 
 static wyrm_status append_item(const json_t *item, const char *key, const wyrm_vocab *vocab, unsigned flags,

@@ -7,14 +7,13 @@
 #include "server/prompts.h"
 #include "server/settings.h"
 
+#include <limits.h>
 #include <math.h>
 #include <microhttpd.h>
 #include <stdlib.h>
 
 /* How often a waiting request looks whether its client is still there. */
 enum { WATCH_MS = 20 };
-/* Up to here it is cheap to tell a client exactly how long its prompt is. */
-enum { CHEAP_TEXT_BYTES = 1 << 20 };
 /* Clients give up on a silent stream. */
 static const double keep_alive_seconds = 2;
 
@@ -25,40 +24,26 @@ static void make_id(generation *g, char *id) {
     id[ID_BYTES - 1] = '\0';
 }
 
-/* Clients look for these words, and then shorten the conversation. */
-static wyrm_status refuse_overflow(request *r, const char *qualifier, size_t n_tokens, wyrm_error *err) {
-    r->overflow_tokens = n_tokens;
-    return FAIL(err, WYRM_ERR_CONTEXT,
-                "%srequest (%s%zu tokens) exceeds the available context size (%d tokens); shorten it, or "
-                "raise -c",
-                r->route->flags & ROUTE_ANTHROPIC ? "prompt is too long: " : "", qualifier, n_tokens,
-                r->server->engine.options.context);
-}
-
-static wyrm_status check_text_size(request *r, wyrm_error *err) {
-    static const char *const keys[] = {"messages",     "prompt",       "suffix",
-                                       "input_prefix", "input_suffix", "input_extra"};
-    const size_t context = (size_t)r->server->engine.options.context;
-    size_t bytes = 0;
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        bytes += field_text_bytes(r->json, keys[i]);
-    const size_t fewest = bytes > CHEAP_TEXT_BYTES ? fewest_tokens(r->server->vocab, bytes) : 0;
-    return fewest > context ? refuse_overflow(r, "at least ", fewest, err) : WYRM_OK;
-}
-
 wyrm_status generation_new(request *r, const dialect *d, wyrm_error *err) {
-    TRY(check_text_size(r, err));
+    TRY(prompt_check_fit(r, err));
     generation *g = r->generation = calloc(1, sizeof *g);
     if (!g)
         return FAIL_MEMORY(err);
     g->request = r;
     g->dialect = d;
+    g->indent = -1;
     g->created = time(NULL);
     g->random =
         (uint64_t)(r->started * 1e9) ^ (uint64_t)g->created << 32 ^ (uintptr_t)g; /* unique, not secret */
     make_id(g, g->id);
     TRY(field_bool(r->json, "stream", &g->stream, err));
-    TRY(field_bool(json_member(r->json, "stream_options"), "include_usage", &g->include_usage, err));
+    json_t *options;
+    TRY(field_object(r->json, "stream_options", &options, err));
+    TRY(field_bool(options, "include_usage", &g->include_usage, err));
+    TRY(field_text(r->json, "model", &(str){0}, err));
+    TRY(field_int(r->json, "n_indent", 0, INT_MAX, &g->least_indent, err));
+    TRY(field_int(r->json, "t_max_predict_ms", -1, INT_MAX, &g->most_ms, err));
+    TRY(field_bool(r->json, "return_tokens", &g->return_tokens, err));
     TRY(field_bool(r->json, "return_progress", &g->return_progress, err));
     return field_bool(r->json, "timings_per_token", &g->timings_per_token, err);
 }
@@ -109,16 +94,12 @@ void generation_free(generation *g) {
         strbuf_free(&g->calls[i].arguments);
     }
     free(g->calls);
-    json_decref(g->logprobs);
+    free(g->logprobs);
     strbuf_free(&g->content);
     strbuf_free(&g->reasoning);
     strbuf_free(&g->stop_word);
-    strbuf_free(&g->out);
+    output_free(&g->out);
     free(g);
-}
-
-bool generation_was_cut(const generation *g) {
-    return g->finish == WYRM_FINISH_LIMIT || g->finish == WYRM_FINISH_CONTEXT;
 }
 
 json_t *generation_timings(const generation *g) {
@@ -138,43 +119,84 @@ json_t *generation_progress(const generation *g) {
                      u->cached + u->computed, "time_ms", (int)(u->prompt_seconds * 1e3));
 }
 
-json_t *generation_take_logprobs(generation *g) {
-    json_t *entries = g->logprobs ? g->logprobs : json_null();
-    g->logprobs = NULL;
-    return entries;
-}
-
 void generation_send(generation *g, const char *name, json_t *data) {
+    strbuf *out = &g->out.text;
     if (name)
-        strbuf_printf(&g->out, "event: %s\n", name);
-    strbuf_puts(&g->out, "data: ");
-    json_append(&g->out, data);
-    strbuf_puts(&g->out, "\n\n");
+        strbuf_printf(out, "event: %s\n", name);
+    strbuf_puts(out, "data: ");
+    json_append(out, data);
+    strbuf_puts(out, "\n\n");
+    g->reported = g->tokens.count;
 }
 
-/* JSON has no infinity; OpenAI writes -9999. */
+const wyrm_logprob *generation_scores(const generation *g, size_t index) {
+    return g->logprobs + index * (size_t)(g->alternatives + 2);
+}
+
+bool generation_has_logprobs(const generation *g) {
+    return g->alternatives >= 0 && g->reported < g->tokens.count;
+}
+
+json_t *generation_list(generation *g, item_writer *write) {
+    return json_pack("[o]", output_gap(&g->out, write, g->reported, g->tokens.count));
+}
+
 static json_t *describe_logprob(const wyrm_vocab *vocab, wyrm_logprob choice) {
     const str piece = token_piece(vocab, choice.token);
     return json_pack("{s:i, s:o, s:o, s:f}", "id", choice.token, "token", json_text(piece), "bytes",
-                     json_bytes(piece), "logprob", fmax(choice.logprob, -9999));
+                     json_bytes(piece), "logprob", (double)choice.logprob);
+}
+
+void generation_write_logprob(generation *g, size_t index, strbuf *out) {
+    const wyrm_vocab *vocab = g->request->server->vocab;
+    const wyrm_logprob *scores = generation_scores(g, index);
+    json_t *entry = describe_logprob(vocab, *scores), *best = json_array();
+    while ((++scores)->token != WYRM_NO_TOKEN)
+        json_push(&best, describe_logprob(vocab, *scores));
+    json_put(&entry, "top_logprobs", best);
+    json_append(out, entry);
+}
+
+/* JSON has no infinity; OpenAI writes -9999. */
+static wyrm_logprob bounded(wyrm_logprob choice) {
+    choice.logprob = fmaxf(choice.logprob, -9999);
+    return choice;
 }
 
 static wyrm_status add_token(generation *g, const wyrm_event *event, wyrm_error *err) {
-    TRY(wyrm_tokens_append(&g->tokens, &event->token.token, 1, err));
-    if (!g->wants_logprobs)
-        return WYRM_OK;
-    const wyrm_vocab *vocab = g->request->server->vocab;
-    json_t *entry = describe_logprob(vocab, event->token), *best = json_array();
-    for (int i = 0; i < event->n_best; i++)
-        json_push(&best, describe_logprob(vocab, event->best[i]));
-    json_put(&entry, "top_logprobs", best);
-    if (!g->logprobs)
-        g->logprobs = json_array();
-    json_push(&g->logprobs, entry);
-    return g->logprobs ? WYRM_OK : FAIL_MEMORY(err);
+    if (g->alternatives >= 0) {
+        const size_t stride = (size_t)g->alternatives + 2;
+        if (!ARRAY_RESERVE(g->logprobs, g->logprobs_capacity, (g->tokens.count + 1) * stride))
+            return FAIL_MEMORY(err);
+        wyrm_logprob *scores = g->logprobs + g->tokens.count * stride;
+        *scores++ = bounded(event->token);
+        for (int i = 0; i < MIN(event->n_best, g->alternatives); i++)
+            *scores++ = bounded(event->best[i]);
+        scores->token = WYRM_NO_TOKEN;
+    }
+    return wyrm_tokens_append(&g->tokens, &event->token.token, 1, err);
+}
+
+/* llama-server's limits for editors. Returns whether the reply ends here: before a line that is indented too
+ * little, or after a line once the time is up. */
+static bool clip(generation *g, wyrm_delta *delta) {
+    const bool late = g->most_ms > 0 && g->figures.generate_seconds * 1e3 > g->most_ms;
+    for (size_t i = 0; delta->kind == WYRM_DELTA_CONTENT && i < delta->length; i++) {
+        const char c = delta->text[i];
+        const bool blank = c == ' ' || c == '\t',
+                   shallow = !blank && g->indent >= 0 && g->indent < g->least_indent;
+        if (shallow || (late && c == '\n')) {
+            delta->length = i + !shallow;
+            return true;
+        }
+        g->indent = c == '\n' ? 0 : blank && g->indent >= 0 ? g->indent + 1 : -1;
+    }
+    return false;
 }
 
 static wyrm_status add_delta(generation *g, const wyrm_delta *delta, wyrm_error *err) {
+    if (delta->kind == WYRM_DELTA_REASONING && g->hides_reasoning)
+        return WYRM_OK;
     strbuf *text = delta->kind == WYRM_DELTA_REASONING ? &g->reasoning : &g->content;
     if (delta->kind == WYRM_DELTA_CALL) {
         if (!ARRAY_RESERVE(g->calls, g->calls_capacity, g->n_calls + 1))
@@ -192,27 +214,48 @@ static wyrm_status add_delta(generation *g, const wyrm_delta *delta, wyrm_error 
     return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
+/* A stop string may end what a client's own grammar allows, but it leaves a schema's value unusable. */
+static wyrm_status end_reply(generation *g, const wyrm_event *end, wyrm_error *err) {
+    const bool stopped = end->finish == WYRM_FINISH_STOP,
+               own_grammar = json_member_str(g->request->json, "grammar").len;
+    g->finish = end->finish;
+    g->cut = end->finish == WYRM_FINISH_LIMIT || end->finish == WYRM_FINISH_CONTEXT ||
+             (end->cut_off && !(stopped && own_grammar));
+    for (size_t i = 0; i < g->n_calls; i++) {
+        json_t *arguments;
+        TRY(json_decode(strbuf_view(&g->calls[i].arguments), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
+                        &arguments, NULL, err));
+        g->calls[i].whole = json_is_object(arguments) && !(end->cut_call && i + 1 == g->n_calls);
+        g->cut |= !g->calls[i].whole;
+        json_decref(arguments);
+    }
+    if (stopped)
+        strbuf_puts(&g->stop_word, end->stop);
+    end_job(g);
+    if (g->stream)
+        g->dialect->end(g);
+    return WYRM_OK;
+}
+
 static wyrm_status take_event(generation *g, const wyrm_event *event, wyrm_error *err) {
     g->figures = event->usage;
     if (event->kind == WYRM_EVENT_PROGRESS && g->stream && g->return_progress && g->dialect->progress)
         g->dialect->progress(g);
     if (event->kind == WYRM_EVENT_TOKEN)
         TRY(add_token(g, event, err));
-    for (size_t i = 0; i < event->n_deltas; i++)
-        TRY(add_delta(g, &event->deltas[i], err));
+    for (size_t i = 0; i < event->n_deltas; i++) {
+        wyrm_delta delta = event->deltas[i];
+        const bool ends = clip(g, &delta);
+        TRY(add_delta(g, &delta, err));
+        if (ends)
+            return end_reply(g, &(wyrm_event){.finish = WYRM_FINISH_LIMIT}, err);
+    }
     if (event->kind != WYRM_EVENT_END)
         return WYRM_OK;
-    if (event->finish == WYRM_FINISH_ERROR) {
-        *err = *event->error;
-        return err->status;
-    }
-    g->finish = event->finish;
-    if (event->finish == WYRM_FINISH_STOP)
-        strbuf_puts(&g->stop_word, event->stop);
-    end_job(g);
-    if (g->stream)
-        g->dialect->end(g);
-    return WYRM_OK;
+    if (event->finish != WYRM_FINISH_ERROR)
+        return end_reply(g, event, err);
+    *err = *event->error;
+    return err->status;
 }
 
 /* Takes the next event, if one comes soon. A failure ends the job. */
@@ -232,35 +275,49 @@ static str last_words(const generation *g) {
                                           : "data: " OUT_OF_MEMORY_JSON "\n\n");
 }
 
-static ssize_t read_stream(void *user, uint64_t position, char *buffer, size_t size) {
-    generation *g = user;
-    if (!g->out.failed && g->sent == g->out.len) {
-        strbuf_truncate(&g->out, g->sent = 0);
-        /* The headers leave with the first bytes of the body, so those must not wait. */
-        const double due = position ? clock_seconds() + keep_alive_seconds : 0;
-        request_pause_timeout(g->request, true);
-        for (wyrm_error err; g->job && !g->out.len && !g->out.failed;) {
-            if (clock_seconds() >= due)
-                strbuf_puts(&g->out, ":\n\n");
-            else if (advance(g, &err) != WYRM_OK && g->request->status != STATUS_CLIENT_LEFT)
-                generation_send(g, g->dialect->error_event, request_failure(g->request, &err));
-        }
-        request_pause_timeout(g->request, false);
+/* A comment has no blank line after it, which some clients would take for an event without data. */
+static void keep_alive(generation *g) {
+    if (g->dialect->keep_alive)
+        g->dialect->keep_alive(g);
+    else
+        strbuf_puts(&g->out.text, ":\n");
+}
+
+static void await_events(generation *g, double due) {
+    request_pause_timeout(g->request, true);
+    for (wyrm_error err; g->job && !g->out.text.len && !g->out.text.failed;) {
+        if (clock_seconds() >= due)
+            keep_alive(g);
+        else if (advance(g, &err) != WYRM_OK && g->request->status != STATUS_CLIENT_LEFT)
+            generation_send(g, g->dialect->error_event, request_failure(g->request, &err));
     }
-    if (g->request->status == STATUS_CLIENT_LEFT)
+    request_pause_timeout(g->request, false);
+}
+
+static ssize_t read_output(void *user, uint64_t position, char *buffer, size_t size) {
+    generation *g = user;
+    size_t filled = output_read(&g->out, g, buffer, size);
+    if (!filled) {
+        /* The headers leave with the first bytes of the body, so those must not wait. */
+        await_events(g, position ? clock_seconds() + keep_alive_seconds : 0);
+        filled = output_read(&g->out, g, buffer, size);
+    }
+    if (g->request->status == STATUS_CLIENT_LEFT || g->out.item.failed)
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    const str out = g->out.failed ? last_words(g) : strbuf_view(&g->out);
-    size = MIN(size, out.len - g->sent);
-    memcpy(buffer, out.ptr + g->sent, size);
-    g->sent += size;
-    return size ? (ssize_t)size : MHD_CONTENT_READER_END_OF_STREAM;
+    if (g->out.text.failed) {
+        const str words = last_words(g);
+        filled = MIN(size, words.len - g->last_words_sent);
+        memcpy(buffer, words.ptr + g->last_words_sent, filled);
+        g->last_words_sent += filled;
+    }
+    return filled ? (ssize_t)filled : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
     TRY(settings_read(g->request, s, err));
     g->sampling = s->job.sampling;
     g->max_tokens = s->job.max_tokens;
-    g->wants_logprobs = s->job.logprobs >= 0;
+    g->alternatives = s->job.logprobs;
     s->job.prompt = g->chat;
     if (!g->chat) {
         s->job.tokens = g->prompt.ids;
@@ -269,7 +326,8 @@ static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
     const wyrm_status status = wyrm_scheduler_submit(g->request->server->scheduler, &s->job, &g->job, err);
     if (status == WYRM_OK)
         tally(g, false);
-    return status == WYRM_ERR_CONTEXT ? refuse_overflow(g->request, "", g->prompt.count, err) : status;
+    return status == WYRM_ERR_CONTEXT ? request_refuse_overflow(g->request, "", g->prompt.count, err)
+                                      : status;
 }
 
 wyrm_status generation_answer(generation *g, wyrm_error *err) {
@@ -280,11 +338,15 @@ wyrm_status generation_answer(generation *g, wyrm_error *err) {
     if (g->stream) {
         if (g->dialect->begin)
             g->dialect->begin(g);
-        return respond_stream(g->request, read_stream, g, err);
+        return respond_stream(g->request, true, read_output, g, err);
     }
     while (g->job)
         TRY(advance(g, err));
-    return respond_json(g->request, g->dialect->whole(g), err);
+    json_t *reply = g->dialect->whole(g);
+    if (!g->out.n_gaps)
+        return respond_json(g->request, reply, err);
+    json_append(&g->out.text, reply);
+    return g->out.text.failed ? FAIL_MEMORY(err) : respond_stream(g->request, false, read_output, g, err);
 }
 
 wyrm_status generation_answer_chat(generation *g, wyrm_error *err) {

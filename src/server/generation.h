@@ -3,14 +3,16 @@
 #ifndef SERVER_GENERATION_H
 #define SERVER_GENERATION_H
 
+#include "server/output.h"
 #include "server/request.h"
 
 typedef struct generation generation;
 
-/* The first four write events with generation_send; `begin` and `progress` may be NULL. */
+/* The first five write events with generation_send; `begin`, `progress` and `keep_alive` may be NULL. */
 typedef struct dialect {
     void (*begin)(generation *g);
     void (*progress)(generation *g);
+    void (*keep_alive)(generation *g);
     void (*delta)(generation *g, const wyrm_delta *delta); /* after it has been added to `g` */
     void (*end)(generation *g);
     json_t *(*whole)(generation *g);
@@ -22,6 +24,7 @@ enum { ID_BYTES = 33 };
 typedef struct tool_call {
     char id[ID_BYTES];
     strbuf name, arguments;
+    bool whole; /* known once the job has ended */
 } tool_call;
 
 struct generation {
@@ -35,22 +38,27 @@ struct generation {
     wyrm_tokens prompt;
     wyrm_prompt *chat; /* NULL for a raw prompt */
     wyrm_sampling sampling;
-    int max_tokens;
-    bool stream, include_usage, return_progress, timings_per_token, wants_logprobs;
+    int max_tokens, least_indent, most_ms;
+    int alternatives; /* to report beside each token; -1 for no log-probabilities */
+    bool stream, include_usage, return_progress, return_tokens, timings_per_token, hides_reasoning;
 
     /* What has come so far. */
     wyrm_job *job; /* NULL once it has ended */
     strbuf content, reasoning, stop_word;
     tool_call *calls;
     size_t n_calls, calls_capacity;
-    wyrm_tokens tokens; /* these two hold only what has not been reported yet */
-    json_t *logprobs;
+    wyrm_tokens tokens;
+    wyrm_logprob *logprobs; /* see generation_scores */
+    size_t logprobs_capacity;
+    int indent; /* of the line so far; -1 on the first line, and once a line has text */
     wyrm_usage figures;
     wyrm_finish finish;
+    bool cut; /* at a limit, or with a call or a schema's value unfinished */
 
-    /* The stream: events of which `sent` bytes have gone, and what dialects remember between them. */
-    strbuf out;
-    size_t sent, text_offset;
+    /* The response, and what dialects remember between events. */
+    output out;
+    size_t reported, text_offset; /* tokens and characters */
+    size_t last_words_sent;
     int n_blocks;
     wyrm_delta_kind block_kind;
 };
@@ -64,13 +72,21 @@ void generation_free(generation *g);
 wyrm_status generation_answer(generation *g, wyrm_error *err);
 wyrm_status generation_answer_chat(generation *g, wyrm_error *err);
 
-/* Adds an event to the stream, and frees `data`. `name` may be NULL. */
+/* Adds an event to the stream, which reports the tokens so far, and frees `data`. `name` may be NULL. */
 void generation_send(generation *g, const char *name, json_t *data);
 
-bool generation_was_cut(const generation *g);
 json_t *generation_timings(const generation *g);
 json_t *generation_progress(const generation *g);
-/* An array with an entry for each token since the last call; JSON's null if there is nothing to report. */
-json_t *generation_take_logprobs(generation *g);
+
+/* The log-probabilities of one token: its own, and then those of its alternatives up to a WYRM_NO_TOKEN. */
+const wyrm_logprob *generation_scores(const generation *g, size_t index);
+/* Whether there are any that have not been reported. */
+bool generation_has_logprobs(const generation *g);
+/* An array with an item for each token that has not been reported. */
+json_t *generation_list(generation *g, item_writer *write);
+item_writer generation_write_logprob;
+
+/* llama-server's own fields for a piece of text, or with `last` for the end of the reply. */
+json_t *native_describe(generation *g, str content, bool last);
 
 #endif

@@ -1,13 +1,9 @@
 #include "server/guard.h"
 
-#include "base/json.h"
-#include "base/utf8.h"
 #include "base/util.h"
 #include "server/peer.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <strings.h>
 
 static bool next_item(const char **list, str *item) {
@@ -131,69 +127,4 @@ wyrm_status guard_caller(request *r, wyrm_error *err) {
         return WYRM_OK;
     return REFUSE(r, err, 401, "the API key is missing or wrong; send 'Authorization: Bearer KEY'%s",
                   options->admit_same_user ? " with the key that 'wyrm key' prints" : "");
-}
-
-/* The top six bits of the \uXXXX at `at`, or 0 if there is none. */
-static unsigned escape_class(const char *at) {
-    if (at[0] != '\\' || at[1] != 'u' || strspn(at + 2, "0123456789abcdefABCDEF") < 4)
-        return 0;
-    return (unsigned)strtoul((char[]){at[2], at[3], 0}, NULL, 16) >> 2;
-}
-
-/* Returns the closing quote. JavaScript clients that shorten a text leave half of a surrogate pair behind,
- * which Jansson would refuse, so such a half becomes U+FFFD. */
-static char *pass_string(char *at) {
-    enum { HIGH = 0xD8 >> 2, LOW = 0xDC >> 2 };
-    while (*(at += strcspn(at, "\"\\")) == '\\' && at[1]) {
-        const unsigned class = escape_class(at);
-        if (class == HIGH && escape_class(at + 6) == LOW)
-            at += 6;
-        else if (class == HIGH || class == LOW)
-            memcpy(at + 2, (char[]){'f', 'f', 'f', 'd'}, 4);
-        at += 2;
-    }
-    return at;
-}
-
-/* Returns the last character. Jansson refuses an integer beyond 64 bits, such as an unsigned maximum in a
- * schema, so one is respelled as a real, with "e2" for its last two digits. */
-static char *pass_number(char *at) {
-    char *end;
-    errno = 0;
-    (void)strtoll(at, &end, 10);
-    const size_t len = strspn(at, "0123456789+-.eE");
-    if (errno == ERANGE && end == at + len)
-        memcpy(end - 2, (char[]){'e', '2'}, 2);
-    return at + len - 1;
-}
-
-wyrm_status guard_parse_body(request *r, wyrm_error *err) {
-    strbuf_append(&r->body, "", 0);
-    if (r->body.failed)
-        return FAIL_MEMORY(err);
-    char *text = r->body.data + utf8_mark_length(r->body.data, r->body.len);
-    if (memchr(r->body.data, 0, MIN(r->body.len, 4))) /* the high byte of the first character */
-        return REFUSE(r, err, 400, "the body looks like UTF-16; send it as UTF-8");
-    int depth = 0, values = 0;
-    for (char *at = text; *at; at += *at != '\0') {
-        if (*at == '"' || *at == '-' || (*at >= '0' && *at <= '9')) {
-            at = *at == '"' ? pass_string(at + 1) : pass_number(at);
-            continue;
-        }
-        const bool opens = *at == '[' || *at == '{';
-        depth += opens - (*at == ']' || *at == '}');
-        values += opens || *at == ',';
-        if (depth > JSON_MOST_DEPTH)
-            return REFUSE(r, err, 400, "the body's JSON nests deeper than %d; flatten it", JSON_MOST_DEPTH);
-        if (values > JSON_MOST_VALUES)
-            return REFUSE(r, err, 413, "the body's JSON has over %d values; send less", JSON_MOST_VALUES);
-    }
-    json_error_t problem;
-    TRY(json_decode((str){text, r->body.len - (size_t)(text - r->body.data)}, JSON_ALLOW_NUL, &r->json,
-                    &problem, err));
-    strbuf_free(&r->body);
-    if (!r->json)
-        return REFUSE(r, err, 400, "the body is not valid JSON: %s, at byte %d", problem.text,
-                      problem.position);
-    return json_is_object(r->json) ? WYRM_OK : REFUSE(r, err, 400, "the body must be a JSON object");
 }

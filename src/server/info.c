@@ -13,24 +13,29 @@ wyrm_status info_health(request *r, wyrm_error *err) {
 
 static json_t *describe_model(const server *srv) {
     const wyrm_model_info *model = wyrm_model_describe(srv->options.model);
-    return json_pack(
-        "{s:o, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:i, s:I, s:I}}", "id", json_text(str_of(srv->model_name)),
-        "object", "model", "created", (json_int_t)srv->started, "owned_by", "wyrm", "meta", "n_ctx",
-        srv->engine.options.context, "n_ctx_train", model->context, "n_vocab", wyrm_vocab_size(srv->vocab),
-        "n_embd", model->width, "n_params", (json_int_t)model->parameters, "size", (json_int_t)model->bytes);
+    char date[32];
+    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&srv->started, &(struct tm){0}));
+    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:i, s:I, s:I}}", "id",
+                     json_text(str_of(srv->model_name)), "type", "model", "display_name",
+                     json_text(str_of(srv->model_name)), "created_at", date, "object", "model", "created",
+                     (json_int_t)srv->started, "owned_by", "wyrm", "meta", "n_ctx",
+                     srv->engine.options.context, "n_ctx_train", model->context, "n_vocab",
+                     wyrm_vocab_size(srv->vocab), "n_embd", model->width, "n_params",
+                     (json_int_t)model->parameters, "size", (json_int_t)model->bytes);
 }
 
 wyrm_status info_model(request *r, wyrm_error *err) {
     return respond_json(r, describe_model(r->server), err);
 }
 
-/* `models` is for clients that expect Ollama's list. */
+/* With the fields of OpenAI's list and Anthropic's. `models` is for clients that expect Ollama's. */
 wyrm_status info_models(request *r, wyrm_error *err) {
     const str name = str_of(r->server->model_name);
     return respond_json(r,
-                        json_pack("{s:s, s:[o], s:[{s:o, s:o, s:s, s:[s]}]}", "object", "list", "data",
-                                  describe_model(r->server), "models", "name", json_text(name), "model",
-                                  json_text(name), "type", "model", "capabilities", "completion"),
+                        json_pack("{s:s, s:b, s:o, s:o, s:[o], s:[{s:o, s:o, s:s, s:[s]}]}", "object", "list",
+                                  "has_more", false, "first_id", json_text(name), "last_id", json_text(name),
+                                  "data", describe_model(r->server), "models", "name", json_text(name),
+                                  "model", json_text(name), "type", "model", "capabilities", "completion"),
                         err);
 }
 

@@ -1,11 +1,12 @@
 /* /v1/chat/completions and /v1/completions. */
+#include "server/chat_request.h"
 #include "server/fields.h"
 #include "server/generation.h"
 #include "server/prompts.h"
 #include "server/routes.h"
 
 static const char *finish_reason(const generation *g) {
-    return generation_was_cut(g) ? "length" : g->n_calls ? "tool_calls" : "stop";
+    return g->cut ? "length" : g->n_calls ? "tool_calls" : "stop";
 }
 
 static json_t *usage(const generation *g) {
@@ -25,45 +26,64 @@ static json_t *envelope(const generation *g, json_t *choices) {
                      wyrm_version(), "choices", choices);
 }
 
-/* /v1/completions has parallel lists where chat has `content`; llama-server gives `content` for both. */
-static json_t *add_completion_lists(generation *g, json_t *logprobs, const json_t *entries) {
-    json_t *tokens = json_array(), *values = json_array(), *tops = json_array(), *offsets = json_array();
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i), *best = json_object_get(entry, "top_logprobs");
-        json_t *top = json_object();
-        for (size_t k = 0; k < json_array_size(best); k++) {
-            const json_t *other = json_array_get(best, k);
-            const char *text = json_member_str(other, "token").ptr;
-            if (!json_object_get(top, text))
-                json_put(&top, text, json_incref(json_object_get(other, "logprob")));
-        }
-        json_push(&tokens, json_incref(json_object_get(entry, "token")));
-        json_push(&values, json_incref(json_object_get(entry, "logprob")));
-        json_push(&tops, top);
-        json_push(&offsets, json_integer((json_int_t)g->text_offset));
-        for (const char *c = json_member_str(entry, "token").ptr; *c; c++)
-            g->text_offset += (*c & 0xC0) != 0x80;
-    }
-    return json_merge(logprobs, json_pack("{s:o, s:o, s:o, s:o}", "tokens", tokens, "token_logprobs", values,
-                                          "top_logprobs", tops, "text_offset", offsets));
+static str piece_at(const generation *g, size_t index) {
+    return token_piece(g->request->server->vocab, g->tokens.ids[index]);
 }
 
-static json_t *take_logprobs(generation *g) {
-    json_t *entries = generation_take_logprobs(g);
-    if (!json_is_array(entries))
-        return entries;
-    json_t *logprobs = json_pack("{s:O}", "content", entries);
-    if (!g->chat)
-        logprobs = add_completion_lists(g, logprobs, entries);
-    json_decref(entries);
-    return logprobs;
+static void write_token(generation *g, size_t index, strbuf *out) {
+    json_append(out, json_text(piece_at(g, index)));
+}
+
+static void write_value(generation *g, size_t index, strbuf *out) {
+    json_append(out, json_real(generation_scores(g, index)->logprob));
+}
+
+static void write_alternatives(generation *g, size_t index, strbuf *out) {
+    json_t *top = json_object();
+    for (const wyrm_logprob *other = generation_scores(g, index) + 1; other->token != WYRM_NO_TOKEN;
+         other++) {
+        json_t *text = json_text(token_piece(g->request->server->vocab, other->token));
+        if (!text || !json_object_get(top, json_str(text).ptr))
+            json_put(&top, json_str(text).ptr, text ? json_real(other->logprob) : NULL);
+        json_decref(text);
+    }
+    json_append(out, top);
+}
+
+/* In characters. Gaps are filled in order, so a running count will do. */
+static void write_offset(generation *g, size_t index, strbuf *out) {
+    json_t *text = json_text(piece_at(g, index));
+    json_append(out, text ? json_integer((json_int_t)g->text_offset) : NULL);
+    for (const char *c = json_str(text).ptr; *c; c++)
+        g->text_offset += (*c & 0xC0) != 0x80;
+    json_decref(text);
+}
+
+/* /v1/completions has parallel lists where chat has `content`; llama-server gives `content` for both. */
+static json_t *describe_logprobs(generation *g) {
+    if (!generation_has_logprobs(g))
+        return json_null();
+    json_t *logprobs = json_pack("{s:o}", "content", generation_list(g, generation_write_logprob));
+    if (g->chat)
+        return logprobs;
+    return json_merge(logprobs, json_pack("{s:o, s:o, s:o, s:o}", "tokens", generation_list(g, write_token),
+                                          "token_logprobs", generation_list(g, write_value), "top_logprobs",
+                                          generation_list(g, write_alternatives), "text_offset",
+                                          generation_list(g, write_offset)));
+}
+
+/* Both kinds of client come here: llama-server's, and OpenAI's with a base that lacks /v1. */
+static bool is_shared_route(const generation *g) {
+    return strcmp(g->request->path, "/completions") == 0;
 }
 
 /* `body` is a delta, a message or a completion's text. */
 static json_t *with_choice(generation *g, json_t *body, const char *reason) {
     const char *key = !g->chat ? "text" : g->stream ? "delta" : "message";
-    return envelope(g, json_pack("[{s:i, s:o, s:o, s:s?}]", "index", 0, key, body, "logprobs",
-                                 take_logprobs(g), "finish_reason", reason));
+    json_t *more = is_shared_route(g) ? native_describe(g, json_str(body), reason != NULL) : json_object();
+    return json_merge(envelope(g, json_pack("[{s:i, s:o, s:o, s:s?}]", "index", 0, key, body, "logprobs",
+                                            describe_logprobs(g), "finish_reason", reason)),
+                      more);
 }
 
 static json_t *no_change(const generation *g) {
@@ -118,7 +138,8 @@ static void stream_end(generation *g) {
     }
     json_put(&chunk, "timings", generation_timings(g));
     generation_send(g, NULL, chunk);
-    strbuf_puts(&g->out, "data: [DONE]\n\n");
+    if (!is_shared_route(g))
+        strbuf_puts(&g->out.text, "data: [DONE]\n\n");
 }
 
 static json_t *chat_message(const generation *g) {
@@ -149,6 +170,7 @@ static const dialect openai = {.begin = stream_begin,
                                .whole = whole};
 
 wyrm_status openai_chat(request *r, wyrm_error *err) {
+    TRY(chat_request_from_openai(r, err));
     TRY(generation_new(r, &openai, err));
     return generation_answer_chat(r->generation, err);
 }
@@ -158,13 +180,12 @@ wyrm_status openai_completion(request *r, wyrm_error *err) {
     generation *g = r->generation;
     bool echo = false;
     TRY(field_bool(r->json, "echo", &echo, err));
-    if (echo && (!json_is_string(json_member(r->json, "prompt")) || json_member(r->json, "logprobs")))
+    if (echo &&
+        (!json_is_string(json_member(r->json, "prompt")) || field_is_set(json_member(r->json, "logprobs"))))
         return FAIL(err, WYRM_ERR_ARGUMENT, "'echo' needs a string as the prompt, and no 'logprobs'");
     if (echo)
         strbuf_append(&g->content, json_member_str(r->json, "prompt").ptr,
                       json_member_str(r->json, "prompt").len);
-    TRY(json_member_str(r->json, "suffix").len
-            ? prompt_for_infill(r, "prompt", NULL, "suffix", &g->prompt, err)
-            : prompt_from_text(r, &g->prompt, err));
+    TRY(prompt_from_text(r, &g->prompt, err));
     return generation_answer(g, err);
 }

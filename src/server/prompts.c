@@ -1,9 +1,51 @@
 #include "server/prompts.h"
 
-#include "base/json.h"
+#include "base/utf8.h"
+#include "base/util.h"
 #include "server/fields.h"
 
 #include <stdlib.h>
+
+typedef struct estimate {
+    const wyrm_vocab *vocab;
+    wyrm_tokens scratch;
+    size_t tokens, enough;
+} estimate;
+
+/* Templates leave out the reasoning of earlier turns, even where it is part of the content. */
+static void estimate_text(str text, void *user) {
+    enum { PIECE_BYTES = 4096 };
+    estimate *e = user;
+    const char *end = text.ptr + text.len, *thought = memmem(text.ptr, text.len, "</think>", 8);
+    e->tokens++;
+    for (const char *at = thought ? thought : text.ptr; at < end && e->tokens <= e->enough;) {
+        const size_t len = utf8_valid_prefix(at, MIN((size_t)(end - at), PIECE_BYTES));
+        e->scratch.count = 0;
+        if (wyrm_tokenize(e->vocab, at, len, WYRM_TOKENIZE_SPECIAL, &e->scratch, NULL) == WYRM_OK)
+            e->tokens += e->scratch.count;
+        at += MAX(len, 1);
+    }
+}
+
+/* Rendering and tokenizing take tens of bytes for each byte of text. Pieces may have a few more tokens than
+ * the whole, so only a count of twice the context is taken as proof. */
+wyrm_status prompt_check_fit(request *r, wyrm_error *err) {
+    enum { CHEAP_TEXT_BYTES = 256 << 10 }; /* up to here a client is told exactly how long its prompt is */
+    static const char *const keys[] = {"messages",     "prompt",       "suffix",
+                                       "input_prefix", "input_suffix", "input_extra"};
+    const size_t context = (size_t)r->server->engine.options.context;
+    size_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        bytes += field_text_bytes(r->json, keys[i]);
+    if (bytes <= CHEAP_TEXT_BYTES)
+        return WYRM_OK;
+    estimate e = {.vocab = r->server->vocab, .enough = 2 * context + 1};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        field_visit_text(r->json, keys[i], estimate_text, &e);
+    wyrm_tokens_free(&e.scratch);
+    const size_t by_size = fewest_tokens(e.vocab, bytes), fewest = MAX(e.tokens / 2, by_size);
+    return fewest > context ? request_refuse_overflow(r, "at least ", fewest, err) : WYRM_OK;
+}
 
 wyrm_status prompt_check_size(const request *r, const char *key, wyrm_error *err) {
     enum { MOST_MIB = 4 };
@@ -42,6 +84,12 @@ wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt,
 
 wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err) {
     const json_t *prompt = json_member(r->json, "prompt");
+    str suffix = str_of("");
+    TRY(field_text(r->json, "suffix", &suffix, err));
+    if (suffix.len)
+        return prompt_for_infill(r, "prompt", NULL, "suffix", tokens, err);
+    if (field_is_set(json_member(r->json, "input_extra")))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "'input_extra' is for a fill-in; add a 'suffix', or use /infill");
     size_t n_strings = 0;
     while (json_is_string(json_array_get(prompt, n_strings)))
         n_strings++;
@@ -71,12 +119,16 @@ static wyrm_status append_other_files(const wyrm_vocab *vocab, const json_t *fil
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         str name = str_of("other");
-        char heading[256];
         if (!json_is_string(json_member(file, "text")))
             return field_fail("input_extra", "an array of objects with 'text' and 'filename'", err);
         TRY(field_text(file, "filename", &name, err));
-        snprintf(heading, sizeof heading, separates ? "%.*s\n" : "\n\n--- %.*s ---\n\n", STR_ARG(name));
-        TRY(append_marked(vocab, WYRM_INFILL_SEPARATOR, heading, tokens, err));
+        strbuf heading = {0};
+        strbuf_printf(&heading, separates ? "%s\n" : "\n\n--- %s ---\n\n", name.ptr);
+        const wyrm_status status =
+            heading.failed ? FAIL_MEMORY(err)
+                           : append_marked(vocab, WYRM_INFILL_SEPARATOR, heading.data, tokens, err);
+        strbuf_free(&heading);
+        TRY(status);
         TRY(field_tokens(file, "text", vocab, 0, tokens, err));
     }
     return append_marked(vocab, WYRM_INFILL_SEPARATOR, separates ? "current\n" : "\n\n", tokens, err);

@@ -4,21 +4,21 @@
 
 #include "server/request.h"
 
+/* Refuses a body whose text is far too long for the context, without rendering or tokenizing all of it. */
+wyrm_status prompt_check_fit(request *r, wyrm_error *err);
+
 /* For the routes that tokenize without generating, which no context bounds. */
 wyrm_status prompt_check_size(const request *r, const char *key, wyrm_error *err);
 
 /* `body` is an OpenAI chat request; the server's defaults are added to it. */
 wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt, wyrm_error *err);
 
-/* From the body's "prompt". */
+/* From the body's "prompt", which a "suffix" makes a fill-in. */
 wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err);
 
 /* Asks for what belongs between two of the body's fields. `middle`, which may be NULL, names a third that
  * ends the prefix. */
 wyrm_status prompt_for_infill(request *r, const char *prefix, const char *middle, const char *suffix,
                               wyrm_tokens *tokens, wyrm_error *err);
-
-/* The OpenAI chat request that says what an Anthropic one does. The caller frees it, even after a failure. */
-wyrm_status anthropic_translate(const json_t *body, json_t **out, wyrm_error *err);
 
 #endif

@@ -21,6 +21,16 @@ void request_pause_timeout(const request *r, bool paused) {
                               paused ? 0U : (unsigned)r->server->options.timeout);
 }
 
+/* Clients look for these words, and then shorten the conversation. */
+wyrm_status request_refuse_overflow(request *r, const char *qualifier, size_t n_tokens, wyrm_error *err) {
+    r->overflow_tokens = n_tokens;
+    return FAIL(err, WYRM_ERR_CONTEXT,
+                "%srequest (%s%zu tokens) exceeds the available context size (%d tokens); shorten it, or "
+                "raise -c",
+                r->route->flags & ROUTE_ANTHROPIC ? "prompt is too long: " : "", qualifier, n_tokens,
+                r->server->engine.options.context);
+}
+
 static int http_status_of(wyrm_status status) {
     if (status == WYRM_ERR_BUSY || status == WYRM_ERR_CANCELLED)
         return MHD_HTTP_SERVICE_UNAVAILABLE;

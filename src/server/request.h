@@ -47,6 +47,10 @@ enum {
     ROUTE_JSON = 4,      /* needs a JSON object for its body */
     ROUTE_ANTHROPIC = 8, /* errors take Anthropic's shape */
     ROUTE_POLLED = 16,   /* a success is logged only with --verbose */
+    /* What the prompt is made of, if not of Anthropic's messages. */
+    ROUTE_CHAT = 32,
+    ROUTE_TEXT = 64,
+    ROUTE_INFILL = 128,
 };
 
 typedef struct route {
@@ -99,9 +103,9 @@ wyrm_status route_find(request *r, wyrm_error *err);
 /* Takes over `value`. */
 wyrm_status respond_json(request *r, json_t *value, wyrm_error *err);
 wyrm_status respond_bytes(request *r, const char *type, str bytes, wyrm_error *err);
-/* A stream of server-sent events, which `read` supplies in the manner of MHD_ContentReaderCallback. */
+/* Server-sent events or one JSON value, which `read` supplies in the manner of MHD_ContentReaderCallback. */
 typedef ssize_t stream_reader(void *user, uint64_t position, char *buffer, size_t size);
-wyrm_status respond_stream(request *r, stream_reader *read, void *user, wyrm_error *err);
+wyrm_status respond_stream(request *r, bool events, stream_reader *read, void *user, wyrm_error *err);
 
 /* In a shape that clients of both APIs read. */
 #define OUT_OF_MEMORY_JSON                                                        \
@@ -110,6 +114,9 @@ wyrm_status respond_stream(request *r, stream_reader *read, void *user, wyrm_err
 /* A 503 that needs no memory once it has been prepared. Returns whether it is on its way. */
 wyrm_status respond_prepare(server *srv, wyrm_error *err);
 bool respond_out_of_memory(const server *srv, struct MHD_Connection *connection);
+
+/* `qualifier` is empty, or goes before a count that is not exact. */
+wyrm_status request_refuse_overflow(request *r, const char *qualifier, size_t n_tokens, wyrm_error *err);
 
 /* Sets the status and the log's note for a failure, and returns its body. */
 json_t *request_failure(request *r, const wyrm_error *failure);

@@ -62,8 +62,8 @@ wyrm_status respond_json(request *r, json_t *value, wyrm_error *err) {
     return status;
 }
 
-wyrm_status respond_stream(request *r, stream_reader *read, void *user, wyrm_error *err) {
-    return queue(r, "text/event-stream",
+wyrm_status respond_stream(request *r, bool events, stream_reader *read, void *user, wyrm_error *err) {
+    return queue(r, events ? "text/event-stream" : JSON_TYPE,
                  MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 16384, read, user, NULL), err);
 }
 

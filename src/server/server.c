@@ -65,6 +65,7 @@ static wyrm_status serve(request *r, wyrm_error *err) {
         return REFUSE(r, err, 503, "Loading model");
     if (r->route->flags & ROUTE_JSON)
         TRY(guard_parse_body(r, err));
+    TRY(guard_fields(r, err));
     return r->route->handle(r, err);
 }
 

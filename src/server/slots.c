@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* Jobs are numbered across tenants, so only the owner is told the numbers. */
 wyrm_status slots_list(request *r, wyrm_error *err) {
     const wyrm_engine_options *engine = &r->server->engine.options;
     json_t *slots = json_array();
@@ -15,10 +14,9 @@ wyrm_status slots_list(request *r, wyrm_error *err) {
         const wyrm_slot_info slot = wyrm_slot_describe_for(r->server->scheduler, r->tenant->name, id);
         json_push(&slots, json_pack("{s:i, s:i, s:b, s:i, s:I, s:i, s:i, s:i, s:[{s:i}]}", "id", id, "n_ctx",
                                     engine->context, "is_processing", slot.busy, "n_tokens", slot.tokens,
-                                    "id_task", (json_int_t)(r->tenant->name ? 0 : slot.job),
-                                    "n_prompt_tokens", slot.usage.prompt, "n_prompt_tokens_cache",
-                                    slot.usage.cached, "n_prompt_tokens_processed", slot.usage.computed,
-                                    "next_token", "n_decoded", slot.usage.generated));
+                                    "id_task", (json_int_t)slot.job, "n_prompt_tokens", slot.usage.prompt,
+                                    "n_prompt_tokens_cache", slot.usage.cached, "n_prompt_tokens_processed",
+                                    slot.usage.computed, "next_token", "n_decoded", slot.usage.generated));
     }
     return respond_json(r, slots, err);
 }

@@ -1,5 +1,7 @@
 /* The routes that need only the tokenizer and the template. */
 #include "base/utf8.h"
+#include "base/util.h"
+#include "server/chat_request.h"
 #include "server/fields.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -16,9 +18,18 @@ static json_t *describe_tokens(const wyrm_vocab *vocab, const wyrm_tokens *token
     return list;
 }
 
+/* An empty body is an empty text, but other servers' names for the field must not pass for one. */
+static wyrm_status require(const request *r, const char *key, wyrm_error *err) {
+    static const char *const others[] = {"content", "tokens", "prompt", "text", "input", "messages", "ids"};
+    for (size_t i = 0; i < COUNT_OF(others) && !json_member(r->json, key); i++)
+        if (json_member(r->json, others[i]))
+            return FAIL(err, WYRM_ERR_ARGUMENT, "this route reads '%s', not '%s'", key, others[i]);
+    return prompt_check_size(r, key, err);
+}
+
 wyrm_status text_tokenize(request *r, wyrm_error *err) {
     bool bos = false, special = true, pieces = false;
-    TRY(prompt_check_size(r, "content", err));
+    TRY(require(r, "content", err));
     TRY(field_bool(r->json, "add_special", &bos, err));
     TRY(field_bool(r->json, "parse_special", &special, err));
     TRY(field_bool(r->json, "with_pieces", &pieces, err));
@@ -47,7 +58,9 @@ static wyrm_status check_spelling_size(const wyrm_vocab *vocab, const wyrm_token
 }
 
 wyrm_status text_detokenize(request *r, wyrm_error *err) {
-    TRY(prompt_check_size(r, "tokens", err));
+    TRY(require(r, "tokens", err));
+    if (field_text_bytes(r->json, "tokens"))
+        return field_fail("tokens", "an array of token ids", err);
     wyrm_tokens tokens = {0};
     wyrm_status status = field_tokens(r->json, "tokens", r->server->vocab, 0, &tokens, err);
     if (status == WYRM_OK)
@@ -61,6 +74,7 @@ wyrm_status text_detokenize(request *r, wyrm_error *err) {
 
 wyrm_status text_apply_template(request *r, wyrm_error *err) {
     wyrm_prompt *prompt;
+    TRY(chat_request_from_openai(r, err));
     TRY(prompt_check_size(r, "messages", err));
     TRY(prompt_from_messages(r, r->json, &prompt, err));
     json_t *text = json_text((str){prompt->text, prompt->length});

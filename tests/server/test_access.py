@@ -135,7 +135,6 @@ def test_llama_servers_other_variables(serve, wyrm):
     assert serve()("/completion", PROMPT)["tokens_cached"] == 0
 
 
-@pytest.mark.xfail(reason="the cache is still shared")
 def test_tenants_see_nothing_of_each_other(serve, tmp_path):
     running = serve("--api-key", "owner,ann,bob", "--no-api-key", "--slot-save-path", tmp_path, "-np", 1)
     for name in "owner", "ann", "bob", "wrong":

@@ -267,7 +267,6 @@ IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url":
         ("/completion", {"prompt": ""}, 400, "'prompt'"),
         ("/completion", {"prompt": ["a", "b"]}, 400, "several prompts"),
         ("/detokenize", {"tokens": [-1]}, 400, "'tokens'"),
-        ("/v1/messages", {"messages": IMAGE}, 400, "image_url"),
         ("/v1/messages", {"messages": HELLO, "tools": [{}]}, 400, "name"),
         ("/slots/0?action=save", {"filename": "a"}, 501, "--slot-save-path"),
         ("/slots/4?action=erase", b"", 400, "no slot"),

@@ -39,11 +39,15 @@ def browser(tmp_path):
     opened.close()
 
 
-def send(browser, text, **fields):
-    """Sends a message, with more fields in its request so that the reply is known."""
+def steer(browser, **fields):
+    """Adds fields to the page's requests, so that the reply is known."""
     extend = f"JSON.stringify(Object.assign(JSON.parse(body), {json.dumps(fields)}))"
     browser.run("window.plainFetch ??= fetch")
     browser.run(f"fetch = (url, {{body, ...rest}}) => plainFetch(url, {{...rest, body: body && {extend}}})")
+
+
+def send(browser, text, **fields):
+    steer(browser, **fields)
     browser.type("#input", text)
     browser.tap("#send")
 
@@ -95,6 +99,67 @@ def check_history(browser, running):
     browser.tap("#open-menu")
     browser.tap("#chats .name")
     assert browser.texts("pre") == [CODE]
+
+
+def stored_chat(browser):
+    return json.loads(browser.run("localStorage['wyrm.1.chat.1']"))["messages"]
+
+
+def check_retry(browser, running):
+    before = stored_chat(browser)
+    steer(browser, temperature="hot")
+    browser.tap(".retry")
+    assert "'temperature'" in browser.wait_for("#error")[0]
+    assert browser.texts(".body")[-1] == "Reply 5" and stored_chat(browser) == before
+    running.hold()
+    steer(browser)
+    browser.tap(".retry")
+    eventually(lambda: running.metric("requests_processing") == 1)
+    browser.open(running.url)
+    assert browser.texts(".body")[-1] == "Reply 5" and stored_chat(browser) == before
+    running.release()
+    steer(browser, **saying("Better"))
+    browser.tap(".retry")
+    eventually(lambda: stored_chat(browser)[-1]["content"] == "Better")
+
+
+def check_overflow(browser):
+    def reply_to(text):
+        count = len(stored_chat(browser))
+        send(browser, text, **saying("Done"))
+        eventually(lambda: len(stored_chat(browser)) == count + 2)
+        return stored_chat(browser)[-1]
+
+    crowded = reply_to("B" * 150)  # it fits, but leaves too little for a reply
+    assert "messages were dropped" in browser.texts(".assistant > .bar")[-1]
+    assert crowded["timings"]["prompt_n"] + crowded["timings"]["cache_n"] < 640
+    assert reply_to("Short")["dropped"] == crowded["dropped"] > 0
+    assert reply_to("C" * 900)["dropped"] == len(stored_chat(browser)) - 2
+    before = stored_chat(browser)
+    send(browser, "D" * 1100)
+    assert "exceeds the available context" in browser.wait_for("#error")[0]
+    assert stored_chat(browser) == before and len(browser.texts("article")) == 18
+    assert browser.run("input.value") == "D" * 1100
+
+
+def test_a_stored_chat_outlives_failures_and_the_context(gated, browser):
+    running = gated("--api-key", "a&b c", "-c", 1024)
+    running.release()
+    running.headers = {"x-api-key": "a&b c"}
+    browser.open(running.log[-2].rsplit(" ", 1)[1])
+    eventually(lambda: "".join(browser.texts("#device")).startswith("cpu · "))
+    assert browser.run("location.href") == running.url + "/"
+    messages = []
+    for turn in range(6):  # as version 1 was first written
+        reply = {"role": "assistant", "content": f"Reply {turn}", "reasoning_content": ""}
+        messages += [{"role": "user", "content": "A" * 90}, reply]
+    browser.run(f"localStorage['wyrm.1.chat.1'] = {json.dumps(json.dumps({'id': 1, 'messages': messages}))}")
+    browser.tap("#open-menu")
+    browser.tap("#chats .name")
+    assert browser.texts(".user, .body") == [message["content"] for message in messages]
+    check_retry(browser, running)
+    check_overflow(browser)
+    assert browser.faults == []
 
 
 def test_the_page(gated, browser):

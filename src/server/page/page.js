@@ -8,11 +8,14 @@ const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 // Each chat has a key of its own, so that two tabs do not overwrite each other's. "1" is the format version.
 const CHAT_KEY = "wyrm.1.chat.";
 const SETTINGS_KEY = "wyrm.1.settings";
+const REPLY_ROOM = 1024; // tokens of the context that a prompt should leave free
 const NO_KEY = "The API key is missing or wrong: open the link that the server printed, or enter it in the menu.";
 
 let settings = load(SETTINGS_KEY) ?? {};
 let chat = load(CHAT_KEY + settings.current) ?? newChat();
 let request = null; // the AbortController of the reply under way
+let retrying = false;
+let context = Infinity; // the server's, in tokens, once it has said
 
 function load(key) {
   try {
@@ -30,6 +33,11 @@ function store(key, value) {
   }
 }
 
+// Another tab may have stored its own changes, such as the key.
+function changeSettings(changes) {
+  store(SETTINGS_KEY, (settings = { ...settings, ...load(SETTINGS_KEY), ...changes }));
+}
+
 function newChat() {
   return { id: Date.now(), messages: [] };
 }
@@ -37,7 +45,7 @@ function newChat() {
 function saveChat(saved) {
   if (saved.messages.length) store(CHAT_KEY + saved.id, saved);
   else localStorage.removeItem(CHAT_KEY + saved.id);
-  store(SETTINGS_KEY, (settings = { ...settings, current: chat.id }));
+  changeSettings({ current: chat.id });
 }
 
 function showError(text) {
@@ -86,7 +94,8 @@ function fillReply(node, message) {
   updateChildren(body, markdown(message.content));
   const { predicted_n: tokens, predicted_per_second: speed } = message.timings ?? {};
   const figures = tokens ? `${tokens} tokens · ${speed.toFixed(1)} tokens/s` : "";
-  bar.firstChild.textContent = [figures, message.ending].filter(Boolean).join(" · ");
+  const dropped = message.dropped && `the first ${message.dropped} messages were dropped to fit the context`;
+  bar.firstChild.textContent = [figures, message.ending, dropped].filter(Boolean).join(" · ");
 }
 
 function messageNode(message) {
@@ -124,8 +133,8 @@ function showProgress({ total, cache, processed }) {
   $("progress-text").textContent = total ? `Reading ${processed} of ${total} tokens` : "Waiting";
 }
 
-function requestBody() {
-  const messages = chat.messages.map(({ role, content, reasoning_content }) => ({ role, content, reasoning_content }));
+function requestBody(history) {
+  const messages = history.map(({ role, content, reasoning_content }) => ({ role, content, reasoning_content }));
   if (settings.system) messages.unshift({ role: "system", content: settings.system });
   const body = { messages, stream: true, return_progress: true, timings_per_token: true };
   if (settings.temperature) body.temperature = Number(settings.temperature);
@@ -133,16 +142,24 @@ function requestBody() {
   return JSON.stringify(body);
 }
 
-async function streamInto(reply, node, body) {
+// Throws an error with `n_prompt_tokens` if the prompt is longer than `mostTokens`, or than the context.
+async function streamInto(reply, node, body, mostTokens) {
   let frame = 0;
   const draw = () => {
     frame = 0;
     following(() => fillReply(node, reply));
   };
-  const response = await api("v1/chat/completions", { method: "POST", body, signal: request.signal });
+  const attempt = new AbortController();
+  request.signal.throwIfAborted();
+  request.signal.onabort = () => attempt.abort();
+  const response = await api("v1/chat/completions", { method: "POST", body, signal: attempt.signal });
   for await (const event of events(response)) {
     if (event.error) throw new Error(event.error.message);
     const { delta = {}, finish_reason } = event.choices[0] ?? {};
+    if (event.prompt_progress?.total > mostTokens) {
+      attempt.abort();
+      throw Object.assign(new Error(), { n_prompt_tokens: event.prompt_progress.total, n_ctx: context });
+    }
     if (event.prompt_progress) showProgress(event.prompt_progress);
     if (delta.content || delta.reasoning_content) $("reading").hidden = true;
     if (finish_reason === "length") reply.ending = "cut short";
@@ -153,24 +170,58 @@ async function streamInto(reply, node, body) {
   }
 }
 
-async function answer() {
+// The first turn after `first` that leaves at most `share` of the text, or else the last turn.
+function laterTurn(history, first, share) {
+  const sizes = history.map((message) => message.content.length);
+  let excess = sizes.slice(first).reduce((sum, size) => sum + size) * (1 - share);
+  do excess -= sizes[first++];
+  while (first < history.length - 1 && (excess > 0 || history[first].role !== "user"));
+  return first;
+}
+
+// Dropping turns means reading the rest again, so enough are dropped to last: down to half of the context.
+// They stay on the page, and a server with another context is offered all of them again.
+async function streamWhatFits(history, reply, node) {
+  const earlier = history.findLast((message) => message.context);
+  for (let first = earlier?.context === context ? earlier.dropped : 0; ; ) {
+    const canDrop = first < history.length - 1;
+    try {
+      const mostTokens = canDrop ? context - Math.min(context / 4, REPLY_ROOM) : Infinity;
+      if (first) Object.assign(reply, { dropped: first, context });
+      return await streamInto(reply, node, requestBody(history.slice(first)), mostTokens);
+    } catch (error) {
+      if (!error.n_prompt_tokens || !canDrop) throw error;
+      context = error.n_ctx;
+      first = laterTurn(history, first, context / 2 / error.n_prompt_tokens);
+    }
+  }
+}
+
+// `replaced` is the reply that is being retried. It stays in storage, and returns unless the new one ends well.
+async function answer(replaced) {
   const asked = chat;
-  const body = requestBody();
+  const history = [...asked.messages];
   const reply = { role: "assistant", content: "", reasoning_content: "" };
-  saveChat(asked);
+  retrying = Boolean(replaced);
+  if (!retrying) saveChat(asked);
   asked.messages.push(reply);
   request = new AbortController();
   showError("");
   showProgress({});
   showChat();
   $("messages").scrollTop = $("messages").scrollHeight;
+  let ended = false;
   try {
-    await streamInto(reply, $("messages").lastChild, body);
+    await streamWhatFits(history, reply, $("messages").lastChild);
+    ended = true;
   } catch (error) {
     reply.ending = request.signal.aborted ? "stopped" : "failed";
     if (!request.signal.aborted) showError(error instanceof TypeError ? "The server cannot be reached." : error.message);
   }
-  if (reply.ending === "failed" && !reply.content && asked === chat) {
+  if (replaced && !(ended && reply.content) && asked.messages.includes(reply)) {
+    asked.messages.splice(-1, 1, replaced);
+    if (ended) showError("The new reply had no text, so the old one is kept.");
+  } else if (reply.ending === "failed" && !reply.content && asked === chat) {
     asked.messages.pop();
     if (!$("input").value) setInput(asked.messages.pop().content);
   }
@@ -181,8 +232,7 @@ async function answer() {
 }
 
 function retry() {
-  chat.messages.pop();
-  answer();
+  answer(chat.messages.pop());
 }
 
 function setInput(text) {
@@ -224,7 +274,7 @@ function showChats() {
 function takeKey() {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (!key) return;
-  store(SETTINGS_KEY, (settings = { ...settings, key }));
+  changeSettings({ key });
   settingsForm.elements.key.value = key;
   history.replaceState(null, "", location.pathname + location.search);
 }
@@ -236,6 +286,7 @@ function applyTheme() {
 async function showServer() {
   try {
     const props = await (await api("props")).json();
+    context = props.default_generation_settings.n_ctx;
     $("model").textContent = props.model_alias;
     $("device").textContent = `${props.device.id} · ${props.device.name}`;
   } catch (error) {
@@ -268,13 +319,13 @@ $("open-menu").onclick = () => {
 $("menu").onclick = (event) => {
   if (event.target === $("menu")) $("menu").close(); // the backdrop
 };
-settingsForm.oninput = () => {
-  store(SETTINGS_KEY, (settings = { ...settings, ...Object.fromEntries(new FormData(settingsForm)) }));
+settingsForm.oninput = ({ target }) => {
+  changeSettings({ [target.name]: target.value });
   applyTheme();
 };
 systemIsDark.onchange = applyTheme;
 addEventListener("hashchange", takeKey);
-addEventListener("pagehide", () => request && saveChat(chat));
+addEventListener("pagehide", () => request && !retrying && saveChat(chat));
 
 for (const field of settingsForm.querySelectorAll("[name]")) field.value = settings[field.name] ?? "";
 takeKey();
