@@ -1,9 +1,13 @@
-/* Both ends of a local connection are rows of /proc/net/tcp or tcp6. The users of the two rows are compared,
- * rather than one with geteuid(), which proot fakes. */
+/* The kernel knows the user of each end of a local connection. The two are compared, rather than one with
+ * geteuid(), which proot fakes. A socket that its program has closed has no inode, and is shown as root's
+ * whoever made it. */
 #include "server/peer.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +17,7 @@
 
 enum { UNKNOWN_USER = -1, OVERFLOW_USER = 65534 };
 
-/* An IPv4 address is in its mapped form, since a connection may have one end in each table. */
+/* An IPv4 address is in its mapped form, since only one end of a connection may be an IPv6 socket. */
 typedef struct endpoint {
     uint32_t words[4], port;
 } endpoint;
@@ -44,6 +48,37 @@ static bool read_end(int fd, bool far, endpoint *end) {
     return true;
 }
 
+static long ask_for_user(const endpoint *from, const endpoint *to) {
+    const size_t skipped = !from->words[0] && !from->words[1] && from->words[2] == htonl(0xFFFF) ? 3 : 0;
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 body;
+    } question = {
+        {.nlmsg_len = sizeof question, .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST},
+        {.sdiag_family = skipped ? AF_INET : AF_INET6,
+         .sdiag_protocol = IPPROTO_TCP,
+         .idiag_states = ~0U,
+         .id = {.idiag_sport = htons((uint16_t)from->port),
+                .idiag_dport = htons((uint16_t)to->port),
+                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}}};
+    memcpy(question.body.id.idiag_src, from->words + skipped, (4 - skipped) * sizeof *from->words);
+    memcpy(question.body.id.idiag_dst, to->words + skipped, (4 - skipped) * sizeof *to->words);
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_msg body;
+    } answer;
+    const int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    if (fd < 0)
+        return UNKNOWN_USER;
+    /* Without such a connection, the kernel may describe a listener on its port. */
+    const bool found = send(fd, &question, sizeof question, 0) == sizeof question &&
+                       recv(fd, &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer &&
+                       answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY && answer.body.idiag_inode &&
+                       answer.body.id.idiag_dport == question.body.id.idiag_dport;
+    close(fd);
+    return found ? (long)answer.body.idiag_uid : UNKNOWN_USER;
+}
+
 /* One or four 32-bit words as they lie in memory, a colon and a port, all in hexadecimal. */
 static endpoint parse_endpoint(const char *text) {
     uint32_t words[4] = {0};
@@ -55,7 +90,6 @@ static endpoint parse_endpoint(const char *text) {
     return endpoint_of(words, count * sizeof *words, text[digits] ? strtoul(text + digits + 1, NULL, 16) : 0);
 }
 
-/* A socket that its program has closed has no inode, and is listed as root's whoever made it. */
 static void read_row(const char *row, connection_ends *ends) {
     char local[40], remote[40], user[16], inode[24];
     if (sscanf(row, "%*s %39s %39s %*s %*s %*s %*s %15s %*s %23s", local, remote, user, inode) != 4 ||
@@ -107,8 +141,12 @@ bool peer_is_same_user(int fd) {
     if (dlsym(RTLD_DEFAULT, "android_dlopen_ext") || !read_end(fd, false, &ends.at[0]) ||
         !read_end(fd, true, &ends.at[1]))
         return false;
-    /* A table that changes while it is read may skip a row. */
-    for (int attempt = 0; attempt < 3 && !has_both(&ends); attempt++) {
+    for (int i = 0; i < 2; i++)
+        ends.user[i] = ask_for_user(&ends.at[i], &ends.at[!i]);
+    /* QEMU, sandboxes and small kernels know nothing even of our own end. Their tables take milliseconds to
+     * read, and may skip a row if they change meanwhile. */
+    const bool answered = ends.user[0] != UNKNOWN_USER;
+    for (int attempt = 0; !answered && attempt < 2 && !has_both(&ends); attempt++) {
         read_table("/proc/net/tcp", &ends);
         read_table("/proc/net/tcp6", &ends);
     }

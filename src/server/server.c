@@ -96,6 +96,8 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
         r->body_unread = status != WYRM_OK && strcmp(method, "GET") != 0;
         return status == WYRM_OK ? MHD_YES : conclude(r, status, &err);
     }
+    if (r->responded) /* a daemon that is stopping drops our refusal, and goes on with the request */
+        return MHD_NO;
     if (*upload_size) {
         receive(r, upload, *upload_size);
         *upload_size = 0;

@@ -182,6 +182,8 @@ void fuzz_one(str input) {
         REQUIRE(on_request(&srv, &c, path, method, "HTTP/1.1", input.ptr, &(size_t){sizes[i]}, &state) ==
                 MHD_YES);
     REQUIRE(c.response);
+    /* As libmicrohttpd does while it stops. */
+    REQUIRE(on_request(&srv, &c, path, method, "HTTP/1.1", "", &(size_t){0}, &state) == MHD_NO);
     check_response(c.response);
     snprintf(fuzz_error.message, sizeof fuzz_error.message, "%s", ((request *)state)->note);
     REQUIRE(((request *)state)->status != MHD_HTTP_INTERNAL_SERVER_ERROR);

@@ -14,6 +14,9 @@ from support import BUILD, PATIENCE
 NOBODY = 65534
 PROXIED = {"X-Forwarded-For": "192.0.2.1"}  # makes our own user a stranger
 PROMPT = {"prompt": "A secret that is long enough to fill a page of the cache. " * 3, "n_predict": 1}
+SYSTEMS = pytest.mark.parametrize(
+    "env", [{}, {"LD_PRELOAD": str(BUILD / "libserver_no_netlink.so")}], ids=["netlink", "tables"]
+)
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
 
 
@@ -49,13 +52,14 @@ def status_of(running, *where, headers=None):
         ("::1", "::1"),
     ],
 )
-def test_the_same_user_needs_no_key_and_any_other_does(serve, wyrm, host, address):
+@SYSTEMS
+def test_the_same_user_needs_no_key_and_any_other_does(serve, wyrm, host, address, env):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         if ":" in host + address:
             pytest.skip("there is no IPv6")
-    running = serve("--host", host)
+    running = serve("--host", host, env=env)
     assert status_of(running, address) == status_of(running, address, headers=key("none")) == 200
     assert status_of(running, address, headers=PROXIED) == 401
     if os.geteuid() == 0:
@@ -64,8 +68,9 @@ def test_the_same_user_needs_no_key_and_any_other_does(serve, wyrm, host, addres
 
 
 @as_root
-def test_a_closed_socket_is_not_taken_for_roots(serve):
-    running = serve()
+@SYSTEMS
+def test_a_closed_socket_is_not_taken_for_roots(serve, env):
+    running = serve(env=env)
     for _ in range(20):
         with connect(running, "127.0.0.1", NOBODY) as connection:
             connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # it leaves with the close
