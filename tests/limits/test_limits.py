@@ -154,7 +154,7 @@ REQUESTS = {
     "text among tokens": (lambda: ("/detokenize", {"tokens": ["A" * (4 * MIB + 1)]}), "4 MiB"),
     "spelling": (lambda: ("/detokenize", {"tokens": [380] * 200000}), "32 MiB"),
     "prompt": (lambda: (CHAT, with_tool({}, "A" * (8 * MIB))), "the prompt is over 8 MiB"),
-    "arguments": (lambda: (CHAT, with_call("[" + "{}," * (2 * MIB) + "0]")), "256 MiB"),
+    "arguments": (lambda: ("/apply-template", with_call("[" + "{}," * 1300000 + "0]")), "256 MiB"),
     "stops": (lambda: raw(stop=["a"] * 257), "up to 256"),
     "stop": (lambda: raw(stop="a" * 1025), "1024"),
     "logprobs": (lambda: raw(n_probs=257), "to 256"),
