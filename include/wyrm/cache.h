@@ -28,8 +28,8 @@ WYRM_API wyrm_status wyrm_cache_open(wyrm_engine *engine, const wyrm_cache_optio
 /* Waits for what is still being written. */
 WYRM_API void wyrm_cache_close(wyrm_cache *cache);
 
-/* As wyrm_sequence_reuse, but takes the prefix from the cache if that has a longer one. So as not to slow
- * the prompt, nothing is written from now until the next wyrm_cache_store. */
+/* As wyrm_sequence_reuse, but takes the prefix from the owner's prompts if they have a longer one. So as not
+ * to slow the prompt, nothing is written from now until the next wyrm_cache_store. */
 WYRM_API wyrm_status wyrm_cache_restore(wyrm_cache *cache, int sequence, const wyrm_token *prompt, int count,
                                         int *kept, wyrm_error *err);
 
@@ -50,7 +50,8 @@ typedef void wyrm_stored_prompt_fn(void *user, const wyrm_stored_prompt *prompt)
 WYRM_API wyrm_status wyrm_cache_list(wyrm_stored_prompt_fn *fn, void *user, uint64_t *bytes, wyrm_error *err);
 
 /* Removes the stored prompts of the model at `path`, or of every model if that is NULL, and reports the
- * bytes freed. Other processes may be using the cache. */
+ * bytes freed. Every open cache and scheduler, in any process, forgets them too and does not write them back.
+ * The file at `path` may have been deleted. */
 WYRM_API wyrm_status wyrm_cache_clear(const char *path, uint64_t *bytes, wyrm_error *err);
 
 #endif

@@ -31,6 +31,7 @@ wyrm_status cache_assign(wyrm_cache *c, int index, digest tenant, bool keep, wyr
     if (!folder)
         return FAIL_MEMORY(err);
     c->holders[index].folder = folder;
+    c->holders[index].stored = 0;
     c->holders[index].unwanted = !keep;
     return WYRM_OK;
 }

@@ -12,6 +12,7 @@
 /* What the cache knows of one of the engine's sequences. Only the engine's thread changes it. */
 typedef struct holder {
     piece_folder *folder; /* of its tenant */
+    int stored;           /* tokens, which stay in the sequence's array if it is emptied to free memory */
     atomic_bool unwanted; /* what it holds is neither stored nor used again */
 } holder;
 

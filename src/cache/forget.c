@@ -147,7 +147,7 @@ static void discard_conversation(removal *r, const wyrm_token *tokens, int lengt
 
 wyrm_status cache_erase(wyrm_cache *c, int index, int opening, wyrm_error *err) {
     const sequence *s = &c->engine->sequences[index];
-    const int length = sequence_length(s);
+    const int length = sequence_length(s) ? sequence_length(s) : c->holders[index].stored;
     if (length < LEAST_OPENING)
         return WYRM_OK;
     opening = MIN(MAX(opening, LEAST_OPENING), length);

@@ -1,6 +1,7 @@
 /* Listing and clearing the prompts on disk, which needs no engine. */
 #include "wyrm/cache.h"
 
+#include "base/log.h"
 #include "base/util.h"
 #include "cache/clearings.h"
 #include "cache/identity.h"
@@ -165,7 +166,10 @@ wyrm_status wyrm_cache_clear(const char *path, uint64_t *bytes, wyrm_error *err)
     /* Running processes must stop writing before the files go. On a full disk, some may have to go first. */
     if (clearings_add(outline, NULL) != WYRM_OK) {
         TRY(remove_prompts(model, bytes, &folders, err));
-        TRY(clearings_add(outline, err));
+        wyrm_error cause;
+        if (clearings_add(outline, &cause) != WYRM_OK) /* no failure, or 'wyrm rm' could not free that disk */
+            LOG_WARNING("restart any wyrm that is running, since it cannot be told to forget: %s",
+                        cause.message);
     }
     return remove_prompts(model, bytes, &folders, err);
 }

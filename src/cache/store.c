@@ -166,6 +166,7 @@ static wyrm_status store_slice(storing *st, wyrm_error *err) {
     if (!keys)
         return FAIL_MEMORY(err);
     st->keys = keys;
+    c->holders[st->index].stored = st->cursor->length;
     pthread_mutex_lock(&c->lock);
     cache_forget_refuted(c);
     if (st->cursor->done == 0)

@@ -27,12 +27,13 @@ static const option cache_options[] = {
           "disk space for the prompts of all models; 0 is none and -1 no limit (default: 4096)",
           .parse = parse_size),
     CACHE("--cache-reuse", "N", INT, reuse,
-          "when serving, also reuse runs of at least N tokens that have moved; an approximation (default: 0, "
+          "also reuse runs of at least N tokens that have moved; an approximation (default: 0, "
           "off)",
           .max = INT_MAX),
     CACHE("--no-cache", NULL, CUSTOM, memory_mib, "keep no earlier prompts, in memory or on disk",
           .parse = turn_off),
-    IGNORED_OPTION("--cache-idle-slots --no-cache-idle-slots", NULL, "idle slots are always cached"),
+    IGNORED_OPTION("--cache-idle-slots --no-cache-idle-slots", NULL,
+                   "idle slots move to the cache when memory is short; --no-cache keeps nothing"),
     {0},
 };
 

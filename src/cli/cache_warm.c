@@ -7,6 +7,8 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
+#include <strings.h>
+
 /* What is opened, in order. */
 typedef struct warming {
     strbuf text;
@@ -36,6 +38,12 @@ static wyrm_status render_request(const cache_args *args, warming *w, wyrm_error
     return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
 }
 
+static bool is_request(const char *file, const char *text) {
+    const char *suffix = file ? strrchr(file, '.') : NULL;
+    return (suffix && strcasecmp(suffix, ".json") == 0) ||
+           (text[strspn(text, " \t\n")] == '{' && strstr(text, "\"messages\""));
+}
+
 static wyrm_status read_prompt(const cache_args *args, const char *path, warming *w, wyrm_error *err) {
     if (args->file)
         TRY(input_read_prompt(args->file, &w->text, err));
@@ -45,7 +53,7 @@ static wyrm_status read_prompt(const cache_args *args, const char *path, warming
         return FAIL_MEMORY(err);
     TRY(wyrm_model_open(path, &w->model, err));
     const str text = strbuf_view(&w->text);
-    if (text.ptr[strspn(text.ptr, " \t\n")] != '{' || !strstr(text.ptr, "\"messages\""))
+    if (!is_request(args->file, text.ptr))
         return wyrm_tokenize(wyrm_model_vocab(w->model), text.ptr, text.len,
                              WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, &w->tokens, err);
     json_error_t fault;
@@ -53,6 +61,11 @@ static wyrm_status read_prompt(const cache_args *args, const char *path, warming
     if (!w->body)
         return FAIL(err, WYRM_ERR_FORMAT, "the request is not valid JSON: %s; mend line %d", fault.text,
                     fault.line);
+    if (!json_member(w->body, "messages") || json_member(w->body, "system"))
+        return FAIL(
+            err, WYRM_ERR_FORMAT,
+            "the request has %s, so it is not an OpenAI chat request; send it to a running server instead",
+            json_member(w->body, "messages") ? "Anthropic's 'system'" : "no 'messages'");
     return render_request(args, w, err);
 }
 
@@ -61,8 +74,7 @@ static wyrm_status follow(wyrm_job *job, wyrm_usage *usage, wyrm_error *err) {
     const wyrm_event *event = NULL;
     while (!interrupt_pending() && !(event && event->kind == WYRM_EVENT_END))
         if ((event = wyrm_job_next(job, 200)))
-            progress_update(&bar, (uint64_t)event->usage.computed,
-                            (uint64_t)(event->usage.prompt - event->usage.cached), NULL);
+            progress_reading(&bar, &event->usage);
     progress_finish(&bar);
     if (!event || event->kind != WYRM_EVENT_END)
         return FAIL(err, WYRM_ERR_CANCELLED, "interrupted; run it again to go on from there");

@@ -5,6 +5,7 @@
 #include "wyrm.h"
 
 #include <limits.h>
+#include <unistd.h>
 
 /* Before the file goes, since the file tells which prompts are its. */
 static wyrm_status remove_prompts(const store *s, const stored_model *model, wyrm_error *err) {
@@ -13,7 +14,8 @@ static wyrm_status remove_prompts(const store *s, const stored_model *model, wyr
         return WYRM_OK;
     TRY(path_format(path, err, "%s/%s", s->folder, model->file));
     const wyrm_status status = wyrm_cache_clear(path, &(uint64_t){0}, err);
-    return status == WYRM_ERR_FORMAT ? WYRM_OK : status; /* no model, and so no prompts */
+    /* A file that is no model, or cannot be read, must still be removable. */
+    return status == WYRM_ERR_FORMAT || access(path, R_OK) != 0 ? WYRM_OK : status;
 }
 
 static wyrm_status remove_named(store *s, operands names, wyrm_error *err) {

@@ -226,6 +226,21 @@ def test_warm_list_and_clear(wyrm, serve, tiny, tmp_path):
     assert not list(wyrm.home.glob("prompts/*"))
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('// a comment\n{"messages": []}', "not valid JSON"),
+        (json.dumps({"prompt": TEXT}), "no 'messages'"),
+        (json.dumps([{"role": "user", "content": TEXT}]), "no 'messages'"),
+        (json.dumps({"system": "Be brief.", "messages": [{"role": "user", "content": TEXT}]}), "'system'"),
+    ],
+    ids=["comment", "completion", "list", "anthropic"],
+)
+def test_another_kind_of_request_is_not_warmed_as_text(wyrm, tiny, tmp_path, text, cause):
+    (tmp_path / "request.JSON").write_text(text)
+    assert cause in wyrm.fails("cache", "warm", tiny("qwen2"), tmp_path / "request.JSON")
+
+
 def test_wrong_uses_of_the_command(wyrm, tiny):
     assert wyrm("cache").stdout == b""
     assert "list, warm or clear" in wyrm.fails("cache", "wipe", code=2)
@@ -252,7 +267,8 @@ def test_idle_slots_move_to_the_disk_when_memory_grows(wyrm, serve, bulky_model)
     server = serve("-c", 512, "--parallel", 8, "--cache-ram", 0, model=bulky_model)
     said = [ask(server, tokens(i, 316))[1] for i in range(7)]
     assert sum(slot["n_tokens"] > 0 for slot in server("/slots")) == 6
-    assert ask(server, tokens(0, 316)) == (315, said[0])
+    assert ask(server, tokens(0, 316), id_slot=0) == (315, said[0])
+    assert server("/slots/1?action=erase", {})["n_erased"] == 0  # its prompt has moved, and goes all the same
     assert server.stop() == 0
-    assert stored_lengths(wyrm) == [319] * 7
+    assert stored_lengths(wyrm) == [319] * 6
     wyrm("cache", "clear")

@@ -6,6 +6,7 @@ import struct
 import pytest
 from cache.prompts import GREEDY, ask, pieces, stored_lengths, tokens
 from cache.test_disk import run
+from faults.injection import plan_for
 from server.serving import CHAT, eventually
 
 SECRET, OTHER = tokens(1, 200), tokens(2, 150)
@@ -164,3 +165,9 @@ def test_a_slot_save_replaces_only_a_slot_file_and_never_with_nothing(serve, tmp
     server(ERASE, {})
     assert server.send(save, {"filename": "slot"}).status == 400
     assert (tmp_path / "slot").read_bytes() == saved and (tmp_path / "notes").read_text() == "my notes"
+
+
+def test_clearing_works_on_a_full_disk(wyrm, tiny):
+    run(wyrm, tiny("qwen2"))
+    assert "restart any wyrm" in wyrm("cache", "clear", env=plan_for(wyrm, "full 1+")).stderr
+    assert not pieces(wyrm)
