@@ -76,6 +76,7 @@ wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt,
         return REFUSE(r, err, 501, "%s", options->chat_fault);
     TRY(add_defaults(options, body, err));
     char *text = json_encode(body, JSON_COMPACT);
+    json_object_del(body, "messages"); /* they are about to be parsed again */
     const wyrm_status status =
         text ? wyrm_chat_prompt(options->chat, text, strlen(text), prompt, err) : FAIL_MEMORY(err);
     free(text);

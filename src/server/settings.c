@@ -219,13 +219,9 @@ static wyrm_status read_grammar(const request *r, settings *s, wyrm_error *err) 
         schema = format;
     if (!schema)
         return WYRM_OK;
-    char *text =
+    s->job.schema = s->schema_text =
         json_is_true(format) ? strdup("{\"type\": \"object\"}") : json_encode(schema, JSON_ENCODE_ANY);
-    const wyrm_status status =
-        text ? wyrm_schema_to_gbnf(text, NULL, &s->schema_grammar, err) : FAIL_MEMORY(err);
-    free(text);
-    s->job.grammar = s->schema_grammar;
-    return status;
+    return s->schema_text ? WYRM_OK : FAIL_MEMORY(err);
 }
 
 wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
@@ -252,7 +248,7 @@ wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
 
 void settings_free(settings *s) {
     free(s->biases);
-    free(s->schema_grammar);
+    free(s->schema_text);
 }
 
 /* 0.8f as 0.8, not 0.80000001. */

@@ -10,7 +10,7 @@ typedef struct settings {
     const char *stops[WYRM_MAX_STOPS];
     wyrm_bias *biases;
     size_t biases_capacity;
-    char *schema_grammar;
+    char *schema_text;
 } settings;
 
 /* Fills in all of `job` but its prompt. Free the settings even if this fails. */

@@ -186,7 +186,6 @@ def test_keyless_clients_use_up_nothing_of_the_owners(serve, flags):
         assert earlier.getresponse().status == 200
 
 
-@pytest.mark.xfail(reason="a warning quotes a schema")
 def test_the_log_quotes_no_part_of_a_request(serve, tmp_path):
     running = serve("-v", "--slot-save-path", tmp_path)
     tool = {

@@ -239,6 +239,14 @@ def test_what_is_cut_is_never_reported_as_whole(server):
         assert [block["input"] for block in server(MESSAGES, body)["content"]] == [{"a": 1}]
 
 
+@pytest.mark.parametrize("path", BODIES)
+def test_a_value_that_breaks_its_schema_is_an_error(server, path):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    body = {**BODIES[path], "json_schema": schema}
+    assert "uniqueItems" in server.send(path, body).json["error"]["message"]
+    assert "uniqueItems" in server.send(path, {**body, "stream": True}).events[-1]["error"]["message"]
+
+
 def test_a_calls_numbers_keep_their_digits(server):
     arguments = {"id": BIG, "latitude": 59.913868123456, "\x01": 0}
     body = {"messages": HELLO, "tools": [{"name": "f"}], **saying(CALL % json.dumps(arguments))}
