@@ -1,10 +1,10 @@
-/* Jansson's parser never sees an allocation fail: its allocator jumps out instead, and what the parser had
- * taken is freed from a list. Outside json_decode, the allocator is the one that the program had set. */
+/* After json_trap_failures, Jansson's parser never sees an allocation fail: its allocator jumps out instead,
+ * and what the parser had taken is freed from a list. Outside json_decode, the allocator is the earlier one.
+ */
 #include "base/json.h"
 
 #include "base/memory.h"
 
-#include <pthread.h>
 #include <setjmp.h>
 #include <stdlib.h>
 
@@ -45,7 +45,9 @@ static void return_block(void *block) {
         outer_free(block);
 }
 
-static void install_allocator(void) {
+void json_trap_failures(void) {
+    if (outer_malloc)
+        return;
     json_get_alloc_funcs(&outer_malloc, &outer_free);
     json_set_alloc_funcs(take_block, return_block);
 }
@@ -58,8 +60,6 @@ static bool parse(decoding *d, str text, size_t flags, json_t **value, json_erro
 }
 
 wyrm_status json_decode(str text, size_t flags, json_t **value, json_error_t *problem, wyrm_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_allocator);
     decoding d = {0};
     *value = NULL;
     current = &d;

@@ -7,6 +7,10 @@
 
 #include <jansson.h>
 
+/* Makes json_decode safe when memory runs out. It replaces Jansson's allocator for the whole process, so it
+ * is for a program's main to call, and never for the library. */
+void json_trap_failures(void);
+
 /* Fails only for want of memory. Text that is not JSON gives a NULL `*value`, and `*problem`, which may be
  * NULL, says why. */
 wyrm_status json_decode(str text, size_t flags, json_t **value, json_error_t *problem, wyrm_error *err);

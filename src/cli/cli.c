@@ -1,4 +1,5 @@
 /* From the command line to an exit status. */
+#include "base/json.h"
 #include "cli/command.h"
 #include "cli/signals.h"
 #include "cli/suggest.h"
@@ -103,6 +104,7 @@ static void occupy_standard_descriptors(void) {
 }
 
 int cli_main(int argc, char **argv) {
+    json_trap_failures();
     wyrm_start(argv);
     occupy_standard_descriptors();
     signals_start();

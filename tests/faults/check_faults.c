@@ -6,6 +6,7 @@
  * With $FAULT_STRIDE, it tries only one N in so many.
  * It prints how many faults of each kind fired, and how many of them were errors. */
 #include "base/file.h"
+#include "base/json.h"
 #include "faults/scenario.h"
 #include "faults/shim.h"
 
@@ -139,6 +140,7 @@ static void sweep(fault_kind kind) {
 
 int main(int argc, char **argv) {
     static char slot_path[PATH_BYTES];
+    json_trap_failures();
     for (chosen = scenarios; argc > 4 && chosen->name && strcmp(chosen->name, argv[3]) != 0;)
         chosen++;
     if (argc <= 4 || !chosen->name || !mkdtemp(home) || setenv("WYRM_HOME", home, 1) != 0 ||

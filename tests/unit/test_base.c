@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/half.h"
+#include "base/json.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -88,6 +89,17 @@ TEST(wyrm_home_wins_over_the_xdg_folders) {
     assert_string_equal(path, "/w/kernels");
 }
 
+TEST(decoding_leaves_the_hosts_allocator_alone) {
+    wyrm_error err;
+    json_malloc_t before, after;
+    json_t *value;
+    json_get_alloc_funcs(&before, NULL);
+    ASSERT_OK(json_decode(str_of("[1]"), 0, &value, NULL, &err));
+    json_get_alloc_funcs(&after, NULL);
+    assert_true(json_is_array(value) && before == after);
+    json_decref(value);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_survives_a_round_trip),
@@ -96,6 +108,7 @@ int main(void) {
         cmocka_unit_test(impossible_sizes_are_refused),
         cmocka_unit_test(an_arena_hands_out_distinct_zeroed_memory),
         cmocka_unit_test(a_replaced_file_reads_back_within_its_limit),
+        cmocka_unit_test(decoding_leaves_the_hosts_allocator_alone),
         cmocka_unit_test(wyrm_home_wins_over_the_xdg_folders),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
