@@ -28,7 +28,9 @@ wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, c
     TRY(path_format(w->path, err, "%s%s", stem, suffix));
     /* The process that held the folder may have deleted it on leaving. */
     while (!w->folder) {
-        TRY(folder_create(w->path, err));
+        const wyrm_status created = folder_create(w->path, err);
+        if (created != WYRM_OK)
+            return !watch && access(w->path, F_OK) != 0 ? WYRM_OK : created;
         const int fd = open(w->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         if (fd < 0 && errno == ENOENT)
             continue;
@@ -45,6 +47,8 @@ wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, c
 }
 
 void workspace_clear(const workspace *w) {
+    if (!w->folder)
+        return;
     rewinddir(w->folder);
     for (const struct dirent *entry; (entry = readdir(w->folder));)
         unlinkat(dirfd(w->folder), entry->d_name, 0);

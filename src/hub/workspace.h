@@ -13,8 +13,9 @@ typedef struct workspace {
     DIR *folder; /* NULL while closed */
 } workspace;
 
-/* Creates the folder `stem` + `suffix` if need be. If another process holds it, waits; or fails, if `watch`
- * is NULL. */
+/* Creates the folder `stem` + `suffix` if need be, and waits while another process holds it. A NULL `watch`
+ * is for removing a model: it fails instead of waiting, and stays closed if a full disk has no room for the
+ * folder. */
 wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, const watcher *watch,
                            wyrm_error *err);
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pexpect
 import pytest
+from faults.injection import fired, plan_for
 from hub.mock_hub import Hub, sha256
 from support import PATIENCE, Wyrm
 
@@ -420,6 +421,12 @@ def test_rm_takes_no_paths_and_is_all_or_nothing(wyrm, hub):
     for name in outside, "../mine", "../mine.gguf", "", "*":
         wyrm.fails("rm", "m", name)
     assert outside.exists() and listing(wyrm) == {"m": True}
+
+
+def test_rm_works_on_a_full_disk(wyrm, hub):
+    wyrm("pull", hub.add("/m.gguf", model()))
+    wyrm("rm", "m", env=plan_for(wyrm, "full 1+"))
+    assert fired(wyrm) and leftovers(wyrm) == []
 
 
 @pytest.mark.parametrize(
