@@ -12,6 +12,10 @@ enum { KIND_NORMAL = 1, KIND_UNKNOWN, KIND_CONTROL, KIND_USER_DEFINED, KIND_UNUS
 #define NEVER_MERGED (-1e9f)
 #define SPACE_MARK "\xE2\x96\x81"
 
+/* Of an added token. The last is not in the files: it says that the model's own vocabulary has the token too.
+ */
+static const char *const settings[] = {"lstrip", "rstrip", "single_word", "normalized", "mergeable"};
+
 typedef struct token {
     str text; /* NULL for an id that only pads the embedding */
     int32_t kind;
@@ -64,8 +68,17 @@ static int32_t added_kind(const vocab *v, str text, const json_t *added) {
                                                                                        : KIND_USER_DEFINED;
 }
 
+static wyrm_status check_switch(const json_t *object, const char *key, wyrm_error *err) {
+    const json_t *value = json_member(object, key);
+    return !value || json_is_boolean(value)
+               ? WYRM_OK
+               : CHECKPOINT_DAMAGED(err, "the tokenizer's %s is neither true nor false", key);
+}
+
 static wyrm_status add_token(vocab *v, int64_t id, const json_t *added, wyrm_error *err) {
     const str text = json_member_str(added, "content");
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        TRY(check_switch(added, settings[i], err));
     if (json_is_true(json_member(added, "control")))
         return CANNOT_CONVERT(err, "the token '%.*s', which is marked as control", STR_ARG(text));
     return set_token(v, id, (token){text, added_kind(v, text, added), NEVER_MERGED, added}, err);
@@ -265,6 +278,7 @@ static wyrm_status write_roles(const vocab *v, wyrm_error *err) {
     const int64_t first = v->pipeline.first_token, bos = role_id(v, "bos", first),
                   eos = role_id(v, "eos", -1);
     const json_t *add_bos = json_member(v->source->tokenizer_config, "add_bos_token");
+    TRY(check_switch(v->source->tokenizer_config, "add_bos_token", err));
     if (!add_bos && first >= 0 && first != bos)
         return CANNOT_CONVERT(err, "%s",
                               "a post_processor that begins a text with another token than bos_token");
@@ -306,7 +320,6 @@ static void write_templates(const vocab *v) {
 }
 
 static wyrm_status convert_all(vocab *v, wyrm_error *err) {
-    static const char *const settings[] = {"lstrip", "rstrip", "single_word", "normalized", "mergeable"};
     TRY(convert_pipeline(v->writer, v->source, &v->pipeline, err));
     TRY(collect_tokens(v, err));
     TRY(check_bytes(v, err));

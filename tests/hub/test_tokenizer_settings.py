@@ -168,6 +168,8 @@ def template(*items: str) -> dict:
         ("spm", "config", {"add_prefix_space": False}, "add_prefix_space"),
         ("smollm", "config", {"add_prefix_space": True}, "add_prefix_space"),
         ("smollm", "config", {"add_eos_token": True}, "add_eos_token"),
+        ("smollm", "config", {"add_bos_token": "true"}, "add_bos_token"),
+        ("smollm", "tokenizer", {"added_tokens": [{"id": 280, "content": "<b>", "lstrip": 1}]}, "lstrip"),
         ("smollm", "config", {"do_lower_case": True}, "do_lower_case"),
         ("smollm", "config", {"split_special_tokens": True}, "split_special_tokens"),
         ("smollm", "config", {"added_tokens_decoder": {"5": {"content": "<new>"}}}, "added_tokens_decoder"),
