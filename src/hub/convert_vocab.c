@@ -60,12 +60,11 @@ static int32_t plain_kind(const vocab *v, str text) {
     return v->pipeline.is_sentencepiece && is_byte ? KIND_BYTE : KIND_NORMAL;
 }
 
-static int32_t added_kind(const vocab *v, str text, const json_t *added) {
+static int32_t added_kind(const vocab *v, str text, bool is_special) {
     if (v->pipeline.is_sentencepiece && str_equal(text, json_member_str(v->model, "unk_token")))
         return KIND_UNKNOWN;
     /* Some publishers forget to mark tokens such as <|fim_prefix|>, which no user should be able to type. */
-    return json_is_true(json_member(added, "special")) || is_between(text, "<|", "|>") ? KIND_CONTROL
-                                                                                       : KIND_USER_DEFINED;
+    return is_special || is_between(text, "<|", "|>") ? KIND_CONTROL : KIND_USER_DEFINED;
 }
 
 static wyrm_status check_switch(const json_t *object, const char *key, wyrm_error *err) {
@@ -81,7 +80,10 @@ static wyrm_status add_token(vocab *v, int64_t id, const json_t *added, wyrm_err
         TRY(check_switch(added, settings[i], err));
     if (json_is_true(json_member(added, "control")))
         return CANNOT_CONVERT(err, "the token '%.*s', which is marked as control", STR_ARG(text));
-    return set_token(v, id, (token){text, added_kind(v, text, added), NEVER_MERGED, added}, err);
+    return set_token(
+        v, id,
+        (token){text, added_kind(v, text, json_is_true(json_member(added, "special"))), NEVER_MERGED, added},
+        err);
 }
 
 /* transformers adds these over those of tokenizer.json. One that has no embedding can be of no use. */
@@ -106,12 +108,13 @@ static str text_named(const json_t *name) {
     return json_is_object(name) ? json_member_str(name, "content") : json_str(name);
 }
 
-/* transformers also finds every token that has a role as a whole, though it is an ordinary one. */
+/* transformers also finds every token that has a role as a whole, though it is an ordinary one. Users must
+ * still be able to write one such as "!". */
 static void add_named_token(vocab *v, const json_t *name) {
     const str text = text_named(name);
     const int64_t id = json_count(json_member(json_member(v->model, "vocab"), text.ptr));
     if (id >= 0 && v->tokens[id].kind == KIND_NORMAL && str_equal(v->tokens[id].text, text))
-        v->tokens[id] = (token){text, added_kind(v, text, NULL), NEVER_MERGED, name};
+        v->tokens[id] = (token){text, added_kind(v, text, is_between(text, "<", ">")), NEVER_MERGED, name};
 }
 
 static void add_named_tokens(vocab *v) {

@@ -97,6 +97,14 @@ def test_tokenizer_config_adds_tokens_and_has_the_last_word(wyrm, hub):
     assert_agrees(path, complete, ["<|im_start|>  the <tool> x"])
 
 
+def test_a_token_with_a_role_is_no_users_to_write(wyrm, hub):
+    source = Checkpoint()
+    source.tokenizer["model"]["vocab"]["<s>"] = source.tokenizer["added_tokens"].pop(0)["id"]
+    command = "tokenize", convert(wyrm, hub, source.files()), "--ids", "-p", "<s>"
+    assert json.loads(wyrm(*command).text) == [source.ids["<s>"]]
+    assert json.loads(wyrm(*command, "--no-parse-special").text) == [source.ids[c] for c in "<s>"]
+
+
 def test_normalising_spares_stray_bytes_and_is_not_quadratic(wyrm, hub):
     source = Checkpoint("qwen2", "qwen2")
     for token in source.tokenizer["added_tokens"]:
