@@ -34,9 +34,10 @@ class Server:
     process: subprocess.Popen[str]
     url: str
     start_seconds: float
+    key: str
 
     def post(self, path: str, body: Json) -> Any:
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode())
+        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), {"x-api-key": self.key})
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
 
     def clocks(self) -> tuple[float, float]:
@@ -53,7 +54,8 @@ class Server:
 def serving(command: list[str], home: str) -> Iterator[Server]:
     """Ends the server with SIGKILL."""
     started = time.monotonic()
-    environment = os.environ | {"WYRM_HOME": home}
+    key = os.urandom(16).hex()  # on Android every client needs one
+    environment = os.environ | {"WYRM_HOME": home, "LLAMA_API_KEY": key}
     process = subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE, text=True, env=environment)
     log, line = process.stderr, ""
     assert log
@@ -61,7 +63,7 @@ def serving(command: list[str], home: str) -> Iterator[Server]:
         for line in log:
             if line.startswith("listening on"):
                 threading.Thread(target=log.read, daemon=True).start()
-                yield Server(process, line.split()[-1], time.monotonic() - started)
+                yield Server(process, line.split()[-1], time.monotonic() - started, key)
                 return
         sys.exit(line)
     finally:
