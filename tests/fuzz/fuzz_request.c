@@ -150,21 +150,22 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
 }
 
 static void require_json(const char *text, size_t length) {
-    json_t *value = json_loadb(text, length, JSON_ALLOW_NUL, NULL);
+    json_t *value = json_loadb(text, length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
     REQUIRE(value);
     json_decref(value);
 }
 
 static void check_response(struct MHD_Response *response) {
-    if (response->is_json)
-        require_json(response->body.data, response->body.len);
-    if (!response->read)
-        return;
     char buffer[100];
-    ssize_t size;
-    while ((size = response->read(response->user, response->body.len, buffer, sizeof buffer)) > 0)
+    ssize_t size = MHD_CONTENT_READER_END_OF_STREAM;
+    while (response->read &&
+           (size = response->read(response->user, response->body.len, buffer, sizeof buffer)) > 0)
         strbuf_append(&response->body, buffer, (size_t)size);
     REQUIRE(size == MHD_CONTENT_READER_END_OF_STREAM);
+    if (response->is_json)
+        require_json(response->body.data, response->body.len);
+    if (response->is_json || !response->read)
+        return;
     for (const char *at = response->body.data; (at = strstr(at, "\ndata: {")); at++)
         require_json(at + strlen("\ndata: "), strcspn(at + strlen("\ndata: "), "\n"));
 }
