@@ -35,8 +35,8 @@ static wyrm_status fill_cache(const test *t, wyrm_error *err) {
     void *rows = malloc(portable_rows_bytes(e, POOL_FULL, PAGE_TOKENS));
     if (!rows)
         return FAIL_MEMORY(err);
-    wyrm_status status =
-        portable_export_rows(e, POOL_FULL, e->sequences[0].pages[POOL_FULL][0], PAGE_TOKENS, rows, err);
+    wyrm_status status = portable_export_rows(e, POOL_FULL, engine_sequence(e, 0)->pages[POOL_FULL][0],
+                                              PAGE_TOKENS, rows, err);
     for (int page = 1; page < t->depth / PAGE_TOKENS && status == WYRM_OK; page++)
         status = portable_import_rows(e, 0, POOL_FULL, page, PAGE_TOKENS, rows, err);
     free(rows);

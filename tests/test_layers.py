@@ -1,23 +1,54 @@
 """A folder includes only from those before it, and front ends reach the engine only through wyrm.h."""
 
+import graphlib
 import re
+from pathlib import PurePath
 
 from support import ROOT
 
 LIBRARY = ["base", "platform", "gguf", "text", "model", "plan", "backend"]
 LIBRARY += ["host", "engine", "cache", "generate", "diagnose"]
 FRONT_ENDS = {"hub": ["base", "gguf"], "server": ["base"], "cli": ["base", "hub", "server"]}
+SOURCES = {path.relative_to(ROOT / "src"): path.read_text() for path in (ROOT / "src").rglob("*.[ch]")}
+INCLUDES = [
+    (path, PurePath(used))
+    for path, text in SOURCES.items()
+    for used in re.findall(r'^#include "(.*)"', text, re.MULTILINE)
+    if PurePath(used) in SOURCES
+]
+
+
+def assert_no_cycle(edges):
+    graph = graphlib.TopologicalSorter()
+    for user, used in edges:
+        if user != used:
+            graph.add(user, used)
+    assert len(list(graph.static_order())) > 3
 
 
 def test_folders_depend_only_downwards():
     allowed = {folder: LIBRARY[:i] for i, folder in enumerate(LIBRARY)} | FRONT_ENDS
-    sources = list((ROOT / "src").rglob("*.[ch]"))
-    assert sources
+    assert len(INCLUDES) > 500
     upward = [
-        f"{path.relative_to(ROOT)} includes {used}/"
-        for path in sources
-        for folder in [path.relative_to(ROOT / "src").parts[0]]
-        for used in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
-        if used in allowed and used not in [folder, *allowed[folder]]
+        f"{path} includes {used}"
+        for path, used in INCLUDES
+        if used.parts[0] not in [path.parts[0], *allowed[path.parts[0]]]
     ]
     assert not upward
+
+
+def test_subfolders_side_by_side_do_not_depend_on_each_other_both_ways():
+    def parting(a, b):
+        """The two folders in which the paths part, if neither file lies directly in their common one."""
+        for depth in range(1, min(len(a.parts), len(b.parts))):
+            if a.parts[:depth] != b.parts[:depth]:
+                yield a.parts[:depth], b.parts[:depth]
+                return
+
+    assert_no_cycle(edge for path, used in INCLUDES for edge in parting(path, used))
+
+
+def test_the_engines_struct_is_private():
+    (private,) = (path for path, text in SOURCES.items() if "struct wyrm_engine {" in text)
+    users = {path for path, used in INCLUDES if used == private}
+    assert users and all(path.parts[0] == "engine" and path.suffix == ".c" for path in users)

@@ -23,11 +23,11 @@ bool cache_is_for(const wyrm_cache *c, int index, digest tenant) {
 
 wyrm_status cache_assign(wyrm_cache *c, int index, digest tenant, bool keep, wyrm_error *err) {
     pthread_mutex_lock(&c->lock);
-    cache_forget_refuted(c); /* while the sequence still has its tokens and its folder */
+    cache_forget_rejected(c); /* while the sequence still has its tokens and its folder */
     piece_folder *folder = index_folder_for(c, tenant);
     pthread_mutex_unlock(&c->lock);
     if (!keep || !cache_is_for(c, index, tenant))
-        sequence_clear(c->engine, &c->engine->sequences[index]);
+        sequence_clear(c->engine, index);
     if (!folder)
         return FAIL_MEMORY(err);
     c->holders[index].folder = folder;
@@ -75,8 +75,8 @@ static wyrm_status start_disk(wyrm_cache *c, wyrm_error *err) {
         cache_note_trouble(c, &cause);
         return WYRM_OK;
     }
-    const wyrm_model *model = c->engine->model;
-    const layout *y = &c->engine->layout;
+    const wyrm_model *model = engine_model(c->engine);
+    const layout *y = engine_layout(c->engine);
     about_format(&c->disk.about, y->key_type->name, y->value_type->name, model->info.path);
     if (c->disk.about.failed)
         return FAIL_MEMORY(err);
@@ -91,16 +91,16 @@ static wyrm_status start_disk(wyrm_cache *c, wyrm_error *err) {
 static wyrm_status start(wyrm_cache *c, wyrm_error *err) {
     if (c->options.memory_mib < -1 || c->options.disk_mib < 0 || c->options.reuse < 0)
         return FAIL(err, WYRM_ERR_ARGUMENT, "a size of the prompt cache is negative; use 0 for none");
-    const layout *y = &c->engine->layout;
+    const layout *y = engine_layout(c->engine);
     const size_t page_bytes = MAX(y->page_bytes[POOL_FULL], y->page_bytes[POOL_WINDOW]);
     if (!(c->buffer = malloc(MAX(page_bytes, engine_state_bytes(c->engine)))))
         return FAIL_MEMORY(err);
     piece_folder *owners = index_folder_for(c, tenant_digest(NULL));
-    if (!owners || !(c->holders = calloc((size_t)c->engine->limits.sequences, sizeof *c->holders)))
+    if (!owners || !(c->holders = calloc((size_t)engine_options(c->engine)->sequences, sizeof *c->holders)))
         return FAIL_MEMORY(err);
-    for (int i = 0; i < c->engine->limits.sequences; i++)
+    for (int i = 0; i < engine_options(c->engine)->sequences; i++)
         c->holders[i].folder = owners;
-    c->outline = model_outline(c->engine->model->file->files);
+    c->outline = model_outline(engine_model(c->engine)->file->files);
     c->clearings = clearings_count(c->outline, 0);
     return c->options.disk_mib ? start_disk(c, err) : WYRM_OK;
 }
@@ -114,7 +114,7 @@ wyrm_status wyrm_cache_open(wyrm_engine *engine, const wyrm_cache_options *optio
     c->options = options ? *options : wyrm_cache_defaults();
     c->held = true;
     c->files.journal.fd = -1;
-    identity_init(&c->identity, engine->model->file, &engine->layout);
+    identity_init(&c->identity, engine_model(engine)->file, engine_layout(engine));
     pthread_mutex_init(&c->lock, NULL);
     condition_init(&c->changed);
     const wyrm_status status = start(c, err);

@@ -152,9 +152,9 @@ void inventory_unsort(wyrm_cache *c);
 bool cache_was_cleared(const wyrm_cache *c);
 /* If so, drops the pieces in memory, and makes every sequence unwanted. */
 void cache_obey_clearing(wyrm_cache *c);
-/* Removes the pieces behind what the engine has refuted, and those that were worked out from them. Needs the
+/* Removes the pieces behind what the engine has rejected, and those that were worked out from them. Needs the
  * lock. */
-void cache_forget_refuted(wyrm_cache *c);
+void cache_forget_rejected(wyrm_cache *c);
 /* Removes every prompt of a sequence's tenant that begins with its first `opening` tokens, except for a
  * beginning that other prompts share. Sequences that hold one become unwanted. */
 wyrm_status cache_erase(wyrm_cache *c, int index, int opening, wyrm_error *err);

@@ -30,7 +30,7 @@ void cache_obey_clearing(wyrm_cache *c) {
     pause_writer(c);
     while (!LIST_EMPTY(&c->loaded))
         piece_unload(c, LIST_FIRST(&c->loaded));
-    for (int i = 0; i < c->engine->limits.sequences; i++)
+    for (int i = 0; i < engine_options(c->engine)->sequences; i++)
         c->holders[i].unwanted = true;
     c->clearings = count;
     pthread_mutex_unlock(&c->lock);
@@ -69,7 +69,7 @@ static void visit_children(removal *r, digest parent, const wyrm_token *tokens, 
     }
 }
 
-static void discard_if_refuted(removal *r, piece *p, int agreed, void *restored_rows) {
+static void discard_if_rejected(removal *r, piece *p, int agreed, void *restored_rows) {
     const int restored = *(int *)restored_rows;
     if (agreed == p->name.rows || (restored > 0 && agreed >= restored)) {
         discard(r, p);
@@ -77,25 +77,24 @@ static void discard_if_refuted(removal *r, piece *p, int agreed, void *restored_
     }
 }
 
-static void forget_refuted(wyrm_cache *c, piece_folder *f, const sequence *s) {
-    const int length = MAX(sequence_length(s), s->refuted);
+static void forget_rejected(wyrm_cache *c, piece_folder *f, const sequence *s, int rejected) {
+    const int length = MAX(sequence_length(s), rejected);
     removal r = {.cache = c, .folder = f};
     digest parent = {0};
     pause_writer(c);
     for (int page = 0; page * PAGE_TOKENS < length; page++) {
         const wyrm_token *tokens = s->tokens + (size_t)page * PAGE_TOKENS;
         const int rows = rows_in_page(length, page);
-        visit_children(&r, parent, tokens, rows, discard_if_refuted, &(int){rows_in_page(s->refuted, page)});
+        visit_children(&r, parent, tokens, rows, discard_if_rejected, &(int){rows_in_page(rejected, page)});
         parent = piece_key(parent, tokens, rows);
     }
 }
 
-void cache_forget_refuted(wyrm_cache *c) {
-    for (int i = 0; i < c->engine->limits.sequences; i++) {
-        sequence *s = &c->engine->sequences[i];
-        if (s->refuted)
-            forget_refuted(c, c->holders[i].folder, s);
-        s->refuted = 0;
+void cache_forget_rejected(wyrm_cache *c) {
+    for (int i = 0; i < engine_options(c->engine)->sequences; i++) {
+        const int rejected = portable_take_rejected(c->engine, i);
+        if (rejected)
+            forget_rejected(c, c->holders[i].folder, engine_sequence(c->engine, i), rejected);
     }
 }
 
@@ -146,7 +145,7 @@ static void discard_conversation(removal *r, const wyrm_token *tokens, int lengt
 }
 
 wyrm_status cache_erase(wyrm_cache *c, int index, int opening, wyrm_error *err) {
-    const sequence *s = &c->engine->sequences[index];
+    const sequence *s = engine_sequence(c->engine, index);
     const int length = sequence_length(s) ? sequence_length(s) : c->holders[index].stored;
     if (length < LEAST_OPENING)
         return WYRM_OK;
@@ -168,8 +167,8 @@ wyrm_status cache_erase(wyrm_cache *c, int index, int opening, wyrm_error *err) 
     free(keys);
     if (r.error.status != WYRM_OK)
         return FAIL(err, r.error.status, "%s", r.error.message);
-    for (int i = 0; i < c->engine->limits.sequences; i++) {
-        const sequence *other = &c->engine->sequences[i];
+    for (int i = 0; i < engine_options(c->engine)->sequences; i++) {
+        const sequence *other = engine_sequence(c->engine, i);
         if (c->holders[i].folder == r.folder && sequence_length(other) >= opening &&
             common_prefix(other->tokens, s->tokens, opening) == opening)
             c->holders[i].unwanted = true;

@@ -176,8 +176,8 @@ wyrm_status piece_remove_file(wyrm_cache *c, piece *p, wyrm_error *err) {
 static bool is_finite(const wyrm_cache *c, const piece_name *name, const void *data) {
     if (name->kind == PIECE_STATE)
         return floats_are_finite(data, piece_bytes(c, name) / sizeof(float));
-    return packed_is_finite(&c->engine->layout, name->kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL, data,
-                            name->rows);
+    return packed_is_finite(engine_layout(c->engine), name->kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL,
+                            data, name->rows);
 }
 
 bool piece_load(wyrm_cache *c, piece *p, void *data) {

@@ -67,12 +67,11 @@ typedef struct piece {
     wyrm_token tokens[PAGE_TOKENS];
     bool has_tokens; /* false while only its file's name has been seen */
     bool on_disk;
-    bool sound;     /* its file was written or checked by this process */
-    bool from_file; /* its data were worked out from a file's */
-    bool queued;    /* the writer has it, so neither it nor its data may be freed */
-    bool evicting;  /* the writer is removing its file, so it may not be freed */
-    bool listed;    /* seen in the last listing of the folder */
-    void *data;     /* NULL unless it is in memory */
+    bool sound;    /* its file was written or checked by this process */
+    bool queued;   /* the writer has it, so neither it nor its data may be freed */
+    bool evicting; /* the writer is removing its file, so it may not be freed */
+    bool listed;   /* seen in the last listing of the folder */
+    void *data;    /* NULL unless it is in memory */
     int64_t file_bytes;
     int64_t used; /* see inventory_now */
     struct piece *next_queued, *next_removed;

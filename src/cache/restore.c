@@ -39,7 +39,7 @@ static bool has_window(const search *s, int length) {
 static int usable_length(const search *s, int count, int least) {
     const wyrm_engine *e = s->cache->engine;
     const int covered = covered_length(s, count);
-    if (e->model->info.rewinds)
+    if (engine_model(e)->info.rewinds)
         return covered;
     const piece_kind kind = engine_state_bytes(e) ? PIECE_STATE : PIECE_WINDOW;
     for (int page = DIV_UP(covered, PAGE_TOKENS) - 1; page >= least / PAGE_TOKENS; page--) {
@@ -59,20 +59,17 @@ static wyrm_status import_piece(const search *s, piece_kind kind, int page, int 
         return WYRM_ERR_IO;
     writer_use(c, p, s->now);
     const void *data = p->data ? p->data : c->buffer;
-    sequence *target = &c->engine->sequences[s->index];
-    if (!p->data || p->from_file)
-        target->from_file = length;
     if (kind == PIECE_STATE)
         return portable_import_state(c->engine, s->index, data, err);
-    if (p->name.kind == PIECE_SHIFTED && (!target->shifted_from || target->shifted_from > page * PAGE_TOKENS))
-        target->shifted_from = MAX(page * PAGE_TOKENS, 1);
+    if (p->name.kind == PIECE_SHIFTED)
+        portable_mark_shifted(c->engine, s->index, MAX(page * PAGE_TOKENS, 1));
     return portable_import_rows(c->engine, s->index, kind == PIECE_WINDOW ? POOL_WINDOW : POOL_FULL, page,
                                 p->name.rows, data, err);
 }
 
 static wyrm_status import_prefix(const search *s, int shared, int length, wyrm_error *err) {
     wyrm_engine *e = s->cache->engine;
-    sequence_cut(e, &e->sequences[s->index], MIN(shared, length));
+    portable_cut(e, s->index, MIN(shared, length));
     /* Those that stay are dated too, so that no piece is newer than one that it depends on. */
     for (int page = 0; page * PAGE_TOKENS < length; page++) {
         piece *kept = NULL;
@@ -93,7 +90,7 @@ static wyrm_status import_prefix(const search *s, int shared, int length, wyrm_e
 /* Each failure forgets a piece or a device, so this ends. */
 static wyrm_status import_longest(const search *s, int count, wyrm_error *err) {
     wyrm_engine *e = s->cache->engine;
-    sequence *target = &e->sequences[s->index];
+    const sequence *target = engine_sequence(e, s->index);
     for (;;) {
         const int shared = common_prefix(target->tokens, s->tokens, MIN(target->length, count));
         const int in_place = sequence_rewound_length(e, target, shared);
@@ -103,7 +100,7 @@ static wyrm_status import_longest(const search *s, int count, wyrm_error *err) {
         const wyrm_status status = import_prefix(s, shared, length, err);
         if (status == WYRM_OK)
             return WYRM_OK;
-        sequence_clear(e, target);
+        sequence_clear(e, s->index);
         if (status != WYRM_ERR_IO && status != WYRM_ERR_DEVICE)
             return status;
         TRY(engine_check(e, s->index, err));
@@ -120,7 +117,7 @@ static wyrm_status begin_search(search *s, int count, wyrm_error *err) {
         disk_has_outline(c->disk.root, c->outline))
         identity_finish(&c->identity, NULL);
     pthread_mutex_lock(&c->lock);
-    cache_forget_refuted(c);
+    cache_forget_rejected(c);
     s->folder = c->holders[s->index].folder;
     index_refresh(c, s->folder);
     s->now = inventory_now(c);

@@ -57,7 +57,7 @@ static int find_runs(const wyrm_token *earlier, int length, const wyrm_token *pr
 
 static wyrm_status plan_from(wyrm_cache *c, int source, const wyrm_token *prompt, int count,
                              shift_plan *shifts, int *reused, wyrm_error *err) {
-    const sequence *s = &c->engine->sequences[source];
+    const sequence *s = engine_sequence(c->engine, source);
     shift_plan found = {0};
     const int gain = find_runs(s->tokens, s->length, prompt, count, c->options.reuse, &found);
     if (gain <= *reused)
@@ -65,7 +65,6 @@ static wyrm_status plan_from(wyrm_cache *c, int source, const wyrm_token *prompt
     found.n_pages = DIV_UP(s->length, PAGE_TOKENS);
     if (!(found.pages = malloc((size_t)found.n_pages * sizeof *found.pages)))
         return FAIL_MEMORY(err);
-    found.from_file = s->from_file > 0;
     portable_hold_pages(c->engine, source, found.pages, found.n_pages);
     shift_free(c->engine, shifts);
     *shifts = found;
@@ -75,7 +74,7 @@ static wyrm_status plan_from(wyrm_cache *c, int source, const wyrm_token *prompt
 
 wyrm_status shift_prepare(wyrm_cache *c, int index, int source, const wyrm_token *prompt, int count,
                           shift_plan *shifts, wyrm_error *err) {
-    if (!c->options.reuse || !c->engine->model->info.rewinds)
+    if (!c->options.reuse || !engine_model(c->engine)->info.rewinds)
         return WYRM_OK;
     int reused = 0;
     if (source >= 0)
@@ -163,8 +162,8 @@ static void move_rows(const layout *y, row_move m) {
 /* Fills the sequence's last page up to `end`, from one or two pages of the earlier prompt. */
 static wyrm_status shift_page(wyrm_engine *e, int index, const shift_plan *shifts, int end, uint8_t *scratch,
                               wyrm_error *err) {
-    const layout *y = &e->layout;
-    const sequence *s = &e->sequences[index];
+    const layout *y = engine_layout(e);
+    const sequence *s = engine_sequence(e, index);
     const moved_run *run = &shifts->runs[shifts->next];
     const int page = s->length / PAGE_TOKENS, rows = rows_in_page(end, page);
     uint8_t *source = scratch, *target = scratch + y->page_bytes[POOL_FULL];
@@ -191,24 +190,21 @@ static wyrm_status shift_page(wyrm_engine *e, int index, const shift_plan *shift
 wyrm_status shift_apply(wyrm_engine *e, int index, const wyrm_token *prompt, const shift_plan *shifts,
                         int most, wyrm_error *err) {
     TRY(sequence_catch_up(e, index, err));
-    sequence *s = &e->sequences[index];
+    const sequence *s = engine_sequence(e, index);
     const moved_run *run = &shifts->runs[shifts->next];
     const int last = MIN(run->to + run->count, s->length + most);
     /* Two pages, and floats that take less than a third: a row of keys and the angles, of 64 rows in a page.
      */
     uint8_t *scratch = malloc(3 * portable_rows_bytes(e, POOL_FULL, PAGE_TOKENS));
     wyrm_status status = scratch ? WYRM_OK : FAIL_MEMORY(err);
-    if (!s->shifted_from)
-        s->shifted_from = s->length;
-    if (shifts->from_file)
-        s->from_file = last;
+    portable_mark_shifted(e, index, MAX(s->length, 1));
     while (status == WYRM_OK && s->length < last) {
         const int end = MIN(last, ROUND_UP(s->length + 1, PAGE_TOKENS));
         if ((status = shift_page(e, index, shifts, end, scratch, err)) == WYRM_OK)
             portable_commit(e, index, prompt, end);
     }
     if (status != WYRM_OK)
-        sequence_clear(e, s);
+        sequence_clear(e, index);
     free(scratch);
     return status;
 }

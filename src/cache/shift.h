@@ -17,7 +17,6 @@ typedef struct shift_plan {
     int n_runs, next;
     int32_t *pages; /* of the earlier prompt, held until the plan is freed */
     int n_pages;
-    bool from_file; /* whether those came from one */
 } shift_plan;
 
 /* Looks for runs among the first `count` tokens of `prompt`, in the prompt that sequence `source` holds (-1

@@ -81,7 +81,8 @@ wyrm_status slot_file_save(wyrm_cache *c, int index, digest tenant, const char *
     const bool is_own = cache_is_for(c, index, tenant);
     if (is_own)
         TRY(sequence_catch_up(c->engine, index, err));
-    const sequence none = {.tokens = &(wyrm_token){0}}, *s = is_own ? &c->engine->sequences[index] : &none;
+    const sequence none = {.tokens = &(wyrm_token){0}},
+                   *s = is_own ? engine_sequence(c->engine, index) : &none;
     if (file_is_newer(path, slot_magic, SLOT_VERSION))
         return FAIL(err, WYRM_ERR_FORMAT,
                     "'%s' was saved by a later wyrm; choose another name, or update wyrm", path);
@@ -121,7 +122,7 @@ static bool is_consistent(const wyrm_engine *e, const mapping *map, const slot_h
         return false;
     const slot_view v = view_of(map);
     for (uint32_t i = 0; i < h->length; i++)
-        if (v.tokens[i] < 0 || v.tokens[i] >= wyrm_vocab_size(e->model->vocab))
+        if (v.tokens[i] < 0 || v.tokens[i] >= wyrm_vocab_size(engine_model(e)->vocab))
             return false;
     int length = 0;
     for (uint32_t i = 0; i < h->n_points; i++) {
@@ -136,7 +137,7 @@ static bool is_consistent(const wyrm_engine *e, const mapping *map, const slot_h
 
 static bool pass_finite_pages(const wyrm_engine *e, slot_view *v, page_pool pool, int first, int length) {
     for (int page = first; page * PAGE_TOKENS < length; page++) {
-        if (!packed_is_finite(&e->layout, pool, v->data, rows_in_page(length, page)))
+        if (!packed_is_finite(engine_layout(e), pool, v->data, rows_in_page(length, page)))
             return false;
         v->data += portable_rows_bytes(e, pool, rows_in_page(length, page));
     }
@@ -199,7 +200,6 @@ static wyrm_status take_pages(wyrm_cache *c, int index, slot_view *v, page_pool 
 
 static wyrm_status take_sequence(wyrm_cache *c, int index, slot_view v, wyrm_error *err) {
     wyrm_engine *e = c->engine;
-    e->sequences[index].from_file = (int)v.header.length;
     TRY(take_pages(c, index, &v, POOL_FULL, 0, (int)v.header.length, err));
     for (uint32_t i = 0; i < v.header.n_points; i++) {
         const resume_point point = resume_point_at(e, v.lengths[i]);
@@ -210,16 +210,16 @@ static wyrm_status take_sequence(wyrm_cache *c, int index, slot_view v, wyrm_err
         if (i + 1 < v.header.n_points)
             TRY(wyrm_sequence_checkpoint(e, index, err));
     }
-    e->sequences[index].shifted_from = (int)v.header.shifted_from;
+    if (v.header.shifted_from)
+        portable_mark_shifted(e, index, (int)v.header.shifted_from);
     return WYRM_OK;
 }
 
 wyrm_status slot_file_restore(wyrm_cache *c, int index, const mapping *map, wyrm_error *err) {
     TRY(engine_check(c->engine, index, err));
-    sequence *s = &c->engine->sequences[index];
-    sequence_clear(c->engine, s);
+    sequence_clear(c->engine, index);
     const wyrm_status status = take_sequence(c, index, view_of(map), err);
     if (status != WYRM_OK)
-        sequence_clear(c->engine, s);
+        sequence_clear(c->engine, index);
     return status;
 }

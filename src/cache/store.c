@@ -95,7 +95,6 @@ static wyrm_status add_piece(storing *st, const piece_name *name, const wyrm_tok
     }
     memcpy(p->tokens, tokens, (size_t)name->rows * sizeof *tokens);
     p->has_tokens = true;
-    p->from_file = st->sequence->from_file > 0;
     p->data = data;
     p->sound = false;
     LIST_INSERT_HEAD(&c->loaded, p, loaded);
@@ -168,7 +167,7 @@ static wyrm_status store_slice(storing *st, wyrm_error *err) {
     st->keys = keys;
     c->holders[st->index].stored = st->cursor->length;
     pthread_mutex_lock(&c->lock);
-    cache_forget_refuted(c);
+    cache_forget_rejected(c);
     if (st->cursor->done == 0)
         index_refresh(c, st->folder);
     if (st->cursor->now == 0)
@@ -183,14 +182,14 @@ void cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double dea
     cache_hold(c, false);
     storing st = {.cache = c,
                   .index = index,
-                  .sequence = &c->engine->sequences[index],
+                  .sequence = engine_sequence(c->engine, index),
                   .folder = c->holders[index].folder,
                   .cursor = cursor,
                   .deadline = deadline};
     wyrm_error err;
     const bool failed = cursor->length && cache_is_on(c) && store_slice(&st, &err) != WYRM_OK;
     /* A device that another has taken over from has been reported, and is no trouble of the cache's. */
-    if (failed && (err.status != WYRM_ERR_DEVICE || c->engine->failure.status != WYRM_OK))
+    if (failed && (err.status != WYRM_ERR_DEVICE || engine_has_failed(c->engine)))
         cache_note_trouble(c, &err);
     if (failed || st.no_space || !st.paused)
         cursor->length = 0;
@@ -198,7 +197,7 @@ void cache_store_some(wyrm_cache *c, int index, store_cursor *cursor, double dea
 
 wyrm_status wyrm_cache_store(wyrm_cache *cache, int index, wyrm_error *err) {
     TRY(engine_check(cache->engine, index, err));
-    store_cursor cursor = cache_store_begin(cache->engine->sequences[index].length);
+    store_cursor cursor = cache_store_begin(engine_sequence(cache->engine, index)->length);
     cache_store_some(cache, index, &cursor, INFINITY);
     cache->holders[index].unwanted = false; /* a program that goes on after a clearing stores anew */
     return WYRM_OK;

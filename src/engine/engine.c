@@ -64,7 +64,7 @@ static bool allocate_sequences(wyrm_engine *e) {
     for (int i = 0; sequences && i < e->limits.sequences; i++) {
         if (!(sequences[i].tokens = ARENA_NEW(&e->memory, wyrm_token, e->options.context)))
             return false;
-        sequences[i].route.reply_lane = engine_reply_lane(e);
+        sequences[i].lanes.reply_lane = engine_reply_lane(e);
         for (int pool = 0; pool < N_POOLS; pool++)
             sequences[i].pages[pool] = e->page_tables[pool] + i * table_length;
     }
@@ -164,7 +164,7 @@ void wyrm_engine_close(wyrm_engine *engine) {
     if (!engine)
         return;
     for (int i = 0; engine->sequences && i < engine->limits.sequences; i++)
-        sequence_clear(engine, &engine->sequences[i]);
+        sequence_clear(engine, i);
     for (int pool = 0; pool < N_POOLS; pool++)
         free(engine->stores[pool].pages);
     for (int i = 0; i < MAX_LANES; i++)
@@ -221,13 +221,4 @@ void engine_retire_lane(wyrm_engine *e, int index) {
         e->retired_waits += st->program->waits;
     }
     lane_close(&e->lanes[index]);
-}
-
-wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err) {
-    if (index < 0 || index >= e->limits.sequences)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no sequence %d; this engine has %d", index,
-                    e->limits.sequences);
-    if (e->failure.status != WYRM_OK)
-        return FAIL(err, e->failure.status, "%s", e->failure.message);
-    return WYRM_OK;
 }

@@ -121,7 +121,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
 
 static wyrm_status run_tasks(wyrm_engine *e, task *tasks, int n_tasks, int shortlist, wyrm_error *err) {
     for (task *t = tasks; t < tasks + n_tasks; t++)
-        t->lane = route_input(e, t->input.sequence, t->input.count - t->done);
+        t->lane = choose_lane(e, t->input.sequence, t->input.count - t->done);
     for (task *t = tasks; t < tasks + n_tasks; t++)
         while (t->done < t->input.count)
             TRY(run_step(e, t, tasks + n_tasks, shortlist, err));
@@ -146,6 +146,20 @@ wyrm_status sequence_catch_up(wyrm_engine *e, int index, wyrm_error *err) {
         TRY(sequence_catch_up_by(e, index, e->options.batch, err));
     }
     return WYRM_OK;
+}
+
+interrupter engine_swap_interrupter(wyrm_engine *e, interrupter next) {
+    const interrupter before = e->interrupter;
+    e->interrupter = next;
+    return before;
+}
+
+int engine_input_progress(const wyrm_engine *e, int input) {
+    return e->tasks[input].done;
+}
+
+double engine_work_clock(const wyrm_engine *e) {
+    return clock_seconds() - e->governor.rested;
 }
 
 void wyrm_engine_set_interrupt(wyrm_engine *engine, wyrm_interrupt_fn *interrupted, void *user) {

@@ -40,21 +40,21 @@ static void unpack_part(transfer *t, const tensor_type *type, size_t before, siz
     memset(to + bytes * t->rows, 0, bytes * (PAGE_TOKENS - t->rows));
 }
 
-/* Every block of a KV type begins with a half: the value itself, or the block's scale. Adding 1 to an
+/* Every block of a KV type begins with an FP16: the value itself, or the block's scale. Adding 1 to an
  * exponent of all ones carries into the sign bit. */
 static void check_part(transfer *t, const tensor_type *type, size_t before, size_t bytes) {
-    const uint64_t each_half = UINT64_C(0x0001000100010001);
+    const uint64_t each_value = UINT64_C(0x0001000100010001);
     const uint8_t *from = t->from + before * (t->from_packed ? t->rows : PAGE_TOKENS);
     const size_t total = bytes * t->rows;
     uint64_t carries = 0;
     size_t at = 0;
     for (uint64_t four; type->block_bytes == 2 && at + sizeof four <= total; at += sizeof four) {
         memcpy(&four, from + at, sizeof four);
-        carries |= (four & 0x7C00 * each_half) + 0x0400 * each_half;
+        carries |= (four & 0x7C00 * each_value) + 0x0400 * each_value;
     }
     for (; at < total; at += (size_t)type->block_bytes)
         carries |= ((from[at + 1] & 0x7CU) + 4) << 8;
-    t->finite &= (carries & 0x8000 * each_half) == 0;
+    t->finite &= (carries & 0x8000 * each_value) == 0;
 }
 
 void page_pack(const layout *y, page_pool pool, const void *page, int rows, void *packed) {

@@ -1,5 +1,6 @@
 #include "engine/portable.h"
 
+#include "engine/engine.h"
 #include "engine/page_form.h"
 
 resume_point resume_point_at(const wyrm_engine *e, int length) {
@@ -45,6 +46,10 @@ wyrm_status portable_export_state(wyrm_engine *e, int index, const resume_point 
     return engine_survive(e, sequence_peek_state(e, index, state, &cause), &cause, err);
 }
 
+void portable_cut(wyrm_engine *e, int index, int length) {
+    sequence_cut(e, &e->sequences[index], length);
+}
+
 static wyrm_status write_rows(wyrm_engine *e, page_store *store, int32_t *entry, int rows, const void *packed,
                               wyrm_error *err) {
     const int on_lane = engine_reply_lane(e);
@@ -76,10 +81,22 @@ wyrm_status portable_import_state(wyrm_engine *e, int index, const float *state,
 void portable_commit(wyrm_engine *e, int index, const wyrm_token *tokens, int length) {
     sequence *s = &e->sequences[index];
     memcpy(s->tokens + s->length, tokens + s->length, (size_t)(length - s->length) * sizeof *tokens);
-    s->length = length;
+    s->length = s->imported = length;
     s->lost = 0;
     for (int i = resume_point_at(e, length).first_page - 1; i >= 0; i--)
         page_drop(&e->stores[POOL_WINDOW], &s->pages[POOL_WINDOW][i]);
+}
+
+void portable_mark_shifted(wyrm_engine *e, int index, int from) {
+    sequence *s = &e->sequences[index];
+    s->shifted_from = s->shifted_from ? MIN(s->shifted_from, from) : from;
+    s->imported = MAX(s->imported, from); /* the pages that are about to be shifted may prove not finite */
+}
+
+int portable_take_rejected(wyrm_engine *e, int index) {
+    const int rejected = e->sequences[index].rejected;
+    e->sequences[index].rejected = 0;
+    return rejected;
 }
 
 void portable_hold_pages(wyrm_engine *e, int index, int32_t *pages, int count) {

@@ -4,11 +4,10 @@
 #ifndef ENGINE_PORTABLE_H
 #define ENGINE_PORTABLE_H
 
-#include "base/util.h"
-#include "engine/engine.h"
+#include "engine/sequence.h"
 
 static inline size_t portable_rows_bytes(const wyrm_engine *e, page_pool pool, int rows) {
-    return e->layout.page_bytes[pool] / PAGE_TOKENS * (size_t)rows;
+    return engine_layout(e)->page_bytes[pool] / PAGE_TOKENS * (size_t)rows;
 }
 
 /* A length that a sequence can go on from: one of its checkpoints, or its end. */
@@ -33,13 +32,19 @@ wyrm_status portable_export_state(wyrm_engine *e, int index, const resume_point 
 /* A whole page of the full pool, of which only the first `needed` rows have to exist. */
 wyrm_status portable_export_page(wyrm_engine *e, int32_t page, int needed, void *whole, wyrm_error *err);
 
-/* To import: sequence_cut to what can stay, bring in the pages and the state that are missing, and commit.
+/* To import: cut to what can stay, bring in the pages and the state that are missing, and commit.
  * After a failure, clear the sequence. `page` is an entry of the sequence's page table. */
+void portable_cut(wyrm_engine *e, int index, int length);
 wyrm_status portable_import_rows(wyrm_engine *e, int index, page_pool pool, int page, int rows,
                                  const void *packed, wyrm_error *err);
 wyrm_status portable_import_state(wyrm_engine *e, int index, const float *state, wyrm_error *err);
 /* Lengthens the sequence to the first `length` of `tokens`. */
 void portable_commit(wyrm_engine *e, int index, const wyrm_token *tokens, int length);
+
+/* Notes that the sequence's keys and values are only approximate from this position on, which is above 0. */
+void portable_mark_shifted(wyrm_engine *e, int index, int from);
+/* Returns the sequence's `rejected`, and clears it. */
+int portable_take_rejected(wyrm_engine *e, int index);
 
 /* Holds on to a sequence's full-attention pages, so that they can be exported after it has changed. */
 void portable_hold_pages(wyrm_engine *e, int index, int32_t *pages, int count);

@@ -1,9 +1,9 @@
 /* Going on after a device has failed. What it held is worked out again from the sequences' tokens, each when
  * it is next used.
  *
- * A file with a right checksum may still hold state so large that it overflows. So when the numbers of a
- * sequence that came from one are not finite, the file is blamed first, and the device only if that recurs.
- */
+ * A file with a right checksum may still hold state so large that it overflows. So when a sequence with
+ * imported state gives numbers that are not finite, that state is rejected and computed again, and the prompt
+ * cache forgets it. The device is blamed only if that recurs. */
 #include "engine/engine.h"
 
 #include "base/log.h"
@@ -26,7 +26,7 @@ static bool has_its_window(const wyrm_engine *e, const checkpoint *c) {
 }
 
 /* Cuts a sequence back to the last place that it can go on from, and keeps the later tokens as lost. */
-static void salvage(wyrm_engine *e, sequence *s) {
+static void keep_what_is_held(wyrm_engine *e, sequence *s) {
     const int length = sequence_length(s);
     for (int i = s->n_checkpoints - 1; i >= 0; i--)
         if (!has_its_window(e, s->checkpoints[i]))
@@ -58,20 +58,19 @@ static int failed_lane(const wyrm_engine *e) {
     return failed;
 }
 
-/* Keeps only the tokens of the sequences that may have spoilt the lane's numbers. Returns whether any may. */
-static bool refute_files(wyrm_engine *e, const lane *l) {
+/* Keeps only the tokens of the sequences whose imports may be the cause. Returns whether there are any. */
+static bool reject_imports(wyrm_engine *e, const lane *l) {
     bool any = false;
     for (int i = 0; l->not_finite && i < e->limits.sequences; i++) {
         sequence *s = &e->sequences[i];
-        if (!s->from_file || (l->spoilt_sequence >= 0 && l->spoilt_sequence != i))
+        if (!s->imported || (l->spoilt_sequence >= 0 && l->spoilt_sequence != i))
             continue;
         const int length = sequence_length(s);
-        LOG_WARNING(
-            "%d tokens that were restored from a file gave %s that are not finite, so they are read again",
-            s->from_file, l->not_finite);
-        s->refuted = s->from_file;
-        s->refutations++;
-        sequence_clear(e, s);
+        LOG_WARNING("%d tokens restored from a file or the cache gave %s that are not finite, so they are "
+                    "computed again",
+                    s->imported, l->not_finite);
+        s->rejected = s->imported;
+        sequence_clear(e, i);
         s->lost = length;
         any = true;
     }
@@ -79,7 +78,7 @@ static bool refute_files(wyrm_engine *e, const lane *l) {
 }
 
 /* Puts a lane back to work. A failure is its own fault. */
-static wyrm_status acquit(wyrm_engine *e, int index) {
+static wyrm_status resume_lane(wyrm_engine *e, int index) {
     lane *l = &e->lanes[index];
     l->fault.status = WYRM_OK;
     l->not_finite = NULL;
@@ -87,7 +86,7 @@ static wyrm_status acquit(wyrm_engine *e, int index) {
     for (int row = 0; row < l->spoilt_rows; row++)
         e->sequences[e->rows[row].sequence].state_lanes &= ~(1U << index);
     for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++)
-        salvage(e, s);
+        keep_what_is_held(e, s);
     for (int pool = 0; pool < N_POOLS; pool++)
         TRY(pages_wipe_free(&e->stores[pool], e->layout.page_bytes[pool], NULL));
     return WYRM_OK;
@@ -101,8 +100,8 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
     int failed = failed_lane(e);
     if (failed == MAX_LANES)
         return FAIL(err, cause->status, "%s", cause->message);
-    if (refute_files(e, &e->lanes[failed])) {
-        if (acquit(e, failed) == WYRM_OK)
+    if (reject_imports(e, &e->lanes[failed])) {
+        if (resume_lane(e, failed) == WYRM_OK)
             return WYRM_OK;
         failed = failed_lane(e);
     }
@@ -117,7 +116,7 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
         pages_forget_lane(&e->stores[pool], failed);
     for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++) {
         s->state_lanes &= ~(1U << failed);
-        salvage(e, s);
+        keep_what_is_held(e, s);
     }
     if (placement_replace(e, &why) != WYRM_OK || engine_name_lanes(e, &why) != WYRM_OK) {
         error_prefix(&why, "%s; and no other device can take over", cause->message);

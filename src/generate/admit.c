@@ -13,7 +13,7 @@ enum {
 static int shared_with_slot(const wyrm_scheduler *s, int index, const wyrm_job *job) {
     if (!job->request.cache_prompt || !cache_is_for(s->cache, index, job->tenant))
         return 0;
-    return common_prefix(s->engine->sequences[index].tokens, job->tokens.ids,
+    return common_prefix(engine_sequence(s->engine, index)->tokens, job->tokens.ids,
                          MIN(slot_length(s, index), job->usage.prompt - 1));
 }
 
@@ -21,7 +21,7 @@ static int shared_with_slot(const wyrm_scheduler *s, int index, const wyrm_job *
 static bool follows_another(wyrm_scheduler *s, const wyrm_job *job) {
     for (int i = 0; i < s->n_slots; i++) {
         slot *other = &s->slots[i];
-        if (!slot_is_reading(s, i) || !cache_is_for(s->cache, i, job->tenant))
+        if (!slot_is_in_prefill(s, i) || !cache_is_for(s->cache, i, job->tenant))
             continue;
         const int shared = common_prefix(other->job->tokens.ids, job->tokens.ids,
                                          MIN(other->job->usage.prompt, job->usage.prompt) - 1);
@@ -40,7 +40,7 @@ bool admit_choose(wyrm_scheduler *s, const wyrm_job *job, placing *place) {
     for (int i = 0; i < s->n_slots; i++) {
         const slot *candidate = &s->slots[i];
         const int shared = shared_with_slot(s, i, job);
-        const int usable = sequence_rewound_length(s->engine, &s->engine->sequences[i], shared);
+        const int usable = sequence_rewound_length(s->engine, engine_sequence(s->engine, i), shared);
         place->parting = MAX(place->parting, shared);
         if (usable > most_usable) {
             most_usable = usable;
@@ -79,7 +79,8 @@ static void release_idle_slots(wyrm_scheduler *s, int new_tokens) {
 }
 
 static int usable_in_slot(const wyrm_scheduler *s, int index, const wyrm_job *job) {
-    return sequence_rewound_length(s->engine, &s->engine->sequences[index], shared_with_slot(s, index, job));
+    return sequence_rewound_length(s->engine, engine_sequence(s->engine, index),
+                                   shared_with_slot(s, index, job));
 }
 
 static wyrm_status take_prefix(wyrm_scheduler *s, const wyrm_job *job, placing place, wyrm_error *err) {
@@ -97,7 +98,7 @@ static wyrm_status take_prefix(wyrm_scheduler *s, const wyrm_job *job, placing p
     if (!may_go_on(cache_restore(s->cache, index, job->tokens.ids, count, err)))
         return err->status;
     /* What a fault has just taken is not cached. */
-    return wyrm_sequence_rewind(s->engine, index, s->engine->sequences[index].length, err);
+    return wyrm_sequence_rewind(s->engine, index, engine_sequence(s->engine, index)->length, err);
 }
 
 wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_error *err) {
@@ -108,7 +109,7 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
         slot_store(s, place.slot, INFINITY);
     own->unstored.length = 0;
     own->prompt_stored = false;
-    own->reading_end = job->usage.prompt;
+    own->prefill_end = job->usage.prompt;
     own->settled = job->settled;
     const bool goes_on = own->opening > 0 && shared_with_slot(s, place.slot, job) >= own->opening;
     own->opening = goes_on ? MIN(own->opening, job->opening) : job->opening;

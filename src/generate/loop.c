@@ -10,7 +10,7 @@
 static void vacate(wyrm_scheduler *s, int index) {
     slot *own = &s->slots[index];
     shift_free(s->engine, &own->shifts);
-    const bool worth_storing = s->engine->failure.status == WYRM_OK;
+    const bool worth_storing = !engine_has_failed(s->engine);
     own->unstored = cache_store_begin(worth_storing ? slot_length(s, index) : 0);
     own->job->ended = true;
     own->job = NULL;
@@ -26,7 +26,7 @@ static void cancel(wyrm_job *job) {
 
 void scheduler_note_devices(wyrm_scheduler *s) {
     const wyrm_engine_info engine = wyrm_engine_describe(s->engine);
-    s->info.failed = s->engine->failure.status != WYRM_OK;
+    s->info.failed = engine_has_failed(s->engine);
     s->info.device = engine.options.device;
     s->info.device_name = engine.device_name;
     s->info.offloaded_layers = engine.offloaded_layers;
@@ -61,27 +61,27 @@ static void publish(wyrm_scheduler *s) {
 }
 
 /* A slot is saved whole, so it must first read again what a failed device took. */
-static bool needs_mending(const wyrm_scheduler *s, const slot_order *order) {
+static bool must_catch_up(const wyrm_scheduler *s, const slot_order *order) {
     return order->action == SLOT_SAVE && !s->slots[order->slot].job && slot_has_lost_tokens(s, order->slot) &&
            order->error.status == WYRM_OK && !s->stopping;
 }
 
-static bool mend_for_order(wyrm_scheduler *s) {
+static bool catch_up_for_order(wyrm_scheduler *s) {
     slot_order *order = s->orders;
-    while (order && !needs_mending(s, order))
+    while (order && !must_catch_up(s, order))
         order = order->next;
     if (!order)
         return false;
     pthread_mutex_unlock(&s->lock);
     if (!wyrm_engine_rest(s->engine))
-        step_mend(s, order->slot, &order->error);
+        step_catch_up(s, order->slot, &order->error);
     pthread_mutex_lock(&s->lock);
     return true;
 }
 
 static bool carry_out_order(wyrm_scheduler *s) {
     slot_order **link = &s->orders;
-    while (*link && (s->slots[(*link)->slot].job || needs_mending(s, *link)))
+    while (*link && (s->slots[(*link)->slot].job || must_catch_up(s, *link)))
         link = &(*link)->next;
     slot_order *order = *link;
     if (!order)
@@ -124,7 +124,7 @@ static bool admit_job(wyrm_scheduler *s) {
 
 static void run_step(wyrm_scheduler *s) {
     pthread_mutex_unlock(&s->lock);
-    cache_hold(s->cache, any_slot_is_reading(s));
+    cache_hold(s->cache, any_slot_is_in_prefill(s));
     wyrm_scheduler_info counts = {0};
     step_ask_jobs(s);
     if (!wyrm_engine_rest(s->engine)) /* a piece at a time, so that cancellations are seen */
@@ -144,7 +144,7 @@ static void run_step(wyrm_scheduler *s) {
 
 /* Never while a prompt is being read. */
 static bool store_slice(wyrm_scheduler *s) {
-    if (any_slot_is_reading(s) || (s->info.running && s->store_allowance < STORE_SLICE_SECONDS))
+    if (any_slot_is_in_prefill(s) || (s->info.running && s->store_allowance < STORE_SLICE_SECONDS))
         return false;
     for (int i = 0; i < s->n_slots; i++) {
         slot *own = &s->slots[i];
@@ -187,8 +187,7 @@ static bool always(void *user) {
 
 void *scheduler_run(void *scheduler) {
     wyrm_scheduler *s = scheduler;
-    const interrupter callers = s->engine->interrupter;
-    wyrm_engine_set_interrupt(s->engine, always, NULL);
+    const interrupter callers = engine_swap_interrupter(s->engine, (interrupter){always, NULL});
     pthread_mutex_lock(&s->lock);
     while (!s->stopping) {
         if (s->queue || !s->info.running)
@@ -197,15 +196,15 @@ void *scheduler_run(void *scheduler) {
         publish(s);
         if (carry_out_order(s) || admit_job(s) || store_slice(s))
             continue;
-        const bool mended = mend_for_order(s);
+        const bool caught_up = catch_up_for_order(s);
         if (s->info.running) {
             run_step(s);
-        } else if (!mended) {
+        } else if (!caught_up) {
             cache_hold(s->cache, false);
             pthread_cond_wait(&s->work, &s->lock);
         }
     }
     shut_down(s);
-    s->engine->interrupter = callers;
+    engine_swap_interrupter(s->engine, callers);
     return NULL;
 }

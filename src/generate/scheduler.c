@@ -26,7 +26,7 @@ static wyrm_status start(wyrm_scheduler *s, wyrm_scheduler_options options, wyrm
         return FAIL_MEMORY(err);
     for (int i = 0; i < s->n_slots; i++)
         TRY(draft_init(&s->slots[i].draft, s->engine, i, err));
-    if (options.cache.reuse && !s->engine->model->info.rewinds)
+    if (options.cache.reuse && !engine_model(s->engine)->info.rewinds)
         LOG_WARNING(
             "--cache-reuse does nothing for this model, whose sliding or recurrent layers cannot be shifted");
     TRY(wyrm_cache_open(s->engine, &options.cache, &s->cache, err));
@@ -127,7 +127,7 @@ wyrm_status wyrm_scheduler_submit(wyrm_scheduler *scheduler, const wyrm_request 
     *job = NULL;
     if (request->slot != -1)
         TRY(slot_check(scheduler, request->slot, err));
-    TRY(job_create(scheduler->engine->model->vocab, scheduler->context, request, job, err));
+    TRY(job_create(engine_model(scheduler->engine)->vocab, scheduler->context, request, job, err));
     pthread_mutex_lock(&scheduler->lock);
     const wyrm_status status = enqueue(scheduler, *job, err);
     pthread_mutex_unlock(&scheduler->lock);

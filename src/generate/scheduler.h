@@ -15,7 +15,7 @@ typedef struct slot {
     wyrm_slot_info shown;
     digest tenant; /* of what it holds */
 
-    int reading_end;    /* its job's prompt; after a fault in mid-reply, all but its last token */
+    int prefill_end;    /* its job's prompt; after a fault in mid-reply, all but its last token */
     int settled;        /* a prompt that shares this much continues what the slot holds */
     int opening;        /* the shortest of the jobs here that began as its tokens do */
     uint64_t last_used; /* a count of admissions */
@@ -72,23 +72,23 @@ struct wyrm_scheduler {
 };
 
 static inline int slot_length(const wyrm_scheduler *s, int index) {
-    return sequence_length(&s->engine->sequences[index]);
+    return sequence_length(engine_sequence(s->engine, index));
 }
 
-static inline bool slot_is_reading(const wyrm_scheduler *s, int index) {
+static inline bool slot_is_in_prefill(const wyrm_scheduler *s, int index) {
     const wyrm_job *job = s->slots[index].job;
-    return job && !job->finished && slot_length(s, index) < s->slots[index].reading_end;
+    return job && !job->finished && slot_length(s, index) < s->slots[index].prefill_end;
 }
 
-static inline bool any_slot_is_reading(const wyrm_scheduler *s) {
+static inline bool any_slot_is_in_prefill(const wyrm_scheduler *s) {
     for (int i = 0; i < s->n_slots; i++)
-        if (slot_is_reading(s, i))
+        if (slot_is_in_prefill(s, i))
             return true;
     return false;
 }
 
 static inline bool slot_has_lost_tokens(const wyrm_scheduler *s, int index) {
-    return s->engine->sequences[index].lost > 0;
+    return engine_sequence(s->engine, index)->lost > 0;
 }
 
 /* The scheduler interrupts any call that would read lost tokens again, and reads them in its own steps. So
@@ -118,7 +118,7 @@ void step_ask_jobs(wyrm_scheduler *s);
 /* Advances every running job by one step of the engine, and adds that to `counts`. */
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts);
 /* Reads a step's worth of what an idle slot has lost. */
-wyrm_status step_mend(wyrm_scheduler *s, int index, wyrm_error *err);
+wyrm_status step_catch_up(wyrm_scheduler *s, int index, wyrm_error *err);
 
 /* loop.c */
 

@@ -33,21 +33,21 @@ static wyrm_input *input_of(const wyrm_scheduler *s, batch *b, int index) {
 
 static bool is_generating(const wyrm_scheduler *s, int index) {
     const wyrm_job *job = s->slots[index].job;
-    return job && !job->finished && job->first_token && !slot_is_reading(s, index);
+    return job && !job->finished && job->first_token && !slot_is_in_prefill(s, index);
 }
 
 /* A prompt has a certain use for every row, so drafts wait until none is being read. Nor are there any in a
  * step of several tenants, where the lengths of one's drafts would tell how another's text repeats. */
 static void choose_drafts(wyrm_scheduler *s) {
     int count = 0, rows = 0;
-    bool allowed = !any_slot_is_reading(s);
+    bool allowed = !any_slot_is_in_prefill(s);
     digest tenant = {0};
     for (int i = 0; i < s->n_slots; i++) {
         if (!is_generating(s, i))
             continue;
         const wyrm_job *job = s->slots[i].job;
         if (count == 0) {
-            costs_assume(&s->costs, s->engine, i);
+            s->costs.assumed = engine_step_cost(s->engine, i);
             tenant = job->tenant;
         }
         allowed &= digest_equal(job->tenant, tenant);
@@ -74,7 +74,7 @@ static void add_replies(wyrm_scheduler *s, batch *b) {
 
 /* The next place after `length` at which to make a checkpoint. */
 static int next_mark(const wyrm_scheduler *s, const slot *own, int length) {
-    if (s->engine->model->info.rewinds || !own->job->request.cache_prompt)
+    if (engine_model(s->engine)->info.rewinds || !own->job->request.cache_prompt)
         return INT_MAX;
     int next = own->wanted_mark > length ? own->wanted_mark : INT_MAX;
     for (int i = 0; i < MAX_MARKS; i++)
@@ -86,13 +86,13 @@ static int next_mark(const wyrm_scheduler *s, const slot *own, int length) {
 /* How many more tokens of a slot's prompt this step could take. */
 static int readable(wyrm_scheduler *s, const batch *b, int index) {
     slot *own = &s->slots[index];
-    if (!slot_is_reading(s, index))
+    if (!slot_is_in_prefill(s, index))
         return 0;
     int at = slot_length(s, index);
     const int stop = MIN(next_mark(s, own, at), shift_next(&own->shifts, at));
     for (int i = 0; i < b->n_inputs; i++)
         at += b->inputs[i].sequence == index ? b->inputs[i].count : 0;
-    return MIN(stop, own->reading_end) - at;
+    return MIN(stop, own->prefill_end) - at;
 }
 
 static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
@@ -109,20 +109,18 @@ static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
 }
 
 static int unread(const wyrm_scheduler *s, int index) {
-    return s->slots[index].reading_end - slot_length(s, index);
+    return s->slots[index].prefill_end - slot_length(s, index);
 }
 
 /* A GPU or an NPU rounds differently as a prompt is cut differently, so there the clock must not size the
  * steps of a lone job. */
 static bool takes_whole_batches(const wyrm_scheduler *s) {
     int jobs = 0;
-    bool whole = false;
+    bool whole = engine_offloads(s->engine);
     for (const slot *own = s->slots; own < s->slots + s->n_slots; own++) {
         jobs += own->job != NULL;
         whole |= own->job && own->job->request.whole_batches;
     }
-    for (const lane *l = s->engine->lanes; l < s->engine->lanes + MAX_LANES; l++)
-        whole |= lane_is_open(l) && backend_offloads(lane_device(l)->backend);
     return jobs == 1 && whole;
 }
 
@@ -141,7 +139,7 @@ static void add_prompts(wyrm_scheduler *s, batch *b) {
     const int limit = MAX(timed < s->batch ? MIN(rounded, s->batch) : s->batch, b->rows + 1);
     int oldest = -1;
     for (int i = 0; i < s->n_slots; i++)
-        if (slot_is_reading(s, i) && (oldest < 0 || s->slots[i].last_used < s->slots[oldest].last_used))
+        if (slot_is_in_prefill(s, i) && (oldest < 0 || s->slots[i].last_used < s->slots[oldest].last_used))
             oldest = i;
     if (oldest >= 0)
         add_prompt(s, b, oldest, (limit - b->rows) / 4);
@@ -159,9 +157,9 @@ static void add_prompts(wyrm_scheduler *s, batch *b) {
 /* Cuts a job's slot back to at most `length` tokens whose state exists. The job has the rest. */
 static void read_again(wyrm_scheduler *s, int index, int length) {
     slot *own = &s->slots[index];
-    wyrm_sequence_rewind(s->engine, index, MIN(length, s->engine->sequences[index].length), NULL);
+    wyrm_sequence_rewind(s->engine, index, MIN(length, engine_sequence(s->engine, index)->length), NULL);
     if (own->job->first_token)
-        own->reading_end = (int)own->job->tokens.count - 1;
+        own->prefill_end = (int)own->job->tokens.count - 1;
     shift_free(s->engine, &own->shifts);
     draft_abandon(&own->draft);
     s->rows_per_second = 0; /* that was another device's */
@@ -197,7 +195,7 @@ static int shortlist_for(const wyrm_scheduler *s, const batch *b) {
     return longest;
 }
 
-static void after_reading(wyrm_scheduler *s, const wyrm_input *in, double now) {
+static void after_prefill(wyrm_scheduler *s, const wyrm_input *in, double now) {
     slot *own = &s->slots[in->sequence];
     wyrm_job *job = own->job;
     const int length = slot_length(s, in->sequence);
@@ -242,14 +240,14 @@ static void hand_out(wyrm_scheduler *s, const batch *b, double now, wyrm_schedul
         slot *own = &s->slots[in->sequence];
         wyrm_job *job = own->job;
         const int before = job->usage.generated;
-        const int input = (int)(in - b->inputs);
-        if (!engine_finished_input(s->engine, input)) {
-            read_again(s, in->sequence, slot_length(s, in->sequence) - s->engine->tasks[input].done);
+        const int done = engine_input_progress(s->engine, (int)(in - b->inputs));
+        if (done < in->count) {
+            read_again(s, in->sequence, slot_length(s, in->sequence) - done);
         } else if (job->first_token && in->outputs) {
             job->usage.generate_seconds = now - job->first_token;
             continue_reply(s, own, output, &counts->draft);
         } else {
-            after_reading(s, in, now);
+            after_prefill(s, in, now);
             if (in->outputs && !job->finished)
                 generate(s, own, output);
         }
@@ -292,7 +290,7 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     for (int i = 0; i < s->n_slots; i++) {
         if (s->slots[i].job && slot_has_lost_tokens(s, i))
             read_again(s, i, INT_MAX);
-        if (slot_is_reading(s, i))
+        if (slot_is_in_prefill(s, i))
             shift_moved_runs(s, i, counts);
     }
     add_replies(s, &b);
@@ -300,7 +298,7 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     if (b.rows == 0)
         return;
 
-    const double started = clock_seconds(), work_started = costs_clock(s->engine);
+    const double started = clock_seconds(), work_started = engine_work_clock(s->engine);
     wyrm_error err;
     const wyrm_status status = wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err);
     if (!may_go_on(status)) {
@@ -313,7 +311,7 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     }
     const double now = clock_seconds(), seconds = now - started;
     if (status == WYRM_OK) {
-        note_speed(s, &b, seconds, costs_clock(s->engine) - work_started);
+        note_speed(s, &b, seconds, engine_work_clock(s->engine) - work_started);
         counts->steps++;
         counts->computed += (uint64_t)b.prompt_rows;
         counts->prompt_seconds += seconds * b.prompt_rows / b.rows;
@@ -323,6 +321,6 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     settle_drafts(s, &b);
 }
 
-wyrm_status step_mend(wyrm_scheduler *s, int index, wyrm_error *err) {
+wyrm_status step_catch_up(wyrm_scheduler *s, int index, wyrm_error *err) {
     return sequence_catch_up_by(s->engine, index, MAX(rows_in(s, SECONDS_SHARED), ROW_UNIT), err);
 }

@@ -170,7 +170,8 @@ def essence(reply):
 @pytest.mark.parametrize("ending", [{}, {"stop": VERSE[41:43]}, {"temperature": 0, "presence_penalty": 1}])
 def test_a_slot_holds_the_same_afterwards(server, ending):
     def ask(fields):
-        reply = complete(server, id_slot=0, **ending, **fields)
+        server("/slots/0?action=erase", {})
+        reply = complete(server, id_slot=0, cache_prompt=True, **ending, **fields)
         server("/slots/0?action=save", {"filename": "slot"})
         return reply, (server.folder / "slot").read_bytes()
 

@@ -3,6 +3,7 @@
 #include "unit/unit.h"
 
 #include "base/hash.h"
+#include "engine/engine.h"
 #include "engine/portable.h"
 
 #include <float.h>
@@ -30,7 +31,7 @@ static wyrm_engine *open_with_prompts(bool forged) {
     for (size_t i = 0; i < e->layout.state_floats; i++)
         e->portable_state[i] = FLT_MAX;
     ASSERT_OK(portable_import_state(e, 0, e->portable_state, &err));
-    e->sequences[0].from_file = PROMPT_TOKENS;
+    e->sequences[0].imported = PROMPT_TOKENS;
     return e;
 }
 
@@ -39,15 +40,15 @@ static uint64_t add_scores(uint64_t hash, wyrm_scores scores) {
 }
 
 static uint64_t close_after(wyrm_engine *e, bool forged, uint64_t hash) {
-    assert_int_equal(e->sequences[0].refutations, forged);
-    assert_int_equal(e->sequences[1].refutations, 0);
+    assert_int_equal(e->sequences[0].rejected, forged ? PROMPT_TOKENS : 0);
+    assert_int_equal(e->sequences[1].rejected, 0);
     wyrm_engine_close(e);
     return hash;
 }
 
 static uint64_t reply_side_by_side(bool forged) {
     wyrm_engine *e = open_with_prompts(forged);
-    e->sequences[1].from_file = PROMPT_TOKENS;
+    e->sequences[1].imported = PROMPT_TOKENS;
     uint64_t hash = HASH_START;
     for (const wyrm_token *next = text + PROMPT_TOKENS; next < text + COUNT_OF(text); next++) {
         ASSERT_OK(wyrm_eval(e, (wyrm_input[]){{1, next, 1, 1}, {0, next, 1, 1}}, 2, 0, &err));

@@ -20,12 +20,13 @@ typedef struct run {
 static wyrm_model *model;
 static wyrm_token text[2][CONTEXT]; /* they part at 40 */
 static wyrm_error err;
-static int takeovers, warnings;
+static int takeovers, rejections, warnings;
 
 static void count_warning(void *user, wyrm_log_level level, const char *line) {
     (void)user;
     warnings += level == WYRM_LOG_WARNING;
     takeovers += strstr(line, "takes over") != NULL;
+    rejections += strstr(line, "restored from") != NULL;
 }
 
 static wyrm_input input_up_to(const run *r, int sequence, int length) {
@@ -76,7 +77,7 @@ static void note_calls(int calls[N_SIMS]) {
 /* Fails only in opening, or in the first step. */
 static wyrm_status play(const char *device, wyrm_switch recovery, run *r) {
     *r = (run){0};
-    takeovers = warnings = 0;
+    takeovers = rejections = warnings = 0;
     for (int i = 0; i < N_SIMS; i++)
         sims[i].calls = 0;
     wyrm_engine_options options = wyrm_engine_defaults();
@@ -124,7 +125,8 @@ static void fail_each_call(const char *device, wyrm_switch recovery, int kind) {
         caught_nans += nan && takeovers;
         if (!nan)
             assert_int_equal(takeovers, call > clean.opening_calls[kind]);
-        assert_int_equal(warnings, nan ? takeovers : 1);
+        assert_in_range(rejections, 0, nan); /* the restored prefix is suspected before the device */
+        assert_int_equal(warnings, nan ? takeovers + rejections : 1);
     }
     assert_true(caught_nans > calls / 2);
 }

@@ -1,6 +1,6 @@
 /* check_takeover MODEL: a scheduler whose simulated device fails reads what was lost in ordinary steps. It
  * works in $WYRM_HOME. */
-#include "generate/draft/costs.h" /* first, since it has parameters called `model` */
+#include "engine/sequence.h" /* first, since it has parameters called `model` */
 
 #include "cache/rig.h"
 
@@ -24,12 +24,11 @@ static void count_takeover(void *user, wyrm_log_level level, const char *line) {
     takeovers += strstr(line, "takes over") != NULL;
 }
 
-__typeof__(costs_assume) __real_costs_assume, __wrap_costs_assume;
+__typeof__(engine_step_cost) __real_engine_step_cost, __wrap_engine_step_cost;
 
 /* A tiny model's recurrent state is so large beside its weights that no draft would pay. */
-void __wrap_costs_assume(step_costs *c, const wyrm_engine *engine, int index) {
-    __real_costs_assume(c, engine, index);
-    *c = (step_costs){.row = 0.01f, .state = MIN(c->state, 0.01f)};
+step_cost __wrap_engine_step_cost(const wyrm_engine *e, int index) {
+    return (step_cost){.row = 0.01f, .state = MIN(__real_engine_step_cost(e, index).state, 0.01f)};
 }
 
 /* Between two steps, the scheduler is deaf for as long as the devices work. */

@@ -92,23 +92,24 @@ static const wyrm_token *edited_copy(void) {
 TEST(drafts_that_miss_stop_and_start_again_when_they_would_hit) {
     static wyrm_token text[LENGTH];
     fill_randomly(text, LENGTH, 3); /* matches of every short length, which foretell nothing */
-    const outcome misled = replay(text, LENGTH / 2, (step_costs){.row = 0.6f}, steep);
+    const outcome misled = replay(text, LENGTH / 2, (step_costs){.assumed = {.row = 0.6f}}, steep);
     assert_in_range(misled.drafted, 1, 30);
     assert_true(misled.gain > 0.99);
 
     memcpy(text + LENGTH - 500, text, 500 * sizeof *text);
-    assert_true(replay(text, LENGTH / 2, (step_costs){.row = 0.6f}, steep).gain > 1.15);
+    assert_true(replay(text, LENGTH / 2, (step_costs){.assumed = {.row = 0.6f}}, steep).gain > 1.15);
 }
 
 TEST(the_clock_finds_cheap_rows_and_dear_ones) {
-    const step_costs timed = {.row = 0.6f, .timed = true};
+    const step_costs timed = {.assumed = {.row = 0.6f, .timed = true}};
     assert_true(replay(edited_copy(), LENGTH / 2, timed, shallow).gain > 5);
     assert_true(replay(edited_copy(), LENGTH / 2, timed, no_saving).gain > 0.97);
-    assert_true(replay(edited_copy(), LENGTH / 2, (step_costs){.row = 0.6f}, no_saving).gain < 0.91);
+    assert_true(replay(edited_copy(), LENGTH / 2, (step_costs){.assumed = {.row = 0.6f}}, no_saving).gain <
+                0.91);
 }
 
 TEST(the_clock_is_ignored_where_it_could_change_the_text) {
-    const step_costs fixed = {.row = 0.3f};
+    const step_costs fixed = {.assumed = {.row = 0.3f}};
     assert_int_equal(replay(edited_copy(), LENGTH / 2, fixed, shallow).drafted,
                      replay(edited_copy(), LENGTH / 2, fixed, no_saving).drafted);
 }
@@ -129,17 +130,19 @@ static int choose(step_costs costs, draft_offer offer, int other_clients, int ro
 }
 
 TEST(a_draft_must_pay_for_the_other_clients_and_for_the_state) {
-    const step_costs costs = {.row = 0.5f};
+    const step_costs costs = {.assumed = {.row = 0.5f}};
     assert_int_equal(choose(costs, offer_of(0.7f), 0, MOST), 1);
     assert_int_equal(choose(costs, offer_of(0.7f), 2, MOST), 0);
-    assert_int_equal(choose((step_costs){.row = 0.5f, .state = 0.1f}, offer_of(0.7f), 0, MOST), 0);
+    assert_int_equal(choose((step_costs){.assumed = {.row = 0.5f, .state = 0.1f}}, offer_of(0.7f), 0, MOST),
+                     0);
     assert_int_equal(choose(costs, offer_of(1), 2, MOST), 0);
-    assert_in_range(choose((step_costs){.row = 0.05f}, offer_of(1), 2, MOST), 9, WYRM_DRAFT_ROWS - 3);
+    assert_in_range(choose((step_costs){.assumed = {.row = 0.05f}}, offer_of(1), 2, MOST), 9,
+                    WYRM_DRAFT_ROWS - 3);
     assert_int_equal(choose(costs, offer_of(1), 0, 3), 3);
 }
 
 TEST(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway) {
-    const step_costs gpu = {.row = 0.05f, .entry = 0.6f};
+    const step_costs gpu = {.assumed = {.row = 0.05f, .entry = 0.6f}};
     assert_int_equal(choose(gpu, offer_of(0.35f), 0, MOST), 0);
     assert_int_equal(choose(gpu, offer_of(0.35f), 1, MOST), 2);
     assert_int_equal(choose(gpu, offer_of(0.98f), 0, MOST), MOST);
@@ -147,10 +150,10 @@ TEST(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway) {
 
 TEST(a_draft_is_never_below_the_least) {
     draft_offer offer = offer_of(0.8f);
-    assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, MOST), 3);
+    assert_int_equal(choose((step_costs){.assumed = {.row = 0.3f}}, offer, 0, MOST), 3);
     offer.least = 5;
-    assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, MOST), 7);
-    assert_int_equal(choose((step_costs){.row = 0.3f}, offer, 0, 4), 0);
+    assert_int_equal(choose((step_costs){.assumed = {.row = 0.3f}}, offer, 0, MOST), 7);
+    assert_int_equal(choose((step_costs){.assumed = {.row = 0.3f}}, offer, 0, 4), 0);
 }
 
 int main(void) {

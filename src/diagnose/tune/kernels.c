@@ -2,7 +2,7 @@
 #include "diagnose/tune/tuning.h"
 
 #include "base/util.h"
-#include "engine/engine.h"
+#include "engine/open.h"
 
 typedef struct kernel_tuning {
     tuning *tuning;

@@ -6,9 +6,11 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "diagnose/verify.h"
-#include "engine/engine.h"
+#include "engine/open.h"
+#include "engine/pipeline.h"
 #include "host/devices.h"
 #include "host/speeds/key.h"
+#include "model/model.h"
 #include "platform/cores.h"
 
 #include <stdarg.h>

@@ -12,7 +12,7 @@ wyrm_status draft_init(draft *d, wyrm_engine *engine, int index, wyrm_error *err
     *d = (draft){.engine = engine, .sequence = index};
     const size_t bytes = engine_state_bytes(engine);
     d->saved = bytes ? malloc(bytes) : NULL;
-    if (!ngrams_init(&d->text, engine->options.context + 1) || (bytes && !d->saved))
+    if (!ngrams_init(&d->text, engine_options(engine)->context + 1) || (bytes && !d->saved))
         return FAIL_MEMORY(err);
     return WYRM_OK;
 }
@@ -32,41 +32,38 @@ void draft_begin(draft *d, wyrm_draft_options options, const wyrm_token *prompt,
 }
 
 static int length_read(const draft *d) {
-    return sequence_length(&d->engine->sequences[d->sequence]);
+    return sequence_length(engine_sequence(d->engine, d->sequence));
 }
 
 int draft_room(const wyrm_engine *engine, int rows, int outputs) {
-    int room = engine->options.outputs - outputs;
-    for (const lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
-        if (lane_is_open(l))
-            room = MIN(room, l->pipeline.options.batch - rows);
-    return room;
+    return MIN(engine_options(engine)->outputs - outputs, engine_least_batch(engine) - rows);
 }
 
 draft_offer *draft_propose(draft *d, int most) {
     ngrams *text = &d->text;
     draft_offer *o = &d->offer;
     *o = (draft_offer){.unread = text->length - length_read(d), .least = d->options.least};
-    most = MIN(MIN(most, d->options.most), d->engine->options.context - text->length);
+    most = MIN(MIN(most, d->options.most), engine_options(d->engine)->context - text->length);
     const int guessed = ngrams_guess(text, most, o->chances);
     /* Nobody wants the scores that follow the end of a reply. */
     while (o->most < guessed &&
-           !wyrm_token_ends_generation(d->engine->model->vocab, text->tokens[text->length + o->most]))
+           !wyrm_token_ends_generation(engine_model(d->engine)->vocab, text->tokens[text->length + o->most]))
         o->most++;
     return o;
 }
 
-static bool saved_is_refuted(const draft *d) {
-    return d->saved_refutations != d->engine->sequences[d->sequence].refutations;
+/* Imported state that has been rejected since must not come back. */
+static bool saved_is_stale(const draft *d) {
+    return d->saved_imported != engine_sequence(d->engine, d->sequence)->imported;
 }
 
 wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err) {
     const int length = length_read(d), drafted = d->offer.chosen;
-    if (drafted && d->saved && (d->saved_length != length || saved_is_refuted(d))) {
+    if (drafted && d->saved && (d->saved_length != length || saved_is_stale(d))) {
         d->saved_length = -1;
         TRY(sequence_read_state(d->engine, d->sequence, d->saved, err));
         d->saved_length = length;
-        d->saved_refutations = d->engine->sequences[d->sequence].refutations;
+        d->saved_imported = engine_sequence(d->engine, d->sequence)->imported;
     }
     *input = (wyrm_input){d->sequence, d->text.tokens + length, d->offer.unread + drafted, 1 + drafted};
     d->first = d->text.length;
@@ -76,7 +73,7 @@ wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err) {
 }
 
 int draft_next_output(draft *d) {
-    const wyrm_token *read = d->engine->sequences[d->sequence].tokens;
+    const wyrm_token *read = engine_sequence(d->engine, d->sequence)->tokens;
     const int output = d->text.length - d->first;
     if (d->text.length > length_read(d) ||
         common_prefix(read + d->first, d->text.tokens + d->first, output) < output)
@@ -94,7 +91,7 @@ wyrm_status draft_settle(draft *d, wyrm_error *err) {
         return WYRM_OK;
     const wyrm_status status =
         sequence_take_back(d->engine, d->sequence, d->saved ? d->saved_length : d->used,
-                           saved_is_refuted(d) ? NULL : d->saved, err);
+                           saved_is_stale(d) ? NULL : d->saved, err);
     if (status != WYRM_OK)
         wyrm_sequence_rewind(d->engine, d->sequence, 0, NULL);
     return status;

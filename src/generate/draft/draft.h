@@ -19,9 +19,9 @@ typedef struct draft {
     int first; /* the text's length when the step began */
     int used;  /* and when it last took scores: what the sequence would hold without drafts */
 
-    float *saved;               /* the recurrent state, in the portable form; NULL if the model has none */
-    int saved_length;           /* of the sequence that it belongs to, or -1 */
-    unsigned saved_refutations; /* that sequence's count then */
+    float *saved;       /* the recurrent state, in the portable form; NULL if the model has none */
+    int saved_length;   /* of the sequence that it belongs to, or -1 */
+    int saved_imported; /* that sequence's `imported` then */
 } draft;
 
 /* Nothing else here allocates. Free it even if this fails. */

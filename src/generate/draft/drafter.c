@@ -40,14 +40,14 @@ static wyrm_status run_step(wyrm_drafter *own, int shortlist, int more, wyrm_err
     own->has_scores = false;
     TRY(draft_settle(d, err));
     draft_offer *offer = draft_propose(d, more < 0 ? INT_MAX : more);
-    costs_assume(&own->costs, d->engine, d->sequence);
+    own->costs.assumed = engine_step_cost(d->engine, d->sequence);
     lengths_choose(&own->costs, &offer, 1, draft_room(d->engine, offer->unread, 1));
     wyrm_input input;
     TRY(draft_input(d, &input, err));
     own->shortlist = draft_shortlist(&input, shortlist);
-    const double started = costs_clock(d->engine);
+    const double started = engine_work_clock(d->engine);
     TRY(wyrm_eval(d->engine, &input, 1, own->shortlist, err));
-    costs_note(&own->costs, input.count, costs_clock(d->engine) - started);
+    costs_note(&own->costs, input.count, engine_work_clock(d->engine) - started);
     own->has_scores = true;
     return WYRM_OK;
 }
@@ -56,12 +56,12 @@ wyrm_status wyrm_drafter_eval(wyrm_drafter *drafter, wyrm_token token, int short
                               wyrm_scores *scores, wyrm_error *err) {
     draft *d = &drafter->draft;
     if (!drafter->replying) {
-        const sequence *s = &d->engine->sequences[d->sequence];
+        const sequence *s = engine_sequence(d->engine, d->sequence);
         draft_begin(d, drafter->options, s->tokens, sequence_length(s));
         costs_interrupt(&drafter->costs);
         drafter->replying = true;
     }
-    const int context = d->engine->options.context;
+    const int context = engine_options(d->engine)->context;
     if (d->text.length >= context)
         return FAIL(err, WYRM_ERR_CONTEXT, "the context of %d tokens is full; raise -c", context);
     draft_append(d, token);

@@ -1,0 +1,176 @@
+/* Which of two lanes takes each prompt and each reply, and what a step costs there. */
+#include "engine/engine.h"
+
+#include "base/log.h"
+#include "base/util.h"
+
+#include <stdio.h>
+
+enum {
+    LONGEST_DRAFT = 32, /* a longer input that was not announced is a prompt */
+    REVIEW_TOKENS = 32, /* of a reply, between looks at whether it is still on the faster lane */
+};
+
+#define SWITCHING_GAIN 1.1 /* below which a reply stays where it is */
+
+/* What a lane lacks of a sequence's state. */
+static double missing_bytes(const wyrm_engine *e, const sequence *s, int on_lane) {
+    double bytes = s->length && !(s->state_lanes >> on_lane & 1) ? (double)engine_state_bytes(e) : 0;
+    for (int pool = 0; pool < N_POOLS; pool++)
+        for (int i = first_visible_page(e, pool, s->length); i * PAGE_TOKENS < s->length; i++)
+            if (s->pages[pool][i] != NO_PAGE &&
+                e->stores[pool].pages[s->pages[pool][i]].rows[on_lane] < rows_in_page(s->length, i))
+                bytes += (double)e->layout.page_bytes[pool];
+    return bytes;
+}
+
+static double seconds_by(const wyrm_engine *e, const sequence *s, workload w, lane_choice r, double now) {
+    const forecast *reader = &e->lanes[r.prompt_lane].forecast, *writer = &e->lanes[r.reply_lane].forecast;
+    const forecast *other = &e->lanes[!r.prompt_lane].forecast;
+    return forecast_hand_over(other, reader, missing_bytes(e, s, r.prompt_lane)) +
+           forecast_prompt(reader, w, now) +
+           forecast_hand_over(reader, writer,
+                              missing_bytes(e, s, r.reply_lane) + forecast_new_bytes(&e->layout, w.prompt)) +
+           forecast_reply(writer, w, now);
+}
+
+static lane_choice fastest_lanes(const wyrm_engine *e, const sequence *s, workload w, double now) {
+    static const lane_choice choices[] = {{1, 1, 0}, {0, 0, 0}, {0, 1, 0}, {1, 0, 0}};
+    lane_choice best = choices[0];
+    for (size_t i = 1; i < COUNT_OF(choices); i++)
+        if (seconds_by(e, s, w, choices[i], now) < seconds_by(e, s, w, best, now))
+            best = choices[i];
+    return best;
+}
+
+static const backend *backend_of(const wyrm_engine *e, int index) {
+    return lane_device(&e->lanes[index])->backend;
+}
+
+static workload workload_of(const wyrm_engine *e, const sequence *s, int prompt, int reply) {
+    const int room = MAX(0, e->options.context - s->length);
+    prompt = MIN(MAX(prompt, 0), room);
+    return (workload){s->length, prompt,
+                      MIN(MIN(reply < 0 ? USUAL_REPLY : reply, USUAL_REPLY), room - prompt)};
+}
+
+static void choose_lanes(wyrm_engine *e, sequence *s, workload w) {
+    s->lanes = e->placement.automatic ? fastest_lanes(e, s, w, clock_seconds()) : (lane_choice){0, 1, 0};
+    s->lanes.prompt_end = w.depth + w.prompt;
+}
+
+static void review_reply(const wyrm_engine *e, sequence *s) {
+    const int here = s->lanes.reply_lane, there = !here;
+    const workload w = workload_of(e, s, 0, -1);
+    const double now = clock_seconds();
+    const double staying = seconds_by(e, s, w, (lane_choice){here, here, 0}, now);
+    const double moving = seconds_by(e, s, w, (lane_choice){there, there, 0}, now);
+    if (staying <= SWITCHING_GAIN * moving)
+        return;
+    s->lanes.reply_lane = there;
+    LOG_INFO("the reply moves to the %s, which is now the faster: about %.1f t/s against %.1f",
+             backend_title(backend_of(e, there)), w.reply / moving, w.reply / staying);
+}
+
+int choose_lane(wyrm_engine *e, int index, int count) {
+    sequence *s = &e->sequences[index];
+    if (!engine_is_split(e) || count == 0)
+        return engine_reply_lane(e);
+    if (s->length >= s->lanes.prompt_end && (s->length == 0 || count > LONGEST_DRAFT))
+        choose_lanes(e, s, workload_of(e, s, count, -1));
+    if (s->length < s->lanes.prompt_end)
+        return s->lanes.prompt_lane;
+    if (e->placement.automatic && (s->length + count) / REVIEW_TOKENS > s->length / REVIEW_TOKENS)
+        review_reply(e, s);
+    return s->lanes.reply_lane;
+}
+
+static void explain_lanes(const wyrm_engine *e, const sequence *s, workload w, char *line, size_t size) {
+    const double now = clock_seconds();
+    const lane_choice r = s->lanes;
+    const char *reader = backend_title(backend_of(e, r.prompt_lane));
+    const double seconds = seconds_by(e, s, w, r, now);
+    if (r.prompt_lane == r.reply_lane) {
+        const int other = !r.prompt_lane;
+        snprintf(line, size,
+                 "on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f on the %s", reader,
+                 seconds, w.prompt, w.reply, seconds_by(e, s, w, (lane_choice){other, other, 0}, now),
+                 backend_title(backend_of(e, other)));
+        return;
+    }
+    snprintf(
+        line, size,
+        "prompt on the %s, reply on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f "
+        "and %.1f on either alone",
+        reader, backend_title(backend_of(e, r.reply_lane)), seconds, w.prompt, w.reply,
+        seconds_by(e, s, w, (lane_choice){r.prompt_lane, r.prompt_lane, 0}, now),
+        seconds_by(e, s, w, (lane_choice){r.reply_lane, r.reply_lane, 0}, now));
+}
+
+wyrm_status wyrm_sequence_place(wyrm_engine *engine, int index, int prompt, int reply, wyrm_placement *placed,
+                                wyrm_error *err) {
+    TRY(engine_check(engine, index, err));
+    sequence *s = &engine->sequences[index];
+    const workload w = workload_of(engine, s, MIN(prompt, engine->options.context) + s->lost, reply);
+    const bool split = engine_is_split(engine);
+    if (split)
+        choose_lanes(engine, s, w);
+    if (!placed)
+        return WYRM_OK;
+    const int only = engine_reply_lane(engine);
+    *placed = (wyrm_placement){.prompt_device = backend_of(engine, split ? s->lanes.prompt_lane : only)->name,
+                               .reply_device = backend_of(engine, split ? s->lanes.reply_lane : only)->name};
+    if (split && engine->placement.automatic)
+        explain_lanes(engine, s, w, placed->reason, sizeof placed->reason);
+    return WYRM_OK;
+}
+
+/* These are fixed, since the length of a draft can change a GPU's or an NPU's text. All are on the high side,
+ * as a draft that costs more than was thought can be a loss. */
+static float row_cost(const stage *st, const description *model) {
+    if (!stage_is_offloaded(st))
+        return 0.6f;
+    if (has_experts(model))
+        return 0.85f; /* they run a token at a time */
+    if (st->device->backend == &backend_npu)
+        return 0.5f;
+    return st->device->shares_host_memory ? 0.25f : 0.11f;
+}
+
+/* A GPU's kernels for a few rows always compute four. */
+static float entry_cost(const stage *st) {
+    return stage_is_offloaded(st) && st->device->backend != &backend_npu ? 0.6f : 0;
+}
+
+/* What moving a byte of state takes, against reading a byte of weights. */
+static float state_byte_cost(const stage *st) {
+    return !stage_is_offloaded(st) ? 4 : st->device->shares_host_memory ? 20 : 100;
+}
+
+step_cost engine_step_cost(const wyrm_engine *engine, int index) {
+    const pipeline *p = &engine->lanes[sequence_reply_lane(engine, index)].pipeline;
+    const float state_share = (float)engine_state_bytes(engine) / (float)engine->model->info.bytes;
+    step_cost c = {.timed = true};
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        c.row = MAX(c.row, row_cost(st, &engine->model->description));
+        c.entry = MAX(c.entry, entry_cost(st));
+        c.state = MAX(c.state, state_byte_cost(st) * state_share);
+        c.timed &= st->device->backend == &backend_cpu;
+    }
+    return c;
+}
+
+int engine_least_batch(const wyrm_engine *e) {
+    int batch = e->options.batch;
+    for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++)
+        if (lane_is_open(l))
+            batch = MIN(batch, l->pipeline.options.batch);
+    return batch;
+}
+
+bool engine_offloads(const wyrm_engine *e) {
+    for (int i = 0; i < MAX_LANES; i++)
+        if (lane_is_open(&e->lanes[i]) && backend_offloads(backend_of(e, i)))
+            return true;
+    return false;
+}
