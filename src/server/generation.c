@@ -313,7 +313,19 @@ static ssize_t read_output(void *user, uint64_t position, char *buffer, size_t s
     return filled ? (ssize_t)filled : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
+/* Callers without a key leave a quarter of the queue to those who have one. */
+static wyrm_status check_share(const request *r, wyrm_error *err) {
+    server *srv = r->server;
+    pthread_mutex_lock(&srv->tally_lock);
+    const int waiting = r->tenant->tally.running - srv->engine.options.sequences;
+    pthread_mutex_unlock(&srv->tally_lock);
+    if (!r->keyless || waiting < srv->options.queue - srv->options.queue / 4)
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_BUSY, "too many requests without a key are waiting; try again later");
+}
+
 static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
+    TRY(check_share(g->request, err));
     TRY(settings_read(g->request, s, err));
     g->sampling = s->job.sampling;
     g->max_tokens = s->job.max_tokens;

@@ -186,6 +186,17 @@ def test_keyless_clients_use_up_nothing_of_the_owners(serve, flags):
         assert earlier.getresponse().status == 200
 
 
+def test_keyless_clients_leave_room_in_the_queue(gated):
+    running = gated("--api-key", "owner", "--no-api-key", "-np", 1, "--max-queue", 4)
+    with ExitStack() as stack:
+
+        def ask(name):
+            connection = running.open("/completion", {**PROMPT, "stream": True}, key(name))
+            return stack.enter_context(stack.enter_context(closing(connection)).getresponse()).status
+
+        assert [ask(name) for name in 5 * ["none"] + ["owner"]] == [200, 200, 200, 200, 503, 200]
+
+
 def test_the_log_quotes_no_part_of_a_request(serve, tmp_path):
     running = serve("-v", "--slot-save-path", tmp_path)
     tool = {
