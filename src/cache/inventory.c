@@ -89,7 +89,8 @@ static int64_t use_by_date(int64_t date) {
 static void list_folder(wyrm_cache *c, piece_folder *f, int64_t date) {
     survey s;
     bool whole = survey_take(&s, c->disk.root, f->name, NULL) == WYRM_OK;
-    for (const stored_file *file = s.files; whole && file < s.files + s.count; file++) {
+    for (size_t i = 0; whole && i < s.count; i++) {
+        const stored_file *file = &s.files[i];
         piece *p = index_add_file(c, f, file->name);
         if (!(whole = p != NULL))
             break;
