@@ -1,16 +1,15 @@
 /* Binds the ops that have only one kernel each: norms, recurrent layers and the choice of outputs. */
 #include "backend/opencl/program.h"
 
+#include <stdlib.h>
+
 extern const unsigned char opencl_rows[], opencl_convolve[], opencl_delta_net[], opencl_select[];
 
-enum {
-    ROW_LANES = 64,
-    CONVOLVE_ROWS = 8,
-    DELTA_LANES = 128,
-    DELTA_ROWS = 16,
-    SELECT_LANES = 128,
-    WHOLE_RUN = 1 << 20
-};
+enum { ROW_LANES = 64, DELTA_LANES = 128, DELTA_ROWS = 16, SELECT_LANES = 128 };
+
+static int floats_at_once(int width) {
+    return width % 4 ? 1 : 4;
+}
 
 /* `gate` is of width 0, or what the result is multiplied by after SiLU. */
 static wyrm_status bind_norm(gpu_program *prog, const op_norm *o, operand gate, wyrm_error *err) {
@@ -34,18 +33,30 @@ wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err) 
 
 static wyrm_status bind_convolution(gpu_program *prog, const convolution *conv, int state, operand in,
                                     gpu_place out, bool gated, wyrm_error *err) {
+    const size_t channels = (size_t)conv->channels, n_taps = (size_t)conv->n_taps;
+    float *by_tap = malloc(channels * n_taps * sizeof *by_tap);
+    if (!by_tap)
+        return FAIL_MEMORY(err);
+    for (size_t i = 0; i < channels * n_taps; i++)
+        by_tap[i % n_taps * channels + i / n_taps] = conv->taps[i];
     cl_mem taps;
-    TRY(gpu_upload(prog, conv->taps, (size_t)conv->channels * (size_t)conv->n_taps, &taps, err));
+    const wyrm_status status = gpu_upload(prog, by_tap, channels * n_taps, &taps, err);
+    free(by_tap);
+    TRY(status);
+
+    gpu_source source = {.kernel = "convolve", .text = opencl_convolve};
+    gpu_source_define(&source, "WIDE", floats_at_once(conv->channels));
+    gpu_source_define(&source, "TAPS", conv->n_taps);
+    gpu_source_define(&source, "GATED", gated);
     const gpu_grid grid = {.lanes = ROW_LANES,
-                           .tile = MAX(CONVOLVE_ROWS, conv->n_taps),
+                           .tile = CONVOLVE_ROWS,
                            .by_runs = true,
-                           .groups1 = DIV_UP(conv->channels, ROW_LANES)};
+                           .groups1 = DIV_UP(conv->channels / floats_at_once(conv->channels), ROW_LANES)};
     FOR_EACH_LIST(list, prog) {
-        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "convolve", .text = opencl_convolve}, grid,
+        TRY(gpu_list_add(prog, list, &source, grid,
                          GPU_ARGS(ARG_STEP(prog, list), ARG_OPERAND(prog, in), ARG_PLACE(out),
-                                  ARG_BUFFER(taps), ARG_INT(conv->channels), ARG_INT(conv->n_taps),
-                                  ARG_BUFFER(prog->states[state]), ARG_INT(prog->plan->states[state].floats),
-                                  ARG_INT(grid.tile), ARG_INT(gated)),
+                                  ARG_BUFFER(taps), ARG_INT(conv->channels), ARG_BUFFER(prog->states[state]),
+                                  ARG_INT(prog->plan->states[state].floats)),
                          err));
     }
     return WYRM_OK;
@@ -65,17 +76,20 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
     TRY(bind_convolution(prog, &o->conv, o->state, o->qkv, qkv, false, err));
 
     gpu_source source = {.kernel = "delta_net", .text = opencl_delta_net};
-    gpu_source_define(&source, "SPAN", 4 * DIV_UP(o->head_size, 128));
+    gpu_source_define(&source, "SIZE", o->head_size);
+    /* An Adreno is bound by reading q and k from local memory, and a large GPU by the time of one token. */
+    const int each = prog->dev->family == GPU_ADRENO && o->head_size <= 128 ? 2 : 1;
+    gpu_source_define(&source, "EACH", each);
     const gpu_grid grid = {.lanes = DELTA_LANES,
                            .tile = WHOLE_RUN,
                            .by_runs = true,
                            .groups1 = o->value_heads,
-                           .groups2 = DIV_UP(o->head_size, DELTA_ROWS)};
+                           .groups2 = DIV_UP(o->head_size, each * DELTA_ROWS)};
     FOR_EACH_LIST(list, prog) {
         TRY(gpu_list_add(prog, list, &source, grid,
                          GPU_ARGS(ARG_STEP(prog, list), ARG_PLACE(qkv), ARG_OPERAND(prog, o->alpha),
                                   ARG_OPERAND(prog, o->beta), ARG_OPERAND(prog, o->out), ARG_BUFFER(decay),
-                                  ARG_BUFFER(alpha_bias), ARG_INT(o->key_heads), ARG_INT(o->head_size),
+                                  ARG_BUFFER(alpha_bias), ARG_INT(o->key_heads),
                                   ARG_BUFFER(prog->states[o->state]),
                                   ARG_INT(prog->plan->states[o->state].floats),
                                   ARG_INT(o->conv.channels * (o->conv.n_taps - 1))),

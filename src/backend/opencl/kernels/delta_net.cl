@@ -1,71 +1,154 @@
-/* The gated delta rule. A group takes 16 rows of one head's matrix through a run, with 8 lanes to a row, each
- * holding SPAN fours of it in registers.
+/* The gated delta rule for heads of SIZE. A group takes ROWS rows of one head's matrix through a run, with 8
+ * lanes to a row. A lane holds SPAN fours of EACH rows in registers.
  *
- * A token needs only one exchange between lanes, because everything follows from five sums over the old
- * matrix and the raw q and k: the new A.q is decay * A.q + change * k.q. */
+ * Tokens must go one after another, so whatever does not depend on the matrix is done apart: the gates of 128
+ * tokens at a time, and the normed q and k of STAGE tokens, while the next are fetched. That leaves a token
+ * one exchange between lanes, for A.k. The parts of A.q are added when the stage is over. */
 
 #define LANES 128
+#define SPAN ((SIZE + 31) / 32)
+#define ROWS (16 * EACH)
+#define STAGE (SIZE * EACH <= 128 ? 8 / EACH : SIZE * EACH <= 256 ? 4 : 2)
+#define READERS (LANES / STAGE) /* lanes that fetch one token */
+#define SHARE ((8 * SPAN + READERS - 1) / READERS)
 
 INLINE float softplus(float x) {
     return x > 20 ? x : log1p(exp(x));
 }
 
+INLINE float sum8(local const float *values) {
+    return sum4(((local const float4 *)values)[0] + ((local const float4 *)values)[1]);
+}
+
+INLINE float sum_readers(local const float *values) {
+    float sum = 0;
+    UNROLL
+    for (int i = 0; i < READERS; i += 16)
+        sum += sum16(values + i);
+    return sum;
+}
+
+/* What one lane fetches of a token. */
+typedef struct {
+    float4 query[SHARE], key[SHARE];
+    float value;
+} token_share;
+
+INLINE void fetch_token(token_share *own, global const float *row, int head, int key_heads) {
+    global const float *q = row + head % key_heads * SIZE, *k = q + key_heads * SIZE;
+    UNROLL
+    for (int i = 0; i < SHARE; i++) {
+        const int column = 4 * (i * READERS + LANE % READERS);
+        own->query[i] = column < SIZE ? LOAD4(q + column) : (float4)0;
+        own->key[i] = column < SIZE ? LOAD4(k + column) : (float4)0;
+    }
+    own->value = row[(2 * key_heads + head) * SIZE + min(GROUP(2) * ROWS + LANE % ROWS, SIZE - 1)];
+}
+
 KERNEL(LANES)
 delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const float *restrict decays,
-          global const float *restrict alpha_bias, int key_heads, int size, global float *states,
-          int state_floats, int first_float) {
-    local float2 with_row[2][LANES]; /* A.k, A.q; in two copies, so that one barrier is enough */
-    local float4 with_self[2][8];    /* k.k, q.q, k.q */
-    const int3 run = find_tile(step, view, GROUP(0), 1, 1 << 20);
-    const int head = GROUP(1), part = LANE % 8, r = min(GROUP(2) * 16 + LANE / 8, size - 1);
-    const bool works = run.y > 0 && GROUP(2) * 16 + LANE / 8 < size;
+          global const float *restrict alpha_bias, int key_heads, global float *states, int state_floats,
+          int first_float) {
+    local float4 queries[STAGE][SHARE * READERS], keys[STAGE][SHARE * READERS];
+    local float2 gates[LANES]; /* decay, rate */
+    local float values[LANES];
+    LOCAL_FLOATS(squares, 2 * LANES);
+    LOCAL_FLOATS(with_key, 2 * EACH * LANES); /* in two copies, so that one barrier is enough */
+    LOCAL_FLOATS(with_query, STAGE * EACH * LANES);
+    const int3 run = find_tile(step, view, GROUP(0), 1, WHOLE_RUN);
+    const int head = GROUP(1), part = LANE % 8, r = GROUP(2) * ROWS + LANE / 8;
+    const int slot = LANE / READERS, reader = LANE % READERS, last_row = run.x + max(run.y - 1, 0);
     global float *state =
-        states + (STEP_ROW(run.x).x * state_floats + first_float + (head * size + r) * size);
-#define COLUMN(i) (32 * (i) + 4 * part)
+        states + (STEP_ROW(run.x).x * state_floats + first_float + (head * SIZE + r) * SIZE + 4 * part);
+#define HOLDS(e, i) (run.y > 0 && r + 16 * (e) < SIZE && 32 * (i) + 4 * part < SIZE)
+#define HELD(e, i) (state + 16 * (e) * SIZE + 32 * (i))
 
-    float4 a[SPAN];
+    float4 a[EACH][SPAN];
     UNROLL
-    for (int i = 0; i < SPAN; i++)
-        a[i] = works && COLUMN(i) < size && STEP_ROW(run.x).y > 0 ? vload4(0, state + COLUMN(i)) : (float4)0;
-    for (int row = run.x; row < run.x + run.y; row++) {
-        global const float *q = ROW(qkv, row) + head % key_heads * size, *k = q + key_heads * size;
-        float4 key[SPAN];
-        float2 dots = 0;
-        float4 self = 0;
-        UNROLL
-        for (int i = 0; i < SPAN; i++) {
-            const float4 query = COLUMN(i) < size ? LOAD4(q + COLUMN(i)) : (float4)0;
-            key[i] = COLUMN(i) < size ? LOAD4(k + COLUMN(i)) : (float4)0;
-            dots = (float2)(add_dot4(dots.x, a[i], key[i]), add_dot4(dots.y, a[i], query));
-            self = (float4)(add_dot4(self.x, key[i], key[i]), add_dot4(self.y, query, query),
-                            add_dot4(self.z, key[i], query), 0);
-        }
-        const float value = ROW(qkv, row)[(2 * key_heads + head) * size + r];
-        const float decay = exp(decays[head] * softplus(ROW(alpha, row)[head] + alpha_bias[head]));
-        const float rate = SIGMOID(ROW(beta, row)[head]);
-        with_row[row & 1][LANE] = dots;
-        if (LANE < 8)
-            with_self[row & 1][LANE] = self;
-        SYNC();
-
-        dots = 0;
-        self = 0;
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            dots += with_row[row & 1][LANE - part + i];
-            self += with_self[row & 1][i];
-        }
-        const float key_gain = rsqrt(self.x + 1e-6f), query_gain = rsqrt((self.y + 1e-6f) * size);
-        const float change = rate * (value - decay * dots.x * key_gain) * key_gain;
+    for (int e = 0; e < EACH; e++) {
         UNROLL
         for (int i = 0; i < SPAN; i++)
-            a[i] = a[i] * decay + change * key[i];
-        if (works && part == 0)
-            ROW(out, row)[head * size + r] = (decay * dots.y + change * self.z) * query_gain;
+            a[e][i] = HOLDS(e, i) && STEP_ROW(run.x).y > 0 ? LOAD4(HELD(e, i)) : (float4)0;
+    }
+    token_share own;
+    fetch_token(&own, ROW(qkv, min(run.x + slot, last_row)), head, key_heads);
+    ROLLED
+    for (int first = 0; first < run.y; first += STAGE) {
+        if (first % LANES == 0) {
+            const int row = min(run.x + first + LANE, last_row);
+            gates[LANE] = (float2)(exp(decays[head] * softplus(ROW(alpha, row)[head] + alpha_bias[head])),
+                                   SIGMOID(ROW(beta, row)[head]));
+        }
+        float2 sums = 0;
+        UNROLL
+        for (int i = 0; i < SHARE; i++)
+            sums = (float2)(add_dot4(sums.x, own.query[i], own.query[i]),
+                            add_dot4(sums.y, own.key[i], own.key[i]));
+        squares[LANE] = sums.x;
+        squares[LANES + LANE] = sums.y;
+        SYNC();
+        const float query_gain = rsqrt((sum_readers(squares + slot * READERS) + 1e-6f) * SIZE);
+        const float key_gain = rsqrt(sum_readers(squares + LANES + slot * READERS) + 1e-6f);
+        UNROLL
+        for (int i = 0; i < SHARE; i++) {
+            queries[slot][i * READERS + reader] = own.query[i] * query_gain;
+            keys[slot][i * READERS + reader] = own.key[i] * key_gain;
+        }
+        values[LANE] = own.value;
+        fetch_token(&own, ROW(qkv, min(run.x + first + STAGE + slot, last_row)), head, key_heads);
+        SYNC();
+
+        ROLLED
+        for (int t = 0; t < min(STAGE, run.y - first); t++) {
+            const float2 gate = gates[first % LANES + t];
+            local float *exchange = with_key + t % 2 * EACH * LANES;
+            float4 key[SPAN];
+            UNROLL
+            for (int i = 0; i < SPAN; i++)
+                key[i] = keys[t][8 * i + part];
+            UNROLL
+            for (int e = 0; e < EACH; e++) {
+                float4 dots = 0;
+                UNROLL
+                for (int i = 0; i < SPAN; i++) {
+                    dots += a[e][i] * key[i];
+                    a[e][i] *= gate.x;
+                }
+                exchange[e * LANES + LANE] = sum4(dots);
+            }
+            SYNC();
+            UNROLL
+            for (int e = 0; e < EACH; e++) {
+                const float value = values[t * READERS + 16 * e + LANE / 8];
+                const float change = gate.y * (value - gate.x * sum8(exchange + e * LANES + LANE - part));
+                UNROLL
+                for (int i = 0; i < SPAN; i++)
+                    a[e][i] += change * key[i];
+            }
+            float4 dots[EACH] = {0};
+            UNROLL
+            for (int i = 0; i < SPAN; i++) {
+                const float4 query = queries[t][8 * i + part];
+                UNROLL
+                for (int e = 0; e < EACH; e++)
+                    dots[e] += a[e][i] * query;
+            }
+            UNROLL
+            for (int e = 0; e < EACH; e++)
+                with_query[(t * EACH + e) * LANES + LANE] = sum4(dots[e]);
+        }
+        SYNC();
+        const int column = GROUP(2) * ROWS + LANE % ROWS;
+        if (LANE / ROWS < min(STAGE, run.y - first) && column < SIZE)
+            ROW(out, run.x + first + LANE / ROWS)[head * SIZE + column] = sum8(with_query + 8 * LANE);
     }
     SYNC(); /* without it PoCL 3.1 lets one lane decide, for all, the branch that follows the loop */
     UNROLL
-    for (int i = 0; i < SPAN; i++)
-        if (works && COLUMN(i) < size)
-            vstore4(a[i], 0, state + COLUMN(i));
+    for (int e = 0; e < EACH; e++) {
+        UNROLL
+        for (int i = 0; i < SPAN; i++) {
+            if (HOLDS(e, i))
+                STORE4(HELD(e, i), a[e][i]);
+        }
+    }
 }

@@ -11,14 +11,23 @@ norm(INPUT(in), OUTPUT(out), INPUT(gate), global const float *restrict weight, i
     const int row = GROUP(0), first = GROUP(1) * size;
     global const float *from = ROW(in, row) + first;
     global float *to = ROW(out, row) + first;
+    const int fours = size % 4 ? 0 : size; /* the columns that vector loads can take */
     float squares = 0;
-    for (int i = LANE; i < size; i += LANES)
+    for (int i = 4 * LANE; i < fours; i += 4 * LANES)
+        squares = add_dot4(squares, LOAD4(from + i), LOAD4(from + i));
+    for (int i = fours + LANE; i < size; i += LANES)
         squares += from[i] * from[i];
     const float gain = rsqrt(group_sum(squares, shared, LANES) / size + eps);
-    for (int i = LANE; i < size; i += LANES) {
-        const float y = scale * (weight[i] * from[i] * gain + (accumulate ? to[i] : 0));
-        const float z = gated ? ROW(gate, row)[first + i] : 0;
-        to[i] = gated ? y * z * SIGMOID(z) : y;
+#define FINISH(type, at)                                                                                     \
+    const type y = scale * (*(global const type *)(weight + at) * *(global const type *)(from + at) * gain + \
+                            (accumulate ? *(global const type *)(to + at) : (type)0));                       \
+    const type z = gated ? *(global const type *)(ROW(gate, row) + first + at) : (type)0;                    \
+    *(global type *)(to + at) = gated ? y * z * SIGMOID(z) : y
+    for (int i = 4 * LANE; i < fours; i += 4 * LANES) {
+        FINISH(float4, i);
+    }
+    for (int i = fours + LANE; i < size; i += LANES) {
+        FINISH(float, i);
     }
 }
 

@@ -57,6 +57,15 @@
 #define KV_SPLITS(budget, rows, pages) \
     ((budget) / (rows) < 1 || (pages) < 4 ? 1 : (budget) / (rows) < (pages) ? (budget) / (rows) : (pages))
 
+/* The records of two_gemm.cl's buffers, in units of 16 bytes. */
+#define TURNED_UNITS(bands, queries) ((4 * (bands) + 1) * (queries))
+#define EXPANDED_UNITS(bands) (256 * (bands) + 8)
+#define ODDS_UNITS(queries) (9 * (queries) / 2)
+#define CARRIED_UNITS(queries) (9 * (queries))
+
+#define WHOLE_RUN (1 << 20) /* a tile that holds any run */
+#define CONVOLVE_ROWS 8     /* no convolution has more taps */
+
 #define ATTEND_Q_NORM 1
 #define ATTEND_K_NORM 2
 #define ATTEND_V_NORM 4
