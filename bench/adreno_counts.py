@@ -173,15 +173,16 @@ class Counted:
             )
         elif x.kernel.startswith("stage"):
             self.bytes = x.groups[0] * self.argument("cols") * 5.5
-        elif "window" in self.kernel.arguments and "cache" in self.kernel.arguments:
+        elif "window" in self.kernel.arguments:
             seen = [min(position + 1, self.argument("window")) for position in self.step_rows()]
-            products = (1 if x.kernel.startswith(("score", "weigh")) else 2) / peers
-            size = defined("HEAD_SIZE")
-            self.macs = products * sum(seen) * self.argument("heads") * size
-            self.bytes = products * max(seen) * self.argument("kv_heads") * size * 2
+            size, scores = defined("HEAD_SIZE"), sum(seen) * self.argument("heads") / peers
+            cache_bytes = max(seen) * self.argument("kv_heads") * size * 4 / peers
+            self.macs, self.bytes = {
+                "flash": (2 * scores * size, cache_bytes),
+                "cut_squares": (0, 2 * cache_bytes),
+            }.get(x.kernel, (scores * size, cache_bytes / 2 + scores * 2.25))
         elif x.kernel.startswith("delta"):
-            size = self.argument("size") if "size" in self.kernel.arguments else defined("SIZE")
-            state = self.argument("key_heads") * size * size
+            state = x.groups[1] * defined("SIZE") ** 2
             self.macs, self.bytes = 4 * state * len(self.step_rows()), 8 * state
 
     def expanded(self) -> float:

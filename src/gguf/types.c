@@ -20,7 +20,8 @@ static void add_fifth_bits(const uint8_t *qh, uint8_t *code) {
 
 /* ORs 256 fields of `bits` bits into the codes at `shift`. Each run of `run` bytes holds its first `run`
  * fields in the lowest bits, the next `run` above them, and so on. */
-static inline void add_planes(const uint8_t *restrict bytes, int bits, int run, int shift, uint8_t *restrict code) {
+static inline void add_planes(const uint8_t *restrict bytes, int bits, int run, int shift,
+                              uint8_t *restrict code) {
     const int planes = 8 / bits;
     for (int first = 0; first < 256; first += run) {
         const uint8_t *source = bytes + first / run / planes * run;

@@ -53,7 +53,7 @@ def read(adreno, tiny_model, tmp_path):
         ("launch", "gemv -DLANES=256", "gemv_int8", "could not launch"),
         ("lanes", "gemv -DINT8=1", "gemv_int8", "does not fit"),
         ("build", " -DWIDTH=64", "gemm_int8", "cannot build"),
-        ("edge", "soften ", "two_gemm", "head"),
+        ("edge", "cut_squares ", "two_gemm_wave", "head"),
     ],
 )
 def test_a_faulty_variant_is_skipped_with_one_line_and_remembered(

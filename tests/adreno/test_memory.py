@@ -15,6 +15,7 @@ def test_expanded_weights_and_scores_are_planned_for(adreno, real_model, tmp_pat
 
     no_halves = "--kernels=-gemm_half,-gemm_wave"
     neither = scratch("-fa", "on", no_halves)
-    assert 30 <= scratch(no_halves) - neither <= 32
+    # A chunk of attention is 32 MiB at most; its queries and the sums that it carries are 2.
+    assert 32 <= scratch(no_halves) - neither <= 34
     # Q, K and V (960 x 576 halves), and then gate and up (3072 x 576), are 4.4 MiB.
     assert scratch("-fa", "on") - neither in (4, 5)

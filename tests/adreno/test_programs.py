@@ -51,7 +51,7 @@ def test_every_program_is_strict_opencl_1_2_and_keeps_its_arrays_in_registers(pr
         assert done.returncode == 0, done.stderr
         for name, body in re.findall(r"spir_kernel void @(\w+)(.*?)^}", done.stdout, re.M | re.S):
             spilling |= {name} if " alloca " in body else set()
-    assert spilling <= {"flash", "weigh"}
+    assert not spilling
 
 
 def test_every_extension_is_enabled_before_it_is_used(programs):

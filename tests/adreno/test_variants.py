@@ -11,7 +11,8 @@ EVIDENCE = {
     "gemm_int8_khr": ["launch gemm", "-DINT8=1", "-DDOT=2"],
     "gemm_wave": ["launch gemm_wave"],
     "gemm_half": ["launch gemm_half"],
-    "two_gemm": ["launch weigh"],
+    "two_gemm": ["launch weigh", "-DWIDTH=64"],
+    "two_gemm_wave": ["launch weigh", "-DWIDTH=128"],
 }
 
 
@@ -33,7 +34,7 @@ def test_every_variant_matches_ref(adreno):
     assert names <= ran | {"gemv_fitted"} and seen == set(EVIDENCE)
 
 
-@pytest.mark.parametrize(("variant", "case"), [("gemm_wave", "matmul"), ("two_gemm", "attention")])
+@pytest.mark.parametrize(("variant", "case"), [("gemm_wave", "matmul"), ("two_gemm_wave", "attention")])
 def test_at_every_type_and_size(adreno, variant, case):
     check(adreno, "--variant", variant, "--case", case)
     assert adreno.count(*EVIDENCE[variant])
@@ -51,7 +52,7 @@ def test_each_generation(adreno, model, slots, khronos):
 
 def test_small_buffers_cut_scores_and_expanded_weights_into_chunks(adreno):
     for variant, case, limit in (
-        ("two_gemm", "attention 64", 800 << 10),
+        ("two_gemm", "attention 64", 1200 << 10),
         ("gemm_wave", "matmul Q4_0 residual", 700 << 10),
     ):
         check(adreno, "--variant", variant, "--case", case)

@@ -24,6 +24,11 @@ def test_limits_and_hostile_values(tmp_path):
     assert "PASSED" in Wyrm(BUILD / "check_opencl", tmp_path)().stderr
 
 
+def test_half_attention_on_large_and_small_values(tmp_path):
+    env = {"OCL_ICD_VENDORS": str(BUILD / "libadreno_shim.so"), "WYRM_PROBE": "0"}
+    assert "PASSED" in Wyrm(BUILD / "check_half_attention", tmp_path)(env=env).stderr
+
+
 @pytest.mark.parametrize(
     ("kernels", "batch"),
     [("specialised", 40), ("gemv_fitted,flash_fitted", 1)],

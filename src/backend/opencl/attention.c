@@ -3,7 +3,7 @@
 
 extern const unsigned char opencl_cache[], opencl_store_kv[], opencl_flash[], opencl_merge[];
 
-enum { STORE_LANES = 64, MERGE_LANES = 128, MERGE_COLUMNS = 16, SLOT_LANES = 16 };
+enum { STORE_LANES = 64, MERGE_LANES = 128, SLOT_LANES = 16 };
 
 int attention_flags(const op_attention *o) {
     return (o->q_norm ? ATTEND_Q_NORM : 0) | (o->k_norm ? ATTEND_K_NORM : 0) |
@@ -49,10 +49,12 @@ wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *
 
 static wyrm_status emit_merge(gpu_program *prog, gpu_list *list, const op_attention *o, gpu_grid split,
                               cl_mem partials, wyrm_error *err) {
-    const gpu_source source = attention_source(prog, o, "merge", opencl_merge);
+    const int slices = prog->dev->family == GPU_ADRENO ? 4 : 32; /* it has few splits */
+    gpu_source source = attention_source(prog, o, "merge", opencl_merge);
+    gpu_source_define(&source, "SLICES", slices);
     const gpu_grid grid = {.lanes = MERGE_LANES,
                            .groups1 = o->heads,
-                           .groups2 = DIV_UP(o->head_size, MERGE_COLUMNS),
+                           .groups2 = DIV_UP(o->head_size, 4 * MERGE_LANES / slices),
                            .splits = SPLITS_REQUIRED,
                            .budget = split.budget,
                            .most_pages = split.most_pages};
@@ -63,17 +65,26 @@ static wyrm_status emit_merge(gpu_program *prog, gpu_list *list, const op_attent
                         err);
 }
 
+/* A round takes 16 bytes of local memory from each lane for each query, and shares them with the scores. With
+ * wide heads it takes no more than those do, so that two groups may fit in an Adreno's core. */
+static int round_of(const gpu_device *dev, const op_attention *o, const gpu_variant *v, int queries,
+                    bool specialised) {
+    const int room = (int)(dev->local_bytes * 2 / 3 / 16) / v->lanes, least = DIV_UP(queries, 4);
+    if (v->fitted && o->head_size <= 256)
+        return DIV_UP(queries, DIV_UP(queries, room));
+    return specialised && o->head_size > 128 ? least : MAX(2, least);
+}
+
 static gpu_source flash_source(const gpu_program *prog, const op_attention *o, const gpu_variant *v,
                                int queries, int flags) {
-    gpu_source source = source_of(prog, o, "flash", opencl_flash, v->fitted || gpu_specialises(prog));
+    const bool specialised = v->fitted || gpu_specialises(prog);
+    gpu_source source = source_of(prog, o, "flash", opencl_flash, specialised);
     gpu_source_define(&source, "LANES", v->lanes);
     gpu_source_define(&source, "QUERIES", queries);
-    /* A round takes 16 bytes of local memory from each lane for each query, and shares them with the scores.
-     */
-    const int room = (int)(prog->dev->local_bytes * 2 / 3 / 16) / v->lanes;
-    gpu_source_define(&source, "ROUND",
-                      v->fitted && o->head_size <= 256 ? DIV_UP(queries, DIV_UP(queries, room))
-                                                       : MAX(2, DIV_UP(queries, 4)));
+    /* A program that is not specialised serves every size of batch. */
+    gpu_source_define(&source, "STORES",
+                      specialised ? (flags & ATTEND_STORES) != 0 : queries + 2 <= v->lanes / SLOT_LANES);
+    gpu_source_define(&source, "ROUND", round_of(prog->dev, o, v, queries, specialised));
     if (v->fitted) {
         gpu_source_define(&source, "FITTED", 1);
         gpu_source_define(&source, "FITTED_HEADS", o->heads);
@@ -129,12 +140,54 @@ static bool always(const gpu_device *dev, const gpu_job *job) {
     return true;
 }
 
+/* Before compute capability 7, most of NVIDIA's cards multiply halves very slowly. */
+static bool has_fast_halves(const gpu_device *dev, const gpu_job *job) {
+    (void)job;
+    enum { COMPUTE_CAPABILITY_MAJOR = 0x4000 };
+    cl_uint major = 0;
+    if (dev->family == GPU_NVIDIA)
+        dev->cl.clGetDeviceInfo(dev->id, COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL);
+    return major >= 7;
+}
+
+static bool not_adreno(const gpu_device *dev) {
+    return dev->family != GPU_ADRENO;
+}
+
+static void limit_rows(gpu_list *list, size_t first, int least, int most) {
+    for (size_t i = first; i < list->count; i++) {
+        list->launches[i].grid.least_rows = least;
+        list->launches[i].grid.most_rows = most;
+    }
+}
+
+/* A step with few outputs would leave most of a large GPU idle in `weigh`, so it takes `flash`. */
+static wyrm_status emit_tiled(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
+                              wyrm_error *err) {
+    enum { OUTPUTS_FOR_A_UNIT = 1024 };
+    const size_t first = list->count;
+    TRY(gpu_emit_two_gemm(prog, list, v, job, err));
+    const int rows = prog->dev->compute_units * OUTPUTS_FOR_A_UNIT / job->op->attention.out.width;
+    if (rows <= FEW_ROWS || variant_wish_of(prog->kernels, v->name) == VARIANT_FORCED)
+        return WYRM_OK;
+    limit_rows(list, first, rows + 1, 0);
+    const size_t second = list->count;
+    TRY(emit_flash(prog, list, &(gpu_variant){.lanes = 256, .queries = 8}, job, err));
+    limit_rows(list, second, 0, rows);
+    return WYRM_OK;
+}
+
 /* Best first for an Adreno, ending in a plain variant. */
 // clang-format off
 static const gpu_variant variants[] = {
-    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true, .unfused = true},
+    {"two_gemm_wave", gpu_emit_wave_two_gemm, MANY, WORK_ATTENTION, gpu_may_have_wave_memory,
+        .unfused = true, .lanes = 128, .queries = 1, .k_waves = 1},
+    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true,
+        .unfused = true, .lanes = 64, .queries = 2, .k_waves = 1},
     {"flash", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
     {"flash_fitted", emit_flash, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
+    {"two_gemm_tiled", emit_tiled, MANY, WORK_ATTENTION, not_adreno, has_fast_halves,
+        .unfused = true, .lanes = 32, .queries = 2, .k_waves = 4},
     {"flash_narrow", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
 };
 // clang-format on
@@ -145,11 +198,16 @@ const gpu_variant *gpu_attention_variant(int index) {
 
 size_t gpu_attention_bytes(const gpu_device *dev, const program_limits *limits, int rows,
                            const op_attention *o) {
-    const variant_wish wish = variant_wish_of(dev->options->kernels, "two_gemm");
     const wyrm_switch flash = dev->options->flash_attention;
-    const bool wanted = flash == WYRM_AUTO ? dev->family == GPU_ADRENO : flash == WYRM_OFF;
-    return wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted) ? gpu_score_bytes(dev, limits, rows, o)
-                                                                      : 0;
+    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++) {
+        const variant_wish wish = variant_wish_of(dev->options->kernels, v->name);
+        const bool suited = dev->family == GPU_ADRENO || (v->suits_desktop && v->suits_desktop(dev, NULL));
+        const bool wanted = flash == WYRM_AUTO ? suited : flash == WYRM_OFF;
+        if (v->unfused && (!v->available || v->available(dev)) &&
+            (wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted)))
+            return gpu_two_gemm_bytes(dev, limits, rows, v, o);
+    }
+    return 0;
 }
 
 wyrm_status gpu_bind_attention(gpu_program *prog, const op_attention *o, wyrm_error *err) {

@@ -32,8 +32,9 @@ wyrm_status attention_list_add(gpu_program *prog, gpu_list *list, const op_atten
 wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
 
 /* two_gemm.c */
-gpu_emit_fn gpu_emit_two_gemm;
-/* 0 if the variant would decline. */
-size_t gpu_score_bytes(const gpu_device *dev, const program_limits *limits, int rows, const op_attention *o);
+gpu_emit_fn gpu_emit_two_gemm, gpu_emit_wave_two_gemm;
+/* Of scratch memory; 0 if the variant would decline. */
+size_t gpu_two_gemm_bytes(const gpu_device *dev, const program_limits *limits, int rows, const gpu_variant *v,
+                          const op_attention *o);
 
 #endif

@@ -71,6 +71,8 @@ gpu_list *gpu_next_list(gpu_program *prog, gpu_list *previous) {
 
 /* False if the step does not need the launch. */
 static bool size_grid(const gpu_grid *grid, gpu_view view, size_t global[3]) {
+    if (view.rows < grid->least_rows || (grid->most_rows && view.rows > grid->most_rows))
+        return false;
     const int per_row = MAX(grid->per_row, 1), tile = MAX(grid->tile, 1);
     const int groups =
         grid->fixed ? per_row : DIV_UP(view.rows * per_row, tile) + (grid->by_runs ? view.runs - 1 : 0);
@@ -79,12 +81,12 @@ static bool size_grid(const gpu_grid *grid, gpu_view view, size_t global[3]) {
     global[0] = (size_t)groups * (size_t)grid->lanes;
     global[1] = (size_t)MAX(grid->groups1, 1);
     global[2] = (size_t)(grid->splits == SPLITS_ON_AXIS2 ? splits : MAX(grid->groups2, 1));
-    if (grid->chunking) {
-        const int span = MIN(view.pages, grid->most_pages), at_once = grid->budget / span;
-        const int tiles = MIN(groups - grid->chunk * at_once, at_once);
-        global[0] = (size_t)MAX(tiles, 0) * (size_t)grid->lanes;
-        global[2] = grid->chunking == CHUNKS_BY_PAGE ? (size_t)span : global[2];
-        return tiles > 0;
+    if (grid->chunked) {
+        const int pages = MIN(MIN(view.pages, grid->most_pages) - grid->chunk * grid->budget, grid->budget);
+        const int across = grid->positions ? DIV_UP(pages * PAGE_TOKENS, grid->positions) : grid->groups2;
+        global[0] = (size_t)across * (size_t)grid->lanes;
+        global[2] = (size_t)groups;
+        return pages > 0;
     }
     return grid->splits != SPLITS_REQUIRED || splits > 1;
 }

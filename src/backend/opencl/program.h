@@ -28,12 +28,14 @@ typedef struct gpu_grid {
     bool by_runs; /* no tile crosses from one sequence to the next */
     bool fixed;   /* axis 0 has `per_row` groups, whatever the step */
     int groups1, groups2;
+    int least_rows, most_rows; /* of the steps that need the launch, where they are not 0 */
     /* For attention, as KV_SPLITS takes them. */
     enum { SPLITS_NONE, SPLITS_ON_AXIS2, SPLITS_REQUIRED } splits;
     int budget, most_pages;
-    /* For scores with room for `budget` pages: axis 0 has only the tiles of one chunk. */
-    enum { CHUNKS_NONE, CHUNKS_WHOLE, CHUNKS_BY_PAGE } chunking;
-    int chunk;
+    /* For attention that takes `budget` pages at a time. Tiles are then on axis 2, and axis 0 has a group for
+     * every `positions` in the chunk, or without them `groups2`. */
+    bool chunked;
+    int chunk, positions;
 } gpu_grid;
 
 typedef struct gpu_launch {

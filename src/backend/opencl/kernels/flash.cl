@@ -9,7 +9,7 @@
  * At the end the slices are added up, ROUND queries at a time. */
 
 #define PARTS (LANES / KV_PAGE)
-#define SLOTS (QUERIES + 2 > LANES / 16 ? QUERIES : QUERIES + 2) /* the last two for a key and a value */
+#define VECTORS (QUERIES + 2 * STORES) /* the last two for a lone row's key and value */
 
 #define QUADS (HEAD_SIZE / 4)
 #define SLICES (LANES / QUADS < 16 ? LANES / QUADS : 16)
@@ -101,7 +101,7 @@ INLINE float4 mask_scores(float4 s, int first, int position, int window) {
 KERNEL(LANES)
 flash(CACHE, STEP, HEADS, TURN, INPUT(k), INPUT(v), INPUT(q), INPUT(q_rope), OUTPUT(out),
       global float *partials, int budget, int most_pages, int window, float scale) {
-    LOCAL_FLOATS(vectors, SLOTS * 8 * MOST_CHUNKS);
+    LOCAL_FLOATS(vectors, VECTORS * 8 * MOST_CHUNKS);
     LOCAL_FLOATS(notes, LANES); /* sixteen for each query: squares, then peaks, then totals */
     local float4 scores[ROUND * LANES], odds[QUERIES * 16];
     local float shrink[QUERIES];
@@ -131,7 +131,7 @@ flash(CACHE, STEP, HEADS, TURN, INPUT(k), INPUT(v), INPUT(q), INPUT(q_rope), OUT
     local float *vector = vectors + slot * 8 * CHUNKS;
 
     /* A lone row's key and value are stored by the one group that goes on to read them. */
-    const bool turns = SLOTS > QUERIES && flags & ATTEND_STORES && slot >= QUERIES && slot < SLOTS;
+    const bool turns = STORES && flags & ATTEND_STORES && slot >= QUERIES && slot < VECTORS;
     const bool stores =
         turns && last_page >= first_page && (splits == 1 || (last_page - first_page) % splits == 0);
     const int own_page = PAGE_OF(sequence, position / KV_PAGE);
@@ -196,11 +196,13 @@ flash(CACHE, STEP, HEADS, TURN, INPUT(k), INPUT(v), INPUT(q), INPUT(q_rope), OUT
     ROLLED
     for (int first = 0; first < (split < splits ? queries : 0); first += ROUND) {
         UNROLL
-        for (int i = 0; i < ROUND && i < QUERIES; i++)
-            scores[i * LANES + LANE] = sums[i];
-        UNROLL
-        for (int i = ROUND; i < QUERIES; i++)
-            sums[i - ROUND] = sums[i];
+        for (int i = 0; i < ROUND && i < QUERIES; i++) {
+            float4 y = sums[i]; /* picked by constant indices, so that the sums stay in registers */
+            UNROLL
+            for (int later = ROUND; later + i < QUERIES; later += ROUND)
+                y = first == later ? sums[later + i] : y;
+            scores[i * LANES + LANE] = y;
+        }
         SYNC();
         for (int i = slice; i < min(ROUND, queries - first) && slice < SLICES; i += SLICES) {
             float4 y = 0;
