@@ -181,6 +181,8 @@ static void try_chat(str input) {
         MUST(conversation_load(&again, fuzz_scratch("chat"), &fuzz_error));
         REQUIRE(json_equal(c.messages, again.messages));
     }
+    json_decref(again.stored);
+    json_decref(c.stored);
     json_decref(again.messages);
     json_decref(c.messages);
     json_decref(c.variables);
