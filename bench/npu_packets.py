@@ -36,20 +36,16 @@ def seconds(count: Count) -> tuple[float, float]:
 
 def report(rows: int, depth: int, counts: list[Count]) -> None:
     print(f"\n{rows} rows at depth {depth}")
-    print(
-        f"{'op':<12}{'rows':>5}{'times':>6}{'packets':>12}{'DMA MB':>8}{'cache MB':>9}{'HMX tiles':>10}{'us':>8}"
-    )
+    print("op            rows times     packets  DMA MB cache MB HMX tiles      us")
     for c in counts:
         print(
-            f"{c.op:<12}{c.rows:>5}{c.times:>6}{c.packets:>12,}{c.dma_bytes / 1e6:>8.2f}"
+            f"{c.op:<13}{c.rows:>5}{c.times:>6}{c.packets:>12,}{c.dma_bytes / 1e6:>8.2f}"
             f"{c.cache_bytes / 1e6:>9.2f}{c.hmx_tiles:>10,}{seconds(c)[0] * 1e6:>8.0f}"
         )
     high, low = (rows / (CALL_SECONDS + sum(c.times * seconds(c)[i] for c in counts)) for i in (0, 1))
     packets = sum(c.times * c.packets for c in counts)
     dma, cached = sum(c.times * c.dma_bytes for c in counts), sum(c.times * c.cache_bytes for c in counts)
-    print(
-        f"step: {packets / 1e6:.1f} M packets, {dma / 1e6:.0f} MB by DMA, {cached / 1e6:.0f} MB through the cache"
-    )
+    print(f"step: {packets / 1e6:.1f} M packets, {dma / 1e6:.0f} MB by DMA, {cached / 1e6:.0f} MB cached")
     print(f"estimate: {low:.1f} to {high:.1f} tokens a second")
 
 
@@ -60,10 +56,13 @@ def main() -> None:
     parser.add_argument("--mix", default="q4_0", choices=shaped_model.FILE_TYPES)
     parser.add_argument("--tier", default="hmx", choices=["integer", "qfloat", "hmx"])
     parser.add_argument("--cache", default="f16", choices=CACHE_TYPES)
+    parser.add_argument("--no-dma", action="store_true", help="as if the firmware withheld it")
     args = parser.parse_args()
     steps = [(int(s.split("@")[0]), int(s.split("@")[1])) for s in args.step or ["512@0", "1@64", "1@4096"]]
     with tempfile.TemporaryDirectory() as folder:
-        counted = count_steps(Path(folder), args.shape, steps, args.mix, args.tier, args.cache)
+        counted = count_steps(
+            Path(folder), args.shape, steps, args.mix, args.tier, args.cache, not args.no_dma
+        )
     for (rows, depth), counts in zip(steps, counted, strict=True):
         report(rows, depth, counts)
     print(f"\n{ASSUMPTIONS}")

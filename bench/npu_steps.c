@@ -1,8 +1,8 @@
 /* Runs each distinct op of a model once on the stand-in NPU, for bench/npu_packets.py.
  *
- * Usage: npu_steps MODEL TIER CACHE ROWS DEPTH [ROWS DEPTH]... For each step it prints a line for each op:
- * the step's number, the op's name, its rows, how often the model runs it, and the bytes that it writes.
- * CACHE is the number of a tensor type. */
+ * Usage: npu_steps MODEL TIER CACHE DMA ROWS DEPTH [ROWS DEPTH]... For each step it prints a line for each
+ * op: the step's number, the op's name, its rows, how often the model runs it, and the bytes that it writes.
+ * CACHE is the number of a tensor type, and DMA is 1 or 0. */
 #include "backend/hexagon/host/program.h"
 #include "base/util.h"
 #include "plan/planner.h"
@@ -104,6 +104,8 @@ static wyrm_status run(char **argv, wyrm_error *err) {
     static arena memory;
     npu_device npu = {.base.backend = &backend_npu, .features = 2 * FEATURE_HMX - 1, .on_trial = true};
     const tensor_type *cache = type_by_id((uint32_t)strtol(argv[3], NULL, 10));
+    if (*argv[4] == '0')
+        npu.features &= ~(uint32_t)FEATURE_DMA;
     layout y;
     plan p;
     TRY(gguf_open(argv[1], &file, err));
@@ -111,15 +113,15 @@ static wyrm_status run(char **argv, wyrm_error *err) {
     TRY(layout_init(&y, &model, cache, cache, MOST_PAGES * PAGE_TOKENS, err));
     TRY(plan_build(&y, (plan_range){0, model.n_layers + 1, 0}, &memory, &p, err));
     TRY(npu_session_open(&(uint32_t){0}, err));
-    for (int i = 0; argv[4 + 2 * i]; i++)
-        TRY(run_step(&npu.base, argv[2], &p, i, (int)strtol(argv[4 + 2 * i], NULL, 10),
-                     (int)strtol(argv[5 + 2 * i], NULL, 10), err));
+    for (int i = 0; argv[5 + 2 * i]; i++)
+        TRY(run_step(&npu.base, argv[2], &p, i, (int)strtol(argv[5 + 2 * i], NULL, 10),
+                     (int)strtol(argv[6 + 2 * i], NULL, 10), err));
     return WYRM_OK;
 }
 
 int main(int argc, char **argv) {
-    wyrm_error err = {.message = "usage: npu_steps MODEL TIER CACHE ROWS DEPTH [ROWS DEPTH]..."};
-    if (argc >= 6 && argc % 2 == 0 && run(argv, &err) == WYRM_OK)
+    wyrm_error err = {.message = "usage: npu_steps MODEL TIER CACHE DMA ROWS DEPTH [ROWS DEPTH]..."};
+    if (argc >= 7 && argc % 2 == 1 && run(argv, &err) == WYRM_OK)
         return 0;
     fprintf(stderr, "%s\n", err.message);
     return 1;

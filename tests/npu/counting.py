@@ -1,7 +1,7 @@
 """What the shipped DSP library executes and moves, by op, at a published model's shapes.
 
-Packets are counted by qemu, on one worker, in a copy of the library whose qfloat, HMX and DMA instructions are
-overwritten in place. Bytes and HMX's tiles are counted by the models of the host build.
+Packets are counted by qemu, on one worker, in a copy of the library whose qfloat, HMX and DMA instructions
+are overwritten in place. Bytes and HMX's tiles are counted by the models of the host build.
 """
 
 import functools
@@ -59,25 +59,29 @@ def count_steps(
     mix: str = "q4_0",
     tier: str = "hmx",
     cache: str = "f16",
-    traits: str = "",
+    dma: bool = True,
 ) -> list[list[Count]]:
     """Each step is its rows and the positions before them."""
     model, library = folder / f"{shape}-{mix}.gguf", folder / "countable.so"
-    if not model.exists():
-        shaped_model.write_model(shape, mix, model, hollow=True)
-    if not library.exists():
-        write_countable(library)
-    command = [BUILD / "npu_steps", model, tier, CACHE_TYPES[cache], *[n for step in steps for n in step]]
+    shaped_model.write_model(shape, mix, model, hollow=True)
+    write_countable(library)
+    command = [BUILD / "npu_steps", model, tier, CACHE_TYPES[cache], int(dma)]
+    command += [number for step in steps for number in step]
     tallies = []
     for dsp in Dsp.SHIPPED, Dsp.NATIVE:
         phone = npu_phone(Wyrm(BUILD / "wyrm", folder / "home"), folder / dsp, dsp)
         phone.env["SIM_DSP_LIBRARY"] = str(library)
         phone.write("journal", "0 begin")
-        done = run_on(phone, *command, traits=f"tally one-unit {traits}")
+        done = run_on(phone, *command, traits="tally one-unit")
         assert done.returncode == 0, done.stderr
         tallies.append([[int(n, 16) for n in detail.split()] for _, detail in phone.events("tally")])
+    model.unlink()
     counts: list[list[Count]] = [[] for _ in steps]
-    for line, (packets, *_), (_, dma, cached, tiles) in zip(done.stdout.splitlines(), *tallies, strict=True):
+    for line, (packets, *_), (_, moved, cached, tiles) in zip(
+        done.stdout.splitlines(), *tallies, strict=True
+    ):
         step, op, rows, times, written = line.split()
-        counts[int(step)].append(Count(op, int(rows), int(times), packets, dma, cached + int(written), tiles))
+        counts[int(step)].append(
+            Count(op, int(rows), int(times), packets, moved, cached + int(written), tiles)
+        )
     return counts

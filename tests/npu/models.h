@@ -18,12 +18,12 @@ IMPORT extern uint32_t model_tally[TALLIES];
 #endif
 
 /* A packet's instructions leave their results here, and all are written once it ends. */
-#define PACKET(instructions)                                     \
+#define PACKET(...)                                              \
     {                                                            \
         vec *to_[5], results_[5], *stored_ = NULL, *new_ = NULL; \
         int32_t *word_to_[2], words_[2];                         \
         int n_ = 0, n_words_ = 0;                                \
-        instructions;                                            \
+        __VA_ARGS__;                                             \
         while (n_-- > 0)                                         \
             *to_[n_] = results_[n_];                             \
         while (n_words_-- > 0)                                   \
@@ -31,7 +31,7 @@ IMPORT extern uint32_t model_tally[TALLIES];
         if (stored_)                                             \
             *stored_ = *new_;                                    \
     }
-#define GIVE(d, result) to_[n_] = &d, results_[n_++] = result;
+#define GIVE(d, result) (to_[n_] = &d, results_[n_++] = result);
 
 #define CHAIN(packets, ...)                             \
     do {                                                \
@@ -68,6 +68,13 @@ LANEWISE(convert_words, a.f[i] = (float)b.w[i])
 
 INLINE vec f_from_int(vec words) {
     return convert_words(words, words);
+}
+
+LANEWISE(convert_floats,
+         a.w[i] = __builtin_fabsf(b.f[i]) < 0x1p31f ? (int32_t)b.f[i] : INT32_MAX ^ b.w[i] >> 31)
+
+INLINE vec words_from_floats(vec floats) {
+    return convert_floats(floats, floats);
 }
 
 LANEWISE(convert_shorts, a.w[i] = float_to_half((int16_t)b.w[i]) | (uint32_t)float_to_half(b.w[i] >> 16)

@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_TOKENS = 256, HMX_LEAST_ROWS = 5 };
+enum { MOST_TOKENS = 256, HMX_LEAST_ROWS = 3 };
 
 static ref_program *mirror;
 

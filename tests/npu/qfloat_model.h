@@ -16,8 +16,8 @@
 #include "imports.h"
 #include "lanes.h"
 
-IMPORT extern const uint32_t model_qfloat_error;
-IMPORT extern const bool model_early_qfloat;
+IMPORT extern uint32_t model_qfloat_error;
+IMPORT extern bool model_early_qfloat;
 
 /* How an instruction reads an operand's words. */
 typedef enum float_form { AS_FLOAT, AS_QFLOAT, AS_LOW_HALF, AS_HIGH_HALF } float_form;

@@ -62,7 +62,8 @@ def test_every_import_is_weak_and_listed_and_there_is_one_export():
 
 def test_vector_floats_are_all_qfloat_and_none_is_in_the_integer_tier():
     """IEEE vector instructions give zeros from v79 on."""
-    allowed = r"\.qf32 = v(add|sub|mpy)\(|\.[sh]f = v\d+(:\d+)?\.qf32|\.hf = v\d+\.h\b|\.sf = v\d+\.w\b"
+    allowed = r"\.qf32 = v(add|sub|mpy)\(|\.[sh]f = v\d+(:\d+)?\.qf32|\.hf = v\d+\.h\b"
+    allowed += r"|\.sf = v\d+\.w\b|\.w = v\d+\.sf"
     code = [assembly for _, assembly in instructions(disassemble()) if USES_FLOATS.search(assembly)]
     assert len(code) > 100 and [line for line in code if not re.search(allowed, line)] == []
     others = [path for path in SHIPPED.parent.glob("*.o") if path.stem not in ("qfloat", "probe")]

@@ -1,5 +1,7 @@
 """The tiers against `ref`. bench/emulated_npu.py runs every case under qemu; here, only the quick ones."""
 
+import re
+
 import logits
 import numpy as np
 import pytest
@@ -47,6 +49,12 @@ def test_every_case_passes_with_the_qfloat_of_v73_and_v75(make_phone, tier):
     assert len(passed_cases(make_phone(), "--variant", tier, traits="early-qfloat")) > 50
 
 
+def test_attention_at_real_shapes_leaves_room_for_the_silicons_own_rounding(make_phone):
+    lines = passed_cases(make_phone(), "--real", "--variant", "hmx", "--case", "real attention")
+    shares = [int(share) for share in re.findall(r"(\d+)% of tolerance", "".join(lines))]
+    assert len(shares) == 2 and max(shares) < 66, lines
+
+
 @pytest.mark.parametrize("case", ["first", "mini"])
 def test_the_host_and_the_dsp_code_under_the_sanitizers(make_phone, case):
     passed_cases(make_phone(new=case == "first", build=SANITIZED), "--case", case, build=SANITIZED)
@@ -54,6 +62,20 @@ def test_the_host_and_the_dsp_code_under_the_sanitizers(make_phone, case):
 
 def test_the_integer_tiers_floats_are_rounded_as_the_hosts():
     output(BUILD / "npu/soft_floats")
+
+
+def test_gates_exponentials_and_the_softmax_over_their_whole_ranges():
+    output(BUILD / "npu/functions")
+
+
+@pytest.mark.parametrize("tier", ["qfloat", "hmx"])
+def test_the_number_of_workers_changes_no_bit(make_phone, tiny, tier):
+    phone, flags = make_phone(), ["-ub", BATCH, "--kernels", tier]
+    four, one = (
+        saved_logits(phone, tiny("gemma4"), "npu", N_TOKENS, *flags, env={"SIM_TRAITS": traits})
+        for traits in ("", "one-unit")
+    )
+    assert four.any() and four.tobytes() == one.tobytes()
 
 
 @pytest.mark.parametrize(("tier", "emulator"), [("integer", Dsp.SHIPPED), ("hmx", Dsp.MODELLED)])

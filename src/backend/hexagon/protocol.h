@@ -147,13 +147,29 @@ typedef struct dsp_operand {
 
 /* plan/ops.h defines the ops. A gated product is a matmul whose parts are gate and up. */
 enum { DSP_MATMUL, DSP_GLU, DSP_NORM, DSP_ATTENTION, DSP_SHORT_CONV, DSP_DELTA_NET, DSP_KEEP_OUTPUTS };
-enum { DSP_SILU, DSP_GELU };
+
+/* An activation is x * gate(x), where gate(x) = 1 - gate(-x); SiLU's gate is the sigmoid. From 0 down, the
+ * gate is a polynomial over each of 16 segments of 2^-segment_bits, in a t that goes from -1 to 1. The table
+ * has a list of each power's factors, as Q18. The constants are Q30, and have a second list for their high
+ * halves. */
+typedef struct dsp_gate {
+    uint32_t table; /* two vectors */
+    int32_t segment_bits;
+} dsp_gate;
+
+enum { GATE_SEGMENTS = 16, GATE_DEGREE = 5, GATE_CONSTANT_HIGH };
+
+/* Of shorts, in the order in which HVX looks them up. */
+static inline int gate_index(int list, int segment) {
+    return list / 4 * 2 * LANES + 2 * (list % 2 * GATE_SEGMENTS + segment) + list / 2 % 2;
+}
 
 typedef struct dsp_matmul {
     dsp_operand in, factor, outs[4];
     dsp_matrix parts[4];
     uint32_t norm;
-    int32_t n_parts, accumulate, activation;
+    dsp_gate gate;
+    int32_t n_parts, accumulate;
     float eps, softcap;
 } dsp_matmul;
 
@@ -210,6 +226,7 @@ static inline int code_place(int cache_type, bool value, int position, int byte)
 typedef struct dsp_attention {
     dsp_operand q, k, v, out, rope, q_rope;
     dsp_cache cache;
+    dsp_gate sigmoid;
     uint32_t q_norm, k_norm;
     int32_t heads, kv_heads, head_size, window, adjacent, v_norm, gated;
     float eps, scale;
@@ -220,6 +237,7 @@ typedef struct dsp_attention {
  */
 typedef struct dsp_recurrent {
     dsp_operand in, z, alpha, beta, out;
+    dsp_gate silu;
     uint32_t state, state_bytes;
     uint32_t taps; /* [n_taps][fours_up(channels)] */
     uint32_t decay, alpha_bias, norm;

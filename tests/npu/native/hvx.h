@@ -147,6 +147,19 @@ HVX_FUNCTION void Q6_l2fetch_AP(const void *from, uint64_t shape) {
         model_tally[TALLY_CACHE_BYTES] += (shape >> 16 & 0xFFFF) * (shape & 0xFFFF);
 }
 
+HVX_FUNCTION HVX_VectorPair Q6_Ww_vmpy_VhVh(HVX_Vector u, HVX_Vector v) {
+    return (HVX_VectorPair){(u << 16 >> 16) * (v << 16 >> 16), (u >> 16) * (v >> 16)};
+}
+
+/* Even bytes choose the low vector's halves, and odd ones the high vector's. */
+HVX_FUNCTION HVX_VectorPair Q6_Wh_vlut16_VbVhR_nomatch(HVX_Vector a, HVX_Vector b, int32_t r) {
+    const hvx u = {a}, v = {b};
+    hvx d[2];
+    for (int i = 0; i < 128; i++)
+        d[i % 2].h[i / 2] = v.h[2 * ((u.ub[i] & 15) | (r & 1) << 4) + (r >> 1 & 1)];
+    return (HVX_VectorPair){d[0].all, d[1].all};
+}
+
 /* Each bit of `steps`, from `first` on, swaps runs of that many bytes between the two. */
 HVX_FUNCTION HVX_VectorPair exchange_bytes(HVX_Vector a, HVX_Vector b, int steps, int first) {
     hvx high = {a}, low = {b};

@@ -22,6 +22,11 @@ ONE_VECTOR(f_add, ADD)
 ONE_VECTOR(f_subtract, SUBTRACT)
 ONE_VECTOR(f_multiply, MULTIPLY)
 
+/* With `bits` after the point, rounded down. `size` is not negative, and the result fits. */
+INLINE vec f_to_fixed(vec size, int bits) {
+    return words_from_floats(size + (bits << 23));
+}
+
 /* The low and the high half of each word, as floats. */
 INLINE void f_widen(vec halves, vec *low, vec *high) {
     const vec ones = Q6_Vh_vsplat_R(HALF_ONE);
@@ -200,10 +205,23 @@ LOOPING void f4_weigh_rows(const vec *rows, int count, const float *xs, const fl
 #define CHANGED(i, t) MULTIPLY(T(t), AT(change, i), V(x))
 #define WRITTEN(i) FINISH(i) STORE_NEW(to, AT(r, i))
 
-/* Row i becomes itself times `fade`, plus `change` times xs[i]. It reads ahead likewise. */
+/* A row's last steps are left to the first three packets of the next. */
+#define UPDATE_ROW(first, second, third)                                  \
+    PACKET(FADED(0) LOAD(AT(a, 0), rows) first)                           \
+    PACKET(CHANGED(0, 30) second)                                         \
+    PACKET(FADED(1) LOAD(AT(a, 1), rows) third)                           \
+    PACKET(CHANGED(1, 31) COLLECT(r, 0, 30))                              \
+    PACKET(FADED(2) LOAD(AT(a, 2), rows))                                 \
+    PACKET(CHANGED(2, 30) COLLECT(r, 1, 31))                              \
+    PACKET(FADED(3) WRITTEN(0))                                           \
+    PACKET(CHANGED(3, 31) COLLECT(r, 2, 30) LOAD(AT(a, 3), rows))         \
+    PACKET(WRITTEN(1) SPLAT(V(x), word) LOAD_WORD(word, xs))
+
+/* Row i, of at least two, becomes itself times `fade`, plus `change` times xs[i]. It reads ahead likewise. */
 LOOPING void f4_update_rows(vec *to, int count, vec fade, const four *changes, const float *xs) {
     const four change = *changes;
     const vec *rows = to;
+    const int rounds = count - 1;
     four r, a;
     vec x;
     int32_t word;
@@ -211,21 +229,11 @@ LOOPING void f4_update_rows(vec *to, int count, vec fade, const four *changes, c
           PACKET(LOAD(AT(a, 0), rows) LOAD_WORD(word, xs))
           PACKET(LOAD(AT(a, 1), rows) LOAD_WORD(word, xs) SPLAT(V(x), word))
           PACKET(LOAD(AT(a, 2), rows)) PACKET(LOAD(AT(a, 3), rows))
-          LOOP(count,
-               PACKET(FADED(0) LOAD(AT(a, 0), rows))
-               PACKET(CHANGED(0, 30))
-               PACKET(FADED(1) LOAD(AT(a, 1), rows))
-               PACKET(CHANGED(1, 31) COLLECT(r, 0, 30))
-               PACKET(FADED(2) LOAD(AT(a, 2), rows))
-               PACKET(CHANGED(2, 30) COLLECT(r, 1, 31))
-               PACKET(FADED(3) WRITTEN(0))
-               PACKET(CHANGED(3, 31) COLLECT(r, 2, 30) LOAD(AT(a, 3), rows))
-               PACKET(WRITTEN(1) SPLAT(V(x), word) LOAD_WORD(word, xs))
-               PACKET(COLLECT(r, 3, 31))
-               PACKET(WRITTEN(2))
-               PACKET(WRITTEN(3))),
+          UPDATE_ROW(, , )
+          LOOP(rounds, UPDATE_ROW(COLLECT(r, 3, 31), WRITTEN(2), WRITTEN(3)))
+          PACKET(COLLECT(r, 3, 31)) PACKET(WRITTEN(2)) PACKET(WRITTEN(3)),
           (FOUR(OUT_AT, r), FOUR(OUT_AT, a), OUT(x), OUT_WORD(word), CURSOR(rows), CURSOR(to), CURSOR(xs)),
-          (FOUR(IN_AT, change), IN(fade), IN_WORD(count)), "v30", "v31", "lc0", "sa0", "memory");
+          (FOUR(IN_AT, change), IN(fade), IN_WORD(rounds)), "v30", "v31", "lc0", "sa0", "memory");
 }
 // clang-format on
 

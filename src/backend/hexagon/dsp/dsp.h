@@ -107,9 +107,8 @@ static inline void *place(const context *c, uint32_t at) {
     return at ? c->memory + at : NULL;
 }
 
-static inline float *row_of(const context *c, dsp_operand x, int row) {
-    return (float *)(c->memory + x.at) + row * x.stride;
-}
+/* A macro, since clang copies an operand that it has to index byte by byte. */
+#define row_of(c, operand, row) ((float *)((c)->memory + (operand).at) + (row) * (operand).stride)
 
 static inline vec *private_of(const context *c, int worker) {
     return place(c, c->program->private + worker * c->program->private_bytes);

@@ -40,13 +40,18 @@
 #define LOAD_WORD(word, cursor) "%[" #word "] = memw(%[" #cursor "]++#4)\n"
 #define STORE_NEW(cursor, a) "vmem(%[" #cursor "]++#1) = " a ".new\n" /* what this packet writes to it */
 
-/* No qfloat comes of these two, so the compiler is free to put them in packets with others. */
+/* No qfloat comes of these three, so the compiler is free to put them in packets with others. */
 INLINE vec halves_from_shorts(vec shorts) {
     return __builtin_HEXAGON_V6_vconv_hf_h_128B(shorts);
 }
 
 INLINE vec f_from_int(vec words) {
     return __builtin_HEXAGON_V6_vconv_sf_w_128B(words);
+}
+
+/* Towards zero. */
+INLINE vec words_from_floats(vec floats) {
+    return __builtin_HEXAGON_V6_vconv_w_sf_128B(floats);
 }
 
 /* No released clang assembles HMX, so its instructions are words, with their registers fixed. */

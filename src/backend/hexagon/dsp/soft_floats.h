@@ -62,6 +62,12 @@ INLINE vec f_from_int(vec n) {
     return ((((157 - zeros) << 23) + mantissa) | (n & INT32_MIN)) & (n != 0);
 }
 
+/* With `bits` after the point, rounded down. `size` is not negative, and the result fits. */
+INLINE vec f_to_fixed(vec size, int bits) {
+    return Q6_Vw_vasr_VwVw(significand_of(size, 7),
+                           Q6_Vw_vmin_VwVw(157 - bits - (size >> 23), Q6_V_vsplat_R(31)));
+}
+
 /* The rest is as in chains.h. */
 INLINE four f4_add(four a, four b) {
     EACH(i) a.v[i] = f_add(a.v[i], b.v[i]);

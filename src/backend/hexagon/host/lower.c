@@ -1,4 +1,5 @@
 /* Lowering runs twice: to measure the buffers, and then to fill them. */
+#include "backend/hexagon/host/gates.h"
 #include "backend/hexagon/host/pack.h"
 #include "backend/hexagon/host/program.h"
 #include "base/util.h"
@@ -108,15 +109,9 @@ static dsp_op lacking(lowering *l, const char *what, const op *o) {
     return (dsp_op){0};
 }
 
-/* -1 if the DSP has no such activation. */
-static int32_t activation_of(activation kind) {
-    switch (kind) {
-    case ACTIVATION_SILU:
-        return DSP_SILU;
-    case ACTIVATION_GELU:
-        return DSP_GELU;
-    }
-    return -1;
+static dsp_gate add_gate(lowering *l, activation kind) {
+    const uint32_t at = take(l, 2 * (size_t)VECTOR_BYTES);
+    return (dsp_gate){at, gate_tabulate(kind, l->main ? (uint16_t *)(l->main + at) : NULL)};
 }
 
 static dsp_op lower_product(lowering *l, const op *o) {
@@ -130,7 +125,8 @@ static dsp_op lower_product(lowering *l, const op *o) {
         if (o->glu.up.data)
             add_part(l, o, &d, &o->glu.up, o->glu.up_bias, o->glu.out);
         d.factor = operand_of(l, o->glu.factor);
-        if ((d.activation = activation_of(o->glu.activation)) < 0)
+        d.gate = add_gate(l, o->glu.activation);
+        if (d.gate.segment_bits < 0)
             return lacking(l, "the activation of", o);
     } else {
         for (const struct matmul_part *part = o->matmul.parts; d.n_parts < o->matmul.n_parts; part++)
@@ -175,6 +171,7 @@ static dsp_op lower_attention(lowering *l, const op_attention *o) {
         .eps = o->eps,
         .scale = o->scale,
     };
+    d.sigmoid = add_gate(l, ACTIVATION_SILU);
     d.q_norm = add_floats(l, o->q_norm, o->head_size);
     d.k_norm = add_floats(l, o->k_norm, o->head_size);
     return (dsp_op){.kind = DSP_ATTENTION, .buffer = cache->segment, .attention = d};
@@ -201,6 +198,7 @@ static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
     l->private_bytes = MAX(l->private_bytes, row_private_bytes(o->head_size));
     const size_t matrices = (size_t)o->value_heads * (size_t)o->head_size * (size_t)fours_up(o->head_size);
     dsp_recurrent d = lower_convolution(l, &o->conv, o->qkv, o->out, matrices);
+    d.silu = add_gate(l, ACTIVATION_SILU);
     d.z = operand_of(l, o->z);
     d.alpha = operand_of(l, o->alpha);
     d.beta = operand_of(l, o->beta);

@@ -4,6 +4,7 @@
 #define HEXAGON_ATTENTION_H
 
 #include "cache.h"
+#include "gates.h"
 
 static void rotate(const dsp_attention *o, float *x, const float *angles) {
     const int n = o->rope.width / 2;
@@ -66,8 +67,10 @@ static void finish_query(const context *c, int row, int head, const vec *result)
     const int size = o->head_size;
     for (int d = 0; d < size; d += FOUR_LANES) {
         four y = gather4(result + d / LANES, 1);
-        if (o->gated)
-            y = f4_multiply(y, f4_sigmoid(load4(raw_query(c, row, head) + size + d, size - d)));
+        if (o->gated) {
+            const gate sigmoid = gate_of(c, &o->sigmoid);
+            y = f4_multiply(y, f4_gate(&sigmoid, load4(raw_query(c, row, head) + size + d, size - d)));
+        }
         store4(row_of(c, o->out, row) + head * size + d, y, size - d);
     }
 }

@@ -143,12 +143,6 @@ INLINE vec fraction_of(vec x) {
     return Q6_Vw_vasl_VwR(x, 7) & 0x3FFFFFFF;
 }
 
-/* With `bits` after the point, rounded down. `size` is not negative, and the result fits. */
-INLINE vec f_to_fixed(vec size, int bits) {
-    return Q6_Vw_vasr_VwVw(fraction_of(size) | 1 << 30,
-                           Q6_Vw_vmin_VwVw(157 - bits - (size >> 23), Q6_V_vsplat_R(31)));
-}
-
 /* To 15 bits, in the high half of each word. Two of these fit in a packet, where one times_q15 does. */
 INLINE vec rough_product(vec a, vec b) {
     return Q6_Vh_vmpy_VhVh_s1_rnd_sat(a, b);
@@ -158,22 +152,13 @@ INLINE vec rough(double x) {
     return Q6_V_vsplat_R((int32_t)(x * 0x1p15 + 0.5) << 16);
 }
 
-/* What a result must be good to: 2e-5 of its size, or a float's precision. */
-enum { COARSE, FINE };
-
-/* `b` is Q31, of which the coarse product reads only 15 bits. */
-INLINE vec fixed_product(vec a, vec b, int precision) {
-    return precision == FINE ? times_q31(a, b) : times_q15(a, b, 1);
-}
-
-/* 1 / (1 + u) as Q31, for u below 1 as Q30. A parabola is within 1%, and its error is cubed, or more. */
-INLINE vec reciprocal(vec u, int precision) {
+/* 1 / (1 + u) as Q31, for u below 1 as Q30. A parabola is within 1%, and its error is raised to the fourth.
+ */
+INLINE vec reciprocal(vec u) {
     const vec slope = rough_product(u, rough(0.808081) - rough_product(u, rough(0.646465)));
     const vec guess = rough(0.989899) - slope - slope;
     const vec half_error = (1 << 30) - times_q15(u | 1 << 30, guess, 1), error = half_error + half_error;
-    vec series = error + fixed_product(error, error, precision);
-    if (precision == FINE)
-        series = error + times_q31(series, error);
+    const vec series = error + times_q31(error + times_q15(error, error, 1), error);
     return Q6_Vw_vadd_VwVw_sat(guess, times_q15(series, guess, 1));
 }
 
@@ -182,61 +167,29 @@ typedef struct falling {
     vec fraction, binades;
 } falling;
 
-/* e^-|x|, down to e^-80. The polynomials are the best for 2^-f from 0 to 1. */
-INLINE falling exp_falling(vec x, int precision) {
+/* e^-|x|, down to e^-80. The polynomial is within 1e-7 of 2^-f, from 0 to 1. */
+INLINE falling exp_falling(vec x) {
     const vec size = f_to_fixed(Q6_Vw_vmin_VwVw(f_abs(x), splat(80)), 24);
-    const vec power =
-        times_q31(size, Q6_V_vsplat_R(Q30(1.4426950408889634))) + (precision == FINE ? 0 : 0x80);
+    const vec power = times_q31(size, Q6_V_vsplat_R(Q30(1.4426950408889634)));
     const vec f = Q6_Vw_vasl_VwR(power, 8) & INT32_MAX;
-    static const int32_t terms[][5] = {
-        [COARSE] = {Q30(0.69306357), Q30(0.23945675), Q30(0.05322358), Q30(0.0068319)},
-        [FINE] = {Q30(0.693143721), Q30(0.240180143), Q30(0.055297359), Q30(0.009205799), Q30(0.000944904)},
-    };
-    vec y = Q6_V_vsplat_R(terms[precision][3 + precision]);
-    UNROLLED
-    for (int i = 2 + precision; i >= 0; i--)
-        y = terms[precision][i] - fixed_product(y, f, precision);
-    return (falling){0x3FFFFFFF - fixed_product(y, f, precision), power & 0x7F800000};
+    vec y = Q30(0.0092058) - times_q15(Q6_V_vsplat_R(Q30(0.0009449)), f, 1);
+    y = Q30(0.05529736) - times_q31(y, f);
+    y = Q30(0.24018014) - times_q31(y, f);
+    y = Q30(0.69314372) - times_q31(y, f);
+    return (falling){0x3FFFFFFF - times_q31(y, f), power & 0x7F800000};
 }
 
 /* For x that is not above 0. */
 INLINE vec f_exp(vec x) {
-    const falling e = exp_falling(x, COARSE);
+    const falling e = exp_falling(x);
     return f_from_int(e.fraction) - (30 << 23) - e.binades;
 }
 
-/* With u = e^-|x|, it is 1 / (1 + u), or u times that if x is negative. */
-INLINE vec f_sigmoid(vec x, int precision) {
-    const falling e = exp_falling(x, precision);
+/* tanh(x / 2), which is (1 - u) / (1 + u) with u = e^-x. A cap multiplies its error, so no gate would do. */
+static vec f_half_tanh(vec x) {
+    const falling e = exp_falling(x);
     const vec u = Q6_Vw_vasr_VwVw(e.fraction, Q6_Vw_vmin_VwVw(e.binades >> 23, Q6_V_vsplat_R(31)));
-    const HVX_VectorPred negative = Q6_Q_vcmp_gt_VwVw(Q6_V_vzero(), x);
-    const vec above = Q6_V_vmux_QVV(negative, e.fraction, Q6_V_vsplat_R(1 << 30));
-    return f_from_int(times_q31(above, reciprocal(u, precision))) - (30 << 23) -
-           Q6_V_vmux_QVV(negative, e.binades, Q6_V_vzero());
-}
-
-INLINE four f4_sigmoid(four x) {
-    EACH(i) x.v[i] = f_sigmoid(x.v[i], COARSE);
-    return x;
-}
-
-/* (1 + tanh(u)) / 2 is sigmoid(2u). */
-#define GELU_LINEAR 1.59576912f
-#define GELU_CUBIC 0.0713548163f
-
-static vec f_activate(vec x, int activation) {
-    const vec u = activation == DSP_GELU
-                      ? f_multiply(x, f_add_product(splat(GELU_LINEAR), f_multiply(x, x), splat(GELU_CUBIC)))
-                      : x;
-    return f_multiply(x, f_sigmoid(u, COARSE));
-}
-
-INLINE four f4_activate(four x, int activation) {
-    four u = x;
-    if (activation == DSP_GELU)
-        u = f4_multiply(
-            x, f4_add_product(four_of(splat(GELU_LINEAR)), f4_multiply(x, x), four_of(splat(GELU_CUBIC))));
-    return f4_multiply(x, f4_sigmoid(u));
+    return (f_from_int(times_q31((1 << 30) - u, reciprocal(u)) | 1) - (30 << 23)) | (x & INT32_MIN);
 }
 
 /* To a float's precision, on the scalar unit, whose floats are IEEE's. It gives 0 below 2^-120. */

@@ -5,6 +5,7 @@
  *
  * Scores come out as halves, which are coarse where models make them large. A softmax does not change when a
  * constant is taken from its scores, so each query's score for its own key is taken off in the accumulator.
+ * The scores that matter are then above zero more often than below, so a margin is taken off too.
  */
 #ifndef HEXAGON_HMX_ATTENTION_H
 #define HEXAGON_HMX_ATTENTION_H
@@ -12,11 +13,10 @@
 #include "attention.h"
 #include "softmax.h"
 
-enum { MOST_CHUNK_PAGES = 16, CHUNKS_IN_FLIGHT = 3 };
+enum { MOST_CHUNK_PAGES = 16, CHUNKS_IN_FLIGHT = 3, OWN_SCORE_MARGIN = 5 };
 
-/* Fewer rows than HMX_LEAST_ROWS are worth its stages from this many queries * positions * tiles of a head.
- */
-enum { HMX_LEAST_WORK = 4096 };
+/* Its stages pay from this many rows, or from this many queries * positions * tiles of a head. */
+enum { LEAST_QUERY_ROWS = 5, HMX_LEAST_WORK = 4096 };
 
 typedef struct tiled_attention {
     const context *c;
@@ -58,6 +58,7 @@ static void query_task(void *job, int pair, int worker) {
     vec *const both[2] = {private_of(a->c, worker), private_of(a->c, worker) + padded_depth(a)};
     vec *out = pair_in(a->queries, depth + 1, pair), own[2] = {Q6_V_vzero(), Q6_V_vzero()};
     const float scale = o->scale * LOG2_E;
+    const vec margin = splat((float)OWN_SCORE_MARGIN / LANES); /* HMX adds the lanes up */
     UNROLLED
     for (int i = 0; i < 2; i++) {
         const struct query *q = &queries[2 * pair + i];
@@ -73,7 +74,8 @@ static void query_task(void *job, int pair, int worker) {
             f4_narrow(gather4(both[0] + t, 1), splat(scale), gather4(both[1] + t, 1), splat(scale));
         EACH(i) if (t + i < depth) out[(t + i) * TILE_VECTORS] = halves.v[i];
     }
-    out[depth * TILE_VECTORS] = f_narrow(f_scale(own[0], scale), f_scale(own[1], scale));
+    out[depth * TILE_VECTORS] =
+        f_narrow(f_add_product(margin, own[0], splat(scale)), f_add_product(margin, own[1], splat(scale)));
 }
 
 static void bring_page(const tiled_attention *a, int chunk, int slot, bool value) {
@@ -272,7 +274,7 @@ static void hmx_attention(context *c) {
             count++;
         const int seen = MIN(HMX_LEAST_WORK, run->position + 1 - first_visible(o, run->position));
         if (a.most_queries > 0 &&
-            (count >= HMX_LEAST_ROWS || count * a.group * seen * a.depth >= HMX_LEAST_WORK)) {
+            (count >= LEAST_QUERY_ROWS || count * a.group * seen * a.depth >= HMX_LEAST_WORK)) {
             attend_rows(c, left_to_hvx, first - left_to_hvx);
             attend_sequence(&a, first, first + count);
             left_to_hvx = first + count;

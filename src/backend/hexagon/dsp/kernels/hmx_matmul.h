@@ -123,13 +123,14 @@ INLINE void finish_rows(const tiled_product *p, unit u, const panel_results *pan
     const float *factors = p->factors,
                 *factor = row_of(p->c, o->factor, p->first_row + first) + u.panel * LANES;
     float *out = row_of(p->c, o->outs[u.part], p->first_row + first) + u.panel * LANES;
-    const int stride = o->outs[u.part].stride, factor_stride = o->factor.stride, activation = o->activation;
+    const int stride = o->outs[u.part].stride, factor_stride = o->factor.stride;
+    const gate g = gated ? gate_of(p->c, &o->gate) : (gate){0};
     const bool accumulates = o->accumulate, has_up = o->n_parts == 2;
     for (unsigned row = first; row < (unsigned)end;
          row += 4, out += 4 * stride, factor += 4 * factor_stride) {
         four y = scaled_results(&own, row, factors);
         if (gated) {
-            y = f4_activate(y, activation);
+            y = f4_activate(&g, y);
             y = f4_multiply(y, has_up ? scaled_results(&up, row, factors) : load_rows(factor, factor_stride));
         } else if (accumulates) {
             y = f4_add(y, load_rows(out, stride));

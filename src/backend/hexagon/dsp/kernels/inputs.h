@@ -52,7 +52,7 @@ INLINE void quantise_blocks(four x, vec *out) {
     UNROLLED
     for (int bytes = 4; bytes <= 16; bytes *= 2)
         top = Q6_Vw_vmax_VwVw(Q6_V_lo_W(partners(top, bytes)), Q6_V_hi_W(partners(top, bytes)));
-    const vec share = times_q15(reciprocal(fraction_of(top), COARSE), rough(127.0 / 128), 1);
+    const vec share = times_q15(reciprocal(fraction_of(top)), rough(127.0 / 128), 1);
     const vec to_levels = f_from_int(share) + ((127 + 7 - 31) << 23) - (top & 0x7F800000);
     /* The second byte of each sum is the nearest integer. */
     x = f4_add_product(four_of(splat(0x1.8p15f + 0.5f)), x, four_of(to_levels));

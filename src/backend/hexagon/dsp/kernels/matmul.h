@@ -2,6 +2,7 @@
 #ifndef HEXAGON_MATMUL_H
 #define HEXAGON_MATMUL_H
 
+#include "gates.h"
 #include "inputs.h"
 
 /* Work is dealt out in units: one panel, or for a gated product the same panel of each of its matrices. An
@@ -79,12 +80,12 @@ static void finish_unit(const context *c, unit u, int row, vec *y) {
     vec result = y[0];
     if (c->op->kind == DSP_GLU) {
         const vec up = o->n_parts == 2 ? y[1] : load(row_of(c, o->factor, row) + first, count);
-        result = f_multiply(f_activate(result, o->activation), up);
+        const gate g = gate_of(c, &o->gate);
+        result = f_multiply(f_multiply(result, f4_gate(&g, four_of(result)).v[0]), up);
     }
     if (o->softcap > 0) {
         const vec not_finite = f_abs(result) >= splat(SOUND_LIMIT); /* must not be capped out of sight */
-        const vec share = f_sigmoid(f_scale(result, 2 / o->softcap), FINE);
-        result = f_add_product(splat(-o->softcap), share, splat(2 * o->softcap)) | not_finite;
+        result = f_scale(f_half_tanh(f_scale(result, 2 / o->softcap)), o->softcap) | not_finite;
     }
     float *out = row_of(c, o->outs[u.part], row) + first;
     store(out, o->accumulate ? f_add(load(out, count), result) : result, count);

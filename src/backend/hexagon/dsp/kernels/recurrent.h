@@ -2,7 +2,7 @@
 #ifndef HEXAGON_RECURRENT_H
 #define HEXAGON_RECURRENT_H
 
-#include "floats.h"
+#include "gates.h"
 
 static vec *state_of(const context *c, int row) {
     return place(c, c->op->recurrent.state + c->rows[row].sequence * c->op->recurrent.state_bytes);
@@ -43,11 +43,12 @@ static void delta_conv_task(void *job, int index, int worker) {
     const context *c = job;
     const dsp_recurrent *o = &c->op->recurrent;
     const int first = index * FOUR_LANES, count = o->channels - first;
+    const gate silu = gate_of(c, &o->silu);
     prefetch_rows(row_of(c, o->in, 0) + first, MIN(count, FOUR_LANES) * sizeof(float),
                   o->in.stride * sizeof(float), c->n_rows);
     for (int row = 0; row < c->n_rows; row++) {
         float *x = row_of(c, o->in, row) + first;
-        store4(x, f4_activate(convolve(c, row, first, load4(x, count)), DSP_SILU), count);
+        store4(x, f4_activate(&silu, convolve(c, row, first, load4(x, count))), count);
     }
 }
 
@@ -101,9 +102,10 @@ static void delta_head_task(void *job, int head, int worker) {
         prefetch(z, size * sizeof(float));
         delta_step(c, row, head, key_head, result);
         copy_normed(result, (const float *)result, size, true, place(c, o->norm), o->eps);
+        const gate silu = gate_of(c, &o->silu);
         for (int d = 0; d < size; d += FOUR_LANES)
             store4(row_of(c, o->out, row) + head * size + d,
-                   f4_multiply(gather4(result + d / LANES, 1), f4_activate(load4(z + d, size - d), DSP_SILU)),
+                   f4_multiply(gather4(result + d / LANES, 1), f4_activate(&silu, load4(z + d, size - d))),
                    size - d);
     }
 }

@@ -74,14 +74,16 @@ static void softmax_pair(vec *scores, int count, softmax_sum sums[2]) {
         scatter4(at, TILE_VECTORS, x);
         f4_add_halves(x, &totals[0], &totals[1]);
     }
+    const uint32_t top_bits = first_word(top); /* early qfloat widens inexactly */
     uint32_t divisors = 0;
     UNROLLED
     for (int i = 0; i < 2; i++) {
         const float sum = total(totals[i]);
         const int binades = MAX(TOP_BINADES, MIN(24, (int)(float_bits(sum * 1.999f) >> 23) - 127));
         divisors |= (uint32_t)(binades < 15 ? (15 - binades) << 10 : 1 << (24 - binades)) << 16 * i;
-        sums[i] = (softmax_sum){first_float(tops[i]), sum * (1.0f / (1 << TOP_BINADES)),
-                                float_from_bits((uint32_t)(127 + binades - TOP_BINADES) << 23)};
+        sums[i] =
+            (softmax_sum){half_to_float((uint16_t)(top_bits >> 16 * i)), sum * (1.0f / (1 << TOP_BINADES)),
+                          float_from_bits((uint32_t)(127 + binades - TOP_BINADES) << 23)};
     }
     for (vec *at = scores; at < end; at += 4 * TILE_VECTORS)
         scatter4(at, TILE_VECTORS, f4_scale_halves(gather4(at, TILE_VECTORS), Q6_V_vsplat_R(divisors)));

@@ -4,7 +4,7 @@
 
 #include "floats.h"
 
-enum { TILE_VECTORS = TILE_BYTES / VECTOR_BYTES, HMX_DEPTH = 32, HMX_LEAST_ROWS = 5 };
+enum { TILE_VECTORS = TILE_BYTES / VECTOR_BYTES, HMX_DEPTH = 32, HMX_LEAST_ROWS = 3 };
 enum { TILE_BIAS, TILE_MINUS_ONES, TILE_FREE = VTCM_KEPT / TILE_BYTES };
 
 INLINE vec *vtcm_tile(const resources *held, int index) {
