@@ -16,7 +16,7 @@ typedef struct plain_read {
     cpu_kernels kernels;
     thread_pool *pool;
     uint8_t *bytes;
-    int tasks, streams;
+    int threads, tasks, streams;
 } plain_read;
 
 static void read_task(void *context, int task, int thread) {
@@ -28,7 +28,9 @@ static void read_task(void *context, int task, int thread) {
 static double read_speed(plain_read *r, int streams) {
     r->streams = streams;
     const double start = clock_seconds();
+    pool_enter(r->pool, (pool_use){.threads = r->threads});
     pool_run(r->pool, read_task, r, r->tasks);
+    pool_leave(r->pool);
     return (double)r->tasks * TASK_BYTES / (clock_seconds() - start);
 }
 
@@ -51,18 +53,16 @@ static wyrm_status take_turns(wyrm_engine *engine, plain_read *r, wyrm_error *er
 }
 
 static wyrm_status measure(wyrm_engine *engine, int threads, wyrm_error *err) {
-    plain_read r = {.tasks = (int)DIV_UP(wyrm_engine_token_bytes(engine, 0), TASK_BYTES)};
+    plain_read r = {.threads = threads, .tasks = (int)DIV_UP(wyrm_engine_token_bytes(engine, 0), TASK_BYTES)};
     const size_t size = (size_t)r.tasks * TASK_BYTES;
     kernels_choose(NULL, &r.kernels);
     if (!(r.bytes = region_alloc(size)))
         return FAIL_MEMORY(err);
     region_prefer_huge(r.bytes, size);
     memset(r.bytes, 1, size);
-    wyrm_status status = pool_open(threads, 0, &r.pool, err);
-    if (status == WYRM_OK) {
-        pool_enter(r.pool, threads, 0, false);
+    wyrm_status status = pool_open(threads, &r.pool, err);
+    if (status == WYRM_OK)
         status = take_turns(engine, &r, err);
-    }
     pool_close(r.pool);
     region_free(r.bytes, size);
     return status;

@@ -7,6 +7,10 @@
 /* What wyrm_engine_options.device can name besides "auto", for index 0, 1, ...; then NULL. */
 WYRM_API const char *wyrm_device_id(int index);
 
+/* The id, or "auto", that a name stands for, in any case and with llama.cpp's aliases; NULL if there is none.
+ */
+WYRM_API const char *wyrm_device_by_name(const char *name);
+
 typedef struct wyrm_device_info {
     char name[128];  /* the hardware's own */
     uint64_t memory; /* in bytes; 0 if only the host's memory limits it */

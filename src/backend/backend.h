@@ -6,6 +6,7 @@
 #ifndef BACKEND_BACKEND_H
 #define BACKEND_BACKEND_H
 
+#include "backend/driver.h"
 #include "backend/streaming.h"
 #include "backend/tuner.h"
 #include "plan/plan.h"
@@ -79,10 +80,9 @@ typedef struct program {
 
 typedef struct backend {
     const char *name; /* as --device spells it */
+    const backend_driver *driver;
+    uint64_t features; /* the bits of op_needs that it implements */
 
-    /* Optional: the checks that could crash, made in child processes before `open` and remembered. Call it
-     * before threads start, if any will. */
-    wyrm_status (*probe)(const wyrm_engine_options *options, wyrm_error *err);
     /* The options outlive the device. */
     wyrm_status (*open)(const wyrm_engine_options *options, device **dev, wyrm_error *err);
     void (*close)(device *dev); /* after its programs are unloaded */
@@ -91,9 +91,6 @@ typedef struct backend {
     const char *(*variant)(const device *dev, int index);
     /* Optional: whether `variant` could serve this op at all, so that checks skip what it would not run. */
     bool (*variant_serves)(const device *dev, const char *variant, const op *o);
-    /* Optional: keeps what `wyrm verify` found of a variant, for a back end that does not check at each load.
-     */
-    void (*judge_variant)(const char *variant, bool correct);
     /* Optional: measures how many bytes a second the device reads from its memory. */
     double (*bandwidth)(device *dev);
     /* Optional: what an op's weights take once packed, if that can be far from their size in the file. */

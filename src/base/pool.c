@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -39,12 +38,18 @@ struct thread_pool {
     atomic_uint entries;
     _Atomic uint64_t mask;
     atomic_bool strict, closing;
-    double spin_seconds;
-    int size;
-    bool caller_pinned;
-    cpu_set_t caller_cores;
-    worker workers[]; /* the first stands for the caller */
+    _Atomic double spin_seconds;
+    int size, users;
+    worker workers[POOL_MOST_THREADS]; /* the first stands for the caller */
 };
+
+static thread_pool shared;
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER; /* also held to open and close */
+
+static _Thread_local struct {
+    bool has_turn, pinned;
+    cpu_set_t cores;
+} caller;
 
 static void wake(worker *w) {
     if (atomic_load(&w->asleep) && atomic_exchange(&w->asleep, 0))
@@ -114,11 +119,10 @@ static void take_tasks(worker *w) {
         wake(&pool->workers[0]);
 }
 
-static uint64_t cores_for(const worker *w) {
-    uint64_t mask = atomic_load(&w->pool->mask);
-    if (!mask || !atomic_load(&w->pool->strict))
+static uint64_t cores_for(int index, uint64_t mask, bool strict) {
+    if (!mask || !strict)
         return mask;
-    for (int skip = __builtin_popcountll(mask) - 1 - w->index % __builtin_popcountll(mask); skip > 0; skip--)
+    for (int skip = __builtin_popcountll(mask) - 1 - index % __builtin_popcountll(mask); skip > 0; skip--)
         mask &= mask - 1;
     return mask & -mask;
 }
@@ -143,7 +147,7 @@ static void place_worker(worker *w) {
     if (entries == w->placed_at)
         return;
     w->placed_at = entries;
-    const uint64_t mask = cores_for(w);
+    const uint64_t mask = cores_for(w->index, atomic_load(&w->pool->mask), atomic_load(&w->pool->strict));
     if (mask && (mask != w->pinned_to || !runs_within(mask)) && pin(mask))
         w->pinned_to = mask;
 }
@@ -161,17 +165,31 @@ static void *work(void *argument) {
     return NULL;
 }
 
-wyrm_status pool_open(int size, double spin_seconds, thread_pool **out, wyrm_error *err) {
-    const size_t bytes = sizeof(thread_pool) + (size_t)size * sizeof(worker);
-    void *memory;
-    if (posix_memalign(&memory, CACHE_LINE, bytes) != 0)
-        return FAIL_MEMORY(err);
-    thread_pool *pool = memset(memory, 0, bytes);
-    pool->spin_seconds = spin_seconds;
-    for (int i = 0; i < size; i++) {
-        pool->workers[i].pool = pool;
-        pool->workers[i].index = i;
+/* A fork has none of the threads. */
+static void forget_in_child(void) {
+    shared.users = 0;
+    pthread_mutex_init(&turn, NULL);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+wyrm_status pool_open(int size, thread_pool **out, wyrm_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    thread_pool *pool = &shared;
+    CPU_ZERO(&caller.cores);
+    pthread_mutex_lock(&turn);
+    if (pool->users == 0) {
+        memset(pool, 0, sizeof *pool);
+        pool->size = 1;
+        for (int i = 0; i < POOL_MOST_THREADS; i++) {
+            pool->workers[i].pool = pool;
+            pool->workers[i].index = i;
+        }
     }
+    pool->users++;
 
     /* Signals sent to the process belong to the program's own threads. Faults cannot be handed over. */
     sigset_t blocked, saved;
@@ -181,9 +199,10 @@ wyrm_status pool_open(int size, double spin_seconds, thread_pool **out, wyrm_err
         sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_SETMASK, &blocked, &saved);
     int failure = 0;
-    for (pool->size = 1; pool->size < size && !failure; pool->size += !failure)
+    for (; pool->size < MIN(size, POOL_MOST_THREADS) && !failure; pool->size += !failure)
         failure = pthread_create(&pool->workers[pool->size].thread, NULL, work, &pool->workers[pool->size]);
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    pthread_mutex_unlock(&turn);
     if (failure) {
         pool_close(pool);
         return FAIL(err, WYRM_ERR_MEMORY, "cannot start %d threads: %s; ask for fewer with -t", size,
@@ -196,37 +215,47 @@ wyrm_status pool_open(int size, double spin_seconds, thread_pool **out, wyrm_err
 void pool_close(thread_pool *pool) {
     if (!pool)
         return;
-    atomic_store(&pool->closing, true);
-    for (int i = 1; i < pool->size; i++)
-        wake(&pool->workers[i]);
-    for (int i = 1; i < pool->size; i++)
-        pthread_join(pool->workers[i].thread, NULL);
-    free(pool);
+    pthread_mutex_lock(&turn);
+    if (--pool->users == 0) {
+        atomic_store(&pool->closing, true);
+        for (int i = 1; i < pool->size; i++)
+            wake(&pool->workers[i]);
+        for (int i = 1; i < pool->size; i++)
+            pthread_join(pool->workers[i].thread, NULL);
+    }
+    pthread_mutex_unlock(&turn);
 }
 
-void pool_enter(thread_pool *pool, int threads, uint64_t mask, bool strict) {
-    atomic_store(&pool->active, MIN(threads, pool->size));
-    atomic_store(&pool->mask, mask);
-    atomic_store(&pool->strict, strict);
-    atomic_fetch_add(&pool->entries, 1);
-
-    const uint64_t own = cores_for(&pool->workers[0]);
+void pool_enter(thread_pool *pool, pool_use use) {
+    caller.has_turn = use.threads > 1;
+    if (caller.has_turn) {
+        pthread_mutex_lock(&turn);
+        atomic_store(&pool->active, MIN(use.threads, pool->size));
+        atomic_store(&pool->mask, use.mask);
+        atomic_store(&pool->strict, use.strict);
+        atomic_store(&pool->spin_seconds, use.spin_seconds);
+        atomic_fetch_add(&pool->entries, 1);
+    }
+    const uint64_t own = cores_for(0, use.mask, use.strict);
     cpu_set_t now;
     if (!own || sched_getaffinity(0, sizeof now, &now) != 0 || CPU_COUNT(&now) <= __builtin_popcountll(own))
         return;
     /* Restoring every core ever allowed keeps a passing restriction from becoming the thread's own wish. */
-    CPU_OR(&pool->caller_cores, &pool->caller_cores, &now);
-    pool->caller_pinned = pin(own);
+    CPU_OR(&caller.cores, &caller.cores, &now);
+    caller.pinned = pin(own);
 }
 
 void pool_leave(thread_pool *pool) {
-    if (pool->caller_pinned)
-        sched_setaffinity(0, sizeof pool->caller_cores, &pool->caller_cores);
-    pool->caller_pinned = false;
+    (void)pool;
+    if (caller.pinned)
+        sched_setaffinity(0, sizeof caller.cores, &caller.cores);
+    if (caller.has_turn)
+        pthread_mutex_unlock(&turn);
+    caller.pinned = caller.has_turn = false;
 }
 
 void pool_run(thread_pool *pool, pool_task *task, void *context, int count) {
-    const int threads = MIN(count, atomic_load(&pool->active));
+    const int threads = caller.has_turn ? MIN(count, atomic_load(&pool->active)) : 1;
     if (threads <= 1) {
         for (int i = 0; i < count; i++)
             task(context, i, 0);

@@ -1,7 +1,7 @@
 /* Threads that share out numbered tasks.
  *
  * There are no barriers: a job is over when its tasks are, so a thread that is slow, asleep or descheduled
- * holds up nothing but the one task that it has taken. One thread at a time may use a pool. */
+ * holds up nothing but the one task that it has taken. The process has one pool, whose users take turns. */
 #ifndef BASE_POOL_H
 #define BASE_POOL_H
 
@@ -9,17 +9,26 @@
 
 typedef struct thread_pool thread_pool;
 
-/* No two tasks run at once with the same `thread`, which is below the pool's size. */
+/* No two tasks run at once with the same `thread`, which is below the number that the turn asked for. */
 typedef void pool_task(void *context, int task, int thread);
 
-/* `size` counts the caller. A thread without work spins for `spin_seconds`, and then sleeps. */
-wyrm_status pool_open(int size, double spin_seconds, thread_pool **out, wyrm_error *err);
+enum { POOL_MOST_THREADS = 64 };
+
+/* Shares the pool, which grows to at least `size` threads, counting the caller. Its threads end with its last
+ * user. */
+wyrm_status pool_open(int size, thread_pool **out, wyrm_error *err);
 void pool_close(thread_pool *pool);
 
-/* Until pool_leave, jobs run on `threads` threads, the caller among them, on the cores of `mask` (0 for
- * any). If `strict`, each has one core, from the highest down. The system may refuse, which is no error. */
-void pool_enter(thread_pool *pool, int threads, uint64_t mask, bool strict);
-/* Gives the caller its own cores back. */
+typedef struct pool_use {
+    int threads;         /* the caller among them */
+    uint64_t mask;       /* of the cores; 0 for any. The system may refuse, which is no error */
+    bool strict;         /* each has one core, from the highest down */
+    double spin_seconds; /* before a thread without work sleeps */
+} pool_use;
+
+/* Waits for the caller's turn, which lasts until pool_leave. One thread alone needs none. */
+void pool_enter(thread_pool *pool, pool_use use);
+/* Also gives the caller its own cores back. */
 void pool_leave(thread_pool *pool);
 
 /* Runs tasks 0 to count - 1, and returns when all are done. Each thread goes through a share of them in

@@ -56,15 +56,8 @@ wyrm_status parse_switch(const char *text, void *field, wyrm_error *err) {
 }
 
 wyrm_status parse_device(const char *text, void *field, wyrm_error *err) {
-    static const char *const names[][2] = {
-        {"auto", "auto"},     {"cpu", "cpu"}, {"none", "cpu"}, {"gpu", "gpu"},  {"GPUOpenCL", "gpu"},
-        {"opencl", "opencl"}, {"ref", "ref"}, {"npu", "npu"},  {"HTP0", "npu"},
-    };
     /* A pair, A:B, is for the engine to judge. */
-    const char *device = strchr(text, ':') ? text : NULL;
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcasecmp(text, names[i][0]) == 0)
-            device = names[i][1];
+    const char *device = strchr(text, ':') ? text : wyrm_device_by_name(text);
     if (!device)
         return FAIL(err, WYRM_ERR_ARGUMENT, "expects auto, cpu, gpu, opencl, npu, ref, or two as in npu:cpu");
     *(const char **)field = device;

@@ -3,13 +3,13 @@
 
 #include "backend/backends.h"
 #include "backend/check/check.h"
-#include "backend/cpu/probe.h"
 #include "base/util.h"
 #include "host/devices.h"
 #include "platform/android.h"
 #include "platform/cores.h"
 #include "platform/heat_watch.h"
 #include "platform/system.h"
+#include "wyrm/device.h"
 #include "wyrm/system.h"
 
 #include <stdarg.h>
@@ -127,15 +127,17 @@ static void describe_cpu(examination *e, json_t *section) {
 
 static wyrm_status check_cpu(examination *e, wyrm_error *err) {
     const wyrm_engine_options options = wyrm_engine_defaults();
+    const backend *b = backend_fallback();
+    wyrm_device_info best;
+    TRY(wyrm_device_probe(b->name, &best, err));
     device *dev;
-    const char *fastest = cpu_fastest_tier();
-    TRY(device_open_trusted(&backend_cpu, &options, &dev, err));
-    if (cpu_fastest_tier() != fastest)
+    TRY(device_open(b, &options, &dev, err));
+    if (strcmp(dev->name, best.name) != 0)
         doctor_find(e, FINDING_FAULT, "Run 'wyrm verify --device cpu', and " PLEASE_REPORT,
-                    "The CPU's %s kernels do not work here, so the slower %s ones are used.", fastest,
-                    cpu_fastest_tier());
+                    "The kernels for %s do not work here, so the slower ones for %s are used.", best.name,
+                    dev->name);
     const wyrm_status status = check_device(dev, &(check_options){.filter = "layer"}, err);
-    backend_cpu.close(dev);
+    b->close(dev);
     return status;
 }
 

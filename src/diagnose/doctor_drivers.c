@@ -1,8 +1,8 @@
 #include "diagnose/doctor.h"
 
 #include "backend/hexagon/host/npu.h"
+#include "backend/standing.h"
 #include "base/util.h"
-#include "host/trust.h"
 #include "platform/marker.h"
 #include "platform/opencl_search.h"
 #include "platform/system.h"
@@ -114,12 +114,12 @@ static void examine_npu(examination *e, const route *gpu_route) {
     npu_self_test test;
     wyrm_error err = {0}, why;
     const bool works = npu_test(&test, &err) == WYRM_OK;
-    const npu_standing standing = npu_current_standing(&why);
+    const standing result = npu_current_standing(&why);
     json_t *section = report_add(r, r->root, "npu", json_object());
     report_add(r, section, "built", json_boolean(npu_is_built()));
     report_add(r, section, "library_loads", json_boolean(test.opens));
     report_text(r, section, "tier", works ? npu_best_tier(test.features) : "");
-    report_add(r, section, "verified", json_boolean(standing == NPU_VERIFIED));
+    report_add(r, section, "verified", json_boolean(result == STANDING_GOOD));
     report_text(r, section, "error", works ? "" : err.message);
     add_npu_steps(e, section, &test);
     if (!npu_is_built() && may_be_snapdragon())
@@ -128,8 +128,8 @@ static void examine_npu(examination *e, const route *gpu_route) {
             "For a Snapdragon's NPU, install clang and lld 19 or later (Debian: clang-19 lld-19) and "
             "run './install.sh --rebuild'.",
             "This build has no NPU library: it was turned off, or no compiler had the Hexagon target.");
-    if (works && standing != NPU_VERIFIED)
-        doctor_find(e, standing == NPU_FAULTED ? FINDING_FAULT : FINDING_ADVICE,
+    if (works && result != STANDING_GOOD)
+        doctor_find(e, result == STANDING_FAULTED ? FINDING_FAULT : FINDING_ADVICE,
                     "--device auto can take the NPU once it has passed 'wyrm verify --device npu'.",
                     "Not in use: %s.", why.message);
     if (gpu_route && gpu_route->path >= PATH_VENDOR)
@@ -158,7 +158,7 @@ void doctor_examine_drivers(examination *e) {
     examine_npu(e, examine_opencl(e));
     wyrm_error why;
     for (const backend *const *b = (const backend *[]){&backend_gpu, &backend_npu, NULL}; *b; b++)
-        if (trust_revoked(*b, &why))
+        if (standing_check_revocation(*b, &why) != WYRM_OK)
             doctor_find(e, FINDING_FAULT, "Update the driver or firmware if you can, and " PLEASE_REPORT,
                         "Not in use: %s.", why.message);
     markers_each_disabled(note_disabled_step, e);

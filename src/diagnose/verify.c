@@ -2,14 +2,13 @@
 
 #include "backend/backends.h"
 #include "backend/check/check.h"
-#include "backend/hexagon/host/npu.h"
+#include "backend/standing.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "model/model.h"
 #include "platform/android.h"
 #include "platform/child.h"
-#include "platform/opencl_loader.h"
 #include "wyrm/verify.h"
 
 #include <math.h>
@@ -47,18 +46,18 @@ typedef struct kernel_tally {
 /* At once, since the next case may end the process. */
 static void note_wrong_variant(kernel_tally *tally, const char *name) {
     const backend *b = tally->device->backend;
-    for (int i = 0; b->judge_variant && b->variant(tally->device, i); i++)
+    for (int i = 0; b->driver->judge_variant && b->variant(tally->device, i); i++)
         if (strcmp(b->variant(tally->device, i), name) == 0) {
             tally->wrong |= 1ULL << i;
-            b->judge_variant(name, false);
+            b->driver->judge_variant(name, false);
         }
 }
 
 static void clear_sound_variants(const kernel_tally *tally) {
     const backend *b = tally->device->backend;
-    for (int i = 0; b->judge_variant && b->variant(tally->device, i); i++)
+    for (int i = 0; b->driver->judge_variant && b->variant(tally->device, i); i++)
         if (!(tally->wrong >> i & 1))
-            b->judge_variant(b->variant(tally->device, i), true);
+            b->driver->judge_variant(b->variant(tally->device, i), true);
 }
 
 static void send_outcome(void *user, const check_outcome *outcome) {
@@ -117,18 +116,18 @@ static void send_log(void *user, wyrm_log_level level, const char *line) {
 static void verify_in_child(void *user) {
     const verification *v = user;
     wyrm_set_log(send_log, NULL);
-    npu_begin_trial();
+    standing_begin_verifying();
     wyrm_error err;
-    const wyrm_status status = v->model
-                                   ? verify_model(v->backend->name, v->model, v->options->gpu_layers, &err)
-                                   : verify_kernels(v->backend, v->options->cases, &err);
+    const wyrm_status status = v->model ? verify_model(v->backend, v->model, v->options->gpu_layers, &err)
+                                        : verify_kernels(v->backend, v->options->cases, &err);
     report r = {json_object(), false};
     report_add(&r, r.root, "ok", json_boolean(status == WYRM_OK));
     report_text(&r, r.root, "error", status == WYRM_OK ? "" : err.message);
     verify_send(VERIFY_FIELDS, &r, NULL);
 }
 
-static void tell(const verification *v, const char *text) {
+static void tell(void *user, const char *text) {
+    const verification *v = user;
     wyrm_error line;
     error_set(&line, WYRM_OK, "%s: %s", v->backend->name, text);
     if (v->options->on_line)
@@ -188,64 +187,53 @@ static void skip_device(verification *v, const backend *b, const wyrm_error *why
     report_text(&v->report, item, "reason", why->message);
 }
 
-/* Some cases alone neither earn nor renew the NPU's standing, but can lose it. Firmware that will not load
- * the DSP library is no failure unless the NPU was asked for. */
-static void verify_npu(verification *v, bool asked_for) {
+/* For a device that "auto" takes only once it is verified. Some cases alone neither earn nor renew that, but
+ * can lose it. Firmware that will not open the device is no failure unless it was asked for. */
+static void verify_and_judge(verification *v, const backend *b, bool asked_for) {
     wyrm_error why;
-    const bool declined =
-        v->model && has_experts(&v->model->description) && npu_decline_experts(&why) != WYRM_OK;
-    if (declined && !asked_for) {
-        skip_device(v, &backend_npu, &why);
-        return;
-    }
+    const bool declined = v->model && backend_check_model(b, &v->model->description, &why) != WYRM_OK;
     const bool whole = !v->options->cases && !declined;
-    if (whole && npu_present(NULL) == WYRM_OK)
-        npu_forget();
-    npu_self_test test;
-    const bool works = npu_test(&test, &why) == WYRM_OK;
-    v->backend = &backend_npu;
-    for (const struct npu_step *s = test.steps; s < test.steps + test.n_steps; s++) {
-        wyrm_error line;
-        error_set(&line, WYRM_OK, "self-test, %s: %s", s->name, *s->error ? s->error : "passed");
-        tell(v, line.message);
-    }
-    if (!works && !test.opens && !asked_for) {
-        skip_device(v, &backend_npu, &why);
+    v->backend = b;
+    if ((declined && !asked_for) || (!b->driver->self_test(whole, tell, v, &why) && !asked_for)) {
+        skip_device(v, b, &why);
         return;
     }
-    const bool ok = verify_device(v, &backend_npu);
+    const bool ok = verify_device(v, b);
     if (whole || (!ok && json_array_size(json_object_get(v->result, "checks")) > 0))
-        npu_judge(ok);
+        b->driver->judge(ok);
 }
 
-wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err) {
+wyrm_status verify_admit(const backend *b, const wyrm_model *model, wyrm_error *err) {
     wyrm_error why;
-    if (npu_present(&why) != WYRM_OK)
+    const standing s = standing_of(b, &why);
+    if (s == STANDING_ABSENT)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", why.message);
-    if (model && has_experts(&model->description))
-        return npu_decline_experts(err);
-    if (npu_current_standing(NULL) == NPU_VERIFIED)
+    TRY(backend_check_model(b, &model->description, err));
+    if (s == STANDING_GOOD)
         return WYRM_OK;
     verification v = {.model = model, .options = &(wyrm_verify_options){0}, .report.root = json_object()};
     v.devices = report_add(&v.report, v.report.root, "devices", json_array());
-    verify_npu(&v, true);
+    verify_and_judge(&v, b, true);
     json_decref(v.report.root);
     const wyrm_status status = v.first_failure.status;
     return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
 }
 
+/* The fallback first. Off a phone, nobody misses a device that has to be verified. */
 static void verify_every_device(verification *v) {
-    if (!v->options->skip_cpu)
-        verify_device(v, &backend_cpu);
-    wyrm_error why;
-    if (opencl_gpu_prospect(&why) >= GPU_FOUND)
-        verify_device(v, &backend_gpu);
-    else
-        skip_device(v, &backend_gpu, &why);
-    if (npu_present(&why) == WYRM_OK)
-        verify_npu(v, false);
-    else if (android_present())
-        skip_device(v, &backend_npu, &why);
+    const backend_list all = backends_automatic();
+    for (int i = MAX_DEVICES; i-- > 0;) {
+        const backend *b = all.items[i];
+        wyrm_error why;
+        if (standing_of(b, &why) <= STANDING_UNREACHABLE) {
+            if (android_present() || !b->driver->judge)
+                skip_device(v, b, &why);
+        } else if (b->driver->judge) {
+            verify_and_judge(v, b, false);
+        } else if (b != backend_fallback() || !v->options->skip_cpu) {
+            verify_device(v, b);
+        }
+    }
 }
 
 /* The worst of a figure over the devices, or null if one of them has none. */
@@ -283,8 +271,8 @@ wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_er
     report_add(r, r->root, "skipped", json_array());
     if (every)
         verify_every_device(&v);
-    else if (chosen == &backend_npu)
-        verify_npu(&v, true);
+    else if (chosen->driver->judge)
+        verify_and_judge(&v, chosen, true);
     else
         verify_device(&v, chosen);
     if (opened) {

@@ -3,6 +3,7 @@
 #ifndef DIAGNOSE_VERIFY_H
 #define DIAGNOSE_VERIFY_H
 
+#include "backend/backend.h"
 #include "base/report.h"
 #include "wyrm/model.h"
 
@@ -15,12 +16,12 @@
 /* Sends the report as one such line, and frees it. */
 wyrm_status verify_send(const char *kind, report *r, wyrm_error *err);
 
-/* Lets `auto` use the NPU. Unless it stands verified, a child process takes the self-test again and compares
- * it with the CPU on `model`, and the result is recorded. Call it before this process opens the NPU.
- * WYRM_ERR_UNSUPPORTED means that there is no NPU, or that it declines the model. */
-wyrm_status verify_admit_npu(const wyrm_model *model, wyrm_error *err);
+/* Lets `auto` use a device that must be verified first. Unless it has been, a child process takes the
+ * self-test again and compares it with the CPU on `model`, and the result is recorded. Call it before this
+ * process opens the device. WYRM_ERR_UNSUPPORTED means that there is none, or that it declines the model. */
+wyrm_status verify_admit(const backend *b, const wyrm_model *model, wyrm_error *err);
 
 /* `gpu_layers` is as in wyrm_verify_options. */
-wyrm_status verify_model(const char *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err);
+wyrm_status verify_model(const backend *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err);
 
 #endif

@@ -3,9 +3,9 @@
 #include "diagnose/verify.h"
 
 #include "backend/backends.h"
+#include "backend/standing.h"
 #include "base/str.h"
 #include "base/util.h"
-#include "host/trust.h"
 #include "platform/child.h"
 #include "wyrm/engine.h"
 
@@ -190,10 +190,9 @@ static wyrm_status judge(comparison *c, const char *baseline, wyrm_error *err) {
         baseline, kl, 100 * agreement, error);
 }
 
-static wyrm_status compare(comparison *c, const char *tested, wyrm_error *err) {
-    const bool is_cpu = strcmp(tested, "cpu") == 0;
-    const char *baseline = is_cpu ? "ref" : "cpu";
-    const bool offloads = !is_cpu && strcmp(tested, "ref") != 0;
+static wyrm_status compare(comparison *c, const backend *b, wyrm_error *err) {
+    const char *tested = b->name, *baseline = backend_baseline(b)->name;
+    const bool offloads = b->driver->offloads;
     const bool slow = !offloads && wyrm_model_describe(c->model)->parameters > LARGE_MODEL;
     const wyrm_vocab *vocab = wyrm_model_vocab(c->model);
     TRY(wyrm_tokenize(vocab, passage, strlen(passage), WYRM_TOKENIZE_BOS, &c->tokens, err));
@@ -213,13 +212,12 @@ static wyrm_status compare(comparison *c, const char *tested, wyrm_error *err) {
     return status;
 }
 
-wyrm_status verify_model(const char *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err) {
+wyrm_status verify_model(const backend *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err) {
     comparison c = {
         .model = model, .gpu_layers = gpu_layers > 0 ? gpu_layers : -1, .report.root = json_object()};
-    trust_begin_retrial();
     const wyrm_status status = compare(&c, tested, err);
-    if (status == WYRM_OK || c.wrong)
-        trust_judge(backend_by_name(tested), status == WYRM_OK);
+    if (tested->driver->revocations && (status == WYRM_OK || c.wrong))
+        standing_revoke(tested->driver->revocations, c.wrong);
     free(c.logits);
     wyrm_tokens_free(&c.tokens);
     TRY(verify_send(VERIFY_FIELDS, &c.report, err));

@@ -51,7 +51,7 @@ static bool allocate_sequences(wyrm_engine *e) {
         e->stores[pool] = (page_store){
             .lanes = e->lanes,
             .pool = (page_pool)pool,
-            .usual_most = e->limits.sequences * pipeline_sequence_pages(y, e->limits, (page_pool)pool),
+            .usual_most = e->limits.sequences * most_sequence_pages(y, e->limits, (page_pool)pool),
             .first_free = NO_PAGE,
             .portable = arena_alloc(&e->memory, y->page_bytes[pool], 1),
         };
@@ -92,7 +92,7 @@ wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err) {
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
         if (!lane_is_open(l))
             continue;
-        strbuf_printf(&id, "%s%s", id.len ? ":" : "", l->pipeline.options.device);
+        strbuf_printf(&id, "%s%s", id.len ? ":" : "", l->options.device);
         strbuf_printf(&name, "%s%s", name.len ? " and " : "", lane_device(l)->name);
     }
     const char *new_id = id.failed ? NULL : arena_string(&e->memory, strbuf_view(&id).ptr, id.len);
@@ -107,11 +107,11 @@ wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err) {
 }
 
 static wyrm_status adopt_lanes(wyrm_engine *e, wyrm_error *err) {
-    const pipeline *last = &e->lanes[engine_reply_lane(e)].pipeline;
+    const lane *last = &e->lanes[engine_reply_lane(e)];
     e->layout = last->layout;
     e->options = last->options;
-    e->options.batch = MAX(e->options.batch, e->lanes[0].pipeline.options.batch);
-    e->limits = pipeline_limits(&e->options);
+    e->options.batch = MAX(e->options.batch, e->lanes[0].options.batch);
+    e->limits = limits_of(&e->options);
     return engine_name_lanes(e, err);
 }
 
@@ -199,8 +199,8 @@ wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine) {
                              .reason = engine->placement.reason};
     info.options.threads = info.options.threads_batch = 0;
     for (const lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
-        for (int i = 0; i < l->pipeline.n_stages; i++)
-            describe_stage(&l->pipeline.stages[i], &info);
+        for (int i = 0; i < l->n_stages; i++)
+            describe_stage(&l->stages[i], &info);
     for (int pool = 0; pool < N_POOLS; pool++)
         info.handed_bytes += engine->stores[pool].pages_handed * engine->layout.page_bytes[pool];
     return info;
@@ -215,7 +215,7 @@ wyrm_status wyrm_engine_heat(wyrm_engine *engine, wyrm_heat *heat, wyrm_error *e
 }
 
 void engine_retire_lane(wyrm_engine *e, int index) {
-    const pipeline *p = &e->lanes[index].pipeline;
+    const lane *p = &e->lanes[index];
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
         e->retired_launches += st->program->launches;
         e->retired_waits += st->program->waits;

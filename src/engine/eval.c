@@ -50,9 +50,7 @@ static void release_tables(wyrm_engine *e) {
     const description *model = &e->model->description;
     bool head_is_mapped = false;
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++)
-        head_is_mapped |=
-            lane_is_open(l) &&
-            !stage_packs_weights(&l->pipeline.stages[l->pipeline.n_stages - 1], &l->pipeline.options);
+        head_is_mapped |= lane_is_open(l) && !stage_packs_weights(&l->stages[l->n_stages - 1], &l->options);
     if (!head_is_mapped || model->output.weight.data != model->embedding.data)
         matrix_release(&model->embedding);
     matrix_release(&model->per_layer.table);
@@ -97,7 +95,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
               .pages = {e->page_tables[POOL_FULL], e->page_tables[POOL_WINDOW]},
               .shortlist = shortlist};
     for (task *t = first; t < end; t++) {
-        const int room = t->lane == first->lane ? l->pipeline.options.batch - s.n_rows : 0;
+        const int room = t->lane == first->lane ? l->options.batch - s.n_rows : 0;
         if ((t->rows = MIN(room, t->input.count - t->done)) > 0)
             TRY(add_rows(e, t, &s, err));
     }

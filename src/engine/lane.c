@@ -7,7 +7,86 @@
 #include <stdio.h>
 
 static stage *stages_end(lane *l) {
-    return l->pipeline.stages + l->pipeline.n_stages;
+    return l->stages + l->n_stages;
+}
+
+program_limits limits_of(const wyrm_engine_options *options) {
+    return (program_limits){options->batch, MIN(options->outputs, options->batch), options->sequences,
+                            DIV_UP(options->context, PAGE_TOKENS)};
+}
+
+int most_sequence_pages(const layout *y, program_limits limits, page_pool pool) {
+    const int window_pages = DIV_UP(y->window + limits.rows, PAGE_TOKENS) + 2;
+    return pool == POOL_WINDOW ? MIN(window_pages, limits.pages_per_sequence) : limits.pages_per_sequence;
+}
+
+static wyrm_status add_stage(lane *l, const backend *b, int first, int end, wyrm_error *err) {
+    stage *st = &l->stages[l->n_stages];
+    TRY(device_open(b, &l->options, &st->device, err));
+    l->n_stages++;
+    st->range = (plan_range){.first = first, .end = end};
+    return WYRM_OK;
+}
+
+static wyrm_status plan_stages(lane *l, const description *model, wyrm_error *err) {
+    TRY(layout_for_options(&l->layout, model, &l->options, err));
+    for (stage *st = l->stages; st < l->stages + l->n_stages; st++) {
+        st->range.mapped_expert_layers = l->options.mapped_expert_layers;
+        TRY(plan_build(&l->layout, st->range, &l->memory, &st->plan, err));
+        TRY(backend_check_plan(st->device->backend, &st->plan, err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status lane_plan(lane *l, const backend *b, const description *model, const wyrm_engine_options *options,
+                      wyrm_error *err) {
+    const int end = model->n_layers + 1;
+    const int first = backend_offloads(b) ? first_offloaded_layer(model, options) : 0;
+    l->options = *options;
+    l->options.mapped_expert_layers = MIN(options->mapped_expert_layers, model->n_layers);
+    l->options.device = first < end ? b->name : backend_fallback()->name;
+    if (first > 0)
+        TRY(add_stage(l, backend_fallback(), 0, first, err));
+    if (first < end)
+        TRY(add_stage(l, b, first, end, err));
+    TRY(devices_check_kernel_names((const device *[]){l->stages[0].device, l->stages[1].device, NULL},
+                                   options->kernels, err));
+
+    /* The first plans give the sizes, and the second follow what the memory plan made of them. */
+    TRY(plan_stages(l, model, err));
+    TRY(lane_fit_memory(l, err));
+    return plan_stages(l, model, err);
+}
+
+static void note_spending(lane *l) {
+    double bytes = l->fit.weight_bytes;
+    for (const stage *st = l->stages; st < stages_end(l); st++)
+        bytes += st->device->shares_host_memory
+                     ? (double)(st->program->state_bytes + st->program->scratch_bytes)
+                     : 0;
+    budget_spend(&l->claim, bytes);
+}
+
+wyrm_status lane_load(lane *l, const tuner *watcher, wyrm_error *err) {
+    const program_limits limits = limits_of(&l->options);
+    const device_speed *speed = &l->forecast.speed;
+    /* Last first: a GPU may still refuse an op, and should do so before the CPU has packed anything. */
+    for (int i = l->n_stages - 1; i >= 0; i--) {
+        stage *st = &l->stages[i];
+        program *loaded;
+        st->device->tuner = watcher;
+        st->device->streaming = speed->streaming;
+        const char *kernels = l->options.kernels ? l->options.kernels
+                              : *speed->variant  ? speed->variant
+                                                 : NULL;
+        TRY(st->device->backend->load(st->device, &st->plan, &limits, kernels, &loaded, err));
+        st->program = loaded;
+        if (l->options.profile && !(st->bytes_read = ARENA_NEW(&l->memory, uint64_t, st->plan.n_ops)))
+            return FAIL_MEMORY(err);
+    }
+    note_spending(l);
+    lane_announce_fit(l);
+    return WYRM_OK;
 }
 
 static wyrm_status end_call(lane *l, wyrm_status status, wyrm_error *err) {
@@ -23,7 +102,7 @@ static wyrm_status end_call(lane *l, wyrm_status status, wyrm_error *err) {
 wyrm_status lane_watch(lane *l, wyrm_error *err) {
     const device *dev = lane_device(l);
     char doing[64];
-    snprintf(doing, sizeof doing, "computing on the %s", backend_title(dev->backend));
+    snprintf(doing, sizeof doing, "computing on the %s", dev->backend->driver->title);
     TRY(marker_watch(&l->watch, dev->identity, doing, err));
     l->watched = true;
     return WYRM_OK;
@@ -35,14 +114,20 @@ void lane_close(lane *l) {
         marker_end(&l->watch, false);
     else if (l->watched)
         marker_abandon(&l->watch);
-    pipeline_close(&l->pipeline);
+    for (stage *st = l->stages; st < stages_end(l); st++) {
+        if (st->program)
+            st->device->backend->unload(st->program);
+        st->device->backend->close(st->device);
+    }
+    budget_release(&l->claim);
+    arena_free(&l->memory);
     *l = (lane){0};
 }
 
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) {
     if (n_pages <= l->n_pages[pool])
         return WYRM_OK;
-    for (stage *st = l->pipeline.stages; st < stages_end(l); st++) {
+    for (stage *st = l->stages; st < stages_end(l); st++) {
         /* The host is none the worse for being refused memory, and may be given it next time. */
         if (stage_is_offloaded(st))
             TRY_DEVICE(l, st->device->backend->reserve(st->program, pool, n_pages, &l->fault), err);
@@ -50,13 +135,14 @@ wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err) 
             TRY(st->device->backend->reserve(st->program, pool, n_pages, err));
     }
     l->n_pages[pool] = n_pages;
+    note_spending(l);
     return WYRM_OK;
 }
 
 static wyrm_status expect_finite(lane *l, bool finite, const char *what, int sequence, int rows) {
     l->not_finite = finite ? NULL : what;
-    l->spoilt_sequence = sequence;
-    l->spoilt_rows = rows;
+    l->bad_sequence = sequence;
+    l->bad_rows = rows;
     if (finite)
         return WYRM_OK;
     return FAIL(&l->fault, WYRM_ERR_DEVICE,
@@ -75,7 +161,7 @@ void lane_blame(const lane *l) {
 }
 
 /* The sequence of the first output that is not sound, or -1. */
-static int find_spoilt_scores(const step *s, const step_result *result, int n_tokens) {
+static int find_bad_scores(const step *s, const step_result *result, int n_tokens) {
     for (int r = 0; r < s->n_outputs; r++) {
         const size_t from = (size_t)r * (size_t)result->stride;
         bool sound = floats_are_finite(result->values + from, (size_t)result->width);
@@ -89,7 +175,7 @@ static int find_spoilt_scores(const step *s, const step_result *result, int n_to
 
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
     step s = *whole;
-    for (stage *st = l->pipeline.stages; st < stages_end(l); st++) {
+    for (stage *st = l->stages; st < stages_end(l); st++) {
         if (st->plan.starts_at_outputs && s.n_outputs == 0)
             break;
         s.shortlist = st->device == lane_device(l) ? whole->shortlist : 0;
@@ -99,36 +185,36 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
             stage_count_bytes(st, &s);
         s.stream = result->values;
     }
-    const int spoilt = find_spoilt_scores(&s, result, n_tokens);
-    TRY_DEVICE(l, expect_finite(l, spoilt < 0, "logits", spoilt, s.n_rows), err);
+    const int bad = find_bad_scores(&s, result, n_tokens);
+    TRY_DEVICE(l, expect_finite(l, bad < 0, "logits", bad, s.n_rows), err);
     l->has_worked = true;
     return WYRM_OK;
 }
 
 wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *portable, wyrm_error *err) {
-    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
+    for (stage *st = l->stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->read_page(st->program, pool, page, portable, &l->fault), err);
-    const bool finite = page_is_finite(&l->pipeline.layout, pool, portable, rows);
+    const bool finite = page_is_finite(&l->layout, pool, portable, rows);
     TRY_DEVICE(l, expect_finite(l, finite, "keys and values", -1, 0), err);
     return WYRM_OK;
 }
 
 wyrm_status lane_write_page(lane *l, page_pool pool, int page, const void *portable, wyrm_error *err) {
-    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
+    for (stage *st = l->stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->write_page(st->program, pool, page, portable, &l->fault), err);
     return WYRM_OK;
 }
 
 wyrm_status lane_read_state(lane *l, int sequence, float *portable, wyrm_error *err) {
-    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
+    for (stage *st = l->stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->read_state(st->program, sequence, portable, &l->fault), err);
-    const bool finite = floats_are_finite(portable, l->pipeline.layout.state_floats);
+    const bool finite = floats_are_finite(portable, l->layout.state_floats);
     TRY_DEVICE(l, expect_finite(l, finite, "recurrent states", sequence, 0), err);
     return WYRM_OK;
 }
 
 wyrm_status lane_write_state(lane *l, int sequence, const float *portable, wyrm_error *err) {
-    for (stage *st = l->pipeline.stages; st < stages_end(l); st++)
+    for (stage *st = l->stages; st < stages_end(l); st++)
         TRY_DEVICE(l, st->device->backend->write_state(st->program, sequence, portable, &l->fault), err);
     return WYRM_OK;
 }

@@ -1,36 +1,89 @@
-/* A lane is one whole copy of the model that can take steps. An engine has one, or two when it reads prompts
- * on one device and generates on another. A page or a sequence has the same number in every lane.
+/* A lane is one whole copy of the model that can take steps: a single stage, or the CPU's layers and then an
+ * accelerator's. An engine has one, or two when it reads prompts on one device and generates on another. A
+ * page or a sequence has the same number in every lane.
  *
  * A call that fails here marks the lane as faulted, for engine_recover to deal with. */
 #ifndef ENGINE_LANE_H
 #define ENGINE_LANE_H
 
-#include "engine/pipeline.h"
+#include "host/budget.h"
+#include "host/devices.h"
 #include "host/speeds/forecast.h"
 #include "platform/marker.h"
 
 enum { MAX_LANES = 2 };
 
+typedef struct stage {
+    device *device;
+    plan_range range;
+    plan plan;
+    program *program;
+    uint64_t *bytes_read; /* [n_ops], when profiling */
+} stage;
+
+/* What the memory plan found, and what it gave up. */
+typedef struct memory_fit {
+    double weight_bytes, room; /* of the host's memory: packed, and free */
+    bool shortened;            /* the default context */
+    bool maps_experts, maps_all;
+    bool evicts; /* the weights that stay in the file cannot all be in memory at once */
+} memory_fit;
+
+/* Start from {0}. It must not move once it has a device, which points at its options. */
 typedef struct lane {
-    pipeline pipeline; /* without stages while the lane is closed */
+    wyrm_engine_options options; /* with every choice resolved */
+    layout layout;
+    stage stages[2];
+    int n_stages; /* 0 while the lane is closed */
+    memory_fit fit;
+    memory_claim claim;
+    arena memory;
+
     int n_pages[N_POOLS];
     forecast forecast;
     wyrm_error fault;
     const char *not_finite;   /* what was, if that is the fault */
-    int spoilt_sequence;      /* whose those were, or -1 if that is not known */
-    int spoilt_rows;          /* of the step that found them, or 0 if none did */
+    int bad_sequence;         /* whose those were, or -1 if that is not known */
+    int bad_rows;             /* of the step that found them, or 0 if none did */
     bool has_worked, watched; /* it has taken a step; its crashes go to `watch` */
     marker watch;
 } lane;
 
+static inline bool stage_is_offloaded(const stage *s) {
+    return backend_offloads(s->device->backend);
+}
+
+/* If not, it reads them from the mapped file. */
+static inline bool stage_packs_weights(const stage *s, const wyrm_engine_options *options) {
+    return stage_is_offloaded(s) || (s->device->backend->driver->threaded && !options->no_repack);
+}
+
 static inline bool lane_is_open(const lane *l) {
-    return l->pipeline.n_stages > 0;
+    return l->n_stages > 0;
 }
 
 /* The one that has the output head, and gives the lane its name. */
 static inline device *lane_device(const lane *l) {
-    return l->pipeline.stages[l->pipeline.n_stages - 1].device;
+    return l->stages[l->n_stages - 1].device;
 }
+
+/* Opens the devices and fits the model into memory, which it claims without spending any. Close it after a
+ * failure as well. */
+wyrm_status lane_plan(lane *l, const backend *b, const description *model, const wyrm_engine_options *options,
+                      wyrm_error *err);
+/* With the settings in l->forecast.speed. With a `watcher`, it also tunes the kernels. */
+wyrm_status lane_load(lane *l, const tuner *watcher, wyrm_error *err);
+
+program_limits limits_of(const wyrm_engine_options *options);
+/* The most pages of a pool that one sequence holds at a time, checkpoints aside. */
+int most_sequence_pages(const layout *y, program_limits limits, page_pool pool);
+
+/* memory_plan.c: settles the context and what stays in the file, given the stages' devices and plans. */
+wyrm_status lane_fit_memory(lane *l, wyrm_error *err);
+void lane_announce_fit(const lane *l);
+
+/* profile.c: adds what a step reads to `bytes_read`. */
+void stage_count_bytes(stage *st, const step *s);
 
 /* From now on a crash in one of its calls counts against its device. Fails if two in a row have. */
 wyrm_status lane_watch(lane *l, wyrm_error *err);

@@ -69,7 +69,7 @@ static void review_reply(const wyrm_engine *e, sequence *s) {
         return;
     s->lanes.reply_lane = there;
     LOG_INFO("the reply moves to the %s, which is now the faster: about %.1f t/s against %.1f",
-             backend_title(backend_of(e, there)), w.reply / moving, w.reply / staying);
+             backend_of(e, there)->driver->title, w.reply / moving, w.reply / staying);
 }
 
 int choose_lane(wyrm_engine *e, int index, int count) {
@@ -88,21 +88,21 @@ int choose_lane(wyrm_engine *e, int index, int count) {
 static void explain_lanes(const wyrm_engine *e, const sequence *s, workload w, char *line, size_t size) {
     const double now = clock_seconds();
     const lane_choice r = s->lanes;
-    const char *reader = backend_title(backend_of(e, r.prompt_lane));
+    const char *reader = backend_of(e, r.prompt_lane)->driver->title;
     const double seconds = seconds_by(e, s, w, r, now);
     if (r.prompt_lane == r.reply_lane) {
         const int other = !r.prompt_lane;
         snprintf(line, size,
                  "on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f on the %s", reader,
                  seconds, w.prompt, w.reply, seconds_by(e, s, w, (lane_choice){other, other, 0}, now),
-                 backend_title(backend_of(e, other)));
+                 backend_of(e, other)->driver->title);
         return;
     }
     snprintf(
         line, size,
         "prompt on the %s, reply on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f "
         "and %.1f on either alone",
-        reader, backend_title(backend_of(e, r.reply_lane)), seconds, w.prompt, w.reply,
+        reader, backend_of(e, r.reply_lane)->driver->title, seconds, w.prompt, w.reply,
         seconds_by(e, s, w, (lane_choice){r.prompt_lane, r.prompt_lane, 0}, now),
         seconds_by(e, s, w, (lane_choice){r.reply_lane, r.reply_lane, 0}, now));
 }
@@ -132,14 +132,14 @@ static float row_cost(const stage *st, const description *model) {
         return 0.6f;
     if (has_experts(model))
         return 0.85f; /* they run a token at a time */
-    if (st->device->backend == &backend_npu)
+    if (!st->device->backend->driver->few_row_kernels)
         return 0.5f;
     return st->device->shares_host_memory ? 0.25f : 0.11f;
 }
 
 /* A GPU's kernels for a few rows always compute four. */
 static float entry_cost(const stage *st) {
-    return stage_is_offloaded(st) && st->device->backend != &backend_npu ? 0.6f : 0;
+    return st->device->backend->driver->few_row_kernels ? 0.6f : 0;
 }
 
 /* What moving a byte of state takes, against reading a byte of weights. */
@@ -148,14 +148,14 @@ static float state_byte_cost(const stage *st) {
 }
 
 step_cost engine_step_cost(const wyrm_engine *engine, int index) {
-    const pipeline *p = &engine->lanes[sequence_reply_lane(engine, index)].pipeline;
+    const lane *p = &engine->lanes[sequence_reply_lane(engine, index)];
     const float state_share = (float)engine_state_bytes(engine) / (float)engine->model->info.bytes;
     step_cost c = {.timed = true};
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
         c.row = MAX(c.row, row_cost(st, &engine->model->description));
         c.entry = MAX(c.entry, entry_cost(st));
         c.state = MAX(c.state, state_byte_cost(st) * state_share);
-        c.timed &= st->device->backend == &backend_cpu;
+        c.timed &= st->device->backend->driver->batch_invariant;
     }
     return c;
 }
@@ -164,7 +164,7 @@ int engine_least_batch(const wyrm_engine *e) {
     int batch = e->options.batch;
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++)
         if (lane_is_open(l))
-            batch = MIN(batch, l->pipeline.options.batch);
+            batch = MIN(batch, l->options.batch);
     return batch;
 }
 

@@ -1,11 +1,9 @@
 /* Fits a model into memory before any is spent. Android kills a process for its anonymous pages but only
  * evicts its file pages, so weights that are read from the mapped file count for nothing here. */
-#include "engine/pipeline.h"
+#include "engine/lane.h"
 
 #include "base/log.h"
 #include "base/util.h"
-#include "host/devices.h"
-#include "platform/system.h"
 
 enum { DEFAULT_CONTEXT = 16384, USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };
 
@@ -23,7 +21,7 @@ static double experts_bytes(const experts_part *e) {
                     : 0;
 }
 
-static double packed_bytes(const pipeline *p, const stage *st, const wyrm_engine_options *options) {
+static double packed_bytes(const lane *l, const stage *st, const wyrm_engine_options *options) {
     const bool on_host = !stage_is_offloaded(st);
     if (!stage_packs_weights(st, options))
         return 0;
@@ -32,17 +30,17 @@ static double packed_bytes(const pipeline *p, const stage *st, const wyrm_engine
     for (int i = 0; i < st->plan.n_ops; i++)
         bytes += (double)(exact ? exact : op_weight_bytes)(&st->plan.ops[i]);
     for (int i = st->range.first; on_host && i < MIN(st->range.end, options->mapped_expert_layers); i++)
-        bytes -= experts_bytes(&p->layout.model->layers[i].experts);
+        bytes -= experts_bytes(&l->layout.model->layers[i].experts);
     return exact ? bytes : 1.05 * bytes; /* packing may add this much to the common types */
 }
 
-static void add_needs(needs *n, const pipeline *p, const stage *st, const wyrm_engine_options *options) {
+static void add_needs(needs *n, const lane *l, const stage *st, const wyrm_engine_options *options) {
     const plan *pl = &st->plan;
-    const program_limits limits = pipeline_limits(options);
-    n->weights += packed_bytes(p, st, options);
+    const program_limits limits = limits_of(options);
+    n->weights += packed_bytes(l, st, options);
     for (int i = 0; i < pl->n_caches; i++)
         n->cache += (double)cache_page_bytes(&pl->caches[i]) *
-                    pipeline_sequence_pages(&p->layout, limits, pl->caches[i].pool);
+                    most_sequence_pages(&l->layout, limits, pl->caches[i].pool);
     for (int i = 0; i < pl->n_states; i++)
         n->cache += (double)pl->states[i].floats * sizeof(float) * limits.sequences;
     if (st->device->backend->extra_scratch)
@@ -59,51 +57,44 @@ typedef struct shortfall {
     double room;
 } shortfall;
 
-static shortfall find_shortfall(const pipeline *p, const wyrm_engine_options *options, double host_room) {
+static shortfall find_shortfall(const lane *l, const wyrm_engine_options *options, double host_room) {
     needs host = {0};
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++) {
         needs own = {0};
-        add_needs(&own, p, st, options);
+        add_needs(&own, l, st, options);
         if (st->device->memory && total(own) > (double)st->device->memory)
             return (shortfall){st->device->name, own, (double)st->device->memory};
         if (st->device->shares_host_memory)
-            add_needs(&host, p, st, options);
+            add_needs(&host, l, st, options);
     }
     return (shortfall){total(host) > host_room ? "free memory, less a reserve for the system," : NULL, host,
                        host_room};
 }
 
-static int rows_for_short_steps(const pipeline *p) {
-    int rows = p->options.batch;
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
+static int rows_for_short_steps(const lane *l) {
+    int rows = l->options.batch;
+    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
         rows = device_step_rows(st->device, plan_row_work(&st->plan), rows);
     return rows;
 }
 
 /* Halves a default context, down to `least`, until everything fits. */
-static shortfall fit_context(const pipeline *p, wyrm_engine_options *options, int least, double host_room) {
-    const int asked = p->options.context;
+static shortfall fit_context(const lane *l, wyrm_engine_options *options, int least, double host_room) {
+    const int asked = l->options.context;
     options->context =
-        asked > 0 ? asked : MIN(p->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
+        asked > 0 ? asked : MIN(l->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
     for (;;) {
-        options->batch = (int)MIN(rows_for_short_steps(p), (int64_t)options->context * options->sequences);
-        const shortfall s = find_shortfall(p, options, host_room);
+        options->batch = (int)MIN(rows_for_short_steps(l), (int64_t)options->context * options->sequences);
+        const shortfall s = find_shortfall(l, options, host_room);
         if (!s.where || asked >= 0 || options->context <= least)
             return s;
         options->context = MAX(least, options->context / 2);
     }
 }
 
-static double usable_host_memory(system_memory memory) {
-    if (memory.total == 0)
-        return 1e30; /* unknown: leave it to the allocations */
-    const double reserve = MIN(1024 * MIB, (double)memory.total / 12);
-    return MAX(0, (double)memory.available - reserve);
-}
-
-static wyrm_status refuse(const pipeline *p, shortfall s, int context, wyrm_error *err) {
+static wyrm_status refuse(const lane *l, shortfall s, int context, wyrm_error *err) {
     const bool weights_dominate =
-        s.needs.weights > s.needs.cache && stage_is_offloaded(&p->stages[p->n_stages - 1]);
+        s.needs.weights > s.needs.cache && stage_is_offloaded(&l->stages[l->n_stages - 1]);
     return FAIL(err, WYRM_ERR_MEMORY,
                 "the model needs %.0f MiB (weights %.0f, cache %.0f for %d tokens, scratch %.0f), but %s "
                 "holds %.0f; %s",
@@ -113,61 +104,63 @@ static wyrm_status refuse(const pipeline *p, shortfall s, int context, wyrm_erro
                                  : "lower -c or -ub, use -ctk q8_0 -ctv q8_0, or close other programs");
 }
 
-void pipeline_announce_fit(const pipeline *p) {
-    if (p->fit.maps_all)
+void lane_announce_fit(const lane *l) {
+    if (l->fit.maps_all)
         LOG_WARNING(
             "only %.0f MiB of memory is free, so the weights are read from the mapped file, which is slower",
-            p->fit.room / MIB);
-    else if (p->fit.maps_experts)
+            l->fit.room / MIB);
+    else if (l->fit.maps_experts)
         LOG_WARNING("only %.0f MiB of memory is free, so the experts are read from the mapped file",
-                    p->fit.room / MIB);
-    if (p->fit.shortened)
-        LOG_WARNING("the context is %d tokens instead of %d, to fit in memory", p->options.context,
-                    MIN(p->layout.model->context, DEFAULT_CONTEXT));
+                    l->fit.room / MIB);
+    if (l->fit.shortened)
+        LOG_WARNING("the context is %d tokens instead of %d, to fit in memory", l->options.context,
+                    MIN(l->layout.model->context, DEFAULT_CONTEXT));
 }
 
 /* Android makes room for file pages by closing idle apps, so these are weighed against all the memory. */
-static bool mapped_weights_evict(const pipeline *p, double anonymous, system_memory memory) {
+static bool mapped_weights_evict(const lane *l, double anonymous, double all_memory) {
     double mapped = 0;
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
-        for (int i = 0; !stage_packs_weights(st, &p->options) && i < st->plan.n_ops; i++)
+    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
+        for (int i = 0; !stage_packs_weights(st, &l->options) && i < st->plan.n_ops; i++)
             mapped += (double)op_weight_bytes(&st->plan.ops[i]);
-    return mapped > 0 && memory.total > 0 && anonymous + mapped > (double)memory.total * 5 / 6;
+    return mapped > 0 && all_memory > 0 && anonymous + mapped > all_memory * 5 / 6;
 }
 
-static bool has_host_experts(const pipeline *p) {
-    const stage *st = &p->stages[0];
+static bool has_host_experts(const lane *l) {
+    const stage *st = &l->stages[0];
     for (int i = 0; !stage_is_offloaded(st) && i < st->plan.n_ops; i++)
         if (st->plan.ops[i].kind == OP_EXPERTS)
             return true;
     return false;
 }
 
-wyrm_status pipeline_fit_memory(pipeline *p, double promised, wyrm_error *err) {
-    const description *model = p->layout.model;
-    const system_memory memory = system_memory_now();
-    const double room = MAX(0, usable_host_memory(memory) - promised);
+wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
+    const description *model = l->layout.model;
+    const memory_budget budget = budget_begin_claim();
+    const double room = budget.room;
     /* From the fastest to the most frugal. */
     enum { PACKED, EXPERTS_MAPPED, ALL_MAPPED, N_WAYS };
-    wyrm_engine_options options = p->options;
+    wyrm_engine_options options = l->options;
     shortfall s = {0};
     for (int way = PACKED; way < N_WAYS; way++) {
-        if (way == EXPERTS_MAPPED && has_host_experts(p))
+        if (way == EXPERTS_MAPPED && has_host_experts(l))
             options.mapped_expert_layers = model->n_layers;
-        if (way == ALL_MAPPED && p->stages[0].device->backend == &backend_cpu)
+        if (way == ALL_MAPPED && l->stages[0].device->backend->driver->threaded)
             options.no_repack = true;
-        s = fit_context(p, &options, way == ALL_MAPPED ? LEAST_CONTEXT : USEFUL_CONTEXT, room);
+        s = fit_context(l, &options, way == ALL_MAPPED ? LEAST_CONTEXT : USEFUL_CONTEXT, room);
         if (!s.where) {
-            p->fit = (memory_fit){
-                .host_bytes = total(s.needs),
+            l->fit = (memory_fit){
+                .weight_bytes = s.needs.weights,
                 .room = room,
-                .shortened = p->options.context < 0 && options.context < MIN(model->context, DEFAULT_CONTEXT),
-                .maps_experts = options.mapped_expert_layers != p->options.mapped_expert_layers,
-                .maps_all = options.no_repack != p->options.no_repack};
-            p->options = options;
-            p->fit.evicts = mapped_weights_evict(p, promised + p->fit.host_bytes, memory);
+                .shortened = l->options.context < 0 && options.context < MIN(model->context, DEFAULT_CONTEXT),
+                .maps_experts = options.mapped_expert_layers != l->options.mapped_expert_layers,
+                .maps_all = options.no_repack != l->options.no_repack};
+            l->options = options;
+            l->fit.evicts = mapped_weights_evict(l, budget.claimed + total(s.needs), budget.total);
+            budget_end_claim(&l->claim, total(s.needs));
             return WYRM_OK;
         }
     }
-    return refuse(p, s, options.context, err);
+    budget_end_claim(&l->claim, 0);
+    return refuse(l, s, options.context, err);
 }

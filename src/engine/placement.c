@@ -1,13 +1,11 @@
 /* Opens an engine's lanes: the named devices, the best that fit for `auto`, and a spare after a fault. */
 #include "engine/engine.h"
 
-#include "backend/backends.h"
 #include "base/log.h"
 #include "base/util.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 static const device_speed *speed_of(const speed_table *table, const backend *b, bool mapped) {
     for (const device_speed *s = table->speeds; s < table->speeds + table->count; s++)
@@ -35,18 +33,15 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
                              const lane *beside, wyrm_error *err) {
     lane *l = &e->lanes[index];
     const speed_table *table = &e->placement.speeds;
-    const bool on_cpu = b == &backend_cpu;
+    const bool on_cpu = b->driver->threaded;
     options = with_tuning(options, speed_of(table, b, on_cpu && options.no_repack));
     if (beside)
-        options.context = beside->pipeline.options.context;
-    TRY(pipeline_plan(&l->pipeline, b, &e->model->description, &options, beside ? &beside->pipeline : NULL,
-                      err));
+        options.context = beside->options.context;
+    TRY(lane_plan(l, b, &e->model->description, &options, err));
     if (placement_recovers(&e->placement) && backend_offloads(lane_device(l)->backend))
         TRY(lane_watch(l, err));
-    const device_speed *speed = speed_of(table, b, on_cpu && l->pipeline.options.no_repack);
-    l->pipeline.variant = speed && *speed->variant ? speed->variant : NULL;
-    l->pipeline.streaming = speed ? speed->streaming : (streaming){0};
-    l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->pipeline.options.batch};
+    const device_speed *speed = speed_of(table, b, on_cpu && l->options.no_repack);
+    l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->options.batch};
     return WYRM_OK;
 }
 
@@ -59,7 +54,7 @@ static wyrm_status open_alone(wyrm_engine *e, const backend *b, const wyrm_engin
                               const tuner *watcher, wyrm_error *err) {
     wyrm_status status = plan_lane(e, 0, b, *options, NULL, err);
     if (status == WYRM_OK)
-        status = pipeline_load(&e->lanes[0].pipeline, watcher, err);
+        status = lane_load(&e->lanes[0], watcher, err);
     if (status != WYRM_OK)
         close_lanes(e);
     return status;
@@ -77,32 +72,17 @@ static wyrm_status load_pair(wyrm_engine *e, const backend **failed, wyrm_error 
     const int first = !backend_offloads(lane_device(&e->lanes[0])->backend);
     for (int i = 0; i < MAX_LANES; i++) {
         *failed = lane_device(&e->lanes[i ^ first])->backend;
-        TRY(pipeline_load(&e->lanes[i ^ first].pipeline, NULL, err));
+        TRY(lane_load(&e->lanes[i ^ first], NULL, err));
     }
     return WYRM_OK;
 }
 
-static wyrm_status find_backend(str name, const backend **b, wyrm_error *err) {
-    char text[32];
-    snprintf(text, sizeof text, "%.*s", STR_ARG(name));
-    if ((*b = backend_by_name(text)))
-        return WYRM_OK;
-    return FAIL(err, WYRM_ERR_DEVICE,
-                "this build has no device '%s'; use auto, cpu, gpu, opencl, npu, ref, or two as in npu:cpu",
-                text);
-}
-
-static wyrm_status open_named(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
-                              wyrm_error *err) {
+static wyrm_status open_named(wyrm_engine *e, const backend_list *list, const wyrm_engine_options *options,
+                              const tuner *watcher, wyrm_error *err) {
     placement *p = &e->placement;
-    const char *colon = strchr(options->device, ':');
-    const backend *named[MAX_LANES + 1] = {0}, *failed;
-    TRY(find_backend((str){options->device, strcspn(options->device, ":")}, &named[0], err));
-    if (colon)
-        TRY(find_backend(str_of(colon + 1), &named[1], err));
-    p->split = named[1] && named[1] != named[0];
-    named[1] = p->split ? named[1] : NULL;
-    p->spares[0] = backend_offloads(named[0]) ? &backend_cpu : NULL;
+    const backend *const *named = list->items, *failed;
+    p->split = named[1] != NULL;
+    p->spares[0] = backend_offloads(named[0]) ? backend_fallback() : NULL;
     if (!watcher)
         speeds_find(e->model, options, named, false, &p->speeds);
     if (!p->split)
@@ -131,19 +111,19 @@ void placement_rule_out(wyrm_engine *e, const backend *b) {
 
 static void pass_over(wyrm_engine *e, const backend *b, const wyrm_error *why) {
     placement_rule_out(e, b);
-    setbacks_add(&e->placement.speeds.failures, b, why);
+    exclusions_add(&e->placement.speeds.failures, b, why);
 }
 
 /* If no device is left there is one error instead: the CPU's, which could have run anything. */
 static wyrm_status conclude(wyrm_engine *e, wyrm_error *err) {
-    setbacks *failures = &e->placement.speeds.failures;
+    exclusions *failures = &e->placement.speeds.failures;
     const lane *first = &e->lanes[!lane_is_open(&e->lanes[0])];
     if (lane_is_open(first)) {
-        setbacks_log(failures, lane_device(first)->backend);
+        exclusions_log(failures, lane_device(first)->backend);
         return WYRM_OK;
     }
-    const struct setback *last = failures->items;
-    while (last->backend != &backend_cpu && last + 1 < failures->items + failures->count)
+    const struct exclusion *last = failures->items;
+    while (last->backend != backend_fallback() && last + 1 < failures->items + failures->count)
         last++;
     return FAIL(err, last->why.status, "%s", last->why.message);
 }
@@ -152,8 +132,8 @@ static wyrm_status conclude(wyrm_engine *e, wyrm_error *err) {
  * than the storage unless they can all stay in memory. */
 static bool pair_fits(const wyrm_engine *e, const line_up *up) {
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
-        const memory_fit *fit = &l->pipeline.fit;
-        const bool mapped = !backend_offloads(lane_device(l)->backend) && l->pipeline.options.no_repack;
+        const memory_fit *fit = &l->fit;
+        const bool mapped = !backend_offloads(lane_device(l)->backend) && l->options.no_repack;
         if (fit->shortened || fit->evicts || (mapped && !up->second->mapped))
             return false;
     }
@@ -172,8 +152,8 @@ static bool try_pair(wyrm_engine *e, const line_up *up, wyrm_engine_options opti
         return true;
     close_lanes(e);
     if (status == WYRM_OK || status == WYRM_ERR_MEMORY)
-        LOG_INFO("there is no memory for the weights on both the %s and the %s%s", backend_title(pair[0]),
-                 backend_title(pair[1]), up->second->mapped ? ", even from the mapped file" : "");
+        LOG_INFO("there is no memory for the weights on both the %s and the %s%s", pair[0]->driver->title,
+                 pair[1]->driver->title, up->second->mapped ? ", even from the mapped file" : "");
     else
         pass_over(e, failed, &why);
     return false;
@@ -195,8 +175,8 @@ static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
     const wyrm_engine_options *options = &e->placement.asked;
     snprintf(e->placement.reason, sizeof e->placement.reason,
              "on the %s: it reads %.0f and generates %.1f t/s, against %.0f and %.1f on the %s",
-             backend_title(own->backend), reading_speed(own, options), 1 / own->reply_token,
-             reading_speed(rival, options), 1 / rival->reply_token, backend_title(rival->backend));
+             own->backend->driver->title, reading_speed(own, options), 1 / own->reply_token,
+             reading_speed(rival, options), 1 / rival->reply_token, rival->backend->driver->title);
 }
 
 static bool probe_is_refused(void) {
@@ -209,15 +189,13 @@ static bool probe_is_refused(void) {
 static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, const layout *y,
                         line_up ranked[MAX_LINE_UPS]) {
     placement *p = &e->placement;
-    const description *model = &e->model->description;
-    const backend *candidates[MAX_DEVICES + 1] = {&backend_cpu};
-    const bool offloads = first_offloaded_layer(model, options) <= model->n_layers;
-    const int n_candidates = offloads ? devices_for_auto(candidates, &p->speeds.failures) : 1;
-    const bool probes = n_candidates > 1 && !probe_is_refused();
+    const backend_list usable = devices_for_auto(&e->model->description, options, &p->speeds.failures);
+    const backend *const *candidates = usable.items;
+    const bool probes = candidates[1] && !probe_is_refused();
     speeds_find(e->model, options, candidates, probes, &p->speeds);
-    for (int i = 0; i < n_candidates && !probes; i++) {
+    for (int i = 0; candidates[i] && !probes; i++) {
         if (!speed_of(&p->speeds, candidates[i], false)) {
-            memcpy((void *)p->spares, (const void *)candidates, sizeof candidates);
+            memcpy((void *)p->spares, (const void *)candidates, sizeof usable.items);
             return 0;
         }
     }
@@ -226,15 +204,15 @@ static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, cons
     for (const line_up *up = ranked; up < ranked + count; up++)
         if (!up->second)
             p->spares[n_spares++] = up->first->backend;
-    if (!is_spare(p, &backend_cpu))
-        p->spares[n_spares] = &backend_cpu;
+    if (!is_spare(p, backend_fallback()))
+        p->spares[n_spares] = backend_fallback();
     return count;
 }
 
 static wyrm_status open_automatic(wyrm_engine *e, const wyrm_engine_options *options, wyrm_error *err) {
     placement *p = &e->placement;
     layout y;
-    TRY(pipeline_layout(&y, &e->model->description, options, err));
+    TRY(layout_for_options(&y, &e->model->description, options, err));
     line_up ranked[MAX_LINE_UPS];
     const int count = rank_devices(e, options, &y, ranked);
     for (const line_up *up = ranked; p->spares[0] && !lane_is_open(&e->lanes[0]); up++) {
@@ -256,22 +234,10 @@ static wyrm_status open_automatic(wyrm_engine *e, const wyrm_engine_options *opt
 wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
                            wyrm_error *err) {
     e->placement.asked = *options;
-    e->placement.automatic = strcasecmp(options->device, "auto") == 0;
-    return e->placement.automatic ? open_automatic(e, options, err) : open_named(e, options, watcher, err);
-}
-
-void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
-    const backend *wanted[MAX_DEVICES + 1] = {0};
-    const char *name = options->device ? options->device : "auto", *colon = strchr(name, ':');
-    device_try_ahead(&backend_cpu, options); /* it stands in for any other */
-    if (first_offloaded_layer(&model->description, options) > model->description.n_layers)
-        return;
-    if (strcasecmp(name, "auto") == 0)
-        devices_for_auto(wanted, NULL);
-    else if (find_backend((str){name, strcspn(name, ":")}, &wanted[0], NULL) == WYRM_OK && colon)
-        find_backend(str_of(colon + 1), &wanted[1], NULL);
-    for (int i = 0; wanted[i]; i++)
-        device_try_ahead(wanted[i], options);
+    backend_list named;
+    TRY(backends_parse(options->device, &named, err));
+    e->placement.automatic = !named.items[0];
+    return named.items[0] ? open_named(e, &named, options, watcher, err) : open_automatic(e, options, err);
 }
 
 wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err) {

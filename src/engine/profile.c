@@ -35,7 +35,7 @@ void stage_count_bytes(stage *st, const step *s) {
 }
 
 uint64_t wyrm_engine_token_bytes(const wyrm_engine *engine, int depth) {
-    const pipeline *p = &engine->lanes[engine_reply_lane(engine)].pipeline;
+    const lane *p = &engine->lanes[engine_reply_lane(engine)];
     const step s = {.rows = &(step_row){0, MIN(MAX(depth, 0), engine->options.context)}, .n_rows = 1};
     uint64_t bytes = 0;
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
@@ -65,8 +65,8 @@ static int add_stage(stage *st, wyrm_profile_row *rows, int count, int capacity)
 int wyrm_engine_profile(wyrm_engine *engine, wyrm_profile_row *rows, int capacity, double *bandwidth) {
     int count = 0;
     for (lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
-        for (int i = 0; i < l->pipeline.n_stages; i++)
-            count = add_stage(&l->pipeline.stages[i], rows, count, capacity);
+        for (int i = 0; i < l->n_stages; i++)
+            count = add_stage(&l->stages[i], rows, count, capacity);
     device *last =
         engine->failure.status == WYRM_OK ? lane_device(&engine->lanes[engine_reply_lane(engine)]) : NULL;
     if (bandwidth)

@@ -63,7 +63,7 @@ static bool reject_imports(wyrm_engine *e, const lane *l) {
     bool any = false;
     for (int i = 0; l->not_finite && i < e->limits.sequences; i++) {
         sequence *s = &e->sequences[i];
-        if (!s->imported || (l->spoilt_sequence >= 0 && l->spoilt_sequence != i))
+        if (!s->imported || (l->bad_sequence >= 0 && l->bad_sequence != i))
             continue;
         const int length = sequence_length(s);
         LOG_WARNING("%d tokens restored from a file or the cache gave %s that are not finite, so they are "
@@ -83,7 +83,7 @@ static wyrm_status resume_lane(wyrm_engine *e, int index) {
     l->fault.status = WYRM_OK;
     l->not_finite = NULL;
     /* The step has moved the recurrent state of all its sequences past their tokens. */
-    for (int row = 0; row < l->spoilt_rows; row++)
+    for (int row = 0; row < l->bad_rows; row++)
         e->sequences[e->rows[row].sequence].state_lanes &= ~(1U << index);
     for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++)
         keep_what_is_held(e, s);
@@ -122,8 +122,8 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
         error_prefix(&why, "%s; and no other device can take over", cause->message);
         return give_up(e, &why, err);
     }
-    LOG_WARNING("the %s failed, so the %s takes over: %s", backend_title(culprit),
-                backend_title(lane_device(&e->lanes[engine_reply_lane(e)])->backend), cause->message);
+    LOG_WARNING("the %s failed, so the %s takes over: %s", culprit->driver->title,
+                lane_device(&e->lanes[engine_reply_lane(e)])->backend->driver->title, cause->message);
     return WYRM_OK;
 }
 

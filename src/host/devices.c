@@ -1,92 +1,113 @@
 #include "host/devices.h"
 
-#include "backend/hexagon/host/npu.h"
+#include "backend/standing.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "host/trust.h"
-#include "platform/opencl_loader.h"
+#include "host/speeds/records.h"
+#include "model/model.h"
+#include "platform/heat_watch.h"
+#include "platform/marker.h"
+#include "platform/opencl_routes.h"
+#include "wyrm/device.h"
+#include "wyrm/system.h"
 
-/* What device_try_ahead found, since the disk keeps only a pass, and not that if it is full. */
-static bool gpu_was_tried;
-static wyrm_error gpu_failure, npu_failure;
+#include <stdio.h>
 
-static void add_setback(setbacks *list, const backend *b, bool alarming, const wyrm_error *why) {
+/* What wyrm_try_drivers found, since the disk keeps only a pass, and not that if it is full. */
+static struct early_probe {
+    const backend_driver *driver;
+    wyrm_error outcome;
+} early[MAX_DEVICES + 1];
+
+static void exclude(exclusions *list, const backend *b, bool alarming, const wyrm_error *why) {
     for (int i = 0; list && i < list->count; i++)
         if (list->items[i].backend == b)
             return;
     if (list && list->count < MAX_DEVICES)
-        list->items[list->count++] = (struct setback){b, alarming ? WYRM_LOG_WARNING : WYRM_LOG_INFO, *why};
+        list->items[list->count++] = (struct exclusion){b, alarming ? WYRM_LOG_WARNING : WYRM_LOG_INFO, *why};
 }
 
-void setbacks_add(setbacks *list, const backend *b, const wyrm_error *why) {
-    add_setback(list, b, why->status != WYRM_ERR_UNSUPPORTED, why);
+void exclusions_add(exclusions *list, const backend *b, const wyrm_error *why) {
+    exclude(list, b, why->status != WYRM_ERR_UNSUPPORTED, why);
 }
 
-void setbacks_log(setbacks *list, const backend *used) {
-    for (const struct setback *s = list->items; s < list->items + list->count; s++) {
-        if (s->backend == &backend_gpu && used == &backend_cpu)
-            log_line(s->level, "using the CPU: %s", s->why.message);
-        else if (s->backend != used)
-            log_line(s->level, "not using the %s: %s", backend_title(s->backend), s->why.message);
+/* A device that need not be verified first is the one that the user expected. */
+void exclusions_log(exclusions *list, const backend *used) {
+    for (const struct exclusion *e = list->items; e < list->items + list->count; e++) {
+        if (e->backend == used)
+            continue;
+        if (used == backend_fallback() && !e->backend->driver->judge)
+            log_line(e->level, "using the %s: %s", used->driver->title, e->why.message);
+        else
+            log_line(e->level, "not using the %s: %s", e->backend->driver->title, e->why.message);
     }
     list->count = 0;
 }
 
-static bool npu_is_candidate(setbacks *left_out) {
-    wyrm_error why;
-    const npu_standing standing = npu_current_standing(&why);
-    if (standing != NPU_VERIFIED && npu_present(NULL) == WYRM_OK)
-        add_setback(left_out, &backend_npu, standing == NPU_FAULTED, &why);
-    return standing == NPU_VERIFIED;
-}
-
-static bool gpu_is_candidate(setbacks *left_out) {
-    wyrm_error why;
-    const gpu_prospect prospect = opencl_gpu_prospect(&why);
-    const bool usable = prospect >= GPU_FOUND && !trust_revoked(&backend_gpu, &why);
-    if (!usable)
-        add_setback(left_out, &backend_gpu, prospect != GPU_NONE, &why);
+backend_list devices_for_auto(const description *model, const wyrm_engine_options *options,
+                              exclusions *left_out) {
+    const backend_list all = backends_automatic();
+    const bool offloads = first_offloaded_layer(model, options) <= model->n_layers;
+    backend_list usable = {0};
+    int count = 0;
+    for (const backend *const *b = all.items; *b; b++) {
+        wyrm_error why;
+        if (backend_offloads(*b) && !offloads)
+            continue;
+        const standing s = standing_of(*b, &why);
+        if (s == STANDING_GOOD)
+            usable.items[count++] = *b;
+        else if (s != STANDING_ABSENT || !(*b)->driver->judge)
+            exclude(left_out, *b, s != STANDING_ABSENT && s != STANDING_UNVERIFIED, &why);
+    }
     return usable;
 }
 
-int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_out) {
-    int count = 0;
-    if (npu_is_candidate(left_out))
-        candidates[count++] = &backend_npu;
-    if (gpu_is_candidate(left_out))
-        candidates[count++] = &backend_gpu;
-    candidates[count++] = &backend_cpu;
-    candidates[count] = NULL;
-    return count;
+/* Its own entry, or else a free one. */
+static struct early_probe *early_probe_of(const backend *b) {
+    struct early_probe *e = early;
+    while (e->driver && e->driver != b->driver && e < early + MAX_DEVICES)
+        e++;
+    return e;
 }
 
-void device_try_ahead(const backend *b, const wyrm_engine_options *options) {
+static wyrm_status probe(const backend *b, const wyrm_engine_options *options, wyrm_error *err) {
+    TRY(standing_check_revocation(b, err));
+    return b->driver->probe ? b->driver->probe(options, err) : WYRM_OK;
+}
+
+static void probe_early(const backend *b, const wyrm_engine_options *options) {
     wyrm_error why;
-    if (b->probe) {
-        b->probe(options, NULL);
-    } else if (b == &backend_gpu || (b == &backend_opencl && opencl_gpu_prospect(NULL) >= GPU_FOUND)) {
-        gpu_was_tried = true;
-        gpu_failure = trust_gpu(b, options, &why) == WYRM_OK ? (wyrm_error){0} : why;
-    } else if (b == &backend_npu) {
-        npu_failure = npu_test(&(npu_self_test){0}, &why) == WYRM_OK ? (wyrm_error){0} : why;
-    }
+    const wyrm_status status = probe(b, options, &why);
+    /* The fallback's check depends on the options, and is safe in a fork beside threads. */
+    if (backend_offloads(b))
+        *early_probe_of(b) = (struct early_probe){b->driver, status == WYRM_OK ? (wyrm_error){0} : why};
 }
 
-wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *options, device **dev,
-                                wyrm_error *err) {
+void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
+    const description *d = &model->description;
+    backend_list wanted;
+    probe_early(backend_fallback(), options);
+    if (first_offloaded_layer(d, options) > d->n_layers ||
+        backends_parse(options->device, &wanted, NULL) != WYRM_OK)
+        return;
+    if (!wanted.items[0])
+        wanted = devices_for_auto(d, options, NULL);
+    for (const backend *const *b = wanted.items; *b; b++)
+        if (backend_offloads(*b))
+            probe_early(*b, options);
+}
+
+wyrm_status device_open(const backend *b, const wyrm_engine_options *options, device **dev, wyrm_error *err) {
     *dev = NULL;
-    TRY(trust_standing(b, err));
-    if (b->probe)
-        TRY(b->probe(options, err));
-    const bool is_gpu = b == &backend_gpu || (b == &backend_opencl && opencl_gpu_prospect(NULL) >= GPU_FOUND);
-    const wyrm_error *earlier = is_gpu ? &gpu_failure : b == &backend_npu ? &npu_failure : NULL;
-    if (earlier && earlier->status != WYRM_OK)
-        return FAIL(err, earlier->status, "%s", earlier->message);
-    if (is_gpu && !gpu_was_tried)
-        TRY(trust_gpu(b, options, err));
+    const struct early_probe *e = early_probe_of(b);
+    if (e->driver != b->driver)
+        TRY(probe(b, options, err));
+    else if (e->outcome.status != WYRM_OK)
+        return FAIL(err, e->outcome.status, "%s", e->outcome.message);
     device *opened;
     TRY(b->open(options, &opened, err));
-    const wyrm_status status = backend_offloads(b) && !opened->proved ? trust_device(opened, err) : WYRM_OK;
+    const wyrm_status status = backend_offloads(b) ? standing_prove(opened, err) : WYRM_OK;
     if (status == WYRM_OK)
         *dev = opened;
     else
@@ -103,12 +124,91 @@ int first_offloaded_layer(const description *model, const wyrm_engine_options *o
     return plan_next_cut(model, first);
 }
 
+wyrm_status layout_for_options(layout *y, const description *model, const wyrm_engine_options *options,
+                               wyrm_error *err) {
+    static const type_id kv_types[] = {
+        [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};
+    return layout_init(y, model, type_by_id(kv_types[options->key_type]),
+                       type_by_id(kv_types[options->value_type]), options->context, err);
+}
+
+wyrm_status devices_check_kernel_names(const device *const *devices, const char *kernels, wyrm_error *err) {
+    for (const char *rest = kernels; rest && *rest; rest += *rest == ',') {
+        rest += *rest == '-';
+        const str name = {rest, strcspn(rest, ",")};
+        rest += name.len;
+        strbuf known = {0};
+        bool found = false;
+        for (const device *const *dev = devices; *dev; dev++) {
+            const char *variant;
+            for (int i = 0; (variant = (*dev)->backend->variant(*dev, i)); i++) {
+                found |= str_is(name, variant);
+                strbuf_printf(&known, " %s", variant);
+            }
+        }
+        if (!found)
+            error_set(err, WYRM_ERR_ARGUMENT, "this device has no kernel variant '%.*s'; it has:%s",
+                      STR_ARG(name), known.len ? known.data : " none");
+        strbuf_free(&known);
+        if (!found)
+            return WYRM_ERR_ARGUMENT;
+    }
+    return WYRM_OK;
+}
+
 int device_step_rows(const device *dev, double row_work, int rows) {
     if (dev->step_work <= 0 || row_work * rows <= dev->step_work)
         return rows;
     return MIN(rows, MAX(1, (int)(dev->step_work / row_work) / PAGE_TOKENS) * PAGE_TOKENS);
 }
 
-const char *backend_title(const backend *b) {
-    return b == &backend_npu ? "NPU" : backend_offloads(b) ? "GPU" : "CPU";
+wyrm_status wyrm_device_probe(const char *id, wyrm_device_info *info, wyrm_error *err) {
+    const backend *b = backend_by_name(id);
+    if (!b)
+        return FAIL(err, WYRM_ERR_DEVICE, "this build has no device '%s'", id);
+    const wyrm_engine_options options = wyrm_engine_defaults();
+    device *dev;
+    TRY(b->open(&options, &dev, err));
+    snprintf(info->name, sizeof info->name, "%s", dev->name);
+    info->memory = dev->memory;
+    b->close(dev);
+    return WYRM_OK;
+}
+
+void wyrm_start(char **argv) {
+    const char *errand = restart_allow(argv);
+    if (errand && strcmp(errand, HEAT_ERRAND) == 0)
+        heat_watch_serve();
+    if (errand)
+        route_answer(errand);
+}
+
+/* Only one device can have its way. With no name at all, one that must be verified first does not. */
+void wyrm_prepare_device(const char *device_name) {
+    const backend_list all = backends_automatic();
+    backend_list named;
+    if (backends_parse(device_name, &named, NULL) != WYRM_OK)
+        return;
+    for (const backend *const *b = all.items; *b; b++) {
+        const backend_driver *d = (*b)->driver;
+        bool wanted = !named.items[0] && (device_name || !d->judge);
+        for (const backend *const *n = named.items; *n; n++)
+            wanted |= (*n)->driver == d;
+        if (wanted && d->prepare && d->prepare(!named.items[0]))
+            return;
+    }
+}
+
+bool wyrm_note_crash(void) {
+    return marker_note_crash();
+}
+
+void wyrm_forget_faults(void) {
+    const backend_list all = backends_automatic();
+    markers_clear();
+    standing_forget_passes();
+    records_forget_failures();
+    for (const backend *const *b = all.items; *b; b++)
+        if ((*b)->driver->forget)
+            (*b)->driver->forget();
 }

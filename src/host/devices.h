@@ -2,48 +2,46 @@
 #ifndef HOST_DEVICES_H
 #define HOST_DEVICES_H
 
-#include "backend/backend.h"
+#include "backend/backends.h"
 #include "plan/planner.h"
 
-enum { MAX_DEVICES = 3 };
-
 /* The devices that were passed over, and why: kept until it is known which one is used in their place. */
-typedef struct setbacks {
-    struct setback {
+typedef struct exclusions {
+    struct exclusion {
         const backend *backend;
         wyrm_log_level level;
         wyrm_error why;
     } items[MAX_DEVICES];
     int count;
-} setbacks;
+} exclusions;
 
-/* A device's first setback is the one that is kept. One that only lacks an op is no cause for a warning. */
-void setbacks_add(setbacks *list, const backend *b, const wyrm_error *why);
+/* A device's first reason is the one that is kept. One that only lacks an op is no cause for a warning. */
+void exclusions_add(exclusions *list, const backend *b, const wyrm_error *why);
 /* A line for each, which empties the list. `used` is the device that computes instead, or NULL. */
-void setbacks_log(setbacks *list, const backend *used);
+void exclusions_log(exclusions *list, const backend *used);
 
-/* Fills in the NPU if it is verified, the GPU if there is one, and the CPU; then NULL. Loads no driver.
- * `left_out` may be NULL. Returns how many there are. */
-int devices_for_auto(const backend *candidates[MAX_DEVICES + 1], setbacks *left_out);
-
-/* Makes now the first contacts that opening the device would make in child processes. */
-void device_try_ahead(const backend *b, const wyrm_engine_options *options);
+/* Those in good standing, or only the fallback if the options offload nothing. Loads no driver. `left_out`
+ * may be NULL. */
+backend_list devices_for_auto(const description *model, const wyrm_engine_options *options,
+                              exclusions *left_out);
 
 /* Opens the device, which has matched `ref` if this succeeds. The options outlive it. */
-wyrm_status device_open_trusted(const backend *b, const wyrm_engine_options *options, device **dev,
-                                wyrm_error *err);
+wyrm_status device_open(const backend *b, const wyrm_engine_options *options, device **dev, wyrm_error *err);
 
 static inline bool backend_offloads(const backend *b) {
-    return b != &backend_cpu && b != &backend_ref;
+    return b->driver->offloads;
 }
 
 /* Layers are offloaded from the output head downwards, as llama.cpp counts them. Past the head if none is. */
 int first_offloaded_layer(const description *model, const wyrm_engine_options *options);
 
+wyrm_status layout_for_options(layout *y, const description *model, const wyrm_engine_options *options,
+                               wyrm_error *err);
+
+/* A misspelt variant would otherwise be a diagnosis that silently tests nothing. `devices` ends with NULL. */
+wyrm_status devices_check_kernel_names(const device *const *devices, const char *kernels, wyrm_error *err);
+
 /* The most of `rows` that keep a step short enough for Ctrl-C to be heard, in whole pages. */
 int device_step_rows(const device *dev, double row_work, int rows);
-
-/* "CPU", "GPU" or "NPU", for messages. */
-const char *backend_title(const backend *b);
 
 #endif

@@ -2,11 +2,37 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "host/pacer.h"
+#include "platform/heat_watch.h"
 
 #include <math.h>
+#include <pthread.h>
 
 #define PAUSE_SECONDS 0.2 /* the longest that a caller is kept from hearing Ctrl-C or a disconnect */
 #define NOTICEABLE_DUTY 0.9
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct shared_heat {
+    int watchers;
+    heat_watch *watch;
+    pacer pacer;
+    bool backing_off;
+} shared;
+
+static wyrm_status join_watch(governor *g, wyrm_error *err) {
+    if (g->watches)
+        return WYRM_OK;
+    wyrm_status status = WYRM_OK;
+    pthread_mutex_lock(&lock);
+    if (shared.watchers == 0) {
+        shared = (struct shared_heat){.pacer = pacer_new()};
+        status = heat_watch_open(&shared.watch, err);
+    }
+    g->watches = status == WYRM_OK;
+    shared.watchers += g->watches;
+    pthread_mutex_unlock(&lock);
+    return status;
+}
 
 static bool knows_anything(const heat_reading *reading) {
     bool known = reading->status.level != HEAT_UNKNOWN || !isnan(reading->status.headroom);
@@ -16,37 +42,44 @@ static bool knows_anything(const heat_reading *reading) {
 }
 
 wyrm_status governor_open(governor *g, wyrm_power power, wyrm_error *err) {
-    *g = (governor){.pacer = pacer_new()};
+    *g = (governor){0};
     if (power == WYRM_POWER_MAX)
         return WYRM_OK;
-    TRY(heat_watch_open(&g->watch, err));
+    TRY(join_watch(g, err));
     g->paces = true;
-    const heat_reading first = heat_watch_read(g->watch);
+    const heat_reading first = heat_watch_read(shared.watch);
     if (!knows_anything(&first))
         LOG_WARNING("no heat sensor can be read here, so --power sustained runs at full speed");
     return WYRM_OK;
 }
 
 void governor_close(governor *g) {
-    heat_watch_close(g->watch);
+    pthread_mutex_lock(&lock);
+    if (g->watches && --shared.watchers == 0)
+        heat_watch_close(shared.watch);
+    pthread_mutex_unlock(&lock);
 }
 
-static void observe(governor *g) {
-    const heat_reading reading = heat_watch_read(g->watch);
-    pacer_observe(&g->pacer, &reading);
-    const bool backing_off = g->pacer.duty < (g->backing_off ? 1 : NOTICEABLE_DUTY);
-    if (backing_off && !g->backing_off)
-        LOG_WARNING("backing off to stay cool, going by %s; --power max keeps full speed", g->pacer.cause);
-    else if (!backing_off && g->backing_off)
+/* With the lock held. */
+static void observe(void) {
+    const heat_reading reading = heat_watch_read(shared.watch);
+    pacer_observe(&shared.pacer, &reading);
+    const bool backing_off = shared.pacer.duty < (shared.backing_off ? 1 : NOTICEABLE_DUTY);
+    if (backing_off && !shared.backing_off)
+        LOG_WARNING("backing off to stay cool, going by %s; --power max keeps full speed",
+                    shared.pacer.cause);
+    else if (!backing_off && shared.backing_off)
         LOG_WARNING("no longer backing off for heat");
-    g->backing_off = backing_off;
+    shared.backing_off = backing_off;
 }
 
 typedef enum pause_end { PAUSE_NOT_DUE, PAUSE_TAKEN, PAUSE_INTERRUPTED } pause_end;
 
 static pause_end pause_once(governor *g) {
-    observe(g);
-    const double seconds = fmin(pacer_rest(&g->pacer, clock_seconds()), PAUSE_SECONDS);
+    pthread_mutex_lock(&lock);
+    observe();
+    const double seconds = fmin(pacer_rest(&shared.pacer, clock_seconds()), PAUSE_SECONDS);
+    pthread_mutex_unlock(&lock);
     if (seconds == 0)
         return PAUSE_NOT_DUE;
     const double started = clock_seconds();
@@ -67,8 +100,10 @@ void governor_after_step(governor *g) {
     if (!g->paces)
         return;
     const double ended = clock_seconds();
-    observe(g);
-    pacer_count_step(&g->pacer, g->step_started, ended);
+    pthread_mutex_lock(&lock);
+    observe();
+    pacer_count_step(&shared.pacer, g->step_started, ended);
+    pthread_mutex_unlock(&lock);
     pause_once(g);
 }
 
@@ -77,15 +112,16 @@ bool governor_rest(governor *g) {
 }
 
 wyrm_status governor_heat(governor *g, wyrm_heat *heat, wyrm_error *err) {
-    if (!g->watch)
-        TRY(heat_watch_open(&g->watch, err));
-    const heat_reading r = heat_watch_read(g->watch);
+    TRY(join_watch(g, err));
+    pthread_mutex_lock(&lock);
+    const heat_reading r = heat_watch_read(shared.watch);
     *heat = (wyrm_heat){.status = r.status.level,
                         .headroom = r.status.headroom,
                         .battery = r.celsius[HEAT_BATTERY],
                         .cpu = r.celsius[HEAT_CPU],
                         .gpu = r.celsius[HEAT_GPU],
                         .npu = r.celsius[HEAT_NPU],
-                        .duty = g->pacer.duty};
+                        .duty = g->paces ? shared.pacer.duty : 1};
+    pthread_mutex_unlock(&lock);
     return WYRM_OK;
 }

@@ -1,15 +1,12 @@
-/* With WYRM_POWER_SUSTAINED, rests between steps so that the machine stays cool. */
+/* With WYRM_POWER_SUSTAINED, rests between steps so that the machine stays cool. The process has one watch on
+ * the heat and one account of work and rest, and each engine a governor that shares them. */
 #ifndef HOST_POWER_H
 #define HOST_POWER_H
 
-#include "host/pacer.h"
-#include "platform/heat_watch.h"
 #include "wyrm/engine.h"
 
 typedef struct governor {
-    heat_watch *watch; /* NULL until the heat matters */
-    pacer pacer;
-    bool paces, backing_off;
+    bool watches, paces;
     double step_started;
     double rested; /* seconds so far, for those who time an evaluation to leave out */
 } governor;

@@ -1,33 +1,68 @@
 #include "plan/plan.h"
 
+#include "base/util.h"
+
 #include <string.h>
 
-static bool is_in(operand x, int buffer) {
-    return x.width > 0 && x.buffer == buffer;
-}
+/* What an op reads and writes, whatever its kind. */
+typedef struct op_parts {
+    const matrix
+        *arrays[MATMUL_MAX_PARTS]; /* each of `stored` matrices, of which a row multiplies by `used` */
+    int n_arrays, stored, used;
+    operand outputs[MATMUL_MAX_PARTS];
+    const activation *activation;
+} op_parts;
 
-static bool op_writes(const op *o, int buffer) {
+static op_parts parts_of(const op *o) {
+    op_parts parts = {.stored = 1, .used = 1};
     switch (o->kind) {
     case OP_MATMUL:
-        for (int i = 0; i < o->matmul.n_parts; i++)
-            if (is_in(o->matmul.parts[i].out, buffer))
-                return true;
-        return false;
+        for (; parts.n_arrays < o->matmul.n_parts; parts.n_arrays++) {
+            parts.arrays[parts.n_arrays] = &o->matmul.parts[parts.n_arrays].weight;
+            parts.outputs[parts.n_arrays] = o->matmul.parts[parts.n_arrays].out;
+        }
+        break;
     case OP_GLU:
-        return is_in(o->glu.out, buffer);
+        return (op_parts){{&o->glu.gate, &o->glu.up}, o->glu.up.data ? 2 : 1, 1, 1, {o->glu.out},
+                          &o->glu.activation};
     case OP_NORM:
-        return is_in(o->norm.out, buffer);
+        return (op_parts){.outputs = {o->norm.out}};
     case OP_ATTENTION:
-        return is_in(o->attention.out, buffer);
+        return (op_parts){.outputs = {o->attention.out}};
     case OP_SHORT_CONV:
-        return is_in(o->short_conv.out, buffer);
+        return (op_parts){.outputs = {o->short_conv.out}};
     case OP_DELTA_NET:
-        return is_in(o->delta_net.out, buffer);
-    case OP_EXPERTS:
-        return is_in(o->experts.out, buffer);
+        return (op_parts){.outputs = {o->delta_net.out}};
+    case OP_EXPERTS: {
+        const op_experts *e = &o->experts;
+        return (op_parts){{e->gate, e->up, e->down}, 3, e->n_experts, e->n_used, {e->out}, &e->activation};
+    }
     case OP_KEEP_OUTPUTS:
         break;
     }
+    return parts;
+}
+
+uint64_t op_needs(const op *o) {
+    const activation *f = parts_of(o).activation;
+    return NEEDS_OP(o->kind) | (f ? NEEDS_ACTIVATION(*f) : 0);
+}
+
+int op_matrix_count(const op *o) {
+    const op_parts parts = parts_of(o);
+    return parts.n_arrays * parts.stored;
+}
+
+const matrix *op_matrix(const op *o, int index) {
+    const op_parts parts = parts_of(o);
+    return parts.arrays[index / MAX(parts.stored, 1)] + index % MAX(parts.stored, 1);
+}
+
+static bool op_writes(const op *o, int buffer) {
+    const op_parts parts = parts_of(o);
+    for (const operand *x = parts.outputs; x < parts.outputs + COUNT_OF(parts.outputs); x++)
+        if (x->width > 0 && x->buffer == buffer)
+            return true;
     return false;
 }
 
@@ -43,35 +78,22 @@ bool plan_buffer_holds_outputs(const plan *p, int buffer) {
     return true;
 }
 
-static double weights_in(const matrix *m) {
-    return m->data ? (double)m->rows * m->cols : 0;
-}
-
 double plan_row_work(const plan *p) {
     double work = 0;
     for (const op *o = p->ops; !p->starts_at_outputs && o < p->ops + p->n_ops && o->kind != OP_KEEP_OUTPUTS;
          o++) {
-        for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
-            work += weights_in(&o->matmul.parts[i].weight);
-        if (o->kind == OP_GLU)
-            work += weights_in(&o->glu.gate) + weights_in(&o->glu.up);
-        if (o->kind == OP_EXPERTS)
-            work += 3 * weights_in(o->experts.gate) * o->experts.n_used;
+        const op_parts parts = parts_of(o);
+        for (int i = 0; i < parts.n_arrays; i++)
+            work += (double)parts.arrays[i]->rows * parts.arrays[i]->cols * parts.used;
     }
     return work;
 }
 
 size_t op_weight_bytes(const op *o) {
     size_t bytes = 0;
-    if (o->kind == OP_MATMUL)
-        for (int i = 0; i < o->matmul.n_parts; i++)
-            bytes += matrix_bytes(&o->matmul.parts[i].weight);
-    if (o->kind == OP_GLU)
-        bytes = matrix_bytes(&o->glu.gate) + matrix_bytes(&o->glu.up);
-    if (o->kind == OP_EXPERTS)
-        bytes =
-            (matrix_bytes(o->experts.gate) + matrix_bytes(o->experts.up) + matrix_bytes(o->experts.down)) *
-            (size_t)o->experts.n_experts;
+    const op_parts parts = parts_of(o);
+    for (int i = 0; i < parts.n_arrays; i++)
+        bytes += matrix_bytes(parts.arrays[i]) * (size_t)parts.stored;
     return bytes;
 }
 

@@ -66,6 +66,21 @@ void plan_copy_state(const plan *p, float *to, const float *from);
 /* The multiply-adds by matrices that a row costs if its logits are not wanted. */
 double plan_row_work(const plan *p);
 
+/* A bit for the op's kind, and one for each choice in it that a back end must implement by name. */
+uint64_t op_needs(const op *o);
+#define NEEDS_OP(kind) (UINT64_C(1) << (kind))
+#define NEEDS_ACTIVATION(f) (UINT64_C(1) << (32 + (f)))
+/* What a model without experts may need. A new kind or choice does not join these: each back end adds it to
+ * its own features once it has it. */
+#define DENSE_FEATURES                                                                     \
+    (NEEDS_OP(OP_MATMUL) | NEEDS_OP(OP_GLU) | NEEDS_OP(OP_NORM) | NEEDS_OP(OP_ATTENTION) | \
+     NEEDS_OP(OP_SHORT_CONV) | NEEDS_OP(OP_DELTA_NET) | NEEDS_OP(OP_KEEP_OUTPUTS) |        \
+     NEEDS_ACTIVATION(ACTIVATION_SILU) | NEEDS_ACTIVATION(ACTIVATION_GELU))
+
+/* In the order of the op's fields. */
+int op_matrix_count(const op *o);
+const matrix *op_matrix(const op *o, int index);
+
 /* The bytes of an op's matrices, in the file. */
 size_t op_weight_bytes(const op *o);
 

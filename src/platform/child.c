@@ -132,3 +132,29 @@ child_end child_run(const child_job *job, wyrm_error *err) {
         error_set(err, WYRM_ERR_DEVICE, "gave up (exit status %d%s)", WEXITSTATUS(status), l.printed);
     return end;
 }
+
+typedef struct attempt {
+    wyrm_status (*work)(const void *user, wyrm_error *err);
+    const void *user;
+    wyrm_error *outcome;
+} attempt;
+
+static void make_attempt(void *user) {
+    const attempt *a = user;
+    wyrm_set_log(NULL, NULL);
+    if (a->work(a->user, a->outcome) != WYRM_OK)
+        child_send("%d%s", a->outcome->status == WYRM_ERR_MEMORY, a->outcome->message);
+}
+
+static void receive_failure(void *user, char *line, bool sent) {
+    if (sent)
+        error_set(((attempt *)user)->outcome, *line == '1' ? WYRM_ERR_MEMORY : WYRM_ERR_DEVICE, "%s",
+                  line + 1);
+}
+
+child_end child_try(wyrm_status (*work)(const void *user, wyrm_error *err), const void *user, double seconds,
+                    wyrm_error *outcome) {
+    *outcome = (wyrm_error){0};
+    return child_run(&(child_job){make_attempt, receive_failure, &(attempt){work, user, outcome}, seconds},
+                     outcome);
+}

@@ -19,6 +19,11 @@ typedef enum child_end { CHILD_FINISHED, CHILD_NOT_STARTED, CHILD_DIED, CHILD_HU
 /* Unless the child finished, `err` holds what it did instead, such as "crashed (Segmentation fault)". */
 child_end child_run(const child_job *job, wyrm_error *err);
 
+/* Runs `work` in a child that logs nothing. If the child finishes, `outcome` is what `work` gave: WYRM_OK,
+ * WYRM_ERR_MEMORY, or WYRM_ERR_DEVICE for any other failure. Otherwise it is as child_run leaves it. */
+child_end child_try(wyrm_status (*work)(const void *user, wyrm_error *err), const void *user, double seconds,
+                    wyrm_error *outcome);
+
 /* Kills a child that has not ended, and returns its wait status. */
 int child_reap(pid_t pid);
 

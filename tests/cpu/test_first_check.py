@@ -37,8 +37,8 @@ def test_without_a_sound_tier_nothing_is_computed(bad, run):
 
 def test_a_pass_is_remembered(bad, run):
     bad(*run)
-    ledger = bad.home / "devices" / "cpu-passed"
-    assert "passed" in ledger.read_text()
+    ledger = bad.home / "devices" / "passed"
+    assert " cpu " in ledger.read_text()
     written = ledger.stat().st_mtime_ns
     bad(*run)
     assert ledger.stat().st_mtime_ns == written

@@ -14,3 +14,6 @@ target_link_options(check_engine PRIVATE
 
 add_executable(check_damage check_damage.c)
 target_link_libraries(check_damage PRIVATE wyrm_engine PkgConfig::CMOCKA)
+
+add_executable(check_host check_host.c)
+target_link_libraries(check_host PRIVATE wyrm_engine PkgConfig::CMOCKA)

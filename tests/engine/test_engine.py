@@ -89,3 +89,12 @@ def test_the_embedding_table_does_not_stay_resident(wyrm, tmp_path):
         maps = Path(f"/proc/{server.process.pid}/smaps").read_text()
     resident_kib = int(re.search(r"wide\.gguf\n.*?^Rss: +(\d+)", maps, re.DOTALL | re.MULTILINE)[1])
     assert resident_kib < 8 << 10  # of 24 MiB
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+def test_two_engines_share_the_process(tiny, wyrm, compiled_kernels, tmp_path, device):
+    (tmp_path / "proc").mkdir()
+    program = Wyrm((SANITIZED if device == "cpu" else BUILD) / "check_host", wyrm.home)
+    assert (
+        "PASSED" in program(tiny("qwen2"), tiny("llama"), device, env={"WYRM_SYSROOT": str(tmp_path)}).stderr
+    )

@@ -186,7 +186,7 @@ static wyrm_status run(char **argv, wyrm_model **model, wyrm_engine **engines, w
         options.device = i == 0 ? "npu" : "ref";
         TRY(wyrm_engine_open(*model, &options, &engines[i], err));
     }
-    mirror = (ref_program *)engines[2]->lanes[0].pipeline.stages[0].program;
+    mirror = (ref_program *)engines[2]->lanes[0].stages[0].program;
     stepping = backend_npu;
     stepping.submit = submit_to_both;
     stepping.wait = wait_op_by_op;

@@ -1,11 +1,10 @@
 if(WYRM_KERNELS_ONLY)
   return()
 endif()
-# The linker puts these in place of the three devices, of the questions whether they exist, and of the clock.
+# The linker puts these in place of the three devices and of the clock.
 add_library(simulated OBJECT simulated_devices.c simulated_clock.c)
 target_link_libraries(simulated PUBLIC wyrm_engine)
-foreach(symbol backend_cpu backend_gpu backend_npu npu_present npu_current_standing npu_test opencl_gpu_prospect
-               opencl_fingerprint wyrm_prepare_device wyrm_model_open cores_allowed clock_gettime nanosleep
+foreach(symbol backend_cpu backend_gpu backend_npu wyrm_prepare_device wyrm_model_open cores_allowed clock_gettime nanosleep
                pthread_cond_timedwait)
   target_link_options(simulated INTERFACE LINKER:--wrap=${symbol})
 endforeach()

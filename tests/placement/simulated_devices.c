@@ -1,10 +1,8 @@
 #include "placement/simulated.h"
 
-#include "backend/hexagon/host/npu.h"
 #include "base/util.h"
-#include "engine/pipeline.h"
+#include "host/devices.h"
 #include "model/model.h"
-#include "platform/opencl_loader.h"
 
 #include <math.h>
 #include <signal.h>
@@ -262,11 +260,55 @@ static wyrm_status sim_write_state(program *prog, int sequence, const float *por
     return REAL->write_state(inner_of(prog), sequence, portable, err);
 }
 
+static standing look_for(int kind, wyrm_error *why) {
+    error_set(why, WYRM_ERR_DEVICE, "no %s is simulated", kind == SIM_GPU ? "GPU" : "NPU");
+    return sims[kind].present ? STANDING_GOOD : STANDING_ABSENT;
+}
+
+static standing look_for_gpu(wyrm_error *why) {
+    return look_for(SIM_GPU, why);
+}
+
+static standing look_for_npu(wyrm_error *why) {
+    return look_for(SIM_NPU, why);
+}
+
+static void fingerprint(strbuf *print) {
+    strbuf_puts(print, "simulated\n");
+}
+
+static void judge(bool verified) {
+    (void)verified;
+}
+
+static bool self_test(bool afresh, line_fn *tell, void *user, wyrm_error *why) {
+    (void)afresh, (void)tell, (void)user;
+    return look_for_npu(why) == STANDING_GOOD;
+}
+
+/* The real ones' traits, with nothing to probe. */
+static backend_driver drivers[N_SIMS];
+
+static void make_drivers(void) {
+    const backend_driver *const real[N_SIMS] = {&cpu_driver, &opencl_driver, &npu_driver};
+    for (int i = 0; i < N_SIMS; i++) {
+        drivers[i] = *real[i];
+        drivers[i].fingerprint = fingerprint;
+        drivers[i].probe = NULL;
+    }
+    drivers[SIM_GPU].look = look_for_gpu;
+    drivers[SIM_NPU].look = look_for_npu;
+    drivers[SIM_NPU].judge = judge;
+    drivers[SIM_NPU].self_test = self_test;
+}
+
 #define SIMULATED(kind, id)                                                                           \
     static wyrm_status open_##id(const wyrm_engine_options *options, device **dev, wyrm_error *err) { \
         return open_as(kind, &__wrap_backend_##id, options, dev, err);                                \
     }                                                                                                 \
     const backend __wrap_backend_##id = {.name = #id,                                                 \
+                                         .driver = &drivers[kind],                                    \
+                                         .features = UINT64_MAX,                                      \
                                          .open = open_##id,                                           \
                                          .close = sim_close,                                          \
                                          .variant = sim_variant,                                      \
@@ -289,28 +331,6 @@ SIMULATED(SIM_NPU, npu);
     type __wrap_##name parameters;      \
     type __wrap_##name parameters
 
-WRAPPER(wyrm_status, npu_present, (wyrm_error * why)) {
-    return sims[SIM_NPU].present ? WYRM_OK : FAIL(why, WYRM_ERR_DEVICE, "no NPU is simulated");
-}
-
-WRAPPER(npu_standing, npu_current_standing, (wyrm_error * why)) {
-    return __wrap_npu_present(why) == WYRM_OK ? NPU_VERIFIED : NPU_UNVERIFIED;
-}
-
-WRAPPER(wyrm_status, npu_test, (npu_self_test * test, wyrm_error *why)) {
-    *test = (npu_self_test){.opens = sims[SIM_NPU].present};
-    return __wrap_npu_present(why);
-}
-
-WRAPPER(gpu_prospect, opencl_gpu_prospect, (wyrm_error * why)) {
-    error_set(why, WYRM_ERR_DEVICE, "no GPU is simulated");
-    return sims[SIM_GPU].present ? GPU_LOADED : GPU_NONE;
-}
-
-WRAPPER(void, opencl_fingerprint, (strbuf * print)) {
-    strbuf_puts(print, "simulated\n");
-}
-
 WRAPPER(void, wyrm_prepare_device, (const char *name)) {
     (void)name;
 }
@@ -328,7 +348,7 @@ WRAPPER(wyrm_status, wyrm_model_open, (const char *path, wyrm_model **model, wyr
     layout y;
     plan p;
     arena memory = {0};
-    if (pipeline_layout(&y, d, &options, NULL) == WYRM_OK &&
+    if (layout_for_options(&y, d, &options, NULL) == WYRM_OK &&
         plan_build(&y, (plan_range){.end = d->n_layers + 1}, &memory, &p, NULL) == WYRM_OK)
         whole = effort_of(&p);
     arena_free(&memory);
@@ -369,6 +389,7 @@ static void write_report(void) {
 }
 
 __attribute__((constructor)) static void read_environment(void) {
+    make_drivers();
     const char *const texts[N_SIMS] = {getenv("WYRM_SIM_CPU"), getenv("WYRM_SIM_GPU"),
                                        getenv("WYRM_SIM_NPU")};
     for (int i = 0; i < N_SIMS; i++) {

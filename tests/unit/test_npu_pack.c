@@ -88,8 +88,8 @@ static void assert_row_is_kept(const matrix *m, int row, const uint32_t *lane) {
 TEST(every_type_comes_back_bit_for_bit) {
     wyrm_error err;
     thread_pool *pool;
-    ASSERT_OK(pool_open(1, 0, &pool, &err));
-    pool_enter(pool, 1, 0, false);
+    ASSERT_OK(pool_open(1, &pool, &err));
+    pool_enter(pool, (pool_use){.threads = 1});
     uint64_t random = 1;
     int n_types = 0;
     for (uint32_t id = 0; id < TYPE_ID_END; id++) {

@@ -36,10 +36,13 @@ static void meet_task(void *context, int task, int thread) {
         usleep(100);
 }
 
+static double spin_seconds;
+
 static thread_pool *open_pool(double spin) {
     wyrm_error err;
     thread_pool *pool = NULL;
-    ASSERT_OK(pool_open(THREADS, spin, &pool, &err));
+    spin_seconds = spin;
+    ASSERT_OK(pool_open(THREADS, &pool, &err));
     return pool;
 }
 
@@ -49,7 +52,7 @@ TEST(every_task_runs_once_however_threads_wait) {
         for (int job = 0; job < 1000; job++) {
             tally t = {0};
             const int count = job % (TASKS + 1);
-            pool_enter(pool, 1 + job / 7 % THREADS, 0, false);
+            pool_enter(pool, (pool_use){1 + job / 7 % THREADS, 0, false, spin_seconds});
             pool_run(pool, count_task, &t, count);
             pool_leave(pool);
             for (int i = 0; i < TASKS; i++)
@@ -63,7 +66,7 @@ TEST(every_task_runs_once_however_threads_wait) {
 TEST(each_thread_begins_with_its_own_share) {
     thread_pool *pool = open_pool(0);
     tally t = {.meeting = THREADS};
-    pool_enter(pool, THREADS, 0, false);
+    pool_enter(pool, (pool_use){THREADS, 0, false, spin_seconds});
     pool_run(pool, meet_task, &t, TASKS);
     pool_leave(pool);
     pool_close(pool);
@@ -84,7 +87,7 @@ static void stall_task(void *context, int task, int thread) {
 TEST(a_stalled_threads_share_is_done_by_the_others) {
     thread_pool *pool = open_pool(0);
     tally t = {0};
-    pool_enter(pool, 2, 0, false);
+    pool_enter(pool, (pool_use){2, 0, false, spin_seconds});
     pool_run(pool, stall_task, &t, TASKS);
     pool_leave(pool);
     pool_close(pool);
@@ -105,7 +108,7 @@ static bool is_asleep(long id) {
 
 TEST(idle_threads_sleep_and_all_wake_again) {
     thread_pool *pool = open_pool(1e-3);
-    pool_enter(pool, THREADS, 0, false);
+    pool_enter(pool, (pool_use){THREADS, 0, false, spin_seconds});
     for (int round = 0; round < 2; round++) {
         tally t = {.meeting = THREADS};
         pool_run(pool, meet_task, &t, THREADS);
@@ -133,7 +136,7 @@ TEST(threads_go_where_they_are_told_and_the_caller_comes_back) {
     thread_pool *pool = open_pool(0);
     for (int i = 0; i < 3; i++) {
         tally t = {.meeting = 2};
-        pool_enter(pool, 2, cases[i].mask, cases[i].strict);
+        pool_enter(pool, (pool_use){2, cases[i].mask, cases[i].strict, spin_seconds});
         pool_run(pool, meet_task, &t, 2);
         pool_leave(pool);
         assert_int_equal(t.cores[0], cases[i].caller);

@@ -1,6 +1,7 @@
 /* Drives one case through the same steps on a device and on `ref`. */
 #include "backend/check/fixture.h"
 
+#include "backend/backends.h"
 #include "base/half.h"
 #include "base/random.h"
 #include "base/util.h"
@@ -341,6 +342,7 @@ static bool allocate(trial *t) {
 }
 
 wyrm_status fixture_try(const fixture *f, device *dev, device *ref, check_outcome *outcome, wyrm_error *err) {
+    TRY(backend_check_plan(dev->backend, &f->plan, err));
     trial t = {.f = f, .outcome = outcome, .random = f->random};
     wyrm_status status =
         allocate(&t) ? backend_ref.load(ref, &f->plan, &t.limits, NULL, &t.ref, err) : FAIL_MEMORY(err);

@@ -1,4 +1,4 @@
-target_sources(wyrm_compute PRIVATE attention.c cache.c cpu.c experts.c kernels.c matmul.c outliers.c probe.c product.c
+target_sources(wyrm_compute PRIVATE attention.c cache.c cpu.c driver.c experts.c kernels.c matmul.c outliers.c product.c
                                     recurrent.c weights.c)
 
 # Only a tier's own file is compiled for its instructions; kernels.c picks among them at run time.

@@ -1,5 +1,4 @@
 /* The CPU back end's side of backend.h: its threads, its memory, and the loop over a step's ops. */
-#include "backend/cpu/probe.h"
 #include "backend/cpu/program.h"
 #include "base/log.h"
 #include "platform/cores.h"
@@ -49,8 +48,10 @@ static void warn_if_forbidden(uint64_t mask, uint64_t allowed) {
 /* The allowed cores are read again each time, since Android changes them in mid-run. */
 static int enter_pool(const cpu_device *dev, bool batch) {
     const core_choice choice = choose_cores(dev, cores_allowed(), batch);
-    pool_enter(dev->pool, choice.threads, choice.mask, dev->options->cpu_strict);
-    return MIN(choice.threads, dev->pool_size);
+    const int threads = MIN(choice.threads, dev->pool_size);
+    const double spin = LONGEST_SPIN_SECONDS * MIN(dev->options->poll, 100) / 100;
+    pool_enter(dev->pool, (pool_use){threads, choice.mask, dev->options->cpu_strict, spin});
+    return threads;
 }
 
 static wyrm_status cpu_open(const wyrm_engine_options *options, device **out, wyrm_error *err) {
@@ -76,8 +77,7 @@ static wyrm_status cpu_open(const wyrm_engine_options *options, device **out, wy
     kernels_choose(options->kernels, &kernels);
     snprintf(dev->base.name, sizeof dev->base.name, "CPU (%s)", kernels.name);
     snprintf(dev->base.identity, sizeof dev->base.identity, "cpu %x", cpu_features());
-    const double spin = LONGEST_SPIN_SECONDS * MIN(options->poll, 100) / 100;
-    const wyrm_status status = pool_open(dev->pool_size, spin, &dev->pool, err);
+    const wyrm_status status = pool_open(dev->pool_size, &dev->pool, err);
     if (status != WYRM_OK) {
         free(dev);
         return status;
@@ -321,11 +321,11 @@ static wyrm_status cpu_write_state(program *prog, int sequence, const float *por
 
 const backend backend_cpu = {
     .name = "cpu",
-    .probe = cpu_probe,
+    .driver = &cpu_driver,
+    .features = DENSE_FEATURES | NEEDS_OP(OP_EXPERTS),
     .open = cpu_open,
     .close = cpu_close,
     .variant = cpu_variant,
-    .judge_variant = cpu_judge_tier,
     .bandwidth = cpu_bandwidth,
     .load = cpu_load,
     .unload = cpu_unload,

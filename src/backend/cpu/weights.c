@@ -11,28 +11,6 @@
 /* A task packs about this much and then releases its source, which bounds what is resident twice. */
 enum { PIECE_BYTES = 4 << 20, ROUND_PIECES = 32, PANEL_ALIGN = 128 };
 
-int op_matrix_count(const op *o) {
-    switch (o->kind) {
-    case OP_MATMUL:
-        return o->matmul.n_parts;
-    case OP_GLU:
-        return o->glu.up.data ? 2 : 1;
-    case OP_EXPERTS:
-        return 3 * o->experts.n_experts;
-    default:
-        return 0;
-    }
-}
-
-const matrix *op_matrix(const op *o, int index) {
-    if (o->kind == OP_MATMUL)
-        return &o->matmul.parts[index].weight;
-    if (o->kind == OP_GLU)
-        return index ? &o->glu.up : &o->glu.gate;
-    const matrix *const arrays[] = {o->experts.gate, o->experts.up, o->experts.down};
-    return arrays[index / o->experts.n_experts] + index % o->experts.n_experts;
-}
-
 static size_t panels_bytes(const cpu_kernels *k, const matrix *m) {
     return ROUND_UP((size_t)ROUND_UP(m->rows, k->panel_rows) * packed_bytes(m->type, m->cols), PANEL_ALIGN);
 }

@@ -19,9 +19,6 @@ typedef struct weight_store {
     size_t region_bytes;
 } weight_store;
 
-int op_matrix_count(const op *o);
-const matrix *op_matrix(const op *o, int index);
-
 /* `store->all` lives in `tables`. The caller has entered the pool. Fails only for lack of memory. */
 bool weights_load(weight_store *store, const plan *p, const cpu_kernels *k, bool repack, thread_pool *pool,
                   arena *tables);

@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "platform/marker.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -178,11 +179,35 @@ static cl_context create_context(const gpu_device *dev, cl_int *code) {
     return dev->cl.clCreateContext(properties, 1, &dev->id, NULL, NULL, code);
 }
 
+/* A process uses one OpenCL device, so its engines share one context. Each has its own queue and kernels. */
+static struct {
+    pthread_mutex_t lock;
+    cl_context context;
+    int users;
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static cl_int share_context(gpu_device *dev) {
+    cl_int code = CL_SUCCESS;
+    pthread_mutex_lock(&shared.lock);
+    if (shared.users == 0)
+        shared.context = create_context(dev, &code);
+    dev->context = shared.context;
+    shared.users += dev->context != NULL;
+    pthread_mutex_unlock(&shared.lock);
+    return code;
+}
+
+static void release_context(const gpu_device *dev) {
+    pthread_mutex_lock(&shared.lock);
+    if (--shared.users == 0)
+        dev->cl.clReleaseContext(dev->context);
+    pthread_mutex_unlock(&shared.lock);
+}
+
 static wyrm_status create_queue(gpu_device *dev, wyrm_error *err) {
     marker m;
     TRY(marker_begin(&m, dev->base.identity, "opening the device", err));
-    cl_int code;
-    dev->context = create_context(dev, &code);
+    cl_int code = share_context(dev);
     if (code == CL_SUCCESS)
         dev->queue = dev->cl.clCreateCommandQueue(
             dev->context, dev->id, dev->options->profile ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
@@ -241,7 +266,7 @@ void gpu_device_close(device *base) {
     if (dev->queue)
         dev->cl.clReleaseCommandQueue(dev->queue);
     if (dev->context)
-        dev->cl.clReleaseContext(dev->context);
+        release_context(dev);
     free(dev->extensions);
     free(dev);
 }

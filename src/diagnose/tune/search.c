@@ -85,7 +85,7 @@ static bool run_field(field *f) {
     const int n_kinds = f->end_kind - f->first_kind;
     /* A round takes each step twice, and two entries are the fewest worth racing. */
     if (f->count < 2 || 6 * f->contender->row_seconds * (f->entries[0].rows + f->entries[1].rows) > seconds ||
-        !tuning_begin(t, "%s %s", backend_title(f->contender->speed.backend), f->subject))
+        !tuning_begin(t, "%s %s", f->contender->speed.backend->driver->title, f->subject))
         return false;
     lap laps[MAX_LAPS];
     int n_laps = 0, admitted = 0;
@@ -289,7 +289,7 @@ void search_settings(tuning *t, contender *c, json_t *trials) {
     core_layout chip;
     cores_read(&chip);
     const uint64_t allowed = cores_allowed();
-    if (c->speed.backend == &backend_cpu && !names_cores(given)) {
+    if (c->speed.backend->driver->threaded && !names_cores(given)) {
         search_threads((field){t, c, trials, .subject = "threads"}, &chip, allowed);
         search_masks((field){t, c, trials, .subject = "cores"}, &chip, allowed);
     }

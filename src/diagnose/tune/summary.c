@@ -3,7 +3,6 @@
 
 #include "base/util.h"
 #include "diagnose/doctor.h"
-#include "engine/pipeline.h"
 #include "host/devices.h"
 #include "host/speeds/key.h"
 #include "host/speeds/ranking.h"
@@ -37,16 +36,15 @@ void summarise_auto(tuning *t, bool every_device) {
     json_t *choices = report_add(r, r->root, "auto", json_array());
     wyrm_engine_options options = t->engine;
     const description *model = &t->model->description;
-    const backend *candidates[MAX_DEVICES + 1] = {&backend_cpu};
-    if (first_offloaded_layer(model, &options) <= model->n_layers)
-        devices_for_auto(candidates, NULL);
+    const backend_list usable = devices_for_auto(model, &options, NULL);
+    const backend *const *candidates = usable.items;
     speed_table table = {0};
     speeds_find(t->model, &options, candidates, false, &table);
     for (const backend *const *b = candidates; *b && !every_device; b++)
         if (!covers(&table, *b))
             return;
     layout y;
-    if (pipeline_layout(&y, model, &options, NULL) != WYRM_OK)
+    if (layout_for_options(&y, model, &options, NULL) != WYRM_OK)
         return;
     for (size_t i = 0; i < COUNT_OF(prompts); i++) {
         line_up ranked[MAX_LINE_UPS];

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "diagnose/verify.h"
+#include "engine/lane.h"
 #include "engine/open.h"
-#include "engine/pipeline.h"
 #include "host/devices.h"
 #include "host/speeds/key.h"
 #include "model/model.h"
@@ -15,7 +15,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <strings.h>
 
 enum { PROGRESS_PARTS = 1000 };
 #define USUAL_SECONDS 120.0
@@ -56,25 +55,6 @@ bool tuning_begin(tuning *t, const char *doing_format, ...) {
     return tuning_proceed(t);
 }
 
-enum { WANTED_NPU, WANTED_OPENCL, WANTED_CPU };
-
-static wyrm_status choose_named(const char *names, const backend *list[MAX_DEVICES], wyrm_error *err) {
-    for (const char *rest = names;; rest++) {
-        char name[32];
-        const size_t len = strcspn(rest, ":");
-        snprintf(name, sizeof name, "%.*s", (int)MIN(len, sizeof name), rest);
-        const backend *b = backend_by_name(name);
-        if (!b)
-            return FAIL(err, WYRM_ERR_DEVICE,
-                        "this build has no device '%s'; use auto, cpu, gpu, opencl or npu", name);
-        if (b == &backend_ref)
-            return FAIL(err, WYRM_ERR_ARGUMENT, "ref has nothing to tune; use auto, cpu, gpu, opencl or npu");
-        list[b == &backend_npu ? WANTED_NPU : b == &backend_cpu ? WANTED_CPU : WANTED_OPENCL] = b;
-        if (!*(rest += len))
-            return WYRM_OK;
-    }
-}
-
 static contender *enter(tuning *t, entrants *e, const backend *b, bool mapped) {
     report *r = &t->report;
     e->items[e->count] = report_add(r, json_object_get(r->root, "devices"), NULL, json_object());
@@ -83,44 +63,49 @@ static contender *enter(tuning *t, entrants *e, const backend *b, bool mapped) {
     return &e->contenders[e->count++];
 }
 
-/* The NPU is verified in a child process, so before this one has opened any driver. */
-static void enter_npu(tuning *t, entrants *e) {
+/* Verifying takes a child process, so it comes before this one has opened any driver. */
+static void enter_verified(tuning *t, entrants *e, const backend *b) {
     wyrm_error why = {0};
-    snprintf(t->doing, sizeof t->doing, "verifying the NPU");
+    snprintf(t->doing, sizeof t->doing, "verifying the %s", b->driver->title);
     show_progress(t);
-    const wyrm_status status = verify_admit_npu(t->model, &why);
+    const wyrm_status status = verify_admit(b, t->model, &why);
     if (status == WYRM_OK)
-        enter(t, e, &backend_npu, false);
+        enter(t, e, b, false);
     else if (status != WYRM_ERR_UNSUPPORTED || !e->automatic)
-        enter(t, e, &backend_npu, false)->failure = why;
+        enter(t, e, b, false)->failure = why;
 }
 
 /* With several devices, the names are the GPU's, and tuning its kernels checks them. */
 static void check_kernel_names(const entrants *e, contender *c) {
-    const pipeline alone = {.options = c->options, .stages[0].device = c->device, .n_stages = 1};
     if (e->contenders[0].speed.backend == e->contenders[e->count - 1].speed.backend)
-        pipeline_check_kernel_names(&alone, &c->failure);
+        devices_check_kernel_names((const device *[]){c->device, NULL}, c->options.kernels, &c->failure);
 }
 
 static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
     const description *model = &t->model->description;
     const int first = first_offloaded_layer(model, &t->engine);
-    const backend *wanted[MAX_DEVICES] = {0}, *present[MAX_DEVICES + 1];
-    if (!e->automatic)
-        TRY(choose_named(t->engine.device, wanted, err));
-    if (first <= model->n_layers) {
-        if (e->automatic || wanted[WANTED_NPU])
-            enter_npu(t, e);
-        setbacks left_out = {0};
-        for (int i = e->automatic ? devices_for_auto(present, &left_out) : 0; i-- > 0;)
-            wanted[WANTED_OPENCL] = present[i] == &backend_gpu ? present[i] : wanted[WANTED_OPENCL];
-        setbacks_log(&left_out, NULL);
-        if (wanted[WANTED_OPENCL])
-            enter(t, e, wanted[WANTED_OPENCL], false);
+    backend_list wanted;
+    TRY(backends_parse(t->engine.device, &wanted, err));
+    e->automatic = !wanted.items[0];
+    if (e->automatic)
+        wanted = backends_automatic();
+    for (const backend *const *b = wanted.items; *b; b++) {
+        if (!backend_offloads(*b) && !(*b)->driver->threaded)
+            return FAIL(err, WYRM_ERR_ARGUMENT, "%s has nothing to tune; use auto, cpu, gpu, opencl or npu",
+                        (*b)->name);
+        if (first <= model->n_layers && (*b)->driver->judge)
+            enter_verified(t, e, *b);
     }
-    if (e->automatic || wanted[WANTED_CPU] || first > 0) {
-        enter(t, e, &backend_cpu, t->engine.no_repack);
-        enter(t, e, &backend_cpu, !t->engine.no_repack);
+    exclusions left_out = {0};
+    if (e->automatic)
+        wanted = devices_for_auto(model, &t->engine, &left_out);
+    exclusions_log(&left_out, NULL);
+    for (const backend *const *b = wanted.items; *b; b++)
+        if (first <= model->n_layers && backend_offloads(*b) && !(*b)->driver->judge)
+            enter(t, e, *b, false);
+    if (backends_include(&wanted, backend_fallback()) || first > 0) {
+        enter(t, e, backend_fallback(), t->engine.no_repack);
+        enter(t, e, backend_fallback(), !t->engine.no_repack);
     }
     return WYRM_OK;
 }
@@ -151,15 +136,15 @@ static void prepare(tuning *t, entrants *e, int index) {
         c->speed.batch = 0;
         c->failure = c[-1].failure;
     }
-    if (contender_failed(c) || !tuning_begin(t, "loading on the %s", backend_title(b)))
+    if (contender_failed(c) || !tuning_begin(t, "loading on the %s", b->driver->title))
         return;
-    contender_open(c, b == &backend_cpu ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
+    contender_open(c, b->driver->threaded ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
     if (contender_failed(c))
         return;
     report_text(&t->report, e->items[index], "name", c->device->name);
     check_kernel_names(e, c);
     wyrm_error why;
-    if (!follows(e, index) && !tunes_each_shape(b) && tuning_begin(t, "checking the %s", backend_title(b)) &&
+    if (!follows(e, index) && !tunes_each_shape(b) && tuning_begin(t, "checking the %s", b->driver->title) &&
         check_device(c->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
         c->failure = why;
 }
@@ -231,12 +216,13 @@ static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
         record_describe(record, &t->report, e->items[i]);
         if (!contender_failed(c))
             summarise_speed(t, &c->speed, e->items[i]);
-        else if (!fatal && (!e->automatic || b == &backend_cpu || c->failure.status == WYRM_ERR_ARGUMENT))
+        else if (!fatal &&
+                 (!e->automatic || b == backend_fallback() || c->failure.status == WYRM_ERR_ARGUMENT))
             fatal = &c->failure;
         /* Only a fault is held against a device, and never against the CPU. */
         const wyrm_status status = c->failure.status;
         count += status == WYRM_OK ||
-                 (b != &backend_cpu && (status == WYRM_ERR_DEVICE || status == WYRM_ERR_UNSUPPORTED));
+                 (b != backend_fallback() && (status == WYRM_ERR_DEVICE || status == WYRM_ERR_UNSUPPORTED));
     }
     if (count > 0)
         TRY(records_store(records, count, err));
@@ -272,7 +258,7 @@ wyrm_status wyrm_tune(const wyrm_model *model, const wyrm_tune_options *options,
                 .n_stages = 1,
                 .report.root = json_object()};
     t.engine.profile = false;
-    entrants e = {.automatic = !t.engine.device || strcasecmp(t.engine.device, "auto") == 0};
+    entrants e = {0};
     const wyrm_status status = tune(&t, &e, err);
     sample_free(&e.sample);
     if (status == WYRM_OK)

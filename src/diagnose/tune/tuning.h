@@ -31,7 +31,7 @@ double tuning_seconds_left(const tuning *t);
 wyrm_status tune_kernels(tuning *t, const backend *b, double seconds, wyrm_error *err);
 
 static inline bool tunes_each_shape(const backend *b) {
-    return b == &backend_gpu || b == &backend_opencl;
+    return b->driver->tunes_each_shape;
 }
 
 /* search.c: leaves the best settings in the contender's speed, and describes those tried in `trials`. */

@@ -82,6 +82,7 @@ static wyrm_status fill_pages(const contender *c, program *prog, device_speed *s
 
 static wyrm_status load_plan(contender *c, const plan *p, const char *variant, program **loaded,
                              double *seconds, wyrm_error *err) {
+    TRY(backend_check_plan(c->device->backend, p, err));
     program *prog;
     const double start = clock_seconds();
     TRY(c->device->backend->load(c->device, p, &c->sample->limits, *variant ? variant : c->options.kernels,
@@ -112,7 +113,7 @@ static wyrm_status open_device(contender *c, int most_threads, double *seconds, 
     c->options.no_repack = c->speed.mapped;
     c->options.mlock = c->options.profile = false;
     device *dev;
-    TRY(device_open_trusted(b, &c->options, &dev, err));
+    TRY(device_open(b, &c->options, &dev, err));
     b->close(dev);
     const wyrm_engine_options own = c->options;
     if (most_threads)

@@ -1,12 +1,10 @@
 #include "host/speeds/key.h"
 
-#include "backend/hexagon/host/npu.h"
 #include "base/hash.h"
 #include "base/util.h"
 #include "host/devices.h"
 #include "model/model.h"
 #include "platform/cores.h"
-#include "platform/opencl_search.h"
 
 #include <stdio.h>
 
@@ -55,15 +53,8 @@ uint64_t machine_key(void) {
 }
 
 static uint64_t hash_driver(uint64_t hash, const backend *b) {
-    if (b == &backend_npu) {
-        npu_self_test test;
-        char identity[sizeof(device){0}.identity];
-        npu_test(&test, NULL);
-        npu_device_identity(&test, identity, sizeof identity);
-        return hash_text(hash, identity);
-    }
     strbuf print = {0};
-    opencl_fingerprint(&print);
+    b->driver->fingerprint(&print);
     hash = hash_text(hash, strbuf_view(&print).ptr);
     strbuf_free(&print);
     return hash;

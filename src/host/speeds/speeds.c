@@ -131,14 +131,14 @@ static bool has_speed(const finding *f) {
 
 static int add_findings(finding *findings, int count, const wyrm_model *model,
                         const wyrm_engine_options *options, const backend *b) {
-    for (int mapped = 0; mapped <= (b == &backend_cpu) && count < MAX_SPEEDS; mapped++)
+    for (int mapped = 0; mapped <= b->driver->threaded && count < MAX_SPEEDS; mapped++)
         findings[count++] = (finding){b, record_begin(model, options, b, mapped), false};
     return count;
 }
 
 static const finding *find_host(const finding *findings, int count, bool mapped) {
     for (const finding *f = findings; f < findings + count; f++)
-        if (f->backend == &backend_cpu && f->record.speed.mapped == mapped)
+        if (f->backend == backend_fallback() && f->record.speed.mapped == mapped)
             return f;
     return NULL;
 }
@@ -151,7 +151,7 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
         n_asked = add_findings(findings, n_asked, model, options, *b);
     const int first = first_offloaded_layer(&model->description, options);
     const int count = first > 0 && !find_host(findings, n_asked, false)
-                          ? add_findings(findings, n_asked, model, options, &backend_cpu)
+                          ? add_findings(findings, n_asked, model, options, backend_fallback())
                           : n_asked;
     const bool may_store = recall(findings, count);
     if (probe)
@@ -164,7 +164,7 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
         const wyrm_error *failure = &f->record.failure;
         const bool shares = first > 0 && backend_offloads(f->backend);
         if (probe && failure->status != WYRM_OK)
-            setbacks_add(&table->failures, f->backend, failure);
+            exclusions_add(&table->failures, f->backend, failure);
         if (!has_speed(f) || (shares && !(host && has_speed(host))))
             continue;
         device_speed *speed = &table->speeds[table->count++];

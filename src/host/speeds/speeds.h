@@ -40,7 +40,7 @@ enum { MAX_SPEEDS = 4 }; /* NPU, GPU, CPU and the mapped CPU */
 typedef struct speed_table {
     device_speed speeds[MAX_SPEEDS];
     int count;
-    setbacks failures; /* added to, for the candidates that failed the probe */
+    exclusions failures; /* added to, for the candidates that failed the probe */
 } speed_table;
 
 /* The stored speeds of `candidates`, a list that ends with NULL. With `probe`, those that have none are first

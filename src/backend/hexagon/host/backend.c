@@ -2,6 +2,7 @@
 #include "backend/hexagon/host/npu.h"
 #include "backend/hexagon/host/program.h"
 #include "backend/hexagon/host/record.h"
+#include "backend/standing.h"
 #include "base/log.h"
 #include "base/util.h"
 
@@ -13,12 +14,6 @@ static const struct tier {
     const char *name;
     uint32_t feature;
 } tiers[] = {{"integer", 0}, {"qfloat", FEATURE_QFLOAT}, {"hmx", FEATURE_HMX}};
-
-static bool on_trial;
-
-void npu_begin_trial(void) {
-    on_trial = true;
-}
 
 static void tell_of_failed_step(const npu_self_test *test) {
     for (const struct npu_step *s = test->steps; s < test->steps + test->n_steps; s++) {
@@ -44,8 +39,10 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
     }
     /* One segment's worth of the window is where the others take turns. */
     base.window = (uint64_t)npu_session_window() / SEGMENTS_IN_WINDOW * (SEGMENTS_IN_WINDOW - 1);
-    *opened = (npu_device){
-        .base = base, .features = test.features, .on_trial = on_trial, .profile = options->profile};
+    *opened = (npu_device){.base = base,
+                           .features = test.features,
+                           .on_trial = standing_is_verifying(),
+                           .profile = options->profile};
     snprintf(opened->base.name, sizeof opened->base.name, "Hexagon v%x, %s tier", architecture,
              npu_best_tier(test.features));
     tell_of_failed_step(&test);
@@ -125,11 +122,6 @@ static void npu_unload(program *prog) {
     shared_free(&p->main);
     arena_free(&p->memory);
     free(p);
-}
-
-wyrm_status npu_decline_experts(wyrm_error *why) {
-    return FAIL(why, WYRM_ERR_UNSUPPORTED,
-                "the NPU lacks the op 'experts', which this model needs; use --device cpu or gpu");
 }
 
 static wyrm_status npu_load(device *base, const plan *pl, const program_limits *limits, const char *kernels,
@@ -215,6 +207,8 @@ static void npu_blame(device *dev, const char *cause) {
 
 const backend backend_npu = {
     .name = "npu",
+    .driver = &npu_driver,
+    .features = DENSE_FEATURES,
     .open = npu_open,
     .close = npu_close,
     .variant = npu_variant,

@@ -296,8 +296,8 @@ wyrm_status program_lower(npu_program *p, wyrm_error *err) {
         p->base.weight_bytes += s->holds_pages ? 0 : s->bytes;
     }
     l = (lowering){.p = p, .main = p->main.data, .weights = -1};
-    TRY(pool_open(PACKING_THREADS, 0, &l.pool, err));
-    pool_enter(l.pool, PACKING_THREADS, 0, false);
+    TRY(pool_open(PACKING_THREADS, &l.pool, err));
+    pool_enter(l.pool, (pool_use){.threads = PACKING_THREADS});
     lower_plan(&l);
     pool_leave(l.pool);
     pool_close(l.pool);

@@ -1,9 +1,9 @@
-/* What the engine needs to know of the NPU besides backend_npu. Nothing here loads its driver into this
+/* The NPU's self-test and its standing. Nothing here loads its driver into this
  * process. */
 #ifndef BACKEND_HEXAGON_NPU_H
 #define BACKEND_HEXAGON_NPU_H
 
-#include "base/str.h"
+#include "backend/driver.h"
 
 #define NPU_DRIVER "libcdsprpc.so"
 
@@ -11,9 +11,6 @@ bool npu_is_built(void);
 
 /* Fails, saying why, unless this build has the DSP library and this process may reach the driver. */
 wyrm_status npu_present(wyrm_error *why);
-
-/* Fails with the reason why a model with experts cannot run there. */
-wyrm_status npu_decline_experts(wyrm_error *why);
 
 enum { NPU_STEPS = 10 };
 
@@ -36,16 +33,8 @@ void npu_forget(void);
 /* "hmx", "qfloat" or "integer". */
 const char *npu_best_tier(uint32_t features);
 
-typedef enum npu_standing {
-    NPU_UNVERIFIED,
-    NPU_FAULTED, /* since it was verified; the user should hear of it */
-    NPU_VERIFIED,
-} npu_standing;
-
-/* Short of NPU_VERIFIED, `why` says why "auto" passes it over. */
-npu_standing npu_current_standing(wyrm_error *why);
-/* From now on a step fails, where it would go on without a feature that passed the self-test. */
-void npu_begin_trial(void);
+/* Unverified, faulted or good. Short of that, `why` says why "auto" passes it over. */
+standing npu_current_standing(wyrm_error *why);
 void npu_judge(bool verified);
 
 /* What an open device's `identity` would be: it changes with the firmware, the build and the tier. */

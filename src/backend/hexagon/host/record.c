@@ -86,7 +86,7 @@ void npu_record_write(const char *name, const char *text) {
 void npu_record_fault(const char *cause) {
     wyrm_error line;
     error_set(&line, WYRM_ERR_DEVICE, "fault %s", cause);
-    if (npu_current_standing(NULL) >= NPU_VERIFIED)
+    if (npu_current_standing(NULL) == STANDING_GOOD)
         npu_record_write(RECORD_STANDING, line.message);
 }
 
@@ -114,16 +114,16 @@ void npu_judge(bool verified) {
     npu_record_write(RECORD_STANDING, verified ? line : NULL);
 }
 
-npu_standing npu_current_standing(wyrm_error *why) {
+standing npu_current_standing(wyrm_error *why) {
     if (npu_present(why) != WYRM_OK)
-        return NPU_UNVERIFIED;
+        return STANDING_UNVERIFIED;
     char text[RECORD_BYTES];
     npu_record_read(RECORD_STANDING, text);
-    npu_standing standing = NPU_UNVERIFIED;
+    standing result = STANDING_UNVERIFIED;
     if (strncmp(text, "verified ", 9) == 0) {
-        standing = NPU_VERIFIED;
+        result = STANDING_GOOD;
     } else if (strncmp(text, "fault ", 6) == 0) {
-        standing = NPU_FAULTED;
+        result = STANDING_FAULTED;
         error_set(why, WYRM_ERR_DEVICE,
                   "the NPU failed in an earlier run (%s); 'wyrm verify --device npu' gives it another try",
                   text + 6);
@@ -131,5 +131,5 @@ npu_standing npu_current_standing(wyrm_error *why) {
         error_set(why, WYRM_ERR_DEVICE,
                   "the NPU has not passed 'wyrm verify --device npu' or 'wyrm tune' on this firmware");
     }
-    return standing;
+    return result;
 }

@@ -186,7 +186,7 @@ static void retake_busy_steps(npu_self_test *test) {
         add_result(&again, test->steps[again.n_steps].error);
     if (is_over(&again))
         return;
-    every_case = npu_current_standing(NULL) == NPU_VERIFIED;
+    every_case = npu_current_standing(NULL) == STANDING_GOOD;
     run_steps(&again);
     every_case = false;
     if ((again.features & test->features) == test->features) {

@@ -1,0 +1,122 @@
+/* Each record is a file of lines "wyrm VERSION SUBJECT". */
+#include "backend/standing.h"
+
+#include "backend/check/check.h"
+#include "base/file.h"
+#include "platform/opencl_search.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { RECORD_LIMIT = 1 << 20 };
+
+static const char *const pass_records[] = {[PASS_MATCHED] = "passed", [PASS_SURVIVED] = "survived"};
+static bool verifying;
+
+static bool record_path(char *path, const char *record, bool create) {
+    char folder[PATH_BYTES];
+    return home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
+           (!create || folder_create(folder, NULL) == WYRM_OK) &&
+           path_format(path, NULL, "%s/%s", folder, record) == WYRM_OK;
+}
+
+/* Returns whether the line is there in the end. */
+static bool look_up(const char *record, const char *subject, bool add) {
+    char path[PATH_BYTES];
+    strbuf line = {0}, lines = {0};
+    strbuf_printf(&line, "wyrm %s %.*s\n", wyrm_version(), (int)strcspn(subject, "\n"), subject);
+    const bool usable = *subject && !line.failed && record_path(path, record, add);
+    if (usable && file_read(path, RECORD_LIMIT, &lines, NULL) != WYRM_OK)
+        strbuf_free(&lines);
+    bool found = usable && strstr(strbuf_view(&lines).ptr, line.data);
+    if (usable && add && !found) {
+        strbuf_puts(&lines, line.data);
+        found = !lines.failed && file_replace(path, lines.data, lines.len, NULL) == WYRM_OK;
+    }
+    strbuf_free(&line);
+    strbuf_free(&lines);
+    return found;
+}
+
+static void forget(const char *record) {
+    char path[PATH_BYTES];
+    if (record_path(path, record, false))
+        unlink(path);
+}
+
+bool standing_has_passed(pass_kind kind, const char *subject) {
+    return look_up(pass_records[kind], subject, false);
+}
+
+void standing_note_pass(pass_kind kind, const char *subject) {
+    look_up(pass_records[kind], subject, true);
+}
+
+void standing_forget_passes(void) {
+    forget(pass_records[PASS_MATCHED]);
+    forget(pass_records[PASS_SURVIVED]);
+    forget(VARIANT_VERDICTS);
+}
+
+wyrm_status standing_prove(device *dev, wyrm_error *err) {
+    if (dev->proved || standing_has_passed(PASS_MATCHED, dev->identity))
+        return WYRM_OK;
+    TRY(check_device(dev, &(check_options){.seed = 1, .filter = "head capped"}, err));
+    standing_note_pass(PASS_MATCHED, dev->identity);
+    return WYRM_OK;
+}
+
+/* The subject is the system's fingerprint, which names the firmware and the drivers' files. */
+void standing_revoke(const char *record, bool revoked) {
+    if (!revoked) {
+        forget(record);
+        return;
+    }
+    char path[PATH_BYTES];
+    strbuf print = {0};
+    opencl_fingerprint(&print);
+    const bool written = !print.failed && look_up(record, print.data, true);
+    strbuf_free(&print);
+    /* A disk that is too full for the line can usually still hold an empty file. */
+    const int fd = !written && record_path(path, record, false)
+                       ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)
+                       : -1;
+    if (fd >= 0)
+        close(fd);
+}
+
+/* Unlike a pass, a revocation must hold when in doubt. */
+bool standing_is_revoked(const char *record) {
+    char path[PATH_BYTES];
+    if (!record_path(path, record, false) || access(path, F_OK) != 0)
+        return false;
+    strbuf lines = {0};
+    bool revoked = file_read(path, RECORD_LIMIT, &lines, NULL) != WYRM_OK || lines.len == 0;
+    for (char *rest = lines.data, *line; !revoked && (line = strsep(&rest, "\n"));)
+        revoked = *line && !driver_differs_from(line);
+    strbuf_free(&lines);
+    return revoked;
+}
+
+wyrm_status standing_check_revocation(const backend *b, wyrm_error *err) {
+    if (verifying || !b->driver->revocations || !standing_is_revoked(b->driver->revocations))
+        return WYRM_OK;
+    return FAIL(
+        err, WYRM_ERR_DEVICE,
+        "the %s gave wrong results in 'wyrm verify' with a model; run that again to give it another try",
+        b->driver->title);
+}
+
+standing standing_of(const backend *b, wyrm_error *why) {
+    const standing own = b->driver->look ? b->driver->look(why) : STANDING_GOOD;
+    return own > STANDING_UNREACHABLE && standing_check_revocation(b, why) != WYRM_OK ? STANDING_REVOKED
+                                                                                      : own;
+}
+
+void standing_begin_verifying(void) {
+    verifying = true;
+}
+
+bool standing_is_verifying(void) {
+    return verifying;
+}

@@ -1,0 +1,33 @@
+/* Whether a device may be used, and the records in the state folder "devices" that say so. If a record cannot
+ * be written, checks only run again. */
+#ifndef BACKEND_STANDING_H
+#define BACKEND_STANDING_H
+
+#include "backend/backend.h"
+
+/* Loads no driver. Short of STANDING_GOOD, `why` says why "auto" passes the device over. */
+standing standing_of(const backend *b, wyrm_error *why);
+
+/* Passes hold for one release. `subject` is what passed, on one line. */
+typedef enum pass_kind { PASS_MATCHED, PASS_SURVIVED } pass_kind;
+bool standing_has_passed(pass_kind kind, const char *subject);
+void standing_note_pass(pass_kind kind, const char *subject);
+void standing_forget_passes(void);
+
+/* A driver can report success and compute nothing, so an open device runs one small case, unless one with its
+ * identity has passed it. */
+wyrm_status standing_prove(device *dev, wyrm_error *err);
+
+/* What has given wrong results in `wyrm verify` is revoked, in every release, until it passes or the firmware
+ * or a driver changes. `record` names the file. */
+void standing_revoke(const char *record, bool revoked);
+bool standing_is_revoked(const char *record);
+/* Fails, with the reason, if the back end's device is revoked and this process is not verifying it. */
+wyrm_status standing_check_revocation(const backend *b, wyrm_error *err);
+
+/* For the process that `wyrm verify` starts: it may use a revoked device, and doing without a feature is a
+ * failure there. */
+void standing_begin_verifying(void);
+bool standing_is_verifying(void);
+
+#endif
