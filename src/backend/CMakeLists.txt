@@ -1,4 +1,4 @@
-target_sources(wyrm_compute PRIVATE backends.c standing.c)
+target_sources(wyrm_compute PRIVATE backends.c race.c standing.c)
 add_subdirectory(check)
 add_subdirectory(cpu)
 add_subdirectory(hexagon)

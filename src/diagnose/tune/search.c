@@ -11,7 +11,6 @@
 
 enum { PROMPT_NEAR, PROMPT_FAR, REPLY_NEAR, REPLY_FAR, N_KINDS, MAX_ENTRIES = MAX_LAPS / N_KINDS };
 enum { HOST_ROWS = 32, LEAST_BATCH = 64, PROMPT_TOKENS_PER_REPLY_TOKEN = 4 };
-#define CLEAR_WIN 0.97
 
 typedef struct entry {
     program *program;

@@ -1,42 +1,32 @@
 #include "host/speeds/race.h"
 
-#include "base/median.h"
 #include "base/util.h"
 #include "platform/system.h"
 
 #include <math.h>
 
-enum { MOST_ROUNDS = 7, PLANNED_ROUNDS = 5, MOST_STEPS = 16 };
+enum { MOST_STEPS = 16 };
 #define BYTES_PER_REPEAT (6 * MIB)
 
+typedef struct turns {
+    const lap *laps;
+    const pace *pace;
+    double seconds; /* of one */
+    int most_steps;
+} turns;
+
 /* The first step of a turn finds the device asleep and its clock low, so it counts only if it is alone. */
-static double take_turn(const lap *l, double seconds, int most_steps) {
+static double take_turn(void *user, int index) {
+    const turns *t = user;
+    const lap *l = &t->laps[index];
+    if (t->pace->proceed && !t->pace->proceed(t->pace->user))
+        return NAN;
     const double first = lap_step(l);
     double rest = 0;
     int steps = 0;
-    for (; steps < most_steps && first + rest < seconds && !contender_failed(l->contender); steps++)
+    for (; steps < t->most_steps && first + rest < t->seconds && !contender_failed(l->contender); steps++)
         rest += lap_step(l);
-    return steps > 0 ? rest / steps : first;
-}
-
-/* A lap is judged by how it did beside the others in each round, since a round is short enough to have one
- * temperature. Medians drop the turns that another program spoilt. */
-static void settle(lap *laps, int count, double logs[][MOST_ROUNDS], int rounds) {
-    double levels[MOST_ROUNDS] = {0};
-    for (int r = 1; r < rounds; r++) {
-        double changes[MAX_LAPS];
-        int n = 0;
-        for (int i = 0; i < count; i++)
-            if (!contender_failed(laps[i].contender))
-                changes[n++] = logs[i][r] - logs[i][0];
-        levels[r] = n > 0 ? median(changes, n) : 0;
-    }
-    for (int i = 0; i < count; i++)
-        for (int r = 0; r < rounds; r++)
-            logs[i][r] -= levels[r];
-    const double level = median(levels, rounds);
-    for (int i = 0; i < count; i++)
-        laps[i].seconds = exp(median(logs[i], rounds) + level);
+    return contender_failed(l->contender) ? INFINITY : steps > 0 ? rest / steps : first;
 }
 
 void race_laps(lap *laps, int count, const pace *p) {
@@ -44,22 +34,11 @@ void race_laps(lap *laps, int count, const pace *p) {
         return;
     /* A model of a few megabytes is not worth many repeats, however much time is allowed. */
     const int repeats = (int)MIN(MOST_STEPS, 1 + laps->contender->sample->whole.bytes / BYTES_PER_REPEAT);
-    double logs[MAX_LAPS][MOST_ROUNDS] = {{0}};
-    const double start = clock_seconds(), turn = p->seconds / (2 * PLANNED_ROUNDS * count);
-    int rounds = 0;
-    do {
-        for (int place = 0; place < 2 * count; place++) {
-            /* Each round begins further on, so that no lap always has the coolest and the hottest turn. */
-            const int along = place < count ? place : 2 * count - 1 - place;
-            const int i = (along + rounds * count / PLANNED_ROUNDS) % count;
-            if (p->proceed && !p->proceed(p->user))
-                return;
-            logs[i][rounds] += log(MAX(take_turn(&laps[i], turn, repeats), 1e-9)) / 2;
-        }
-        rounds++;
-    } while (rounds < MIN(MOST_ROUNDS, repeats + 1) &&
-             (clock_seconds() - start) * (rounds + 1) / rounds <= p->seconds);
-    settle(laps, count, logs, rounds);
+    turns t = {laps, p, p->seconds / (2 * RACE_PLANNED_ROUNDS * count), repeats};
+    double seconds[RACE_MOST_CANDIDATES];
+    const bool finished = race_run(&(race){count, repeats + 1, p->seconds, take_turn, &t}, seconds);
+    for (int i = 0; finished && i < count; i++)
+        laps[i].seconds = isfinite(seconds[i]) ? seconds[i] : 0;
 }
 
 enum { IDLE_REPLY, IDLE_PROMPT, REPLY_NEAR, REPLY_FAR, PROMPT_FEW, PROMPT_NEAR, PROMPT_FAR, N_KINDS };

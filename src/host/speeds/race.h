@@ -1,7 +1,8 @@
-/* Times laps against each other. They take turns, there and back, so that heat slows them alike. */
+/* Races steps of a model's sample, and scales their times to the whole model. */
 #ifndef HOST_SPEEDS_RACE_H
 #define HOST_SPEEDS_RACE_H
 
+#include "backend/race.h"
 #include "host/speeds/contender.h"
 
 enum { MAX_LAPS = 48 };
