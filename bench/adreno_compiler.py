@@ -7,11 +7,13 @@ import ctypes
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import debian_packages
 from adreno_programs import Program
 
 ARCHIVE = "[arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian"
@@ -22,13 +24,18 @@ SETTINGS += ["IR3_SHADER_DEBUG=disasm", "MESA_SHADER_CACHE_DISABLE=true"]
 
 # ir3 has no copy into on-chip memory. So the weights there become the kernel's arguments, which lie in that
 # same memory, and a copy costs nothing. Copies take turns between two places, lest their uses be merged.
+# Nor does ir3 give a byte dot an operand from there, as ML Drift's kernels do, so a multiply-add stands in.
 ON_CHIP_UNITS = 128
 ON_CHIP_HEADER = """
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define qcom_get_physical_sub_group_id() 0
-#define qcom_sub_group_constant_load4(on_chip, from, slot, at, n) on_chip = places + (turn ^= 1) * (n)
+#define qcom_sub_group_constant_load4(on_chip, from, slot, at, n) on_chip = places + ((at) / (n) & 1) * (n)
 #define qcom_sub_group_constant_load8(on_chip, from, slot, at, n)
 #define qcom_sub_group_sync(what)
+#ifdef SLOTS
+#undef qcom_dot8_acc
+#define qcom_dot8_acc(a, b, sum) as_int(as_float(a) * as_float(b) + as_float(sum))
+#endif
 """
 
 
@@ -40,30 +47,16 @@ def output_of(*command: object, data: bytes = b"", cwd: Path | None = None) -> b
 
 
 def unpack(root: Path) -> None:
-    """Fetches 75 MB, unless the folder exists."""
-    if root.exists():
+    """Fetches 75 MB, unless that has been done."""
+    if (root / "listings").exists():
         return
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root.parent) as name:
-        work = Path(name)
-        for folder in "lists/partial", "archives/partial", "none", "root":
-            (work / folder).mkdir(parents=True)
-        (work / "status").touch()
-        (work / "sources.list").write_text(
-            f"deb {ARCHIVE} trixie main\ndeb {ARCHIVE} trixie-backports main\n"
-        )
-        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "Cache": ""}
-        places |= {"State::Lists": "lists", "State::status": "status"}
-        apt = ["apt-get", "-qq", "-oAcquire::Languages=none", "-oAPT::Architectures=amd64"]
-        apt += [f"-oDir::{key}={work / place}" for key, place in places.items()]
-        output_of(*apt, "update")
-        output_of(*apt, "install", "-d", "--no-install-recommends", "-t", "trixie-backports", *PACKAGES)
-        for package in (work / "archives").glob("*.deb"):
-            output_of("dpkg", "-x", package, work / "root")
-        # Rusticl has its library's absolute path built in; this makes it relative.
-        rusticl = (work / "root" / LIBRARIES / "libRusticlOpenCL.so.1").resolve()
-        rusticl.write_bytes(rusticl.read_bytes().replace(b"/usr/lib/clc/", b"usr/lib/clc//"))
-        (work / "root").rename(root)
+    shutil.rmtree(root, ignore_errors=True)
+    sources = f"deb {ARCHIVE} trixie main\ndeb {ARCHIVE} trixie-backports main\n"
+    debian_packages.unpack(root, "amd64", ["-t", "trixie-backports", *PACKAGES], sources)
+    # Rusticl has its library's absolute path built in; this makes it relative.
+    rusticl = (root / LIBRARIES / "libRusticlOpenCL.so.1").resolve()
+    rusticl.write_bytes(rusticl.read_bytes().replace(b"/usr/lib/clc/", b"usr/lib/clc//"))
+    (root / "listings").mkdir()
 
 
 def loader(root: Path) -> list[str]:
@@ -73,7 +66,7 @@ def loader(root: Path) -> list[str]:
 def with_weights_as_arguments(source: str) -> str:
     names = [f"unit{i}" for i in range(ON_CHIP_UNITS)]
     arguments = ", ".join(rf"\1 {name}" for name in names)
-    body = rf"const \1 places[] = {{{', '.join(names)}}}, *on_chip = places; int turn = 0;"
+    body = rf"const \1 places[] = {{{', '.join(names)}}}, *on_chip = places;"
     source = re.sub(r"constant (\w+ \*on_chip)$", r"const \1", source, flags=re.M)  # a helper's parameter
     return re.sub(r"ON_CHIP\((\w+)\)\) {", f"{arguments}) {{ {body}", source)
 
@@ -116,7 +109,6 @@ def listings(cache: Path, model: int, programs: set[Program]) -> dict[Program, s
     own = Path(__file__).read_text() + Path(__file__).with_name("adreno_programs.py").read_text()
     keys = {p: hashlib.sha256(f"{own}{p.source}{p.options}".encode()).hexdigest()[:16] for p in programs}
     paths = {p: root / "listings" / f"{key}.{model}" for p, key in keys.items()}
-    (root / "listings").mkdir(exist_ok=True)
     missing = [p for p in programs if not paths[p].exists()]
     with tempfile.TemporaryDirectory() as folder:
         signatures = {}
@@ -127,7 +119,12 @@ def listings(cache: Path, model: int, programs: set[Program]) -> dict[Program, s
         if missing:
             shim = root / LIBRARIES / "libfreedreno_noop_drm_shim.so"
             python = Path(sys.executable).resolve()
-            settings = ["env", f"FD_GPU_ID={model}", *SETTINGS]
+            settings = [
+                "env",
+                f"FD_GPU_ID={model}",
+                f"PYTHONPATH={Path(debian_packages.__file__).parent}",
+                *SETTINGS,
+            ]
             output_of(*settings, *loader(root), "--preload", shim, python, __file__, folder, cwd=root)
         for p in missing:
             done = paths[p].with_name(f"{paths[p].name}.{os.getpid()}")

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Counts what Mesa's Adreno compiler makes of the kernels that a model launches, and estimates speeds.
 
-    adreno_counts.py MODEL.gguf [--adreno 730,750,830] [--steps 512@0,1@0,4@0] [--first VARIANT,...]
+    PYTHONPATH=tools bench/adreno_counts.py MODEL.gguf [--adreno 750] [--steps 512@0,1@0] [--first VARIANT]
 
 It needs a build with tests (take_steps, check_kernels, adreno_shim). Nothing here is a measurement.
 
@@ -122,6 +122,9 @@ def parse(listing: str, name: str) -> Kernel:
     # The preamble runs once for the whole launch.
     lines = re.split(r"shpe\n|^Native.*\n", text.split("; CL: outputs")[-2], flags=re.M)[-1].splitlines()
     end = max(at for at, line in enumerate(lines) if re.fullmatch(r"(\(\w+\))*end", line))
+    hot, rest = split_hot(lines[:end])
+    if name == "gemm_wave_int8":  # whose dots adreno_compiler.py has disguised
+        hot.macs = 32 * 32
     return Kernel(
         re.findall(r"%([\w.]+)[,)]", signature),
         number(r"(\d+) full", text),
@@ -129,7 +132,8 @@ def parse(listing: str, name: str) -> Kernel:
         64 << number(r"(\d+) double_threadsize", text),
         int(local),
         int(private),
-        *split_hot(lines[:end]),
+        hot,
+        rest,
         "\n".join(lines[:end]),
     )
 

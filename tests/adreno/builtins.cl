@@ -1,6 +1,7 @@
 /* Goes in front of every program: halves as an Adreno has them, and Qualcomm's built-ins in plain OpenCL C.
  */
 
+#pragma OPENCL FP_CONTRACT OFF /* an Adreno rounds the product in a multiply-add */
 #define cl_khr_fp16 1
 #define cl_qcom_reqd_sub_group_size 1 /* its attribute, like the others, is ignored */
 #define half2 sim_half2

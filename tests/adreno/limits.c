@@ -63,7 +63,7 @@ static cl_int device_info(cl_device_id device, cl_device_info name, size_t room,
     case CL_DEVICE_LOCAL_MEM_SIZE:
         return ANSWER(cl_ulong, SHIM_LOCAL_BYTES);
     case CL_DEVICE_LOCAL_MEM_TYPE:
-        return ANSWER(cl_uint, CL_LOCAL);
+        return ANSWER(cl_uint, sim_trait("few-programs") ? CL_GLOBAL : CL_LOCAL);
     case CL_DEVICE_MAX_WORK_GROUP_SIZE:
         return ANSWER(size_t, SHIM_MOST_LANES);
     case CL_DEVICE_IMAGE_MAX_BUFFER_SIZE:

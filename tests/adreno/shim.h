@@ -10,6 +10,7 @@
  *   $SIM_FAIL          N: the Nth launch, replay, copy, map or finish fails; each is a "call" in the journal
  *   $SIM_LISTING       a folder for programs and launches, which are then neither compiled nor run: listing.c
  *   $SIM_TRAITS        no-hints: contexts with hints are refused
+ *                      few-programs: local memory is a processor's, so one program serves every form
  *                      nameless: as on a QCS8550, only the driver's version tells that it is an Adreno
  *   $SIM_FAULT         what goes wrong in each kernel whose name and options begin and contain the two words
  *                      of $SIM_FAULTY, such as "gemm -DINT8=1":
@@ -19,6 +20,7 @@
  *       edge           the last work-group on axis 1 does nothing, and no error is returned
  *       argument I N   N is added to the bits of argument I, which is of 4 bytes
  *       lanes          its work-groups are limited to 128 lanes, as heavy use of registers causes
+ *       slow           its launch sleeps for a second more than the 10 ms of any other: for a held clock
  *       spill          it takes 512 bytes of private memory, where others take none
  *       replay         it is left out of recordings */
 #ifndef TESTS_ADRENO_SHIM_H

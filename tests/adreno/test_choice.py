@@ -4,6 +4,7 @@ import json
 
 import logits
 import pytest
+import shaped_model
 from models import tiny_models
 from models.record import worst_row_error
 
@@ -50,8 +51,8 @@ def read(adreno, tiny_model, tmp_path):
     [
         ("argument 1 -32", "gemm -DDOT=1", "gemm_int8", "instead of"),
         ("edge", "gemm -DWIDTH=64", "gemm_int8", "is nan"),
-        ("launch", "gemv -DLANES=256", "gemv_int8", "could not launch"),
-        ("lanes", "gemv -DINT8=1", "gemv_int8", "does not fit"),
+        ("launch", "gemv -DLANES=128", "gemv_int8", "could not launch"),
+        ("lanes", "flash -DLANES=256", "flash", "does not fit"),
         ("build", " -DWIDTH=64", "gemm_int8", "cannot build"),
         ("edge", "cut_squares ", "two_gemm_wave", "head"),
     ],
@@ -128,7 +129,8 @@ def test_recordings_follow_a_cache_that_grows(adreno):
 
 
 def test_a_replay_that_is_wrong_is_not_used(adreno, read):
-    warnings = read(fault="replay", faulty="gemv ")
+    case = ["gpu", "--default", "--case", "head capped"]
+    warnings = adreno(*case, program="check_kernels", fault="replay", faulty="gemv ").stderr.splitlines()
     assert len(warnings) == 1 and "not using recorded queues" in warnings[0]
     assert read() == [] and adreno.count("replay") == 0
 
@@ -158,9 +160,34 @@ def test_flash_attention_chooses_the_prompts_kernels(adreno, read):
         assert bool(adreno.count("launch weigh")) == unfused
 
 
+def test_an_untuned_adreno_races_the_prompt_variants_once(adreno, clock, tmp_path, monkeypatch):
+    monkeypatch.setitem(shaped_model.SHAPES, "wide", ("qwen2", 2, 256, 1024, 4, 2, 64, 1024, True))
+    shaped_model.write_model("wide", "q4_0", tmp_path / "wide.gguf")
+
+    def launched(**settings):
+        flags = ["-dev", "opencl", "-p", 128, "-n", 0, "-r", 1, "-ub", 128, "-fa", "on", "--no-warmup"]
+        adreno("bench", tmp_path / "wide.gguf", *flags, env=clock.given_to(), **settings)
+        return {line.split()[1] for line in adreno.journal if line.startswith("launch gemm_")}
+
+    # Only gate and up are large enough to race or to follow the winner. Each driver has a race of its own.
+    for model, slow, winners in (750, "gemm ", {"gemm_wave_int8"}), (740, "gemm_wave_int8 ", set()):
+        assert launched(model=model, fault="slow", faulty=slow) == {"gemm_wave_int8", "gemm_wave"}
+        assert launched(model=model) == winners
+
+
 def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_model):
     # Banned variants cost no compiling. The first choice does nothing, and so would be the fastest.
-    few = "--kernels=-gemm_wave,-gemm_half,-gemm_float,-few_float,-gemv_float,-gemv_fitted,-flash_fitted"
+    banned = [
+        "gemm_int8_long",
+        "gemm_wave_int8",
+        "gemm_wave",
+        "gemm_half",
+        "gemm_float",
+        "few_float",
+        "gemv_float",
+    ]
+    banned += ["few_int8_wide", "gemv_int8_wide", "gemv_image", "gemv_staged", "gemv_fitted", "flash_fitted"]
+    few = "--kernels=" + ",".join(f"-{name}" for name in banned)
     command = ["tune", tiny_model, "-c", 256, "-ub", 20, "--seconds", 3600, few]
     report = json.loads(adreno(*command, "--json", fault="edge", faulty="gemm -DDOT=1 -DWIDTH=64").text)
     assert report["device"] == "gpu" and report["name"] == "Adreno(TM) 750"
@@ -182,7 +209,16 @@ def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_m
 
 
 def test_tune_shows_a_table_and_tries_fewer_kernels_when_time_is_short(adreno, tiny_model):
-    command = ["tune", tiny_model, "-ub", 1, "-ngl", 1, "--kernels=-gemv_fitted", "--seconds"]
+    command = [
+        "tune",
+        tiny_model,
+        "-ub",
+        1,
+        "-ngl",
+        1,
+        "--kernels=-gemv_fitted,-gemv_int8_wide,-gemv_image,-gemv_staged",
+        "--seconds",
+    ]
     table = adreno(*command, 3600).text
     assert "gemv_" in table and "Stored for Adreno(TM) 750" in table
     winners = (adreno.home / "devices" / "tuned").read_text()

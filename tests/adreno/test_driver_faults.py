@@ -98,7 +98,10 @@ def test_a_compiler_that_hangs_costs_a_variant_and_not_the_reply(adreno, clock, 
 
 
 def test_a_program_whose_compiling_hangs_twice_is_not_tried_again(adreno, clock, tiny_model):
+    # The device's first check has a limit of its own, so it is got out of the way with other programs.
+    adreno("bench", tiny_model, *BENCH, "--kernels", "gemv_float")
     (adreno.home / "kernels").unlink()
+    (adreno.home / "devices" / "variants").unlink()
     stuck = {"fault": "hang", "faulty": "", "env": clock.given_to({"WYRM_COMPILE_TIMEOUT": "900"}), "code": 1}
     for attempt in range(3):
         refusal = adreno("bench", tiny_model, *BENCH, **stuck).stderr

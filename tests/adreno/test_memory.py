@@ -13,7 +13,7 @@ def test_expanded_weights_and_scores_are_planned_for(adreno, real_model, tmp_pat
         refusal = adreno("bench", real_model, *flags, env={"WYRM_SYSROOT": str(tmp_path)}, code=1).stderr
         return int(re.search(r"scratch (\d+)", refusal)[1])
 
-    no_halves = "--kernels=-gemm_half,-gemm_wave"
+    no_halves = "--kernels=-gemm_half,-gemm_wave,-gemm_wave_int8"
     neither = scratch("-fa", "on", no_halves)
     # A chunk of attention is 32 MiB at most; its queries and the sums that it carries are 2.
     assert 32 <= scratch(no_halves) - neither <= 34

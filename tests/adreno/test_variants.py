@@ -9,6 +9,10 @@ from support import BUILD, ROOT, Wyrm
 EVIDENCE = {
     "gemm_int8": ["launch gemm", "-DINT8=1", "-DDOT=1"],
     "gemm_int8_khr": ["launch gemm", "-DINT8=1", "-DDOT=2"],
+    "gemm_int8_long": ["launch gemm", "-DTOKENS=4"],
+    "gemm_wave_int8": ["launch gemm_wave_int8"],
+    "few_image": ["launch gemv", "-DINPUT_IMAGE=1"],
+    "gemv_image": ["launch gemv", "-DWEIGHT_IMAGE=1"],
     "gemm_wave": ["launch gemm_wave"],
     "gemm_half": ["launch gemm_half"],
     "two_gemm": ["launch weigh", "-DWIDTH=64"],
@@ -34,10 +38,19 @@ def test_every_variant_matches_ref(adreno):
     assert names <= ran | {"gemv_fitted"} and seen == set(EVIDENCE)
 
 
-@pytest.mark.parametrize(("variant", "case"), [("gemm_wave", "matmul"), ("two_gemm_wave", "attention")])
+@pytest.mark.parametrize(
+    ("variant", "case"), [("gemm_wave", "matmul"), ("gemm_int8", "matmul"), ("two_gemm_wave", "attention")]
+)
 def test_at_every_type_and_size(adreno, variant, case):
-    check(adreno, "--variant", variant, "--case", case)
+    check(adreno, "--variant", variant, "--case", case, traits="few-programs")
     assert adreno.count(*EVIDENCE[variant])
+
+
+@pytest.mark.parametrize("case", ["Q2_K residual", "outliers", "many tokens"])
+def test_each_layout_of_expanded_bytes(adreno, case):
+    """With mins, with a scale for each half, with both and with neither. Each is a program of its own."""
+    check(adreno, "--variant", "gemm_wave_int8", "--case", f"matmul {case}")
+    assert adreno.count(*EVIDENCE["gemm_wave_int8"])
 
 
 @pytest.mark.parametrize(
@@ -48,12 +61,14 @@ def test_each_generation(adreno, model, slots, khronos):
     assert ("gemm_int8_khr" in adreno("gpu", "--list", program="check_kernels", model=model).text) == khronos
     check(adreno, "--default", "--case", "matmul mixed floats", model=model)
     assert adreno.count("launch gemm_wave", f"-DSLOTS={slots}") and adreno.count(*EVIDENCE["gemm_int8"])
+    assert bool(adreno.count(*EVIDENCE["gemv_image"])) == (model <= 730)
 
 
 def test_small_buffers_cut_scores_and_expanded_weights_into_chunks(adreno):
     for variant, case, limit in (
         ("two_gemm", "attention 64", 1200 << 10),
         ("gemm_wave", "matmul Q4_0 residual", 700 << 10),
+        ("gemm_wave_int8", "matmul Q4_0 residual", 700 << 10),
     ):
         check(adreno, "--variant", variant, "--case", case)
         whole = adreno.count(*EVIDENCE[variant])

@@ -15,6 +15,7 @@
 static const int small_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 1, 0};
 static const int tile_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 70, 1, 0};
 static const int few_batches[] = {1, 3, 8, 33, 1, 0};
+static const int many_batches[] = {261, 0};
 static const int first_batches[] = {1, 6, 0};
 static const int tier_batches[] = {1, 2, 3, 19, 0};
 static const int long_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 512, 1, 0};
@@ -280,6 +281,8 @@ static const spec specs[] = {
     {"matmul mixed",        build_matmul, T3(Q4_K, Q6_K, Q8_0), {512, 96, 33, 5, 2}, NORMED | BIASED, few_batches},
     {"matmul mixed floats", build_matmul, T3(Q4_0, F16, F32),   {256, 40, 3, 17},    NORMED,          few_batches},
     {"matmul outliers",     build_matmul, T3(Q4_K, Q6_K, Q4_0), {1280, 33, 17, 5},   SPIKED,          few_batches},
+    {"matmul long rows",    build_matmul, T1(Q4_0),             {8480, 17},          NORMED,          first_batches},
+    {"matmul many tokens",  build_matmul, T1(Q4_0),             {96, 67},            0,               many_batches},
     {"head",                build_head,   T1(Q6_K),             {256, 2051},         NORMED,          few_batches},
     {"head capped",         build_head,   T1(Q8_0),             {64, 333},           NORMED | CAPPED, few_batches},
 

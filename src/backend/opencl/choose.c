@@ -1,5 +1,6 @@
 /* Gives each job the first of its candidates that has matched the reference on this device and shape, with
- * the tuner's winner in front. Asked to tune, it finds that winner. */
+ * the tuner's winner in front. Asked to tune, it finds that winner. An untuned Adreno holds a shorter race.
+ */
 #include "backend/opencl/attention.h"
 #include "backend/opencl/trial.h"
 
@@ -16,7 +17,7 @@ extern const unsigned char *const opencl_texts[];
 
 /* Candidates take turns, so that heat and other programs slow them alike. A turn outlasts the driver's wait
  * many times over, and the usual choice stands unless it is clearly beaten. */
-enum { ROUNDS = 5, MOST_REPEATS = 1000 };
+enum { ROUNDS = 5, MOST_REPEATS = 1000, LEAST_RACE_ROWS = 128 };
 #define TURN_SECONDS 0.01
 #define CLEAR_WIN 0.97
 
@@ -153,61 +154,102 @@ static int fastest(const tune_result *results, int count) {
     return best;
 }
 
+/* Checks and times the entrants, or as many as the watcher allows if there is one. The results are the
+ * trial's. */
+static wyrm_status compete(choice *c, const gpu_candidate *entrants, int count, const tuner *watcher,
+                           tune_job *job, wyrm_error *err) {
+    TRY(open_trial(c, err));
+    wyrm_error *reasons = ARENA_NEW(&c->trial.prog.memory, wyrm_error, count);
+    tune_result *results = ARENA_NEW(&c->trial.prog.memory, tune_result, count);
+    if (!reasons || !results)
+        return FAIL_MEMORY(err);
+    job->rows = c->trial.rows[1];
+    job->results = results;
+
+    gpu_list lists[MOST_CANDIDATES];
+    tune_answer answer = TUNE_TRY;
+    while (answer == TUNE_TRY && job->n_results < count) {
+        const int i = job->n_results++;
+        const bool passed = try_candidate(c, &entrants[i], &lists[i], &reasons[i]);
+        results[i] =
+            (tune_result){entrants[i].name, passed ? NULL : reasons[i].message, 0, lists[i].private_bytes};
+        if (watcher && i + 1 < count)
+            answer = watcher->trying(watcher->user, job, entrants[i + 1].name);
+    }
+    /* A variant that failed may have left the first step in place of the one to time. */
+    const int sound = fastest(results, job->n_results);
+    wyrm_status status = answer == TUNE_STOP ? FAIL(err, WYRM_ERR_CANCELLED, "interrupted") : WYRM_OK;
+    if (status == WYRM_OK && sound >= 0)
+        status = gpu_trial_step(&c->trial, &lists[sound], job->rows, err);
+    if (status == WYRM_OK)
+        time_candidates(c, job->n_results, lists, results, reasons);
+    for (int i = 0; i < job->n_results; i++)
+        gpu_list_free(&c->trial.prog, &lists[i]);
+    job->winner = fastest(results, job->n_results);
+    TRY(gpu_answers(c->prog->dev, err));
+    return status;
+}
+
 static wyrm_status tune(choice *c, wyrm_error *err) {
     gpu_device *dev = c->prog->dev;
     const tuner *watcher = dev->base.tuner;
     for (size_t i = 0; i < dev->n_tuned; i++)
         if (dev->tuned[i] == c->shape)
             return WYRM_OK;
-    tune_result results[MOST_CANDIDATES];
-    tune_job job = {c->prog->plan, c->prog->n_ops_bound, .results = results, .winner = -1};
-    tune_answer answer = watcher->trying(watcher->user, &job, c->candidates[0].name);
-    if (answer == TUNE_ENOUGH)
-        return WYRM_OK;
-    TRY(open_trial(c, err));
-    job.rows = c->trial.rows[1];
-    wyrm_error *reasons = ARENA_NEW(&c->trial.prog.memory, wyrm_error, c->count);
-    if (!reasons || !ARRAY_RESERVE(dev->tuned, dev->tuned_capacity, dev->n_tuned + 1))
+    tune_job job = {c->prog->plan, c->prog->n_ops_bound, .winner = -1};
+    const tune_answer answer = watcher->trying(watcher->user, &job, c->candidates[0].name);
+    if (answer != TUNE_TRY)
+        return answer == TUNE_STOP ? FAIL(err, WYRM_ERR_CANCELLED, "interrupted") : WYRM_OK;
+    if (!ARRAY_RESERVE(dev->tuned, dev->tuned_capacity, dev->n_tuned + 1))
         return FAIL_MEMORY(err);
     dev->tuned[dev->n_tuned++] = c->shape;
-
-    gpu_list lists[MOST_CANDIDATES];
-    while (answer == TUNE_TRY && job.n_results < c->count) {
-        const int i = job.n_results++;
-        const bool passed = try_candidate(c, &c->candidates[i], &lists[i], &reasons[i]);
-        results[i] = (tune_result){c->candidates[i].name, passed ? NULL : reasons[i].message, 0,
-                                   lists[i].private_bytes};
-        if (i + 1 < c->count)
-            answer = watcher->trying(watcher->user, &job, c->candidates[i + 1].name);
-    }
-    /* A variant that failed may have left the first step in place of the one to time. */
-    const int sound = fastest(results, job.n_results);
-    wyrm_status status = answer == TUNE_STOP ? FAIL(err, WYRM_ERR_CANCELLED, "interrupted") : WYRM_OK;
-    if (status == WYRM_OK && sound >= 0)
-        status = gpu_trial_step(&c->trial, &lists[sound], job.rows, err);
-    if (status == WYRM_OK)
-        time_candidates(c, job.n_results, lists, results, reasons);
-    for (int i = 0; i < job.n_results; i++)
-        gpu_list_free(&c->trial.prog, &lists[i]);
-    TRY(gpu_answers(dev, err));
-    TRY(status);
-    job.winner = fastest(results, job.n_results);
+    TRY(compete(c, c->candidates, c->count, watcher, &job, err));
     watcher->tuned(watcher->user, &job);
     /* A choice among a few does not replace an earlier one. */
     if (job.winner < 0 || (job.n_results < c->count && *ledger_get(&dev->winners, c->shape)))
         return WYRM_OK;
-    return ledger_put(&dev->winners, c->shape, results[job.winner].variant, err);
+    return ledger_put(&dev->winners, c->shape, job.results[job.winner].variant, err);
 }
 
-static void put_winner_first(choice *c) {
-    const char *winner = ledger_get(&c->prog->dev->winners, c->shape);
+static void put_first(choice *c, const char *name) {
     for (int i = 1; i < c->count; i++)
-        if (strcmp(c->candidates[i].name, winner) == 0) {
+        if (strcmp(c->candidates[i].name, name) == 0) {
             const gpu_candidate moved = c->candidates[i];
             memmove(c->candidates + 1, c->candidates, (size_t)i * sizeof moved);
             c->candidates[0] = moved;
             return;
         }
+}
+
+/* Which design reads a prompt fastest differs severalfold from one Adreno to the next. So the first large
+ * product of each form of weights settles it, for the large ones of every model, until the driver or the
+ * kernels change. */
+static wyrm_status race(choice *c, wyrm_error *err) {
+    gpu_device *dev = c->prog->dev;
+    const uint64_t work = c->job->product ? (uint64_t)c->job->product->part_form[0] : c->shape;
+    uint64_t key = hash_bytes(build_of(dev), &work, sizeof work);
+    gpu_candidate entrants[MOST_CANDIDATES];
+    int count = 0;
+    for (int i = 0; i < c->count; i++)
+        if (c->candidates[i].variant.races) {
+            entrants[count++] = c->candidates[i];
+            key = hash_text(key, c->candidates[i].name);
+        }
+    if (count > 1 && !*ledger_get(&dev->winners, key)) {
+        LOG_INFO("timing %d kernel variants on %s, once", count, dev->base.name);
+        tune_job job = {0};
+        TRY(compete(c, entrants, count, NULL, &job, err));
+        /* If none passes, the search for one that does gives the reasons. */
+        ledger_put(&dev->winners, key, entrants[MAX(job.winner, 0)].name, NULL);
+    }
+    put_first(c, ledger_get(&dev->winners, key));
+    return WYRM_OK;
+}
+
+static bool wants_race(const choice *c) {
+    gpu_device *dev = c->prog->dev;
+    return dev->family == GPU_ADRENO && dev->specialise && c->list->most_rows >= LEAST_RACE_ROWS &&
+           gpu_job_is_large(dev, c->job) && !*ledger_get(&dev->winners, c->shape);
 }
 
 /* A variant that fails at many shapes is mentioned once. */
@@ -262,7 +304,9 @@ wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, 
     if (!c.candidates[0].asked_for) {
         if (prog->dev->base.tuner)
             status = tune(&c, err);
-        put_winner_first(&c);
+        else if (wants_race(&c))
+            status = race(&c, err);
+        put_first(&c, ledger_get(&prog->dev->winners, c.shape));
     }
     if (status == WYRM_OK)
         status = emit_first_sound(&c, err);

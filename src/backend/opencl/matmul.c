@@ -119,6 +119,7 @@ static wyrm_status upload_product(gpu_program *prog, const piece *pieces, int co
         p->part_column[i] = pieces[i].out.offset;
         p->panels += piece_panels(&pieces[i]);
     }
+    p->bytes = bytes;
     TRY(gpu_allocate(prog, CL_MEM_READ_ONLY, bytes, &prog->base.weight_bytes, &p->weights, err));
     size_t offset = 0;
     for (int i = 0; i < count; offset += piece_bytes(&pieces[i++]))

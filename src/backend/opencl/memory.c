@@ -45,6 +45,23 @@ wyrm_status gpu_scratch(gpu_program *prog, gpu_scratch_slot slot, size_t bytes, 
     return WYRM_OK;
 }
 
+wyrm_status gpu_image_of(gpu_program *prog, cl_mem buffer, cl_channel_type channel, size_t texels,
+                         cl_mem *image, wyrm_error *err) {
+    gpu_device *dev = prog->dev;
+    if (texels > dev->image_texels)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "an operand does not fit in an image; use a smaller -ub");
+    if (!ARRAY_RESERVE(prog->owned, prog->owned_capacity, prog->n_owned + 1))
+        return FAIL_MEMORY(err);
+    const cl_image_format format = {CL_RGBA, channel};
+    const cl_image_desc shape = {
+        .image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER, .image_width = texels, .buffer = buffer};
+    cl_int code;
+    *image = dev->cl.clCreateImage(dev->context, CL_MEM_READ_ONLY, &format, &shape, NULL, &code);
+    TRY(gpu_status(dev, code, "make an image", err));
+    prog->owned[prog->n_owned++] = *image;
+    return WYRM_OK;
+}
+
 gpu_place gpu_place_of(const gpu_program *prog, operand x) {
     const int buffer = x.width > 0 ? x.buffer : BUFFER_STREAM;
     return (gpu_place){prog->buffers[buffer], x.offset, prog->plan->strides[buffer]};

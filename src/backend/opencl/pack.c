@@ -21,6 +21,11 @@ typedef struct planes {
 /* The next block of a row is this many cells on. */
 enum { NEXT_BLOCK = TILE_ROWS };
 
+/* Where a cell lies in a plane of 4 or 8 low bits. */
+static inline size_t code_cell(size_t cell) {
+    return cell - cell % TILE_ROWS + CODE_PLACE(cell);
+}
+
 static inline uint32_t load_word(const uint8_t *bytes) {
     uint32_t word;
     memcpy(&word, bytes, sizeof word);
@@ -49,10 +54,10 @@ static inline void store_fields(uint8_t *plane, size_t cell, const uint8_t *code
 static void store_codes(const planes *p, size_t cell, const uint8_t *code) {
     const int low = FORM_LOW_BITS(p->form);
     if (low == 8) {
-        memcpy(p->low + 16 * cell, code, 16);
-        memcpy(p->low + 16 * (p->cells + cell), code + 16, 16);
+        memcpy(p->low + 16 * code_cell(cell), code, 16);
+        memcpy(p->low + 16 * (p->cells + code_cell(cell)), code + 16, 16);
     } else if (low == 4) {
-        store_fields(p->low, cell, code, 4, 0);
+        store_fields(p->low, code_cell(cell), code, 4, 0);
     } else {
         store_fields(p->low, cell, code, 2, 0);
     }
@@ -100,12 +105,13 @@ static void pack_any(const planes *p, const tensor_type *type, const uint8_t *so
 static void pack_q8_0(const planes *p, const uint8_t *source, size_t cell) {
     memcpy(p->scales + 2 * cell, source, 2);
     for (size_t j = 0; j < 8; j++)
-        store_word(p->low, 4 * (j / 4 * p->cells + cell) + j % 4, load_word(source + 2 + 4 * j) ^ 0x80808080);
+        store_word(p->low, 4 * (j / 4 * p->cells + code_cell(cell)) + j % 4,
+                   load_word(source + 2 + 4 * j) ^ 0x80808080);
 }
 
 /* 32 codes from the low or high nibbles of 32 bytes. */
 static inline void store_nibbles(const planes *p, size_t cell, const uint8_t *bytes, int high) {
-    store_fields(p->low, cell, bytes, 4, 4 * high);
+    store_fields(p->low, code_cell(cell), bytes, 4, 4 * high);
 }
 
 static void pack_q4_k(const planes *p, const uint8_t *source, size_t cell) {
@@ -133,7 +139,7 @@ static void pack_row(const planes *p, const tensor_type *type, int cols, const u
         switch (type->id) {
         case TYPE_Q4_0:
             memcpy(p->scales + 2 * own, source, 2);
-            memcpy(p->low + 16 * own, source + 2, 16);
+            memcpy(p->low + 16 * code_cell(own), source + 2, 16);
             break;
         case TYPE_Q8_0:
             pack_q8_0(p, source, own);

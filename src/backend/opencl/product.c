@@ -10,9 +10,9 @@ extern const unsigned char opencl_weights[], opencl_stage[], opencl_gemv[], open
 
 enum { STAGE_LANES = 64, BYTE_UNITS = 3, FLOAT_UNITS = 8, MOST_TILE_SHIFT = 3 };
 /* A GPU of more compute units than a phone's, and what each of them holds at once. */
-enum { SMALL_GPU_UNITS = 16, RESIDENT_LANES = 768, BYTES_IN_FLIGHT = 64 << 10 };
+enum { SMALL_GPU_UNITS = 16, SMALL_GPU_LANES = 512, RESIDENT_LANES = 768, BYTES_IN_FLIGHT = 64 << 10 };
 
-static gpu_source source_of(const char *kernel, const unsigned char *text, bool int8, int dot) {
+gpu_source gpu_product_source(const char *kernel, const unsigned char *text, bool int8, int dot) {
     gpu_source source = {kernel, opencl_weights, text, ""};
     snprintf(source.options, sizeof source.options, "%s-DINT8=%d -DDOT=%d",
              int8 && dot == DOT_KHR ? "-cl-std=CL3.0 " : "", int8, int8 ? dot : DOT_PLAIN);
@@ -23,18 +23,19 @@ static int dot_of(const gpu_program *prog, const gpu_variant *v) {
     return v->khronos_dot ? DOT_KHR : prog->dev->dot;
 }
 
-/* Appends the kernel that fills STAGED_INPUT for `pitch` tokens, as bytes or floats. */
-static wyrm_status emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, bool int8, int pitch,
-                              cl_mem *staged, wyrm_error *err) {
+wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, const gpu_variant *v,
+                           int pitch, cl_mem *staged, wyrm_error *err) {
     const int blocks = DIV_UP(p->cols, BLOCK_COLS);
-    TRY(gpu_scratch(prog, SCRATCH_INPUT,
-                    (size_t)blocks * (int8 ? BYTE_UNITS : FLOAT_UNITS) * (size_t)pitch * 16, staged, err));
-    const gpu_source source = source_of("stage", opencl_stage, int8, DOT_PLAIN);
-    return gpu_list_add(prog, list, &source,
-                        (gpu_grid){.lanes = STAGE_LANES, .groups1 = DIV_UP(blocks, STAGE_LANES)},
-                        GPU_ARGS(ARG_NORMED_INPUT(p), ARG_INT(p->cols), ARG_BUFFER(*staged), ARG_INT(pitch),
-                                 ARG_INT(list->batch == BATCH_MANY)),
-                        err);
+    const size_t units =
+        (size_t)blocks * (v->int8 ? BYTE_UNITS : FLOAT_UNITS) * (size_t)ROUND_UP(list->most_rows, pitch);
+    TRY(gpu_scratch(prog, SCRATCH_INPUT, units * 16, staged, err));
+    const gpu_source source = gpu_product_source("stage", opencl_stage, v->int8, DOT_PLAIN);
+    TRY(gpu_list_add(
+        prog, list, &source, (gpu_grid){.lanes = STAGE_LANES, .groups1 = DIV_UP(blocks, STAGE_LANES)},
+        GPU_ARGS(ARG_NORMED_INPUT(p), ARG_INT(p->cols), ARG_BUFFER(*staged), ARG_INT(pitch),
+                 ARG_INT(list->batch == BATCH_MANY), ARG_INT(v->unsigned_inputs ? 0x80808080 : 0)),
+        err));
+    return v->input_image ? gpu_image_of(prog, *staged, CL_UNSIGNED_INT32, units, staged, err) : WYRM_OK;
 }
 
 static int tiles_of(const gpu_product *p) {
@@ -44,18 +45,18 @@ static int tiles_of(const gpu_product *p) {
 /* Each group pays for reading the input, so an Adreno's few compute units take as many tiles at a time as
  * keeps them all busy. A large GPU is quickest if all groups run at once, or else if each is soon over. */
 static int tile_shift_of(const gpu_device *dev, const gpu_product *p, const gpu_variant *v) {
-    int most = MOST_TILE_SHIFT, shift = 0;
-    while (v->tokens * TILE_ROWS << most > v->lanes)
-        most--;
+    const int least = v->rows > 2;
+    int shift = least;
     if (dev->compute_units <= SMALL_GPU_UNITS) {
-        while (shift < most && (tiles_of(p) >> (shift + 1)) * v->lanes >= dev->compute_units * 2048)
+        while (shift < MOST_TILE_SHIFT &&
+               (tiles_of(p) >> (shift + 1)) * v->lanes >= dev->compute_units * SMALL_GPU_LANES)
             shift++;
         return shift;
     }
     const int resident = dev->compute_units * RESIDENT_LANES / v->lanes;
-    while (shift <= most && tiles_of(p) >> shift > resident)
+    while (shift <= MOST_TILE_SHIFT && tiles_of(p) >> shift > resident)
         shift++;
-    return shift <= most ? shift : MIN(most, 1);
+    return shift <= MOST_TILE_SHIFT ? shift : 1;
 }
 
 static void define_shape(const gpu_device *dev, const gpu_product *p, const gpu_variant *v, int shift,
@@ -63,8 +64,9 @@ static void define_shape(const gpu_device *dev, const gpu_product *p, const gpu_
     const size_t block_bytes = panel_bytes(p->part_form[0], p->cols) / (size_t)panel_cells(p->cols);
     const size_t lanes = (size_t)(tiles_of(p) >> shift) * (size_t)v->lanes;
     const int affordable = (int)((size_t)dev->compute_units * BYTES_IN_FLIGHT / block_bytes / lanes);
-    const int blocks = DIV_UP(p->cols / BLOCK_COLS, v->lanes / TILE_ROWS >> shift);
-    gpu_source_define(source, "AHEAD", MIN(MAX(affordable, v->ahead), blocks));
+    const int blocks = p->cols / BLOCK_COLS, slices = v->lanes / TILE_ROWS >> shift;
+    gpu_source_define(source, "AHEAD", MIN(MAX(affordable, v->ahead), DIV_UP(blocks, slices)));
+    gpu_source_define(source, "CHUNK", blocks);
     gpu_source_define(source, "FITTED", 1);
     gpu_source_define(source, "COLS", p->cols);
     gpu_source_define(source, "TILE_SHIFT", shift);
@@ -76,13 +78,20 @@ static void define_shape(const gpu_device *dev, const gpu_product *p, const gpu_
 
 static gpu_source gemv_source(const gpu_program *prog, const gpu_product *p, const gpu_variant *v,
                               int shift) {
-    gpu_source source = source_of("gemv", opencl_gemv, v->int8, dot_of(prog, v));
+    gpu_source source = gpu_product_source("gemv", opencl_gemv, v->int8, dot_of(prog, v));
     gpu_source_define(&source, "LANES", v->lanes);
     gpu_source_define(&source, "TOKENS", v->tokens);
-    if (v->fitted)
+    gpu_source_define(&source, "ROWS", v->rows);
+    if (v->weight_image)
+        gpu_source_define(&source, "WEIGHT_IMAGE", 1);
+    if (v->input_image)
+        gpu_source_define(&source, "INPUT_IMAGE", 1);
+    if (v->fitted) {
         define_shape(prog->dev, p, v, shift, &source);
-    else
+    } else {
         gpu_source_define(&source, "AHEAD", v->ahead);
+        gpu_source_define(&source, "CHUNK", v->lanes); /* which leaves an Adreno room for eight waves */
+    }
     if (v->fitted || gpu_specialises(prog)) {
         int other = p->part_form[0];
         for (int i = 1; i < p->n_parts; i++)
@@ -127,35 +136,37 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
                            .tile = v->tokens,
                            .groups1 = p->panels * (PANEL_ROWS / TILE_ROWS) >> shift};
     if (v->tokens > 1) {
-        const int pitch = ROUND_UP(list->most_rows, v->tokens);
         cl_mem staged;
-        TRY(emit_stage(prog, list, p, v->int8, pitch, &staged, err));
-        return gpu_list_add(prog, list, &source, grid,
-                            GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_STEP(prog, list),
-                                     ARG_BUFFER(staged), ARG_INT(pitch)),
-                            err);
+        TRY(gpu_emit_stage(prog, list, p, v, v->tokens, &staged, err));
+        return gpu_list_add(
+            prog, list, &source, grid,
+            GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_STEP(prog, list), ARG_BUFFER(staged)), err);
     }
-    const size_t rounded_bytes = 16 * (size_t)(v->int8 ? BYTE_UNITS * p->cols / BLOCK_COLS : 1);
-    if (rounded_bytes + (3 * (size_t)v->lanes) * sizeof(float) > prog->dev->local_bytes)
-        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%d inputs do not fit in local memory; allow gemv_float",
+    if (v->fitted && (size_t)(16 * BYTE_UNITS * p->cols / BLOCK_COLS) + 3 * (size_t)v->lanes * sizeof(float) >
+                         prog->dev->local_bytes)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "%d inputs do not fit in local memory; allow gemv_int8",
                     p->cols);
+    cl_mem image = NULL;
+    if (v->weight_image)
+        TRY(gpu_image_of(prog, p->weights, CL_UNSIGNED_INT32, p->bytes / 16, &image, err));
+    const gpu_arg last = ARG_BUFFER(image);
     return gpu_list_add(prog, list, &source, grid,
                         GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_BUFFER(p->x.buffer),
                                  ARG_BUFFER(p->eps >= 0 ? p->norm : NULL),
-                                 ARG_BUFFER(p->routed ? p->routes : NULL), ARG_LOCAL(rounded_bytes)),
+                                 ARG_BUFFER(p->routed ? p->routes : NULL), image ? last : (gpu_arg){0}),
                         err);
 }
 
 wyrm_status gpu_emit_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
                           wyrm_error *err) {
     const gpu_product *p = job->product;
-    const int tile = v->lanes * v->tokens, pitch = ROUND_UP(list->most_rows, tile);
+    const int tile = v->lanes * v->tokens;
     cl_mem staged;
-    TRY(emit_stage(prog, list, p, v->int8, pitch, &staged, err));
+    TRY(gpu_emit_stage(prog, list, p, v, tile, &staged, err));
     for (int part = 0, next = 1; part < p->n_parts; part = next++) {
         while (next < p->n_parts && p->part_form[next] == p->part_form[part])
             next++;
-        gpu_source source = source_of("gemm", opencl_gemm, v->int8, dot_of(prog, v));
+        gpu_source source = gpu_product_source("gemm", opencl_gemm, v->int8, dot_of(prog, v));
         gpu_source_define(&source, "WIDTH", v->lanes);
         gpu_source_define(&source, "TOKENS", v->tokens);
         gpu_source_define(&source, "ROWS", v->rows);
@@ -174,7 +185,7 @@ wyrm_status gpu_emit_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *
                                .groups1 = panels * PANEL_ROWS / (v->rows * v->row_waves)};
         TRY(gpu_list_add(prog, list, &source, grid,
                          GPU_ARGS(ARG_WEIGHTS(p), ARG_FINISH(p), ARG_INT(p->part_panel[part]),
-                                  ARG_STEP(prog, list), ARG_BUFFER(staged), ARG_INT(pitch)),
+                                  ARG_STEP(prog, list), ARG_BUFFER(staged)),
                          err));
     }
     return WYRM_OK;

@@ -132,6 +132,9 @@ wyrm_status gpu_upload(gpu_program *prog, const float *values, size_t count, cl_
 /* At least `bytes`, which hold zeros or what another op left. */
 wyrm_status gpu_scratch(gpu_program *prog, gpu_scratch_slot slot, size_t bytes, cl_mem *buffer,
                         wyrm_error *err);
+/* Views a buffer as texels of four channels, or fails with WYRM_ERR_UNSUPPORTED if they are too many. */
+wyrm_status gpu_image_of(gpu_program *prog, cl_mem buffer, cl_channel_type channel, size_t texels,
+                         cl_mem *image, wyrm_error *err);
 gpu_place gpu_place_of(const gpu_program *prog, operand x);
 wyrm_status gpu_memory_create(gpu_program *prog, wyrm_error *err);
 void gpu_memory_free(gpu_program *prog);
@@ -162,7 +165,6 @@ typedef struct gpu_arg {
             value                              \
         }                                      \
     }
-#define ARG_LOCAL(bytes) {bytes, NULL}
 /* The kernels' INPUT or OUTPUT, and STEP. */
 #define ARG_PLACE(place)                    \
     ARG_BUFFER((place).buffer), {           \

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS };
+enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS, ANY_BYTES = WORK_QUANTISED | WORK_EXPERTS };
 enum { LARGE_MATRIX = 1 << 19 };
 
 /* Not a row of the table: forcing or banning this name overrides the device's `specialise`. */
@@ -10,6 +10,10 @@ static const char specialised[] = "specialised";
 
 static bool has_second_dot(const gpu_device *dev) {
     return dev->dot == DOT_QCOM && gpu_has_extension(dev, "cl_khr_integer_dot_product");
+}
+
+static bool is_adreno(const gpu_device *dev) {
+    return dev->family == GPU_ADRENO;
 }
 
 /* Waves of 64 lanes would break up the broadcasts of a variant that is laid out for 32. */
@@ -23,10 +27,14 @@ static bool always(const gpu_device *dev, const gpu_job *job) {
     return true;
 }
 
-/* A small matrix is not worth a program of its own. */
-static bool is_large(const gpu_device *dev, const gpu_job *job) {
+static bool has_wave_dot(const gpu_device *dev) {
+    return gpu_may_have_wave_memory(dev) && dev->dot == DOT_QCOM;
+}
+
+bool gpu_job_is_large(const gpu_device *dev, const gpu_job *job) {
     (void)dev;
-    return (size_t)job->product->panels * PANEL_ROWS * (size_t)job->product->cols >= LARGE_MATRIX;
+    return !job->product ||
+           (size_t)job->product->panels * PANEL_ROWS * (size_t)job->product->cols >= LARGE_MATRIX;
 }
 
 #define GEMV gpu_emit_gemv
@@ -35,25 +43,44 @@ static bool is_large(const gpu_device *dev, const gpu_job *job) {
 /* Best first for an Adreno, by what has been published about it. Each job ends in a plain variant. */
 // clang-format off
 static const gpu_variant products[] = {
-    {"gemm_int8",     GEMM, MANY, WORK_QUANTISED, .int8 = true, .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1, .other_lanes = 128},
+    {"gemm_int8", GEMM, MANY, WORK_QUANTISED, .races = true, .int8 = true,
+        .lanes = 64, .other_lanes = 128, .tokens = 2, .rows = 32, .row_waves = 1, .k_waves = 1},
     {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
-                                                                .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+        .lanes = 64, .tokens = 2, .rows = 32, .row_waves = 1, .k_waves = 1},
+    {"gemm_int8_long", GEMM, MANY, WORK_QUANTISED, is_adreno, .races = true, .int8 = true,
+        .lanes = 64, .tokens = 4, .rows = 16, .row_waves = 1, .k_waves = 1},
     {"gemm_int8_tiled", GEMM, MANY, WORK_QUANTISED, not_adreno, always, .int8 = true,
-                                                                .lanes = 32, .tokens = 2, .rows = 16, .row_waves = 1, .k_waves = 4},
-    {"gemm_wave", gpu_emit_wave_gemm, MANY, ANY_MATRIX, gpu_may_have_wave_memory, .lanes = 128, .other_lanes = 256},
+        .lanes = 32, .tokens = 2, .rows = 16, .row_waves = 1, .k_waves = 4},
+    {"gemm_wave_int8", gpu_emit_wave_bytes, MANY, WORK_QUANTISED, has_wave_dot, .races = true, .int8 = true,
+        .input_image = true, .unsigned_inputs = true, .lanes = 128, .other_lanes = 256},
+    {"gemm_wave", gpu_emit_wave_gemm, MANY, ANY_MATRIX, gpu_may_have_wave_memory, .races = true,
+        .lanes = 128, .other_lanes = 256},
     {"gemm_half", gpu_emit_half_gemm, MANY, ANY_MATRIX, gpu_has_images, .for_adreno = true,
-                                                                .lanes = 128, .other_lanes = 256, .tokens = 4},
-    {"gemm_float",    GEMM, MANY, ANY_MATRIX,                   .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
+        .lanes = 128, .other_lanes = 256, .tokens = 4},
+    {"gemm_float", GEMM, MANY, ANY_MATRIX,
+        .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
-    {"few_int8",  GEMV, FEW, WORK_QUANTISED, .int8 = true, .lanes = 128, .tokens = 4, .ahead = 1},
-    {"few_int8_wide", GEMV, FEW, WORK_QUANTISED, NULL, always, .int8 = true, .lanes = 256, .tokens = 4, .ahead = 2},
-    {"few_float", GEMV, FEW, ANY_MATRIX,                   .lanes = 128, .tokens = 4, .ahead = 1},
+    {"few_image", GEMV, FEW, WORK_QUANTISED, gpu_has_images, .for_adreno = true, .int8 = true, .input_image = true,
+        .lanes = 128, .tokens = 4, .rows = 4, .ahead = 1},
+    {"few_int8", GEMV, FEW, WORK_QUANTISED, .int8 = true,
+        .lanes = 128, .tokens = 4, .rows = 4, .ahead = 1},
+    {"few_int8_wide", GEMV, FEW, WORK_QUANTISED, NULL, always, .int8 = true,
+        .lanes = 256, .tokens = 4, .rows = 1, .ahead = 2},
+    {"few_float", GEMV, FEW, ANY_MATRIX,
+        .lanes = 128, .tokens = 4, .rows = 1, .ahead = 1},
 
-    {"gemv_int8",  GEMV, ANY_BATCH, WORK_QUANTISED | WORK_EXPERTS, .int8 = true, .lanes = 256, .tokens = 1, .ahead = 2, .other_lanes = 128},
-    {"gemv_fitted", GEMV, ONE, WORK_QUANTISED | WORK_EXPERTS, NULL, is_large, .int8 = true, .fitted = true,
-                                                                                 .lanes = 256, .tokens = 1, .ahead = 2},
-    {"gemv_staged", GEMV, ONE | FEW, WORK_QUANTISED, .int8 = true, .lanes = 256, .tokens = 2, .ahead = 2},
-    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,                   .lanes = 128, .tokens = 1, .ahead = 1, .other_lanes = 256},
+    {"gemv_int8", GEMV, ANY_BATCH, ANY_BYTES, .int8 = true,
+        .lanes = 128, .other_lanes = 256, .tokens = 1, .rows = 2, .ahead = 1},
+    {"gemv_image", GEMV, ONE, ANY_BYTES, gpu_has_images, .for_adreno = true, .first_until = 730, .int8 = true,
+        .weight_image = true, .lanes = 128, .tokens = 1, .rows = 2, .ahead = 1},
+    {"gemv_fitted", GEMV, ONE, ANY_BYTES, NULL, gpu_job_is_large, .int8 = true, .fitted = true,
+        .lanes = 256, .tokens = 1, .rows = 1, .ahead = 2},
+    {"gemv_int8_wide", GEMV, ANY_BATCH, ANY_BYTES, NULL, always, .int8 = true,
+        .lanes = 256, .tokens = 1, .rows = 1, .ahead = 2},
+    {"gemv_staged", GEMV, ONE | FEW, WORK_QUANTISED, .int8 = true,
+        .lanes = 256, .tokens = 2, .rows = 1, .ahead = 2},
+    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,
+        .lanes = 128, .other_lanes = 256, .tokens = 1, .rows = 1, .ahead = 1},
 };
 // clang-format on
 
@@ -131,6 +158,8 @@ static int rank_of(const gpu_program *prog, const gpu_list *list, const gpu_vari
         return dev->options->flash_attention == WYRM_OFF ? RANK_ASKED : N_RANKS;
     if (v->for_adreno && dev->family != GPU_ADRENO)
         return RANK_LAST;
+    if (dev->model > 0 && dev->model <= v->first_until)
+        return RANK_SUITED;
     const bool desktop = dev->family != GPU_ADRENO && dev->specialise;
     return desktop && v->suits_desktop && v->suits_desktop(dev, job) ? RANK_SUITED : RANK_USUAL;
 }
@@ -150,6 +179,7 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
                 continue;
             gpu_candidate *second = &candidates[count++];
             *second = *first;
+            second->variant.races = false;
             second->variant.lanes = v->other_lanes;
             snprintf(second->name, sizeof second->name, "%s/%d", v->name, v->other_lanes);
         }
@@ -180,7 +210,8 @@ static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
 /* Expanded weights and attention's scores share one buffer, whose smaller forerunners stay. */
 size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits *limits) {
     const gpu_device *dev = gpu_device_of(base);
-    const bool expands = is_likely(dev, gpu_emit_half_gemm) || is_likely(dev, gpu_emit_wave_gemm);
+    const bool expands = is_likely(dev, gpu_emit_half_gemm) || is_likely(dev, gpu_emit_wave_gemm) ||
+                         is_likely(dev, gpu_emit_wave_bytes);
     size_t total = 0, largest = 0;
     int rows = p->starts_at_outputs ? limits->outputs : limits->rows;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {

@@ -15,6 +15,7 @@ typedef struct gpu_origin {
  * two forms. */
 typedef struct gpu_product {
     cl_mem weights;
+    size_t bytes;
     int cols, n_parts, panels;
     /* Of each part: its first panel (INT32_MAX past the last part), the 16-byte unit where that begins, its
      * form, its outputs and their first column. */
@@ -70,11 +71,13 @@ struct gpu_variant {
     /* Optional: whether a GPU that is no Adreno should try it before the rest. */
     bool (*suits_desktop)(const gpu_device *dev, const gpu_job *job);
     bool for_adreno; /* other devices try it last */
+    int first_until; /* an Adreno up to this model tries it before the rest */
+    bool races;      /* an untuned Adreno times it against the others that do */
     bool unfused;    /* attention that -fa off asks for and -fa on bans */
     int other_lanes; /* a second launch size, for the tuner and for when the first fails; or 0 */
 
     /* For `emit`; each kernel's file says what it makes of them. */
-    bool int8, khronos_dot, fitted, halves;
+    bool int8, khronos_dot, fitted, halves, weight_image, input_image, unsigned_inputs;
     int lanes, tokens, rows, row_waves, k_waves, ahead, queries;
 };
 
@@ -100,14 +103,21 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
 /* choose.c: chooses a variant for the job, and has it append its launches. */
 wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
 
+/* Whether the job is worth a program of its own, or a race. */
+bool gpu_job_is_large(const gpu_device *dev, const gpu_job *job);
+
 /* Whether kernels are to be compiled for one form or head size. */
 bool gpu_specialises(const gpu_program *prog);
 
 /* product.c */
 gpu_emit_fn gpu_emit_gemv, gpu_emit_gemm;
+gpu_source gpu_product_source(const char *kernel, const unsigned char *text, bool int8, int dot);
+/* Appends the kernel that fills the variant's STAGED_INPUT, in tiles of `pitch` tokens. */
+wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, const gpu_variant *v,
+                           int pitch, cl_mem *staged, wyrm_error *err);
 
-/* half_product.c */
-gpu_emit_fn gpu_emit_half_gemm, gpu_emit_wave_gemm;
+/* expanded_product.c */
+gpu_emit_fn gpu_emit_half_gemm, gpu_emit_wave_gemm, gpu_emit_wave_bytes;
 size_t gpu_expanded_bytes(const gpu_device *dev, int panels, int cols);
 bool gpu_has_images(const gpu_device *dev);
 bool gpu_may_have_wave_memory(const gpu_device *dev);

@@ -6,9 +6,12 @@
 
 #define LANES (WIDTH * ROW_WAVES * K_WAVES)
 #define GROUP_ROWS (ROWS * ROW_WAVES)
-#define DEPTH (LANES / GROUP_ROWS) /* blocks in local memory at a time: a lane unpacks one cell */
-#define CELL_UNITS (INT8 ? 3 : 8)
+#define DEPTH (LANES / GROUP_ROWS)        /* blocks in local memory at a time: a lane unpacks one cell */
+#define TILES (TOKENS * ROWS / TILE_ROWS) /* of a lane */
+#define PITCH (WIDTH * TOKENS)
 #define SHARED(unit, cell) shared[(unit) * LANES + (cell)]
+/* After the codes come four planes of floats: the first half's scale and negated min, and the second's. */
+#define FACTOR(plane, cell) ((local float *)shared)[(8 + (plane)) * LANES + (cell)]
 
 /* Vendor attributes go only with the vendor's dot, so that the other variants build if they do not. Left to
  * itself, an Adreno may run 64 tokens on half of a wave of 128. */
@@ -27,55 +30,85 @@
 #endif
 
 #if INT8
-INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int block, int token,
-                     float sums[TOKENS][ROWS]) {
-    uint4 x0[TOKENS], x1[TOKENS];
+INLINE int4 add_words(int4 sums, const uint4 *codes, int word, uint x) {
+#define WORD(v) (word == 0 ? (v).x : word == 1 ? (v).y : word == 2 ? (v).z : (v).w)
+    return (int4)(byte_dot(WORD(codes[0]), x, sums.x), byte_dot(WORD(codes[1]), x, sums.y),
+                  byte_dot(WORD(codes[2]), x, sums.z), byte_dot(WORD(codes[3]), x, sums.w));
+}
+
+/* Four rows at a time, so that no dot waits for the one before it. */
+INLINE int4 dot_rows(int4 sums, const uint4 *codes, uint4 x) {
+#if DOT == DOT_PLAIN
+    return (int4)(byte_dot16(codes[0], x, sums.x), byte_dot16(codes[1], x, sums.y),
+                  byte_dot16(codes[2], x, sums.z), byte_dot16(codes[3], x, sums.w));
+#else
+    return add_words(add_words(add_words(add_words(sums, codes, 0, x.x), codes, 1, x.y), codes, 2, x.z),
+                     codes, 3, x.w);
+#endif
+}
+
+INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int at,
+                     float4 sums[TOKENS][ROWS / 4]) {
+    local const float4 *factors = (local const float4 *)&FACTOR(0, cell);
+    shared += cell;
+    uint4 x[TOKENS][2];
     float scale[TOKENS];
     float2 total[TOKENS];
     int2 start[TOKENS]; /* takes the codes' zero out of the integer sums for nothing */
     UNROLL
     for (int t = 0; t < TOKENS; t++) {
-        x0[t] = STAGED(block, 0, token + t * WIDTH);
-        x1[t] = STAGED(block, 1, token + t * WIDTH);
-        const float4 meta = as_float4(STAGED(block, 2, token + t * WIDTH));
+        x[t][0] = STAGED(at + t * WIDTH);
+        x[t][1] = STAGED(at + PITCH + t * WIDTH);
+        const float4 meta = as_float4(STAGED(at + 2 * PITCH + t * WIDTH));
         const float2 sum = form & FORM_HALVES ? meta.yw : (float2)(meta.y + meta.w, 0);
         scale[t] = meta.x;
         total[t] = sum * meta.x;
-        start[t] = (int2)((int)sum.x, (int)sum.y) * -zero_of(form);
+        start[t] = (int2)((int)sum.x, (int)sum.y) * -zero_of(form) + SUM_START(form);
     }
     UNROLL
-    for (int r = 0; r < ROWS; r++) {
-        const uint4 codes0 = SHARED(0, cell + r), codes1 = SHARED(1, cell + r);
-        const float4 w = as_float4(SHARED(2, cell + r)); /* scale and min of each half */
+    for (int r = 0; r < ROWS / 4; r++) {
+        int4 dots[TOKENS];
         UNROLL
-        for (int t = 0; t < TOKENS; t++) {
-            const int dot0 = byte_dot16(codes0, x0[t], start[t].x);
-            if (form & FORM_HALVES)
-                sums[t][r] +=
-                    scale[t] * (w.x * (float)dot0 + w.z * (float)byte_dot16(codes1, x1[t], start[t].y));
-            else
-                sums[t][r] += scale[t] * w.x * (float)byte_dot16(codes1, x1[t], dot0);
-            if (form & FORM_MIN)
-                sums[t][r] -= w.y * total[t].x;
-            if (form & FORM_MIN && form & FORM_HALVES)
-                sums[t][r] -= w.w * total[t].y;
+        for (int h = 0; h < 2; h++) {
+            const int first = 4 * r;
+            const uint4 codes[4] = {SHARED(h, first), SHARED(h, first + 1), SHARED(h, first + 2),
+                                    SHARED(h, first + 3)};
+            const bool halves = form & FORM_HALVES;
+            UNROLL
+            for (int t = 0; t < TOKENS; t++)
+                dots[t] = dot_rows(h == 0   ? (int4)start[t].x
+                                   : halves ? (int4)start[t].y
+                                            : dots[t],
+                                   codes, x[t][h]);
+            if (h == 0 && !halves)
+                continue;
+            const int plane = halves ? 2 * h : 0;
+            const float4 by = factors[plane * LANES / 4 + r],
+                         min = form & FORM_MIN ? factors[(plane + 1) * LANES / 4 + r] : 0;
+            UNROLL
+            for (int t = 0; t < TOKENS; t++) {
+                sums[t][r] += by * scale_sums(form, dots[t], scale[t]);
+                if (form & FORM_MIN)
+                    sums[t][r] += min * (plane ? total[t].y : total[t].x);
+            }
         }
     }
 }
 #else
-INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int block, int token,
-                     float sums[TOKENS][ROWS]) {
+INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int at,
+                     float4 sums[TOKENS][ROWS / 4]) {
     for (int i = 0; i < 8; i++) {
         float4 x[TOKENS];
         UNROLL
         for (int t = 0; t < TOKENS; t++)
-            x[t] = as_float4(STAGED(block, i, token + t * WIDTH));
+            x[t] = as_float4(STAGED(at + i * PITCH + t * WIDTH));
         UNROLL
-        for (int r = 0; r < ROWS; r++) {
-            const float4 w = as_float4(SHARED(i, cell + r));
+        for (int r = 0; r < ROWS / 4; r++) {
+#define ADD_ROW(sum, j) add_dot4(sum, as_float4(SHARED(i, cell + 4 * r + (j))), x[t])
             UNROLL
             for (int t = 0; t < TOKENS; t++)
-                sums[t][r] = add_dot4(sums[t][r], w, x[t]);
+                sums[t][r] = (float4)(ADD_ROW(sums[t][r].x, 0), ADD_ROW(sums[t][r].y, 1),
+                                      ADD_ROW(sums[t][r].z, 2), ADD_ROW(sums[t][r].w, 3));
         }
     }
 }
@@ -83,67 +116,81 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
 
 /* Takes the panels from `first_panel` on, which have one form. */
 WAVE UNPAIRED KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
-    local uint4 shared[CELL_UNITS * LANES] BROADCAST;
-    const int token = GROUP(0) * (WIDTH * TOKENS) + LANE % WIDTH;
-    const int wave_row = LANE / WIDTH % ROW_WAVES * ROWS, k_wave = LANE / (WIDTH * ROW_WAVES);
+    local uint4 shared[(K_WAVES > 1 && 2 * TILES > STAGED_ROWS ? 2 * TILES : STAGED_ROWS) * LANES] BROADCAST;
+    const int token = GROUP(0) * PITCH + LANE % WIDTH;
+    const int wave_row = LANE / WIDTH % ROW_WAVES * ROWS,
+              k_wave = K_WAVES > 1 ? LANE / (WIDTH * ROW_WAVES) : 0;
     const int first_row = first_panel * PANEL_ROWS + GROUP(1) * GROUP_ROWS, index = first_row / PANEL_ROWS;
-    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS, cells = blocks * PANEL_ROWS;
+    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS;
 #ifdef FORM
     const int form = FORM;
 #else
     const int form = OF_PART(part_form, index);
 #endif
-    global const uint4 *restrict panel = PANEL_AT(index, 0, form, cells);
-#define OWN_CELL(first) \
-    cell_of(first_row % PANEL_ROWS + LANE % GROUP_ROWS, min((first) + LANE / GROUP_ROWS, blocks - 1), blocks)
+    const int unit = PANEL_UNIT(index, 0, form, blocks), row = first_row % PANEL_ROWS + LANE % GROUP_ROWS;
+#define OWN_BLOCK(first) min((first) + LANE / GROUP_ROWS, blocks - 1)
 
-    float sums[TOKENS][ROWS];
+    float4 sums[TOKENS][ROWS / 4];
     UNROLL
-    for (int i = 0; i < TOKENS * ROWS; i++)
-        sums[i / ROWS][i % ROWS] = 0;
+    for (int i = 0; i < TOKENS * ROWS / 4; i++)
+        sums[i % TOKENS][i / TOKENS] = 0;
 #if INT8
-    packed_block ahead = fetch_block(form, panel, cells, OWN_CELL(0));
+    packed_block ahead = fetch_block(form, PANEL_ARGS, row, OWN_BLOCK(0));
 #endif
     for (int first = 0; first < blocks; first += DEPTH) {
 #if INT8
-        const byte_block b = unpack_block(form, ahead);
-        ahead = fetch_block(form, panel, cells, OWN_CELL(first + DEPTH));
+        const byte_block b = unpack_block(form, ahead, row);
+        ahead = fetch_block(form, PANEL_ARGS, row, OWN_BLOCK(first + DEPTH));
         SHARED(0, LANE) = b.codes0;
         SHARED(1, LANE) = b.codes1;
-        SHARED(2, LANE) = as_uint4((float4)(b.scale.x, b.min.x, b.scale.y, b.min.y));
+        FACTOR(0, LANE) = b.scale.x;
+        if (form & FORM_MIN)
+            FACTOR(1, LANE) = -b.min.x;
+        if (form & FORM_HALVES)
+            FACTOR(2, LANE) = b.scale.y;
+        if (form & FORM_MIN && form & FORM_HALVES)
+            FACTOR(3, LANE) = -b.min.y;
 #else
         float4 w[8];
-        decode_block(form, panel, cells, OWN_CELL(first), w);
+        decode_block(form, PANEL_ARGS, row, OWN_BLOCK(first), w);
         UNROLL
         for (int i = 0; i < 8; i++)
             SHARED(i, LANE) = as_uint4(w[i]);
 #endif
         SYNC();
         for (int i = k_wave; i < min(DEPTH, blocks - first); i += K_WAVES)
-            multiply(form, shared, i * GROUP_ROWS + wave_row, staged, pitch, first + i, token, sums);
+            multiply(form, shared, i * GROUP_ROWS + wave_row, staged,
+                     STAGED_AT(GROUP(0), first + i, PITCH) + LANE % WIDTH, sums);
         SYNC();
     }
 
-    float8 tiles[TOKENS * ROWS / TILE_ROWS];
-    UNROLL
-    for (int i = 0; i < TOKENS * ROWS / TILE_ROWS; i++) {
-        const float *s = &sums[i / (ROWS / TILE_ROWS)][i % (ROWS / TILE_ROWS) * TILE_ROWS];
-        tiles[i] = (float8)(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]);
-    }
-    ROLLED
-    for (int i = 0; i < TOKENS * ROWS / TILE_ROWS; i++) {
-        float8 y = pick_tile(tiles, TOKENS * ROWS / TILE_ROWS, i);
+#define TILE_HALF(i, h) sums[(i) / (ROWS / TILE_ROWS)][(i) % (ROWS / TILE_ROWS) * 2 + (h)]
 #if K_WAVES > 1
-        SHARED(0, LANE) = as_uint4(y.lo);
-        SHARED(1, LANE) = as_uint4(y.hi);
-        SYNC();
-        if (k_wave == 0)
-            for (int other = LANE + WIDTH * ROW_WAVES; other < LANES; other += WIDTH * ROW_WAVES)
-                y += (float8)(as_float4(SHARED(0, other)), as_float4(SHARED(1, other)));
-        SYNC();
+    /* Each wave adds up and finishes its share of the tiles. */
+    UNROLL
+    for (int i = 0; i < 2 * TILES; i++)
+        SHARED(i, LANE) = as_uint4(TILE_HALF(i / 2, i % 2));
+    SYNC();
+#else
+    float8 tiles[TILES];
+    UNROLL
+    for (int i = 0; i < TILES; i++)
+        tiles[i] = (float8)(TILE_HALF(i, 0), TILE_HALF(i, 1));
+#endif
+    ROLLED
+    for (int i = k_wave; i < TILES; i += K_WAVES) {
+#if K_WAVES > 1
+        float8 y = 0;
+        UNROLL
+        for (int wave = 0; wave < K_WAVES; wave++) {
+            const int lane = wave * (LANES / K_WAVES) + LANE % (LANES / K_WAVES);
+            y += (float8)(as_float4(SHARED(2 * i, lane)), as_float4(SHARED(2 * i + 1, lane)));
+        }
+#else
+        const float8 y = pick_tile(tiles, TILES, i);
 #endif
         const int own_token = token + i / (ROWS / TILE_ROWS) * WIDTH;
-        if (k_wave == 0 && own_token < STEP_ROWS)
+        if (own_token < STEP_ROWS)
             finish_tile(y, own_token, first_row + wave_row + i % (ROWS / TILE_ROWS) * TILE_ROWS, part_panel,
                         part_rows, part_column, FINISH_ARGS);
     }

@@ -1,103 +1,164 @@
 /* Products with one token or a few, which are bound by reading the weights.
  *
  * A group takes `tiles` tiles of 8 rows, and its remaining lanes divide the columns, so that a narrow matrix
- * still fills the device. With TOKENS at 1 it reads its input as it stands: the norm's gain is applied to the
- * sums, and under INT8 each group rounds the input to bytes in local memory while its first weights arrive.
- * With more TOKENS, the input is staged. A lane keeps AHEAD blocks of weights in flight.
- * A FITTED program serves one shape. */
+ * still fills the device. A lane takes ROWS rows, which share its reads of the input: one, a pair, or the
+ * same pair of two tiles. It keeps AHEAD blocks of each in flight.
+ *
+ * With TOKENS at 1 a group reads its input as it stands: the norm's gain is applied to the sums, and under
+ * INT8 the group rounds CHUNK blocks at a time to bytes in local memory, the first of them while its first
+ * weights arrive. With more TOKENS, the input is staged. A FITTED program serves one shape, in one chunk. */
+
+#if INT8 && !defined(FITTED)
+#define CHUNKED 1
+#else
+#define CHUNKED 0
+#endif
+#define TILE_LANES (ROWS > 1 ? TILE_ROWS / 2 : TILE_ROWS)
+#define LANE_TILES (ROWS > 2 ? ROWS / 2 : 1)
+#define OWN_ROW(first, r) ((first) + (r) / 2 * TILE_ROWS + (r) % 2)
 
 #if TOKENS > 1
-#define SOURCE STAGED_INPUT, int token
-#define SOURCE_ARGS staged, pitch, token
-#define BYTES(block, row, t) STAGED(block, row, token + (t))
+#define SOURCE STAGED_INPUT
+#define SOURCE_ARGS staged
+#define BYTES(block, row, t) STAGED(STAGED_AT(GROUP(0), block, TOKENS) + ((row) * TOKENS + (t)))
 #elif INT8
 #define SOURCE local const uint4 *rounded
 #define SOURCE_ARGS rounded
-#define BYTES(block, row, t) rounded[3 * (block) + (row)]
+#define BYTES(block, row, t) rounded[3 * ((block) - w.begin) + (row)]
 #else
 #define SOURCE global const float *input, global const float *restrict norm, bool normed, int cols
 #define SOURCE_ARGS input, norm, normed, cols
 #endif
 
-/* The blocks that a lane takes: first, first + stride, ... of one row of a panel. */
+/* A lane's first row in its panel, and its blocks: begin + slice, then every `slices` until `end`. */
 typedef struct {
-    int row, first, stride, blocks;
+    int row, slice, slices, begin, end;
 } lane_work;
 
-/* Whether this lane has a block among the `stride` from `start`; all but the last test fold in a fitted
- * kernel. */
-#define HAS_BLOCK(start) \
-    ((start) + w.stride <= w.blocks || ((start) < w.blocks && (start) + w.first < w.blocks))
-
 #if INT8
-INLINE void fetch_ahead(int form, global const uint4 *restrict panel, lane_work w, packed_block *p) {
+INLINE void fetch_rows(int form, PANEL, int row, int block, packed_block *p) {
+    if (ROWS == 1)
+        p[0] = fetch_block(form, PANEL_ARGS, row, block);
     UNROLL
-    for (int i = 0; i < AHEAD; i++)
-        if (HAS_BLOCK(i * w.stride))
-            p[i] = fetch_block(form, panel, w.blocks * PANEL_ROWS,
-                               cell_of(w.row, w.first + i * w.stride, w.blocks));
+    for (int r = 0; r + 1 < ROWS; r += 2)
+        fetch_pair(form, PANEL_ARGS, OWN_ROW(row, r), block, p + r);
 }
 
-INLINE void multiply(int form, global const uint4 *restrict panel, lane_work w, packed_block *ahead, SOURCE,
-                     float *sums) {
+INLINE void unpack_rows(int form, const packed_block *p, int row, byte_block *b) {
+    UNROLL
+    for (int r = 0; r < ROWS; r++)
+        b[r] = unpack_block(form, p[r], ROWS > 1 ? r : row);
+}
+
+INLINE void multiply_block(int form, const byte_block *b, int blocks, lane_work w, int block, SOURCE,
+                           float sums[TOKENS][ROWS]) {
+    UNROLL
+    for (int t = 0; t < TOKENS; t++) {
+        const uint4 x0 = BYTES(block, 0, t), x1 = BYTES(block, 1, t);
+        const float4 meta = as_float4(BYTES(block, 2, t));
+        const float2 totals = meta.xz * meta.yw, zeros = totals * (float)-zero_of(form);
+        const float total = totals.x + meta.z * meta.w, zero = total * (float)-zero_of(form);
+        UNROLL
+        for (int r = 0; r < ROWS; r++) {
+            const float dot0 = (float)byte_dot16(b[r].codes0, x0, 0),
+                        dot1 = (float)byte_dot16(b[r].codes1, x1, 0);
+            float sum = sums[t][r];
+            if (form & FORM_HALVES && form & FORM_MIN)
+                sum = sum + b[r].scale.x * (dot0 * meta.x) + b[r].scale.y * (dot1 * meta.z) -
+                      b[r].min.x * totals.x - b[r].min.y * totals.y;
+            else if (form & FORM_HALVES)
+                sum =
+                    sum + b[r].scale.x * (dot0 * meta.x + zeros.x) + b[r].scale.y * (dot1 * meta.z + zeros.y);
+            else if (form & FORM_MIN)
+                sum = sum + b[r].scale.x * (dot0 * meta.x + dot1 * meta.z) - b[r].min.x * total;
+            else
+                sum += b[r].scale.x * (zero + dot0 * meta.x + dot1 * meta.z);
+            sums[t][r] = sum;
+        }
+    }
+}
+
+#if AHEAD == 1 && !defined(FITTED)
+/* The loop has no branch: past its end, a lane fetches the last block again. */
+INLINE void fetch_ahead(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROWS]) {
+    fetch_rows(form, PANEL_ARGS, w.row, min(w.slice, blocks - 1), ahead[0]);
+}
+
+INLINE void multiply(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROWS], SOURCE,
+                     float sums[TOKENS][ROWS]) {
+    ROLLED
+    for (int block = w.begin + w.slice; block < w.end; block += w.slices) {
+        byte_block b[ROWS];
+        unpack_rows(form, ahead[0], w.row, b);
+        fetch_rows(form, PANEL_ARGS, w.row, min(block + w.slices, blocks - 1), ahead[0]);
+        multiply_block(form, b, blocks, w, block, SOURCE_ARGS, sums);
+    }
+}
+#else
+/* Whether this lane has a block among the `slices` from `start`; all but the last test fold in a fitted
+ * kernel. */
+#define HAS_BLOCK(start) ((start) + w.slices <= blocks || ((start) < blocks && (start) + w.slice < blocks))
+
+INLINE void fetch_ahead(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROWS]) {
+    UNROLL
+    for (int i = 0; i < AHEAD; i++)
+        if (HAS_BLOCK(i * w.slices))
+            fetch_rows(form, PANEL_ARGS, w.row, w.slice + i * w.slices, ahead[i]);
+}
+
+INLINE void multiply(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROWS], SOURCE,
+                     float sums[TOKENS][ROWS]) {
     UNROLL_FITTED
-    for (int first = 0; first < w.blocks; first += AHEAD * w.stride) {
+    for (int first = w.begin; first < w.end; first += AHEAD * w.slices) {
         UNROLL
         for (int i = 0; i < AHEAD; i++) {
-            const int start = first + i * w.stride, block = start + w.first;
+            const int start = first + i * w.slices, block = start + w.slice;
             if (HAS_BLOCK(start)) {
-                const byte_block b = unpack_block(form, ahead[i]);
-                if (HAS_BLOCK(start + AHEAD * w.stride))
-                    ahead[i] = fetch_block(form, panel, w.blocks * PANEL_ROWS,
-                                           cell_of(w.row, block + AHEAD * w.stride, w.blocks));
-                const float2 offset = form & FORM_MIN ? b.min : b.scale * (float)zero_of(form);
-                UNROLL
-                for (int t = 0; t < TOKENS; t++) {
-                    const float4 meta = as_float4(BYTES(block, 2, t));
-                    const float dot0 = (float)byte_dot16(b.codes0, BYTES(block, 0, t), 0);
-                    const float dot1 = (float)byte_dot16(b.codes1, BYTES(block, 1, t), 0);
-                    sums[t] += meta.x * (b.scale.x * dot0 - offset.x * meta.y);
-                    sums[t] += meta.z * (b.scale.y * dot1 - offset.y * meta.w);
-                }
+                byte_block b[ROWS];
+                unpack_rows(form, ahead[i], w.row, b);
+                if (HAS_BLOCK(start + AHEAD * w.slices))
+                    fetch_rows(form, PANEL_ARGS, w.row, block + AHEAD * w.slices, ahead[i]);
+                multiply_block(form, b, blocks, w, block, SOURCE_ARGS, sums);
             }
         }
     }
 }
+#endif
 #else
-INLINE void multiply(int form, global const uint4 *restrict panel, lane_work w, packed_block *ahead, SOURCE,
-                     float *sums) {
-    for (int block = w.first; block < w.blocks; block += w.stride) {
+INLINE void multiply(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROWS], SOURCE,
+                     float sums[TOKENS][ROWS]) {
+    for (int block = w.begin + w.slice; block < w.end; block += w.slices) {
         float4 weight[8];
-        decode_block(form, panel, w.blocks * PANEL_ROWS, cell_of(w.row, block, w.blocks), weight);
+        decode_block(form, PANEL_ARGS, w.row, block, weight);
         UNROLL
         for (int i = 0; i < 8; i++) {
 #if TOKENS > 1
             UNROLL
             for (int t = 0; t < TOKENS; t++)
-                sums[t] = add_dot4(sums[t], weight[i], as_float4(BYTES(block, i, t)));
+                sums[t][0] = add_dot4(sums[t][0], weight[i], as_float4(BYTES(block, i, t)));
 #else
             const int k = block * BLOCK_COLS + 4 * i;
             const float4 v = input4(input, k, cols);
-            sums[0] = add_dot4(sums[0], weight[i], normed ? v * LOAD4(norm + k) : v);
+            sums[0][0] = add_dot4(sums[0][0], weight[i], normed ? v * LOAD4(norm + k) : v);
 #endif
         }
     }
 }
 #endif
 
-/* Returns this lane's share of the input's sum of squares. */
-INLINE float read_input(global const float *input, global const float *restrict norm, bool normed, int cols,
-                        local uint4 *rounded) {
+/* Reads the columns from `begin` to `end`, and returns this lane's share of their sum of squares. */
+INLINE float read_input(global const float *input, global const float *restrict norm, bool normed, int begin,
+                        int end, local uint4 *rounded) {
     float squares = 0;
     UNROLL_FITTED
-    for (int first = 0; first < (INT8 || normed ? cols : 0); first += 16 * LANES) {
+    for (int first = begin; first < (INT8 || normed ? end : 0); first += 16 * LANES) {
         const int k = first + 16 * LANE;
-        if (first + 16 * LANES > cols && k >= cols)
+        if (first + 16 * LANES > end && k >= end)
             break;
         float4 v[4];
         UNROLL
         for (int i = 0; i < 4; i++)
-            v[i] = INT8 ? LOAD4(input + k + 4 * i) : input4(input, k + 4 * i, cols);
+            v[i] = INT8 ? LOAD4(input + k + 4 * i) : input4(input, k + 4 * i, end);
         if (normed) {
             UNROLL
             for (int i = 0; i < 4; i++) {
@@ -107,7 +168,7 @@ INLINE float read_input(global const float *input, global const float *restrict 
         }
 #if INT8
         float2 meta;
-        const int block = k / BLOCK_COLS, side = k / 16 & 1;
+        const int block = (uint)(k - begin) / BLOCK_COLS, side = k >> 4 & 1;
         rounded[3 * block + side] =
             quantize16(v, peak4(peak4(peak4(peak4(0, v[0]), v[1]), v[2]), v[3]), &meta);
         ((local float2 *)(rounded + 3 * block + 2))[side] = meta;
@@ -123,8 +184,10 @@ INLINE float read_input(global const float *input, global const float *restrict 
 #define WITH_FORM(call) (FORM == OTHER_FORM || form == FORM ? call(FORM) : call(OTHER_FORM))
 #endif
 
-/* Lane `lane` of those that share a row leaves its sum at PARTIAL(row) + lane; rows are padded by a bank. */
-#define PARTIAL(row) (partial + (row) * (slices + (slices > 4 ? 4 : 0)))
+/* A row's slices leave their sums side by side from PARTIAL(row). Where local memory is not short, rows are
+ * padded by a bank. */
+#define PADDED (ROWS == 1)
+#define PARTIAL(row) (partial + (row) * (slices + (PADDED && slices > 4 ? 4 : 0)))
 
 INLINE float add_slices(local const float *sums, int slices) {
     if (slices == 2)
@@ -144,10 +207,14 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
 #if TOKENS > 1
      STEP, STAGED_INPUT
 #else
-     global const float *x, global const float *restrict norm, global const int *routes, local uint4 *rounded
+     global const float *x, global const float *restrict norm, global const int *routes
+#endif
+#ifdef WEIGHT_IMAGE
+     ,
+     read_only image1d_buffer_t image
 #endif
 ) {
-    LOCAL_FLOATS(partial, TOKENS * LANES * 3 / 2);
+    LOCAL_FLOATS(partial, TOKENS * ROWS * LANES * (PADDED ? 3 : 2) / 2);
     int4 part_panel = parts.s0123;
     const int4 part_unit = parts.s4567, part_form = parts.s89ab, part_rows = parts.scdef,
                part_column = more.s0123;
@@ -168,56 +235,70 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
     const bool normed = eps >= 0;
 #endif
     const int token = GROUP(0) * TOKENS, rows = TILE_ROWS << tile_shift, first_row = GROUP(1) * rows;
-    const int slices = LANES / TILE_ROWS >> tile_shift;
-    const int row = (uint)LANE / TILE_ROWS / slices * TILE_ROWS + LANE % TILE_ROWS;
-    const lane_work w = {first_row % PANEL_ROWS + row, LANE / TILE_ROWS & (slices - 1), slices,
-                         (cols + BLOCK_COLS - 1) / BLOCK_COLS};
+    const int slices = LANES * ROWS / TILE_ROWS >> tile_shift, blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS;
+    const int tile = (LANE / TILE_LANES << tile_shift) / (LANES * ROWS / TILE_ROWS) * LANE_TILES;
+    const int row = tile * TILE_ROWS + LANE % TILE_LANES * (TILE_ROWS / TILE_LANES);
+    lane_work w = {first_row % PANEL_ROWS + row, LANE / TILE_LANES & (slices - 1), slices, 0, blocks};
     const int index = first_row / PANEL_ROWS, form = OF_PART(part_form, index);
 #if TOKENS > 1
     const int skip = 0, tokens = min(TOKENS, STEP_ROWS - token);
 #else
     const int skip = expert_panels ? routes[token] * expert_panels : 0, tokens = 1;
 #endif
-#define FIND_PANEL(form) PANEL_AT(index, skip, form, w.blocks *PANEL_ROWS)
-#define FETCH_AHEAD(form) fetch_ahead(form, panel, w, ahead)
-#define MULTIPLY(form) multiply(form, panel, w, ahead, SOURCE_ARGS, sums)
-    global const uint4 *restrict panel = WITH_FORM(FIND_PANEL);
-    packed_block ahead[AHEAD];
+#define FIND_PANEL(form) PANEL_UNIT(index, skip, form, blocks)
+#define FETCH_AHEAD(form) fetch_ahead(form, PANEL_ARGS, w, ahead)
+#define MULTIPLY(form) multiply(form, PANEL_ARGS, w, ahead, SOURCE_ARGS, sums)
+    const int unit = WITH_FORM(FIND_PANEL);
+    packed_block ahead[AHEAD][ROWS];
 #if INT8
     WITH_FORM(FETCH_AHEAD);
 #endif
 
-    /* Lane i finishes sum i of the group's TOKENS * rows, and fetches what it needs for that now. */
-    const int own_token = token + (LANE >> 3 >> tile_shift), own_row = first_row + (LANE & (rows - 1));
+    /* Lane i finishes sums i, i + LANES, ... of the group's TOKENS * rows, and fetches for the first now. */
+    int own_token = LANE >> 3 >> tile_shift;
+    const int own_row = first_row + (LANE & (rows - 1));
     const int in_part = own_row - OF_PART(part_panel, index) * PANEL_ROWS;
     const int output = finish & FINISH_GATED ? in_part / TILE_ROWS * 4 + in_part % 4 : in_part;
     const bool finishes =
-        LANE < tokens * rows && output < OF_PART(part_rows, index) && !(finish & FINISH_GATED && LANE & 4);
+        own_token < tokens && output < OF_PART(part_rows, index) && !(finish & FINISH_GATED && LANE & 4);
     const int column = OF_PART(part_column, index) + output;
+#define OTHER (finish & FINISH_FACTOR ? ROW(factor, token + own_token) : ROW(out, token + own_token))[column]
     float own_bias = 0, up_bias = 0, other = 0;
     if (finishes && finish & FINISH_BIAS) {
         own_bias = bias[own_row];
         up_bias = finish & FINISH_GATED ? bias[own_row + 4] : 0;
     }
     if (finishes && finish & (FINISH_ACCUMULATE | FINISH_FACTOR))
-        other = (finish & FINISH_FACTOR ? ROW(factor, own_token) : ROW(out, own_token))[column];
+        other = OTHER;
 
+    float sums[TOKENS][ROWS];
+    UNROLL
+    for (int i = 0; i < TOKENS * ROWS; i++)
+        sums[i / ROWS][i % ROWS] = 0;
 #if TOKENS == 1
+    local uint4 rounded[INT8 ? 3 * CHUNK : 1];
     LOCAL_FLOATS(squares, LANES + 16);
     global const float *input = ROW(x, sharing > 1 ? token / sharing : token);
-    squares[16 + LANE] = read_input(input, norm, normed, cols, rounded);
-    SYNC();
-    if (normed && LANE >= LANES - 16)
-        squares[LANE % 16] = add_slices(squares + 16 + LANE % 16 * (LANES / 16), LANES / 16);
-#endif
-    float sums[TOKENS];
-    UNROLL
-    for (int t = 0; t < TOKENS; t++)
-        sums[t] = 0;
+    float square = 0;
+    do {
+        if (w.begin > 0)
+            SYNC();
+        w.end = CHUNKED ? min(w.begin + CHUNK, blocks) : blocks;
+        square += read_input(input, norm, normed, w.begin * BLOCK_COLS, CHUNKED ? w.end * BLOCK_COLS : cols,
+                             rounded);
+        squares[16 + LANE] = square;
+        SYNC();
+        if (normed && LANE >= LANES - 16)
+            squares[LANE % 16] = add_slices(squares + 16 + LANE % 16 * (LANES / 16), LANES / 16);
+        WITH_FORM(MULTIPLY);
+        w.begin = w.end;
+    } while (CHUNKED && w.begin < blocks);
+#else
     WITH_FORM(MULTIPLY);
+#endif
     UNROLL
-    for (int t = 0; t < TOKENS; t++)
-        PARTIAL(t * rows + row)[w.first] = sums[t];
+    for (int i = 0; i < TOKENS * ROWS; i++)
+        PARTIAL(i / ROWS * rows + OWN_ROW(row, i % ROWS))[w.slice] = sums[i / ROWS][i % ROWS];
     SYNC();
 
     if (!finishes)
@@ -227,12 +308,19 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
 #else
     const float gain = 1;
 #endif
-    float y = gain * add_slices(PARTIAL(LANE), slices) + own_bias;
-    if (finish & FINISH_GATED)
-        other = gain * add_slices(PARTIAL(LANE + 4), slices) + up_bias;
-    if (finish & (FINISH_GATED | FINISH_FACTOR))
-        y = ACTIVATE(y, finish) * other;
-    if (finish & FINISH_CAPPED)
-        y = softcap * tanh(y / softcap);
-    ROW(out, own_token)[column] = finish & FINISH_ACCUMULATE ? other + y : y;
+    for (int sum = LANE;; sum += LANES) {
+        float y = gain * add_slices(PARTIAL(sum), slices) + own_bias;
+        if (finish & FINISH_GATED)
+            other = gain * add_slices(PARTIAL(sum + 4), slices) + up_bias;
+        if (finish & (FINISH_GATED | FINISH_FACTOR))
+            y = ACTIVATE(y, finish) * other;
+        if (finish & FINISH_CAPPED)
+            y = softcap * tanh(y / softcap);
+        ROW(out, token + own_token)[column] = finish & FINISH_ACCUMULATE ? other + y : y;
+        own_token += LANES >> 3 >> tile_shift;
+        if (TOKENS * PANEL_ROWS <= LANES || own_token >= tokens)
+            return;
+        if (finish & (FINISH_ACCUMULATE | FINISH_FACTOR))
+            other = OTHER;
+    }
 }

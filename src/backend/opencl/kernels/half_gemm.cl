@@ -1,14 +1,14 @@
 /* Products with many tokens in half precision, which an Adreno multiplies at twice the rate of floats.
  *
  * `stage_halves` and `expand` turn the inputs and the weights into halves for each batch. Both are scaled by
- * powers of two, so that products stay clear of the subnormals that an Adreno flushes, and four of them
- * cannot overflow unless a weight passes 64. Every four products are added to a float.
+ * powers of two, so that products stay clear of the subnormals that an Adreno flushes, and the sum of a
+ * block's 32 cannot overflow unless a weight reaches 64. Each such sum is added to a float.
  *
  * Inputs are an image, [columns / 4][pitch] of four halves, followed in its buffer by each token's factor.
  * Weights are [rows / 32][columns / 8][4 tiles][8 columns] of 8 rows each: a step is 512 bytes. */
 
 #define WEIGHT_GAIN 16.0f
-#define INPUT_EXPONENT 3 /* of a token's largest input */
+#define INPUT_EXPONENT 5 /* of the largest sum of magnitudes in a block of a token */
 #define BAND_ROWS 32
 #define STEP_UNITS 32
 #define FACTORS(staged, cols, pitch) ((global float *)((staged) + ((cols) + 31) / 32 * 8 * (pitch)))
@@ -32,10 +32,14 @@ KERNEL(64) stage_halves(NORMED_INPUT, int cols, global uint2 *staged, int pitch)
     const int token = GROUP(0), padded = (cols + 31) / 32 * 32;
     global const float *row = ROW(x, token);
     float sum = 0, peak = 0;
-    for (int k = 4 * LANE; k < cols; k += 4 * 64) {
-        const float4 v = input4(row, k, cols);
-        sum = add_dot4(sum, v, v);
-        peak = peak4(peak, normed4(row, norm, eps, k, cols));
+    for (int first = BLOCK_COLS * LANE; first < cols; first += BLOCK_COLS * 64) {
+        float4 magnitudes = 0;
+        for (int k = first; k < first + BLOCK_COLS; k += 4) {
+            const float4 v = input4(row, k, cols);
+            sum = add_dot4(sum, v, v);
+            magnitudes += fabs(normed4(row, norm, eps, k, cols));
+        }
+        peak = peak4(peak, (float4)sum4(magnitudes));
     }
     squares[LANE] = sum;
     peaks[LANE] = peak;
@@ -61,14 +65,15 @@ KERNEL(64) stage_halves(NORMED_INPUT, int cols, global uint2 *staged, int pitch)
 KERNEL(PANEL_ROWS) expand(WEIGHTS, int first_panel, global uint4 *expanded) {
     local float4 shared[PANEL_ROWS * 9]; /* an odd stride keeps rows in different banks */
     const int block = GROUP(0), index = first_panel + GROUP(1);
-    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS, cells = blocks * PANEL_ROWS;
+    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS;
 #ifdef FORM
     const int form = FORM;
 #else
     const int form = OF_PART(part_form, index);
 #endif
     float4 w[8];
-    decode_block(form, PANEL_AT(index, 0, form, cells), cells, cell_of(LANE, block, blocks), w);
+    const int unit = PANEL_UNIT(index, 0, form, blocks);
+    decode_block(form, PANEL_ARGS, LANE, block, w);
     UNROLL
     for (int i = 0; i < 8; i++)
         shared[LANE * 9 + i] = w[i] * WEIGHT_GAIN;
@@ -99,9 +104,11 @@ typedef float8 real8;
 #endif
 
 #define HALF_INPUT read_only image1d_buffer_t inputs, global uint2 *staged, int pitch
-/* Eight rows' products with the eight columns of one step. */
-#define FOUR_PRODUCTS(by, a) convert_float8((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w)
-#define PRODUCTS(by, a, b) (FOUR_PRODUCTS(by, a) + FOUR_PRODUCTS((by) + 4, b))
+/* Eight rows' products with the eight columns of one step. Adding up a block from four of these rounds a
+ * third less than one chain of 32 does. */
+#define STEP_SUM(by, a, b)                                                                           \
+    ((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w + (by)[4] * b.x + (by)[5] * b.y + \
+     (by)[6] * b.z + (by)[7] * b.w)
 #define FINISH_TOKEN(sums, token, row)                                                                 \
     if ((token) < STEP_ROWS)                                                                           \
     finish_tile((sums) * FACTORS(staged, cols, pitch)[token], token, first_panel * PANEL_ROWS + (row), \
@@ -122,19 +129,29 @@ gemm_half(global const uint4 *restrict expanded, WEIGHTS, FINISH, int first_pane
     UNROLL
     for (int t = 0; t < TOKENS; t++)
         sums[t] = 0;
-    for (int texel = token; texel < 2 * steps * pitch; texel += 2 * pitch, from += STEP_UNITS) {
-        real8 w[8];
+    for (int texel = token; texel < 2 * steps * pitch;) {
+        real8 block[TOKENS];
         UNROLL
-        for (int k = 0; k < 8; k++) {
-            const uint4 unit = from[k];
-            w[k] = REAL8(unit);
+        for (int t = 0; t < TOKENS; t++)
+            block[t] = 0;
+        ROLLED /* or the weights of all four steps would be in registers at once */
+        for (int i = 0; i < 4; i++, texel += 2 * pitch, from += STEP_UNITS) {
+            real8 w[8];
+            UNROLL
+            for (int k = 0; k < 8; k++) {
+                const uint4 unit = from[k];
+                w[k] = REAL8(unit);
+            }
+            UNROLL
+            for (int t = 0; t < TOKENS; t++) {
+                const real4 a = READ_TEXEL(inputs, texel + t * WIDTH),
+                            b = READ_TEXEL(inputs, texel + pitch + t * WIDTH);
+                block[t] += STEP_SUM(w, a, b);
+            }
         }
         UNROLL
-        for (int t = 0; t < TOKENS; t++) {
-            const real4 a = READ_TEXEL(inputs, texel + t * WIDTH),
-                        b = READ_TEXEL(inputs, texel + pitch + t * WIDTH);
-            sums[t] += PRODUCTS(w, a, b);
-        }
+        for (int t = 0; t < TOKENS; t++)
+            sums[t] += convert_float8(block[t]);
     }
     ROLLED
     for (int t = 0; t < TOKENS; t++)
@@ -150,15 +167,25 @@ gemm_wave(constant half8 *expanded UNIFORM, WEIGHTS, FINISH, int first_panel, ST
     const int token = GROUP(0) * LANES + LANE, steps = (cols + 31) / 32 * 4;
     const int slot = WAVE_SLOT;
     float8 sums[4] = {(float8)0, (float8)0, (float8)0, (float8)0};
-    for (int i = 0; i < steps; i++) {
-        const half4 a = read_imageh(inputs, 2 * i * pitch + token),
-                    b = read_imageh(inputs, (2 * i + 1) * pitch + token);
-        qcom_sub_group_constant_load8(on_chip, expanded, slot, (GROUP(1) * steps + i) * STEP_UNITS,
-                                      STEP_UNITS);
-        qcom_sub_group_sync(QCOM_CLK_CONST_LOAD_SYNC);
+    for (int first = 0; first < steps; first += 4) {
+        half8 block[4];
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int at = first + i;
+            const half4 a = read_imageh(inputs, 2 * at * pitch + token),
+                        b = read_imageh(inputs, (2 * at + 1) * pitch + token);
+            qcom_sub_group_constant_load8(on_chip, expanded, slot, (GROUP(1) * steps + at) * STEP_UNITS,
+                                          STEP_UNITS);
+            qcom_sub_group_sync(QCOM_CLK_CONST_LOAD_SYNC);
+            UNROLL
+            for (int tile = 0; tile < 4; tile++) {
+                const half8 sum = STEP_SUM(on_chip + slot + 8 * tile, a, b);
+                block[tile] = i ? block[tile] + sum : sum;
+            }
+        }
         UNROLL
         for (int tile = 0; tile < 4; tile++)
-            sums[tile] += PRODUCTS(on_chip + slot + 8 * tile, a, b);
+            sums[tile] += convert_float8(block[tile]);
     }
     ROLLED
     for (int tile = 0; tile < 4; tile++)

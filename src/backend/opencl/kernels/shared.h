@@ -12,10 +12,13 @@
  *                 (scale, min), or with HALVES (scale, scale) and with MIN too (scale, scale, min, min)
  *     SUPER       half d, half dmin for each 8 blocks of a row
  *     TABLE       16 levels plus 128, once
- * Codes are unsigned, and are centred on half their range unless the form has MIN. */
+ * In planes of 4 or 8 low bits a tile's even rows come before its odd ones, so that lanes which take two rows
+ * each also read neighbouring addresses. Codes are unsigned, and are centred on half their range unless the
+ * form has MIN. */
 #define PANEL_ROWS 64
 #define TILE_ROWS 8
 #define BLOCK_COLS 32
+#define CODE_PLACE(row) (((row) >> 1 & 3) + ((row) & 1) * 4) /* in its tile */
 
 #define FORM_LOW_BITS(form) ((form) & 63)
 #define FORM_HIGH_BITS(form) ((form) >> 6 & 3)
@@ -35,6 +38,9 @@
     (PLANE_SCALES(form, cells) + (FORM_IS_FLOAT(form) ? 0 : (cells) / 8 * (FORM_WIDE_SCALE(form) ? 2 : 1)))
 #define PANEL_UNITS(form, cells) \
     ((PLANE_EXTRA(form, cells) + ((form) & FORM_SUPER ? (cells) / 32 : (form) & FORM_TABLE ? 1 : 0) + 7) & ~7)
+
+/* A block of 16 rows as wave_gemm.cl expands it, in units of 16 bytes. */
+#define EXPANDED_UNITS(form) (32 + ((form) & FORM_MIN ? 12 : 8) * ((form) & FORM_HALVES ? 2 : 1))
 
 /* What a matrix product does with y = weight * in + bias. */
 #define FINISH_BIAS 1

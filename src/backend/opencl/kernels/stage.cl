@@ -1,5 +1,5 @@
 /* Norms a product's input and lays it out with tokens side by side (STAGED_INPUT). A group takes one token.
- * With `whole`, both halves of a block of bytes share one scale. */
+ * With `whole`, both halves of a block of bytes share one scale. Each word of bytes is XORed with `flip`. */
 
 #define LANES 64
 
@@ -13,7 +13,7 @@ INLINE float best_range(const float4 *v, float peak) {
         float error = 0;
         UNROLL
         for (int i = 0; i < 8; i++) {
-            const float4 off = v[i] * inverse - rint(v[i] * inverse);
+            const float4 nearest = v[i] * inverse + ROUNDER - ROUNDER, off = v[i] * inverse - nearest;
             error = add_dot4(error, off, off);
         }
         error /= code * code;
@@ -23,7 +23,7 @@ INLINE float best_range(const float4 *v, float peak) {
     return best;
 }
 
-KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int whole) {
+KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int whole, uint flip) {
     LOCAL_FLOATS(shared, LANES + 16);
     const int token = GROUP(0);
     global const float *row = ROW(x, token);
@@ -39,6 +39,8 @@ KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int
     const int block = GROUP(1) * LANES + LANE;
     if (block * BLOCK_COLS >= cols)
         return;
+    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS;
+    staged += STAGED_AT(token / pitch, block, pitch) + token % pitch;
     float4 v[8];
     UNROLL
     for (int i = 0; i < 8; i++) {
@@ -54,12 +56,13 @@ KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int
         peak = (float2)(peak4(peak.x, v[i]), peak4(peak.y, v[4 + i]));
     if (whole)
         peak = (float2)best_range(v, as_float(max(as_uint(peak.x), as_uint(peak.y))));
-    STAGED(block, 0, token) = quantize16(v, peak.x, &meta0);
-    STAGED(block, 1, token) = quantize16(v + 4, peak.y, &meta1);
-    STAGED(block, 2, token) = as_uint4((float4)(meta0, meta1));
+    staged[0] = quantize16(v, peak.x, &meta0) ^ flip;
+    staged[pitch] = quantize16(v + 4, peak.y, &meta1) ^ flip;
+    /* Without their last two bits, scales are exact when multiplied by ROUNDER. */
+    staged[2 * pitch] = as_uint4((float4)(meta0, meta1)) & (uint4)(~3u, ~0u, ~3u, ~0u);
 #else
     UNROLL
     for (int i = 0; i < 8; i++)
-        STAGED(block, i, token) = as_uint4(v[i]);
+        staged[i * pitch] = as_uint4(v[i]);
 #endif
 }

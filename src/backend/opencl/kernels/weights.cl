@@ -44,13 +44,37 @@ INLINE int byte_dot16(uint4 codes, uint4 x, int sum) {
 #define OF_PART(vector, panel)                                                 \
     ((panel) >= part_panel.z ? ((panel) >= part_panel.w ? vector.w : vector.z) \
                              : ((panel) >= part_panel.y ? vector.y : vector.x))
-/* `skip` is for experts: the panels of those before. */
-#define PANEL_AT(panel, skip, form, cells)  \
-    (weights + (OF_PART(part_unit, panel) + \
-                ((panel) - OF_PART(part_panel, panel) + (skip)) * PANEL_UNITS(form, cells)))
+/* The unit of 16 bytes where a panel begins. `skip` is for experts: the panels of those before. */
+#define PANEL_UNIT(panel, skip, form, blocks) \
+    (OF_PART(part_unit, panel) +              \
+     ((panel) - OF_PART(part_panel, panel) + (skip)) * PANEL_UNITS(form, (blocks) * PANEL_ROWS))
 
-INLINE int cell_of(int row, int block, int blocks) {
-    return ((row >> 3) * blocks + block) * TILE_ROWS + (row & 7);
+/* An Adreno builds each 64-bit address from 32-bit steps, and takes fewest for an unsigned count of bytes.
+ * Others fold more of a signed index into the load. */
+#ifdef ADRENO
+#define LOAD(type, buffer, unit, index)                     \
+    (*(global const type *)((global const char *)(buffer) + \
+                            ((uint)(unit) * 16 + (uint)(index) * (uint)sizeof(type))))
+#else
+#define LOAD(type, buffer, unit, index) (((global const type *)((buffer) + (unit)))[index])
+#endif
+
+/* A panel of `blocks` blocks a row. With WEIGHT_IMAGE its codes are read through an image of the buffer. */
+#ifdef WEIGHT_IMAGE
+#define PANEL read_only image1d_buffer_t image, global const uint4 *restrict weights, int unit, int blocks
+#define PANEL_ARGS image, weights, unit, blocks
+#define CODES(index) read_imageui(image, unit + (index))
+#else
+#define PANEL global const uint4 *restrict weights, int unit, int blocks
+#define PANEL_ARGS weights, unit, blocks
+#define CODES(index) LOAD(uint4, weights, unit, index)
+#endif
+#define CELLS (blocks * PANEL_ROWS)
+#define IN_PLANE(type, plane, index) LOAD(type, weights, unit + plane(form, CELLS), index)
+
+/* The first of the 8 cells that hold this block of a row's tile. */
+INLINE int tile_cell(int row, int block, int blocks) {
+    return ((row >> 3) * blocks + block) * TILE_ROWS;
 }
 
 /* A quantised block as it lies in memory. Fetching is apart from unpacking so that loads can run ahead. */
@@ -72,27 +96,67 @@ INLINE int zero_of(int form) {
                                : 1 << (FORM_LOW_BITS(form) + FORM_HIGH_BITS(form) - 1);
 }
 
-INLINE packed_block fetch_block(int form, global const uint4 *restrict panel, int cells, int cell) {
+INLINE packed_block fetch_block(int form, PANEL, int row, int block) {
+    const int tile = tile_cell(row, block, blocks), cell = tile + (row & 7);
     packed_block p = {(uint4)0, (uint4)0, (uint2)0, 0, 0};
     if (FORM_LOW_BITS(form) == 2)
-        p.low.xy = ((global const uint2 *)panel)[cell];
+        p.low.xy = LOAD(uint2, weights, unit, cell);
     else
-        p.low = panel[cell];
+        p.low = CODES(tile + CODE_PLACE(row));
     if (FORM_LOW_BITS(form) == 8)
-        p.more = panel[cells + cell];
+        p.more = CODES(CELLS + tile + CODE_PLACE(row));
     if (FORM_HIGH_BITS(form) == 1)
-        p.high.x = ((global const uint *)(panel + PLANE_HIGH(form, cells)))[cell];
+        p.high.x = IN_PLANE(uint, PLANE_HIGH, cell);
     if (FORM_HIGH_BITS(form) == 2)
-        p.high = ((global const uint2 *)(panel + PLANE_HIGH(form, cells)))[cell];
-    if (FORM_WIDE_SCALE(form))
-        p.scale = ((global const uint *)(panel + PLANE_SCALES(form, cells)))[cell];
-    else
-        p.scale = ((global const ushort *)(panel + PLANE_SCALES(form, cells)))[cell];
+        p.high = IN_PLANE(uint2, PLANE_HIGH, cell);
+#ifdef ADRENO
+    /* To widen a short, it would wait on the spot for every load in flight. */
+    p.scale = IN_PLANE(uint, PLANE_SCALES, FORM_WIDE_SCALE(form) ? cell : cell >> 1);
+#else
+    p.scale =
+        FORM_WIDE_SCALE(form) ? IN_PLANE(uint, PLANE_SCALES, cell) : IN_PLANE(ushort, PLANE_SCALES, cell);
+#endif
     if (form & FORM_SUPER)
-        p.super = ((global const uint *)(panel + PLANE_EXTRA(form, cells)))[(cell >> 6 << 3) + (cell & 7)];
+        p.super = IN_PLANE(uint, PLANE_EXTRA, (tile >> 6 << 3) + (row & 7));
     if (form & FORM_TABLE)
-        p.more = panel[PLANE_EXTRA(form, cells)];
+        p.more = IN_PLANE(uint4, PLANE_EXTRA, 0);
     return p;
+}
+
+/* The same for an even row and the next, in fewer loads. */
+INLINE void fetch_pair(int form, PANEL, int row, int block, packed_block *p) {
+    const int tile = tile_cell(row, block, blocks), pair = tile / 2 + (row >> 1 & 3),
+              even = tile + CODE_PLACE(row);
+    uint4 low0, low1, more0 = 0, more1 = 0, high = 0;
+    uint2 scales, supers = 0;
+    if (FORM_LOW_BITS(form) == 2) {
+        low0 = CODES(pair);
+        low1 = low0.zwxy;
+    } else {
+        low0 = CODES(even);
+        low1 = CODES(even + 4);
+    }
+    if (FORM_LOW_BITS(form) == 8) {
+        more0 = CODES(CELLS + even);
+        more1 = CODES(CELLS + even + 4);
+    }
+    if (FORM_HIGH_BITS(form) == 1)
+        high.xz = IN_PLANE(uint2, PLANE_HIGH, pair);
+    if (FORM_HIGH_BITS(form) == 2)
+        high = IN_PLANE(uint4, PLANE_HIGH, pair);
+    if (FORM_WIDE_SCALE(form))
+        scales = IN_PLANE(uint2, PLANE_SCALES, pair);
+    else
+        scales = (uint2)IN_PLANE(uint, PLANE_SCALES, pair);
+#ifndef ADRENO
+    scales.y >>= FORM_WIDE_SCALE(form) ? 0 : 16;
+#endif
+    if (form & FORM_SUPER)
+        supers = IN_PLANE(uint2, PLANE_EXTRA, (tile >> 6 << 2) + (row >> 1 & 3));
+    if (form & FORM_TABLE)
+        more0 = more1 = IN_PLANE(uint4, PLANE_EXTRA, 0);
+    p[0] = (packed_block){low0, more0, high.xy, scales.x, supers.x};
+    p[1] = (packed_block){low1, more1, high.zw, scales.y, supers.y};
 }
 
 #define EACH_WORD(v, f) (uint4)(f((v).x), f((v).y), f((v).z), f((v).w))
@@ -122,8 +186,11 @@ INLINE float signed_byte(uint word, int index) {
     return (float)((int)(word << (24 - 8 * index)) >> 24);
 }
 
-INLINE byte_block unpack_block(int form, packed_block p) {
+INLINE byte_block unpack_block(int form, packed_block p, int row) {
     byte_block b = {p.low, p.more, (float2)0, (float2)0};
+#ifdef ADRENO
+    p.scale >>= FORM_WIDE_SCALE(form) ? 0 : (row & 1) * 16;
+#endif
     const int low_bits = FORM_LOW_BITS(form), high_bits = FORM_HIGH_BITS(form);
     if (low_bits == 2) {
         b.codes0 = add_fields((uint4)0, p.low.x, 2, 0);
@@ -167,20 +234,21 @@ INLINE float4 widen_halves(int form, uint a, uint b) {
 }
 
 /* The 32 weights of a cell of any form, into w[8]. */
-INLINE void decode_block(int form, global const uint4 *restrict panel, int cells, int cell, float4 *w) {
+INLINE void decode_block(int form, PANEL, int row, int block, float4 *w) {
+    const int cell = tile_cell(row, block, blocks) + (row & 7);
     if (FORM_LOW_BITS(form) == 32) {
         UNROLL
         for (int i = 0; i < 8; i++)
-            w[i] = as_float4(panel[i * cells + cell]);
+            w[i] = as_float4(CODES(i * CELLS + cell));
     } else if (FORM_LOW_BITS(form) == 16) {
         UNROLL
         for (int i = 0; i < 4; i++) {
-            const uint4 bits = panel[i * cells + cell];
+            const uint4 bits = CODES(i * CELLS + cell);
             w[2 * i] = widen_halves(form, bits.x, bits.y);
             w[2 * i + 1] = widen_halves(form, bits.z, bits.w);
         }
     } else {
-        const byte_block b = unpack_block(form, fetch_block(form, panel, cells, cell));
+        const byte_block b = unpack_block(form, fetch_block(form, PANEL_ARGS, row, block), row);
         const uint codes[8] = {b.codes0.x, b.codes0.y, b.codes0.z, b.codes0.w,
                                b.codes1.x, b.codes1.y, b.codes1.z, b.codes1.w};
         UNROLL
@@ -227,10 +295,29 @@ INLINE uint4 quantize16(const float4 *v, float peak, float2 *meta) {
     return bytes;
 }
 
-/* Inputs that the `stage` kernel has normed and laid out for `pitch` tokens. As bytes, each block is three
- * rows of 16 bytes a token: two of values, then quantize16's `meta` for each. As floats, it is eight rows. */
-#define STAGED_INPUT global const uint4 *restrict staged, int pitch
-#define STAGED(block, row, token) staged[((block) * (INT8 ? 3 : 8) + (row)) * pitch + (token)]
+/* Inputs that the `stage` kernel has normed and laid out, in tiles of `pitch` tokens. As bytes, each block of
+ * a tile is three rows of 16 bytes a token: two of values, then quantize16's `meta` for each. As floats, it
+ * is eight rows. With INPUT_IMAGE they are read through an image. */
+#define STAGED_ROWS (INT8 ? 3 : 8)
+#define STAGED_AT(tile, block, pitch) (((tile) * blocks + (block)) * (STAGED_ROWS * (pitch)))
+#ifdef INPUT_IMAGE
+#define STAGED_INPUT read_only image1d_buffer_t staged
+#define STAGED(index) read_imageui(staged, index)
+#else
+#define STAGED_INPUT global const uint4 *restrict staged
+#define STAGED(index) LOAD(uint4, staged, 0, index)
+#endif
+
+/* A sum of bytes' products that starts from SUM_START is, read as a float, ROUNDER more than its value. One
+ * multiply-add then converts and scales it. That is exact if it is fused, and otherwise off by about a third
+ * of a unit, where rounding the inputs costs five units with codes of 4 bits. Fewer bits are converted as
+ * usual.
+ */
+#define SUM_START(form) (FORM_LOW_BITS(form) > 2 ? as_int(ROUNDER) : 0)
+INLINE float4 scale_sums(int form, int4 sums, float scale) {
+    const float offset = -ROUNDER * scale;
+    return SUM_START(form) ? as_float4(sums) * scale + offset : convert_float4(sums) * scale;
+}
 
 #define FINISH OUTPUT(out), INPUT(factor), global const float *restrict bias, int finish, float softcap
 #define FINISH_ARGS out, out_at, factor, factor_at, bias, finish, softcap
