@@ -22,7 +22,8 @@ foreach(source ${harnesses})
   target_link_libraries(${name} PRIVATE fuzz_support)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
-target_link_options(fuzz_gguf PRIVATE LINKER:--wrap=file_map,--wrap=file_unmap,--wrap=file_release_pages)
+target_link_options(fuzz_gguf PRIVATE LINKER:--wrap=file_map,--wrap=file_unmap,--wrap=file_release_pages
+                                      LINKER:--wrap=watch_start)
 target_link_options(fuzz_jinja PRIVATE LINKER:--wrap=jinja_render)
 target_link_options(fuzz_request PRIVATE LINKER:--wrap=wyrm_scheduler_submit)
 target_compile_options(fuzz_request PRIVATE ${edges}) # it includes server.c

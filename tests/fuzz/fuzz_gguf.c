@@ -2,6 +2,7 @@
  * count]}. An outline's tensors are given the shapes that its keys call for, so any sizes at all reach the
  * planner. A model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. */
 #include "fuzz/support.h"
+#include "gguf/watch.h"
 #include "gguf/writer.h"
 
 #include <sanitizer/asan_interface.h>
@@ -20,6 +21,7 @@ enum { SMALL_NUMBER = 0x2C }; /* repeated, in every format */
 wyrm_status __wrap_file_map(const char *path, mapping *map, wyrm_error *err);
 void __wrap_file_unmap(mapping *map);
 void __wrap_file_release_pages(const void *data, size_t size);
+wyrm_status __wrap_watch_start(const char *path, const mapping *map, watch **w, wyrm_error *err);
 
 static str file;
 
@@ -35,6 +37,12 @@ void __wrap_file_unmap(mapping *map) {
 
 void __wrap_file_release_pages(const void *data, size_t size) {
     (void)data, (void)size;
+}
+
+wyrm_status __wrap_watch_start(const char *path, const mapping *map, watch **w, wyrm_error *err) {
+    (void)path, (void)map, (void)err;
+    *w = NULL;
+    return WYRM_OK;
 }
 
 void fuzz_prepare(void) {

@@ -226,8 +226,15 @@ def requests(fixtures: Path) -> Iterator[bytes]:
     yield post("/v1/messages/count_tokens", anthropic)
     yield post("/apply-template", {"messages": [harness.user([{"type": "text", "text": "Hi"}])]})
     for path in ["/completion", "/v1/completions"]:
-        yield post(path, {"prompt": "Hi", "echo": True, "grammar": 'root ::= "a"+'} | stream)
+        yield post(path, {"prompt": "Hi", "echo": "v1" in path, "grammar": 'root ::= "a"+'} | stream)
         yield post(path, {"prompt": [1, "a"], "json_schema": schema, "n_probs": 2, "logit_bias": [[1, 2]]})
+    notes = {"type": "document", "title": "a", "source": {"type": "base64", "data": "VGVh"}}
+    file = {"type": "file", "file": {"filename": "a", "file_data": "data:,VGVh"}}
+    history = [harness.user([notes, file, {"type": "image"}]), {"role": "assistant", "refusal": "No"}]
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": openai["tools"]}}
+    yield post("/v1/chat/completions", openai | {"messages": history, "tool_choice": allowed, "seed": 2**64})
+    editor = {"prompt": "a", "n_indent": 1, "samplers": ["top_k"], "response_fields": ["timings/cache_n"]}
+    yield from (post(path, editor | {"n_probs": 1}) for path in ["/completion", "/completions"])
     yield post("/v1/completions", {"prompt": "a", "suffix": "b", "logprobs": 1})
     yield post(
         "/infill", {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": ""}]}
