@@ -160,7 +160,7 @@ wyrm_status gpu_emit_wave_bytes(gpu_program *prog, gpu_list *list, const gpu_var
         gpu_source_define(&source, "INPUT_IMAGE", 1);
         if (prog->dev->model >= 800)
             gpu_source_define(&source, "SINGLE_WAVES", 1);
-        TRY(gpu_use_wave_memory(prog, 16 * EXPANDED_UNITS(s.form), &source, &on_chip, err));
+        TRY(gpu_use_wave_memory(prog, 16 * BYTE_SLOT_UNITS(s.form), &source, &on_chip, err));
         const gpu_grid grid = {
             .lanes = v->lanes, .tile = v->lanes, .groups1 = s.panels * PANEL_ROWS / BAND_ROWS};
         TRY(gpu_list_add(prog, list, &source, grid,

@@ -40,7 +40,7 @@
     ((PLANE_EXTRA(form, cells) + ((form) & FORM_SUPER ? (cells) / 32 : (form) & FORM_TABLE ? 1 : 0) + 7) & ~7)
 
 /* A block of 16 rows as wave_gemm.cl expands it, in units of 16 bytes. */
-#define EXPANDED_UNITS(form) (32 + ((form) & FORM_MIN ? 12 : 8) * ((form) & FORM_HALVES ? 2 : 1))
+#define BYTE_SLOT_UNITS(form) (32 + ((form) & FORM_MIN ? 12 : 8) * ((form) & FORM_HALVES ? 2 : 1))
 
 /* What a matrix product does with y = weight * in + bias. */
 #define FINISH_BIAS 1

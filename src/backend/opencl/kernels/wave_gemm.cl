@@ -10,7 +10,7 @@
 #define BAND_ROWS 32
 #define SLOT_ROWS 16
 #define PLANE(h, which) (2 * SLOT_ROWS + ((h) * (FORM & FORM_MIN ? 3 : 2) + (which)) * (SLOT_ROWS / 4))
-#define UNITS EXPANDED_UNITS(FORM)
+#define UNITS BYTE_SLOT_UNITS(FORM)
 
 #ifndef SLOTS
 
