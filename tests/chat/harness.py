@@ -46,6 +46,8 @@ CALLS = {
     "{% elif v is sequence %}[{% for w in v %}{{ value(w) }}{{ ',' if not loop.last }}{% endfor %}]"
     "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
     + EACH + "<|tool_call>call:{{ f.name }}{{ value(f.arguments) }}<tool_call|>" + END,
+    "deepseek": "<｜tool▁calls▁begin｜>" + EACH + "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{{ f.name }}\n"
+    "```json\n{{ f.arguments | tojson }}\n```<｜tool▁call▁end｜>" + END + "<｜tool▁calls▁end｜>",
     "generic": "",
 }  # fmt: skip
 FAMILIES = {name: TURNS.replace("CALLS\n", calls + "\n") for name, calls in CALLS.items()}

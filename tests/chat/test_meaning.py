@@ -26,6 +26,7 @@ MARKERS = {
     "qwen-xml": "<tool_call>",
     "key-value": "<tool_call>",
     "minicpm": '<function name="',
+    "deepseek": "<｜tool▁calls▁begin｜>",
     "mistral": "[TOOL_CALLS]",
     "lfm": "<|tool_call_start|>",
     "gemma4": "<|tool_call>",

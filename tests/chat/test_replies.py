@@ -26,6 +26,7 @@ PUBLISHED_FORMATS = {
     "Qwen-Qwen3-0.6B": "hermes",
     "Qwen3-Coder": "qwen-xml",
     "Qwen3.5-4B": "qwen-xml",
+    "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": "deepseek",
     "google-gemma-4-31B-it": "gemma4",
     "meta-llama-Llama-3.2-3B-Instruct": "llama",
 }
@@ -228,7 +229,7 @@ def test_arguments_stream_and_a_cut_call_stays_partial(chat, sanitized, family):
     for cut in chat(
         FAMILIES[family], replies=[whole[:n] for n in range(0, len(whole), 3)], tools=TOOLS, cut=True
     )["replies"]:
-        assert family == "llama" or len(cut["parsed"].content) < len("<|tool_call_start|>")
+        assert family == "llama" or len(cut["parsed"].content) < len("<｜tool▁calls▁begin｜>")
         for _, arguments in cut["parsed"].raw_calls:
             assert not arguments.endswith("}") or json.loads(arguments) == {"path": "abcXdef", "limit": 1}
 
@@ -258,8 +259,8 @@ def test_a_long_argument_takes_linear_time(chat):
         (THINKING, "<think>hm</think>", "hm", "", None),
         (THINKING, "", "", "", "\n</think>\n\n"),
         (THINKING, "hm</thi", "hm</thi", "", "\n</think>\n\n"),
-        ("{# <channel|> #}", "<|channel>thought\nhm\n<channel|>Yes", "hm", "Yes", None),
-        ("{# [THINK] #}", "[THINK]hm", "hm", "", "[/THINK]"),
+        ("{# <channel|> #}{{ messages }}", "<|channel>thought\nhm\n<channel|>Yes", "hm", "Yes", None),
+        ("{# [THINK] #}{{ messages }}", "[THINK]hm", "hm", "", "[/THINK]"),
     ],
 )
 def test_reasoning_is_split_from_content(chat, source, text, reasoning, content, end):

@@ -1,7 +1,6 @@
 /* Opening a template. What it can express is found by rendering small conversations, not from its name. */
 #include "text/chat/chat.h"
 
-#include "base/log.h"
 #include "base/utf8.h"
 #include "base/util.h"
 #include "text/jinja/interpreter.h"
@@ -39,9 +38,9 @@ const jtext *chat_render(jinja *j, const wyrm_chat *chat, jvalue variables, bool
     return jinja_render(j, chat->body, variables);
 }
 
-size_t chat_generation_start(const jtext *without, const jtext *with) {
+size_t chat_generation_start(str without, str with) {
     size_t at = 0;
-    while (at < MIN(without->len, with->len) && without->ptr[at] == with->ptr[at])
+    while (at < MIN(without.len, with.len) && without.ptr[at] == with.ptr[at])
         at++;
     return at;
 }
@@ -54,14 +53,18 @@ size_t chat_generation_start(const jtext *without, const jtext *with) {
 
 #define CALL(id)     \
     "{\"id\": \"" id \
-    "\", \"type\": \"function\", \"function\": {\"name\": \"probe\", \"arguments\": {\"key\": \"v\"}}}"
-#define RESULT(id) \
-    ", {\"role\": \"tool\", \"tool_call_id\": \"" id "\", \"name\": \"probe\", \"content\": \"Zresult\"}"
-#define TOOL_USE(calls, results)                                                                             \
-    "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"probe\", \"description\": \"Ztool\", " \
-    "\"parameters\": {\"type\": \"object\", \"properties\": {\"key\": {\"type\": \"string\", "               \
-    "\"description\": \"k\"}}, \"required\": [\"key\"]}}}], \"messages\": [" USER(                           \
-        "Zuser") "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [" calls "]}" results "]}"
+    "\", \"type\": \"function\", \"function\": {\"name\": \"probe\", \"arguments\": {\"key\": \"Zvalue\"}}}"
+#define CALLS(content, calls) \
+    "{\"role\": \"assistant\", \"content\": " content ", \"tool_calls\": [" calls "]}"
+#define ONE_CALL CALLS("\"\"", CALL("call00001"))
+#define ANSWER(role, id) \
+    "{\"role\": \"" role "\", \"tool_call_id\": \"" id "\", \"name\": \"probe\", \"content\": \"Zresult\"}"
+#define RESULT(id) ANSWER("tool", id)
+#define TOOLS                                                                                    \
+    "[{\"type\": \"function\", \"function\": {\"name\": \"probe\", \"description\": \"Ztool\", " \
+    "\"parameters\": {\"type\": \"object\", \"properties\": {\"key\": {\"type\": \"string\", "   \
+    "\"description\": \"k\"}}, \"required\": [\"key\"]}}}]"
+#define WITH_TOOLS(turns) "{\"tools\": " TOOLS ", \"messages\": [" turns "]}"
 
 /* One run serves all the probes, so that its limits bound them together. */
 typedef struct prober {
@@ -78,9 +81,9 @@ static void render_probe(jinja *j, void *user) {
     p->output = chat_render(j, p->chat, jjson_read(j, str_of(p->variables)), p->generation_prompt);
 }
 
-/* Empty if the template refuses. */
+static const jtext refused = {.ptr = ""};
+
 static const jtext *probe(prober *p, const char *variables, bool generation_prompt) {
-    static const jtext refused = {.ptr = ""};
     p->variables = variables;
     p->generation_prompt = generation_prompt;
     p->output = &refused;
@@ -100,13 +103,14 @@ static bool shows(const jtext *text, const char *word) {
 }
 
 static void probe_content(prober *p) {
-    if (shows(probe(p, CONVERSATION(), true), "Zlast"))
+    const jtext *text = probe(p, CONVERSATION(), true);
+    if (shows(text, "Zlast"))
         return;
     p->chat->wants_parts = true;
     p->chat->wants_parts = shows(probe(p, CONVERSATION(), true), "Zlast");
-    if (!p->chat->wants_parts && !p->out_of_memory)
-        LOG_WARNING(
-            "the chat template does not show a user's message; check that it is Jinja for this model");
+    const jtext *other = probe(p, "{\"messages\": [" TURN("user", "Y, and more") "]}", true);
+    p->chat->shows_nothing =
+        !p->chat->wants_parts && text != &refused && str_equal(jtext_view(text), jtext_view(other));
 }
 
 static void probe_roles(prober *p) {
@@ -115,22 +119,71 @@ static void probe_roles(prober *p) {
     const jtext *text =
         probe(p, CONVERSATION(SYSTEM("Zone") SYSTEM("Ztwo") USER("u") ASSISTANT("a") SYSTEM("Zthree")), true);
     chat->many_systems = shows(text, "Zone") && shows(text, "Ztwo") && shows(text, "Zthree");
+    chat->hides_lone_system = chat->info.system_role &&
+                              !shows(probe(p, "{\"messages\": [" TURN("system", "Zone") "]}", true), "Zone");
     text = probe(p, CONVERSATION(USER("Zone") USER("Ztwo") ASSISTANT("Zthree") ASSISTANT("a")), true);
     chat->repeated_roles = shows(text, "Zone") && shows(text, "Ztwo") && shows(text, "Zthree");
 }
 
+/* Returns the template's text with a tool in it, or an empty one. */
+static const jtext *probe_tools(prober *p) {
+    static const char *const ways[] = {
+        [TOOLS_VARIABLE] = WITH_TOOLS(TURN("user", "u")),
+        [TOOLS_XML_VARIABLE] = "{\"xml_tools\": " TOOLS ", \"messages\": [" TURN("user", "u") "]}",
+        [TOOLS_SYSTEM_FIELD] =
+            CONVERSATION("{\"role\": \"system\", \"content\": \"s\", \"tools\": \"Ztool\"},"),
+    };
+    for (size_t way = TOOLS_VARIABLE; way < COUNT_OF(ways); way++) {
+        const jtext *text = probe(p, ways[way], true);
+        if (shows(text, "Ztool")) {
+            p->chat->tools = (tools_input)way;
+            return text;
+        }
+    }
+    return &refused;
+}
+
+/* Calls in a format that wyrm cannot read back would teach the model to write them so. */
 static void probe_calls(prober *p) {
     wyrm_chat *chat = p->chat;
-    const jtext *text = probe(p, TOOL_USE(CALL("call00001"), RESULT("call00001")), true);
-    const bool lists_tools = shows(text, "Ztool") && shows(text, "Zresult");
-    chat->calls = lists_tools ? call_format_find(jtext_view(text)) : NULL;
-    chat->renders_calls = chat->calls != NULL;
-    if (!chat->calls) /* older LFM templates list the tools, and leave past calls to the content */
-        chat->calls = lists_tools && shows(text, "List of tools: ") ? &call_format_lfm : &call_format_generic;
+    const call_format *explained = call_format_explained(jtext_view(probe_tools(p)));
+    const jtext *text = probe(p, WITH_TOOLS(USER("u") ONE_CALL "," RESULT("call00001")), true);
+    if (text == &refused)
+        text = probe(p, WITH_TOOLS(USER("u") ONE_CALL), false);
+    const call_format *rendered = call_format_find(jtext_view(text));
+    chat->calls = rendered ? rendered : explained ? explained : &call_format_generic;
+    chat->renders_calls = rendered != NULL;
+    chat->explains_calls = chat->tools != TOOLS_UNLISTED && (rendered || explained);
     chat->info.call_format = chat->calls->name;
-    text = probe(
-        p, TOOL_USE(CALL("call00001") "," CALL("call00002"), RESULT("call00001") RESULT("call00002")), true);
-    chat->info.parallel_calls = !chat->renders_calls || text->len > 0;
+    chat->info.parallel_calls =
+        !rendered ||
+        probe(p,
+              WITH_TOOLS(USER("u") CALLS("\"\"", CALL("call00001") "," CALL("call00002")) "," RESULT(
+                  "call00001") "," RESULT("call00002")),
+              true) != &refused;
+    if (!rendered)
+        return;
+    const jtext *with_null =
+        probe(p, WITH_TOOLS(USER("u") CALLS("null", CALL("call00001")) "," RESULT("call00001")), true);
+    chat->wants_null = shows(with_null, "Zvalue") && with_null->len < text->len;
+    text = probe(p, WITH_TOOLS(ONE_CALL "," RESULT("call00001")), true);
+    chat->needs_user = text != &refused && !shows(text, "Zvalue");
+}
+
+/* A template that writes any role's name, and has no use for tools, knows nothing of results. */
+static void probe_results(prober *p) {
+    wyrm_chat *chat = p->chat;
+    const jtext *text = probe(p,
+                              chat->renders_calls ? WITH_TOOLS(USER("u") ONE_CALL "," RESULT("call00001"))
+                                                  : WITH_TOOLS(USER("u") ASSISTANT("a") RESULT("call00001")),
+                              true);
+    const jtext *other = probe(p, WITH_TOOLS(USER("u") ASSISTANT("a") ANSWER("Zany", "call00001")), true);
+    const size_t after_role = text_after(other, "Zany").len;
+    const bool only_names_role = after_role && text->len >= after_role + strlen("tool") &&
+                                 memcmp(text->ptr + text->len - after_role - strlen("tool"), "tool", 4) == 0;
+    chat->renders_results = shows(text, "Zresult") && (!only_names_role || chat->tools == TOOLS_VARIABLE);
+    text = probe(p, WITH_TOOLS(USER("u") RESULT("call00001")), true);
+    chat->takes_orphans = shows(text, "Zresult");
 }
 
 static wyrm_token first_control_token(prober *p, str text) {
@@ -161,7 +214,7 @@ static void probe_turn_ends(prober *p) {
     const jtext *without = probe(p, variables, false), *with = probe(p, variables, true);
     for (int i = 0; i < CHAT_TURN_KINDS; i++)
         chat->turn_ends[i] = first_control_token(p, text_after(with, words[i]));
-    const size_t start = chat_generation_start(without, with);
+    const size_t start = chat_generation_start(jtext_view(without), jtext_view(with));
     const str open = str_of(chat->reasoning->open);
     const char *reasoning = memmem(with->ptr + start, with->len - start, open.ptr, open.len);
     const size_t end = reasoning ? (size_t)(reasoning - with->ptr) : with->len;
@@ -188,6 +241,7 @@ static wyrm_status open_template(wyrm_chat *chat, const char *source, wyrm_error
     probe_content(&p);
     probe_roles(&p);
     probe_calls(&p);
+    probe_results(&p);
     probe_turn_ends(&p);
     arena_free(&p.j.memory);
     return p.out_of_memory ? FAIL_MEMORY(err) : WYRM_OK;

@@ -10,6 +10,14 @@
 
 enum { CHAT_TURN_KINDS = 3 };
 
+/* How a template is given the tools. */
+typedef enum tools_input {
+    TOOLS_UNLISTED, /* it lists none, so they are described in the system text */
+    TOOLS_VARIABLE,
+    TOOLS_XML_VARIABLE, /* `xml_tools`, in SmolLM3's first template */
+    TOOLS_SYSTEM_FIELD, /* as JSON text in the system message's `tools`, in Phi-4-mini's */
+} tools_input;
+
 struct wyrm_chat {
     wyrm_chat_info info;
     const wyrm_vocab *vocab;
@@ -18,19 +26,27 @@ struct wyrm_chat {
 
     const call_format *calls;
     const reasoning_format *reasoning;
-    bool renders_calls;  /* else past calls are written into the content */
-    bool wants_parts;    /* content is shown only if it is a list of parts */
-    bool many_systems;   /* a system turn may come anywhere */
-    bool repeated_roles; /* else user and assistant must alternate */
+    tools_input tools;
+    bool explains_calls;    /* the model knows how to write one without being told more */
+    bool renders_calls;     /* else past calls are written into the content */
+    bool renders_results;   /* else they become user turns */
+    bool wants_null;        /* for the content beside calls; "" would give an empty turn */
+    bool takes_orphans;     /* results that answer no call are shown */
+    bool needs_user;        /* or else it loses the first turn */
+    bool hides_lone_system; /* it shows system text only within a user's turn */
+    bool shows_nothing;     /* its text is the same whatever the user says */
+    bool wants_parts;       /* content is shown only if it is a list of parts */
+    bool many_systems;      /* a system turn may come anywhere */
+    bool repeated_roles;    /* else user and assistant must alternate */
 
     wyrm_token turn_ends[CHAT_TURN_KINDS]; /* the first control token after each role's text */
     const char *turn_end, *reply_opening;  /* the text after a user's, and then before the assistant's */
 };
 
-/* Sets the variables that every rendering has, and renders. Every message's content must be a string. */
+/* Sets the variables that every rendering has, and renders. */
 const jtext *chat_render(jinja *j, const wyrm_chat *chat, jvalue variables, bool generation_prompt);
 /* Where the generation prompt begins, given the renderings without it and with it. */
-size_t chat_generation_start(const jtext *without, const jtext *with);
+size_t chat_generation_start(str without, str with);
 
 typedef enum chat_switch { CHAT_UNSET, CHAT_OFF, CHAT_ON } chat_switch;
 
@@ -48,11 +64,6 @@ typedef struct chat_request {
 
 /* The caller releases those three, even on failure. */
 wyrm_status chat_request_read(const json_t *root, chat_request *request, wyrm_error *err);
-
-/* The request's messages in one form: a known role, text as content, and calls with parsed arguments. */
-jlist chat_messages_read(jinja *j, const chat_request *request);
-/* Those messages, changed as little as the template needs to show all that they say. */
-jlist chat_messages_adapt(jinja *j, const wyrm_chat *chat, const chat_request *request, jlist messages);
 
 typedef struct chat_prompt {
     wyrm_prompt shown; /* first, so that the public pointer is this struct's */

@@ -23,35 +23,41 @@ const reasoning_format *reasoning_format_find(const char *source) {
 #define NAME "([^\\s\"'<>(){}\\[\\],\\\\]{1,128}+)"
 
 #define KEY(barred) "([^" barred "\\n]{1,1024}+)"
+#define OPTIONAL(text) "%" text "%"
 #define NO_NAME "[^a-zA-Z0-9_]"
 
 /* Calls as JSON objects, in any of the wrappings that models put round them, or in none. */
-#define JSON_PATTERNS                                                                                       \
-    .head = "(?:(?:<tool_call>|<tools>|<function_call>|<\\|python_tag\\|>|```(?:json|xml)?)" SPACE "){0,2}" \
-            "(?:\\[" SPACE ")?\\{" SPACE "(?:\"type\":" SPACE "\"function\"," SPACE ")?"                    \
-            "\"name\"" SPACE ":" SPACE "\"" NAME "\"" SPACE "(?:," SPACE                                    \
-            "\"(?:arguments|parameters)\"" SPACE ":" SPACE "(?=\\{)|(?=\\}))",                              \
-    .tail =                                                                                                 \
-        SPACE "\\}?" SPACE "[],;]?(?:" SPACE "(?:</tool_call>|</tools>|</function_call>|```(?![a-z]))){0,2}"
+#define JSON_PATTERNS                                                                                        \
+    .head =                                                                                                  \
+        "(?:(?:<tool_call>|<tools>|<function_call>|<\\|(?:python_tag|tool_call)\\|>|```(?:json|xml)?)" SPACE \
+        "){0,2}"                                                                                             \
+        "(?:\\[" SPACE ")?\\{" SPACE "(?:\"type\":" SPACE "\"function\"," SPACE ")?"                         \
+        "\"name\"" SPACE ":" SPACE "\"" NAME "\"" SPACE "(?:," SPACE "\"(?:arguments|parameters)\"" SPACE    \
+        ":" SPACE "(?=\\{)|(?=\\}))",                                                                        \
+    .tail = SPACE "\\}?" SPACE "[],;]?(?:" SPACE                                                             \
+                  "(?:</tool_call>|</tools>|</function_call>|<\\|/tool_call\\|>|```(?![a-z]))){0,2}"
 
-#define HERMES_CALLS                                                                                    \
-    .marker = "<tool_call>", .between = "~", .open = "<tool_call>~{~\"name\":~\"",                      \
-    .after_name = "\",~\"arguments\":~", .close = "~}~</tool_call>",                                    \
-    .unmarked_open = {"{\"name\": \"", "{\n  \"name\": \""},                                            \
-    .unmarked_after_name = {"\", \"arguments\":", "\",\n  \"arguments\":"}, .unmarked_close = "~}",     \
-    .mention = "space ([^{ \\t\\r\\n] | \"{\" space ([^\"' \\t\\r\\n] | \"\\\"name\\\":\" space [^\"' " \
-               "\\t\\r\\n]))",                                                                          \
+#define HERMES_EXAMPLE \
+    "<tool_call>\n{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>"
+#define HERMES_CALLS                                                                                       \
+    .example = HERMES_EXAMPLE, .marker = "<tool_call>", .between = "~",                                    \
+    .open = "<tool_call>~{~\"name\":~\"", .after_name = "\",~\"arguments\":~", .close = "~}~</tool_call>", \
+    .unmarked_open = {"{\"name\": \"", "{\n  \"name\": \""},                                               \
+    .unmarked_after_name = {"\", \"arguments\":", "\",\n  \"arguments\":"}, .unmarked_close = "~}",        \
+    .mention = "space ([^{ \\t\\r\\n] | \"{\" space ([^\"' \\t\\r\\n] | \"\\\"name\\\":\" space [^\"' "    \
+               "\\t\\r\\n]))",                                                                             \
     JSON_PATTERNS
 
 const call_format call_format_generic = {.name = "generic", HERMES_CALLS};
 
-/* Qwen2.5, Qwen3, Granite 4 */
+/* Qwen2.5, Qwen3, Granite 4, SmolLM3 */
 static const call_format hermes = {
     .name = "hermes", .signature = "<tool_call>{\"name\":\"probe\"", HERMES_CALLS};
 
 static const call_format llama = {
     .name = "llama",
     .signature = "{\"name\":\"probe\",\"parameters\":{\"key\"",
+    .example = "{\"name\": \"TOOL\", \"parameters\": {\"ARGUMENT\": \"VALUE\"}}",
     .between = ";~",
     .open = "{~\"name\":~\"",
     .after_name = "\",~\"parameters\":~",
@@ -65,6 +71,7 @@ static const call_format llama = {
 static const call_format mistral = {
     .name = "mistral",
     .signature = "[TOOL_CALLS]probe[ARGS]",
+    .example = "[TOOL_CALLS]TOOL[ARGS]{\"ARGUMENT\": \"VALUE\"}",
     .marker = "[TOOL_CALLS]",
     .open = "[TOOL_CALLS]",
     .after_name = "[ARGS]",
@@ -73,9 +80,28 @@ static const call_format mistral = {
     .tail = SPACE,
 };
 
+static const call_format deepseek = {
+    .name = "deepseek",
+    .signature = "function<｜tool▁sep｜>probe```json",
+    .example = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>TOOL\n```json\n"
+               "{\"ARGUMENT\": \"VALUE\"}\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+    .marker = "<｜tool▁calls▁begin｜>",
+    .list_open = "<｜tool▁calls▁begin｜>",
+    .between = "~",
+    .list_close = "<｜tool▁calls▁end｜>",
+    .open = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>",
+    .after_name = "\n```json\n",
+    .close = "~```<｜tool▁call▁end｜>",
+    .mention = "\"<\"? [^｜]",
+    .head = "(?:<｜tool▁calls▁begin｜>" SPACE ")?<｜tool▁call▁begin｜>function<｜tool▁sep｜>" NAME
+            "\\n```json" SPACE "(?=\\{)",
+    .tail = SPACE "(?:```)?(?:<｜tool▁call▁end｜>)?" SPACE "(?:<｜tool▁calls▁end｜>)?",
+};
+
 static const call_format gemma = {
     .name = "gemma4",
     .signature = "<|tool_call>call:probe{",
+    .example = "<|tool_call>call:TOOL{ARGUMENT:<|\"|>VALUE<|\"|>}<tool_call|>",
     .marker = "<|tool_call>",
     .values = VALUES_QUOTED,
     .quote = "<|\"|>",
@@ -86,9 +112,10 @@ static const call_format gemma = {
     .tail = SPACE "(?:<tool_call\\|>)?(?:<\\|tool_response>)?",
 };
 
-const call_format call_format_lfm = {
+static const call_format lfm = {
     .name = "lfm",
     .signature = "<|tool_call_start|>[probe(",
+    .example = "<|tool_call_start|>[TOOL(ARGUMENT=\"VALUE\")]<|tool_call_end|>",
     .marker = "<|tool_call_start|>",
     .values = VALUES_PYTHON,
     .list_open = "<|tool_call_start|>[",
@@ -109,15 +136,17 @@ const call_format call_format_lfm = {
 static const call_format qwen_xml = {
     .name = "qwen-xml",
     .signature = "<function=probe><parameter=key>",
+    .example =
+        "<tool_call>\n<function=TOOL>\n<parameter=ARGUMENT>\nVALUE\n</parameter>\n</function>\n</tool_call>",
     .marker = "<tool_call>",
     .values = VALUES_TAGGED,
     .between = "~",
     .open = "<tool_call>~<function=",
     .after_name = ">~",
-    .close = "`</function>~`</tool_call>",
+    .close = OPTIONAL("</function>~") "</tool_call>",
     .key_open = "<parameter=",
-    .key_close = ">`\n`",
-    .value_close = "`\n`</parameter>~",
+    .key_close = ">" OPTIONAL("\n"),
+    .value_close = OPTIONAL("\n") "</parameter>~",
     .key_barred = ">",
     .mention = "space ([^<{ \\t\\r\\n] | \"<\" [^f])",
     .value_unclosed = "\n",
@@ -139,6 +168,7 @@ static const call_format qwen_xml = {
 static const call_format minicpm = {
     .name = "minicpm",
     .signature = "<functionname=\"probe\"><paramname=\"key\">",
+    .example = "<function name=\"TOOL\"><param name=\"ARGUMENT\">VALUE</param></function>",
     .marker = "<function name=\"",
     .values = VALUES_TAGGED,
     .between = "~",
@@ -150,7 +180,7 @@ static const call_format minicpm = {
     .value_close = "</param>~",
     .key_barred = "\"",
     .mention = NO_NAME,
-    .value_unclosed = "`\n`",
+    .value_unclosed = OPTIONAL("\n"),
     .text_ends = {"</param>~<param name=\"", "</param>~</function>", "</function>~<function name=\"",
                   "^<![CDATA["},
     .takes_cdata = true,
@@ -165,6 +195,7 @@ static const call_format minicpm = {
 static const call_format key_value = {
     .name = "key-value",
     .signature = "<tool_call>probe<arg_key>key",
+    .example = "<tool_call>TOOL<arg_key>ARGUMENT</arg_key><arg_value>VALUE</arg_value></tool_call>",
     .marker = "<tool_call>",
     .values = VALUES_TAGGED,
     .between = "~",
@@ -176,7 +207,7 @@ static const call_format key_value = {
     .value_close = "</arg_value>~",
     .key_barred = "<",
     .mention = NO_NAME,
-    .value_unclosed = "`\n`",
+    .value_unclosed = OPTIONAL("\n"),
     .text_ends = {"</arg_value>~<arg_key>", "</arg_value>~</tool_call>", "</tool_call>~<tool_call>"},
     .head = "<tool_call>" NAME "(?=[\\s<])",
     .tail = SPACE "(?:</tool_call>)?",
@@ -201,10 +232,16 @@ static bool holds_signature(str text, const char *signature) {
 }
 
 const call_format *call_format_find(str rendering) {
-    static const call_format *const formats[] = {&hermes,  &qwen_xml, &gemma,     &call_format_lfm,
+    static const call_format *const formats[] = {&hermes,  &qwen_xml, &gemma,     &lfm,  &deepseek,
                                                  &mistral, &minicpm,  &key_value, &llama};
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (holds_signature(rendering, formats[i]->signature))
             return formats[i];
     return NULL;
+}
+
+const call_format *call_format_explained(str rendering) {
+    return holds_signature(rendering, "<tool_call>{\"name\":") ? &hermes
+           : holds_signature(rendering, "Listoftools:")        ? &lfm
+                                                               : NULL;
 }

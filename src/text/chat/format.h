@@ -41,6 +41,7 @@ enum { TOOL_NAME_BYTES = 128 };
 typedef struct call_format {
     const char *name;
     const char *signature; /* how a template renders the call probe(key=...), without white space */
+    const char *example;   /* for a model whose template does not explain calls */
     const char *marker;    /* begins the calls; NULL if they are bare */
     value_style values;
     const char *quote;
@@ -74,6 +75,10 @@ typedef struct call_format {
 /* The format whose signature is in `rendering`, or NULL. */
 const call_format *call_format_find(str rendering);
 
-extern const call_format call_format_generic, call_format_lfm;
+/* For a template that leaves past calls to the content: the format that its text on tools asks for, or NULL.
+ */
+const call_format *call_format_explained(str rendering);
+
+extern const call_format call_format_generic;
 
 #endif

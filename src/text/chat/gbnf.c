@@ -18,12 +18,12 @@ void gbnf_literal(strbuf *out, str text) {
 
 void gbnf_marker(strbuf *out, const char *marker) {
     for (bool optional = false; marker && *marker;) {
-        const size_t len = strcspn(marker, "~`");
+        const size_t len = strcspn(marker, "~%");
         if (len)
             gbnf_literal(out, (str){marker, len});
         else
             strbuf_puts(out, *marker == '~' ? " space" : optional ? ")?" : " (");
-        optional ^= *marker == '`';
+        optional ^= *marker == '%';
         marker += len ? len : 1;
     }
 }

@@ -10,7 +10,7 @@
 /* Each of these appends items of a sequence, with a space in front. */
 
 void gbnf_literal(strbuf *out, str text);
-/* A format's text, in which `~` is optional white space and backquotes enclose what may be left out. NULL is
+/* A format's text, in which `~` is optional white space and two `%` enclose what may be left out. NULL is
  * nothing. */
 void gbnf_marker(strbuf *out, const char *marker);
 

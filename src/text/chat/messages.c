@@ -1,6 +1,6 @@
 /* Brings a request's messages into one form. All that the request wrote is marked, except for the roles,
  * from which some templates spell their control tokens. */
-#include "text/chat/chat.h"
+#include "text/chat/messages.h"
 
 #include "base/util.h"
 
@@ -70,14 +70,15 @@ static void read_reasoning(jinja *j, jvalue message) {
 }
 
 static jvalue read_message(jinja *j, const json_t *json, size_t index) {
-    const jvalue given = jjson_import(j, json, true), message = jdict_new(j, J_DICT);
-    const jvalue role = read_role(j, jvalue_field(j, given, "role"), index);
-    for (size_t i = 0; i < given.dict->count; i++) {
-        const jentry entry = given.dict->entries[i];
-        if (entry.value.type != J_NONE && (entry.value.type != J_LIST || entry.value.list->count))
-            jdict_set(j, message.dict, entry.key, entry.value);
+    const jvalue message = jdict_new(j, J_DICT);
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)json, key, value) {
+        if (!json_is_null(value) && (!json_is_array(value) || json_array_size(value)))
+            jdict_set(j, message.dict, JSTRING(jtext_borrow(j, str_of(key), true)),
+                      jjson_import(j, value, true));
     }
-    jvalue_set_field(j, message, "role", role);
+    jvalue_set_field(j, message, "role", read_role(j, jvalue_field(j, message, "role"), index));
     jvalue_set_field(j, message, "content", read_content(j, jvalue_field(j, message, "content"), index));
     read_reasoning(j, message);
     const jvalue calls = jvalue_field(j, message, "tool_calls");
@@ -91,4 +92,21 @@ jlist chat_messages_read(jinja *j, const chat_request *request) {
     for (size_t i = 0; i < json_array_size(request->messages); i++)
         jlist_push(j, &messages, read_message(j, json_array_get(request->messages, i), i));
     return messages;
+}
+
+jvalue message_new(jinja *j, const char *role, const jtext *content) {
+    const jvalue message = jdict_new(j, J_DICT);
+    jvalue_set_field(j, message, "role", jvalue_literal(j, role));
+    jvalue_set_field(j, message, "content", JSTRING(content));
+    return message;
+}
+
+jvalue message_from_results(jinja *j, jlist results) {
+    jbuffer out = {0};
+    for (size_t i = 0; i < results.count; i++) {
+        jbuffer_puts(j, &out, i ? "\n<tool_response>\n" : "<tool_response>\n");
+        jbuffer_append(j, &out, message_content(j, jlist_at(&results, i)));
+        jbuffer_puts(j, &out, "\n</tool_response>");
+    }
+    return message_new(j, "user", jbuffer_finish(j, &out));
 }

@@ -1,7 +1,6 @@
 /* From a request to a prompt's text and tokens. */
-#include "text/chat/chat.h"
-
 #include "base/util.h"
+#include "text/chat/messages.h"
 
 #include <stdlib.h>
 
@@ -13,7 +12,9 @@ typedef struct prompt_job {
     const wyrm_chat *chat;
     const chat_request *request;
     chat_prompt *prompt;
-    const jtext *text;
+    bool mends;        /* the template has refused the history as it is */
+    strbuf without;    /* the rendering that has no generation prompt */
+    const jtext *text; /* as long as the run that makes it */
     size_t generation; /* in bytes */
     wyrm_range *plain;
     size_t n_plain;
@@ -29,10 +30,7 @@ static jvalue template_variables(jinja *j, const prompt_job *job, jvalue *final_
     jlist messages = chat_messages_read(j, request);
     if (request->continues)
         *final_message = jlist_at(&messages, --messages.count);
-    messages = chat_messages_adapt(j, job->chat, request, messages);
-    jvalue_set_field(j, variables, "messages", jlist_wrap(j, J_LIST, messages));
-    if (request->tools && job->chat->calls != &call_format_generic)
-        jvalue_set_field(j, variables, "tools", jjson_import(j, request->tools, true));
+    chat_messages_adapt(j, job->chat, request, messages, job->mends, variables);
     if (request->thinking != CHAT_UNSET)
         jvalue_set_field(j, variables, "enable_thinking", JBOOL(request->thinking == CHAT_ON));
     if (json_is_string(effort))
@@ -108,18 +106,35 @@ static size_t list_marked(const jtext *text, wyrm_range *ranges) {
     return count;
 }
 
+static void write_without_opening(jinja *j, void *user) {
+    prompt_job *job = user;
+    const jtext *text = chat_render(j, job->chat, template_variables(j, job, &(jvalue){0}), false);
+    strbuf_truncate(&job->without, 0);
+    strbuf_append(&job->without, text->ptr, text->len);
+}
+
+static void keep_text(jinja *j, prompt_job *job) {
+    chat_prompt *prompt = job->prompt;
+    if (job->text->len > (size_t)MAX_PROMPT_MIB << 20)
+        jinja_stop(j, WYRM_ERR_ARGUMENT, "the prompt is over %d MiB of text; send fewer messages or tools",
+                   MAX_PROMPT_MIB);
+    prompt->shown.length = job->text->len;
+    prompt->shown.text = arena_string(&prompt->memory, job->text->ptr, job->text->len);
+    job->plain = calloc(list_marked(job->text, NULL) + 1, sizeof *job->plain);
+    if (!prompt->shown.text || !job->plain || job->without.failed)
+        jinja_stop(j, WYRM_ERR_MEMORY, "out of memory; close other programs");
+    job->n_plain = list_marked(job->text, job->plain);
+}
+
 static void write_text(jinja *j, void *user) {
     prompt_job *job = user;
     const wyrm_chat *chat = job->chat;
     const chat_request *request = job->request;
     jvalue final_message = JUNDEFINED;
-    job->text = chat_render(j, chat, template_variables(j, job, &final_message), false);
+    job->text = chat_render(j, chat, template_variables(j, job, &final_message), request->generation_prompt);
     job->generation = job->text->len;
     if (request->generation_prompt) {
-        const jtext *without = job->text;
-        j->steps = 0; /* the limit is for each rendering */
-        job->text = chat_render(j, chat, template_variables(j, job, &final_message), true);
-        job->generation = chat_generation_start(without, job->text);
+        job->generation = chat_generation_start(strbuf_view(&job->without), jtext_view(job->text));
         /* Gemma 4's template may end the model's turn after a tool's result, and then not open another. */
         if (job->generation == job->text->len && *chat->turn_end && ends_with(job->text, chat->turn_end))
             extend(j, job, chat->reply_opening);
@@ -129,8 +144,32 @@ static void write_text(jinja *j, void *user) {
         continue_message(j, job, final_message);
     if (request->thinking == CHAT_OFF || (request->thinking == CHAT_UNSET && job->prompt->constrained))
         close_reasoning(j, job);
-    job->plain = jinja_alloc(j, list_marked(job->text, NULL), sizeof *job->plain);
-    job->n_plain = list_marked(job->text, job->plain);
+    keep_text(j, job);
+}
+
+/* Each rendering frees its memory before the next step. `*refused` is set if the template itself objected. */
+static wyrm_status render(prompt_job *job, bool *refused, wyrm_error *err) {
+    wyrm_status status = WYRM_OK;
+    for (int pass = !job->request->generation_prompt; pass < 2 && status == WYRM_OK; pass++) {
+        jinja j = {0};
+        status = jinja_run(&j, pass ? write_text : write_without_opening, job, err);
+        *refused = status == WYRM_ERR_FORMAT && !j.past_limit;
+        arena_free(&j.memory);
+    }
+    return status;
+}
+
+static wyrm_status render_or_mend(prompt_job *job, wyrm_error *err) {
+    if (job->chat->shows_nothing)
+        return FAIL(err, WYRM_ERR_ARGUMENT,
+                    "the chat template never shows a message; check that it is Jinja for this model");
+    bool refused = false;
+    const wyrm_status status = render(job, &refused, err);
+    if (!refused)
+        return status;
+    job->mends = true;
+    const wyrm_status mended = render(job, &refused, NULL); /* the first complaint is about the request */
+    return mended == WYRM_ERR_MEMORY ? FAIL_MEMORY(err) : mended == WYRM_OK ? WYRM_OK : status;
 }
 
 static bool ends_turn(const wyrm_chat *chat, wyrm_token token) {
@@ -163,23 +202,16 @@ static wyrm_status tokenize(const prompt_job *job, wyrm_error *err) {
     chat_prompt *prompt = job->prompt;
     wyrm_prompt *shown = &prompt->shown;
     const wyrm_vocab *vocab = job->chat->vocab;
-    if (job->text->len > (size_t)MAX_PROMPT_MIB << 20)
-        return FAIL(err, WYRM_ERR_ARGUMENT, "the prompt is over %d MiB of text; send fewer messages or tools",
-                    MAX_PROMPT_MIB);
-    TRY(wyrm_tokenize_guarded(vocab, job->text->ptr, job->text->len,
-                              WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, job->plain, job->n_plain,
-                              &prompt->tokens, err));
+    TRY(wyrm_tokenize_guarded(vocab, shown->text, shown->length, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL,
+                              job->plain, job->n_plain, &prompt->tokens, err));
     shown->tokens = prompt->tokens.ids;
     shown->n_tokens = shown->generation = prompt->tokens.count;
-    for (size_t behind = 0, len; behind < job->text->len - job->generation && shown->generation;
-         behind += len)
+    for (size_t behind = 0, len; behind < shown->length - job->generation && shown->generation; behind += len)
         wyrm_token_text(vocab, shown->tokens[--shown->generation], &len);
 
     size_t *boundaries = ARENA_NEW(&prompt->memory, size_t, list_boundaries(job->chat, shown, NULL));
-    shown->text = arena_string(&prompt->memory, job->text->ptr, job->text->len);
-    if (!boundaries || !shown->text)
+    if (!boundaries)
         return FAIL_MEMORY(err);
-    shown->length = job->text->len;
     shown->boundaries = boundaries;
     shown->n_boundaries = list_boundaries(job->chat, shown, boundaries);
     return WYRM_OK;
@@ -198,12 +230,12 @@ static wyrm_status build(const wyrm_chat *chat, const json_t *root, chat_prompt 
     prompt->parallel_calls = request.parallel_calls && chat->info.parallel_calls;
     prompt->splits_reasoning = request.splits_reasoning;
 
-    jinja j = {0};
     prompt_job job = {.chat = chat, .request = &request, .prompt = prompt};
-    status = jinja_run(&j, write_text, &job, err);
+    status = render_or_mend(&job, err);
+    strbuf_free(&job.without);
     if (status == WYRM_OK)
         status = tokenize(&job, err);
-    arena_free(&j.memory);
+    free(job.plain);
     if (status == WYRM_OK)
         status = chat_grammar_write(chat, &request, prompt, err);
     if (status == WYRM_OK || status == WYRM_ERR_MEMORY)

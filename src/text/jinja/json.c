@@ -1,6 +1,7 @@
 #include "text/jinja/json.h"
 
 #include "base/json.h"
+#include "base/util.h"
 
 wyrm_status jjson_parse_object(str text, const char *what, wyrm_status status, json_t **object,
                                wyrm_error *err) {
@@ -15,8 +16,15 @@ wyrm_status jjson_parse_object(str text, const char *what, wyrm_status status, j
     return FAIL(err, status, "%s must be a JSON object, in braces", what);
 }
 
+/* Borrowed bytes count as the run's too, since its steps are limited in proportion to its input. */
 static jvalue import_string(jinja *j, const char *bytes, size_t len, bool marked) {
-    return JSTRING(jtext_borrow(j, (str){memcpy(jinja_alloc(j, len, 1), bytes, len), len}, marked));
+    if (j->parsed) {
+        bytes = memcpy(jinja_alloc(j, len, 1), bytes, len);
+    } else {
+        jinja_need(j, len, 1);
+        j->bytes += ROUND_UP(len, 16);
+    }
+    return JSTRING(jtext_borrow(j, (str){bytes, len}, marked));
 }
 
 static jvalue import_container(jinja *j, const json_t *json, bool marked) {

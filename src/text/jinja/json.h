@@ -10,7 +10,8 @@
 wyrm_status jjson_parse_object(str text, const char *what, wyrm_status status, json_t **object,
                                wyrm_error *err);
 
-/* A copy, in which every string and key is marked if `marked` is set. NULL gives undefined. */
+/* Borrows the strings, so `json` must outlive the run. Every string and key is marked if `marked` is set.
+ * NULL gives undefined. */
 jvalue jjson_import(jinja *j, const json_t *json, bool marked);
 
 /* The value that `text` spells, its strings marked; undefined if it is not JSON. */

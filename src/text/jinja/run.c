@@ -34,8 +34,8 @@ void jinja_stop(jinja *j, wyrm_status status, const char *format, ...) {
 
 void jinja_need(jinja *j, size_t count, size_t size) {
     if (count > (JINJA_MAX_MEMORY - j->bytes) / size)
-        JINJA_FAIL(j, "rendering needs more than %d MiB; shorten the input or use another template",
-                   JINJA_MAX_MEMORY >> 20);
+        JINJA_FAIL_AT_LIMIT(j, "rendering needs more than %d MiB; shorten the input or use another template",
+                            JINJA_MAX_MEMORY >> 20);
 }
 
 void *jinja_alloc(jinja *j, size_t count, size_t size) {
@@ -50,8 +50,9 @@ void *jinja_alloc(jinja *j, size_t count, size_t size) {
 void jinja_spend(jinja *j, uint64_t steps) {
     j->steps += steps;
     if (j->steps > j->most_steps)
-        JINJA_FAIL(j, "rendering takes more than %d steps; shorten the input or use another template",
-                   (int)j->most_steps);
+        JINJA_FAIL_AT_LIMIT(j,
+                            "rendering takes more than %d steps; shorten the input or use another template",
+                            (int)j->most_steps);
 }
 
 void jinja_enter(jinja *j) {

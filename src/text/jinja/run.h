@@ -23,7 +23,12 @@ typedef struct jinja {
     arena memory;
     size_t bytes;
     uint64_t steps,
-        most_steps; /* the second grows with the input, so that a runaway on a small one ends soon */
+        most_steps;  /* the second grows with the input, so that a runaway on a small one ends soon */
+    bool past_limit; /* the run has failed for its steps, memory or text */
+    struct {
+        const uint8_t *bytes;
+        size_t count;
+    } ones; /* the marks that all wholly marked strings share */
     int depth;
     int line; /* of the template, for messages; 0 outside it */
     struct {
@@ -41,6 +46,7 @@ wyrm_status jinja_run(jinja *j, void (*body)(jinja *j, void *user), void *user, 
 
 _Noreturn void jinja_stop(jinja *j, wyrm_status status, const char *format, ...) PRINTF_LIKE(3);
 #define JINJA_FAIL(j, ...) jinja_stop(j, WYRM_ERR_FORMAT, __VA_ARGS__)
+#define JINJA_FAIL_AT_LIMIT(j, ...) ((j)->past_limit = true, JINJA_FAIL(j, __VA_ARGS__))
 
 /* Fails unless so much more memory is within the limit. */
 void jinja_need(jinja *j, size_t count, size_t size);

@@ -6,8 +6,8 @@
 static void make_room(jinja *j, jbuffer *out, size_t extra, bool with_marks) {
     jinja_spend_bytes(j, extra);
     if (extra > JINJA_MAX_TEXT - out->len)
-        JINJA_FAIL(j, "the text grows past %d MiB; shorten the input or use another template",
-                   JINJA_MAX_TEXT >> 20);
+        JINJA_FAIL_AT_LIMIT(j, "the text grows past %d MiB; shorten the input or use another template",
+                            JINJA_MAX_TEXT >> 20);
     if (!out->data || out->len + extra > out->capacity) {
         const jbuffer old = *out;
         out->capacity = MIN(MAX(old.len + extra + 32, 2 * old.capacity), JINJA_MAX_TEXT);
@@ -75,8 +75,12 @@ const jtext *jtext_borrow(jinja *j, str bytes, bool marked) {
     jtext *text = JINJA_NEW(j, jtext);
     text->ptr = bytes.ptr;
     text->len = bytes.len;
-    if (marked)
-        text->marks = memset(jinja_alloc(j, bytes.len, 1), 1, bytes.len);
+    if (marked && (!j->ones.bytes || j->ones.count < bytes.len)) {
+        const size_t count = MAX(bytes.len, 2 * j->ones.count);
+        j->ones.bytes = memset(jinja_alloc(j, count, 1), 1, count);
+        j->ones.count = count;
+    }
+    text->marks = marked ? j->ones.bytes : NULL;
     return text;
 }
 
