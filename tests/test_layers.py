@@ -4,7 +4,7 @@ import graphlib
 import re
 from pathlib import PurePath
 
-from support import ROOT
+from support import BUILD, ROOT, output
 
 LIBRARY = ["base", "platform", "gguf", "text", "model", "plan", "backend"]
 LIBRARY += ["host", "engine", "cache", "generate", "diagnose"]
@@ -52,3 +52,15 @@ def test_the_engines_struct_is_private():
     (private,) = (path for path, text in SOURCES.items() if "struct wyrm_engine {" in text)
     users = {path for path, used in INCLUDES if used == private}
     assert users and all(path.parts[0] == "engine" and path.suffix == ".c" for path in users)
+
+
+def test_the_engines_files_call_each_other_in_one_direction():
+    objects = BUILD / "CMakeFiles/wyrm_engine.dir/src"
+    symbols = {path: output("nm", objects / f"{path}.o") for path in SOURCES if path.match("engine/*.c")}
+    homes = {name: path for path, text in symbols.items() for name in re.findall(r" T (\w+)", text)}
+    assert_no_cycle(
+        (path.name, homes[name].name)
+        for path, text in symbols.items()
+        for name in re.findall(r" U (\w+)", text)
+        if name in homes
+    )

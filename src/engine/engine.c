@@ -87,25 +87,6 @@ static bool allocate_steps(wyrm_engine *e) {
            e->listed;
 }
 
-wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err) {
-    strbuf id = {0}, name = {0};
-    for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
-        if (!lane_is_open(l))
-            continue;
-        strbuf_printf(&id, "%s%s", id.len ? ":" : "", l->options.device);
-        strbuf_printf(&name, "%s%s", name.len ? " and " : "", lane_device(l)->name);
-    }
-    const char *new_id = id.failed ? NULL : arena_string(&e->memory, strbuf_view(&id).ptr, id.len);
-    const char *new_name = name.failed ? NULL : arena_string(&e->memory, strbuf_view(&name).ptr, name.len);
-    strbuf_free(&id);
-    strbuf_free(&name);
-    if (!new_id || !new_name)
-        return FAIL_MEMORY(err);
-    e->options.device = new_id;
-    e->device_name = new_name;
-    return WYRM_OK;
-}
-
 static wyrm_status adopt_lanes(wyrm_engine *e, wyrm_error *err) {
     const lane *last = &e->lanes[engine_reply_lane(e)];
     e->layout = last->layout;
@@ -212,13 +193,4 @@ bool wyrm_engine_rest(wyrm_engine *engine) {
 
 wyrm_status wyrm_engine_heat(wyrm_engine *engine, wyrm_heat *heat, wyrm_error *err) {
     return governor_heat(&engine->governor, heat, err);
-}
-
-void engine_retire_lane(wyrm_engine *e, int index) {
-    const lane *p = &e->lanes[index];
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        e->retired_launches += st->program->launches;
-        e->retired_waits += st->program->waits;
-    }
-    lane_close(&e->lanes[index]);
 }

@@ -41,7 +41,7 @@ struct wyrm_engine {
     governor governor;
     interrupter interrupter;
 
-    lane lanes[MAX_LANES]; /* of two that were named, the first reads prompts */
+    lane lanes[MAX_LANES]; /* of two that were named, the first does prefill */
     placement placement;
     const char *device_name; /* in `memory`, as options.device is, so as to outlive a device that fails */
     uint64_t retired_launches, retired_waits;
@@ -80,23 +80,20 @@ static inline int sequence_reply_lane(const wyrm_engine *e, int index) {
     return engine_is_split(e) ? e->sequences[index].lanes.reply_lane : engine_reply_lane(e);
 }
 
-/* Closes a lane, keeping its counts. */
-void engine_retire_lane(wyrm_engine *e, int index);
-/* Brings options.device and device_name up to date with the lanes. */
-wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err);
-
 /* placement.c */
 wyrm_status placement_open(wyrm_engine *e, const wyrm_engine_options *options, const tuner *watcher,
                            wyrm_error *err);
 void placement_rule_out(wyrm_engine *e, const backend *b);
 /* Opens the best spare, unless a lane is left. */
 wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err);
+/* Brings options.device and device_name up to date with the lanes. */
+wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err);
 
 /* lane_choice.c: the lane for a sequence's next `count` tokens. */
 int choose_lane(wyrm_engine *e, int index, int count);
 
 /* recovery.c. Call it when anything that uses a lane has failed. Success means that another device has taken
- * over or that a file's state was dropped, and that the work may be tried again once its sequences have
+ * over or that imported state was dropped, and that the work may be tried again once its sequences have
  * caught up. */
 wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err);
 /* For work that is not tried again here: recovers from a failed `status`, but still fails, with

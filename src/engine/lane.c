@@ -10,16 +10,6 @@ static stage *stages_end(lane *l) {
     return l->stages + l->n_stages;
 }
 
-program_limits limits_of(const wyrm_engine_options *options) {
-    return (program_limits){options->batch, MIN(options->outputs, options->batch), options->sequences,
-                            DIV_UP(options->context, PAGE_TOKENS)};
-}
-
-int most_sequence_pages(const layout *y, program_limits limits, page_pool pool) {
-    const int window_pages = DIV_UP(y->window + limits.rows, PAGE_TOKENS) + 2;
-    return pool == POOL_WINDOW ? MIN(window_pages, limits.pages_per_sequence) : limits.pages_per_sequence;
-}
-
 static wyrm_status add_stage(lane *l, const backend *b, int first, int end, wyrm_error *err) {
     stage *st = &l->stages[l->n_stages];
     TRY(device_open(b, &l->options, &st->device, err));

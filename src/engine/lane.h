@@ -1,5 +1,5 @@
 /* A lane is one whole copy of the model that can take steps: a single stage, or the CPU's layers and then an
- * accelerator's. An engine has one, or two when it reads prompts on one device and generates on another. A
+ * accelerator's. An engine has one, or two with prefill on one device and generation on another. A
  * page or a sequence has the same number in every lane.
  *
  * A call that fails here marks the lane as faulted, for engine_recover to deal with. */

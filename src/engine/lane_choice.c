@@ -25,13 +25,13 @@ static double missing_bytes(const wyrm_engine *e, const sequence *s, int on_lane
 }
 
 static double seconds_by(const wyrm_engine *e, const sequence *s, workload w, lane_choice r, double now) {
-    const forecast *reader = &e->lanes[r.prompt_lane].forecast, *writer = &e->lanes[r.reply_lane].forecast;
+    const forecast *prefill = &e->lanes[r.prompt_lane].forecast, *reply = &e->lanes[r.reply_lane].forecast;
     const forecast *other = &e->lanes[!r.prompt_lane].forecast;
-    return forecast_hand_over(other, reader, missing_bytes(e, s, r.prompt_lane)) +
-           forecast_prompt(reader, w, now) +
-           forecast_hand_over(reader, writer,
+    return forecast_hand_over(other, prefill, missing_bytes(e, s, r.prompt_lane)) +
+           forecast_prompt(prefill, w, now) +
+           forecast_hand_over(prefill, reply,
                               missing_bytes(e, s, r.reply_lane) + forecast_new_bytes(&e->layout, w.prompt)) +
-           forecast_reply(writer, w, now);
+           forecast_reply(reply, w, now);
 }
 
 static lane_choice fastest_lanes(const wyrm_engine *e, const sequence *s, workload w, double now) {
@@ -88,12 +88,12 @@ int choose_lane(wyrm_engine *e, int index, int count) {
 static void explain_lanes(const wyrm_engine *e, const sequence *s, workload w, char *line, size_t size) {
     const double now = clock_seconds();
     const lane_choice r = s->lanes;
-    const char *reader = backend_of(e, r.prompt_lane)->driver->title;
+    const char *prefill = backend_of(e, r.prompt_lane)->driver->title;
     const double seconds = seconds_by(e, s, w, r, now);
     if (r.prompt_lane == r.reply_lane) {
         const int other = !r.prompt_lane;
         snprintf(line, size,
-                 "on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f on the %s", reader,
+                 "on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f on the %s", prefill,
                  seconds, w.prompt, w.reply, seconds_by(e, s, w, (lane_choice){other, other, 0}, now),
                  backend_of(e, other)->driver->title);
         return;
@@ -102,7 +102,7 @@ static void explain_lanes(const wyrm_engine *e, const sequence *s, workload w, c
         line, size,
         "prompt on the %s, reply on the %s: about %.1f s for %d new tokens and %d of reply, against %.1f "
         "and %.1f on either alone",
-        reader, backend_of(e, r.reply_lane)->driver->title, seconds, w.prompt, w.reply,
+        prefill, backend_of(e, r.reply_lane)->driver->title, seconds, w.prompt, w.reply,
         seconds_by(e, s, w, (lane_choice){r.prompt_lane, r.prompt_lane, 0}, now),
         seconds_by(e, s, w, (lane_choice){r.reply_lane, r.reply_lane, 0}, now));
 }

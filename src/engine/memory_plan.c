@@ -12,6 +12,16 @@ typedef struct needs {
     double weights, cache, scratch;
 } needs;
 
+program_limits limits_of(const wyrm_engine_options *options) {
+    return (program_limits){options->batch, MIN(options->outputs, options->batch), options->sequences,
+                            DIV_UP(options->context, PAGE_TOKENS)};
+}
+
+int most_sequence_pages(const layout *y, program_limits limits, page_pool pool) {
+    const int window_pages = DIV_UP(y->window + limits.rows, PAGE_TOKENS) + 2;
+    return pool == POOL_WINDOW ? MIN(window_pages, limits.pages_per_sequence) : limits.pages_per_sequence;
+}
+
 static double total(needs n) {
     return n.weights + n.cache + n.scratch;
 }

@@ -159,7 +159,7 @@ static bool try_pair(wyrm_engine *e, const line_up *up, wyrm_engine_options opti
     return false;
 }
 
-static double reading_speed(const device_speed *speed, const wyrm_engine_options *options) {
+static double prefill_speed(const device_speed *speed, const wyrm_engine_options *options) {
     const forecast f = forecast_of(speed, options);
     const workload w = {.prompt = 512};
     return per_second(w.prompt, forecast_prompt(&f, w, 0));
@@ -175,8 +175,8 @@ static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
     const wyrm_engine_options *options = &e->placement.asked;
     snprintf(e->placement.reason, sizeof e->placement.reason,
              "on the %s: it reads %.0f and generates %.1f t/s, against %.0f and %.1f on the %s",
-             own->backend->driver->title, reading_speed(own, options), 1 / own->reply_token,
-             reading_speed(rival, options), 1 / rival->reply_token, rival->backend->driver->title);
+             own->backend->driver->title, prefill_speed(own, options), 1 / own->reply_token,
+             prefill_speed(rival, options), 1 / rival->reply_token, rival->backend->driver->title);
 }
 
 static bool probe_is_refused(void) {
@@ -251,4 +251,23 @@ wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err) {
         if (open_alone(e, p->spares[0], &options, NULL, &why) != WYRM_OK)
             pass_over(e, p->spares[0], &why);
     return conclude(e, err);
+}
+
+wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err) {
+    strbuf id = {0}, name = {0};
+    for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
+        if (!lane_is_open(l))
+            continue;
+        strbuf_printf(&id, "%s%s", id.len ? ":" : "", l->options.device);
+        strbuf_printf(&name, "%s%s", name.len ? " and " : "", lane_device(l)->name);
+    }
+    const char *new_id = id.failed ? NULL : arena_string(&e->memory, strbuf_view(&id).ptr, id.len);
+    const char *new_name = name.failed ? NULL : arena_string(&e->memory, strbuf_view(&name).ptr, name.len);
+    strbuf_free(&id);
+    strbuf_free(&name);
+    if (!new_id || !new_name)
+        return FAIL_MEMORY(err);
+    e->options.device = new_id;
+    e->device_name = new_name;
+    return WYRM_OK;
 }

@@ -92,6 +92,16 @@ static wyrm_status resume_lane(wyrm_engine *e, int index) {
     return WYRM_OK;
 }
 
+/* Closes a lane, keeping its counts. */
+static void retire_lane(wyrm_engine *e, int index) {
+    const lane *p = &e->lanes[index];
+    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
+        e->retired_launches += st->program->launches;
+        e->retired_waits += st->program->waits;
+    }
+    lane_close(&e->lanes[index]);
+}
+
 wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *err) {
     /* Other weights than were loaded are no fault of a device, and no device can get over them. */
     wyrm_error why;
@@ -111,7 +121,7 @@ wyrm_status engine_recover(wyrm_engine *e, const wyrm_error *cause, wyrm_error *
     if (!may_recover(e) || !(engine_is_split(e) || e->placement.spares[0]))
         return give_up(e, cause, err);
 
-    engine_retire_lane(e, failed);
+    retire_lane(e, failed);
     for (int pool = 0; pool < N_POOLS; pool++)
         pages_forget_lane(&e->stores[pool], failed);
     for (sequence *s = e->sequences; s < e->sequences + e->limits.sequences; s++) {

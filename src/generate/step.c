@@ -84,7 +84,7 @@ static int next_mark(const wyrm_scheduler *s, const slot *own, int length) {
 }
 
 /* How many more tokens of a slot's prompt this step could take. */
-static int readable(wyrm_scheduler *s, const batch *b, int index) {
+static int prefill_room(wyrm_scheduler *s, const batch *b, int index) {
     slot *own = &s->slots[index];
     if (!slot_is_in_prefill(s, index))
         return 0;
@@ -96,7 +96,7 @@ static int readable(wyrm_scheduler *s, const batch *b, int index) {
 }
 
 static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
-    const int count = MIN(most, readable(s, b, index));
+    const int count = MIN(most, prefill_room(s, b, index));
     if (count <= 0)
         return;
     const wyrm_job *job = s->slots[index].job;
@@ -146,7 +146,7 @@ static void add_prompts(wyrm_scheduler *s, batch *b) {
     while (!(b->full = b->rows >= limit)) {
         int shortest = -1;
         for (int i = 0; i < s->n_slots; i++)
-            if (readable(s, b, i) > 0 && (shortest < 0 || unread(s, i) < unread(s, shortest)))
+            if (prefill_room(s, b, i) > 0 && (shortest < 0 || unread(s, i) < unread(s, shortest)))
                 shortest = i;
         if (shortest < 0)
             return;
@@ -155,7 +155,7 @@ static void add_prompts(wyrm_scheduler *s, batch *b) {
 }
 
 /* Cuts a job's slot back to at most `length` tokens whose state exists. The job has the rest. */
-static void read_again(wyrm_scheduler *s, int index, int length) {
+static void prefill_again(wyrm_scheduler *s, int index, int length) {
     slot *own = &s->slots[index];
     wyrm_sequence_rewind(s->engine, index, MIN(length, engine_sequence(s->engine, index)->length), NULL);
     if (own->job->first_token)
@@ -242,7 +242,7 @@ static void hand_out(wyrm_scheduler *s, const batch *b, double now, wyrm_schedul
         const int before = job->usage.generated;
         const int done = engine_input_progress(s->engine, (int)(in - b->inputs));
         if (done < in->count) {
-            read_again(s, in->sequence, slot_length(s, in->sequence) - done);
+            prefill_again(s, in->sequence, slot_length(s, in->sequence) - done);
         } else if (job->first_token && in->outputs) {
             job->usage.generate_seconds = now - job->first_token;
             continue_reply(s, own, output, &counts->draft);
@@ -289,7 +289,7 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     batch b = {.inputs = s->inputs};
     for (int i = 0; i < s->n_slots; i++) {
         if (s->slots[i].job && slot_has_lost_tokens(s, i))
-            read_again(s, i, INT_MAX);
+            prefill_again(s, i, INT_MAX);
         if (slot_is_in_prefill(s, i))
             shift_moved_runs(s, i, counts);
     }
