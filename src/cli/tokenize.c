@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/utf8.h"
 #include "cli/command.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 #include "cli/input.h"
 #include "cli/prompt.h"
 #include "cli/terminal.h"

@@ -3,15 +3,11 @@
 #include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/devices.h"
-#include "cli/doctor_report.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "hub/store.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 typedef struct tune_args {
     model_args model;
@@ -138,35 +134,6 @@ static wyrm_status print_report(const char *json, wyrm_error *err) {
     }
     json_decref(report);
     return WYRM_OK;
-}
-
-/* The one read last, where the file system notes that, and otherwise the one pulled last. */
-wyrm_status find_latest_model(char *path, wyrm_error *err) {
-    store s;
-    wyrm_status status = store_open(&s, err);
-    const stored_model *latest = NULL;
-    int64_t latest_use = 0;
-    for (size_t i = 0; status == WYRM_OK && i < s.n_models; i++) {
-        const stored_model *m = &s.models[i];
-        struct stat info;
-        if (!*m->file || path_format(path, NULL, "%s/%s", s.folder, m->file) != WYRM_OK ||
-            stat(path, &info) != 0)
-            continue;
-        const int64_t used = MAX(nanoseconds(info.st_atim), nanoseconds(info.st_mtim));
-        if (!latest || used > latest_use) {
-            latest = m;
-            latest_use = used;
-        }
-    }
-    if (latest) {
-        terminal_note("measuring %s, the latest model in 'wyrm list'", latest->name);
-        status = path_format(path, err, "%s/%s", s.folder, latest->file);
-    } else if (status == WYRM_OK) {
-        status = FAIL(err, WYRM_ERR_ARGUMENT,
-                      "there is no model to tune for; name a GGUF file, or get one with 'wyrm pull'");
-    }
-    store_close(&s);
-    return status;
 }
 
 static wyrm_status tune_run(void *user, operands rest, wyrm_error *err) {

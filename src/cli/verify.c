@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 #include "cli/logs.h"
 #include "cli/terminal.h"
 

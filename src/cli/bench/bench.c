@@ -7,9 +7,7 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/devices.h"
-#include "cli/groups.h"
-#include "cli/profile.h"
+#include "cli/flags/groups.h"
 #include "cli/signals.h"
 
 #include <stdlib.h>

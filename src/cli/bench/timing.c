@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "cli/bench/bench.h"
-#include "cli/profile.h"
+#include "cli/flags/groups.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 

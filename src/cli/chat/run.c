@@ -1,7 +1,7 @@
 /* `wyrm run`: continues a prompt, or converses if the model has a template. */
 #include "cli/chat/run.h"
 
-#include "cli/devices.h"
+#include "cli/flags/groups.h"
 #include "cli/input.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"

@@ -3,7 +3,7 @@
 #define CLI_CHAT_SESSION_H
 
 #include "base/str.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 
 enum { MOST_BIASES = 1024 };
 

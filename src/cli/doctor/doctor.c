@@ -2,7 +2,7 @@
 #include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/doctor_report.h"
+#include "cli/doctor/report.h"
 #include "cli/terminal.h"
 #include "wyrm.h"
 

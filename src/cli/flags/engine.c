@@ -1,5 +1,5 @@
 #include "base/util.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -125,4 +125,22 @@ wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_opt
     const wyrm_status status = wyrm_engine_open(model, options, engine, err);
     progress_finish(&bar);
     return status;
+}
+
+void devices_print(void) {
+    const char *id;
+    for (int i = 0; (id = wyrm_device_id(i)); i++) {
+        wyrm_device_info info;
+        wyrm_error why;
+        if (wyrm_device_probe(id, &info, &why) != WYRM_OK) {
+            terminal_note("%-7s not usable: %s", id, why.message);
+            continue;
+        }
+        printf("%-7s ", id);
+        terminal_write(stdout, str_of(info.name));
+        if (info.memory)
+            printf(" (%.0f MiB)", (double)info.memory / MIB);
+        putchar('\n');
+        fflush(stdout);
+    }
 }

@@ -1,5 +1,5 @@
 /* `wyrm key`, and the keys that `wyrm serve` takes. No message quotes a key. */
-#include "cli/key.h"
+#include "cli/serve/key.h"
 
 #include "base/file.h"
 #include "base/log.h"

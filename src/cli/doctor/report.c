@@ -1,6 +1,6 @@
 /* wyrm doctor --report: runs wyrm's own commands, each in a process of its own so that none can end the rest.
  * The archive is written again after each, since a driver can also restart the phone. */
-#include "cli/doctor_report.h"
+#include "cli/doctor/report.h"
 
 #include "base/file.h"
 #include "base/json.h"

@@ -1,5 +1,5 @@
 #include "base/str.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 
 #include <limits.h>
 

@@ -1,5 +1,5 @@
 #include "base/json.h"
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 #include "cli/input.h"
 
 #include <jansson.h>

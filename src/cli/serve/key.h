@@ -1,6 +1,6 @@
 /* The keys of the server: those that were given, and the one that wyrm makes for its owner. */
-#ifndef CLI_KEY_H
-#define CLI_KEY_H
+#ifndef CLI_SERVE_KEY_H
+#define CLI_SERVE_KEY_H
 
 #include "base/memory.h"
 #include "cli/options.h"

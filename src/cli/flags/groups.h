@@ -1,6 +1,6 @@
 /* Flags that several commands share, with llama.cpp's names and meanings. */
-#ifndef CLI_GROUPS_H
-#define CLI_GROUPS_H
+#ifndef CLI_FLAGS_GROUPS_H
+#define CLI_FLAGS_GROUPS_H
 
 #include "cli/options.h"
 #include "wyrm.h"
@@ -13,6 +13,8 @@ extern const option_group model_group;
 
 /* Finds the file, for a buffer of PATH_BYTES. It is a usage error if no model was named. */
 wyrm_status model_args_path(const model_args *args, char *path, wyrm_error *err);
+/* The installed model that was used last. WYRM_ERR_ARGUMENT if there is none. */
+wyrm_status find_latest_model(char *path, wyrm_error *err);
 
 /* Devices, threads and memory. */
 typedef struct engine_args {
@@ -29,6 +31,13 @@ wyrm_engine_options engine_args_options(const engine_args *args);
 /* wyrm_engine_open, with a line on the terminal meanwhile. */
 wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_options *options,
                                   wyrm_engine **engine, wyrm_error *err);
+
+/* For --list-devices. */
+void devices_print(void);
+
+/* If the engine is profiling, prints its figures since the last call on standard error. A NULL `title`
+ * only discards them. */
+void profile_print(wyrm_engine *engine, const char *title);
 
 /* The prompt cache. Its struct is a wyrm_cache_options. */
 extern const option_group cache_group;

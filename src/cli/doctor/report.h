@@ -1,13 +1,10 @@
 #ifndef CLI_DOCTOR_REPORT_H
 #define CLI_DOCTOR_REPORT_H
 
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 
 /* Checks and times every device, and packs the results into `path`. Without a model it takes the latest
  * installed one, if there is any. */
 wyrm_status doctor_report(const char *path, const model_args *model, wyrm_error *err);
-
-/* tune.c: the installed model that was used last. WYRM_ERR_ARGUMENT if there is none. */
-wyrm_status find_latest_model(char *path, wyrm_error *err);
 
 #endif

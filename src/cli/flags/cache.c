@@ -1,4 +1,4 @@
-#include "cli/groups.h"
+#include "cli/flags/groups.h"
 
 #include <limits.h>
 

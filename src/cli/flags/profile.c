@@ -1,4 +1,4 @@
-#include "cli/profile.h"
+#include "cli/flags/groups.h"
 
 #include "base/util.h"
 
