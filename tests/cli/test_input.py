@@ -100,11 +100,15 @@ def test_input_that_comes_too_late_is_a_failure(wyrm, counting, tmp_path):
         child = subprocess.Popen(
             command, env=wyrm.environment(clock.given_to()), stdin=subprocess.PIPE, stderr=log, bufsize=0
         )
-    with child:
+    try:
         eventually(lambda: (tmp_path / "log").read_text() or clock.advance(1))
+        assert "nothing came" in (tmp_path / "log").read_text()
         child.stdin.write(b"late")
         assert (tmp_path / "logits").read_bytes()
         assert child.wait(PATIENCE) == 1 and "too late" in (tmp_path / "log").read_text()
+    finally:
+        child.kill()
+        child.communicate()
 
 
 def test_a_pipeline_is_waited_for_however_slow(wyrm, counting, tmp_path):
