@@ -4,6 +4,7 @@
 #include "backend/opencl/attention.h"
 #include "backend/opencl/trial.h"
 
+#include "backend/race.h"
 #include "base/hash.h"
 #include "base/log.h"
 
@@ -15,11 +16,9 @@ extern const unsigned char *const opencl_texts[];
 #define PASSED "passed"
 #define FAILED "failed"
 
-/* Candidates take turns, so that heat and other programs slow them alike. A turn outlasts the driver's wait
- * many times over, and the usual choice stands unless it is clearly beaten. */
-enum { ROUNDS = 5, MOST_REPEATS = 1000, LEAST_RACE_ROWS = 128 };
+/* A turn outlasts the driver's wait many times over. */
+enum { TUNING_ROUNDS = 3, MOST_REPEATS = 1000, LEAST_RACE_ROWS = 128 };
 #define TURN_SECONDS 0.01
-#define CLEAR_WIN 0.97
 
 typedef struct choice {
     gpu_program *prog;
@@ -128,22 +127,34 @@ static wyrm_status vet_recording(choice *c, const gpu_variant *v, wyrm_error *er
     return WYRM_OK;
 }
 
-static void time_candidates(choice *c, int count, gpu_list *lists, tune_result *results,
-                            wyrm_error *reasons) {
-    int repeats[MOST_CANDIDATES];
-    for (int round = -1; round < ROUNDS; round++)
-        for (int i = 0; i < count; i++) {
-            double seconds;
-            if (results[i].failure)
-                continue;
-            if (gpu_trial_time(&c->trial, &lists[i], round < 0 ? 1 : repeats[i], &seconds, &reasons[i]) !=
-                WYRM_OK)
-                results[i].failure = reasons[i].message;
-            else if (round < 0)
-                repeats[i] = (int)fmin(ceil(TURN_SECONDS / seconds), MOST_REPEATS);
-            else if (round == 0 || seconds < results[i].seconds)
-                results[i].seconds = seconds;
-        }
+typedef struct contest {
+    gpu_trial *trial;
+    gpu_list lists[MOST_CANDIDATES];
+    int repeats[MOST_CANDIDATES]; /* 0 before a candidate's first turn */
+    tune_result *results;
+    wyrm_error *reasons;
+} contest;
+
+static double take_turn(void *user, int i) {
+    contest *all = user;
+    double seconds;
+    if (all->results[i].failure)
+        return INFINITY;
+    if (gpu_trial_time(all->trial, &all->lists[i], MAX(all->repeats[i], 1), &seconds, &all->reasons[i]) !=
+        WYRM_OK) {
+        all->results[i].failure = all->reasons[i].message;
+        return INFINITY;
+    }
+    return seconds;
+}
+
+static void time_candidates(contest *all, int count, int rounds) {
+    for (int i = 0; i < count; i++)
+        all->repeats[i] = (int)fmin(ceil(TURN_SECONDS / take_turn(all, i)), MOST_REPEATS);
+    double seconds[MOST_CANDIDATES];
+    race_run(&(race){count, rounds, INFINITY, take_turn, all}, seconds);
+    for (int i = 0; i < count; i++)
+        all->results[i].seconds = all->results[i].failure ? 0 : seconds[i];
 }
 
 static int fastest(const tune_result *results, int count) {
@@ -166,7 +177,8 @@ static wyrm_status compete(choice *c, const gpu_candidate *entrants, int count, 
     job->rows = c->trial.rows[1];
     job->results = results;
 
-    gpu_list lists[MOST_CANDIDATES];
+    contest all = {&c->trial, .results = results, .reasons = reasons};
+    gpu_list *lists = all.lists;
     tune_answer answer = TUNE_TRY;
     while (answer == TUNE_TRY && job->n_results < count) {
         const int i = job->n_results++;
@@ -182,7 +194,7 @@ static wyrm_status compete(choice *c, const gpu_candidate *entrants, int count, 
     if (status == WYRM_OK && sound >= 0)
         status = gpu_trial_step(&c->trial, &lists[sound], job->rows, err);
     if (status == WYRM_OK)
-        time_candidates(c, job->n_results, lists, results, reasons);
+        time_candidates(&all, job->n_results, watcher ? TUNING_ROUNDS : 1);
     for (int i = 0; i < job->n_results; i++)
         gpu_list_free(&c->trial.prog, &lists[i]);
     job->winner = fastest(results, job->n_results);
@@ -224,7 +236,7 @@ static void put_first(choice *c, const char *name) {
 /* Which design reads a prompt fastest differs severalfold from one Adreno to the next. So the first large
  * product of each form of weights settles it, for the large ones of every model, until the driver or the
  * kernels change. */
-static wyrm_status race(choice *c, wyrm_error *err) {
+static wyrm_status hold_race(choice *c, wyrm_error *err) {
     gpu_device *dev = c->prog->dev;
     const uint64_t work = c->job->product ? (uint64_t)c->job->product->part_form[0] : c->shape;
     uint64_t key = hash_bytes(build_of(dev), &work, sizeof work);
@@ -305,7 +317,7 @@ wyrm_status gpu_emit_job(gpu_program *prog, gpu_list *list, const gpu_job *job, 
         if (prog->dev->base.tuner)
             status = tune(&c, err);
         else if (wants_race(&c))
-            status = race(&c, err);
+            status = hold_race(&c, err);
         put_first(&c, ledger_get(&prog->dev->winners, c.shape));
     }
     if (status == WYRM_OK)

@@ -9,6 +9,11 @@
 #define DEPTH (LANES / GROUP_ROWS)        /* blocks in local memory at a time: a lane unpacks one cell */
 #define TILES (TOKENS * ROWS / TILE_ROWS) /* of a lane */
 #define PITCH (WIDTH * TOKENS)
+#if K_WAVES > 1 && 2 * TILES > STAGED_ROWS
+#define SHARED_ROWS (2 * TILES)
+#else
+#define SHARED_ROWS STAGED_ROWS
+#endif
 #define SHARED(unit, cell) shared[(unit) * LANES + (cell)]
 /* After the codes come four planes of floats: the first half's scale and negated min, and the second's. */
 #define FACTOR(plane, cell) ((local float *)shared)[(8 + (plane)) * LANES + (cell)]
@@ -116,7 +121,7 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
 
 /* Takes the panels from `first_panel` on, which have one form. */
 WAVE UNPAIRED KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_INPUT) {
-    local uint4 shared[(K_WAVES > 1 && 2 * TILES > STAGED_ROWS ? 2 * TILES : STAGED_ROWS) * LANES] BROADCAST;
+    local uint4 shared[SHARED_ROWS * LANES] BROADCAST;
     const int token = GROUP(0) * PITCH + LANE % WIDTH;
     const int wave_row = LANE / WIDTH % ROW_WAVES * ROWS,
               k_wave = K_WAVES > 1 ? LANE / (WIDTH * ROW_WAVES) : 0;
@@ -148,7 +153,7 @@ WAVE UNPAIRED KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_
             FACTOR(1, LANE) = -b.min.x;
         if (form & FORM_HALVES)
             FACTOR(2, LANE) = b.scale.y;
-        if (form & FORM_MIN && form & FORM_HALVES)
+        if ((form & (FORM_MIN | FORM_HALVES)) == (FORM_MIN | FORM_HALVES))
             FACTOR(3, LANE) = -b.min.y;
 #else
         float4 w[8];
