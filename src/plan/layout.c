@@ -18,11 +18,20 @@ kv_cache layout_cache(const layout *y, int index) {
 
 recurrent_state layout_state(const layout *y, int index) {
     const layer *l = &y->model->layers[index];
-    if (l->mixer == MIXER_SHORT_CONV)
-        return (recurrent_state){(size_t)(l->short_conv.n_taps - 1) * (size_t)y->model->width, 0};
     const delta_net_part *n = &l->delta_net;
-    const size_t history = (size_t)(n->n_taps - 1) * (size_t)n->qkv.weight.rows;
-    return (recurrent_state){history + (size_t)n->z.weight.rows * (size_t)n->head_size, 0};
+    size_t floats = 0;
+    switch (l->mixer) {
+    case MIXER_ATTENTION:
+        break;
+    case MIXER_SHORT_CONV:
+        floats = (size_t)(l->short_conv.n_taps - 1) * (size_t)y->model->width;
+        break;
+    case MIXER_DELTA_NET:
+        floats = (size_t)(n->n_taps - 1) * (size_t)n->qkv.weight.rows +
+                 (size_t)n->z.weight.rows * (size_t)n->head_size;
+        break;
+    }
+    return (recurrent_state){floats, 0};
 }
 
 wyrm_status layout_init(layout *y, const description *model, const tensor_type *key_type,
@@ -38,8 +47,7 @@ wyrm_status layout_init(layout *y, const description *model, const tensor_type *
     }
 
     for (int i = 0; i < model->n_layers; i++) {
-        if (model->layers[i].mixer != MIXER_ATTENTION)
-            y->state_floats += layout_state(y, i).floats;
+        y->state_floats += layout_state(y, i).floats;
         if (!layer_owns_cache(model, i))
             continue;
         const kv_cache cache = layout_cache(y, i);

@@ -214,12 +214,17 @@ static int last_stateful_layer(const description *model) {
 
 static void plan_layer(planner *p, int index, plan_range range) {
     const layer *l = &p->model->layers[index];
-    if (l->mixer == MIXER_ATTENTION)
+    switch (l->mixer) {
+    case MIXER_ATTENTION:
         plan_attention(p, l);
-    else if (l->mixer == MIXER_SHORT_CONV)
+        break;
+    case MIXER_SHORT_CONV:
         plan_short_conv(p, l);
-    else
+        break;
+    case MIXER_DELTA_NET:
         plan_delta_net(p, l);
+        break;
+    }
     if (index == last_stateful_layer(p->model))
         add_op(p, OP_KEEP_OUTPUTS, "keep_outputs");
     const bool has_embedding = p->model->per_layer.width > 0;
