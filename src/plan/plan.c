@@ -11,31 +11,38 @@ typedef struct op_parts {
     int n_arrays, stored, used;
     operand outputs[MATMUL_MAX_PARTS];
     const activation *activation;
+    operand inputs[5]; /* apart from outputs that it adds to */
 } op_parts;
 
 static op_parts parts_of(const op *o) {
     op_parts parts = {.stored = 1, .used = 1};
     switch (o->kind) {
     case OP_MATMUL:
+        parts.inputs[0] = o->matmul.in.x;
         for (; parts.n_arrays < o->matmul.n_parts; parts.n_arrays++) {
             parts.arrays[parts.n_arrays] = &o->matmul.parts[parts.n_arrays].weight;
             parts.outputs[parts.n_arrays] = o->matmul.parts[parts.n_arrays].out;
         }
         break;
     case OP_GLU:
-        return (op_parts){{&o->glu.gate, &o->glu.up}, o->glu.up.data ? 2 : 1, 1, 1, {o->glu.out},
-                          &o->glu.activation};
+        return (op_parts){{&o->glu.gate, &o->glu.up}, o->glu.up.data ? 2 : 1,      1, 1, {o->glu.out},
+                          &o->glu.activation,         {o->glu.in.x, o->glu.factor}};
     case OP_NORM:
-        return (op_parts){.outputs = {o->norm.out}};
-    case OP_ATTENTION:
-        return (op_parts){.outputs = {o->attention.out}};
+        return (op_parts){.outputs = {o->norm.out}, .inputs = {o->norm.in}};
+    case OP_ATTENTION: {
+        const op_attention *a = &o->attention;
+        return (op_parts){.outputs = {a->out}, .inputs = {a->q, a->k, a->v, a->rope, a->q_rope}};
+    }
     case OP_SHORT_CONV:
-        return (op_parts){.outputs = {o->short_conv.out}};
-    case OP_DELTA_NET:
-        return (op_parts){.outputs = {o->delta_net.out}};
+        return (op_parts){.outputs = {o->short_conv.out}, .inputs = {o->short_conv.in}};
+    case OP_DELTA_NET: {
+        const op_delta_net *n = &o->delta_net;
+        return (op_parts){.outputs = {n->out}, .inputs = {n->qkv, n->z, n->alpha, n->beta}};
+    }
     case OP_EXPERTS: {
         const op_experts *e = &o->experts;
-        return (op_parts){{e->gate, e->up, e->down}, 3, e->n_experts, e->n_used, {e->out}, &e->activation};
+        return (op_parts){{e->gate, e->up, e->down}, 3, e->n_experts, e->n_used, {e->out}, &e->activation,
+                          {e->in.x, e->router}};
     }
     case OP_KEEP_OUTPUTS:
         break;
@@ -58,12 +65,22 @@ const matrix *op_matrix(const op *o, int index) {
     return parts.arrays[index / MAX(parts.stored, 1)] + index % MAX(parts.stored, 1);
 }
 
-static bool op_writes(const op *o, int buffer) {
-    const op_parts parts = parts_of(o);
-    for (const operand *x = parts.outputs; x < parts.outputs + COUNT_OF(parts.outputs); x++)
-        if (x->width > 0 && x->buffer == buffer)
+static bool any_overlaps(const operand *some, size_t count, operand x) {
+    for (const operand *y = some; y < some + count; y++)
+        if (y->width > 0 && y->buffer == x.buffer && y->offset < x.offset + x.width &&
+            x.offset < y->offset + y->width)
             return true;
     return false;
+}
+
+bool op_reads(const op *o, operand x) {
+    const op_parts parts = parts_of(o);
+    return any_overlaps(parts.inputs, COUNT_OF(parts.inputs), x);
+}
+
+bool op_writes(const op *o, operand x) {
+    const op_parts parts = parts_of(o);
+    return any_overlaps(parts.outputs, COUNT_OF(parts.outputs), x);
 }
 
 bool plan_buffer_holds_outputs(const plan *p, int buffer) {
@@ -73,7 +90,7 @@ bool plan_buffer_holds_outputs(const plan *p, int buffer) {
         return false;
     /* Every other buffer is written before it is read. */
     for (int i = 0; i < p->n_ops && p->ops[i].kind != OP_KEEP_OUTPUTS; i++)
-        if (op_writes(&p->ops[i], buffer))
+        if (op_writes(&p->ops[i], (operand){buffer, 0, p->strides[buffer]}))
             return false;
     return true;
 }

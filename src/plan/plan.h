@@ -57,6 +57,10 @@ static inline size_t cache_page_bytes(const kv_cache *cache) {
     return PAGE_TOKENS * (cache_key_bytes(cache) + cache_value_bytes(cache));
 }
 
+/* Whether any of these columns is among an op's inputs, or its outputs. */
+bool op_reads(const op *o, operand x);
+bool op_writes(const op *o, operand x);
+
 /* Whether a buffer is touched only after OP_KEEP_OUTPUTS, and so needs room for the output rows alone. */
 bool plan_buffer_holds_outputs(const plan *p, int buffer);
 

@@ -60,6 +60,12 @@ TEST(a_matrix_larger_than_a_buffer_is_cut_up) {
     assert_non_null(strstr(err.message, "largest buffer"));
 }
 
+/* The case has four norms and four products. It runs a lone row twice, in which the two norms before
+ * quantised products need no launch, and six rows once, with a launch to stage each product's input. */
+TEST(a_lone_rows_norm_is_left_to_the_product_after_it) {
+    assert_int_equal(launches_of("post norms"), 2 * (8 - 2) + 12);
+}
+
 /* A head whose logits are its bias, or NaN where the input is. */
 typedef struct head {
     fixture f;
@@ -180,6 +186,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(packing_stays_within_its_share_of_growth),
         cmocka_unit_test(a_matrix_larger_than_a_buffer_is_cut_up),
+        cmocka_unit_test(a_lone_rows_norm_is_left_to_the_product_after_it),
         cmocka_unit_test(a_shortlist_is_exact_whatever_the_order),
         cmocka_unit_test(a_shortlist_shows_what_is_not_finite),
         cmocka_unit_test(rounding_to_bytes_neither_hides_a_nan_nor_spreads_it),

@@ -200,6 +200,31 @@ static void build_layer(fixture *f, const spec *s) {
     f->tolerance = INT8_CHAIN;
 }
 
+static void add_post_norm(fixture *f, operand x, operand branch) {
+    fixture_op(f, OP_NORM)->norm =
+        (op_norm){branch, x, fixture_vector(f, x.width, 1, 0.2f), x.width, 0.25f, 0.7f, .accumulate = true};
+}
+
+/* Products between norms that add to their input, for back ends that fuse the two. size: width */
+static void build_post_norms(fixture *f, const spec *s) {
+    const int width = s->size[0];
+    const operand x = fixture_field(f, FIELD_UPDATED, width);
+    operand branch = fixture_field(f, FIELD_INPUT, width);
+    for (int i = 0; i < 3; i++) {
+        add_post_norm(f, x, branch);
+        branch = fixture_field(f, FIELD_OUTPUT, width);
+        const normed_input in = {x, i == 1 ? NULL : fixture_vector(f, width, 1, 0.2f), 0.25f};
+        const matrix weight = fixture_matrix(f, s->types[i == 2 ? 2 : 0], width, width);
+        if (i == 1)
+            fixture_op(f, OP_GLU)->glu =
+                (op_glu){in, weight, fixture_matrix(f, s->types[1], width, width), .out = branch};
+        else
+            fixture_op(f, OP_MATMUL)->matmul = (op_matmul){in, 1, .parts = {{weight, NULL, branch}}};
+    }
+    add_post_norm(f, x, branch);
+    f->tolerance = INT8_CHAIN;
+}
+
 static convolution new_convolution(fixture *f, int channels, int n_taps, size_t other_floats) {
     f->state = (recurrent_state){(size_t)(channels * (n_taps - 1)) + other_floats, .offset = 20};
     f->plan.states = &f->state;
@@ -305,6 +330,7 @@ static const spec specs[] = {
     {"attention Q8_0 F16",   build_attention, T2(Q8_0, F16),  {4, 2, 64, 64, 120, 290},  ADJACENT,          few_batches},
     {"layer Q4_0",           build_layer,     T1(Q4_0),       {4, 2, 64, 64, 0, 70},     BIASED | ADJACENT, small_batches},
     {"layer Q4_K",           build_layer,     T2(Q4_K, Q6_K), {4, 2, 64, 64, 0, 70},     NORMED,            few_batches},
+    {"post norms",           build_post_norms, T3(Q4_0, Q8_0, F16), {96},                0,                 first_batches},
 
     {"short conv",    build_short_conv, T1(F32),        {75, 3},          0,           small_batches},
     {"delta net 20",  build_delta_net,  T1(F32),        {2, 6, 20, 4},    0,           small_batches},
@@ -321,6 +347,7 @@ static const spec specs[] = {
     {"mini short conv", build_short_conv, T1(F32),        {5, 3},                0,           few_batches},
     {"mini delta net",  build_delta_net,  T1(F32),        {1, 1, 4, 2},          0,           few_batches},
     {"mini experts",    build_experts,    T1(Q4_0),       {32, 32, 3, 2},        ACCUMULATES, few_batches},
+    {"mini post norms", build_post_norms, T1(Q4_0),       {32},                  0,           few_batches},
 
     /* Qwen2.5-1.5B, SmolLM2-135M and Qwen3.5-2B. */
     {"real qkv Q4_0",  build_matmul,    T1(Q4_0),             {1536, 1536, 256, 256},    BIASED,      long_batches},
@@ -334,6 +361,7 @@ static const spec specs[] = {
     {"real attention", build_attention, T1(F16),              {12, 2, 128, 128, 0, 2100}, 0,          (const int[]){1, 1, 1, 2, 9, 0}},
     {"real attention prompt", build_attention, T1(F16),       {3, 1, 64, 64, 0, 70},     0,           long_batches},
     {"real delta net", build_delta_net, T1(F32),              {16, 16, 128, 4},          0,           few_batches},
+    {"real post norms", build_post_norms, T1(Q4_0),           {1536},                    0,           first_batches},
 
     /* The least that tries each kind of arithmetic, for a device's first contact. */
     {"first matmul",    build_matmul,    T3(Q4_0, F16, Q8_0), {64, 33, 3, 5},       BIASED,   first_batches},

@@ -181,9 +181,9 @@ static wyrm_status emit_tiled(gpu_program *prog, gpu_list *list, const gpu_varia
 // clang-format off
 static const gpu_variant variants[] = {
     {"two_gemm_wave", gpu_emit_wave_two_gemm, MANY, WORK_ATTENTION, gpu_may_have_wave_memory,
-        .unfused = true, .lanes = 128, .queries = 1, .k_waves = 1},
+        .unfused = true, .races = true, .lanes = 128, .queries = 1, .k_waves = 1},
     {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true,
-        .unfused = true, .lanes = 64, .queries = 2, .k_waves = 1},
+        .unfused = true, .races = true, .lanes = 64, .queries = 2, .k_waves = 1},
     {"flash", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
     {"flash_fitted", emit_flash, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
     {"two_gemm_tiled", emit_tiled, MANY, WORK_ATTENTION, not_adreno, has_fast_halves,

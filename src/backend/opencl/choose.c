@@ -59,7 +59,8 @@ static uint64_t build_of(gpu_device *dev) {
 
 static uint64_t verdict_key(const choice *c, const gpu_candidate *candidate) {
     const uint64_t parts[] = {build_of(c->prog->dev), c->shape, (uint64_t)c->list->most_rows,
-                              (uint64_t)candidate->variant.lanes};
+                              (uint64_t)candidate->variant.lanes,
+                              c->job->product && c->job->product->post_norm.weight};
     return hash_text(hash_bytes(HASH_START, parts, sizeof parts), candidate->name);
 }
 

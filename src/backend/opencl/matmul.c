@@ -128,7 +128,15 @@ static wyrm_status upload_product(gpu_program *prog, const piece *pieces, int co
 }
 
 static wyrm_status emit_product(gpu_program *prog, gpu_list *list, const gpu_product *p, wyrm_error *err) {
-    return gpu_emit_job(prog, list, &(gpu_job){.op = &prog->plan->ops[prog->n_ops_bound], .product = p}, err);
+    gpu_product own = *p;
+    gpu_deferred *before = &prog->deferred;
+    if (list->batch == BATCH_ONE && before->reader > 0 && before->reader == prog->n_ops_bound) {
+        own.x = before->norm.sum;
+        own.post_norm = before->taken ? (gpu_norm){0} : before->norm;
+        before->taken = true;
+    }
+    return gpu_emit_job(prog, list, &(gpu_job){.op = &prog->plan->ops[prog->n_ops_bound], .product = &own},
+                        err);
 }
 
 /* `common` has what all of an op's products share. `factor` is indexed like the first piece's output. */

@@ -130,7 +130,13 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
     const gpu_product *p = job->product;
     const gemv_numbers numbers = numbers_of(p);
     const int shift = tile_shift_of(prog->dev, p, v);
-    const gpu_source source = gemv_source(prog, p, v, shift);
+    gpu_source source = gemv_source(prog, p, v, shift);
+    const gpu_norm *post = &p->post_norm;
+    const bool adds = post->weight && v->int8 && v->tokens == 1;
+    if (adds)
+        gpu_source_define(&source, "POST_NORM", 1);
+    else if (post->weight)
+        TRY(gpu_emit_norm(prog, list, post, (gpu_place){0}, err));
     const gpu_grid grid = {.lanes = v->lanes,
                            .per_row = p->routed,
                            .tile = v->tokens,
@@ -150,10 +156,16 @@ wyrm_status gpu_emit_gemv(gpu_program *prog, gpu_list *list, const gpu_variant *
     if (v->weight_image)
         TRY(gpu_image_of(prog, p->weights, CL_UNSIGNED_INT32, p->bytes / 16, &image, err));
     const gpu_arg last = ARG_BUFFER(image);
+    const cl_int post_numbers[] = {post->branch.offset, post->base.offset, (cl_int)float_bits(post->eps),
+                                   (cl_int)float_bits(post->scale)};
+#define ARG_ONE_TOKEN                                                                                        \
+    ARG_GEMV(p, numbers), ARG_INT(shift), ARG_BUFFER(p->x.buffer), ARG_BUFFER(p->eps >= 0 ? p->norm : NULL), \
+        ARG_BUFFER(p->routed ? p->routes : NULL)
     return gpu_list_add(prog, list, &source, grid,
-                        GPU_ARGS(ARG_GEMV(p, numbers), ARG_INT(shift), ARG_BUFFER(p->x.buffer),
-                                 ARG_BUFFER(p->eps >= 0 ? p->norm : NULL),
-                                 ARG_BUFFER(p->routed ? p->routes : NULL), image ? last : (gpu_arg){0}),
+                        adds ? GPU_ARGS(ARG_ONE_TOKEN, ARG_BUFFER(post->branch.buffer),
+                                        ARG_BUFFER(post->base.buffer), ARG_BUFFER(post->weight),
+                                        ARG_INT4(post_numbers), image ? last : (gpu_arg){0})
+                             : GPU_ARGS(ARG_ONE_TOKEN, image ? last : (gpu_arg){0}),
                         err);
 }
 

@@ -66,6 +66,22 @@ typedef struct gpu_place {
     int offset, stride;
 } gpu_place;
 
+/* An op_norm's launch: sum = scale * (base + rms(branch; weight)) over each `size` of `width` columns. */
+typedef struct gpu_norm {
+    gpu_place branch, base, sum; /* no buffer in `base` for none */
+    cl_mem weight;
+    int width, size;
+    float eps, scale;
+} gpu_norm;
+
+/* While a list for one row is bound: the latest norm that was left to the product after it. */
+typedef struct gpu_deferred {
+    gpu_norm norm;
+    int reader; /* that product's op, or 0 */
+    bool taken; /* by the first of its launches */
+    bool moved; /* the norm's `out` lies in a spare row, which is `norm.sum` */
+} gpu_deferred;
+
 /* Working memory that is dead between ops. Uses that are live together take different slots. */
 typedef enum gpu_scratch_slot {
     SCRATCH_INPUT,
@@ -106,6 +122,7 @@ typedef struct gpu_program {
     int n_ops_bound;
     gpu_list lists[N_SIDES][N_BATCHES];
     gpu_list keep, select;
+    gpu_deferred deferred;
     int most_shortlist; /* 0 if the result cannot be shortlisted */
 
     /* The step buffer is the page tables, then a view of each side. */
@@ -214,6 +231,9 @@ wyrm_status gpu_bind_attention(gpu_program *prog, const op_attention *o, wyrm_er
 wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err);
 wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err);
 wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_error *err);
+/* `gate` has no buffer, or is what the result is multiplied by after SiLU. */
+wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, gpu_place gate,
+                          wyrm_error *err);
 /* Fills the `keep` and `select` lists. */
 wyrm_status gpu_bind_outputs(gpu_program *prog, wyrm_error *err);
 

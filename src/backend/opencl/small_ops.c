@@ -11,24 +11,87 @@ static int floats_at_once(int width) {
     return width % 4 ? 1 : 4;
 }
 
-/* `gate` is of width 0, or what the result is multiplied by after SiLU. */
-static wyrm_status bind_norm(gpu_program *prog, const op_norm *o, operand gate, wyrm_error *err) {
-    cl_mem weight;
-    TRY(gpu_upload(prog, o->weight, (size_t)o->group, &weight, err));
-    FOR_EACH_LIST(list, prog) {
-        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "norm", .text = opencl_rows},
-                         (gpu_grid){.lanes = ROW_LANES, .groups1 = o->in.width / o->group},
-                         GPU_ARGS(ARG_OPERAND(prog, o->in), ARG_OPERAND(prog, o->out),
-                                  ARG_OPERAND(prog, gate), ARG_BUFFER(weight), ARG_INT(o->group),
-                                  ARG_FLOAT(o->eps), ARG_FLOAT(o->scale), ARG_INT(o->accumulate),
-                                  ARG_INT(gate.width > 0)),
-                         err));
+wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, gpu_place gate,
+                          wyrm_error *err) {
+    const gpu_place base = n->base.buffer ? n->base : n->sum, factor = gate.buffer ? gate : n->sum;
+    return gpu_list_add(prog, list, &(gpu_source){.kernel = "norm", .text = opencl_rows},
+                        (gpu_grid){.lanes = ROW_LANES, .groups1 = n->width / n->size},
+                        GPU_ARGS(ARG_PLACE(n->branch), ARG_PLACE(base), ARG_PLACE(n->sum), ARG_PLACE(factor),
+                                 ARG_BUFFER(n->weight), ARG_INT(n->size), ARG_FLOAT(n->eps),
+                                 ARG_FLOAT(n->scale), ARG_INT(n->base.buffer != NULL),
+                                 ARG_INT(gate.buffer != NULL)),
+                        err);
+}
+
+static wyrm_status prepare_norm(gpu_program *prog, const op_norm *o, gpu_norm *n, wyrm_error *err) {
+    const gpu_place out = gpu_place_of(prog, o->out);
+    *n = (gpu_norm){gpu_place_of(prog, o->in),
+                    o->accumulate ? out : (gpu_place){0},
+                    out,
+                    .width = o->in.width,
+                    .size = o->group,
+                    .eps = o->eps,
+                    .scale = o->scale};
+    return gpu_upload(prog, o->weight, (size_t)o->group, &n->weight, err);
+}
+
+static bool same_operand(operand a, operand b) {
+    return a.buffer == b.buffer && a.offset == b.offset && a.width == b.width;
+}
+
+/* Whether op `index` is a product that can work out the norm's sum as it reads it. Each of its groups does
+ * so, which an output head has too many for. */
+static bool can_take(const plan *p, int index, const op_norm *o) {
+    enum { MOST_ROWS = 1 << 15 };
+    const op *next = &p->ops[index];
+    if (index == p->n_ops || (next->kind != OP_MATMUL && next->kind != OP_GLU))
+        return false;
+    const operand x = next->kind == OP_GLU ? next->glu.in.x : next->matmul.in.x;
+    const bool reads_factor =
+        next->kind == OP_GLU && next->glu.factor.width > 0 && op_writes(&p->ops[index - 1], next->glu.factor);
+    return o->accumulate && o->group == o->in.width && same_operand(x, o->out) && !reads_factor &&
+           !op_writes(next, o->in) && op_matrix(next, 0)->rows <= MOST_ROWS;
+}
+
+/* Whether the first op from `index` on that uses x is a norm that adds to it. */
+static bool is_next_added_to(const plan *p, int index, operand x) {
+    for (const op *o = p->ops + index; o < p->ops + p->n_ops && o->kind != OP_KEEP_OUTPUTS; o++)
+        if (op_reads(o, x) || op_writes(o, x))
+            return o->kind == OP_NORM && o->norm.accumulate && same_operand(o->norm.out, x);
+    return false;
+}
+
+/* A lone row's norm is left to the product after it, which saves a launch. Every group of that reads the
+ * residual, so none may overwrite it: one norm moves it to a spare row, and the next brings it back. */
+static wyrm_status bind_lone_norm(gpu_program *prog, gpu_list *list, const op_norm *o, gpu_norm n,
+                                  wyrm_error *err) {
+    const int reader = prog->n_ops_bound + 1;
+    const bool away = prog->deferred.moved,
+               returns = away && same_operand(o->out, prog->plan->ops[prog->deferred.reader - 1].norm.out);
+    if (returns) {
+        n.base = prog->deferred.norm.sum;
+        prog->deferred.moved = false;
     }
+    if (!can_take(prog->plan, reader, o) ||
+        !(returns || (!away && is_next_added_to(prog->plan, reader + 1, o->out))))
+        return gpu_emit_norm(prog, list, &n, (gpu_place){0}, err);
+    if (!returns) {
+        n.sum = (gpu_place){.stride = ROUND_UP(n.width, OPERAND_ALIGN)};
+        TRY(gpu_allocate(prog, CL_MEM_READ_WRITE, (size_t)n.sum.stride * sizeof(float),
+                         &prog->base.scratch_bytes, &n.sum.buffer, err));
+    }
+    prog->deferred = (gpu_deferred){n, reader, .moved = !returns};
     return WYRM_OK;
 }
 
 wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err) {
-    return bind_norm(prog, o, (operand){0}, err);
+    gpu_norm n;
+    TRY(prepare_norm(prog, o, &n, err));
+    FOR_EACH_LIST(list, prog) {
+        TRY(list->batch == BATCH_ONE ? bind_lone_norm(prog, list, o, n, err)
+                                     : gpu_emit_norm(prog, list, &n, (gpu_place){0}, err));
+    }
+    return WYRM_OK;
 }
 
 static wyrm_status bind_convolution(gpu_program *prog, const convolution *conv, int state, operand in,
@@ -75,6 +138,10 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
     TRY(gpu_upload(prog, o->alpha_bias, (size_t)o->value_heads, &alpha_bias, err));
     TRY(bind_convolution(prog, &o->conv, o->state, o->qkv, qkv, false, err));
 
+    gpu_norm norm;
+    TRY(prepare_norm(prog, &(op_norm){o->out, o->out, o->norm, o->head_size, o->eps, .scale = 1}, &norm,
+                     err));
+
     gpu_source source = {.kernel = "delta_net", .text = opencl_delta_net};
     gpu_source_define(&source, "SIZE", o->head_size);
     /* An Adreno is bound by reading q and k from local memory, and a large GPU by the time of one token. */
@@ -94,8 +161,9 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
                                   ARG_INT(prog->plan->states[o->state].floats),
                                   ARG_INT(o->conv.channels * (o->conv.n_taps - 1))),
                          err));
+        TRY(gpu_emit_norm(prog, list, &norm, gpu_place_of(prog, o->z), err));
     }
-    return bind_norm(prog, &(op_norm){o->out, o->out, o->norm, o->head_size, o->eps, .scale = 1}, o->z, err);
+    return WYRM_OK;
 }
 
 static wyrm_status bind_select(gpu_program *prog, wyrm_error *err) {

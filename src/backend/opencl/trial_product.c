@@ -55,6 +55,58 @@ static wyrm_status allocate(gpu_trial *t, size_t words, cl_mem *buffer, wyrm_err
     return gpu_allocate(&t->prog, CL_MEM_READ_WRITE, 4 * words, &t->prog.base.scratch_bytes, buffer, err);
 }
 
+/* The norm before the product gets a branch of ones, and weights that bring it to the size of the input. */
+static float post_weight(const product_trial *own, int k) {
+    return pattern((size_t)k) / (own->norm ? fmaxf(fabsf(own->norm[k]), 1) : 1);
+}
+
+static wyrm_status send_column_values(gpu_trial *t, cl_mem buffer, wyrm_error *err) {
+    const product_trial *own = t->own;
+    return gpu_buffer_write(t->prog.dev, buffer, 0, own->input, (size_t)own->p.cols * sizeof(float), err);
+}
+
+static wyrm_status prepare_post_norm(gpu_trial *t, wyrm_error *err) {
+    product_trial *own = t->own;
+    gpu_norm *n = &own->p.post_norm;
+    *n = (gpu_norm){.sum = own->p.x, .width = n->width, .size = n->size, .eps = 3, .scale = 0.5f};
+    TRY(allocate(t, (size_t)n->width, &n->branch.buffer, err));
+    TRY(allocate(t, (size_t)n->width, &n->base.buffer, err));
+    TRY(allocate(t, (size_t)n->width, &n->weight, err));
+    for (int k = 0; k < n->width; k++)
+        own->input[k] = 1;
+    TRY(send_column_values(t, n->branch.buffer, err));
+    for (int k = 0; k < n->width; k++)
+        own->input[k] = 2 * post_weight(own, k); /* the branch's gain is 1 / sqrt(1 + 3) */
+    return send_column_values(t, n->weight, err);
+}
+
+/* Sends the base from which the norm makes the input, and NaNs in the input's place. */
+static wyrm_status send_base(gpu_trial *t, wyrm_error *err) {
+    product_trial *own = t->own;
+    const gpu_product *p = &own->p;
+    for (int k = 0; k < p->cols; k++)
+        own->input[k] = own->x[p->x.offset + k] / p->post_norm.scale - post_weight(own, k);
+    TRY(send_column_values(t, p->post_norm.base.buffer, err));
+    for (int k = 0; k < p->cols; k++)
+        own->input[k] = NAN;
+    return gpu_buffer_write(t->prog.dev, p->x.buffer, (size_t)p->x.offset * sizeof(float), own->input,
+                            (size_t)p->cols * sizeof(float), err);
+}
+
+static wyrm_status compare_sum(gpu_trial *t, wyrm_error *err) {
+    product_trial *own = t->own;
+    const gpu_product *p = &own->p;
+    TRY(gpu_buffer_read(t->prog.dev, p->x.buffer, (size_t)p->x.offset * sizeof(float), own->input,
+                        (size_t)p->cols * sizeof(float), err));
+    for (int k = 0; k < p->cols; k++) {
+        const float want = own->x[p->x.offset + k];
+        if (!(fabsf(own->input[k] - want) <= FINISH_ROUNDING * (fabsf(want) + fabsf(post_weight(own, k)))))
+            return FAIL(err, WYRM_ERR_DEVICE, "value %d of the residual is %g instead of %g", k,
+                        own->input[k], want);
+    }
+    return WYRM_OK;
+}
+
 wyrm_status product_trial_prepare(gpu_trial *t, wyrm_error *err) {
     arena *memory = &t->prog.memory;
     product_trial *own = t->own = ARENA_NEW(memory, product_trial, 1);
@@ -78,6 +130,8 @@ wyrm_status product_trial_prepare(gpu_trial *t, wyrm_error *err) {
     TRY(allocate(t, x_floats(p, rows), &p->x.buffer, err));
     TRY(allocate(t, outputs, &p->out.buffer, err));
     TRY(allocate(t, (size_t)tokens_of(p, rows), &p->routes, err));
+    if (p->post_norm.weight)
+        TRY(prepare_post_norm(t, err));
     p->factor = p->out;
     if (!(p->finish & FINISH_FACTOR))
         return WYRM_OK;
@@ -119,6 +173,8 @@ static wyrm_status send_inputs(gpu_trial *t, int rows, wyrm_error *err) {
     t->view = (gpu_view){.rows = rows, .runs = 1, .pages = 1};
     TRY(gpu_buffer_write(dev, t->prog.step, 0, &t->view, sizeof t->view, err));
     TRY(gpu_buffer_write(dev, p->x.buffer, 0, own->x, x_floats(p, rows) * sizeof(float), err));
+    if (p->post_norm.weight)
+        TRY(send_base(t, err));
     TRY(gpu_buffer_write(dev, p->routes, 0, own->routes, (size_t)tokens * sizeof(int32_t), err));
     return gpu_buffer_write(dev, p->out.buffer, 0, own->out, out_floats(p, rows) * sizeof(float), err);
 }
@@ -218,6 +274,8 @@ wyrm_status product_trial_step(gpu_trial *t, gpu_list *list, int rows, wyrm_erro
     TRY(send_inputs(t, rows, err));
     TRY(gpu_list_run(&t->prog, list, t->view, err));
     TRY(gpu_buffer_read(t->prog.dev, p->out.buffer, 0, own->out, out_floats(p, rows) * sizeof(float), err));
+    if (p->post_norm.weight)
+        TRY(compare_sum(t, err));
     wyrm_status status = compare_samples(t, tokens_of(p, rows), err);
     for (int token = 0, suspects = 0; token < tokens_of(p, rows) && status == WYRM_OK; token++)
         status = scan_token(own, token, &suspects, err);

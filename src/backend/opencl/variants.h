@@ -26,6 +26,7 @@ typedef struct gpu_product {
     float eps;         /* negative if there is no norm */
     float softcap;
     int finish;
+    gpu_norm post_norm; /* if it has a weight, x is its sum, and is yet to be written; one row only */
 
     /* For experts: `routed` tokens for each row of the step, each `sharing` of which read one row of x. A
      * token's entry in `routes` picks one of the matrices, which lie `panels` apart. */
@@ -77,7 +78,7 @@ struct gpu_variant {
     int other_lanes; /* a second launch size, for the tuner and for when the first fails; or 0 */
 
     /* For `emit`; each kernel's file says what it makes of them. */
-    bool int8, khronos_dot, fitted, halves, weight_image, input_image, unsigned_inputs;
+    bool int8, khronos_dot, fitted, weight_image, input_image, unsigned_inputs;
     int lanes, tokens, rows, row_waves, k_waves, ahead, queries;
 };
 

@@ -146,9 +146,32 @@ INLINE void multiply(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROW
 }
 #endif
 
+/* Under POST_NORM the input is yet to be written. Every group works it out from the norm before the product,
+ * and the first stores it. */
+#ifdef POST_NORM
+#define RAW_INPUT                                                              \
+    global float *input, global const float *branch, global const float *base, \
+        global const float *restrict post_weight, float2 gains
+#define RAW_INPUT_ARGS input, branch + post.x, base + post.y, post_weight, gains
+
+/* Of the base and of the branch. `post` is their offsets, then the bits of eps and of the scale. */
+INLINE float2 post_gains(global const float *branch, int4 post, int cols, local float *shared) {
+    float squares = 0;
+    UNROLL_FITTED
+    for (int first = 0; first < cols; first += 4 * LANES) {
+        const float4 v = first + 4 * LANE < cols ? LOAD4(branch + (post.x + first + 4 * LANE)) : (float4)0;
+        squares = add_dot4(squares, v, v);
+    }
+    return as_float(post.w) * (float2)(1, rsqrt(group_sum(squares, shared, LANES) / cols + as_float(post.z)));
+}
+#else
+#define RAW_INPUT global float *input
+#define RAW_INPUT_ARGS input
+#endif
+
 /* Reads the columns from `begin` to `end`, and returns this lane's share of their sum of squares. */
-INLINE float read_input(global const float *input, global const float *restrict norm, bool normed, int begin,
-                        int end, local uint4 *rounded) {
+INLINE float read_input(RAW_INPUT, global const float *restrict norm, bool normed, int begin, int end,
+                        local uint4 *rounded) {
     float squares = 0;
     UNROLL_FITTED
     for (int first = begin; first < (INT8 || normed ? end : 0); first += 16 * LANES) {
@@ -156,9 +179,21 @@ INLINE float read_input(global const float *input, global const float *restrict 
         if (first + 16 * LANES > end && k >= end)
             break;
         float4 v[4];
+#ifdef POST_NORM
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            v[i] = gains.x * LOAD4(base + k + 4 * i) +
+                   gains.y * LOAD4(post_weight + k + 4 * i) * LOAD4(branch + k + 4 * i);
+        if (GROUP(1) == 0) {
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                STORE4(input + k + 4 * i, v[i]);
+        }
+#else
         UNROLL
         for (int i = 0; i < 4; i++)
             v[i] = INT8 ? LOAD4(input + k + 4 * i) : input4(input, k + 4 * i, end);
+#endif
         if (normed) {
             UNROLL
             for (int i = 0; i < 4; i++) {
@@ -207,7 +242,11 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
 #if TOKENS > 1
      STEP, STAGED_INPUT
 #else
-     global const float *x, global const float *restrict norm, global const int *routes
+     global float *x, global const float *restrict norm, global const int *routes
+#endif
+#ifdef POST_NORM
+     ,
+     global const float *branch, global const float *base, global const float *restrict post_weight, int4 post
 #endif
 #ifdef WEIGHT_IMAGE
      ,
@@ -278,14 +317,17 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
 #if TOKENS == 1
     local uint4 rounded[INT8 ? 3 * CHUNK : 1];
     LOCAL_FLOATS(squares, LANES + 16);
-    global const float *input = ROW(x, sharing > 1 ? token / sharing : token);
+    global float *input = ROW(x, sharing > 1 ? token / sharing : token);
+#ifdef POST_NORM
+    const float2 gains = post_gains(branch, post, cols, squares);
+#endif
     float square = 0;
     do {
         if (w.begin > 0)
             SYNC();
         w.end = CHUNKED ? min(w.begin + CHUNK, blocks) : blocks;
-        square += read_input(input, norm, normed, w.begin * BLOCK_COLS, CHUNKED ? w.end * BLOCK_COLS : cols,
-                             rounded);
+        square += read_input(RAW_INPUT_ARGS, norm, normed, w.begin * BLOCK_COLS,
+                             CHUNKED ? w.end * BLOCK_COLS : cols, rounded);
         squares[16 + LANE] = square;
         SYNC();
         if (normed && LANE >= LANES - 16)

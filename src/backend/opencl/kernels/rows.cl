@@ -2,11 +2,11 @@
 
 #define LANES 64
 
-/* A group takes `size` columns: out = scale * (rms(in) + out if `accumulate`), times silu(gate) if `gated`.
+/* A group takes `size` columns: out = scale * (rms(in) + base if `accumulate`), times silu(gate) if `gated`.
  */
 KERNEL(LANES)
-norm(INPUT(in), OUTPUT(out), INPUT(gate), global const float *restrict weight, int size, float eps,
-     float scale, int accumulate, int gated) {
+norm(INPUT(in), INPUT(base), OUTPUT(out), INPUT(gate), global const float *restrict weight, int size,
+     float eps, float scale, int accumulate, int gated) {
     LOCAL_FLOATS(shared, LANES + 16);
     const int row = GROUP(0), first = GROUP(1) * size;
     global const float *from = ROW(in, row) + first;
@@ -18,16 +18,17 @@ norm(INPUT(in), OUTPUT(out), INPUT(gate), global const float *restrict weight, i
     for (int i = fours + LANE; i < size; i += LANES)
         squares += from[i] * from[i];
     const float gain = rsqrt(group_sum(squares, shared, LANES) / size + eps);
-#define FINISH(type, at)                                                                                     \
-    const type y = scale * (*(global const type *)(weight + at) * *(global const type *)(from + at) * gain + \
-                            (accumulate ? *(global const type *)(to + at) : (type)0));                       \
-    const type z = gated ? *(global const type *)(ROW(gate, row) + first + at) : (type)0;                    \
-    *(global type *)(to + at) = gated ? y * z * SIGMOID(z) : y
+#define AT(type, row) (*(global type *)((row) + i))
+#define FINISH(type)                                                                       \
+    const type added = accumulate ? AT(const type, ROW(base, row) + first) : (type)0;      \
+    const type y = scale * (AT(const type, weight) * AT(const type, from) * gain + added); \
+    const type z = gated ? AT(const type, ROW(gate, row) + first) : (type)0;               \
+    AT(type, to) = gated ? y * z * SIGMOID(z) : y
     for (int i = 4 * LANE; i < fours; i += 4 * LANES) {
-        FINISH(float4, i);
+        FINISH(float4);
     }
     for (int i = fours + LANE; i < size; i += LANES) {
-        FINISH(float, i);
+        FINISH(float);
     }
 }
 
