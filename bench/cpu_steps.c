@@ -11,7 +11,7 @@
 enum { MOST_ROWS = 128, MOST_PAGES = 512 };
 
 typedef struct run {
-    description model;
+    tower model;
     layout layout;
     plan plan;
     arena memory;
@@ -43,7 +43,7 @@ static wyrm_status take_steps(run *r, char **words, wyrm_error *err) {
         return FAIL(err, WYRM_ERR_ARGUMENT, "the depth is out of range");
     gguf *file;
     TRY(gguf_open(words[0], &file, err));
-    TRY(description_read(file, &r->model, err));
+    TRY(tower_read(file, &r->model, err));
     TRY(layout_init(&r->layout, &r->model, halves, halves, depth + MOST_ROWS, err));
     const int head = r->model.n_layers;
     const plan_range range =

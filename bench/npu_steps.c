@@ -100,7 +100,7 @@ static wyrm_status run_step(device *npu, const char *tier, const plan *p, int nu
 /* The process ends afterwards, so nothing is freed. No self-test is taken: no number here is right. */
 static wyrm_status run(char **argv, wyrm_error *err) {
     static gguf *file;
-    static description model;
+    static tower model;
     static arena memory;
     npu_device npu = {.base.backend = &backend_npu, .features = 2 * FEATURE_HMX - 1, .on_trial = true};
     const tensor_type *cache = type_by_id((uint32_t)strtol(argv[3], NULL, 10));
@@ -109,7 +109,7 @@ static wyrm_status run(char **argv, wyrm_error *err) {
     layout y;
     plan p;
     TRY(gguf_open(argv[1], &file, err));
-    TRY(description_read(file, &model, err));
+    TRY(tower_read(file, &model, err));
     TRY(layout_init(&y, &model, cache, cache, MOST_PAGES * PAGE_TOKENS, err));
     TRY(plan_build(&y, (plan_range){0, model.n_layers + 1, 0}, &memory, &p, err));
     TRY(npu_session_open(&(uint32_t){0}, err));

@@ -73,7 +73,7 @@ wyrm_status backend_check_plan(const backend *b, const plan *p, wyrm_error *err)
     return WYRM_OK;
 }
 
-wyrm_status backend_check_model(const backend *b, const description *model, wyrm_error *err) {
+wyrm_status backend_check_model(const backend *b, const tower *model, wyrm_error *err) {
     layout y;
     plan p;
     arena memory = {0};

@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 
-struct description;
+struct tower;
 
 enum { MAX_DEVICES = 3 };
 
@@ -31,7 +31,7 @@ const backend *backend_by_name(const char *text);
 /* These fail with WYRM_ERR_UNSUPPORTED if an op needs more than the back end's features. Check a plan before
  * loading it. */
 wyrm_status backend_check_plan(const backend *b, const plan *p, wyrm_error *err);
-wyrm_status backend_check_model(const backend *b, const struct description *model, wyrm_error *err);
+wyrm_status backend_check_model(const backend *b, const struct tower *model, wyrm_error *err);
 
 bool backends_include(const backend_list *list, const backend *b);
 

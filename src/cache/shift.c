@@ -142,11 +142,11 @@ static void turn_keys(const layout *y, const attention_part *a, const row_move *
 }
 
 static void move_rows(const layout *y, row_move m) {
-    for (int i = 0; i < y->model->n_layers; i++) {
-        if (!layer_owns_cache(y->model, i))
+    for (const block *b = y->model->blocks; b < y->model->blocks + y->model->n_blocks; b++) {
+        if (!block_owns_cache(b))
             continue;
-        const kv_cache cache = layout_cache(y, i);
-        const attention_part *a = &y->model->layers[i].attention;
+        const kv_cache cache = layout_cache(y, b);
+        const attention_part *a = &b->attention;
         const size_t sizes[] = {cache_key_bytes(&cache), cache_value_bytes(&cache)};
         for (size_t part = 0; part < COUNT_OF(sizes); part++) {
             uint8_t *rows = m.target + m.to * sizes[part];

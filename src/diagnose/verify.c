@@ -191,7 +191,7 @@ static void skip_device(verification *v, const backend *b, const wyrm_error *why
  * can lose it. Firmware that will not open the device is no failure unless it was asked for. */
 static void verify_and_judge(verification *v, const backend *b, bool asked_for) {
     wyrm_error why;
-    const bool declined = v->model && backend_check_model(b, &v->model->description, &why) != WYRM_OK;
+    const bool declined = v->model && backend_check_model(b, &v->model->text, &why) != WYRM_OK;
     const bool whole = !v->options->cases && !declined;
     v->backend = b;
     if ((declined && !asked_for) || (!b->driver->self_test(whole, tell, v, &why) && !asked_for)) {
@@ -208,7 +208,7 @@ wyrm_status verify_admit(const backend *b, const wyrm_model *model, wyrm_error *
     const standing s = standing_of(b, &why);
     if (s == STANDING_ABSENT)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s", why.message);
-    TRY(backend_check_model(b, &model->description, err));
+    TRY(backend_check_model(b, &model->text, err));
     if (s == STANDING_GOOD)
         return WYRM_OK;
     verification v = {.model = model, .options = &(wyrm_verify_options){0}, .report.root = json_object()};

@@ -47,7 +47,7 @@ static void release_tables(wyrm_engine *e) {
     enum { ROWS_BETWEEN_RELEASES = 16 };
     if (++e->rows_looked_up % ROWS_BETWEEN_RELEASES != 0)
         return;
-    const description *model = &e->model->description;
+    const tower *model = &e->model->text;
     bool head_is_mapped = false;
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++)
         head_is_mapped |= lane_is_open(l) && !stage_packs_weights(&l->stages[l->n_stages - 1], &l->options);

@@ -18,7 +18,7 @@ static wyrm_status add_stage(lane *l, const backend *b, int first, int end, wyrm
     return WYRM_OK;
 }
 
-static wyrm_status plan_stages(lane *l, const description *model, wyrm_error *err) {
+static wyrm_status plan_stages(lane *l, const tower *model, wyrm_error *err) {
     TRY(layout_for_options(&l->layout, model, &l->options, err));
     for (stage *st = l->stages; st < l->stages + l->n_stages; st++) {
         st->range.mapped_expert_layers = l->options.mapped_expert_layers;
@@ -28,7 +28,7 @@ static wyrm_status plan_stages(lane *l, const description *model, wyrm_error *er
     return WYRM_OK;
 }
 
-wyrm_status lane_plan(lane *l, const backend *b, const description *model, const wyrm_engine_options *options,
+wyrm_status lane_plan(lane *l, const backend *b, const tower *model, const wyrm_engine_options *options,
                       wyrm_error *err) {
     const int end = model->n_layers + 1;
     const int first = backend_offloads(b) ? first_offloaded_layer(model, options) : 0;

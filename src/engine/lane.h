@@ -69,7 +69,7 @@ static inline device *lane_device(const lane *l) {
 
 /* Opens the devices and fits the model into memory, which it claims without spending any. Close it after a
  * failure as well. */
-wyrm_status lane_plan(lane *l, const backend *b, const description *model, const wyrm_engine_options *options,
+wyrm_status lane_plan(lane *l, const backend *b, const tower *model, const wyrm_engine_options *options,
                       wyrm_error *err);
 /* With the settings in l->forecast.speed. With a `watcher`, it also tunes the kernels. */
 wyrm_status lane_load(lane *l, const tuner *watcher, wyrm_error *err);

@@ -127,7 +127,7 @@ wyrm_status wyrm_sequence_place(wyrm_engine *engine, int index, int prompt, int 
 
 /* These are fixed, since the length of a draft can change a GPU's or an NPU's text. All are on the high side,
  * as a draft that costs more than was thought can be a loss. */
-static float row_cost(const stage *st, const description *model) {
+static float row_cost(const stage *st, const tower *model) {
     if (!stage_is_offloaded(st))
         return 0.6f;
     if (has_experts(model))
@@ -152,7 +152,7 @@ step_cost engine_step_cost(const wyrm_engine *engine, int index) {
     const float state_share = (float)engine_state_bytes(engine) / (float)engine->model->info.bytes;
     step_cost c = {.timed = true};
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        c.row = MAX(c.row, row_cost(st, &engine->model->description));
+        c.row = MAX(c.row, row_cost(st, &engine->model->text));
         c.entry = MAX(c.entry, entry_cost(st));
         c.state = MAX(c.state, state_byte_cost(st) * state_share);
         c.timed &= st->device->backend->driver->batch_invariant;

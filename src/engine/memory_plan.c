@@ -26,11 +26,6 @@ static double total(needs n) {
     return n.weights + n.cache + n.scratch;
 }
 
-static double experts_bytes(const experts_part *e) {
-    return e->count ? (double)(matrix_bytes(e->gate) + matrix_bytes(e->up) + matrix_bytes(e->down)) * e->count
-                    : 0;
-}
-
 static double packed_bytes(const lane *l, const stage *st, const wyrm_engine_options *options) {
     const bool on_host = !stage_is_offloaded(st);
     if (!stage_packs_weights(st, options))
@@ -39,8 +34,13 @@ static double packed_bytes(const lane *l, const stage *st, const wyrm_engine_opt
     double bytes = 0;
     for (int i = 0; i < st->plan.n_ops; i++)
         bytes += (double)(exact ? exact : op_weight_bytes)(&st->plan.ops[i]);
-    for (int i = st->range.first; on_host && i < MIN(st->range.end, options->mapped_expert_layers); i++)
-        bytes -= experts_bytes(&l->layout.model->layers[i].experts);
+    const tower *model = l->layout.model;
+    for (const block *b = model->blocks; on_host && b < model->blocks + model->n_blocks; b++)
+        if (b->kind == BLOCK_EXPERTS && b->layer >= st->range.first &&
+            b->layer < MIN(st->range.end, options->mapped_expert_layers))
+            bytes -= (double)(matrix_bytes(b->experts.gate) + matrix_bytes(b->experts.up) +
+                              matrix_bytes(b->experts.down)) *
+                     b->experts.count;
     return exact ? bytes : 1.05 * bytes; /* packing may add this much to the common types */
 }
 
@@ -145,7 +145,7 @@ static bool has_host_experts(const lane *l) {
 }
 
 wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
-    const description *model = l->layout.model;
+    const tower *model = l->layout.model;
     const memory_budget budget = budget_begin_claim();
     const double room = budget.room;
     /* From the fastest to the most frugal. */

@@ -15,10 +15,10 @@ typedef void part_visitor(transfer *t, const tensor_type *type, size_t before, s
 
 static void each_part(const layout *y, page_pool pool, part_visitor *visit, transfer *t) {
     size_t before = 0;
-    for (int i = 0; i < y->model->n_layers; i++) {
-        if (!layer_owns_cache(y->model, i))
+    for (const block *b = y->model->blocks; b < y->model->blocks + y->model->n_blocks; b++) {
+        if (!block_owns_cache(b))
             continue;
-        const kv_cache cache = layout_cache(y, i);
+        const kv_cache cache = layout_cache(y, b);
         if (cache.pool != pool)
             continue;
         visit(t, cache.key_type, before, cache_key_bytes(&cache));

@@ -37,7 +37,7 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
     options = with_tuning(options, speed_of(table, b, on_cpu && options.no_repack));
     if (beside)
         options.context = beside->options.context;
-    TRY(lane_plan(l, b, &e->model->description, &options, err));
+    TRY(lane_plan(l, b, &e->model->text, &options, err));
     if (placement_recovers(&e->placement) && backend_offloads(lane_device(l)->backend))
         TRY(lane_watch(l, err));
     const device_speed *speed = speed_of(table, b, on_cpu && l->options.no_repack);
@@ -189,7 +189,7 @@ static bool probe_is_refused(void) {
 static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, const layout *y,
                         line_up ranked[MAX_LINE_UPS]) {
     placement *p = &e->placement;
-    const backend_list usable = devices_for_auto(&e->model->description, options, &p->speeds.failures);
+    const backend_list usable = devices_for_auto(&e->model->text, options, &p->speeds.failures);
     const backend *const *candidates = usable.items;
     const bool probes = candidates[1] && !probe_is_refused();
     speeds_find(e->model, options, candidates, probes, &p->speeds);
@@ -212,7 +212,7 @@ static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, cons
 static wyrm_status open_automatic(wyrm_engine *e, const wyrm_engine_options *options, wyrm_error *err) {
     placement *p = &e->placement;
     layout y;
-    TRY(layout_for_options(&y, &e->model->description, options, err));
+    TRY(layout_for_options(&y, &e->model->text, options, err));
     line_up ranked[MAX_LINE_UPS];
     const int count = rank_devices(e, options, &y, ranked);
     for (const line_up *up = ranked; p->spares[0] && !lane_is_open(&e->lanes[0]); up++) {

@@ -44,8 +44,7 @@ void exclusions_log(exclusions *list, const backend *used) {
     list->count = 0;
 }
 
-backend_list devices_for_auto(const description *model, const wyrm_engine_options *options,
-                              exclusions *left_out) {
+backend_list devices_for_auto(const tower *model, const wyrm_engine_options *options, exclusions *left_out) {
     const backend_list all = backends_automatic();
     const bool offloads = first_offloaded_layer(model, options) <= model->n_layers;
     backend_list usable = {0};
@@ -85,7 +84,7 @@ static void probe_early(const backend *b, const wyrm_engine_options *options) {
 }
 
 void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
-    const description *d = &model->description;
+    const tower *d = &model->text;
     backend_list wanted;
     probe_early(backend_fallback(), options);
     if (first_offloaded_layer(d, options) > d->n_layers ||
@@ -115,16 +114,16 @@ wyrm_status device_open(const backend *b, const wyrm_engine_options *options, de
     return status;
 }
 
-int first_offloaded_layer(const description *model, const wyrm_engine_options *options) {
+int first_offloaded_layer(const tower *model, const wyrm_engine_options *options) {
     const int end = model->n_layers + 1;
     int first = options->gpu_layers < 0 ? 0 : MAX(0, end - options->gpu_layers);
-    for (int i = first; i < MIN(options->mapped_expert_layers, model->n_layers); i++)
-        if (model->layers[i].experts.count)
-            first = i + 1;
+    for (const block *b = model->blocks; b < model->blocks + model->n_blocks; b++)
+        if (b->kind == BLOCK_EXPERTS && b->layer < options->mapped_expert_layers)
+            first = MAX(first, b->layer + 1);
     return plan_next_cut(model, first);
 }
 
-wyrm_status layout_for_options(layout *y, const description *model, const wyrm_engine_options *options,
+wyrm_status layout_for_options(layout *y, const tower *model, const wyrm_engine_options *options,
                                wyrm_error *err) {
     static const type_id kv_types[] = {
         [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};

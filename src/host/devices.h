@@ -22,8 +22,7 @@ void exclusions_log(exclusions *list, const backend *used);
 
 /* Those in good standing, or only the fallback if the options offload nothing. Loads no driver. `left_out`
  * may be NULL. */
-backend_list devices_for_auto(const description *model, const wyrm_engine_options *options,
-                              exclusions *left_out);
+backend_list devices_for_auto(const tower *model, const wyrm_engine_options *options, exclusions *left_out);
 
 /* Opens the device, which has matched `ref` if this succeeds. The options outlive it. */
 wyrm_status device_open(const backend *b, const wyrm_engine_options *options, device **dev, wyrm_error *err);
@@ -33,9 +32,9 @@ static inline bool backend_offloads(const backend *b) {
 }
 
 /* Layers are offloaded from the output head downwards, as llama.cpp counts them. Past the head if none is. */
-int first_offloaded_layer(const description *model, const wyrm_engine_options *options);
+int first_offloaded_layer(const tower *model, const wyrm_engine_options *options);
 
-wyrm_status layout_for_options(layout *y, const description *model, const wyrm_engine_options *options,
+wyrm_status layout_for_options(layout *y, const tower *model, const wyrm_engine_options *options,
                                wyrm_error *err);
 
 /* A misspelt variant would otherwise be a diagnosis that silently tests nothing. `devices` ends with NULL. */

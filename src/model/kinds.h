@@ -1,4 +1,4 @@
-/* Choices that a description makes and that ops carry to the back ends unchanged. */
+/* Choices that a tower makes and that ops carry to the back ends unchanged. */
 #ifndef MODEL_KINDS_H
 #define MODEL_KINDS_H
 

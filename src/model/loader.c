@@ -12,12 +12,16 @@ enum { NAME_BYTES = 128 };
             (l)->status = GGUF_DAMAGED((l)->file, (l)->err, __VA_ARGS__); \
     } while (0)
 
-layer *next_layer(loader *l) {
-    if (l->status != WYRM_OK || ++l->index == l->d->n_layers) {
-        l->index = GLOBAL;
-        return NULL;
-    }
-    return &l->d->layers[l->index];
+bool next_layer(loader *l) {
+    if (l->status != WYRM_OK || ++l->layer == l->tower->n_layers)
+        l->layer = GLOBAL;
+    return l->layer != GLOBAL;
+}
+
+block *add_block(loader *l, block_kind kind, norm before) {
+    block *b = &l->tower->blocks[l->tower->n_blocks++];
+    *b = (block){.kind = kind, .layer = l->layer, .before = before, .scale = 1};
+    return b;
 }
 
 void expect(loader *l, bool condition, const char *what) {
@@ -35,14 +39,14 @@ void refuse_if(loader *l, bool condition, const char *what) {
 void *loader_alloc(loader *l, size_t count, size_t size) {
     if (l->status != WYRM_OK)
         return NULL;
-    void *memory = arena_alloc(&l->d->memory, count, size);
+    void *memory = arena_alloc(&l->tower->memory, count, size);
     if (!memory)
         l->status = FAIL_MEMORY(l->err);
     return memory;
 }
 
 static const char *key_name(const loader *l, const char *key, char *name) {
-    snprintf(name, NAME_BYTES, "%s.%s", l->d->architecture, key);
+    snprintf(name, NAME_BYTES, "%s.%s", l->tower->architecture, key);
     return name;
 }
 
@@ -53,13 +57,13 @@ const gguf_value *find_key(const loader *l, const char *key) {
 
 static int key_at_least(loader *l, const char *key, int fallback, int least) {
     const gguf_value *value = find_key(l, key);
-    const char *arch = l->d->architecture;
+    const char *arch = l->tower->architecture;
     int64_t number = fallback;
     if (!value && fallback == REQUIRED)
         DAMAGED(l, "key '%s.%s' is missing", arch, key);
-    else if (value && !gguf_int_at(value, value->is_array ? (size_t)l->index : 0, &number))
+    else if (value && !gguf_int_at(value, value->is_array ? (size_t)l->layer : 0, &number))
         DAMAGED(l, "key '%s.%s' is not an integer%s", arch, key,
-                l->index == GLOBAL ? "" : " for every layer");
+                l->layer == GLOBAL ? "" : " for every layer");
     else if (number < least || number > MAX_SIZE)
         DAMAGED(l, "key '%s.%s' is %" PRId64 ", outside %d to %d", arch, key, number, least, MAX_SIZE);
     return l->status == WYRM_OK ? (int)number : least;
@@ -97,10 +101,10 @@ int size_product(loader *l, int a, int b) {
 }
 
 static const char *tensor_name(const loader *l, const char *base, const char *suffix, char *name) {
-    if (l->index == GLOBAL)
+    if (l->layer == GLOBAL)
         snprintf(name, NAME_BYTES, "%s%s", base, suffix);
     else
-        snprintf(name, NAME_BYTES, "blk.%d.%s%s", l->index, base, suffix);
+        snprintf(name, NAME_BYTES, "blk.%d.%s%s", l->layer, base, suffix);
     return name;
 }
 
@@ -157,6 +161,10 @@ const float *read_vector(loader *l, const char *name, int count) {
 
 const float *read_optional_vector(loader *l, const char *name, int count) {
     return has_tensor(l, name) ? read_vector(l, name, count) : NULL;
+}
+
+norm read_norm(loader *l, const char *name) {
+    return (norm){NORM_RMS, read_vector(l, name, l->tower->width), l->eps};
 }
 
 const float *read_taps(loader *l, const char *name, int n_taps, int channels) {

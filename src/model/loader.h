@@ -5,12 +5,14 @@
 #ifndef MODEL_LOADER_H
 #define MODEL_LOADER_H
 
-#include "model/description.h"
+#include "model/tower.h"
 
 typedef struct loader {
     const gguf *file;
-    description *d;
-    int index; /* of the layer whose keys and tensors are meant, or GLOBAL */
+    tower *tower;
+    int layer;             /* whose keys and tensors are meant, or GLOBAL */
+    float eps;             /* of the norms that are read from now on */
+    activation activation; /* likewise, of the blocks */
     wyrm_status status;
     wyrm_error *err;
 } loader;
@@ -18,10 +20,12 @@ typedef struct loader {
 enum { GLOBAL = -1, REQUIRED = -1 };
 
 /* Far above any real model, and low enough that sums and small multiples of sizes fit an int. */
-enum { MAX_LAYERS = 1024, MAX_SIZE = 1 << 24 };
+enum { MAX_LAYERS = 1024, MAX_BLOCKS_IN_LAYER = 4, MAX_SIZE = 1 << 24 };
 
-/* Makes each layer current in turn, and returns NULL after the last or after a failure. */
-layer *next_layer(loader *l);
+/* Makes each layer current in turn, and returns false after the last or after a failure. */
+bool next_layer(loader *l);
+/* The next block of the current layer, which may have MAX_BLOCKS_IN_LAYER of them. */
+block *add_block(loader *l, block_kind kind, norm before);
 
 /* Fail, unless the condition holds. `what` completes "the file is damaged: " or "wyrm cannot run ". */
 void expect(loader *l, bool condition, const char *what);
@@ -40,6 +44,7 @@ int size_product(loader *l, int a, int b);
 bool has_tensor(const loader *l, const char *name);
 const float *read_vector(loader *l, const char *name, int count);
 const float *read_optional_vector(loader *l, const char *name, int count);
+norm read_norm(loader *l, const char *name); /* an RMS norm of the tower's width */
 const float *read_taps(loader *l, const char *name, int n_taps, int channels);
 projection read_projection(loader *l, const char *name, int cols, int rows); /* with its bias, if any */
 projection projection_slice(projection whole, int first_row, int rows);

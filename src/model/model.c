@@ -24,7 +24,7 @@ static const char *quantization_name(const gguf *file) {
 }
 
 static wyrm_status read_info(wyrm_model *m, wyrm_error *err) {
-    const description *d = &m->description;
+    const tower *text = &m->text;
     str name = str_of("");
     str template = {0};
     TRY(gguf_get_string(m->file, "general.name", &name, err));
@@ -33,13 +33,13 @@ static wyrm_status read_info(wyrm_model *m, wyrm_error *err) {
     m->info = (wyrm_model_info){
         .path = m->file->path,
         .name = shown_name,
-        .architecture = d->architecture,
+        .architecture = text->architecture,
         .quantization = quantization_name(m->file),
         .chat_template = template.len ? arena_string(&m->strings, template.ptr, template.len) : NULL,
-        .layers = d->n_layers,
-        .width = d->width,
-        .context = d->context,
-        .rewinds = !description_window(d) && !description_is_recurrent(d),
+        .layers = text->n_layers,
+        .width = text->width,
+        .context = text->context,
+        .rewinds = !tower_window(text) && !tower_state_floats(text),
     };
     if (!shown_name || (template.len && !m->info.chat_template))
         return FAIL_MEMORY(err);
@@ -72,7 +72,7 @@ static wyrm_sampling read_sampling(const gguf *file) {
 
 static wyrm_status read_model(wyrm_model *m, const char *path, wyrm_error *err) {
     TRY(gguf_open(path, &m->file, err));
-    TRY(description_read(m->file, &m->description, err));
+    TRY(tower_read(m->file, &m->text, err));
     TRY(vocab_load(m->file, &m->vocab, err));
     m->sampling = read_sampling(m->file);
     return read_info(m, err);
@@ -92,7 +92,7 @@ void wyrm_model_close(wyrm_model *model) {
     if (!model)
         return;
     wyrm_vocab_close(model->vocab);
-    description_free(&model->description);
+    tower_free(&model->text);
     arena_free(&model->strings);
     gguf_close(model->file);
     free(model);

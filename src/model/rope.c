@@ -62,7 +62,7 @@ rope_table read_rope(loader *l, int head_size) {
     rope_table t = plain_rope(l, head_size, key_size(l, "rope.dimension_count", head_size), base);
     t.original_context = key_count(l, "rope.scaling.original_context_length", 0);
     if (t.original_context == 0)
-        t.original_context = l->d->context;
+        t.original_context = l->tower->context;
     t.magnitude = key_float(l, "rope.scaling.attn_factor", 1);
 
     scaling s = read_scaling(l, &t, base);

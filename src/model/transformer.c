@@ -7,37 +7,35 @@
 enum { MAX_HEAD_SIZE = 512, MAX_EXPERTS = 1024 };
 
 void read_outline(loader *l, const char *output_norm) {
-    description *d = l->d;
-    /* Trailing blocks that predict further tokens are not run. */
-    const int blocks = key_size(l, "block_count", REQUIRED);
-    d->n_layers = blocks - key_count(l, "nextn_predict_layers", 0);
-    expect(l, d->n_layers >= 1 && d->n_layers <= MAX_LAYERS, "its number of layers is impossible");
-    d->layers = loader_alloc(l, (size_t)d->n_layers, sizeof *d->layers);
-    for (layer *y; (y = next_layer(l));)
-        y->output_scale = 1;
-    d->width = key_size(l, "embedding_length", REQUIRED);
-    d->context = key_size(l, "context_length", REQUIRED);
-    d->eps = key_float(l, "attention.layer_norm_rms_epsilon", REQUIRED);
-    d->softcap = key_float(l, "final_logit_softcapping", 0);
-    d->embedding_scale = 1;
+    tower *t = l->tower;
+    /* Trailing layers that predict further tokens are not run. */
+    t->n_layers = key_size(l, "block_count", REQUIRED);
+    t->n_layers -= key_count(l, "nextn_predict_layers", 0);
+    expect(l, t->n_layers >= 1 && t->n_layers <= MAX_LAYERS, "its number of layers is impossible");
+    t->blocks = loader_alloc(l, (size_t)t->n_layers * MAX_BLOCKS_IN_LAYER, sizeof *t->blocks);
+    t->width = key_size(l, "embedding_length", REQUIRED);
+    t->context = key_size(l, "context_length", REQUIRED);
+    l->eps = key_float(l, "attention.layer_norm_rms_epsilon", REQUIRED);
+    t->softcap = key_float(l, "final_logit_softcapping", 0);
+    t->embedding_scale = 1;
     refuse_if(l, !key_count(l, "attention.causal", 1), "an encoder, which generates no text");
 
     const gguf_value *tokens = gguf_find(l->file, "tokenizer.ggml.tokens");
     expect(l, tokens && tokens->count > 0 && tokens->count <= MAX_SIZE, "it has no vocabulary");
     const int n_tokens = l->status == WYRM_OK ? (int)tokens->count : 1;
-    d->embedding = read_projection(l, "token_embd", d->width, n_tokens).weight;
-    d->output_norm = read_vector(l, output_norm, d->width);
-    d->output = has_tensor(l, "output.weight") ? read_projection(l, "output", d->width, n_tokens)
-                                               : (projection){.weight = d->embedding};
+    t->embedding = read_projection(l, "token_embd", t->width, n_tokens).weight;
+    t->output_norm = read_norm(l, output_norm);
+    t->output = has_tensor(l, "output.weight") ? read_projection(l, "output", t->width, n_tokens)
+                                               : (projection){.weight = t->embedding};
 }
 
 int read_head_size(loader *l, const char *key_length, const char *value_length) {
     int size = key_count(l, key_length, 0);
     if (size == 0) {
-        const int index = l->index;
-        l->index = MAX(index, 0); /* the head count may be an array */
-        size = l->d->width / key_size(l, "attention.head_count", REQUIRED);
-        l->index = index;
+        const int layer = l->layer;
+        l->layer = MAX(layer, 0); /* the head count may be an array */
+        size = l->tower->width / key_size(l, "attention.head_count", REQUIRED);
+        l->layer = layer;
     }
     refuse_if(l, key_count(l, value_length, size) != size, "attention whose keys and values differ in size");
     refuse_if(l, size == 0 || size % 4 != 0 || size > MAX_HEAD_SIZE,
@@ -49,12 +47,12 @@ int read_usual_head_size(loader *l) {
     return read_head_size(l, "attention.key_length", "attention.value_length");
 }
 
-void read_attention(loader *l, layer *y, attention_form form) {
-    const int width = l->d->width;
-    attention_part *a = &y->attention;
-    y->mixer = MIXER_ATTENTION;
-    y->mixer_norm = read_vector(l, "attn_norm.weight", width);
-    *a = (attention_part){.head_size = form.head_size, .gated = form.gated, .cache_layer = l->index};
+block *add_attention(loader *l, attention_form form) {
+    const int width = l->tower->width;
+    block *b = add_block(l, BLOCK_ATTENTION, read_norm(l, "attn_norm.weight"));
+    attention_part *a = &b->attention;
+    *a = (attention_part){
+        .head_size = form.head_size, .gated = form.gated, .cache_layer = l->layer, .eps = l->eps};
     a->scale = 1 / sqrtf((float)a->head_size);
     a->heads = key_size(l, "attention.head_count", REQUIRED);
     a->kv_heads = key_size(l, "attention.head_count_kv", a->heads);
@@ -81,26 +79,36 @@ void read_attention(loader *l, layer *y, attention_form form) {
         a->q_norm = read_vector(l, "attn_q_norm.weight", a->head_size);
     if (form.qk_norm && !form.queries_only)
         a->k_norm = read_vector(l, "attn_k_norm.weight", a->head_size);
+    return b;
 }
 
-void read_dense_ffn(loader *l, layer *y, const char *norm) {
-    const int width = l->d->width;
+glu_part read_glu(loader *l) {
+    const int width = l->tower->width;
     const int hidden = key_size(l, "feed_forward_length", REQUIRED);
-    y->ffn_norm = read_vector(l, norm, width);
+    glu_part g = {.activation = l->activation};
     if (has_tensor(l, "ffn_gate.weight")) {
-        y->gate = read_projection(l, "ffn_gate", width, hidden);
-        y->up = read_projection(l, "ffn_up", width, hidden);
+        g.gate = read_projection(l, "ffn_gate", width, hidden);
+        g.up = read_projection(l, "ffn_up", width, hidden);
     } else {
         const projection fused = read_projection(l, "ffn_up", width, 2 * hidden);
-        y->gate = projection_slice(fused, 0, hidden);
-        y->up = projection_slice(fused, hidden, hidden);
+        g.gate = projection_slice(fused, 0, hidden);
+        g.up = projection_slice(fused, hidden, hidden);
     }
-    y->down = read_projection(l, "ffn_down", hidden, width);
+    g.down = read_projection(l, "ffn_down", hidden, width);
+    return g;
 }
 
-void read_experts(loader *l, layer *y, const char *norm, int default_width) {
-    const int width = l->d->width;
-    experts_part *e = &y->experts;
+block *add_glu(loader *l, const char *norm_name) {
+    block *b = add_block(l, BLOCK_GLU, read_norm(l, norm_name));
+    b->glu = read_glu(l);
+    return b;
+}
+
+block *add_experts(loader *l, const char *norm_name, int default_width) {
+    const int width = l->tower->width;
+    block *b = add_block(l, BLOCK_EXPERTS, read_norm(l, norm_name));
+    experts_part *e = &b->experts;
+    *e = (experts_part){.router_norm = b->before, .activation = l->activation};
     e->count = key_size(l, "expert_count", REQUIRED);
     e->used = key_size(l, "expert_used_count", REQUIRED);
     expect(l, e->used <= e->count, "it uses more experts than it has");
@@ -110,7 +118,6 @@ void read_experts(loader *l, layer *y, const char *norm, int default_width) {
     const int hidden = stated ? stated : default_width;
     expect(l, hidden > 0, "its experts have no width");
 
-    e->norm = e->router_norm = read_vector(l, norm, width);
     e->router = read_projection(l, "ffn_gate_inp", width, e->count);
     if (has_tensor(l, "ffn_gate_up_exps.weight")) {
         e->gate = read_stack(l, "ffn_gate_up_exps", width, 2 * hidden, e->count, 0, hidden);
@@ -121,18 +128,19 @@ void read_experts(loader *l, layer *y, const char *norm, int default_width) {
     }
     e->down = read_stack(l, "ffn_down_exps", hidden, width, e->count, 0, width);
     e->scales = read_optional_vector(l, "ffn_down_exps.scale", e->count);
+    return b;
 }
 
 void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm) {
     read_outline(l, "output_norm.weight");
     const int head_size = read_usual_head_size(l);
-    l->d->pairing = pairing;
-    l->d->ropes[0] = read_rope(l, head_size);
-    for (layer *y; (y = next_layer(l));) {
-        read_attention(l, y, (attention_form){.head_size = head_size, .qk_norm = qk_norm});
+    l->tower->pairing = pairing;
+    l->tower->ropes[0] = read_rope(l, head_size);
+    while (next_layer(l)) {
+        add_attention(l, (attention_form){.head_size = head_size, .qk_norm = qk_norm});
         if (key_count(l, "expert_count", 0) > 0)
-            read_experts(l, y, "ffn_norm.weight", key_count(l, "feed_forward_length", 0));
+            add_experts(l, "ffn_norm.weight", key_count(l, "feed_forward_length", 0));
         else
-            read_dense_ffn(l, y, "ffn_norm.weight");
+            add_glu(l, "ffn_norm.weight");
     }
 }

@@ -4,7 +4,7 @@
 
 #include "model/loader.h"
 
-/* Sizes, the embedding and the output head; makes room for the layers. Comes first. */
+/* Sizes, the embedding and the output head; makes room for the blocks. Comes first. */
 void read_outline(loader *l, const char *output_norm);
 
 int read_head_size(loader *l, const char *key_length, const char *value_length);
@@ -23,13 +23,14 @@ typedef struct attention_form {
     bool optional_values; /* attn_v may be absent */
 } attention_form;
 
-/* The mixer's norm and an attention that uses rope 0, has no window and scales by 1 / sqrt(head_size). */
-void read_attention(loader *l, layer *y, attention_form form);
+/* Adds an attention that uses rope 0, has no window and scales by 1 / sqrt(head_size). */
+block *add_attention(loader *l, attention_form form);
 
 /* A dense feed-forward; ffn_up holds the gate's rows first if there is no ffn_gate. */
-void read_dense_ffn(loader *l, layer *y, const char *norm);
-/* The router and the experts, both reading the input normed by `norm`. */
-void read_experts(loader *l, layer *y, const char *norm, int default_width);
+glu_part read_glu(loader *l);
+/* These add a feed-forward, with the norm of that name before it. */
+block *add_glu(loader *l, const char *norm_name);
+block *add_experts(loader *l, const char *norm_name, int default_width);
 
 /* The whole of a model whose every layer is attention and then a feed-forward, dense or of experts. */
 void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm);

@@ -10,34 +10,17 @@ static operand add_columns(layout *y, int width) {
     return columns;
 }
 
-kv_cache layout_cache(const layout *y, int index) {
-    const attention_part *a = &y->model->layers[index].attention;
+kv_cache layout_cache(const layout *y, const block *b) {
+    const attention_part *a = &b->attention;
     return (kv_cache){
         a->window ? POOL_WINDOW : POOL_FULL, a->kv_heads, a->head_size, y->key_type, y->value_type, 0};
 }
 
-recurrent_state layout_state(const layout *y, int index) {
-    const layer *l = &y->model->layers[index];
-    const delta_net_part *n = &l->delta_net;
-    size_t floats = 0;
-    switch (l->mixer) {
-    case MIXER_ATTENTION:
-        break;
-    case MIXER_SHORT_CONV:
-        floats = (size_t)(l->short_conv.n_taps - 1) * (size_t)y->model->width;
-        break;
-    case MIXER_DELTA_NET:
-        floats = (size_t)(n->n_taps - 1) * (size_t)n->qkv.weight.rows +
-                 (size_t)n->z.weight.rows * (size_t)n->head_size;
-        break;
-    }
-    return (recurrent_state){floats, 0};
-}
-
-wyrm_status layout_init(layout *y, const description *model, const tensor_type *key_type,
+wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_type,
                         const tensor_type *value_type, int context, wyrm_error *err) {
     *y = (layout){
-        .model = model, .key_type = key_type, .value_type = value_type, .window = description_window(model)};
+        .model = model, .key_type = key_type, .value_type = value_type, .window = tower_window(model)};
+    y->state_floats = tower_state_floats(model);
     y->long_context = model->ropes[0].long_frequency && context > model->ropes[0].original_context;
     y->residual = add_columns(y, model->width);
     y->per_layer = add_columns(y, model->per_layer.table.cols);
@@ -46,11 +29,10 @@ wyrm_status layout_init(layout *y, const description *model, const tensor_type *
         y->q_rope[i] = model->ropes[i].query_growth > 0 ? add_columns(y, y->rope[i].width) : y->rope[i];
     }
 
-    for (int i = 0; i < model->n_layers; i++) {
-        y->state_floats += layout_state(y, i).floats;
-        if (!layer_owns_cache(model, i))
+    for (const block *b = model->blocks; b < model->blocks + model->n_blocks; b++) {
+        if (!block_owns_cache(b))
             continue;
-        const kv_cache cache = layout_cache(y, i);
+        const kv_cache cache = layout_cache(y, b);
         if (cache.head_size % key_type->block_len || cache.head_size % value_type->block_len)
             return FAIL(
                 err, WYRM_ERR_UNSUPPORTED,
@@ -77,7 +59,7 @@ static void fill_angles(const double *frequency, int pairs, int position, double
 }
 
 void layout_fill_row(const layout *y, wyrm_token token, int position, float *row) {
-    const description *model = y->model;
+    const tower *model = y->model;
     fill_embedding(&model->embedding, token, model->embedding_scale, row + y->residual.offset);
     if (model->per_layer.width)
         fill_embedding(&model->per_layer.table, token, sqrtf((float)model->per_layer.width),

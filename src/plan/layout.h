@@ -2,11 +2,11 @@
 #ifndef PLAN_LAYOUT_H
 #define PLAN_LAYOUT_H
 
-#include "model/description.h"
+#include "model/tower.h"
 #include "plan/plan.h"
 
 typedef struct layout {
-    const description *model;
+    const tower *model;
     const tensor_type *key_type, *value_type;
     bool long_context; /* which of a LongRoPE's tables is in use */
 
@@ -19,12 +19,11 @@ typedef struct layout {
     int window;
 } layout;
 
-wyrm_status layout_init(layout *y, const description *model, const tensor_type *key_type,
+wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_type,
                         const tensor_type *value_type, int context, wyrm_error *err);
 
-/* Of a layer that owns a cache, or that is recurrent; `offset` is left at 0. */
-kv_cache layout_cache(const layout *y, int index);
-recurrent_state layout_state(const layout *y, int index);
+/* Of a block that owns a cache; `offset` is left at 0. */
+kv_cache layout_cache(const layout *y, const block *b);
 
 /* Works out one row of the stream. */
 void layout_fill_row(const layout *y, wyrm_token token, int position, float *row);

@@ -1,4 +1,4 @@
-/* The forward pass, written once: a description in, ops out. */
+/* The forward pass, written once: a tower in, ops out. */
 #ifndef PLAN_PLANNER_H
 #define PLAN_PLANNER_H
 
@@ -11,9 +11,9 @@ typedef struct plan_range {
 } plan_range;
 
 /* The first place at or after layer `first` where a range may begin: no cut parts a layer from its cache. */
-int plan_next_cut(const description *model, int first);
+int plan_next_cut(const tower *model, int first);
 
-/* The plan lives in `memory`, and points into the description. */
+/* The plan lives in `memory`, and points into the tower. */
 wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *result, wyrm_error *err);
 
 #endif

@@ -40,7 +40,7 @@ static wyrm_status take_steps(const plan *p, program *prog, const layout *y, cha
     return WYRM_OK;
 }
 
-static wyrm_status run(const description *model, device *dev, char **words, arena *memory, wyrm_error *err) {
+static wyrm_status run(const tower *model, device *dev, char **words, arena *memory, wyrm_error *err) {
     layout y;
     plan p;
     program *prog;
@@ -60,12 +60,12 @@ int main(int argc, char **argv) {
     }
     const wyrm_engine_options options = {.kernels = argv[2], .flash_attention = WYRM_AUTO};
     gguf *file = NULL;
-    description model = {0};
+    tower model = {0};
     device *dev = NULL;
     arena memory = {0};
     wyrm_error err;
     const bool passed = gguf_open(argv[1], &file, &err) == WYRM_OK &&
-                        description_read(file, &model, &err) == WYRM_OK &&
+                        tower_read(file, &model, &err) == WYRM_OK &&
                         backend_gpu.open(&options, &dev, &err) == WYRM_OK &&
                         run(&model, dev, argv + 2, &memory, &err) == WYRM_OK;
     if (!passed)
@@ -73,7 +73,7 @@ int main(int argc, char **argv) {
     if (dev)
         backend_gpu.close(dev);
     arena_free(&memory);
-    description_free(&model);
+    tower_free(&model);
     gguf_close(file);
     return !passed;
 }

@@ -343,7 +343,7 @@ WRAPPER(uint64_t, cores_allowed, (void)) {
 wyrm_status __real_wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err);
 WRAPPER(wyrm_status, wyrm_model_open, (const char *path, wyrm_model **model, wyrm_error *err)) {
     TRY(__real_wyrm_model_open(path, model, err));
-    const description *d = &(*model)->description;
+    const tower *d = &(*model)->text;
     const wyrm_engine_options options = wyrm_engine_defaults();
     layout y;
     plan p;

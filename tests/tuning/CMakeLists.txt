@@ -4,6 +4,12 @@ endif()
 add_executable(time_sample time_sample.c)
 target_link_libraries(time_sample PRIVATE simulated wyrm_engine)
 
+add_executable(print_keys print_keys.c)
+target_link_libraries(print_keys PRIVATE wyrm_engine)
+foreach(symbol wyrm_version cpu_features cores_read cores_allowed)
+  target_link_options(print_keys PRIVATE LINKER:--wrap=${symbol})
+endforeach()
+
 add_executable(wyrm_brief ${PROJECT_SOURCE_DIR}/src/cli/main.c brief_report.c)
 target_link_libraries(wyrm_brief PRIVATE wyrm_frontend)
 foreach(symbol check_device engine_open wyrm_tune)

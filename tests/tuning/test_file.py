@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import BUILD, output
 
 RELEASED = Path(__file__).with_name("speeds-1.json")
 GPU = "pp=600,tg=40"
@@ -25,6 +26,19 @@ def test_a_file_of_format_1_opens_whole(machine):
     released = records(machine)
     assert "ignoring" not in machine.start(gpu=GPU).stderr
     assert len(records(machine)) == len(released) + 3 and records(machine)[:-3] == released
+
+
+def test_keys_are_those_that_format_1_was_released_with(tiny):
+    """Another key would leave the stored speeds of every such model unused."""
+    released = {
+        "llama-types": "a45e259f60482652",
+        "qwen3moe": "58577c500e7e2b11",
+        "qwen35": "83e43b3dc0f17de4",
+        "lfm2-window": "d46b71d415090779",
+        "gemma4": "15577ef64c7eca65",
+        "gemma4-experts": "5a1a064ba1b69d28",
+    }
+    assert output(BUILD / "print_keys", *map(tiny, released)).split() == list(released.values())
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ static void print_speed(const device_speed *s, int layers) {
 static wyrm_error time_smallest(const wyrm_model *model) {
     sample s;
     contender c = {.sample = &s, .speed.backend = &backend_gpu, .options = wyrm_engine_defaults()};
-    if (sample_build(&s, &model->description, &c.options, 1, &c.failure) == WYRM_OK) {
+    if (sample_build(&s, &model->text, &c.options, 1, &c.failure) == WYRM_OK) {
         contender_open(&c, 0, 1);
         race_contenders(&c, 1, &(pace){.seconds = 1});
         contender_close(&c);

@@ -35,7 +35,7 @@ void summarise_auto(tuning *t, bool every_device) {
     report *r = &t->report;
     json_t *choices = report_add(r, r->root, "auto", json_array());
     wyrm_engine_options options = t->engine;
-    const description *model = &t->model->description;
+    const tower *model = &t->model->text;
     const backend_list usable = devices_for_auto(model, &options, NULL);
     const backend *const *candidates = usable.items;
     speed_table table = {0};

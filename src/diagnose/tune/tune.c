@@ -82,7 +82,7 @@ static void check_kernel_names(const entrants *e, contender *c) {
 }
 
 static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
-    const description *model = &t->model->description;
+    const tower *model = &t->model->text;
     const int first = first_offloaded_layer(model, &t->engine);
     backend_list wanted;
     TRY(backends_parse(t->engine.device, &wanted, err));
@@ -237,7 +237,7 @@ static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
 static wyrm_status tune(tuning *t, entrants *e, wyrm_error *err) {
     TRY(engine_check_options(&t->engine, err));
     TRY(records_check_writable(err));
-    TRY(sample_build(&e->sample, &t->model->description, &t->engine, sample_usual_bytes(), err));
+    TRY(sample_build(&e->sample, &t->model->text, &t->engine, sample_usual_bytes(), err));
     report_add(&t->report, t->report.root, "kernels", json_array());
     report_add(&t->report, t->report.root, "devices", json_array());
     TRY(enter_devices(t, e, err));

@@ -12,35 +12,54 @@
 enum { TELLING_BATCH = 128 };
 
 #define HASH_NUMBERS(hash, ...) hash_bytes(hash, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}))
+#define HASH_MATRICES(hash, ...) \
+    hash_matrices(hash, (const matrix *[]){__VA_ARGS__}, COUNT_OF(((const matrix *[]){__VA_ARGS__})))
 
-static uint64_t hash_matrix(uint64_t hash, const matrix *m) {
-    return m && m->data ? HASH_NUMBERS(hash, m->type->id, m->rows, m->cols) : HASH_NUMBERS(hash, -1);
+static uint64_t hash_matrices(uint64_t hash, const matrix *const *list, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const matrix *m = list[i];
+        hash = m && m->data ? HASH_NUMBERS(hash, m->type->id, m->rows, m->cols) : HASH_NUMBERS(hash, -1);
+    }
+    return hash;
 }
 
-static uint64_t hash_layer(uint64_t hash, const layer *l) {
-    const attention_part *a = &l->attention;
-    const delta_net_part *n = &l->delta_net;
-    const experts_part *e = &l->experts;
-    const matrix *const mixers[][4] = {
-        [MIXER_ATTENTION] = {&a->q.weight, &a->k.weight, &a->v.weight, &a->out.weight},
-        [MIXER_SHORT_CONV] = {&l->short_conv.in.weight, &l->short_conv.out.weight},
-        [MIXER_DELTA_NET] = {&n->qkv.weight, &n->z.weight, &n->out.weight},
-    };
-    const matrix *const rest[] = {&l->gate.weight, &l->up.weight, &l->down.weight, e->gate, e->up, e->down};
-    for (size_t i = 0; i < COUNT_OF(mixers[0]); i++)
-        hash = hash_matrix(hash, mixers[l->mixer][i]);
-    for (size_t i = 0; i < COUNT_OF(rest); i++)
-        hash = hash_matrix(hash, rest[i]);
-    if (l->mixer == MIXER_ATTENTION)
-        hash = HASH_NUMBERS(hash, a->head_size, a->window, a->cache_layer);
-    return HASH_NUMBERS(hash, l->mixer, e->count, e->used);
+static uint64_t hash_glu(uint64_t hash, const glu_part *g) {
+    return HASH_MATRICES(hash, &g->gate.weight, &g->up.weight, &g->down.weight);
+}
+
+/* Stored keys depend on the order here, gaps included: a layer's matrices, then the numbers of its first
+ * block, then those of its experts. */
+static uint64_t hash_block(uint64_t hash, const block *b, const block *first) {
+    const attention_part *a = &first->attention;
+    const delta_net_part *n = &b->delta_net;
+    const experts_part *e = b->kind == BLOCK_EXPERTS ? &b->experts : &(experts_part){0};
+    switch (b->kind) {
+    case BLOCK_ATTENTION:
+        return HASH_MATRICES(hash, &a->q.weight, &a->k.weight, &a->v.weight, &a->out.weight);
+    case BLOCK_SHORT_CONV:
+        return HASH_MATRICES(hash, &b->short_conv.in.weight, &b->short_conv.out.weight, NULL, NULL);
+    case BLOCK_DELTA_NET:
+        return HASH_MATRICES(hash, &n->qkv.weight, &n->z.weight, &n->out.weight, NULL);
+    case BLOCK_GLU:
+    case BLOCK_EXPERTS:
+        hash = hash_glu(hash, b->kind == BLOCK_GLU ? &b->glu : &e->shared);
+        hash = HASH_MATRICES(hash, e->gate, e->up, e->down);
+        if (first->kind == BLOCK_ATTENTION)
+            hash = HASH_NUMBERS(hash, a->head_size, a->window, a->cache_layer);
+        return HASH_NUMBERS(hash, first->kind, e->count, e->used);
+    case BLOCK_EMBEDDING_GATE:
+        break;
+    }
+    return hash;
 }
 
 /* Fine-tunes of one model share a shape. */
-static uint64_t hash_shape(uint64_t hash, const description *model) {
-    for (int i = 0; i < model->n_layers; i++)
-        hash = hash_layer(hash, &model->layers[i]);
-    return hash_matrix(hash_text(hash, model->architecture), &model->output.weight);
+static uint64_t hash_shape(uint64_t hash, const tower *model) {
+    for (const block *b = model->blocks, *first = b; b < model->blocks + model->n_blocks; b++) {
+        first = b->layer == first->layer ? first : b;
+        hash = hash_block(hash, b, first);
+    }
+    return HASH_MATRICES(hash_text(hash, model->architecture), &model->output.weight);
 }
 
 uint64_t machine_key(void) {
@@ -63,7 +82,7 @@ static uint64_t hash_driver(uint64_t hash, const backend *b) {
 speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o, const backend *b,
                           bool mapped) {
     const uint64_t machine = machine_key();
-    uint64_t key = hash_shape(machine, &model->description);
+    uint64_t key = hash_shape(machine, &model->text);
     key = hash_text(hash_text(key, b->name), o->kernels ? o->kernels : "");
     key = HASH_NUMBERS(key, mapped, o->key_type, o->value_type, MIN(o->batch, TELLING_BATCH));
     /* Android allows fewer cores in the background, where neither speeds nor masks from the foreground hold.
@@ -79,6 +98,6 @@ speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o,
         .key = key, .machine = machine, .time = wall_nanoseconds() / SECOND_NS, .speed.mapped = mapped};
     snprintf(r.device, sizeof r.device, "%s", b->name);
     snprintf(r.model, sizeof r.model, "%s %s, %d layers of %d", model->info.architecture,
-             model->info.quantization, model->description.n_layers, model->description.width);
+             model->info.quantization, model->text.n_layers, model->text.width);
     return r;
 }

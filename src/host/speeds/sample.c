@@ -1,5 +1,6 @@
 #include "host/speeds/sample.h"
 
+#include "base/hash.h"
 #include "base/random.h"
 #include "base/util.h"
 #include "platform/system.h"
@@ -30,8 +31,7 @@ static effort plan_effort(const plan *p, int near, int far) {
     return w;
 }
 
-static wyrm_status range_effort(const description *model, int end, int near, int far, effort *w,
-                                wyrm_error *err) {
+static wyrm_status range_effort(const tower *model, int end, int near, int far, effort *w, wyrm_error *err) {
     layout y;
     plan p;
     arena memory = {0};
@@ -47,7 +47,7 @@ static double share_of(double part, double whole) {
     return whole > 0 ? part / whole : 0;
 }
 
-effort effort_share(const description *model, int end) {
+effort effort_share(const tower *model, int end) {
     effort part, whole;
     if (range_effort(model, end, 0, FAR_DEPTH, &part, NULL) != WYRM_OK ||
         range_effort(model, model->n_layers + 1, 0, FAR_DEPTH, &whole, NULL) != WYRM_OK)
@@ -64,45 +64,46 @@ double sample_usual_bytes(void) {
     return MAX(LEAST_BYTES, 4.0 * 1024 * (double)cache_kib);
 }
 
-static bool same_cache_shape(const attention_part *a, const attention_part *b) {
-    return a->window == b->window && a->kv_heads == b->kv_heads && a->head_size == b->head_size;
+/* Equal for blocks that cost about the same. */
+static uint64_t hash_form(uint64_t hash, const block *b, bool owns_cache) {
+    const attention_part *a = b->kind == BLOCK_ATTENTION ? &b->attention : &(attention_part){0};
+    const int n_experts = b->kind == BLOCK_EXPERTS ? b->experts.count : 0;
+    const int form[] = {(int)b->kind, n_experts, owns_cache, a->window, a->kv_heads, a->head_size};
+    return hash_bytes(hash, form, sizeof form);
 }
 
-static bool same_kind(const description *model, int i, int j) {
-    const layer *a = &model->layers[i], *b = &model->layers[j];
-    return a->mixer == b->mixer && a->experts.count == b->experts.count &&
-           layer_owns_cache(model, i) == layer_owns_cache(model, j) &&
-           (a->mixer != MIXER_ATTENTION || same_cache_shape(&a->attention, &b->attention));
-}
-
-/* The first layer of each kind, and others of it at even steps. */
-static bool is_taken(const description *model, int index, double share) {
+/* The first layer of each form, and others of it at even steps. */
+static bool is_taken(const uint64_t *forms, int n_layers, int layer, double share) {
     int before = 0, count = 0;
-    for (int i = 0; i < model->n_layers; i++) {
-        const bool alike = same_kind(model, i, index);
-        before += alike && i < index;
-        count += alike;
+    for (int i = 0; i < n_layers; i++) {
+        before += forms[i] == forms[layer] && i < layer;
+        count += forms[i] == forms[layer];
     }
     const int quota = MAX(1, (int)lround(share * count));
     return (int64_t)before * quota % MAX(count, 1) < quota;
 }
 
-static void take_layers(sample *s, const description *model, double share) {
-    description *d = &s->model;
-    for (int i = 0; i < model->n_layers; i++) {
-        if (!is_taken(model, i, share))
+/* `t` is the sample's tower, and `forms` has a zero for each of the model's layers. */
+static void take_layers(tower *t, const tower *model, uint64_t *forms, double share) {
+    const block *const end = model->blocks + model->n_blocks;
+    for (const block *b = model->blocks; b < end; b++)
+        forms[b->layer] = hash_form(forms[b->layer], b, block_owns_cache(b));
+    for (const block *b = model->blocks; b < end; b++) {
+        if (!is_taken(forms, model->n_layers, b->layer, share))
             continue;
-        layer *l = &d->layers[d->n_layers++];
-        *l = model->layers[i];
-        if (l->mixer != MIXER_ATTENTION)
+        t->n_layers += b == model->blocks || b->layer != b[-1].layer;
+        block *copy = &t->blocks[t->n_blocks++];
+        *copy = *b;
+        copy->layer = t->n_layers - 1;
+        if (b->kind != BLOCK_ATTENTION)
             continue;
-        l->attention.cache_layer = d->n_layers - 1;
-        for (int j = 0; !layer_owns_cache(model, i) && j < d->n_layers - 1; j++)
-            if (layer_owns_cache(d, j) && same_cache_shape(&d->layers[j].attention, &l->attention))
-                l->attention.cache_layer = j;
+        copy->attention.cache_layer = copy->layer;
+        for (const block *other = t->blocks; !block_owns_cache(b) && other < copy; other++)
+            if (hash_form(0, other, block_owns_cache(other)) == hash_form(0, b, true))
+                copy->attention.cache_layer = other->layer;
     }
-    matrix *head = &d->output.weight;
-    const int rows = (int)((int64_t)head->rows * d->n_layers / model->n_layers);
+    matrix *head = &t->output.weight;
+    const int rows = (int)((int64_t)head->rows * t->n_layers / model->n_layers);
     head->rows = MIN(head->rows, ROUND_UP(rows + 1, HEAD_STEP));
 }
 
@@ -181,18 +182,20 @@ static bool prepare_inputs(sample *s) {
     return true;
 }
 
-wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_options *options,
-                         double bytes, wyrm_error *err) {
+wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_options *options, double bytes,
+                         wyrm_error *err) {
     static const type_id kv_types[] = {
         [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};
     *s = (sample){.model = *model};
     s->model.memory = (arena){0};
-    s->model.n_layers = 0;
-    if (!(s->model.layers = ARENA_NEW(&s->memory, layer, model->n_layers)))
+    s->model.n_layers = s->model.n_blocks = 0;
+    uint64_t *forms = ARENA_NEW(&s->memory, uint64_t, model->n_layers);
+    if (!forms || !(s->model.blocks = ARENA_NEW(&s->memory, block, model->n_blocks)))
         return FAIL_MEMORY(err);
     TRY(range_effort(model, model->n_layers + 1, 0, 0, &s->whole, err));
     /* Unused experts take room without being read. */
-    take_layers(s, model, MIN(1, MIN(bytes / s->whole.reply_bytes, MOST_BYTES / s->whole.bytes)));
+    take_layers(&s->model, model, forms,
+                MIN(1, MIN(bytes / s->whole.reply_bytes, MOST_BYTES / s->whole.bytes)));
     TRY(layout_init(&s->layout, &s->model, type_by_id(kv_types[options->key_type]),
                     type_by_id(kv_types[options->value_type]), model->context, err));
     TRY(plan_build(&s->layout, (plan_range){.end = s->model.n_layers + 1}, &s->memory, &s->plan, err));

@@ -18,7 +18,7 @@ typedef struct effort {
 /* It must not move. */
 typedef struct sample {
     arena memory;
-    description model;
+    tower model;
     layout layout;
     plan plan;
     plan idle; /* next to no work, to show what a step costs whatever the model */
@@ -37,11 +37,11 @@ typedef struct sample {
 double sample_usual_bytes(void);
 
 /* It has about `bytes` of such weights, and at least a layer of each kind. Free it even after a failure. */
-wyrm_status sample_build(sample *s, const description *model, const wyrm_engine_options *options,
-                         double bytes, wyrm_error *err);
+wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_options *options, double bytes,
+                         wyrm_error *err);
 void sample_free(sample *s);
 
 /* The share of each kind of work that falls to the layers before `end`. */
-effort effort_share(const description *model, int end);
+effort effort_share(const tower *model, int end);
 
 #endif

@@ -83,7 +83,7 @@ static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *op
     if (count == 0)
         return;
     wyrm_error why;
-    if (sample_build(&s, &model->description, options, sample_usual_bytes(), &why) != WYRM_OK) {
+    if (sample_build(&s, &model->text, options, sample_usual_bytes(), &why) != WYRM_OK) {
         LOG_INFO("cannot time the devices: %s", why.message);
         sample_free(&s);
         return;
@@ -149,7 +149,7 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
     int n_asked = 0;
     for (const backend *const *b = candidates; *b; b++)
         n_asked = add_findings(findings, n_asked, model, options, *b);
-    const int first = first_offloaded_layer(&model->description, options);
+    const int first = first_offloaded_layer(&model->text, options);
     const int count = first > 0 && !find_host(findings, n_asked, false)
                           ? add_findings(findings, n_asked, model, options, backend_fallback())
                           : n_asked;
@@ -158,7 +158,7 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
         probe_unknown(model, options, findings, count, may_store);
 
     const finding *host = first > 0 ? find_host(findings, count, options->no_repack) : NULL;
-    const effort share = host ? effort_share(&model->description, first) : (effort){0};
+    const effort share = host ? effort_share(&model->text, first) : (effort){0};
     table->count = 0;
     for (const finding *f = findings; f < findings + n_asked; f++) {
         const wyrm_error *failure = &f->record.failure;

@@ -1,5 +1,5 @@
 /* Gemma 4: sliding and global layers with heads of different sizes, later layers that read earlier layers'
- * caches, and either per-layer embeddings (E2B, E4B) or experts beside the dense feed-forward (26B). */
+ * caches, and either per-layer embeddings (E2B, E4B) or experts, one of them shared (26B). */
 #include "model/transformer.h"
 
 #include <math.h>
@@ -7,88 +7,91 @@
 enum { GLOBAL_ROPE, SLIDING_ROPE };
 
 static void read_layer_embeddings(loader *l) {
-    description *d = l->d;
-    layer_embeddings *e = &d->per_layer;
+    tower *t = l->tower;
+    layer_embeddings *e = &t->per_layer;
     e->width = key_count(l, "embedding_length_per_layer_input", 0);
     if (e->width == 0)
         return;
     refuse_if(l, e->width % 16 != 0, "per-layer embeddings whose width is not a multiple of 16");
-    const int all = size_product(l, e->width, d->n_layers);
-    e->table = read_projection(l, "per_layer_token_embd", all, d->embedding.rows).weight;
-    e->from_input = read_projection(l, "per_layer_model_proj", d->width, all);
-    e->norm = read_vector(l, "per_layer_proj_norm.weight", e->width);
+    const int all = size_product(l, e->width, t->n_layers);
+    e->table = read_projection(l, "per_layer_token_embd", all, t->embedding.rows).weight;
+    e->from_input = read_projection(l, "per_layer_model_proj", t->width, all);
+    e->norm = (norm){NORM_RMS, read_vector(l, "per_layer_proj_norm.weight", e->width), l->eps};
 }
 
 /* The last layer with a cache that has the same window. */
 static void share_cache(loader *l, attention_part *a, int n_cached) {
-    int source = n_cached - 1;
-    while (source >= 0 && l->d->layers[source].attention.window != a->window)
-        source--;
-    expect(l,
-           source >= 0 && l->d->layers[source].attention.kv_heads == a->kv_heads &&
-               l->d->layers[source].attention.head_size == a->head_size,
+    const attention_part *source = NULL;
+    for (const block *b = l->tower->blocks; b->layer < n_cached; b++)
+        if (b->kind == BLOCK_ATTENTION && b->attention.window == a->window)
+            source = &b->attention;
+    expect(l, source && source->kv_heads == a->kv_heads && source->head_size == a->head_size,
            "a layer shares a cache that does not exist");
-    a->cache_layer = source;
+    a->cache_layer = source ? source->cache_layer : 0;
 }
 
-static void read_parallel_experts(loader *l, layer *y) {
-    const int width = l->d->width;
-    experts_part *e = &y->experts;
-    read_experts(l, y, "pre_ffw_norm_2.weight", 0);
-    e->dense_post_norm = read_vector(l, "post_ffw_norm_1.weight", width);
-    e->post_norm = read_vector(l, "post_ffw_norm_2.weight", width);
+/* The shared expert has the tensors of a dense feed-forward. */
+static block *add_shared_and_routed_experts(loader *l) {
+    const int width = l->tower->width;
+    block *b = add_experts(l, "pre_ffw_norm_2.weight", 0);
+    experts_part *e = &b->experts;
+    e->shared_before = read_norm(l, "ffn_norm.weight");
+    e->shared = read_glu(l);
+    e->shared_after = read_norm(l, "post_ffw_norm_1.weight");
+    e->routed_after = read_norm(l, "post_ffw_norm_2.weight");
     const float *scale = read_vector(l, "ffn_gate_inp.scale", width);
     float *router_norm = loader_alloc(l, (size_t)width, sizeof *router_norm);
     for (int i = 0; router_norm && i < width; i++)
         router_norm[i] = scale[i] / sqrtf((float)width);
-    e->router_norm = router_norm;
+    e->router_norm.weight = router_norm;
+    return b;
 }
 
 void describe_gemma4(loader *l) {
-    description *d = l->d;
+    tower *t = l->tower;
     read_outline(l, "output_norm.weight");
     read_layer_embeddings(l);
     const int global_size = read_usual_head_size(l);
     const int sliding_size = read_head_size(l, "attention.key_length_swa", "attention.value_length_swa");
     const int window = key_size(l, "attention.sliding_window", REQUIRED);
-    const int n_cached = d->n_layers - key_count(l, "attention.shared_kv_layers", 0);
-    d->embedding_scale = sqrtf((float)d->width);
-    d->activation = ACTIVATION_GELU;
-    d->pairing = ROPE_HALVES;
-    d->ropes[GLOBAL_ROPE] = read_rope(l, global_size);
-    d->ropes[SLIDING_ROPE] =
+    const int n_cached = t->n_layers - key_count(l, "attention.shared_kv_layers", 0);
+    t->embedding_scale = sqrtf((float)t->width);
+    l->activation = ACTIVATION_GELU;
+    t->pairing = ROPE_HALVES;
+    t->ropes[GLOBAL_ROPE] = read_rope(l, global_size);
+    t->ropes[SLIDING_ROPE] =
         plain_rope(l, sliding_size, key_size(l, "rope.dimension_count_swa", sliding_size),
                    key_float(l, "rope.freq_base_swa", 10000));
 
-    for (layer *y; (y = next_layer(l));) {
-        attention_part *a = &y->attention;
+    while (next_layer(l)) {
         const bool slides = key_count(l, "attention.sliding_window_pattern", REQUIRED);
-        const bool shares = l->index >= n_cached;
-        read_attention(l, y,
-                       (attention_form){.head_size = slides ? sliding_size : global_size,
-                                        .qk_norm = true,
-                                        .queries_only = shares,
-                                        .optional_values = true});
+        const bool shares = l->layer >= n_cached;
+        block *b = add_attention(l, (attention_form){.head_size = slides ? sliding_size : global_size,
+                                                     .qk_norm = true,
+                                                     .queries_only = shares,
+                                                     .optional_values = true});
+        attention_part *a = &b->attention;
         a->window = slides ? window : 0;
         a->rope = slides ? SLIDING_ROPE : GLOBAL_ROPE;
         a->scale = 1;
         a->v_norm = true;
         if (shares)
             share_cache(l, a, n_cached);
-        y->mixer_post_norm = read_vector(l, "post_attention_norm.weight", d->width);
+        b->after = read_norm(l, "post_attention_norm.weight");
 
-        read_dense_ffn(l, y, "ffn_norm.weight");
-        if (has_tensor(l, "ffn_gate_inp.weight"))
-            read_parallel_experts(l, y);
-        y->ffn_post_norm = read_vector(l, "post_ffw_norm.weight", d->width);
+        b = has_tensor(l, "ffn_gate_inp.weight") ? add_shared_and_routed_experts(l)
+                                                 : add_glu(l, "ffn_norm.weight");
+        b->after = read_norm(l, "post_ffw_norm.weight");
 
-        if (d->per_layer.width) {
-            y->embed_gate = read_projection(l, "inp_gate", d->width, d->per_layer.width);
-            y->embed_out = read_projection(l, "proj", d->per_layer.width, d->width);
-            y->embed_post_norm = read_vector(l, "post_norm.weight", d->width);
+        if (t->per_layer.width) {
+            b = add_block(l, BLOCK_EMBEDDING_GATE, (norm){.kind = NORM_NONE});
+            b->glu = (glu_part){.gate = read_projection(l, "inp_gate", t->width, t->per_layer.width),
+                                .activation = l->activation};
+            b->glu.down = read_projection(l, "proj", t->per_layer.width, t->width);
+            b->after = read_norm(l, "post_norm.weight");
         }
         const float *output_scale = read_optional_vector(l, "layer_output_scale.weight", 1);
         if (output_scale)
-            y->output_scale = *output_scale;
+            b->scale = *output_scale;
     }
 }

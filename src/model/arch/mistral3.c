@@ -3,7 +3,7 @@
 
 void describe_mistral3(loader *l) {
     read_plain_transformer(l, ROPE_ADJACENT, false);
-    rope_table *rope = &l->d->ropes[0];
+    rope_table *rope = &l->tower->ropes[0];
     rope->query_growth = key_float(l, "attention.temperature_scale", 0);
     refuse_if(l, rope->query_growth > 0 && 2 * rope->pairs != read_usual_head_size(l),
               "query scaling together with a partial RoPE");

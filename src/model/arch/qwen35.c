@@ -3,11 +3,10 @@
 #include "model/transformer.h"
 
 /* The keys borrow Mamba's names, with other meanings. */
-static void read_delta_net(loader *l, layer *y) {
-    const int width = l->d->width;
-    delta_net_part *n = &y->delta_net;
-    y->mixer = MIXER_DELTA_NET;
-    y->mixer_norm = read_vector(l, "attn_norm.weight", width);
+static void add_delta_net(loader *l) {
+    const int width = l->tower->width;
+    delta_net_part *n = &add_block(l, BLOCK_DELTA_NET, read_norm(l, "attn_norm.weight"))->delta_net;
+    n->eps = l->eps;
     n->key_heads = key_size(l, "ssm.group_count", REQUIRED);
     n->value_heads = key_size(l, "ssm.time_step_rank", REQUIRED);
     n->head_size = key_size(l, "ssm.state_size", REQUIRED);
@@ -33,13 +32,13 @@ void describe_qwen35(loader *l) {
     read_outline(l, "output_norm.weight");
     const int head_size = read_usual_head_size(l);
     const int interval = key_size(l, "full_attention_interval", 4);
-    l->d->pairing = ROPE_HALVES;
-    l->d->ropes[0] = read_rope(l, head_size);
-    for (layer *y; (y = next_layer(l));) {
-        if (key_count(l, "attention.recurrent_layers", (l->index + 1) % interval != 0))
-            read_delta_net(l, y);
+    l->tower->pairing = ROPE_HALVES;
+    l->tower->ropes[0] = read_rope(l, head_size);
+    while (next_layer(l)) {
+        if (key_count(l, "attention.recurrent_layers", (l->layer + 1) % interval != 0))
+            add_delta_net(l);
         else
-            read_attention(l, y, (attention_form){.head_size = head_size, .qk_norm = true, .gated = true});
-        read_dense_ffn(l, y, "post_attention_norm.weight"); /* comes before the feed-forward here */
+            add_attention(l, (attention_form){.head_size = head_size, .qk_norm = true, .gated = true});
+        add_glu(l, "post_attention_norm.weight"); /* comes before the feed-forward here */
     }
 }

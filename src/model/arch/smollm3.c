@@ -3,7 +3,9 @@
 
 void describe_smollm3(loader *l) {
     read_plain_transformer(l, ROPE_ADJACENT, false);
-    for (layer *y; (y = next_layer(l));)
-        if (l->index % 4 == 3)
-            y->attention.rope = NO_ROPE;
+    for (int i = 0; i < l->tower->n_blocks; i++) {
+        block *b = &l->tower->blocks[i];
+        if (b->kind == BLOCK_ATTENTION && b->layer % 4 == 3)
+            b->attention.rope = NO_ROPE;
+    }
 }

@@ -1,0 +1,145 @@
+/* A network as data: an embedding, a list of blocks and a head. An architecture file fills this in, and the
+ * planner turns it into ops. A NULL vector, or a matrix without data, is a part that is left out. */
+#ifndef MODEL_TOWER_H
+#define MODEL_TOWER_H
+
+#include "base/memory.h"
+#include "gguf/matrix.h"
+#include "gguf/reader.h"
+#include "model/kinds.h"
+
+typedef struct projection {
+    matrix weight;
+    const float *bias;
+} projection;
+
+typedef enum norm_kind { NORM_NONE, NORM_RMS } norm_kind;
+
+typedef struct norm {
+    norm_kind kind;
+    const float *weight;
+    float eps;
+} norm;
+
+/* Pair i at position p turns by p * frequency[i] and grows by `magnitude`. */
+typedef struct rope_table {
+    int pairs;
+    const double *frequency;
+    const double *long_frequency; /* replaces it if the context is longer than original_context */
+    int original_context;
+    double magnitude;
+    /* If set, queries also grow by 1 + query_growth * ln(1 + floor(p / original_context)). */
+    double query_growth;
+} rope_table;
+
+enum { NO_ROPE = -1, MAX_ROPES = 2 };
+
+typedef struct attention_part {
+    projection q, k, v, out;      /* without v, the values are the keys before their norm and RoPE */
+    const float *q_norm, *k_norm; /* weights of an RMS norm of each head */
+    int heads, kv_heads, head_size;
+    int window;      /* 0 for none */
+    int rope;        /* index into the ropes, or NO_ROPE */
+    int cache_layer; /* this layer, or an earlier one whose keys and values it reads instead */
+    float scale, eps;
+    bool v_norm, gated;
+} attention_part;
+
+typedef struct short_conv_part {
+    projection in, out;
+    const float *taps;
+    int n_taps;
+} short_conv_part;
+
+typedef struct delta_net_part {
+    projection qkv, z, alpha, beta, out;
+    const float *taps, *decay, *alpha_bias, *norm;
+    int n_taps, key_heads, value_heads, head_size;
+    float eps;
+} delta_net_part;
+
+/* down(activation(gate h) * up h) */
+typedef struct glu_part {
+    projection gate, up, down;
+    activation activation;
+} glu_part;
+
+typedef struct experts_part {
+    int count, used;
+    norm router_norm; /* of x, for the router */
+    projection router;
+    const matrix *gate, *up, *down; /* [count] */
+    const float *scales;
+    activation activation;
+    /* With a shared expert, the result is shared_after(shared(shared_before(x))) + routed_after(the rest). */
+    glu_part shared;
+    norm shared_before, shared_after, routed_after;
+} experts_part;
+
+typedef enum block_kind {
+    BLOCK_ATTENTION,
+    BLOCK_SHORT_CONV,
+    BLOCK_DELTA_NET,
+    BLOCK_GLU,
+    BLOCK_EXPERTS,
+    BLOCK_EMBEDDING_GATE, /* a `glu` that has the layer's embedding in place of up h */
+} block_kind;
+
+/* x = scale * (x + after(f(h))), where h = before(x) and the kind says what f is. */
+typedef struct block {
+    block_kind kind;
+    int layer; /* as the file numbers its tensors; a device takes whole layers */
+    norm before, after;
+    float scale; /* other than 1 only with a norm after */
+    union {
+        attention_part attention;
+        short_conv_part short_conv;
+        delta_net_part delta_net;
+        glu_part glu;
+        experts_part experts;
+    };
+} block;
+
+/* Layer l's embedding is (sqrt(width) * table row + norm(from_input * x / sqrt(tower width))) / sqrt(2),
+ * over the l-th run of `width` values. The table is only ever read a row at a time, from the file. */
+typedef struct layer_embeddings {
+    int width; /* 0 for none */
+    matrix table;
+    projection from_input;
+    norm norm;
+} layer_embeddings;
+
+typedef struct tower {
+    arena memory;
+    const char *architecture;
+    int width, context, n_layers, n_blocks;
+    block *blocks; /* in the order in which they run */
+    rope_pairing pairing;
+    rope_table ropes[MAX_ROPES];
+
+    matrix embedding; /* one row for each token */
+    float embedding_scale;
+    layer_embeddings per_layer;
+
+    norm output_norm;
+    projection output;
+    float softcap; /* of the logits; 0 for none */
+} tower;
+
+/* Checks every key and tensor. The tower points into `file`. Free it even after a failure. */
+wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err);
+void tower_free(tower *t);
+
+static inline bool block_owns_cache(const block *b) {
+    return b->kind == BLOCK_ATTENTION && b->attention.cache_layer == b->layer;
+}
+
+/* Of one sequence's recurrent state; 0 for a block that has none. */
+size_t block_state_floats(const block *b);
+
+/* The widest sliding window, or 0. */
+int tower_window(const tower *t);
+size_t tower_state_floats(const tower *t);
+bool has_experts(const tower *t);
+
+#endif
