@@ -19,6 +19,14 @@ from phone.simulation import Phone
 from support import BUILD, Wyrm
 
 TIERS = {Dsp.SHIPPED: ["integer"], Dsp.MODELLED: ["hmx"], Dsp.NATIVE: ["integer", "qfloat", "hmx"]}
+SENTENCE = "Once upon a time, the capital of France was"
+PARAGRAPH = (
+    "The Industrial Revolution began in Great Britain in the late eighteenth century, and spread to "
+    "continental Europe and the United States. Hand production gave way to machines, new ways of making "
+    "iron and chemicals appeared, and steam and water power were used more and more. Textiles were the "
+    "dominant industry in employment, value of output and capital invested. The population rose faster "
+    "than ever before, and so, in time, did the standard of living."
+)
 
 
 def compare(phone: Phone, model: Path, args: argparse.Namespace) -> None:
@@ -33,7 +41,10 @@ def compare(phone: Phone, model: Path, args: argparse.Namespace) -> None:
         result = phone(*common, "-n", args.n, "--device", *device, "--save-logits", saved, timeout=3600)
         rows[name] = logits.read_saved(saved, n_tokens)
         agreement = logits.agreement(rows["ref"], rows[name])
-        print(f"{name}: {agreement} at {n_tokens} positions; {result.text.strip()!r}", flush=True)
+        print(
+            f"{name}: {agreement} at {n_tokens} positions; {result.text.removeprefix(args.prompt).rstrip()!r}",
+            flush=True,
+        )
 
 
 def main() -> int:
@@ -49,10 +60,11 @@ def main() -> int:
     parser.add_argument("--cache", default="f16", help="the type of the KV cache")
     parser.add_argument("--rows", type=int, default=256, help="in a step; 1 takes the kernels of generation")
     parser.add_argument("--traits", default="", help="of the stand-in, as tests/npu/bridge.h lists them")
-    parser.add_argument("--prompt", default="Once upon a time, the capital of France was")
+    parser.add_argument("--prompt", help="default: a sentence, or with --native a paragraph")
     parser.add_argument("-n", type=int, default=3, help="tokens to generate")
     args = parser.parse_args()
     args.dsp = args.dsp or (Dsp.MODELLED if args.kernels else Dsp.SHIPPED)
+    args.prompt = args.prompt or (PARAGRAPH if args.dsp == Dsp.NATIVE else SENTENCE)
     with tempfile.TemporaryDirectory() as folder:
         phone = npu_phone(Wyrm(BUILD / "wyrm", Path(folder) / "home"), Path(folder) / "phone", args.dsp)
         phone.env["SIM_TRAITS"] = args.traits

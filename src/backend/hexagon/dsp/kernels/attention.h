@@ -1,5 +1,5 @@
 /* Attention on HVX, a page at a time with a running softmax. A lane is a position in the scores and a
- * dimension in the result. */
+ * dimension in the result. The qfloat tier rounds queries and shares to halves, to multiply 64 at a time. */
 #ifndef HEXAGON_ATTENTION_H
 #define HEXAGON_ATTENTION_H
 
@@ -85,7 +85,7 @@ INLINE vec mask_scores(const dsp_attention *o, vec scores, int start, int positi
     return first_lanes(first_visible(o, position) - start, splat(LOWEST), seen);
 }
 
-/* One query's softmax over some pages. `sum` is followed by the rest of its padded vectors. */
+/* One query's softmax over some pages. `sum` has a padded head's vectors. */
 typedef struct running_softmax {
     vec shares[2], weights; /* the last page's, and the sum of all */
     float top, fade;
