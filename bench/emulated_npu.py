@@ -41,10 +41,8 @@ def compare(phone: Phone, model: Path, args: argparse.Namespace) -> None:
         result = phone(*common, "-n", args.n, "--device", *device, "--save-logits", saved, timeout=3600)
         rows[name] = logits.read_saved(saved, n_tokens)
         agreement = logits.agreement(rows["ref"], rows[name])
-        print(
-            f"{name}: {agreement} at {n_tokens} positions; {result.text.removeprefix(args.prompt).rstrip()!r}",
-            flush=True,
-        )
+        reply = result.text.removeprefix(args.prompt).rstrip()
+        print(f"{name}: {agreement} at {n_tokens} positions; {reply!r}", flush=True)
 
 
 def main() -> int:

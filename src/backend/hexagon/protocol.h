@@ -76,7 +76,8 @@ typedef struct dsp_reply {
  * With sub-scales, the head has the block's scale and offset as halves, and a slice ends in one vector whose
  * words are cut into equal fields: each group's sub-scale, and then each one's sub-offset.
  *
- * A weight is scale * sub-scale * (code - zero) + offset * sub-offset. A slice of floats has a vector for
+ * A weight is scale * sub-scale * (code - zero) + offset * sub-offset, where a plain code's zero is half its
+ * range, or 0 if there are offsets. A slice of floats has a vector for
  * each column, or for each two if they are of 16 bits. */
 enum { SLICE_COLUMNS = 64 };
 enum { CODES_PLAIN, CODES_TABLE, CODES_TABLE_POWERS }; /* the last has powers of two as its scales */
