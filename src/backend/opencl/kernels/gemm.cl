@@ -52,19 +52,30 @@ INLINE int4 dot_rows(int4 sums, const uint4 *codes, uint4 x) {
 #endif
 }
 
-INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int at,
+/* One block of a lane's tokens. */
+typedef struct {
+    uint4 rows[TOKENS][3];
+} inputs;
+
+INLINE inputs fetch_inputs(STAGED_INPUT, int blocks, int block) {
+    const int at = STAGED_AT(GROUP(0), min(block, blocks - 1), PITCH) + LANE % WIDTH;
+    inputs in;
+    UNROLL
+    for (int i = 0; i < 3 * TOKENS; i++)
+        in.rows[i / 3][i % 3] = STAGED(at + i % 3 * PITCH + i / 3 * WIDTH);
+    return in;
+}
+
+INLINE void multiply(int form, local const uint4 *shared, int cell, inputs in,
                      float4 sums[TOKENS][ROWS / 4]) {
     local const float4 *factors = (local const float4 *)&FACTOR(0, cell);
     shared += cell;
-    uint4 x[TOKENS][2];
     float scale[TOKENS];
     float2 total[TOKENS];
     int2 start[TOKENS]; /* takes the codes' zero out of the integer sums for nothing */
     UNROLL
     for (int t = 0; t < TOKENS; t++) {
-        x[t][0] = STAGED(at + t * WIDTH);
-        x[t][1] = STAGED(at + PITCH + t * WIDTH);
-        const float4 meta = as_float4(STAGED(at + 2 * PITCH + t * WIDTH));
+        const float4 meta = as_float4(in.rows[t][2]);
         const float2 sum = form & FORM_HALVES ? meta.yw : (float2)(meta.y + meta.w, 0);
         scale[t] = meta.x;
         total[t] = sum * meta.x;
@@ -84,7 +95,7 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
                 dots[t] = dot_rows(h == 0   ? (int4)start[t].x
                                    : halves ? (int4)start[t].y
                                             : dots[t],
-                                   codes, x[t][h]);
+                                   codes, in.rows[t][h]);
             if (h == 0 && !halves)
                 continue;
             const int plane = halves ? 2 * h : 0;
@@ -100,13 +111,19 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT
     }
 }
 #else
-INLINE void multiply(int form, local const uint4 *shared, int cell, STAGED_INPUT, int at,
+typedef global const uint4 *inputs;
+
+INLINE inputs fetch_inputs(STAGED_INPUT, int blocks, int block) {
+    return staged + (STAGED_AT(GROUP(0), block, PITCH) + LANE % WIDTH);
+}
+
+INLINE void multiply(int form, local const uint4 *shared, int cell, inputs in,
                      float4 sums[TOKENS][ROWS / 4]) {
     for (int i = 0; i < 8; i++) {
         float4 x[TOKENS];
         UNROLL
         for (int t = 0; t < TOKENS; t++)
-            x[t] = as_float4(STAGED(at + i * PITCH + t * WIDTH));
+            x[t] = as_float4(in[i * PITCH + t * WIDTH]);
         UNROLL
         for (int r = 0; r < ROWS / 4; r++) {
 #define ADD_ROW(sum, j) add_dot4(sum, as_float4(SHARED(i, cell + 4 * r + (j))), x[t])
@@ -141,6 +158,9 @@ WAVE UNPAIRED KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_
         sums[i % TOKENS][i / TOKENS] = 0;
 #if INT8
     packed_block ahead = fetch_block(form, PANEL_ARGS, row, OWN_BLOCK(0));
+#if K_WAVES > 1
+    inputs next = fetch_inputs(staged, blocks, k_wave);
+#endif
 #endif
     for (int first = 0; first < blocks; first += DEPTH) {
 #if INT8
@@ -163,9 +183,21 @@ WAVE UNPAIRED KERNEL(LANES) gemm(WEIGHTS, FINISH, int first_panel, STEP, STAGED_
             SHARED(i, LANE) = as_uint4(w[i]);
 #endif
         SYNC();
+#if INT8 && K_WAVES > 1
+        /* A desktop GPU has the registers to fetch a block's inputs during the block before. */
+        UNROLL
+        for (int j = 0; j < DEPTH; j += K_WAVES) {
+            const int i = j + k_wave;
+            if (first + i >= blocks)
+                break;
+            const inputs in = next;
+            next = fetch_inputs(staged, blocks, first + i + K_WAVES);
+            multiply(form, shared, i * GROUP_ROWS + wave_row, in, sums);
+        }
+#else
         for (int i = k_wave; i < min(DEPTH, blocks - first); i += K_WAVES)
-            multiply(form, shared, i * GROUP_ROWS + wave_row, staged,
-                     STAGED_AT(GROUP(0), first + i, PITCH) + LANE % WIDTH, sums);
+            multiply(form, shared, i * GROUP_ROWS + wave_row, fetch_inputs(staged, blocks, first + i), sums);
+#endif
         SYNC();
     }
 
