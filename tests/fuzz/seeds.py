@@ -63,7 +63,7 @@ def reply(fixtures: Path) -> Iterator[bytes]:
     tools = [*test_replies.TOOLS, test_replies.NESTED, test_replies.FREE]
     request = {"messages": [harness.user("Hi")], "tools": tools}
     setups = [(source, request) for source in [*harness.FAMILIES.values(), test_replies.THINKING]]
-    setups += [(marker, request) for marker in ["{# <channel|> #}", "{# [THINK] #}"]]
+    setups += [(marker + "{{ messages }}", request) for marker in ["{# <channel|> #}", "{# [THINK] #}"]]
     setups += [(test_replies.THINKING, request | {"reasoning_format": "none", "tools": []})]
     (fixtures / "replies.json").write_text(json.dumps([(s, json.dumps(r)) for s, r in setups]))
     for number, calls in enumerate(harness.CALLS.values()):

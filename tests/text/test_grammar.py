@@ -93,8 +93,13 @@ def test_only_utf8_is_generated(ask):
     assert {len(bytes(output).decode()) for output in outputs} == {16}
 
 
+def test_readings_that_double_with_each_byte_are_all_followed(ask):
+    texts = ["a" * 40 + "bc" * n for n in (19, 20, 21)]
+    assert matching(ask, 'root ::= "a" root "b" | "a" root "c" | ""', texts) == [texts[1]]
+
+
 def test_an_explosive_grammar_is_cut_down_and_says_so(ask):
-    reply = ask(gbnf='root ::= "a" root "b" | "a" root "c" | ""', texts=[list(b"a" * 40)])
+    reply = ask(gbnf="root ::= &(" + '"a"? ' * 20 + ') "b"', texts=[list(b"a" * 12)])
     assert reply["matches"] == [False]
     assert len(reply["warnings"]) == 1
     assert "too ambiguous" in reply["warnings"][0]

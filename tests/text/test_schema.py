@@ -186,6 +186,21 @@ def test_keywords_that_name_keys(ask, schema, good, bad):
     assert matches(ask, gbnf, map(json.dumps, [good, *bad])) == [True] + [False] * len(bad)
 
 
+def test_nested_unions_may_be_told_apart_last(ask):
+    """There are 5 to the power of 40 readings until the first `kind`."""
+    branches = [
+        {"properties": {"kind": {"const": k}, "left": {"$ref": "#"}, f"only{k}": BOOLEAN}} for k in range(5)
+    ]
+    texts = []
+    for wrong_at in None, 0, 20, 39:
+        value = {}
+        for level in range(40):
+            value = {"left": value, "kind": level % 5, f"only{(level + (level == wrong_at)) % 5}": True}
+        texts.append(json.dumps(value))
+    reply = ask(gbnf=to_gbnf(ask, {"anyOf": branches}), texts=[list(text.encode()) for text in texts])
+    assert (reply["matches"], reply["warnings"]) == ([True, False, False, False], [])
+
+
 def test_whitespace_and_free_nesting_are_bounded(ask):
     texts = [
         "[" * 32 + "]" * 32,

@@ -6,7 +6,7 @@
 #include "base/util.h"
 
 enum { MAX_STATES = 1 << 14, STATE_SLOTS = 2 * MAX_STATES, MIN_CELLS = 1 << 17, MAX_CELLS = 1 << 20 };
-enum { MEMBERS_PER_CELL = 4, BUDGET_PER_CELL = 32 };
+enum { MEMBERS_PER_CELL = 4, BUDGET_PER_CELL = 32, MOST_UNMERGED = 128 };
 #define NO_CELL UINT32_MAX
 
 static uint64_t mix(uint64_t value) {
@@ -23,7 +23,7 @@ bool automaton_init(automaton *a, const wyrm_grammar *grammar) {
         a->max_cells *= 2;
     a->n_states = a->first_active = (state_id)(STATE_WAITING + grammar->triggers.len);
     /* One region, of which an ordinary grammar touches only a few pages. */
-    const size_t cells = a->max_cells, words = (2 + 1 + MEMBERS_PER_CELL + 1) * cells;
+    const size_t cells = a->max_cells, words = (2 + 1 + MEMBERS_PER_CELL + 1) * cells + grammar->graph.count;
     const size_t ids = STATE_SLOTS + (size_t)MAX_STATES * grammar->n_classes;
     a->region_bytes = MAX_STATES * sizeof *a->states + cells * sizeof *a->cells + words * sizeof(uint32_t) +
                       ids * sizeof(state_id) + grammar->graph.count * sizeof *a->used;
@@ -34,6 +34,7 @@ bool automaton_init(automaton *a, const wyrm_grammar *grammar) {
     a->cell_slots = (uint32_t *)(a->cells + cells);
     a->pending = a->cell_slots + 2 * cells;
     a->members = a->pending + cells;
+    a->member_at = a->members + (MEMBERS_PER_CELL + 1) * cells;
     a->state_slots = (state_id *)(a->cell_slots + words);
     a->transitions = a->state_slots + STATE_SLOTS;
     a->used = (bool *)(a->state_slots + ids);
@@ -71,6 +72,11 @@ static uint32_t cell_for(automaton *a, uint32_t node, uint32_t repeats, uint32_t
         if (cell->node == node && cell->below == below && cell->repeats == repeats)
             return *slot;
     }
+}
+
+/* A fork has no node. Its second stack, plus one, is in `repeats`. */
+static bool is_fork(const automaton_cell *cell) {
+    return cell->node == THE_NOTHING && cell->repeats;
 }
 
 static void begin_state(automaton *a) {
@@ -167,6 +173,11 @@ static void resume(automaton *a, uint32_t stack) {
             return;
         cell->resumed = a->stamp;
         a->budget--;
+        if (is_fork(cell)) {
+            a->pending[a->n_pending++] = stack;
+            stack = cell->below;
+            continue;
+        }
         if (cell->repeats && node->kind == NODE_ANY_ORDER) {
             stack = resume_any_order(a, *cell);
             continue;
@@ -188,6 +199,9 @@ static void expand(automaton *a, uint32_t id) {
     case NODE_TOKEN:
     case NODE_OTHER_TOKEN:
         a->members[a->n_members + a->n_found++] = id;
+        break;
+    case NODE_NOTHING: /* a fork */
+        resume(a, cell.repeats - 1);
         break;
     case NODE_RELEASE:
         a->found_release = true;
@@ -215,6 +229,44 @@ static void expand(automaton *a, uint32_t id) {
     }
 }
 
+/* One stack that stands for two with the same top. It forks as low as it can, but never among the members
+ * that an any-order node has used. */
+static uint32_t merge_stacks(automaton *a, uint32_t x, uint32_t y) {
+    uint32_t *path = a->pending, depth = 0, shared = 0, fork_x = x, fork_y = y;
+    while (x && y && a->cells[x].node == a->cells[y].node && a->cells[x].repeats == a->cells[y].repeats) {
+        path[depth++] = x;
+        x = a->cells[x].below;
+        y = a->cells[y].below;
+        if (node_of(a, x)->kind != NODE_MEMBER && node_of(a, y)->kind != NODE_MEMBER) {
+            shared = depth;
+            fork_x = x;
+            fork_y = y;
+        }
+    }
+    a->budget -= depth;
+    uint32_t stack = cell_for(a, THE_NOTHING, fork_y + 1, fork_x);
+    while (shared-- > 0)
+        stack = cell_for(a, a->cells[path[shared]].node, a->cells[path[shared]].repeats, stack);
+    return stack;
+}
+
+/* Without this, nested unions whose branches are told apart only later multiply the stacks at every level. */
+static void merge_members(automaton *a) {
+    uint32_t *members = a->members + a->n_members, count = 0;
+    for (uint32_t i = 0; i < a->n_found; i++) {
+        uint32_t *at = &a->member_at[a->cells[members[i]].node];
+        const bool alike = *at < count && a->cells[members[*at]].node == a->cells[members[i]].node;
+        const uint32_t merged = alike && a->budget > 0 ? merge_stacks(a, members[*at], members[i]) : NO_CELL;
+        if (merged == NO_CELL)
+            *at = count++;
+        members[*at] = merged == NO_CELL ? members[i] : merged;
+    }
+    a->n_found = count;
+    a->stamp++;
+    for (uint32_t i = 0; i < count; i++)
+        a->cells[members[i]].entered = a->stamp;
+}
+
 /* The new state's members are exactly the matching cells that bear this stamp, so no sorting is needed. */
 static bool is_found(const automaton *a, const automaton_state *state) {
     if (state->count != a->n_found || state->accepts != a->found_end)
@@ -228,6 +280,8 @@ static bool is_found(const automaton *a, const automaton_state *state) {
 static state_id finish_state(automaton *a) {
     while (a->n_pending)
         expand(a, a->pending[--a->n_pending]);
+    if (a->n_found > MOST_UNMERGED)
+        merge_members(a);
     if (a->n_found == 0 && a->found_release)
         return STATE_WAITING;
     if (a->n_found == 0 && !a->found_end)
@@ -387,14 +441,22 @@ static void compact_cells(automaton *a, uint32_t *members, uint32_t count) {
     uint32_t *moved = a->pending;
     memset(moved, 0, a->n_cells * sizeof *moved);
     for (uint32_t i = 0; i < count; i++)
-        for (uint32_t cell = members[i]; cell && !moved[cell]; cell = a->cells[cell].below)
-            moved[cell] = cell;
+        moved[members[i]] = true;
+    for (uint32_t i = a->n_cells - 1; i > 0; i--) {
+        moved[a->cells[i].below] |= moved[i];
+        if (is_fork(&a->cells[i]))
+            moved[a->cells[i].repeats - 1] |= moved[i];
+    }
+    moved[0] = 0;
     const uint32_t n_before = a->n_cells;
     a->n_cells = 1;
     memset(a->cell_slots, 0, 2 * (size_t)a->max_cells * sizeof *a->cell_slots);
-    for (uint32_t i = 1; i < n_before; i++)
+    for (uint32_t i = 1; i < n_before; i++) {
+        const automaton_cell cell = a->cells[i];
         if (moved[i])
-            moved[i] = cell_for(a, a->cells[i].node, a->cells[i].repeats, moved[a->cells[i].below]);
+            moved[i] = cell_for(a, cell.node, is_fork(&cell) ? moved[cell.repeats - 1] + 1 : cell.repeats,
+                                moved[cell.below]);
+    }
     for (uint32_t i = 0; i < count; i++)
         members[i] = moved[members[i]];
 }

@@ -2,6 +2,7 @@
  *
  * A cell is a node that is yet to be matched, on top of the cell for what follows it; equal stacks are one
  * cell. Under the cell of an any-order node that has begun lies one for each member that it has used up.
+ * Stacks that begin alike may be merged, and then part at a fork: a cell with two below it.
  * A state is the set of cells whose nodes could match the next byte or token. When room or time runs
  * out, some alternatives are dropped, so the automaton never allows more than the grammar does. */
 #ifndef TEXT_GRAMMAR_AUTOMATON_H
@@ -41,7 +42,8 @@ typedef struct automaton {
     automaton_move last; /* that was worked out */
     automaton_cell *cells;
     uint32_t *cell_slots, *members, *pending;
-    bool *used; /* [node]; all false but while an any-order node's members are looked at */
+    uint32_t *member_at; /* [node]; while merging, where a member with that node may be */
+    bool *used;          /* [node]; all false but while an any-order node's members are looked at */
     uint32_t n_cells, max_cells, n_members;
 
     /* of the state being built, whose members follow the others */
