@@ -52,6 +52,9 @@ projection projection_slice(projection whole, int first_row, int rows);
 const matrix *read_stack(loader *l, const char *name, int cols, int all_rows, int count, int first_row,
                          int rows);
 
+/* ollama.c: once the architecture has been read, names the true cause for a file from Ollama's converter. */
+void refuse_ollamas_layout(loader *l);
+
 /* Zeroed; NULL after a failure. */
 void *loader_alloc(loader *l, size_t count, size_t size);
 

@@ -25,6 +25,7 @@ wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err) {
         t->architecture = architectures[i].name;
         loader l = {.file = file, .tower = t, .layer = GLOBAL, .err = err};
         architectures[i].describe(&l);
+        refuse_ollamas_layout(&l);
         return l.status;
     }
     return FAIL(

@@ -50,6 +50,28 @@ def test_a_damaged_file(wyrm, tiny, tmp_path, spoil, cause):
     assert cause in line and str(path) in line and "download" in line
 
 
+def ollamas_qwen35(model):
+    model.tensors = {name.replace("ssm_dt.bias", "ssm_dt"): t for name, t in model.tensors.items()}
+
+
+def ollamas_gemma3(model):
+    model.set({"rope.global.freq_base": 1e6})
+    del model.keys["gemma3.rope.freq_base"]
+
+
+def ollamas_gemma4(model):
+    model.set({"vision.block_count": 16})
+    model.keys["tokenizer.ggml.model"] = "llama"
+
+
+@pytest.mark.parametrize("change", [ollamas_qwen35, ollamas_gemma3, ollamas_gemma4])
+def test_ollamas_layout_is_neither_misread_nor_called_damaged(wyrm, tmp_path, change):
+    model = tiny_models.build(change.__name__.removeprefix("ollamas_"))
+    change(model)
+    line = wyrm.fails("run", model.write(tmp_path / "blob"), *GENERATE)
+    assert "Ollama's own layout" in line and "damaged" not in line
+
+
 def retype(model):
     model.tensors["blk.1.ffn_up.weight"] = (np.zeros((96, 66), np.uint8), Type.IQ2_XXS)
 
