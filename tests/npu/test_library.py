@@ -8,7 +8,7 @@ from npu.rig import SHIPPED
 from support import BUILD, ROOT
 
 ROOM = 1.1  # for another clang
-# Of the loop over blocks, for each 32 by 32 tile, as clang 19 schedules it. docs/performance.md has them too.
+# Of the loop over blocks, for each 32 by 32 tile, as clang 19 schedules it.
 PACKETS = {
     **{"4": 12.5, "4_OFFSET": 17, "4_TABLE": 15, "4_POWERS": 14, "5": 21, "5_OFFSET": 22, "8": 12},
     **{"2_K": 17.625, "3_K": 23.25, "4_K": 14, "4_K_TABLE": 15, "5_K": 21.75, "6_K": 24.125},
