@@ -139,7 +139,10 @@ static const gguf_tensor *read_tensor(loader *l, const char *base, const char *s
                 ", but the model's sizes call for %d x %d x %d",
                 name, t->dims[0], t->dims[1], t->dims[2] * t->dims[3], cols, rows, count);
     }
-    return l->status == WYRM_OK ? t : NULL;
+    if (l->status != WYRM_OK)
+        return NULL;
+    l->was_read[t - l->file->tensors] = true;
+    return t;
 }
 
 static const float *read_floats(loader *l, const char *base, const char *suffix, int cols, int rows) {

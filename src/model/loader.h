@@ -13,6 +13,7 @@ typedef struct loader {
     int layer;             /* whose keys and tensors are meant, or GLOBAL */
     float eps;             /* of the norms that are read from now on */
     activation activation; /* likewise, of the blocks */
+    bool *was_read;        /* for each tensor of the file */
     wyrm_status status;
     wyrm_error *err;
 } loader;
@@ -54,6 +55,10 @@ const matrix *read_stack(loader *l, const char *name, int cols, int all_rows, in
 
 /* ollama.c: once the architecture has been read, names the true cause for a file from Ollama's converter. */
 void refuse_ollamas_layout(loader *l);
+
+/* The last step: fails if a key or tensor that changes the results has been left unread. */
+void check_all_obeyed(loader *l);
+void refuse_unobeyed(loader *l, const char *kind, str name); /* `kind` is "key" or "tensor" */
 
 /* Zeroed; NULL after a failure. */
 void *loader_alloc(loader *l, size_t count, size_t size);

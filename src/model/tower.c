@@ -24,8 +24,10 @@ wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err) {
                         "'%s' holds a vocabulary but no weights; download the whole model", file->path);
         t->architecture = architectures[i].name;
         loader l = {.file = file, .tower = t, .layer = GLOBAL, .err = err};
+        l.was_read = loader_alloc(&l, file->n_tensors, sizeof *l.was_read);
         architectures[i].describe(&l);
         refuse_ollamas_layout(&l);
+        check_all_obeyed(&l);
         return l.status;
     }
     return FAIL(

@@ -113,6 +113,8 @@ block *add_experts(loader *l, const char *norm_name, int default_width) {
     e->used = key_size(l, "expert_used_count", REQUIRED);
     expect(l, e->used <= e->count, "it uses more experts than it has");
     refuse_if(l, e->count > MAX_EXPERTS, "more than 1024 experts in a layer");
+    refuse_if(l, key_count(l, "expert_group_count", 0) > 1,
+              "experts that are chosen by group (expert_group_count)");
     refuse_if(l, has_tensor(l, "ffn_up_shexp.weight"), "shared experts");
     const int stated = key_count(l, "expert_feed_forward_length", 0);
     const int hidden = stated ? stated : default_width;
