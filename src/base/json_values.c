@@ -2,6 +2,7 @@
 
 #include "base/utf8.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* Enough for a float, without the noise of its conversion to double. */
@@ -52,6 +53,23 @@ json_t *json_text(str bytes) {
     return value;
 }
 
+json_t *json_masked(const char *text) {
+    if (!text || !*text)
+        return json_null();
+    const char *home = getenv("HOME");
+    strbuf masked = {0};
+    for (const char *at; home && strlen(home) > 1 && (at = strstr(text, home)); text = at + strlen(home))
+        strbuf_printf(&masked, "%.*s~", (int)(at - text), text);
+    strbuf_puts(&masked, text);
+    json_t *value = masked.failed ? NULL : json_text(strbuf_view(&masked));
+    strbuf_free(&masked);
+    return value;
+}
+
+json_t *json_finite(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
 static void discard(json_t **value) {
     json_decref(*value);
     *value = NULL;
@@ -76,4 +94,10 @@ json_t *json_merge(json_t *object, json_t *more) {
 void json_append(strbuf *out, json_t *value) {
     json_encode_to(out, value, JSON_COMPACT | JSON_ENCODE_ANY | DIGITS);
     json_decref(value);
+}
+
+wyrm_status json_finish(json_t *value, char **text, wyrm_error *err) {
+    *text = json_encode(value, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    json_decref(value);
+    return *text ? WYRM_OK : FAIL_MEMORY(err);
 }

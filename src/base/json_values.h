@@ -23,6 +23,12 @@ json_t *json_of_path(const char *path);
 /* A string from any bytes: those that are not UTF-8 become U+FFFD. */
 json_t *json_text(str bytes);
 
+/* For reports, which get published: the user's home folder becomes "~". Empty text and NULL become null. */
+json_t *json_masked(const char *text);
+
+/* A NaN or an infinity becomes null. */
+json_t *json_finite(double value);
+
 /* On failure these free the container and leave NULL in its place. */
 void json_push(json_t **array, json_t *item);
 void json_put(json_t **object, const char *key, json_t *value);
@@ -32,5 +38,8 @@ json_t *json_merge(json_t *object, json_t *more);
 
 /* Appends `value` compactly, and frees it. */
 void json_append(strbuf *out, json_t *value);
+
+/* Frees `value`, and leaves its indented text in `*text` for the caller to free(). */
+wyrm_status json_finish(json_t *value, char **text, wyrm_error *err);
 
 #endif

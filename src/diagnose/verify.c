@@ -3,7 +3,6 @@
 #include "backend/backends.h"
 #include "backend/check/check.h"
 #include "backend/standing.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "model/model.h"
@@ -21,16 +20,15 @@ enum { REPORT_FORMAT = 1, PATIENCE = 20 };
 typedef struct verification {
     const wyrm_verify_options *options;
     const wyrm_model *model; /* or NULL */
-    report report;
-    json_t *devices;
+    json_t *devices, *skipped;
     const backend *backend; /* the one being checked, */
-    json_t *result;         /* and its item in `devices` */
+    json_t *result;         /* and what its child has sent so far */
     wyrm_error first_failure;
 } verification;
 
-wyrm_status verify_send(const char *kind, report *r, wyrm_error *err) {
+wyrm_status verify_send(const char *kind, json_t *value, wyrm_error *err) {
     char *json;
-    TRY(report_finish(r, &json, err));
+    TRY(json_finish(value, &json, err));
     child_send("%s%s", kind, json);
     free(json);
     return WYRM_OK;
@@ -77,22 +75,18 @@ static void send_outcome(void *user, const check_outcome *outcome) {
     else
         child_send(VERIFY_NOTE "%s [%s] passed, %.2f of its tolerance", outcome->name, variant,
                    outcome->error);
-    report r = {json_object(), false};
-    report_text(&r, r.root, "case", outcome->name);
-    report_text(&r, r.root, "variant", variant);
-    report_real(&r, r.root, "deviation", outcome->error);
-    report_int(&r, r.root, "launches", (int64_t)outcome->launches);
-    report_text(&r, r.root, "error", outcome->failure ? outcome->failure : "");
-    verify_send(VERIFY_CHECK, &r, NULL);
+    verify_send(VERIFY_CHECK,
+                json_pack("{s:s, s:s, s:o, s:I, s:o}", "case", outcome->name, "variant", variant, "deviation",
+                          json_finite(outcome->error), "launches", (json_int_t)outcome->launches, "error",
+                          json_masked(outcome->failure)),
+                NULL);
 }
 
 static wyrm_status verify_kernels(const backend *b, const char *cases, wyrm_error *err) {
     const wyrm_engine_options options = wyrm_engine_defaults();
     device *dev;
     TRY(b->open(&options, &dev, err));
-    report r = {json_object(), false};
-    report_text(&r, r.root, "name", dev->name);
-    TRY(verify_send(VERIFY_FIELDS, &r, err));
+    TRY(verify_send(VERIFY_FIELDS, json_pack("{s:o}", "name", json_masked(dev->name)), err));
     kernel_tally tally = {.device = dev};
     const check_options checks = {
         .filter = cases, .every_variant = true, .real_shapes = true, .report = send_outcome, .user = &tally};
@@ -100,11 +94,9 @@ static wyrm_status verify_kernels(const backend *b, const char *cases, wyrm_erro
     if (!cases && (status == WYRM_OK || status == WYRM_ERR_DEVICE))
         clear_sound_variants(&tally);
     b->close(dev);
-    r = (report){json_object(), false};
-    report_int(&r, r.root, "passed", tally.passed);
-    report_int(&r, r.root, "failed", tally.failed);
-    report_int(&r, r.root, "launches", (int64_t)tally.launches);
-    TRY(verify_send(VERIFY_FIELDS, &r, err));
+    json_t *totals = json_pack("{s:i, s:i, s:I}", "passed", tally.passed, "failed", tally.failed, "launches",
+                               (json_int_t)tally.launches);
+    TRY(verify_send(VERIFY_FIELDS, totals, err));
     return status;
 }
 
@@ -120,10 +112,8 @@ static void verify_in_child(void *user) {
     wyrm_error err;
     const wyrm_status status = v->model ? verify_model(v->backend, v->model, v->options->gpu_layers, &err)
                                         : verify_kernels(v->backend, v->options->cases, &err);
-    report r = {json_object(), false};
-    report_add(&r, r.root, "ok", json_boolean(status == WYRM_OK));
-    report_text(&r, r.root, "error", status == WYRM_OK ? "" : err.message);
-    verify_send(VERIFY_FIELDS, &r, NULL);
+    json_t *error = json_masked(status == WYRM_OK ? NULL : err.message);
+    verify_send(VERIFY_FIELDS, json_pack("{s:b, s:o}", "ok", status == WYRM_OK, "error", error), NULL);
 }
 
 static void tell(void *user, const char *text) {
@@ -144,9 +134,11 @@ static json_t *value_of(const char *text) {
 static void receive_result(void *user, char *line, bool sent) {
     verification *v = user;
     if (sent && *line == *VERIFY_FIELDS) {
-        v->report.failed |= json_object_update_new(v->result, value_of(line + 1)) != 0;
+        v->result = json_merge(v->result, value_of(line + 1));
     } else if (sent && *line == *VERIFY_CHECK) {
-        report_add(&v->report, json_object_get(v->result, "checks"), NULL, value_of(line + 1));
+        json_t *checks = json_incref(json_object_get(v->result, "checks"));
+        json_push(&checks, value_of(line + 1));
+        json_put(&v->result, "checks", checks);
     } else {
         if (sent && *line == *VERIFY_WARNING)
             LOG_WARNING("%s", line + 1);
@@ -155,23 +147,21 @@ static void receive_result(void *user, char *line, bool sent) {
 }
 
 static bool verify_device(verification *v, const backend *b) {
-    report *r = &v->report;
     v->backend = b;
-    v->result = report_add(r, v->devices, NULL, json_object());
-    report_text(r, v->result, "device", b->name);
-    report_text(r, v->result, "name", "");
-    report_add(r, v->result, "ok", json_false());
+    json_decref(v->result);
+    v->result = json_pack("{s:s, s:n, s:b}", "device", b->name, "name", "ok", false);
     if (!v->model)
-        report_add(r, v->result, "checks", json_array());
+        json_put(&v->result, "checks", json_array());
     const double start = clock_seconds();
     const child_job job = {verify_in_child, receive_result, v, PATIENCE * child_driver_seconds()};
     wyrm_error err;
     if (child_run(&job, &err) != CHILD_FINISHED) {
         char text[sizeof err.message + 64];
         snprintf(text, sizeof text, "the check %s; please report it with the log", err.message);
-        report_text(r, v->result, "error", text);
+        json_put(&v->result, "error", json_masked(text));
     }
-    report_real(r, v->result, "seconds", clock_seconds() - start);
+    json_put(&v->result, "seconds", json_finite(clock_seconds() - start));
+    json_push(&v->devices, json_incref(v->result));
     const bool ok = json_is_true(json_object_get(v->result, "ok"));
     const char *error = json_string_value(json_object_get(v->result, "error"));
     tell(v, ok ? "passed" : error ? error : "failed");
@@ -182,9 +172,7 @@ static bool verify_device(verification *v, const backend *b) {
 }
 
 static void skip_device(verification *v, const backend *b, const wyrm_error *why) {
-    json_t *item = report_add(&v->report, json_object_get(v->report.root, "skipped"), NULL, json_object());
-    report_text(&v->report, item, "device", b->name);
-    report_text(&v->report, item, "reason", why->message);
+    json_push(&v->skipped, json_pack("{s:s, s:o}", "device", b->name, "reason", json_masked(why->message)));
 }
 
 /* For a device that "auto" takes only once it is verified. Some cases alone neither earn nor renew that, but
@@ -211,10 +199,9 @@ wyrm_status verify_admit(const backend *b, const wyrm_model *model, wyrm_error *
     TRY(backend_check_model(b, &model->text, err));
     if (s == STANDING_GOOD)
         return WYRM_OK;
-    verification v = {.model = model, .options = &(wyrm_verify_options){0}, .report.root = json_object()};
-    v.devices = report_add(&v.report, v.report.root, "devices", json_array());
+    verification v = {.model = model, .options = &(wyrm_verify_options){0}};
     verify_and_judge(&v, b, true);
-    json_decref(v.report.root);
+    json_decref(v.result);
     const wyrm_status status = v.first_failure.status;
     return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
 }
@@ -237,7 +224,7 @@ static void verify_every_device(verification *v) {
 }
 
 /* The worst of a figure over the devices, or null if one of them has none. */
-static void add_worst(verification *v, const char *key, double (*worse)(double, double)) {
+static json_t *worst_of(const verification *v, const char *key, double (*worse)(double, double)) {
     double worst = NAN;
     for (size_t i = 0; i < json_array_size(v->devices); i++) {
         const json_t *figure = json_object_get(json_array_get(v->devices, i), key);
@@ -245,7 +232,7 @@ static void add_worst(verification *v, const char *key, double (*worse)(double, 
         if (isnan(worst))
             break;
     }
-    report_real(&v->report, v->report.root, key, worst);
+    return json_finite(worst);
 }
 
 wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_error *err) {
@@ -261,28 +248,26 @@ wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_er
     wyrm_model *opened = NULL;
     if (model)
         TRY(wyrm_model_open(model, &opened, err));
-    verification v = {.model = opened, .options = options, .report.root = json_object()};
-    report *r = &v.report;
-    report_int(r, r->root, "format", REPORT_FORMAT);
-    report_text(r, r->root, "version", wyrm_version());
-    report_text(r, r->root, "model", model ? model : "");
-    report_text(r, r->root, "case", options->cases ? options->cases : "");
-    v.devices = report_add(r, r->root, "devices", json_array());
-    report_add(r, r->root, "skipped", json_array());
+    verification v = {.model = opened, .options = options, .devices = json_array(), .skipped = json_array()};
     if (every)
         verify_every_device(&v);
     else if (chosen->driver->judge)
         verify_and_judge(&v, chosen, true);
     else
         verify_device(&v, chosen);
+    json_t *report = json_pack("{s:i, s:s, s:o, s:o, s:O, s:o}", "format", REPORT_FORMAT, "version",
+                               wyrm_version(), "model", json_masked(model), "case",
+                               json_masked(options->cases), "devices", v.devices, "skipped", v.skipped);
     if (opened) {
-        add_worst(&v, "mean_kl", fmax);
-        add_worst(&v, "top1_agreement", fmin);
+        json_put(&report, "mean_kl", worst_of(&v, "mean_kl", fmax));
+        json_put(&report, "top1_agreement", worst_of(&v, "top1_agreement", fmin));
         wyrm_model_close(opened);
     }
+    json_decref(v.devices);
+    json_decref(v.result);
     const wyrm_status status = v.first_failure.status;
-    report_add(r, r->root, "ok", json_boolean(status == WYRM_OK));
-    report_text(r, r->root, "error", v.first_failure.message);
-    TRY(report_finish(r, json, err));
+    json_put(&report, "ok", json_boolean(status == WYRM_OK));
+    json_put(&report, "error", json_masked(v.first_failure.message));
+    TRY(json_finish(report, json, err));
     return status == WYRM_OK ? WYRM_OK : FAIL(err, status, "%s", v.first_failure.message);
 }

@@ -4,7 +4,7 @@
 #define DIAGNOSE_VERIFY_H
 
 #include "backend/backend.h"
-#include "base/report.h"
+#include "base/json_values.h"
 #include "wyrm/model.h"
 
 /* The first character of a line from the child. */
@@ -13,8 +13,8 @@
 #define VERIFY_NOTE "n"    /* text for the log */
 #define VERIFY_WARNING "w" /* text for the user */
 
-/* Sends the report as one such line, and frees it. */
-wyrm_status verify_send(const char *kind, report *r, wyrm_error *err);
+/* Sends an object as one such line, and frees it. */
+wyrm_status verify_send(const char *kind, json_t *value, wyrm_error *err);
 
 /* Lets `auto` use a device that must be verified first. Unless it has been, a child process takes the
  * self-test again and compares it with the CPU on `model`, and the result is recorded. Call it before this

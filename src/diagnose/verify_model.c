@@ -38,7 +38,7 @@ typedef struct comparison {
     int gpu_layers, width, n_prompt, n_rows;
     wyrm_tokens tokens; /* the prompt, then what the device generated */
     float *logits;      /* [n_rows][width]: the device's, after each token */
-    report report;
+    json_t *report;
     double kl, error, spread; /* sums over rows; the last two of squares */
     int agreeing, tied;
     bool wrong; /* the device is to blame, not memory or the model */
@@ -125,12 +125,11 @@ static void describe_text(comparison *c) {
     strbuf text = {0};
     for (size_t i = (size_t)c->n_prompt; i < c->tokens.count; i++) {
         size_t len;
-        const char *piece = wyrm_token_text(wyrm_model_vocab(c->model), c->tokens.ids[i], &len);
-        strbuf_append(&text, piece, strnlen(piece, MIN(len, 256)));
+        const char *bytes = wyrm_token_text(wyrm_model_vocab(c->model), c->tokens.ids[i], &len);
+        strbuf_append(&text, bytes, strnlen(bytes, MIN(len, 256)));
     }
-    c->report.failed |= text.failed;
-    report_int(&c->report, c->report.root, "generated_tokens", (int64_t)c->tokens.count - c->n_prompt);
-    report_text(&c->report, c->report.root, "text", strbuf_view(&text).ptr);
+    json_put(&c->report, "generated_tokens", json_integer((int64_t)c->tokens.count - c->n_prompt));
+    json_put(&c->report, "text", text.failed ? NULL : json_masked(strbuf_view(&text).ptr));
     strbuf_free(&text);
 }
 
@@ -140,14 +139,14 @@ static wyrm_status run_device(comparison *c, const char *tested, bool offloads, 
     const wyrm_status status = generate(c, engine, err);
     c->wrong = status == WYRM_ERR_DEVICE;
     const wyrm_engine_info info = wyrm_engine_describe(engine);
-    report *r = &c->report;
     const int all_layers = wyrm_model_describe(c->model)->layers + 1;
-    report_text(r, r->root, "name", info.device_name);
-    report_int(r, r->root, "layers", offloads ? info.offloaded_layers : all_layers);
-    report_int(r, r->root, "model_layers", all_layers);
-    report_int(r, r->root, "bytes", (int64_t)(offloads ? info.offloaded_bytes : info.weight_bytes));
-    report_int(r, r->root, "launches", (int64_t)info.launches);
-    report_add(r, r->root, "finite", json_boolean(status == WYRM_OK));
+    json_put(&c->report, "name", json_masked(info.device_name));
+    json_put(&c->report, "layers", json_integer(offloads ? info.offloaded_layers : all_layers));
+    json_put(&c->report, "model_layers", json_integer(all_layers));
+    json_put(&c->report, "bytes",
+             json_integer((int64_t)(offloads ? info.offloaded_bytes : info.weight_bytes)));
+    json_put(&c->report, "launches", json_integer((int64_t)info.launches));
+    json_put(&c->report, "finite", json_boolean(status == WYRM_OK));
     describe_text(c);
     const bool elsewhere =
         strcmp(info.options.device, tested) != 0 || (offloads && info.offloaded_layers == 0);
@@ -175,12 +174,11 @@ static wyrm_status run_baseline(comparison *c, const char *baseline, wyrm_error 
 static wyrm_status judge(comparison *c, const char *baseline, wyrm_error *err) {
     const double kl = fmax(c->kl / c->n_rows, 0), agreement = (double)c->agreeing / c->n_rows;
     const double error = c->error == 0 ? 0 : sqrt(c->error / c->spread);
-    report *r = &c->report;
-    report_text(r, r->root, "baseline", baseline);
-    report_int(r, r->root, "positions", c->n_rows);
-    report_real(r, r->root, "mean_kl", kl);
-    report_real(r, r->root, "top1_agreement", agreement);
-    report_real(r, r->root, "logit_error", error);
+    json_put(&c->report, "baseline", json_masked(baseline));
+    json_put(&c->report, "positions", json_integer(c->n_rows));
+    json_put(&c->report, "mean_kl", json_finite(kl));
+    json_put(&c->report, "top1_agreement", json_finite(agreement));
+    json_put(&c->report, "logit_error", json_finite(error));
     if (kl <= MAX_MEAN_KL && c->agreeing + c->tied >= MIN_AGREEMENT * c->n_rows && error <= MAX_LOGIT_ERROR)
         return WYRM_OK;
     return FAIL(
@@ -213,13 +211,12 @@ static wyrm_status compare(comparison *c, const backend *b, wyrm_error *err) {
 }
 
 wyrm_status verify_model(const backend *tested, const wyrm_model *model, int gpu_layers, wyrm_error *err) {
-    comparison c = {
-        .model = model, .gpu_layers = gpu_layers > 0 ? gpu_layers : -1, .report.root = json_object()};
+    comparison c = {.model = model, .gpu_layers = gpu_layers > 0 ? gpu_layers : -1, .report = json_object()};
     const wyrm_status status = compare(&c, tested, err);
     if (tested->driver->revocations && (status == WYRM_OK || c.wrong))
         standing_revoke(tested->driver->revocations, c.wrong);
     free(c.logits);
     wyrm_tokens_free(&c.tokens);
-    TRY(verify_send(VERIFY_FIELDS, &c.report, err));
+    TRY(verify_send(VERIFY_FIELDS, c.report, err));
     return status;
 }

@@ -32,21 +32,16 @@ static tune_answer consider(void *user, const tune_job *job, const char *variant
 }
 
 static void add_job(void *user, const tune_job *job) {
-    report *r = &((kernel_tuning *)user)->tuning->report;
-    json_t *entry = report_add(r, json_object_get(r->root, "kernels"), NULL, json_object());
-    report_text(r, entry, "op", job->plan->ops[job->op].name);
-    report_int(r, entry, "rows", job->rows);
-    report_text(r, entry, "chosen", job->winner < 0 ? "" : job->results[job->winner].variant);
-    json_t *variants = report_add(r, entry, "variants", json_array());
-    for (const tune_result *result = job->results; result < job->results + job->n_results; result++) {
-        json_t *item = report_add(r, variants, NULL, json_object());
-        report_text(r, item, "name", result->variant);
-        if (result->failure)
-            report_text(r, item, "error", result->failure);
-        else
-            report_real(r, item, "seconds", result->seconds);
-        report_int(r, item, "private_bytes", (int64_t)result->private_bytes);
-    }
+    json_t *variants = json_array();
+    for (const tune_result *r = job->results; r < job->results + job->n_results; r++)
+        json_push(&variants, json_pack("{s:o, s:o, s:I}", "name", json_masked(r->variant),
+                                       r->failure ? "error" : "seconds",
+                                       r->failure ? json_masked(r->failure) : json_finite(r->seconds),
+                                       "private_bytes", (json_int_t)r->private_bytes));
+    json_t *chosen = json_masked(job->winner < 0 ? NULL : job->results[job->winner].variant);
+    json_push(&((kernel_tuning *)user)->tuning->kernels,
+              json_pack("{s:s, s:i, s:o, s:o}", "op", job->plan->ops[job->op].name, "rows", job->rows,
+                        "chosen", chosen, "variants", variants));
 }
 
 wyrm_status tune_kernels(tuning *t, const backend *b, double seconds, wyrm_error *err) {

@@ -24,7 +24,7 @@ typedef struct entry {
 typedef struct field {
     tuning *tuning;
     contender *contender;
-    json_t *trials;
+    json_t **tried;
     const char *subject;
     int first_kind, end_kind; /* of the steps that are timed; an end of 0 for all */
     entry entries[MAX_ENTRIES];
@@ -51,28 +51,17 @@ static lap lap_of(const field *f, const entry *e, int kind) {
                  false,        e->setting, 0};
 }
 
-static json_t *add_trial(const field *f, const char *variant) {
-    report *r = &f->tuning->report;
-    json_t *item = report_add(r, f->trials, NULL, json_object());
-    report_text(r, item, "subject", f->subject);
-    report_text(r, item, "variant", variant);
-    return item;
-}
-
 static void describe(const field *f, const entry *e) {
     static const char *const names[N_KINDS] = {"prompt_near", "prompt_far", "reply_near", "reply_far"};
-    report *r = &f->tuning->report;
-    json_t *item = add_trial(f, e->variant);
-    char mask[17];
-    snprintf(mask, sizeof mask, "%" PRIx64, e->setting.mask);
-    report_int(r, item, "threads", e->setting.threads);
-    report_int(r, item, "threads_batch", e->setting.threads_batch);
-    report_text(r, item, "cpu_mask", mask);
-    report_int(r, item, "prefetch_bytes", e->setting.streaming.prefetch_bytes);
-    report_int(r, item, "streams", e->setting.streaming.streams);
-    report_int(r, item, "rows", e->rows);
+    const cpu_setting *s = &e->setting;
+    json_t *item =
+        json_pack("{s:s, s:o, s:i, s:i, s:o, s:i, s:i, s:i}", "subject", f->subject, "variant",
+                  json_masked(e->variant), "threads", s->threads, "threads_batch", s->threads_batch,
+                  "cpu_mask", json_sprintf("%" PRIx64, s->mask), "prefetch_bytes",
+                  s->streaming.prefetch_bytes, "streams", s->streaming.streams, "rows", e->rows);
     for (int kind = f->first_kind; kind < f->end_kind; kind++)
-        report_real(r, item, names[kind], e->seconds[kind]);
+        json_put(&item, names[kind], json_finite(e->seconds[kind]));
+    json_push(f->tried, item);
 }
 
 /* Each entry's first steps warm it up, and show how many entries there is time for. Returns whether there are
@@ -137,7 +126,8 @@ static void enter_variant(field *f, const char *variant) {
     if (check_device(c->device, &(check_options){.filter = TUNING_CHECKS, .variant = variant}, &why) !=
             WYRM_OK ||
         contender_load(c, variant, &e.program, &why) != WYRM_OK) {
-        report_text(&f->tuning->report, add_trial(f, variant), "error", why.message);
+        json_push(f->tried, json_pack("{s:s, s:s, s:o}", "subject", f->subject, "variant", variant, "error",
+                                      json_masked(why.message)));
         return;
     }
     e.variant = variant;
@@ -283,19 +273,21 @@ static void search_batches(field f) {
     c->speed.batch = best < most ? best : 0;
 }
 
-void search_settings(tuning *t, contender *c, json_t *trials) {
+json_t *search_settings(tuning *t, contender *c) {
+    json_t *tried = json_array();
     const wyrm_engine_options *given = &t->engine;
     core_layout chip;
     cores_read(&chip);
     const uint64_t allowed = cores_allowed();
     if (c->speed.backend->driver->threaded && !names_cores(given)) {
-        search_threads((field){t, c, trials, .subject = "threads"}, &chip, allowed);
-        search_masks((field){t, c, trials, .subject = "cores"}, &chip, allowed);
+        search_threads((field){t, c, &tried, .subject = "threads"}, &chip, allowed);
+        search_masks((field){t, c, &tried, .subject = "cores"}, &chip, allowed);
     }
     if (!given->kernels && !tunes_each_shape(c->speed.backend))
-        search_variants((field){t, c, trials, .subject = "variants"});
+        search_variants((field){t, c, &tried, .subject = "variants"});
     if (!given->kernels && c->device->streams_weights && !c->speed.mapped)
-        search_streaming((field){t, c, trials, .subject = "streaming"});
+        search_streaming((field){t, c, &tried, .subject = "streaming"});
     if (!given->fixed_batch)
-        search_batches((field){t, c, trials, .subject = "micro-batches"});
+        search_batches((field){t, c, &tried, .subject = "micro-batches"});
+    return tried;
 }

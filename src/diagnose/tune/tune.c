@@ -10,6 +10,7 @@
 #include "engine/open.h"
 #include "host/devices.h"
 #include "host/speeds/key.h"
+#include "host/speeds/ranking.h"
 #include "model/model.h"
 #include "platform/cores.h"
 
@@ -25,7 +26,7 @@ typedef struct entrants {
     bool automatic;
     sample sample;
     contender contenders[MAX_SPEEDS];
-    json_t *items[MAX_SPEEDS]; /* in the report */
+    json_t *items[MAX_SPEEDS]; /* for the report */
     int count;
 } entrants;
 
@@ -56,8 +57,7 @@ bool tuning_begin(tuning *t, const char *doing_format, ...) {
 }
 
 static contender *enter(tuning *t, entrants *e, const backend *b, bool mapped) {
-    report *r = &t->report;
-    e->items[e->count] = report_add(r, json_object_get(r->root, "devices"), NULL, json_object());
+    e->items[e->count] = json_object();
     e->contenders[e->count] = (contender){
         .sample = &e->sample, .speed = {.backend = b, .mapped = mapped, .tuned = true}, .options = t->engine};
     return &e->contenders[e->count++];
@@ -141,7 +141,7 @@ static void prepare(tuning *t, entrants *e, int index) {
     contender_open(c, b->driver->threaded ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
     if (contender_failed(c))
         return;
-    report_text(&t->report, e->items[index], "name", c->device->name);
+    json_put(&e->items[index], "name", json_masked(c->device->name));
     check_kernel_names(e, c);
     wyrm_error why;
     if (!follows(e, index) && !tunes_each_shape(b) && tuning_begin(t, "checking the %s", b->driver->title) &&
@@ -156,8 +156,7 @@ static void find_settings(tuning *t, entrants *e, int first, int end) {
             prepare(t, e, i);
     for (int i = end - 1; i >= first; i--, t->stage++)
         if (!follows(e, i) && !t->stopped && !contender_failed(&e->contenders[i]))
-            search_settings(t, &e->contenders[i],
-                            report_add(&t->report, e->items[i], "trials", json_array()));
+            json_put(&e->items[i], "trials", search_settings(t, &e->contenders[i]));
     if (follows(e, end - 1))
         prepare(t, e, end - 1);
 }
@@ -188,19 +187,70 @@ static void measure(tuning *t, entrants *e) {
     }
 }
 
-/* `device` and `name` at the top of the report are of the one whose kernels it lists, or else the first. */
-static void name_device(tuning *t, const entrants *e) {
+/* Tokens a second, at two depths. */
+static json_t *describe_rates(const tuning *t, const device_speed *speed) {
+    const forecast f = forecast_of(speed, &t->engine);
+    json_t *rates = json_array();
+    for (int depth = 0; depth <= 4096; depth += 4096) {
+        const double pp512 = per_second(512, forecast_prompt(&f, (workload){depth, 512, 0}, 0));
+        const double tg128 = per_second(128, forecast_reply(&f, (workload){depth, 0, 128}, 0));
+        json_push(&rates, json_pack("{s:i, s:o, s:o}", "depth", depth, "pp512", json_finite(pp512), "tg128",
+                                    json_finite(tg128)));
+    }
+    return rates;
+}
+
+static bool covers(const speed_table *table, const backend *b) {
+    for (int i = 0; i < table->count; i++)
+        if (table->speeds[i].backend == b)
+            return true;
+    return false;
+}
+
+/* What `auto` will choose. Unless `every_device` was tried, one without speeds leaves that open. */
+static json_t *describe_auto(const tuning *t, bool every_device) {
+    static const int prompts[] = {0, 64, 2048}; /* 0 for a chat or a server */
+    json_t *choices = json_array();
+    wyrm_engine_options options = t->engine;
+    const backend_list usable = devices_for_auto(&t->model->text, &options, NULL);
+    speed_table table = {0};
+    speeds_find(t->model, &options, usable.items, false, &table);
+    for (const backend *const *b = usable.items; *b && !every_device; b++)
+        if (!covers(&table, *b))
+            return choices;
+    layout y;
+    if (layout_for_options(&y, &t->model->text, &options, NULL) != WYRM_OK)
+        return choices;
+    for (size_t i = 0; i < COUNT_OF(prompts); i++) {
+        line_up ranked[MAX_LINE_UPS];
+        options.expected_prompt = prompts[i];
+        options.expected_reply = USUAL_REPLY;
+        if (rank_line_ups(&table, &y, &options, ranked) == 0)
+            break;
+        json_t *second = json_masked(ranked->second ? ranked->second->backend->name : NULL);
+        json_push(&choices, json_pack("{s:i, s:s, s:o}", "prompt", prompts[i], "first",
+                                      ranked->first->backend->name, "second", second));
+    }
+    return choices;
+}
+
+/* `device` and `name` at the top are of the one whose kernels it lists, or else the first. */
+static json_t *build_report(const tuning *t, const entrants *e) {
+    json_t *devices = json_array();
     int named = -1;
-    for (int i = 0; i < e->count; i++)
+    for (int i = 0; i < e->count; i++) {
+        json_push(&devices, json_incref(e->items[i]));
         if (!contender_failed(&e->contenders[i]) &&
             (named < 0 || tunes_each_shape(e->contenders[i].speed.backend)))
             named = i;
-    report *r = &t->report;
-    report_add(r, r->root, "device", json_incref(json_object_get(e->items[named], "device")));
-    report_add(r, r->root, "name", json_incref(json_object_get(e->items[named], "name")));
+    }
+    return json_pack("{s:O, s:o, s:O, s:O, s:o, s:f}", "kernels", t->kernels, "devices", devices, "device",
+                     json_object_get(e->items[named], "device"), "name",
+                     json_object_get(e->items[named], "name"), "auto", describe_auto(t, e->automatic),
+                     "seconds", clock_seconds() - t->start);
 }
 
-static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
+static wyrm_status store_results(tuning *t, entrants *e, wyrm_error *err) {
     if (t->stopped)
         return FAIL(err, WYRM_ERR_CANCELLED, "interrupted; no speeds were stored");
     speed_record records[MAX_SPEEDS];
@@ -213,9 +263,9 @@ static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
         *record = record_begin(t->model, &t->engine, b, c->speed.mapped);
         record->speed = c->speed;
         record->failure = c->failure;
-        record_describe(record, &t->report, e->items[i]);
+        e->items[i] = json_merge(e->items[i], record_describe(record));
         if (!contender_failed(c))
-            summarise_speed(t, &c->speed, e->items[i]);
+            json_put(&e->items[i], "rates", describe_rates(t, &c->speed));
         else if (!fatal &&
                  (!e->automatic || b == backend_fallback() || c->failure.status == WYRM_ERR_ARGUMENT))
             fatal = &c->failure;
@@ -226,23 +276,17 @@ static wyrm_status conclude(tuning *t, entrants *e, wyrm_error *err) {
     }
     if (count > 0)
         TRY(records_store(records, count, err));
-    if (fatal)
-        return FAIL(err, fatal->status, "%s", fatal->message);
-    name_device(t, e);
-    summarise_auto(t, e->automatic);
-    report_real(&t->report, t->report.root, "seconds", clock_seconds() - t->start);
-    return WYRM_OK;
+    return fatal ? FAIL(err, fatal->status, "%s", fatal->message) : WYRM_OK;
 }
 
-static wyrm_status tune(tuning *t, entrants *e, wyrm_error *err) {
+static wyrm_status tune(tuning *t, entrants *e, char **json, wyrm_error *err) {
     TRY(engine_check_options(&t->engine, err));
     TRY(records_check_writable(err));
     TRY(sample_build(&e->sample, &t->model->text, &t->engine, sample_usual_bytes(), err));
-    report_add(&t->report, t->report.root, "kernels", json_array());
-    report_add(&t->report, t->report.root, "devices", json_array());
     TRY(enter_devices(t, e, err));
     measure(t, e);
-    return conclude(t, e, err);
+    TRY(store_results(t, e, err));
+    return json_finish(build_report(t, e), json, err);
 }
 
 wyrm_status wyrm_tune(const wyrm_model *model, const wyrm_tune_options *options, char **json,
@@ -256,13 +300,13 @@ wyrm_status wyrm_tune(const wyrm_model *model, const wyrm_tune_options *options,
                 .start = clock_seconds(),
                 .seconds = options->seconds > 0 ? options->seconds : USUAL_SECONDS,
                 .n_stages = 1,
-                .report.root = json_object()};
+                .kernels = json_array()};
     t.engine.profile = false;
     entrants e = {0};
-    const wyrm_status status = tune(&t, &e, err);
+    const wyrm_status status = tune(&t, &e, json, err);
     sample_free(&e.sample);
-    if (status == WYRM_OK)
-        return report_finish(&t.report, json, err);
-    json_decref(t.report.root);
+    for (int i = 0; i < e.count; i++)
+        json_decref(e.items[i]);
+    json_decref(t.kernels);
     return status;
 }

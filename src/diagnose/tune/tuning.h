@@ -19,7 +19,7 @@ typedef struct tuning {
     int stage, n_stages;   /* for the progress of a run that will finish early */
     char doing[96];
     bool stopped;
-    report report;
+    json_t *kernels; /* the report's list of them */
 } tuning;
 
 /* tune.c. Reports progress, and returns false once the caller wants to stop. `user` is the tuning. */
@@ -27,19 +27,14 @@ bool tuning_proceed(void *user);
 bool tuning_begin(tuning *t, const char *doing_format, ...) PRINTF_LIKE(2);
 double tuning_seconds_left(const tuning *t);
 
-/* kernels.c: has an OpenCL back end choose a variant for each shape, trying fewer if `seconds` is short. */
+/* kernels.c: has a back end choose a variant for each shape, trying fewer if `seconds` is short. */
 wyrm_status tune_kernels(tuning *t, const backend *b, double seconds, wyrm_error *err);
 
 static inline bool tunes_each_shape(const backend *b) {
     return b->driver->tunes_each_shape;
 }
 
-/* search.c: leaves the best settings in the contender's speed, and describes those tried in `trials`. */
-void search_settings(tuning *t, contender *c, json_t *trials);
-
-/* summary.c: tokens a second at two depths, and what `auto` will do with the stored speeds. */
-void summarise_speed(tuning *t, const device_speed *speed, json_t *item);
-/* Unless `every_device` was tried, one without speeds leaves that open. */
-void summarise_auto(tuning *t, bool every_device);
+/* search.c: leaves the best settings in the contender's speed, and returns a list of those tried. */
+json_t *search_settings(tuning *t, contender *c);
 
 #endif

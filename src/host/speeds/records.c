@@ -1,10 +1,7 @@
 #include "host/speeds/records.h"
 
 #include "base/file.h"
-#include "base/json.h"
-#include "base/json_values.h"
 #include "base/memory.h"
-#include "base/report.h"
 #include "base/util.h"
 #include "platform/cores.h"
 
@@ -172,55 +169,48 @@ const speed_record *records_find(const record_list *list, uint64_t key) {
     return NULL;
 }
 
-static void write_hex(report *r, json_t *item, const char *name, uint64_t value) {
-    char text[17];
-    snprintf(text, sizeof text, "%" PRIx64, value);
-    report_text(r, item, name, text);
+static json_t *hex(uint64_t value) {
+    return json_sprintf("%" PRIx64, value);
 }
 
-void record_describe(const speed_record *record, report *r, json_t *item) {
+json_t *record_describe(const speed_record *record) {
     const device_speed *speed = &record->speed;
-    report_text(r, item, "device", record->device);
-    report_add(r, item, "mapped", json_boolean(speed->mapped));
+    json_t *item = json_pack("{s:o, s:b}", "device", json_masked(record->device), "mapped", speed->mapped);
     if (record->failure.status != WYRM_OK) {
         const char *cause = causes[0].name;
         for (size_t i = 0; i < COUNT_OF(causes); i++)
             cause = causes[i].status == record->failure.status ? causes[i].name : cause;
-        report_text(r, item, "cause", cause);
-        report_text(r, item, "error", record->failure.message);
-        return;
+        return json_merge(
+            item, json_pack("{s:s, s:o}", "cause", cause, "error", json_masked(record->failure.message)));
     }
-    for (const speed_field *f = times; f < times + COUNT_OF(times); f++)
-        report_real(r, item, f->name,
-                    MIN(f->most, MAX(2 * f->least, *(const double *)((const char *)speed + f->offset))));
+    for (const speed_field *f = times; f < times + COUNT_OF(times); f++) {
+        const double seconds = *(const double *)((const char *)speed + f->offset);
+        json_put(&item, f->name, json_finite(MIN(f->most, MAX(2 * f->least, seconds))));
+    }
     for (const speed_field *f = counts; f < counts + COUNT_OF(counts); f++)
-        report_int(r, item, f->name, *(const int *)((const char *)speed + f->offset));
-    write_hex(r, item, "cpu_mask", speed->cpu_mask);
+        json_put(&item, f->name, json_integer(*(const int *)((const char *)speed + f->offset)));
+    json_put(&item, "cpu_mask", hex(speed->cpu_mask));
     if (speed->cpu_mask_batch)
-        write_hex(r, item, "cpu_mask_batch", speed->cpu_mask_batch);
+        json_put(&item, "cpu_mask_batch", hex(speed->cpu_mask_batch));
     if (speed->streaming.streams) {
-        report_int(r, item, "prefetch_bytes", speed->streaming.prefetch_bytes);
-        report_int(r, item, "streams", speed->streaming.streams);
+        json_put(&item, "prefetch_bytes", json_integer(speed->streaming.prefetch_bytes));
+        json_put(&item, "streams", json_integer(speed->streaming.streams));
     }
-    report_text(r, item, "variant", speed->variant);
+    json_put(&item, "variant", json_masked(speed->variant));
+    return item;
 }
 
 static wyrm_status write_list(const record_list *list, const char *path, wyrm_error *err) {
-    report r = {json_object(), false};
-    report_int(&r, r.root, "format", FORMAT);
-    json_t *items = report_add(&r, r.root, "speeds", json_array());
+    json_t *items = json_array();
     for (size_t i = 0; i < list->count; i++) {
-        const speed_record *record = &list->records[i];
-        json_t *item = report_add(&r, items, NULL, json_object());
-        write_hex(&r, item, "key", record->key);
-        write_hex(&r, item, "machine", record->machine);
-        report_text(&r, item, "model", record->model);
-        report_int(&r, item, "time", record->time);
-        report_add(&r, item, "tuned", json_boolean(record->speed.tuned));
-        record_describe(record, &r, item);
+        const speed_record *r = &list->records[i];
+        json_t *item =
+            json_pack("{s:o, s:o, s:o, s:I, s:b}", "key", hex(r->key), "machine", hex(r->machine), "model",
+                      json_masked(r->model), "time", (json_int_t)r->time, "tuned", r->speed.tuned);
+        json_push(&items, json_merge(item, record_describe(r)));
     }
     char *text;
-    TRY(report_finish(&r, &text, err));
+    TRY(json_finish(json_pack("{s:i, s:o}", "format", FORMAT, "speeds", items), &text, err));
     const wyrm_status status = file_replace(path, text, strlen(text), err);
     free(text);
     return status;

@@ -2,8 +2,7 @@
 #ifndef HOST_SPEEDS_RECORDS_H
 #define HOST_SPEEDS_RECORDS_H
 
-#include "base/report.h"
-#include "base/str.h"
+#include "base/json_values.h"
 #include "host/speeds/speeds.h"
 
 enum { MAX_RECORDS = 256 };
@@ -32,8 +31,8 @@ void records_free(record_list *list);
 
 const speed_record *records_find(const record_list *list, uint64_t key);
 
-/* Adds its device, and its times and settings or its failure, to a JSON object. */
-void record_describe(const speed_record *record, report *r, json_t *item);
+/* An object with its device, and its times and settings or its failure. */
+json_t *record_describe(const speed_record *record);
 
 /* Merges them into the file. A probe's record does not replace a tuned one. */
 wyrm_status records_store(const speed_record *records, int count, wyrm_error *err);
