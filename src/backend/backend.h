@@ -59,7 +59,7 @@ typedef struct device {
     char name[128];     /* the hardware's own */
     char identity[512]; /* changes whenever checks made on the device lose their worth: driver, firmware */
     uint64_t memory;    /* the most that it can hold; 0 if only the host's memory limits it */
-    uint64_t window;    /* if not 0, weights beyond this many bytes are mapped anew in every step */
+    uint64_t mapping_limit; /* if not 0, weights beyond this many bytes are mapped anew in every step */
     bool shares_host_memory;
     bool proved; /* opening it has compared it with `ref` already */
     /* A step cannot be interrupted, so one should hold no more multiply-adds than this; 0 for no limit. */
@@ -109,7 +109,8 @@ typedef struct backend {
     /* Makes pages 0 to n_pages - 1 of a pool exist, keeping those that do. Called between steps, seldom. */
     wyrm_status (*reserve)(program *prog, page_pool pool, int n_pages, wyrm_error *err);
 
-    /* For a device with a window: makes the next step map all the weights anew, so that this can be timed. */
+    /* For a device with a mapping limit: makes the next step map all the weights anew, so that this can be
+     * timed. */
     wyrm_status (*unmap)(program *prog, wyrm_error *err);
 
     /* A step allocates nothing and blocks once, in `wait`. */

@@ -1,5 +1,6 @@
 #include "backend/backends.h"
 
+#include "backend/opencl/routes.h"
 #include "base/util.h"
 #include "plan/planner.h"
 #include "wyrm/device.h"
@@ -111,4 +112,8 @@ variant_wish variant_wish_of(const char *kernels, const char *variant) {
         kernels = name.ptr + name.len + (name.ptr[name.len] == ',');
     }
     return wish;
+}
+
+void backends_run_task(const char *task) {
+    route_answer(task);
 }

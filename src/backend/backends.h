@@ -35,4 +35,7 @@ wyrm_status backend_check_model(const backend *b, const struct tower *model, wyr
 
 bool backends_include(const backend_list *list, const backend *b);
 
+/* For a child process that a back end has restarted with this task. */
+_Noreturn void backends_run_task(const char *task);
+
 #endif

@@ -1,10 +1,10 @@
 #include "backend/diagnosis.h"
 
 #include "backend/hexagon/host/npu.h"
+#include "backend/opencl/routes.h"
 #include "backend/standing.h"
 #include "base/util.h"
 #include "platform/marker.h"
-#include "platform/opencl_search.h"
 #include "platform/system.h"
 
 #include <errno.h>

@@ -2,8 +2,8 @@
 #include "backend/standing.h"
 
 #include "backend/check/check.h"
+#include "backend/opencl/routes.h"
 #include "base/file.h"
-#include "platform/opencl_search.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -8,7 +8,7 @@
 #include "engine/pages.h"
 #include "engine/sequence.h"
 #include "host/power.h"
-#include "host/speeds/ranking.h"
+#include "host/speeds/forecast.h"
 #include "model/model.h"
 
 typedef struct placement {

@@ -130,30 +130,30 @@ static wyrm_status conclude(wyrm_engine *e, wyrm_error *err) {
 
 /* A second copy of the weights is never paid for with context, and weights in the mapped file are no faster
  * than the storage unless they can all stay in memory. */
-static bool pair_fits(const wyrm_engine *e, const line_up *up) {
+static bool pair_fits(const wyrm_engine *e, const device_choice *choice) {
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
         const memory_fit *fit = &l->fit;
         const bool mapped = !backend_offloads(lane_device(l)->backend) && l->options.no_repack;
-        if (fit->shortened || fit->evicts || (mapped && !up->second->mapped))
+        if (fit->shortened || fit->evicts || (mapped && !choice->second->mapped))
             return false;
     }
     return true;
 }
 
-static bool try_pair(wyrm_engine *e, const line_up *up, wyrm_engine_options options) {
-    const backend *pair[] = {up->first->backend, up->second->backend}, *failed;
+static bool try_pair(wyrm_engine *e, const device_choice *choice, wyrm_engine_options options) {
+    const backend *pair[] = {choice->first->backend, choice->second->backend}, *failed;
     if (options.kernels || options.profile || !is_spare(&e->placement, pair[1]))
         return false;
-    options.no_repack |= up->second->mapped;
+    options.no_repack |= choice->second->mapped;
     wyrm_error why;
     wyrm_status status = plan_pair(e, pair, &options, &failed, &why);
-    const bool fits = status == WYRM_OK && pair_fits(e, up);
+    const bool fits = status == WYRM_OK && pair_fits(e, choice);
     if (fits && (status = load_pair(e, &failed, &why)) == WYRM_OK)
         return true;
     close_lanes(e);
     if (status == WYRM_OK || status == WYRM_ERR_MEMORY)
         LOG_INFO("there is no memory for the weights on both the %s and the %s%s", pair[0]->driver->title,
-                 pair[1]->driver->title, up->second->mapped ? ", even from the mapped file" : "");
+                 pair[1]->driver->title, choice->second->mapped ? ", even from the mapped file" : "");
     else
         pass_over(e, failed, &why);
     return false;
@@ -165,11 +165,12 @@ static double prefill_speed(const device_speed *speed, const wyrm_engine_options
     return per_second(w.prompt, forecast_prompt(&f, w, 0));
 }
 
-static void explain_choice(wyrm_engine *e, const line_up *ranked, int count) {
+static void explain_choice(wyrm_engine *e, const device_choice *ranked, int count) {
     const device_speed *own = &e->lanes[0].forecast.speed, *rival = NULL;
-    for (const line_up *up = ranked; up < ranked + count && !rival; up++)
-        if (!up->second && up->first->backend != own->backend && is_spare(&e->placement, up->first->backend))
-            rival = up->first;
+    for (const device_choice *choice = ranked; choice < ranked + count && !rival; choice++)
+        if (!choice->second && choice->first->backend != own->backend &&
+            is_spare(&e->placement, choice->first->backend))
+            rival = choice->first;
     if (!rival || !own->backend)
         return;
     const wyrm_engine_options *options = &e->placement.asked;
@@ -187,7 +188,7 @@ static bool probe_is_refused(void) {
 /* Leaves as spares the devices that were timed, the best first, and then the CPU if it is not among them.
  * Without speeds nothing is ranked, and the spares keep the order of the candidates. */
 static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, const layout *y,
-                        line_up ranked[MAX_LINE_UPS]) {
+                        device_choice ranked[MAX_DEVICE_CHOICES]) {
     placement *p = &e->placement;
     const backend_list usable = devices_for_auto(&e->model->text, options, &p->speeds.failures);
     const backend *const *candidates = usable.items;
@@ -199,11 +200,11 @@ static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, cons
             return 0;
         }
     }
-    const int count = rank_line_ups(&p->speeds, y, options, ranked);
+    const int count = rank_device_choices(&p->speeds, y, options, ranked);
     int n_spares = 0;
-    for (const line_up *up = ranked; up < ranked + count; up++)
-        if (!up->second)
-            p->spares[n_spares++] = up->first->backend;
+    for (const device_choice *choice = ranked; choice < ranked + count; choice++)
+        if (!choice->second)
+            p->spares[n_spares++] = choice->first->backend;
     if (!is_spare(p, backend_fallback()))
         p->spares[n_spares] = backend_fallback();
     return count;
@@ -213,16 +214,16 @@ static wyrm_status open_automatic(wyrm_engine *e, const wyrm_engine_options *opt
     placement *p = &e->placement;
     layout y;
     TRY(layout_for_options(&y, &e->model->text, options, err));
-    line_up ranked[MAX_LINE_UPS];
+    device_choice ranked[MAX_DEVICE_CHOICES];
     const int count = rank_devices(e, options, &y, ranked);
-    for (const line_up *up = ranked; p->spares[0] && !lane_is_open(&e->lanes[0]); up++) {
-        const bool listed = up < ranked + count;
-        const backend *b = listed ? up->first->backend : p->spares[0];
+    for (const device_choice *choice = ranked; p->spares[0] && !lane_is_open(&e->lanes[0]); choice++) {
+        const bool listed = choice < ranked + count;
+        const backend *b = listed ? choice->first->backend : p->spares[0];
         wyrm_error why;
         if (!is_spare(p, b))
             continue;
-        if (listed && up->second)
-            p->split = try_pair(e, up, *options);
+        if (listed && choice->second)
+            p->split = try_pair(e, choice, *options);
         else if (open_alone(e, b, options, NULL, &why) == WYRM_OK)
             explain_choice(e, ranked, count);
         else

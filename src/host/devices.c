@@ -7,7 +7,7 @@
 #include "model/model.h"
 #include "platform/heat_watch.h"
 #include "platform/marker.h"
-#include "platform/opencl_routes.h"
+#include "platform/restart.h"
 #include "wyrm/device.h"
 #include "wyrm/system.h"
 
@@ -175,11 +175,11 @@ wyrm_status wyrm_device_probe(const char *id, wyrm_device_info *info, wyrm_error
 }
 
 void wyrm_start(char **argv) {
-    const char *errand = restart_allow(argv);
-    if (errand && strcmp(errand, HEAT_ERRAND) == 0)
+    const char *task = restart_allow(argv);
+    if (task && strcmp(task, HEAT_TASK) == 0)
         heat_watch_serve();
-    if (errand)
-        route_answer(errand);
+    if (task)
+        backends_run_task(task);
 }
 
 /* Only one device can have its way. With no name at all, one that must be verified first does not. */

@@ -99,7 +99,7 @@ static void start_helper(heat_watch *w) {
     w->helper = w->line = -1;
     if (!android_present() || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return;
-    w->helper = restart_beside(HEAT_ERRAND, ends[1]);
+    w->helper = restart_beside(HEAT_TASK, ends[1]);
     w->line = ends[0];
     close(ends[1]);
 }

@@ -15,8 +15,8 @@ void heat_watch_close(heat_watch *watch);
  * called. */
 heat_reading heat_watch_read(heat_watch *watch);
 
-/* A process that was started with this errand calls heat_watch_serve. */
-#define HEAT_ERRAND "heat"
+/* A process that was started with this task calls heat_watch_serve. */
+#define HEAT_TASK "heat"
 _Noreturn void heat_watch_serve(void);
 
 #endif

@@ -12,7 +12,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* Holds the library_path's digit, then the errand. */
+/* Holds the library_path's digit, then the task. */
 #define RESTARTED "WYRM_RESTARTED"
 
 static const struct {
@@ -36,15 +36,15 @@ static void restore_environment(void) {
 }
 
 const char *restart_allow(char **argv) {
-    static char errand[64];
+    static char task[64];
     arguments = argv[0] ? argv : NULL;
     const char *note = getenv(RESTARTED);
     if (!note || note[0] < '0' || note[0] >= '0' + N_LIBRARY_PATHS)
         return NULL;
     current_path = (library_path)(note[0] - '0');
-    snprintf(errand, sizeof errand, "%s", note + 1);
+    snprintf(task, sizeof task, "%s", note + 1);
     restore_environment();
-    return *errand ? errand : NULL;
+    return *task ? task : NULL;
 }
 
 bool restart_allowed(void) {
@@ -199,7 +199,7 @@ static _Noreturn void become_helper(const own_command *c, char **environment, in
     _exit(1);
 }
 
-pid_t restart_beside(const char *errand, int input) {
+pid_t restart_beside(const char *task, int input) {
     own_command c;
     if (!arguments || !find_own_command(&c))
         return -1;
@@ -207,7 +207,7 @@ pid_t restart_beside(const char *errand, int input) {
     library_path_folders(false, &folders);
     strbuf_printf(&path, "LD_LIBRARY_PATH=%s", strbuf_view(&folders).ptr);
     char note[64];
-    snprintf(note, sizeof note, RESTARTED "=%d%s", PATH_CLEAN, errand);
+    snprintf(note, sizeof note, RESTARTED "=%d%s", PATH_CLEAN, task);
     char **environment = folders.failed || path.failed ? NULL : environment_with(path.data, note);
     const pid_t pid = environment ? fork() : -1;
     if (pid == 0)
@@ -219,7 +219,7 @@ pid_t restart_beside(const char *errand, int input) {
     return pid;
 }
 
-wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err) {
+wyrm_status restart_with(library_path path, const char *task, wyrm_error *err) {
     if (!arguments)
         return FAIL(err, WYRM_ERR_DEVICE, "it needs a restart, and this program did not call wyrm_start");
     for (size_t i = 0; i < COUNT_OF(variables); i++)
@@ -228,7 +228,7 @@ wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err)
     new_environment env = {0};
     compose_environment(path, &env);
     char note[64];
-    snprintf(note, sizeof note, "%d%s", path, errand ? errand : "");
+    snprintf(note, sizeof note, "%d%s", path, task ? task : "");
     if (!env.path.failed && !env.preload.failed && setenv("LD_LIBRARY_PATH", env.path.data, 1) == 0 &&
         setenv("LD_PRELOAD", env.preload.data, 1) == 0 && setenv(RESTARTED, note, 1) == 0)
         execute_self();

@@ -15,20 +15,20 @@ typedef enum library_path {
 } library_path;
 
 /* Allows restarts, with these arguments. After one, it puts the user's environment back for the sake of
- * child processes, and returns the errand that restart_with was given; otherwise NULL. */
+ * child processes, and returns the task that restart_with was given; otherwise NULL. */
 const char *restart_allow(char **argv);
 bool restart_allowed(void);
 
 /* The path that this process was started with. */
 library_path restart_current_path(void);
 
-/* Replaces this process, keeping its arguments and descriptors. Returns only if it fails. `errand` may be
+/* Replaces this process, keeping its arguments and descriptors. Returns only if it fails. `task` may be
  * NULL. */
-wyrm_status restart_with(library_path path, const char *errand, wyrm_error *err);
+wyrm_status restart_with(library_path path, const char *task, wyrm_error *err);
 
 /* Starts the program beside this process, on the clean path and out of the terminal's reach, with `input` as
  * its standard input and no output. Safe among threads. Returns -1 if it cannot. */
-pid_t restart_beside(const char *errand, int input);
+pid_t restart_beside(const char *task, int input);
 
 /* Appends the folders of the user's LD_LIBRARY_PATH that are, or are not, `harmful`, parted by colons. */
 void library_path_folders(bool harmful, strbuf *folders);

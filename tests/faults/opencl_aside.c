@@ -2,10 +2,10 @@
  * from faults, and the objects that it hands out are counted as holdings.
  *
  * Building would take most of a sweep's time, so one context and its programs outlive each run. */
+#include "backend/opencl/loader.h"
 #include "base/hash.h"
 #include "base/util.h"
 #include "faults/shim.h"
-#include "platform/opencl_loader.h"
 
 #include <stdlib.h>
 

@@ -95,7 +95,7 @@ static wyrm_status open_as(int kind, const backend *b, const wyrm_engine_options
                         .inner_options = *options};
     snprintf(dev->base.name, sizeof dev->base.name, "simulated %s", names[kind]);
     snprintf(dev->base.identity, sizeof dev->base.identity, "simulated %s", names[kind]);
-    dev->base.window = (uint64_t)(sims[kind].window * (whole.body_bytes + whole.tail_bytes));
+    dev->base.mapping_limit = (uint64_t)(sims[kind].window * (whole.body_bytes + whole.tail_bytes));
     dev->base.streams_weights = sims[kind].streams > 0;
     dev->base.threads = kind == SIM_CPU ? MAX(options->threads, 1) : 0;
     dev->base.threads_batch = kind == SIM_CPU ? MAX(options->threads_batch, 1) : 0;

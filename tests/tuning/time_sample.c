@@ -1,7 +1,7 @@
 /* Prints the simulated GPU's speed on a model.
  *     time_sample MODEL          from the smallest sample of it
  *     time_sample MODEL LAYERS   as placement gets it, with that many layers offloaded */
-#include "host/speeds/race.h"
+#include "host/speeds/timing.h"
 #include "model/model.h"
 
 #include <stdio.h>
@@ -15,11 +15,11 @@ static void print_speed(const device_speed *s, int layers) {
 
 static wyrm_error time_smallest(const wyrm_model *model) {
     sample s;
-    contender c = {.sample = &s, .speed.backend = &backend_gpu, .options = wyrm_engine_defaults()};
+    timed_device c = {.sample = &s, .speed.backend = &backend_gpu, .options = wyrm_engine_defaults()};
     if (sample_build(&s, &model->text, &c.options, 1, &c.failure) == WYRM_OK) {
-        contender_open(&c, 0, 1);
-        race_contenders(&c, 1, &(pace){.seconds = 1});
-        contender_close(&c);
+        timed_device_open(&c, 0, 1);
+        time_devices(&c, 1, &(time_limit){.seconds = 1});
+        timed_device_close(&c);
         print_speed(&c.speed, s.model.n_layers);
     }
     sample_free(&s);

@@ -5,8 +5,8 @@
 #include "backend/backend.h"
 #include "backend/opencl/kernels/shared.h"
 #include "backend/opencl/ledger.h"
+#include "backend/opencl/loader.h"
 #include "backend/opencl/qualcomm.h"
-#include "platform/opencl_loader.h"
 
 typedef enum gpu_family { GPU_OTHER, GPU_ADRENO, GPU_NVIDIA } gpu_family;
 

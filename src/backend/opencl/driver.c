@@ -1,8 +1,8 @@
 /* The OpenCL driver before it is loaded. */
+#include "backend/opencl/loader.h"
+#include "backend/opencl/routes.h"
 #include "backend/standing.h"
 #include "platform/child.h"
-#include "platform/opencl_loader.h"
-#include "platform/opencl_search.h"
 
 /* The first case needs kernels built, so it gets this many times a first contact's limit. */
 enum { PATIENCE = 4 };

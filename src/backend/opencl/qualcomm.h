@@ -2,7 +2,7 @@
 #ifndef OPENCL_QUALCOMM_H
 #define OPENCL_QUALCOMM_H
 
-#include "platform/opencl_loader.h"
+#include "backend/opencl/loader.h"
 
 enum {
     QCOM_PERF_HINT = 0x40C2,

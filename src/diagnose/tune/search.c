@@ -9,31 +9,31 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { PROMPT_NEAR, PROMPT_FAR, REPLY_NEAR, REPLY_FAR, N_KINDS, MAX_ENTRIES = MAX_LAPS / N_KINDS };
+enum { PROMPT_NEAR, PROMPT_FAR, REPLY_NEAR, REPLY_FAR, N_KINDS, MAX_CANDIDATES = MAX_TIMED_STEPS / N_KINDS };
 enum { HOST_ROWS = 32, LEAST_BATCH = 64, PROMPT_TOKENS_PER_REPLY_TOKEN = 4 };
 
-typedef struct entry {
+typedef struct candidate {
     program *program;
     const char *variant;
     cpu_setting setting;
     int rows;
     double seconds[N_KINDS]; /* for a token, on the sample */
-} entry;
+} candidate;
 
 /* The usual choice comes first, and the least promising last. */
-typedef struct field {
+typedef struct search {
     tuning *tuning;
-    contender *contender;
+    timed_device *on;
     json_t **tried;
     const char *subject;
     int first_kind, end_kind; /* of the steps that are timed; an end of 0 for all */
-    entry entries[MAX_ENTRIES];
+    candidate candidates[MAX_CANDIDATES];
     int count;
-} field;
+} search;
 
-static entry usual_entry(const contender *c) {
+static candidate usual_candidate(const timed_device *c) {
     const int rows = backend_offloads(c->speed.backend) ? c->many_rows : MIN(c->many_rows, HOST_ROWS);
-    return (entry){c->program, c->speed.variant, setting_of(&c->speed), .rows = rows};
+    return (candidate){c->program, c->speed.variant, setting_of(&c->speed), .rows = rows};
 }
 
 /* It leaves time for the races that follow, and for loading and timing the devices at the end. */
@@ -41,158 +41,157 @@ static double race_seconds(const tuning *t) {
     return MIN(t->seconds / 10, (tuning_seconds_left(t) - 1.5 * FINAL_SHARE * t->seconds) / 3);
 }
 
-static lap lap_of(const field *f, const entry *e, int kind) {
-    const sample *s = f->contender->sample;
-    const int depth = kind == PROMPT_FAR || kind == REPLY_FAR ? s->far : s->near;
+static timed_step step_of(const search *s, const candidate *k, int kind) {
+    const sample *sm = s->on->sample;
+    const int depth = kind == PROMPT_FAR || kind == REPLY_FAR ? sm->far : sm->near;
     if (kind >= REPLY_NEAR)
-        return (lap){f->contender, e->program, 1, depth, true, e->setting, 0};
+        return (timed_step){s->on, k->program, 1, depth, true, k->setting, 0};
     /* Steps of every size get the same mean depth. */
-    return (lap){f->contender, e->program, e->rows, depth + (f->entries[0].rows - e->rows) / 2,
-                 false,        e->setting, 0};
+    return (timed_step){s->on, k->program, k->rows, depth + (s->candidates[0].rows - k->rows) / 2,
+                        false, k->setting, 0};
 }
 
-static void describe(const field *f, const entry *e) {
+static void describe(const search *s, const candidate *k) {
     static const char *const names[N_KINDS] = {"prompt_near", "prompt_far", "reply_near", "reply_far"};
-    const cpu_setting *s = &e->setting;
-    json_t *item =
-        json_pack("{s:s, s:o, s:i, s:i, s:o, s:i, s:i, s:i}", "subject", f->subject, "variant",
-                  json_masked(e->variant), "threads", s->threads, "threads_batch", s->threads_batch,
-                  "cpu_mask", json_sprintf("%" PRIx64, s->mask), "prefetch_bytes",
-                  s->streaming.prefetch_bytes, "streams", s->streaming.streams, "rows", e->rows);
-    for (int kind = f->first_kind; kind < f->end_kind; kind++)
-        json_put(&item, names[kind], json_finite(e->seconds[kind]));
-    json_push(f->tried, item);
+    json_t *item = json_pack("{s:s, s:o, s:i, s:i, s:o, s:i, s:i, s:i}", "subject", s->subject, "variant",
+                             json_masked(k->variant), "threads", k->setting.threads, "threads_batch",
+                             k->setting.threads_batch, "cpu_mask", json_sprintf("%" PRIx64, k->setting.mask),
+                             "prefetch_bytes", k->setting.streaming.prefetch_bytes, "streams",
+                             k->setting.streaming.streams, "rows", k->rows);
+    for (int kind = s->first_kind; kind < s->end_kind; kind++)
+        json_put(&item, names[kind], json_finite(k->seconds[kind]));
+    json_push(s->tried, item);
 }
 
-/* Each entry's first steps warm it up, and show how many entries there is time for. Returns whether there are
- * results to choose from. */
-static bool run_field(field *f) {
-    tuning *t = f->tuning;
+/* Each candidate's first steps warm it up, and show how many candidates there is time for. Returns whether
+ * there are results to choose from. */
+static bool time_candidates(search *s) {
+    tuning *t = s->tuning;
     const double seconds = race_seconds(t), start = clock_seconds();
-    f->end_kind = f->end_kind ? f->end_kind : N_KINDS;
-    const int n_kinds = f->end_kind - f->first_kind;
-    /* A round takes each step twice, and two entries are the fewest worth racing. */
-    if (f->count < 2 || 6 * f->contender->row_seconds * (f->entries[0].rows + f->entries[1].rows) > seconds ||
-        !tuning_begin(t, "%s %s", f->contender->speed.backend->driver->title, f->subject))
+    s->end_kind = s->end_kind ? s->end_kind : N_KINDS;
+    const int n_kinds = s->end_kind - s->first_kind;
+    /* A round takes each step twice, and two candidates are the fewest worth racing. */
+    if (s->count < 2 || 6 * s->on->row_seconds * (s->candidates[0].rows + s->candidates[1].rows) > seconds ||
+        !tuning_begin(t, "%s %s", s->on->speed.backend->driver->title, s->subject))
         return false;
-    lap laps[MAX_LAPS];
-    int n_laps = 0, admitted = 0;
-    for (; admitted < f->count && (admitted < 2 || 3.5 * (clock_seconds() - start) < seconds); admitted++)
-        for (int kind = 0; kind < n_kinds && tuning_proceed(t); kind++, n_laps++) {
-            laps[n_laps] = lap_of(f, &f->entries[admitted], f->first_kind + kind);
-            lap_step(&laps[n_laps]);
+    timed_step steps[MAX_TIMED_STEPS];
+    int n_steps = 0, admitted = 0;
+    for (; admitted < s->count && (admitted < 2 || 3.5 * (clock_seconds() - start) < seconds); admitted++)
+        for (int kind = 0; kind < n_kinds && tuning_proceed(t); kind++, n_steps++) {
+            steps[n_steps] = step_of(s, &s->candidates[admitted], s->first_kind + kind);
+            time_step(&steps[n_steps]);
         }
-    f->count = admitted;
-    race_laps(laps, n_laps, &(pace){seconds - (clock_seconds() - start), tuning_proceed, t});
-    if (t->stopped || contender_failed(f->contender))
+    s->count = admitted;
+    time_steps(steps, n_steps, &(time_limit){seconds - (clock_seconds() - start), tuning_proceed, t});
+    if (t->stopped || has_failed(s->on))
         return false;
-    for (int i = 0; i < n_laps; i++)
-        f->entries[i / n_kinds].seconds[f->first_kind + i % n_kinds] = laps[i].seconds / laps[i].rows;
-    for (int i = 0; i < f->count; i++)
-        describe(f, &f->entries[i]);
+    for (int i = 0; i < n_steps; i++)
+        s->candidates[i / n_kinds].seconds[s->first_kind + i % n_kinds] = steps[i].seconds / steps[i].rows;
+    for (int i = 0; i < s->count; i++)
+        describe(s, &s->candidates[i]);
     return true;
 }
 
-typedef double entry_cost(const entry *e);
+typedef double candidate_cost(const candidate *k);
 
-static double prompt_cost(const entry *e) {
-    return e->seconds[PROMPT_NEAR] + e->seconds[PROMPT_FAR];
+static double prompt_cost(const candidate *k) {
+    return k->seconds[PROMPT_NEAR] + k->seconds[PROMPT_FAR];
 }
 
-static double reply_cost(const entry *e) {
-    return e->seconds[REPLY_NEAR] + e->seconds[REPLY_FAR];
+static double reply_cost(const candidate *k) {
+    return k->seconds[REPLY_NEAR] + k->seconds[REPLY_FAR];
 }
 
-static double request_cost(const entry *e) {
-    return PROMPT_TOKENS_PER_REPLY_TOKEN * prompt_cost(e) + reply_cost(e);
+static double request_cost(const candidate *k) {
+    return PROMPT_TOKENS_PER_REPLY_TOKEN * prompt_cost(k) + reply_cost(k);
 }
 
-static const entry *cheapest(const field *f, entry_cost *cost) {
-    const entry *best = f->entries;
-    for (const entry *e = f->entries; e < f->entries + f->count; e++)
-        best = cost(e) < cost(best) ? e : best;
+static const candidate *cheapest(const search *s, candidate_cost *cost) {
+    const candidate *best = s->candidates;
+    for (const candidate *k = s->candidates; k < s->candidates + s->count; k++)
+        best = cost(k) < cost(best) ? k : best;
     return best;
 }
 
-static const entry *winner(const field *f, entry_cost *cost) {
-    const entry *best = cheapest(f, cost);
-    return cost(best) < CLEAR_WIN * cost(f->entries) ? best : f->entries;
+static const candidate *best_candidate(const search *s, candidate_cost *cost) {
+    const candidate *best = cheapest(s, cost);
+    return cost(best) < CLEAR_WIN * cost(s->candidates) ? best : s->candidates;
 }
 
-static void enter_variant(field *f, const char *variant) {
-    contender *c = f->contender;
-    entry e = usual_entry(c);
+static void add_variant(search *s, const char *variant) {
+    timed_device *c = s->on;
+    candidate k = usual_candidate(c);
     wyrm_error why;
     if (check_device(c->device, &(check_options){.filter = TUNING_CHECKS, .variant = variant}, &why) !=
             WYRM_OK ||
-        contender_load(c, variant, &e.program, &why) != WYRM_OK) {
-        json_push(f->tried, json_pack("{s:s, s:s, s:o}", "subject", f->subject, "variant", variant, "error",
+        timed_device_load(c, variant, &k.program, &why) != WYRM_OK) {
+        json_push(s->tried, json_pack("{s:s, s:s, s:o}", "subject", s->subject, "variant", variant, "error",
                                       json_masked(why.message)));
         return;
     }
-    e.variant = variant;
-    f->entries[f->count++] = e;
+    k.variant = variant;
+    s->candidates[s->count++] = k;
 }
 
 /* Back ends list their most advanced variant last. */
-static void search_variants(field f) {
-    contender *c = f.contender;
+static void search_variants(search s) {
+    timed_device *c = s.on;
     const backend *b = c->speed.backend;
     int index = 0;
     while (b->variant(c->device, index))
         index++;
-    const double deadline = clock_seconds() + race_seconds(f.tuning) / 2;
-    if (index < 2 || contender_failed(c))
+    const double deadline = clock_seconds() + race_seconds(s.tuning) / 2;
+    if (index < 2 || has_failed(c))
         return;
-    f.entries[f.count++] = usual_entry(c);
-    while (index-- > 0 && f.count < MAX_ENTRIES)
-        if (clock_seconds() < deadline && race_has_room(c->sample, 1) &&
-            tuning_begin(f.tuning, "checking %s", b->variant(c->device, index)))
-            enter_variant(&f, b->variant(c->device, index));
-    const int loaded = f.count;
-    const entry *best = run_field(&f) ? winner(&f, request_cost) : f.entries;
-    if (best != f.entries)
+    s.candidates[s.count++] = usual_candidate(c);
+    while (index-- > 0 && s.count < MAX_CANDIDATES)
+        if (clock_seconds() < deadline && sample_fits(c->sample, 1) &&
+            tuning_begin(s.tuning, "checking %s", b->variant(c->device, index)))
+            add_variant(&s, b->variant(c->device, index));
+    const int loaded = s.count;
+    const candidate *best = time_candidates(&s) ? best_candidate(&s, request_cost) : s.candidates;
+    if (best != s.candidates)
         snprintf(c->speed.variant, sizeof c->speed.variant, "%s", best->variant);
     c->program = best->program;
-    for (const entry *e = f.entries; e < f.entries + loaded; e++)
-        if (e != best)
-            b->unload(e->program);
+    for (const candidate *k = s.candidates; k < s.candidates + loaded; k++)
+        if (k != best)
+            b->unload(k->program);
 }
 
-static void enter_setting(field *f, cpu_setting setting) {
-    for (const entry *e = f->entries; e < f->entries + f->count; e++)
-        if (e->setting.threads == setting.threads && e->setting.mask == setting.mask)
+static void add_setting(search *s, cpu_setting setting) {
+    for (const candidate *k = s->candidates; k < s->candidates + s->count; k++)
+        if (k->setting.threads == setting.threads && k->setting.mask == setting.mask)
             return;
-    if (setting.threads < 1 || f->count == MAX_ENTRIES)
+    if (setting.threads < 1 || s->count == MAX_CANDIDATES)
         return;
-    f->entries[f->count] = usual_entry(f->contender);
-    f->entries[f->count++].setting = setting;
+    s->candidates[s->count] = usual_candidate(s->on);
+    s->candidates[s->count++].setting = setting;
 }
 
 /* Fewer threads run cooler, and leave cores for the rest of the phone. */
-static int fewest_threads(const field *f, entry_cost *cost) {
-    const entry *best = cheapest(f, cost);
+static int fewest_threads(const search *s, candidate_cost *cost) {
+    const candidate *best = cheapest(s, cost);
     int threads = best->setting.threads;
-    for (const entry *e = f->entries; e < f->entries + f->count; e++)
-        if (CLEAR_WIN * cost(e) <= cost(best))
-            threads = MIN(threads, e->setting.threads);
+    for (const candidate *k = s->candidates; k < s->candidates + s->count; k++)
+        if (CLEAR_WIN * cost(k) <= cost(best))
+            threads = MIN(threads, k->setting.threads);
     return threads;
 }
 
-static void search_threads(field f, const core_layout *chip, uint64_t allowed) {
+static void search_threads(search s, const core_layout *chip, uint64_t allowed) {
     const int usual = cores_choose(chip, allowed, 0, 0, false).threads, all = __builtin_popcountll(allowed);
     const int stride = DIV_UP(all, 8), usual_batch = cores_choose(chip, allowed, 0, 0, true).threads;
-    enter_setting(&f, (cpu_setting){usual, usual, .mask = 0});
-    enter_setting(&f, (cpu_setting){usual_batch, usual_batch, .mask = 0});
+    add_setting(&s, (cpu_setting){usual, usual, .mask = 0});
+    add_setting(&s, (cpu_setting){usual_batch, usual_batch, .mask = 0});
     for (int away = stride; away < all; away += stride) {
         const int fewer = usual - away, more = MIN(usual + away, all);
-        enter_setting(&f, (cpu_setting){fewer, fewer, .mask = 0});
-        enter_setting(&f, (cpu_setting){more, more, .mask = 0});
+        add_setting(&s, (cpu_setting){fewer, fewer, .mask = 0});
+        add_setting(&s, (cpu_setting){more, more, .mask = 0});
     }
-    if (!run_field(&f))
+    if (!time_candidates(&s))
         return;
-    f.contender->speed.threads = fewest_threads(&f, reply_cost);
-    f.contender->speed.threads_batch = fewest_threads(&f, prompt_cost);
+    s.on->speed.threads = fewest_threads(&s, reply_cost);
+    s.on->speed.threads_batch = fewest_threads(&s, prompt_cost);
 }
 
 /* A core's further hardware threads come after every core. */
@@ -216,8 +215,8 @@ static uint64_t fastest_cores(const core_layout *chip, uint64_t allowed, int cou
 }
 
 /* Just enough of the fastest cores; or none of the very fastest, which make the most heat. */
-static void search_masks(field f, const core_layout *chip, uint64_t allowed) {
-    device_speed *speed = &f.contender->speed;
+static void search_masks(search s, const core_layout *chip, uint64_t allowed) {
+    device_speed *speed = &s.on->speed;
     const uint64_t prime = fastest_cores(chip, allowed, 1, true);
     if (prime == allowed || !speed->threads)
         return;
@@ -226,68 +225,68 @@ static void search_masks(field f, const core_layout *chip, uint64_t allowed) {
     const uint64_t masks[] = {fastest_cores(chip, allowed, MAX(threads, threads_batch), false),
                               fastest_cores(chip, allowed, MIN(threads, threads_batch), false),
                               usual & ~prime & ~chip->siblings, allowed};
-    enter_setting(&f, (cpu_setting){threads, threads_batch, .mask = 0});
+    add_setting(&s, (cpu_setting){threads, threads_batch, .mask = 0});
     for (size_t i = 0; i < COUNT_OF(masks); i++) {
         const int cores = __builtin_popcountll(masks[i]);
         if (masks[i] != usual)
-            enter_setting(&f,
-                          (cpu_setting){MIN(threads, cores), MIN(threads_batch, cores), .mask = masks[i]});
+            add_setting(&s, (cpu_setting){MIN(threads, cores), MIN(threads_batch, cores), .mask = masks[i]});
     }
-    if (!run_field(&f))
+    if (!time_candidates(&s))
         return;
-    const cpu_setting reply = winner(&f, reply_cost)->setting, prompt = winner(&f, prompt_cost)->setting;
+    const cpu_setting reply = best_candidate(&s, reply_cost)->setting,
+                      prompt = best_candidate(&s, prompt_cost)->setting;
     speed->threads = reply.threads;
     speed->threads_batch = prompt.threads_batch;
     speed->cpu_mask = reply.mask;
     /* Prompts follow the reply's mask unless they have their own, so even their usual cores must be named. */
-    const uint64_t reading = cores_choose(chip, allowed, prompt.mask, prompt.threads_batch, true).mask;
-    speed->cpu_mask_batch = prompt.mask == reply.mask ? 0 : reading;
+    const uint64_t prompt_mask = cores_choose(chip, allowed, prompt.mask, prompt.threads_batch, true).mask;
+    speed->cpu_mask_batch = prompt.mask == reply.mask ? 0 : prompt_mask;
 }
 
 /* Cores and memories differ eightfold in the best distance. The likeliest come first. */
-static void search_streaming(field f) {
-    static const streaming candidates[] = {{0, 0},    {1024, 1}, {4096, 1}, {1024, 2}, {1024, 4}, {512, 1},
-                                           {8192, 1}, {2048, 2}, {2048, 4}, {256, 1},  {256, 4}};
-    _Static_assert(COUNT_OF(candidates) <= MAX_ENTRIES, "they fit in one race");
-    for (; f.count < (int)COUNT_OF(candidates); f.count++) {
-        f.entries[f.count] = usual_entry(f.contender);
-        f.entries[f.count].rows = 1;
-        f.entries[f.count].setting.streaming = candidates[f.count];
+static void search_streaming(search s) {
+    static const streaming choices[] = {{0, 0},    {1024, 1}, {4096, 1}, {1024, 2}, {1024, 4}, {512, 1},
+                                        {8192, 1}, {2048, 2}, {2048, 4}, {256, 1},  {256, 4}};
+    _Static_assert(COUNT_OF(choices) <= MAX_CANDIDATES, "they fit in one race");
+    for (; s.count < (int)COUNT_OF(choices); s.count++) {
+        s.candidates[s.count] = usual_candidate(s.on);
+        s.candidates[s.count].rows = 1;
+        s.candidates[s.count].setting.streaming = choices[s.count];
     }
-    f.first_kind = REPLY_NEAR;
-    f.end_kind = REPLY_FAR;
-    if (run_field(&f))
-        f.contender->speed.streaming = winner(&f, reply_cost)->setting.streaming;
+    s.first_kind = REPLY_NEAR;
+    s.end_kind = REPLY_FAR;
+    if (time_candidates(&s))
+        s.on->speed.streaming = best_candidate(&s, reply_cost)->setting.streaming;
 }
 
-static void search_batches(field f) {
-    contender *c = f.contender;
+static void search_batches(search s) {
+    timed_device *c = s.on;
     const int most = c->sample->limits.rows;
     const int usual = device_step_rows(c->device, c->sample->whole.row_work, most);
     for (int rows = usual; rows >= LEAST_BATCH; rows = rows / 2 / PAGE_TOKENS * PAGE_TOKENS) {
-        f.entries[f.count] = usual_entry(c);
-        f.entries[f.count++].rows = rows;
+        s.candidates[s.count] = usual_candidate(c);
+        s.candidates[s.count++].rows = rows;
     }
-    f.end_kind = REPLY_NEAR;
-    const int best = run_field(&f) ? winner(&f, prompt_cost)->rows : usual;
+    s.end_kind = REPLY_NEAR;
+    const int best = time_candidates(&s) ? best_candidate(&s, prompt_cost)->rows : usual;
     c->speed.batch = best < most ? best : 0;
 }
 
-json_t *search_settings(tuning *t, contender *c) {
+json_t *search_settings(tuning *t, timed_device *c) {
     json_t *tried = json_array();
     const wyrm_engine_options *given = &t->engine;
     core_layout chip;
     cores_read(&chip);
     const uint64_t allowed = cores_allowed();
     if (c->speed.backend->driver->threaded && !names_cores(given)) {
-        search_threads((field){t, c, &tried, .subject = "threads"}, &chip, allowed);
-        search_masks((field){t, c, &tried, .subject = "cores"}, &chip, allowed);
+        search_threads((search){t, c, &tried, .subject = "threads"}, &chip, allowed);
+        search_masks((search){t, c, &tried, .subject = "cores"}, &chip, allowed);
     }
     if (!given->kernels && !tunes_each_shape(c->speed.backend))
-        search_variants((field){t, c, &tried, .subject = "variants"});
+        search_variants((search){t, c, &tried, .subject = "variants"});
     if (!given->kernels && c->device->streams_weights && !c->speed.mapped)
-        search_streaming((field){t, c, &tried, .subject = "streaming"});
+        search_streaming((search){t, c, &tried, .subject = "streaming"});
     if (!given->fixed_batch)
-        search_batches((field){t, c, &tried, .subject = "micro-batches"});
+        search_batches((search){t, c, &tried, .subject = "micro-batches"});
     return tried;
 }

@@ -9,8 +9,8 @@
 #include "engine/lane.h"
 #include "engine/open.h"
 #include "host/devices.h"
+#include "host/speeds/forecast.h"
 #include "host/speeds/key.h"
-#include "host/speeds/ranking.h"
 #include "model/model.h"
 #include "platform/cores.h"
 
@@ -22,13 +22,13 @@ enum { PROGRESS_PARTS = 1000 };
 #define KERNELS_SHARE 0.4 /* of the time that is left, at most */
 
 /* The devices being tuned, with the CPU's two ways of holding the weights last. */
-typedef struct entrants {
+typedef struct device_set {
     bool automatic;
     sample sample;
-    contender contenders[MAX_SPEEDS];
+    timed_device devices[MAX_SPEEDS];
     json_t *items[MAX_SPEEDS]; /* for the report */
     int count;
-} entrants;
+} device_set;
 
 double tuning_seconds_left(const tuning *t) {
     return MAX(0, t->start + t->seconds - clock_seconds());
@@ -56,62 +56,63 @@ bool tuning_begin(tuning *t, const char *doing_format, ...) {
     return tuning_proceed(t);
 }
 
-static contender *enter(tuning *t, entrants *e, const backend *b, bool mapped) {
-    e->items[e->count] = json_object();
-    e->contenders[e->count] = (contender){
-        .sample = &e->sample, .speed = {.backend = b, .mapped = mapped, .tuned = true}, .options = t->engine};
-    return &e->contenders[e->count++];
+static timed_device *add_device(tuning *t, device_set *set, const backend *b, bool mapped) {
+    set->items[set->count] = json_object();
+    set->devices[set->count] = (timed_device){.sample = &set->sample,
+                                              .speed = {.backend = b, .mapped = mapped, .tuned = true},
+                                              .options = t->engine};
+    return &set->devices[set->count++];
 }
 
 /* Verifying takes a child process, so it comes before this one has opened any driver. */
-static void enter_verified(tuning *t, entrants *e, const backend *b) {
+static void add_verified(tuning *t, device_set *set, const backend *b) {
     wyrm_error why = {0};
     snprintf(t->doing, sizeof t->doing, "verifying the %s", b->driver->title);
     show_progress(t);
     const wyrm_status status = verify_admit(b, t->model, &why);
     if (status == WYRM_OK)
-        enter(t, e, b, false);
-    else if (status != WYRM_ERR_UNSUPPORTED || !e->automatic)
-        enter(t, e, b, false)->failure = why;
+        add_device(t, set, b, false);
+    else if (status != WYRM_ERR_UNSUPPORTED || !set->automatic)
+        add_device(t, set, b, false)->failure = why;
 }
 
 /* With several devices, the names are the GPU's, and tuning its kernels checks them. */
-static void check_kernel_names(const entrants *e, contender *c) {
-    if (e->contenders[0].speed.backend == e->contenders[e->count - 1].speed.backend)
+static void check_kernel_names(const device_set *set, timed_device *c) {
+    if (set->devices[0].speed.backend == set->devices[set->count - 1].speed.backend)
         devices_check_kernel_names((const device *[]){c->device, NULL}, c->options.kernels, &c->failure);
 }
 
-static wyrm_status enter_devices(tuning *t, entrants *e, wyrm_error *err) {
+static wyrm_status add_devices(tuning *t, device_set *set, wyrm_error *err) {
     const tower *model = &t->model->text;
     const int first = first_offloaded_layer(model, &t->engine);
     backend_list wanted;
     TRY(backends_parse(t->engine.device, &wanted, err));
-    e->automatic = !wanted.items[0];
-    if (e->automatic)
+    set->automatic = !wanted.items[0];
+    if (set->automatic)
         wanted = backends_automatic();
     for (const backend *const *b = wanted.items; *b; b++) {
         if (!backend_offloads(*b) && !(*b)->driver->threaded)
             return FAIL(err, WYRM_ERR_ARGUMENT, "%s has nothing to tune; use auto, cpu, gpu, opencl or npu",
                         (*b)->name);
         if (first <= model->n_layers && (*b)->driver->judge)
-            enter_verified(t, e, *b);
+            add_verified(t, set, *b);
     }
     exclusions left_out = {0};
-    if (e->automatic)
+    if (set->automatic)
         wanted = devices_for_auto(model, &t->engine, &left_out);
     exclusions_log(&left_out, NULL);
     for (const backend *const *b = wanted.items; *b; b++)
         if (first <= model->n_layers && backend_offloads(*b) && !(*b)->driver->judge)
-            enter(t, e, *b, false);
+            add_device(t, set, *b, false);
     if (backends_include(&wanted, backend_fallback()) || first > 0) {
-        enter(t, e, backend_fallback(), t->engine.no_repack);
-        enter(t, e, backend_fallback(), !t->engine.no_repack);
+        add_device(t, set, backend_fallback(), t->engine.no_repack);
+        add_device(t, set, backend_fallback(), !t->engine.no_repack);
     }
     return WYRM_OK;
 }
 
 /* A model that is too large for the GPU still gets its speed there, for use with -ngl. */
-static void tune_shapes(tuning *t, contender *c) {
+static void tune_shapes(tuning *t, timed_device *c) {
     wyrm_error why;
     if (!tunes_each_shape(c->speed.backend) || !tuning_begin(t, "checking the GPU") ||
         tune_kernels(t, c->speed.backend, KERNELS_SHARE * tuning_seconds_left(t), &why) == WYRM_OK)
@@ -123,67 +124,68 @@ static void tune_shapes(tuning *t, contender *c) {
 }
 
 /* The CPU's second way of holding the weights takes the checks and settings of its first. */
-static bool follows(const entrants *e, int index) {
-    return index > 0 && e->contenders[index - 1].speed.backend == e->contenders[index].speed.backend;
+static bool follows(const device_set *set, int index) {
+    return index > 0 && set->devices[index - 1].speed.backend == set->devices[index].speed.backend;
 }
 
-static void prepare(tuning *t, entrants *e, int index) {
-    contender *c = &e->contenders[index];
+static void prepare(tuning *t, device_set *set, int index) {
+    timed_device *c = &set->devices[index];
     const backend *b = c->speed.backend;
-    if (follows(e, index)) {
+    if (follows(set, index)) {
         c->speed = c[-1].speed;
         c->speed.mapped = !c->speed.mapped;
         c->speed.batch = 0;
         c->failure = c[-1].failure;
     }
-    if (contender_failed(c) || !tuning_begin(t, "loading on the %s", b->driver->title))
+    if (has_failed(c) || !tuning_begin(t, "loading on the %s", b->driver->title))
         return;
-    contender_open(c, b->driver->threaded ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
-    if (contender_failed(c))
+    timed_device_open(c, b->driver->threaded ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
+    if (has_failed(c))
         return;
-    json_put(&e->items[index], "name", json_masked(c->device->name));
-    check_kernel_names(e, c);
+    json_put(&set->items[index], "name", json_masked(c->device->name));
+    check_kernel_names(set, c);
     wyrm_error why;
-    if (!follows(e, index) && !tunes_each_shape(b) && tuning_begin(t, "checking the %s", b->driver->title) &&
+    if (!follows(set, index) && !tunes_each_shape(b) &&
+        tuning_begin(t, "checking the %s", b->driver->title) &&
         check_device(c->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
         c->failure = why;
 }
 
 /* What must be done comes first, and then the CPU's searches, which have the most to gain. */
-static void find_settings(tuning *t, entrants *e, int first, int end) {
+static void find_settings(tuning *t, device_set *set, int first, int end) {
     for (int i = first; i < end; i++)
-        if (!follows(e, i))
-            prepare(t, e, i);
+        if (!follows(set, i))
+            prepare(t, set, i);
     for (int i = end - 1; i >= first; i--, t->stage++)
-        if (!follows(e, i) && !t->stopped && !contender_failed(&e->contenders[i]))
-            json_put(&e->items[i], "trials", search_settings(t, &e->contenders[i]));
-    if (follows(e, end - 1))
-        prepare(t, e, end - 1);
+        if (!follows(set, i) && !t->stopped && !has_failed(&set->devices[i]))
+            json_put(&set->items[i], "trials", search_settings(t, &set->devices[i]));
+    if (follows(set, end - 1))
+        prepare(t, set, end - 1);
 }
 
 /* The prompts' steps are of the size that will be run, if there is time for that. */
-static void race_finally(tuning *t, contender *contenders, int count, double seconds) {
-    for (contender *c = contenders; c < contenders + count; c++) {
+static void time_finally(tuning *t, timed_device *devices, int count, double seconds) {
+    for (timed_device *c = devices; c < devices + count; c++) {
         int rows = c->speed.batch ? c->speed.batch : c->sample->limits.rows;
         while (rows > c->many_rows && 12 * count * rows * c->row_seconds > seconds)
             rows /= 2;
         c->many_rows = MAX(rows, MIN(2 * c->few_rows, c->many_rows));
     }
     if (tuning_begin(t, "timing the devices"))
-        race_contenders(contenders, count, &(pace){seconds, tuning_proceed, t});
+        time_devices(devices, count, &(time_limit){seconds, tuning_proceed, t});
 }
 
-static void measure(tuning *t, entrants *e) {
-    t->n_stages = 2 * e->count;
-    for (int i = 0; i < e->count; i++)
-        tune_shapes(t, &e->contenders[i]);
-    const int together = race_has_room(&e->sample, e->count) ? e->count : 1;
-    for (int first = 0; first < e->count; first += together) {
-        find_settings(t, e, first, first + together);
-        race_finally(t, e->contenders + first, together,
-                     MIN(FINAL_SHARE * t->seconds, tuning_seconds_left(t)) * together / e->count);
+static void measure(tuning *t, device_set *set) {
+    t->n_stages = 2 * set->count;
+    for (int i = 0; i < set->count; i++)
+        tune_shapes(t, &set->devices[i]);
+    const int together = sample_fits(&set->sample, set->count) ? set->count : 1;
+    for (int first = 0; first < set->count; first += together) {
+        find_settings(t, set, first, first + together);
+        time_finally(t, set->devices + first, together,
+                     MIN(FINAL_SHARE * t->seconds, tuning_seconds_left(t)) * together / set->count);
         for (int i = first; i < first + together; i++)
-            contender_close(&e->contenders[i]);
+            timed_device_close(&set->devices[i]);
     }
 }
 
@@ -222,10 +224,10 @@ static json_t *describe_auto(const tuning *t, bool every_device) {
     if (layout_for_options(&y, &t->model->text, &options, NULL) != WYRM_OK)
         return choices;
     for (size_t i = 0; i < COUNT_OF(prompts); i++) {
-        line_up ranked[MAX_LINE_UPS];
+        device_choice ranked[MAX_DEVICE_CHOICES];
         options.expected_prompt = prompts[i];
         options.expected_reply = USUAL_REPLY;
-        if (rank_line_ups(&table, &y, &options, ranked) == 0)
+        if (rank_device_choices(&table, &y, &options, ranked) == 0)
             break;
         json_t *second = json_masked(ranked->second ? ranked->second->backend->name : NULL);
         json_push(&choices, json_pack("{s:i, s:s, s:o}", "prompt", prompts[i], "first",
@@ -235,39 +237,38 @@ static json_t *describe_auto(const tuning *t, bool every_device) {
 }
 
 /* `device` and `name` at the top are of the one whose kernels it lists, or else the first. */
-static json_t *build_report(const tuning *t, const entrants *e) {
+static json_t *build_report(const tuning *t, const device_set *set) {
     json_t *devices = json_array();
     int named = -1;
-    for (int i = 0; i < e->count; i++) {
-        json_push(&devices, json_incref(e->items[i]));
-        if (!contender_failed(&e->contenders[i]) &&
-            (named < 0 || tunes_each_shape(e->contenders[i].speed.backend)))
+    for (int i = 0; i < set->count; i++) {
+        json_push(&devices, json_incref(set->items[i]));
+        if (!has_failed(&set->devices[i]) && (named < 0 || tunes_each_shape(set->devices[i].speed.backend)))
             named = i;
     }
     return json_pack("{s:O, s:o, s:O, s:O, s:o, s:f}", "kernels", t->kernels, "devices", devices, "device",
-                     json_object_get(e->items[named], "device"), "name",
-                     json_object_get(e->items[named], "name"), "auto", describe_auto(t, e->automatic),
+                     json_object_get(set->items[named], "device"), "name",
+                     json_object_get(set->items[named], "name"), "auto", describe_auto(t, set->automatic),
                      "seconds", clock_seconds() - t->start);
 }
 
-static wyrm_status store_results(tuning *t, entrants *e, wyrm_error *err) {
+static wyrm_status store_results(tuning *t, device_set *set, wyrm_error *err) {
     if (t->stopped)
         return FAIL(err, WYRM_ERR_CANCELLED, "interrupted; no speeds were stored");
     speed_record records[MAX_SPEEDS];
     const wyrm_error *fatal = NULL;
     int count = 0;
-    for (int i = 0; i < e->count; i++) {
-        const contender *c = &e->contenders[i];
+    for (int i = 0; i < set->count; i++) {
+        const timed_device *c = &set->devices[i];
         const backend *b = c->speed.backend;
         speed_record *record = &records[count];
         *record = record_begin(t->model, &t->engine, b, c->speed.mapped);
         record->speed = c->speed;
         record->failure = c->failure;
-        e->items[i] = json_merge(e->items[i], record_describe(record));
-        if (!contender_failed(c))
-            json_put(&e->items[i], "rates", describe_rates(t, &c->speed));
+        set->items[i] = json_merge(set->items[i], record_describe(record));
+        if (!has_failed(c))
+            json_put(&set->items[i], "rates", describe_rates(t, &c->speed));
         else if (!fatal &&
-                 (!e->automatic || b == backend_fallback() || c->failure.status == WYRM_ERR_ARGUMENT))
+                 (!set->automatic || b == backend_fallback() || c->failure.status == WYRM_ERR_ARGUMENT))
             fatal = &c->failure;
         /* Only a fault is held against a device, and never against the CPU. */
         const wyrm_status status = c->failure.status;
@@ -279,14 +280,14 @@ static wyrm_status store_results(tuning *t, entrants *e, wyrm_error *err) {
     return fatal ? FAIL(err, fatal->status, "%s", fatal->message) : WYRM_OK;
 }
 
-static wyrm_status tune(tuning *t, entrants *e, char **json, wyrm_error *err) {
+static wyrm_status tune(tuning *t, device_set *set, char **json, wyrm_error *err) {
     TRY(engine_check_options(&t->engine, err));
     TRY(records_check_writable(err));
-    TRY(sample_build(&e->sample, &t->model->text, &t->engine, sample_usual_bytes(), err));
-    TRY(enter_devices(t, e, err));
-    measure(t, e);
-    TRY(store_results(t, e, err));
-    return json_finish(build_report(t, e), json, err);
+    TRY(sample_build(&set->sample, &t->model->text, &t->engine, sample_usual_bytes(), err));
+    TRY(add_devices(t, set, err));
+    measure(t, set);
+    TRY(store_results(t, set, err));
+    return json_finish(build_report(t, set), json, err);
 }
 
 wyrm_status wyrm_tune(const wyrm_model *model, const wyrm_tune_options *options, char **json,
@@ -302,11 +303,11 @@ wyrm_status wyrm_tune(const wyrm_model *model, const wyrm_tune_options *options,
                 .n_stages = 1,
                 .kernels = json_array()};
     t.engine.profile = false;
-    entrants e = {0};
-    const wyrm_status status = tune(&t, &e, json, err);
-    sample_free(&e.sample);
-    for (int i = 0; i < e.count; i++)
-        json_decref(e.items[i]);
+    device_set set = {0};
+    const wyrm_status status = tune(&t, &set, json, err);
+    sample_free(&set.sample);
+    for (int i = 0; i < set.count; i++)
+        json_decref(set.items[i]);
     json_decref(t.kernels);
     return status;
 }

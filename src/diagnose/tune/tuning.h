@@ -2,8 +2,8 @@
 #ifndef DIAGNOSE_TUNE_TUNING_H
 #define DIAGNOSE_TUNE_TUNING_H
 
-#include "host/speeds/race.h"
 #include "host/speeds/records.h"
+#include "host/speeds/timing.h"
 #include "wyrm/tune.h"
 
 /* The cases that a device or a variant must pass, besides its own checks of the model's shapes. */
@@ -34,7 +34,7 @@ static inline bool tunes_each_shape(const backend *b) {
     return b->driver->tunes_each_shape;
 }
 
-/* search.c: leaves the best settings in the contender's speed, and returns a list of those tried. */
-json_t *search_settings(tuning *t, contender *c);
+/* search.c: leaves the best settings in the device's speed, and returns a list of those tried. */
+json_t *search_settings(tuning *t, timed_device *c);
 
 #endif

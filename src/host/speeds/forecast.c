@@ -6,7 +6,9 @@
 
 #define LEARNING_SECONDS 3.0     /* of work, after which a slowdown is mostly believed */
 #define FORGETTING_SECONDS 120.0 /* of rest, after which a device is mostly taken to have cooled */
+#define SECOND_COPY_GAIN 1.03    /* a second device must bring at least this, for the memory that it takes */
 
+enum { MAX_WORKLOADS = 4 };
 enum { LEAST_PROMPT_ROWS = 32 }; /* fewer say little about a prompt's speed */
 
 static double excess_at(const slowdown *s, double now) {
@@ -54,4 +56,77 @@ void forecast_observe(forecast *f, int depth, int rows, double seconds, double n
     const double weight = 1 - exp(-MIN(seconds, 4 * expected) / LEARNING_SECONDS);
     const double before = excess_at(s, now - seconds);
     *s = (slowdown){before + weight * (log(MIN(seconds / expected, 20)) - before), now};
+}
+
+/* The one that is expected; or a question, a file to look at, a coding assistant's first request and one of
+ * its later turns, each cut down to the context. */
+static int workloads_for(const wyrm_engine_options *options, workload list[MAX_WORKLOADS]) {
+    static const workload usual[MAX_WORKLOADS] = {
+        {0, 64, 128}, {0, 2048, 128}, {0, 8192, 128}, {8192, 128, USUAL_REPLY}};
+    if (options->expected_prompt > 0) {
+        const int reply = options->expected_reply;
+        list[0] = (workload){0, options->expected_prompt, reply < 0 ? USUAL_REPLY : MIN(reply, USUAL_REPLY)};
+        return 1;
+    }
+    const int most = options->context > 0 ? options->context : INT32_MAX;
+    for (int i = 0; i < MAX_WORKLOADS; i++)
+        list[i] = (workload){MIN(usual[i].depth, most), MIN(usual[i].prompt, most), usual[i].reply};
+    return MAX_WORKLOADS;
+}
+
+static double seconds_on(const device_choice *choice, const layout *y, const wyrm_engine_options *options,
+                         workload w) {
+    const forecast pair[] = {forecast_of(choice->first, options),
+                             forecast_of(choice->second ? choice->second : choice->first, options)};
+    const forecast *end = pair + (choice->second ? 2 : 1);
+    double best = INFINITY;
+    for (const forecast *prefill = pair; prefill < end; prefill++)
+        for (const forecast *decode = pair; decode < end; decode++)
+            best = MIN(best, forecast_prompt(prefill, w, 0) + forecast_reply(decode, w, 0) +
+                                 forecast_hand_over(prefill, decode, forecast_new_bytes(y, w.prompt)));
+    /* An engine that is opened for one request must earn the second load with it. */
+    const bool pays_load = choice->second && options->expected_prompt > 0;
+    return best + (pays_load ? choice->second->load : 0);
+}
+
+static int list_choices(const speed_table *table, device_choice *list) {
+    int count = 0;
+    for (const device_speed *a = table->speeds; a < table->speeds + table->count; a++) {
+        if (!a->mapped)
+            list[count++] = (device_choice){.first = a};
+        for (const device_speed *b = table->speeds; b < a; b++) {
+            const bool a_first = b->mapped || (!a->mapped && a->prompt_token < b->prompt_token);
+            if (a->backend != b->backend)
+                list[count++] = (device_choice){.first = a_first ? a : b, .second = a_first ? b : a};
+        }
+    }
+    return count;
+}
+
+static double rank_of(const device_choice *choice) {
+    return choice->worst_ratio * (choice->second ? SECOND_COPY_GAIN : 1);
+}
+
+int rank_device_choices(const speed_table *table, const layout *y, const wyrm_engine_options *options,
+                        device_choice ranked[MAX_DEVICE_CHOICES]) {
+    const int count = list_choices(table, ranked);
+    workload workloads[MAX_WORKLOADS];
+    const int n_workloads = workloads_for(options, workloads);
+    for (const workload *w = workloads; w < workloads + n_workloads; w++) {
+        double seconds[MAX_DEVICE_CHOICES], least = INFINITY;
+        for (int i = 0; i < count; i++) {
+            seconds[i] = MAX(seconds_on(&ranked[i], y, options, *w), 1e-9);
+            least = MIN(least, seconds[i]);
+        }
+        for (int i = 0; i < count; i++)
+            ranked[i].worst_ratio = MAX(ranked[i].worst_ratio, seconds[i] / least);
+    }
+    for (int i = 1; i < count; i++) {
+        const device_choice moved = ranked[i];
+        int to = i;
+        for (; to > 0 && rank_of(&ranked[to - 1]) > rank_of(&moved); to--)
+            ranked[to] = ranked[to - 1];
+        ranked[to] = moved;
+    }
+    return count;
 }

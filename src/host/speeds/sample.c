@@ -12,8 +12,8 @@ enum { FAR_DEPTH = 4096, LEAST_FAR_DEPTH = 512, SHORT_WINDOW = 1024, HEAD_STEP =
 #define MOST_BYTES (384 * MIB)
 #define MOST_CACHE_BYTES (24 * MIB)
 
-static effort plan_effort(const plan *p, int near, int far) {
-    effort w = {.row_work = plan_row_work(p)};
+static plan_work count_work(const plan *p, int near, int far) {
+    plan_work w = {.row_work = plan_row_work(p)};
     bool every_row = !p->starts_at_outputs;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {
         const double bytes = (double)op_weight_bytes(o);
@@ -31,14 +31,15 @@ static effort plan_effort(const plan *p, int near, int far) {
     return w;
 }
 
-static wyrm_status range_effort(const tower *model, int end, int near, int far, effort *w, wyrm_error *err) {
+static wyrm_status count_range_work(const tower *model, int end, int near, int far, plan_work *w,
+                                    wyrm_error *err) {
     layout y;
     plan p;
     arena memory = {0};
     TRY(layout_init(&y, model, type_by_id(TYPE_F16), type_by_id(TYPE_F16), far, err));
     const wyrm_status status = plan_build(&y, (plan_range){.end = end}, &memory, &p, err);
     if (status == WYRM_OK)
-        *w = plan_effort(&p, near, far);
+        *w = count_work(&p, near, far);
     arena_free(&memory);
     return status;
 }
@@ -47,15 +48,15 @@ static double share_of(double part, double whole) {
     return whole > 0 ? part / whole : 0;
 }
 
-effort effort_share(const tower *model, int end) {
-    effort part, whole;
-    if (range_effort(model, end, 0, FAR_DEPTH, &part, NULL) != WYRM_OK ||
-        range_effort(model, model->n_layers + 1, 0, FAR_DEPTH, &whole, NULL) != WYRM_OK)
-        return (effort){1, 1, 1, 1, 1};
-    return (effort){share_of(part.bytes, whole.bytes), share_of(part.reply_bytes, whole.reply_bytes),
-                    share_of(part.row_work, whole.row_work),
-                    share_of(part.reply_attention, whole.reply_attention),
-                    share_of(part.prompt_attention, whole.prompt_attention)};
+plan_work work_share(const tower *model, int end) {
+    plan_work part, whole;
+    if (count_range_work(model, end, 0, FAR_DEPTH, &part, NULL) != WYRM_OK ||
+        count_range_work(model, model->n_layers + 1, 0, FAR_DEPTH, &whole, NULL) != WYRM_OK)
+        return (plan_work){1, 1, 1, 1, 1};
+    return (plan_work){share_of(part.bytes, whole.bytes), share_of(part.reply_bytes, whole.reply_bytes),
+                       share_of(part.row_work, whole.row_work),
+                       share_of(part.reply_attention, whole.reply_attention),
+                       share_of(part.prompt_attention, whole.prompt_attention)};
 }
 
 double sample_usual_bytes(void) {
@@ -145,7 +146,7 @@ static bool plan_idle(sample *s) {
 static void choose_depths(sample *s) {
     const size_t *page_bytes = s->layout.page_bytes;
     const double pages = MOST_CACHE_BYTES / (double)(page_bytes[POOL_FULL] + page_bytes[POOL_WINDOW] + 1);
-    const effort at_one = plan_effort(&s->plan, 0, 1);
+    const plan_work at_one = count_work(&s->plan, 0, 1);
     const double telling = at_one.row_work / (4 * at_one.reply_attention + 1);
     const int window = s->layout.window;
     const int least = MAX(LEAST_FAR_DEPTH, window <= SHORT_WINDOW ? 2 * window : 0);
@@ -192,7 +193,7 @@ wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_option
     uint64_t *forms = ARENA_NEW(&s->memory, uint64_t, model->n_layers);
     if (!forms || !(s->model.blocks = ARENA_NEW(&s->memory, block, model->n_blocks)))
         return FAIL_MEMORY(err);
-    TRY(range_effort(model, model->n_layers + 1, 0, 0, &s->whole, err));
+    TRY(count_range_work(model, model->n_layers + 1, 0, 0, &s->whole, err));
     /* Unused experts take room without being read. */
     take_layers(&s->model, model, forms,
                 MIN(1, MIN(bytes / s->whole.reply_bytes, MOST_BYTES / s->whole.bytes)));
@@ -206,10 +207,15 @@ wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_option
     s->limits = (program_limits){rows, 1, 1, DIV_UP(s->far + rows, PAGE_TOKENS)};
     if (!prepare_inputs(s))
         return FAIL_MEMORY(err);
-    s->own = plan_effort(&s->plan, s->near, s->far);
-    return range_effort(model, model->n_layers + 1, s->near, s->far, &s->whole, err);
+    s->own = count_work(&s->plan, s->near, s->far);
+    return count_range_work(model, model->n_layers + 1, s->near, s->far, &s->whole, err);
 }
 
 void sample_free(sample *s) {
     arena_free(&s->memory);
+}
+
+bool sample_fits(const sample *s, int count) {
+    const system_memory memory = system_memory_now();
+    return memory.total == 0 || 2 * s->own.bytes * count < (double)memory.available;
 }

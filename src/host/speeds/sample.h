@@ -7,13 +7,13 @@
 
 enum { SAMPLE_ROWS = 512, SAMPLE_SPARE_ROWS = 32 };
 
-/* What a plan's times go with. */
-typedef struct effort {
+/* The amounts to which a plan's times are proportional. */
+typedef struct plan_work {
     double bytes;                             /* of weights */
     double reply_bytes;                       /* those that a generated token reads */
     double row_work;                          /* multiply-adds in a row of a prompt */
     double reply_attention, prompt_attention; /* what going from the near depth to the far one adds */
-} effort;
+} plan_work;
 
 /* It must not move. */
 typedef struct sample {
@@ -22,7 +22,7 @@ typedef struct sample {
     layout layout;
     plan plan;
     plan idle; /* next to no work, to show what a step costs whatever the model */
-    effort own, whole;
+    plan_work own, whole;
     int near, far; /* the two depths */
     program_limits limits;
     float *stream;            /* [limits.rows + SAMPLE_SPARE_ROWS][stride], of different tokens */
@@ -41,7 +41,10 @@ wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_option
                          wyrm_error *err);
 void sample_free(sample *s);
 
+/* Whether memory allows `count` copies of it at once. */
+bool sample_fits(const sample *s, int count);
+
 /* The share of each kind of work that falls to the layers before `end`. */
-effort effort_share(const tower *model, int end);
+plan_work work_share(const tower *model, int end);
 
 #endif

@@ -1,11 +1,11 @@
-/* Recalls stored speeds, and probes the devices that have none. */
+/* Looks up stored speeds, and probes the devices that have none. */
 #include "host/speeds/speeds.h"
 
 #include "base/log.h"
 #include "base/util.h"
 #include "host/devices.h"
 #include "host/speeds/key.h"
-#include "host/speeds/race.h"
+#include "host/speeds/timing.h"
 #include "model/model.h"
 #include "platform/cores.h"
 
@@ -14,11 +14,11 @@ enum { FAILURE_SECONDS = 24 * 3600, SHORTAGE_SECONDS = 600 };
 #define PROBE_SECONDS 2.0
 #define PROBE_STEP_SECONDS 0.06
 
-typedef struct finding {
+typedef struct lookup {
     const backend *backend;
     speed_record record;
     bool known;
-} finding;
+} lookup;
 
 static bool still_holds(const speed_record *stored, int64_t now) {
     const int64_t age = now - stored->time;
@@ -38,13 +38,13 @@ static void drop_impossible_settings(device_speed *speed) {
 }
 
 /* Returns whether the file could be written to. */
-static bool recall(finding *findings, int count) {
+static bool look_up_stored(lookup *lookups, int count) {
     record_list list = {0};
     wyrm_error why;
     const wyrm_status status = records_read(&list, &why);
     if (status != WYRM_OK)
         LOG_WARNING("ignoring stored speeds: %s", why.message);
-    for (finding *f = findings; f < findings + count; f++) {
+    for (lookup *f = lookups; f < lookups + count; f++) {
         const speed_record *stored = records_find(&list, f->record.key);
         if (!stored || !still_holds(stored, f->record.time))
             continue;
@@ -58,27 +58,27 @@ static bool recall(finding *findings, int count) {
     return status == WYRM_OK || status == WYRM_ERR_FORMAT;
 }
 
-static void probe_together(contender *contenders, int count, double seconds) {
+static void probe_together(timed_device *devices, int count, double seconds) {
     for (int i = 0; i < count; i++)
-        contender_open(&contenders[i], 0, PROBE_STEP_SECONDS);
-    race_contenders(contenders, count, &(pace){.seconds = seconds});
+        timed_device_open(&devices[i], 0, PROBE_STEP_SECONDS);
+    time_devices(devices, count, &(time_limit){.seconds = seconds});
     for (int i = 0; i < count; i++)
-        contender_close(&contenders[i]);
+        timed_device_close(&devices[i]);
 }
 
-static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *options, finding *findings,
-                          int n_findings, bool may_store) {
+static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *options, lookup *lookups,
+                          int n_lookups, bool may_store) {
     sample s;
-    contender contenders[MAX_SPEEDS];
-    finding *unknown[MAX_SPEEDS];
+    timed_device devices[MAX_SPEEDS];
+    lookup *unknown[MAX_SPEEDS];
     int count = 0;
-    for (finding *f = findings; f < findings + n_findings; f++)
+    for (lookup *f = lookups; f < lookups + n_lookups; f++)
         if (!f->known) {
             unknown[count] = f;
-            contenders[count++] =
-                (contender){.sample = &s,
-                            .speed = {.backend = f->backend, .mapped = f->record.speed.mapped},
-                            .options = *options};
+            devices[count++] =
+                (timed_device){.sample = &s,
+                               .speed = {.backend = f->backend, .mapped = f->record.speed.mapped},
+                               .options = *options};
         }
     if (count == 0)
         return;
@@ -89,16 +89,16 @@ static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *op
         return;
     }
     LOG_INFO("timing the devices on this model, once; 'wyrm tune' does it thoroughly");
-    const int together = race_has_room(&s, count) ? count : 1;
+    const int together = sample_fits(&s, count) ? count : 1;
     for (int i = 0; i < count; i += together)
-        probe_together(contenders + i, together, PROBE_SECONDS * together / count);
+        probe_together(devices + i, together, PROBE_SECONDS * together / count);
     sample_free(&s);
 
     speed_record records[MAX_SPEEDS];
     for (int i = 0; i < count; i++) {
         unknown[i]->known = true;
-        unknown[i]->record.speed = contenders[i].speed;
-        unknown[i]->record.failure = contenders[i].failure;
+        unknown[i]->record.speed = devices[i].speed;
+        unknown[i]->record.failure = devices[i].failure;
         records[i] = unknown[i]->record;
     }
     if (may_store && records_store(records, count, &why) != WYRM_OK)
@@ -110,7 +110,7 @@ static double mix(double host, double own, double host_share) {
 }
 
 /* Stored speeds are for the whole model. With -ngl, the CPU takes its share of each kind of work. */
-static void share_with_host(device_speed *s, const device_speed *host, const effort *share) {
+static void share_with_host(device_speed *s, const device_speed *host, const plan_work *share) {
     s->reply_token = mix(host->reply_token, s->reply_token, share->reply_bytes);
     s->reply_depth = mix(host->reply_depth, s->reply_depth, share->reply_attention);
     s->prompt_step = mix(host->prompt_step, s->prompt_step, share->row_work);
@@ -125,19 +125,19 @@ static void share_with_host(device_speed *s, const device_speed *host, const eff
     s->cpu_mask_batch = host->cpu_mask_batch;
 }
 
-static bool has_speed(const finding *f) {
+static bool has_speed(const lookup *f) {
     return f->known && f->record.failure.status == WYRM_OK;
 }
 
-static int add_findings(finding *findings, int count, const wyrm_model *model,
-                        const wyrm_engine_options *options, const backend *b) {
+static int add_lookups(lookup *lookups, int count, const wyrm_model *model,
+                       const wyrm_engine_options *options, const backend *b) {
     for (int mapped = 0; mapped <= b->driver->threaded && count < MAX_SPEEDS; mapped++)
-        findings[count++] = (finding){b, record_begin(model, options, b, mapped), false};
+        lookups[count++] = (lookup){b, record_begin(model, options, b, mapped), false};
     return count;
 }
 
-static const finding *find_host(const finding *findings, int count, bool mapped) {
-    for (const finding *f = findings; f < findings + count; f++)
+static const lookup *find_host(const lookup *lookups, int count, bool mapped) {
+    for (const lookup *f = lookups; f < lookups + count; f++)
         if (f->backend == backend_fallback() && f->record.speed.mapped == mapped)
             return f;
     return NULL;
@@ -145,22 +145,22 @@ static const finding *find_host(const finding *findings, int count, bool mapped)
 
 void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
                  const backend *const *candidates, bool probe, speed_table *table) {
-    finding findings[MAX_SPEEDS];
+    lookup lookups[MAX_SPEEDS];
     int n_asked = 0;
     for (const backend *const *b = candidates; *b; b++)
-        n_asked = add_findings(findings, n_asked, model, options, *b);
+        n_asked = add_lookups(lookups, n_asked, model, options, *b);
     const int first = first_offloaded_layer(&model->text, options);
-    const int count = first > 0 && !find_host(findings, n_asked, false)
-                          ? add_findings(findings, n_asked, model, options, backend_fallback())
+    const int count = first > 0 && !find_host(lookups, n_asked, false)
+                          ? add_lookups(lookups, n_asked, model, options, backend_fallback())
                           : n_asked;
-    const bool may_store = recall(findings, count);
+    const bool may_store = look_up_stored(lookups, count);
     if (probe)
-        probe_unknown(model, options, findings, count, may_store);
+        probe_unknown(model, options, lookups, count, may_store);
 
-    const finding *host = first > 0 ? find_host(findings, count, options->no_repack) : NULL;
-    const effort share = host ? effort_share(&model->text, first) : (effort){0};
+    const lookup *host = first > 0 ? find_host(lookups, count, options->no_repack) : NULL;
+    const plan_work share = host ? work_share(&model->text, first) : (plan_work){0};
     table->count = 0;
-    for (const finding *f = findings; f < findings + n_asked; f++) {
+    for (const lookup *f = lookups; f < lookups + n_asked; f++) {
         const wyrm_error *failure = &f->record.failure;
         const bool shares = first > 0 && backend_offloads(f->backend);
         if (probe && failure->status != WYRM_OK)

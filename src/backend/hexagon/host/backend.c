@@ -38,7 +38,7 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
         return FAIL_MEMORY(err);
     }
     /* One segment's worth of the window is where the others take turns. */
-    base.window = (uint64_t)npu_session_window() / SEGMENTS_IN_WINDOW * (SEGMENTS_IN_WINDOW - 1);
+    base.mapping_limit = (uint64_t)npu_session_window() / SEGMENTS_IN_WINDOW * (SEGMENTS_IN_WINDOW - 1);
     *opened = (npu_device){.base = base,
                            .features = test.features,
                            .on_trial = standing_is_verifying(),

@@ -1,7 +1,7 @@
-#include "platform/opencl_loader.h"
+#include "backend/opencl/loader.h"
 
+#include "backend/opencl/routes.h"
 #include "base/log.h"
-#include "platform/opencl_search.h"
 
 #include <pthread.h>
 

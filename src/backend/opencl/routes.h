@@ -1,10 +1,10 @@
 /* The known ways to an OpenCL driver. A failed one spoils the next, so each is first tried in a child. */
-#ifndef PLATFORM_OPENCL_ROUTES_H
-#define PLATFORM_OPENCL_ROUTES_H
+#ifndef BACKEND_OPENCL_ROUTES_H
+#define BACKEND_OPENCL_ROUTES_H
 
+#include "backend/opencl/loader.h"
 #include "platform/android.h"
 #include "platform/child.h"
-#include "platform/opencl_loader.h"
 #include "platform/restart.h"
 
 typedef enum route_entry {
@@ -52,7 +52,35 @@ typedef struct route_probe {
 /* Takes the route in a child process. */
 void route_try(const route *r, route_probe *probe);
 
-/* The child's part, for a process that route_try has restarted with the route's name as its errand. */
+/* The child's part, for a process that route_try has restarted with the route's name as its task. */
 _Noreturn void route_answer(const char *name);
+
+/* search.c finds the route to this system's driver, and remembers it until the system changes. */
+typedef struct opencl_search {
+    route_probe probes[MAX_ROUTES]; /* as tried, ending with the first that reached a GPU */
+    int count;
+    const route_probe *best; /* the one that got furthest, or else that best explains the failure */
+} opencl_search;
+
+/* Tries the routes now, whatever is remembered, and remembers the outcome. */
+void opencl_search_now(opencl_search *search);
+
+typedef struct route_choice {
+    const route *route;
+    route_reach reach;
+    bool faulty;    /* short of a GPU where one was to be expected: on a phone, or behind a broken driver */
+    wyrm_error why; /* there is no GPU */
+} route_choice;
+
+/* From memory if possible. */
+void opencl_search_choose(route_choice *choice);
+
+/* Appends one line that changes whenever the driver may have. */
+void opencl_fingerprint(strbuf *print);
+/* Whether a line that ends with an earlier fingerprint shows other firmware, or a driver's file that has
+ * since changed. wyrm's release, the environment and drivers that were added make no difference. */
+bool driver_differs_from(const char *line);
+
+void opencl_search_forget(void);
 
 #endif

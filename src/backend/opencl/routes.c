@@ -1,4 +1,4 @@
-#include "platform/opencl_routes.h"
+#include "backend/opencl/routes.h"
 
 #include "base/util.h"
 

@@ -1,6 +1,6 @@
 /* The record has one line each for: its format, the system's fingerprint, the time, the reach, whether that
  * is a fault, the route's name, and why there is no GPU. */
-#include "platform/opencl_search.h"
+#include "backend/opencl/routes.h"
 
 #include "base/log.h"
 #include "base/util.h"
