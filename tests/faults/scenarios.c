@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 
+#include <dlfcn.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -390,6 +391,18 @@ static wyrm_status restore_slot(world *w, wyrm_error *err) {
     return WYRM_OK;
 }
 
+/* Its figures change, but every member must be there. */
+static wyrm_status describe_machine(world *w, wyrm_error *err) {
+    char *json;
+    const wyrm_status status = wyrm_machine(&json, err);
+    (void)!dlsym(RTLD_DEFAULT, "free"); /* frees the C library's message on not finding Android's symbols */
+    TRY(status);
+    for (const char *colon = json; (colon = strstr(colon + 1, "\": "));)
+        note(w, colon - 2, 2);
+    free(json);
+    return WYRM_OK;
+}
+
 const scenario scenarios[] = {
     {"generate", {open_model, open_engine, tokenize, generate, generate_in_a_copy}, 0, 0},
     {"cache",
@@ -401,6 +414,7 @@ const scenario scenarios[] = {
     {"gpu", {open_model, tokenize, start_and_step, start_and_step}, 2, 0},
     {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
     {"tuning", {store_a_speed, store_another_speed, read_speeds}, 1, 0},
+    {"machine", {describe_machine}, 0, 0},
     {"tools", {open_model, open_chat, render_with_tools, split_reply}, 1, 0},
     {"schema", {convert_schema}, 0, 0},
     {"grammar", {open_model, sample_by_grammar}, 1, 0},

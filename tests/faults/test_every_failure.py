@@ -54,6 +54,10 @@ def test_the_tuning_file(sweep):
     sweep("none", "tuning", ["memory", "file"], build=SANITIZED)
 
 
+def test_the_report_on_the_machine(sweep):
+    sweep("none", "machine", ["memory"])
+
+
 @pytest.mark.parametrize("scenario", ["cache", "slots"])
 def test_storing_and_restoring(sweep, tiny, scenario):
     sweep(tiny("lfm2-window"), scenario, ALL if scenario == "cache" else ALL[:2])
