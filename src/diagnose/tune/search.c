@@ -31,9 +31,9 @@ typedef struct search {
     int count;
 } search;
 
-static candidate usual_candidate(const timed_device *c) {
-    const int rows = backend_offloads(c->speed.backend) ? c->many_rows : MIN(c->many_rows, HOST_ROWS);
-    return (candidate){c->program, c->speed.variant, setting_of(&c->speed), .rows = rows};
+static candidate usual_candidate(const timed_device *d) {
+    const int rows = backend_offloads(d->speed.backend) ? d->many_rows : MIN(d->many_rows, HOST_ROWS);
+    return (candidate){d->program, d->speed.variant, setting_of(&d->speed), .rows = rows};
 }
 
 /* It leaves time for the races that follow, and for loading and timing the devices at the end. */
@@ -119,12 +119,12 @@ static const candidate *best_candidate(const search *s, candidate_cost *cost) {
 }
 
 static void add_variant(search *s, const char *variant) {
-    timed_device *c = s->on;
-    candidate k = usual_candidate(c);
+    timed_device *d = s->on;
+    candidate k = usual_candidate(d);
     wyrm_error why;
-    if (check_device(c->device, &(check_options){.filter = TUNING_CHECKS, .variant = variant}, &why) !=
+    if (check_device(d->device, &(check_options){.filter = TUNING_CHECKS, .variant = variant}, &why) !=
             WYRM_OK ||
-        timed_device_load(c, variant, &k.program, &why) != WYRM_OK) {
+        timed_device_load(d, variant, &k.program, &why) != WYRM_OK) {
         json_push(s->tried, json_pack("{s:s, s:s, s:o}", "subject", s->subject, "variant", variant, "error",
                                       json_masked(why.message)));
         return;
@@ -135,24 +135,24 @@ static void add_variant(search *s, const char *variant) {
 
 /* Back ends list their most advanced variant last. */
 static void search_variants(search s) {
-    timed_device *c = s.on;
-    const backend *b = c->speed.backend;
+    timed_device *d = s.on;
+    const backend *b = d->speed.backend;
     int index = 0;
-    while (b->variant(c->device, index))
+    while (b->variant(d->device, index))
         index++;
     const double deadline = clock_seconds() + race_seconds(s.tuning) / 2;
-    if (index < 2 || has_failed(c))
+    if (index < 2 || has_failed(d))
         return;
-    s.candidates[s.count++] = usual_candidate(c);
+    s.candidates[s.count++] = usual_candidate(d);
     while (index-- > 0 && s.count < MAX_CANDIDATES)
-        if (clock_seconds() < deadline && sample_fits(c->sample, 1) &&
-            tuning_begin(s.tuning, "checking %s", b->variant(c->device, index)))
-            add_variant(&s, b->variant(c->device, index));
+        if (clock_seconds() < deadline && sample_fits(d->sample, 1) &&
+            tuning_begin(s.tuning, "checking %s", b->variant(d->device, index)))
+            add_variant(&s, b->variant(d->device, index));
     const int loaded = s.count;
     const candidate *best = time_candidates(&s) ? best_candidate(&s, request_cost) : s.candidates;
     if (best != s.candidates)
-        snprintf(c->speed.variant, sizeof c->speed.variant, "%s", best->variant);
-    c->program = best->program;
+        snprintf(d->speed.variant, sizeof d->speed.variant, "%s", best->variant);
+    d->program = best->program;
     for (const candidate *k = s.candidates; k < s.candidates + loaded; k++)
         if (k != best)
             b->unload(k->program);
@@ -260,33 +260,33 @@ static void search_streaming(search s) {
 }
 
 static void search_batches(search s) {
-    timed_device *c = s.on;
-    const int most = c->sample->limits.rows;
-    const int usual = device_step_rows(c->device, c->sample->whole.row_work, most);
+    timed_device *d = s.on;
+    const int most = d->sample->limits.rows;
+    const int usual = device_step_rows(d->device, d->sample->whole.row_work, most);
     for (int rows = usual; rows >= LEAST_BATCH; rows = rows / 2 / PAGE_TOKENS * PAGE_TOKENS) {
-        s.candidates[s.count] = usual_candidate(c);
+        s.candidates[s.count] = usual_candidate(d);
         s.candidates[s.count++].rows = rows;
     }
     s.end_kind = REPLY_NEAR;
     const int best = time_candidates(&s) ? best_candidate(&s, prompt_cost)->rows : usual;
-    c->speed.batch = best < most ? best : 0;
+    d->speed.batch = best < most ? best : 0;
 }
 
-json_t *search_settings(tuning *t, timed_device *c) {
+json_t *search_settings(tuning *t, timed_device *d) {
     json_t *tried = json_array();
     const wyrm_engine_options *given = &t->engine;
     core_layout chip;
     cores_read(&chip);
     const uint64_t allowed = cores_allowed();
-    if (c->speed.backend->driver->threaded && !names_cores(given)) {
-        search_threads((search){t, c, &tried, .subject = "threads"}, &chip, allowed);
-        search_masks((search){t, c, &tried, .subject = "cores"}, &chip, allowed);
+    if (d->speed.backend->driver->threaded && !names_cores(given)) {
+        search_threads((search){t, d, &tried, .subject = "threads"}, &chip, allowed);
+        search_masks((search){t, d, &tried, .subject = "cores"}, &chip, allowed);
     }
-    if (!given->kernels && !tunes_each_shape(c->speed.backend))
-        search_variants((search){t, c, &tried, .subject = "variants"});
-    if (!given->kernels && c->device->streams_weights && !c->speed.mapped)
-        search_streaming((search){t, c, &tried, .subject = "streaming"});
+    if (!given->kernels && !tunes_each_shape(d->speed.backend))
+        search_variants((search){t, d, &tried, .subject = "variants"});
+    if (!given->kernels && d->device->streams_weights && !d->speed.mapped)
+        search_streaming((search){t, d, &tried, .subject = "streaming"});
     if (!given->fixed_batch)
-        search_batches((search){t, c, &tried, .subject = "micro-batches"});
+        search_batches((search){t, d, &tried, .subject = "micro-batches"});
     return tried;
 }

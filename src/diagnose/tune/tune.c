@@ -77,9 +77,9 @@ static void add_verified(tuning *t, device_set *set, const backend *b) {
 }
 
 /* With several devices, the names are the GPU's, and tuning its kernels checks them. */
-static void check_kernel_names(const device_set *set, timed_device *c) {
+static void check_kernel_names(const device_set *set, timed_device *d) {
     if (set->devices[0].speed.backend == set->devices[set->count - 1].speed.backend)
-        devices_check_kernel_names((const device *[]){c->device, NULL}, c->options.kernels, &c->failure);
+        devices_check_kernel_names((const device *[]){d->device, NULL}, d->options.kernels, &d->failure);
 }
 
 static wyrm_status add_devices(tuning *t, device_set *set, wyrm_error *err) {
@@ -112,15 +112,15 @@ static wyrm_status add_devices(tuning *t, device_set *set, wyrm_error *err) {
 }
 
 /* A model that is too large for the GPU still gets its speed there, for use with -ngl. */
-static void tune_shapes(tuning *t, timed_device *c) {
+static void tune_shapes(tuning *t, timed_device *d) {
     wyrm_error why;
-    if (!tunes_each_shape(c->speed.backend) || !tuning_begin(t, "checking the GPU") ||
-        tune_kernels(t, c->speed.backend, KERNELS_SHARE * tuning_seconds_left(t), &why) == WYRM_OK)
+    if (!tunes_each_shape(d->speed.backend) || !tuning_begin(t, "checking the GPU") ||
+        tune_kernels(t, d->speed.backend, KERNELS_SHARE * tuning_seconds_left(t), &why) == WYRM_OK)
         return;
     if (why.status == WYRM_ERR_MEMORY)
         LOG_WARNING("the GPU's kernels were not tuned: %s", why.message);
     else
-        c->failure = why;
+        d->failure = why;
 }
 
 /* The CPU's second way of holding the weights takes the checks and settings of its first. */
@@ -129,26 +129,26 @@ static bool follows(const device_set *set, int index) {
 }
 
 static void prepare(tuning *t, device_set *set, int index) {
-    timed_device *c = &set->devices[index];
-    const backend *b = c->speed.backend;
+    timed_device *d = &set->devices[index];
+    const backend *b = d->speed.backend;
     if (follows(set, index)) {
-        c->speed = c[-1].speed;
-        c->speed.mapped = !c->speed.mapped;
-        c->speed.batch = 0;
-        c->failure = c[-1].failure;
+        d->speed = d[-1].speed;
+        d->speed.mapped = !d->speed.mapped;
+        d->speed.batch = 0;
+        d->failure = d[-1].failure;
     }
-    if (has_failed(c) || !tuning_begin(t, "loading on the %s", b->driver->title))
+    if (has_failed(d) || !tuning_begin(t, "loading on the %s", b->driver->title))
         return;
-    timed_device_open(c, b->driver->threaded ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
-    if (has_failed(c))
+    timed_device_open(d, b->driver->threaded ? __builtin_popcountll(cores_allowed()) : 0, t->seconds / 1000);
+    if (has_failed(d))
         return;
-    json_put(&set->items[index], "name", json_masked(c->device->name));
-    check_kernel_names(set, c);
+    json_put(&set->items[index], "name", json_masked(d->device->name));
+    check_kernel_names(set, d);
     wyrm_error why;
     if (!follows(set, index) && !tunes_each_shape(b) &&
         tuning_begin(t, "checking the %s", b->driver->title) &&
-        check_device(c->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
-        c->failure = why;
+        check_device(d->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
+        d->failure = why;
 }
 
 /* What must be done comes first, and then the CPU's searches, which have the most to gain. */
@@ -165,11 +165,11 @@ static void find_settings(tuning *t, device_set *set, int first, int end) {
 
 /* The prompts' steps are of the size that will be run, if there is time for that. */
 static void time_finally(tuning *t, timed_device *devices, int count, double seconds) {
-    for (timed_device *c = devices; c < devices + count; c++) {
-        int rows = c->speed.batch ? c->speed.batch : c->sample->limits.rows;
-        while (rows > c->many_rows && 12 * count * rows * c->row_seconds > seconds)
+    for (timed_device *d = devices; d < devices + count; d++) {
+        int rows = d->speed.batch ? d->speed.batch : d->sample->limits.rows;
+        while (rows > d->many_rows && 12 * count * rows * d->row_seconds > seconds)
             rows /= 2;
-        c->many_rows = MAX(rows, MIN(2 * c->few_rows, c->many_rows));
+        d->many_rows = MAX(rows, MIN(2 * d->few_rows, d->many_rows));
     }
     if (tuning_begin(t, "timing the devices"))
         time_devices(devices, count, &(time_limit){seconds, tuning_proceed, t});
@@ -258,20 +258,20 @@ static wyrm_status store_results(tuning *t, device_set *set, wyrm_error *err) {
     const wyrm_error *fatal = NULL;
     int count = 0;
     for (int i = 0; i < set->count; i++) {
-        const timed_device *c = &set->devices[i];
-        const backend *b = c->speed.backend;
+        const timed_device *d = &set->devices[i];
+        const backend *b = d->speed.backend;
         speed_record *record = &records[count];
-        *record = record_begin(t->model, &t->engine, b, c->speed.mapped);
-        record->speed = c->speed;
-        record->failure = c->failure;
+        *record = record_begin(t->model, &t->engine, b, d->speed.mapped);
+        record->speed = d->speed;
+        record->failure = d->failure;
         set->items[i] = json_merge(set->items[i], record_describe(record));
-        if (!has_failed(c))
-            json_put(&set->items[i], "rates", describe_rates(t, &c->speed));
+        if (!has_failed(d))
+            json_put(&set->items[i], "rates", describe_rates(t, &d->speed));
         else if (!fatal &&
-                 (!set->automatic || b == backend_fallback() || c->failure.status == WYRM_ERR_ARGUMENT))
-            fatal = &c->failure;
+                 (!set->automatic || b == backend_fallback() || d->failure.status == WYRM_ERR_ARGUMENT))
+            fatal = &d->failure;
         /* Only a fault is held against a device, and never against the CPU. */
-        const wyrm_status status = c->failure.status;
+        const wyrm_status status = d->failure.status;
         count += status == WYRM_OK ||
                  (b != backend_fallback() && (status == WYRM_ERR_DEVICE || status == WYRM_ERR_UNSUPPORTED));
     }

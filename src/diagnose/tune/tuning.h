@@ -35,6 +35,6 @@ static inline bool tunes_each_shape(const backend *b) {
 }
 
 /* search.c: leaves the best settings in the device's speed, and returns a list of those tried. */
-json_t *search_settings(tuning *t, timed_device *c);
+json_t *search_settings(tuning *t, timed_device *d);
 
 #endif

@@ -20,18 +20,18 @@ typedef struct timed_device {
     wyrm_error failure; /* after which it is passed over */
 } timed_device;
 
-static inline bool has_failed(const timed_device *c) {
-    return c->failure.status != WYRM_OK;
+static inline bool has_failed(const timed_device *d) {
+    return d->failure.status != WYRM_OK;
 }
 
 /* Opens and checks the device, loads the sample with `speed.variant`, times the load and the page transfer,
  * and runs first steps. `many_rows` is chosen to take about `step_seconds`. With `most_threads`, a step may
  * ask for up to that many. Close it even if it has failed. */
-void timed_device_open(timed_device *c, int most_threads, double step_seconds);
-void timed_device_close(timed_device *c);
+void timed_device_open(timed_device *d, int most_threads, double step_seconds);
+void timed_device_close(timed_device *d);
 
 /* Loads the sample again with another kernel variant, for the caller to unload. */
-wyrm_status timed_device_load(timed_device *c, const char *variant, program **loaded, wyrm_error *err);
+wyrm_status timed_device_load(timed_device *d, const char *variant, program **loaded, wyrm_error *err);
 
 typedef struct cpu_setting {
     int threads, threads_batch;
@@ -54,7 +54,7 @@ typedef struct timed_step {
 } timed_step;
 
 /* Returns the seconds that one step took, unless the device has now failed. */
-double time_step(const timed_step *l);
+double time_step(const timed_step *ts);
 
 enum { MAX_TIMED_STEPS = 48 };
 
@@ -66,9 +66,9 @@ typedef struct time_limit {
 } time_limit;
 
 /* Fills in each step's seconds, unless its device fails. */
-void time_steps(timed_step *steps, int count, const time_limit *p);
+void time_steps(timed_step *steps, int count, const time_limit *limit);
 
 /* Races open devices, each with the settings in its `speed`, and scales their times to the whole model. */
-void time_devices(timed_device *devices, int count, const time_limit *p);
+void time_devices(timed_device *devices, int count, const time_limit *limit);
 
 #endif
