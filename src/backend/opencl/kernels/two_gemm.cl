@@ -28,7 +28,7 @@
 #define VALUE_EXPONENT 1
 #define ODDS_EXPONENT 8
 
-#define SCORE_TERMS 16 /* the softmax magnifies a score's rounding */
+#define SCORE_TERMS 8 /* the softmax magnifies a score's rounding */
 
 #define CHUNKED int span, int chunk_index, int window
 #define TURNED(tile) (((tile) * kv_heads + GROUP(1)) * TURNED_UNITS(BANDS, QUERIES))
@@ -141,11 +141,16 @@ KERNEL(128) cut_squares(CACHE, STEP, HEADS, CHUNKED, global uint4 *expanded) {
     const bool is_key = GROUP(1) % 2 == 0;
     const int items = run.y > 0 && start <= last ? SQUARE * BANDS : 0;
     if (is_key && items && LANE < CHUNKS) {
-        float8 sum = 0;
+        /* Eight keys stand for all that the run sees. A column without a clear bias is left exact. */
+        float8 sum = 0, least = MAXFLOAT, most = -MAXFLOAT;
         UNROLL
-        for (int i = 1; i < 16; i += 2) /* eight keys stand for all that the run sees */
-            sum += KEY_AT(first + (last - first) * i / 16, LANE);
-        vstore8(sum * 0.125f, LANE, mean);
+        for (int i = 1; i < 16; i += 2) {
+            const float8 key = KEY_AT(first + (last - first) * i / 16, LANE);
+            sum += key * 0.125f;
+            least = fmin(least, key);
+            most = fmax(most, key);
+        }
+        vstore8(select((float8)0, sum, 2 * fabs(sum) > most - least), LANE, mean);
     }
     SYNC();
 
