@@ -7,6 +7,8 @@ Needs llama-cpp-python 0.3.38 and tokenizers 0.22. Run it from the repository's 
 """
 
 import json
+import re
+import string
 import tempfile
 from pathlib import Path
 
@@ -15,17 +17,45 @@ from tokenizers import Tokenizer
 
 from text import vocabs
 
-# llama.cpp tells upper from lower case only in ASCII, so the models' own patterns are the reference here.
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-CASED = {"tekken": ("", r"\p{N}"), "gpt-4o": ("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")}
+CONTRACTION, LEAD, SPACES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?", r"\s+(?!\S)|\s+"
+
+
+def words(digits):
+    return rf"{CONTRACTION}|{LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|{SPACES}"
+
+
+def cased_words(ending, digits):
+    cased = [f"{LEAD}{UPPER}{a}{LOWER}{b}{ending}" for a, b in ("*+", "+*")]
+    return "|".join([*cased, digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+", SPACES])
+
+
+# The models' own patterns. llama.cpp tells upper from lower case only in ASCII, and lacks the latest.
+PATTERNS = {
+    "tekken": [cased_words("", r"\p{N}")],
+    "gpt-4o": [cased_words(f"{CONTRACTION}?", r"\p{N}{1,3}")],
+    "tiny_aya": [r"\d{1,3}(?=(?:\d{3})*\b)", cased_words(f"{CONTRACTION}?", r"\p{N}{1,3}")],
+    "glm4": [words(r"\p{N}{1,3}")],
+    "minicpm5": [r"\p{N}{1,3}", words(r"\p{N}+")],
+    "bailingmoe2": [
+        rf"'(?i:[sdmt]|ll|ve|re)|{LEAD}+\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]++[\r\n]*|\s*[\r\n]|{SPACES}"
+    ],
+    "spark2_5": [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        f"[{re.escape(string.punctuation)}][A-Za-z]+|"
+        rf"[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[\p{{L}}\p{{M}}]+| ?[\p{{P}}\p{{S}}]+|[\r\n]|{SPACES}",
+        r"\p{N}",
+    ],
+}
 
 
 def hugging_face(kind, path):
-    ending, digits = CASED[kind]
-    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}{a}{LOWER}{b}{ending}" for a, b in ("*+", "+*")]
-    pattern = "|".join([*words, digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
     ids = {token: i for i, token in enumerate(vocabs.metadata(kind)["tokenizer.ggml.tokens"])}
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in PATTERNS[kind]
+    ]
     to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "special"], False)
     # Of overlapping tokens this library takes the leftmost, not the longest, so "<b>" waits for pass two.
@@ -35,12 +65,12 @@ def hugging_face(kind, path):
     description = {
         "version": "1.0",
         "added_tokens": [token | flags for token in added],
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, to_bytes]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, to_bytes]},
         "model": {
             "type": "BPE",
             "vocab": ids,
             "merges": vocabs.train(True)[1],
-            "ignore_merges": kind == "tekken",
+            "ignore_merges": kind in ("tekken", "glm4", "minicpm5"),
         },
     }
     path.write_text(json.dumps(description))
@@ -50,7 +80,7 @@ def hugging_face(kind, path):
 
 def reference(kind, path):
     """A function from text to ids, with BOS and special tokens."""
-    if kind in CASED:
+    if kind in PATTERNS:
         return hugging_face(kind, path.with_suffix(".json"))
     model = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
     return lambda text: model.tokenize(text.encode(), add_bos=True, special=True)

@@ -37,14 +37,14 @@ def test_ids_match_the_recording_and_no_byte_is_lost(tmp_path, kind):
 
 
 def test_the_recordings_tell_the_tokenizers_apart():
-    assert RECORDED["lfm2"] == RECORDED["llama-bpe"]
-    assert len(set(RECORDED.values())) == len(vocabs.KINDS) - 1
+    assert RECORDED["lfm2"] == RECORDED["llama-bpe"] and RECORDED["bailingmoe2"] == RECORDED["qwen2"]
+    assert len(set(RECORDED.values())) == len(vocabs.KINDS) - 2
 
 
-@pytest.mark.parametrize("kind", ["gpt-4o", "spm", "gemma4"])
+@pytest.mark.parametrize("kind", ["gpt-4o", "tiny_aya", "spark2_5", "spm", "gemma4"])
 def test_long_runs_finish(wyrm, tmp_path, kind):
     """Quadratic work on any one of these runs would take minutes."""
-    text = "".join(run * (200_000 // len(run)) for run in ["the", " ", "3", "\n", "\t", "A", "<s>"])
+    text = "".join(run * (200_000 // len(run)) for run in ["the", " ", "3", "x", "3", "\n", "\t", "A", "<s>"])
     result = wyrm("tokenize", vocabs.write(tmp_path / "vocab.gguf", kind), "--ids", stdin=text.encode())
     assert result.text.count(" 1,") + result.text.endswith(" 1]\n") == 200_000 // 3
 

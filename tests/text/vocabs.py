@@ -16,7 +16,10 @@ import shaped_model
 from support import BUILD
 
 BOS, SPECIAL = 1, 2
-PRE_TOKENIZERS = "llama-bpe lfm2 smaug-bpe qwen2 qwen35 smollm gpt-2 tekken gpt-4o falcon default".split()  # noqa: SIM905
+PRE_TOKENIZERS = [
+    "llama-bpe", "lfm2", "smaug-bpe", "qwen2", "qwen35", "smollm", "gpt-2", "tekken", "gpt-4o", "falcon",
+    "default", "tiny_aya", "glm4", "minicpm5", "bailingmoe2", "spark2_5",
+]  # fmt: skip
 KINDS = [*PRE_TOKENIZERS, "spm", "gemma3", "phi3", "gemma4"]
 CONTROL = ["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "[CALL]", "<|end|>"]
 USER_DEFINED = ["<tool_call>", "</tool_call>", '<|"|>', "<b>", "b><i>>", "\t\t", "\t\t\t"]

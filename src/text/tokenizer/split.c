@@ -26,10 +26,23 @@
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS \
                "[\\r\\n/]*|" LINES_OR_SPACES
 
+/* Tiny Aya's \d{1,3}(?=(?:\d{3})*\b), which groups digits from the right. As written there it is quadratic,
+ * so only a run's first group looks ahead. The class is what \b takes for a word in Oniguruma. */
+#define THOUSANDS                                                                        \
+    "\\G(?<=\\d)\\d{3}|(?<!\\d)\\d{1,3}(?=(?:\\d{3})*+"                                  \
+    "(?![\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\xB2\\xB3\\xB9\\xBC-\\xBE\\x{24B6}-\\x{24E9}" \
+    "\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}\\x{1F170}-\\x{1F189}]))"
+#define HAN_AND_KANA "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+"
+#define SPARK_WORDS                                                           \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| " \
+    "?[\\p{P}\\p{S}]+|[\\r\\n]|" SPACES
+
 static const split_rule RULES[] = {
     {" llama-bpe llama3 llama-v3 lfm2 falcon3 falcon-h1 midm-2.0 ", {WORDS("\\p{N}{1,3}")}, true, true},
     {" smaug-bpe dbrx chatglm-bpe ", {WORDS("\\p{N}{1,3}")}, false, false},
-    {" qwen2 deepseek-r1-qwen kormo megrez stablelm2 hunyuan solar-open grok-2 ",
+    {" glm4 glm5 ", {WORDS("\\p{N}{1,3}")}, true, false},
+    {" minicpm5 ", {"\\p{N}{1,3}", WORDS("\\p{N}+")}, true, false},
+    {" qwen2 deepseek-r1-qwen kormo megrez stablelm2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 ",
      {WORDS("\\p{N}")},
      false,
      false},
@@ -41,6 +54,8 @@ static const split_rule RULES[] = {
      false},
     {" tekken pixtral ", {CASED_WORDS("", "\\p{N}")}, true, true},
     {" gpt-4o llama4 kanana2 minimax-m2 ", {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}, false, false},
+    {" tiny_aya cohere2moe ", {THOUSANDS, CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}, false, false},
+    {" spark2_5 ", {"\\p{N}{1,3}", HAN_AND_KANA, SPARK_WORDS, "\\p{N}"}, false, false},
     {" falcon ", {"[\\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"}, false, false},
     {" default ", {"[\\p{P}$+<=>^~|]+", GPT2, "\\p{N}+", "[0-9]{3}"}, false, false},
 };

@@ -58,7 +58,8 @@ wyrm_status string_index_build(string_index *index, const gguf *file, const char
     if (!value || !value->is_array || (value->count && value->kind != GGUF_STRING))
         return GGUF_DAMAGED(file, err, "%s is missing or is not a list of strings", key);
     if (value->count > STRING_INDEX_MAX_COUNT)
-        return GGUF_DAMAGED(file, err, "%s has more than %d entries", key, STRING_INDEX_MAX_COUNT);
+        return FAIL(err, WYRM_ERR_UNSUPPORTED, "'%s': %s has more than %d entries; choose a model with fewer",
+                    file->path, key, STRING_INDEX_MAX_COUNT);
     size_t n_slots = 2;
     while (n_slots < value->count * 2)
         n_slots *= 2;
@@ -76,7 +77,9 @@ wyrm_status string_index_build(string_index *index, const gguf *file, const char
         index->offsets[i] = (uint32_t)(cursor - value->data);
         const size_t len = gguf_next_string(&cursor).len;
         if (len > STRING_INDEX_MAX_BYTES || cursor - value->data > INT32_MAX)
-            return GGUF_DAMAGED(file, err, "entry %d of %s is too long", i, key);
+            return FAIL(err, WYRM_ERR_UNSUPPORTED,
+                        "'%s': entry %d of %s is too long for wyrm; choose another model", file->path, i,
+                        key);
         index->longest = MAX(index->longest, len);
         index->total_bytes += len;
     }
