@@ -1,4 +1,4 @@
-"""The forward pass of a Hugging Face llama, qwen2 or qwen3 checkpoint, in NumPy, from the files as they are
+"""The forward pass of a Hugging Face checkpoint that wyrm converts, in NumPy, from the files as they are
 published. It shares no convention with GGUF, so it can judge a conversion."""
 
 import json
@@ -76,22 +76,41 @@ def logits(config: dict[str, Any], weights: dict[str, Array], tokens: list[int])
     def linear(x: Array, name: str) -> Array:
         return np.asarray(x.astype(np.float32) @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0))
 
-    def heads(x: Array, attention: str, which: str) -> Array:
+    def heads(x: Array, attention: str, which: str, rotates: bool) -> Array:
         h = linear(x, f"{attention}.{which}_proj").reshape(n, -1, head_len).swapaxes(0, 1)
         if f"{attention}.{which}_norm.weight" in weights:
             h = norm(h, f"{attention}.{which}_norm")
-        if which != "v":
+        if which != "v" and rotates:
             low, high = np.split(h, 2, -1)
             h = magnitude * (h * np.cos(angles) + np.concatenate([-high, low], -1) * np.sin(angles))
         return h.repeat(n_heads // len(h), 0)
 
-    x = weights["model.embed_tokens.weight"][tokens]
-    for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
-        q, k, v = (heads(norm(x, f"{layer}.input_layernorm"), f"{layer}.self_attn", which) for which in "qkv")
-        mixed = np.exp(log_softmax(q @ k.swapaxes(1, 2) / np.sqrt(head_len) + future)) @ v
-        x = x + linear(mixed.swapaxes(0, 1).reshape(n, -1), f"{layer}.self_attn.o_proj")
+    def gated(gate: Array, up: Array) -> Array:
+        return np.asarray(gate * (1 + np.tanh(gate / 2)) / 2 * up)
+
+    def glu(h: Array, mlp: str) -> Array:
+        return linear(gated(linear(h, f"{mlp}.gate_proj"), linear(h, f"{mlp}.up_proj")), f"{mlp}.down_proj")
+
+    def experts(h: Array, moe: str) -> Array:
+        scores = linear(h, f"{moe}.router.layer")
+        least = np.sort(scores)[:, -config["num_experts_per_tok"], None]
+        shares = np.exp(log_softmax(np.where(scores >= least, scores, -np.inf)))
+        gate, up = np.split(h @ weights[f"{moe}.input_linear.weight"].swapaxes(1, 2), 2, -1)
+        results = gated(gate, up) @ weights[f"{moe}.output_linear.weight"].swapaxes(1, 2)
+        return np.asarray(np.einsum("te,etw->tw", shares, results))
+
+    is_granite = config["model_type"].startswith("granite")
+    scale = config.get("attention_multiplier", 1) if is_granite else head_len**-0.5
+    residual = config.get("residual_multiplier", 1)
+    x = weights["model.embed_tokens.weight"][tokens] * config.get("embedding_multiplier", 1)
+    for i in range(config["num_hidden_layers"]):
+        layer, rotates = f"model.layers.{i}", config["model_type"] != "smollm3" or i % 4 != 3
+        h = norm(x, f"{layer}.input_layernorm")
+        q, k, v = (heads(h, f"{layer}.self_attn", which, rotates) for which in "qkv")
+        mixed = np.exp(log_softmax(q @ k.swapaxes(1, 2) * scale + future)) @ v
+        x = x + residual * linear(mixed.swapaxes(0, 1).reshape(n, -1), f"{layer}.self_attn.o_proj")
         h = norm(x, f"{layer}.post_attention_layernorm")
-        gate = linear(h, f"{layer}.mlp.gate_proj")
-        gated = gate * (1 + np.tanh(gate / 2)) / 2 * linear(h, f"{layer}.mlp.up_proj")
-        x = x + linear(gated, f"{layer}.mlp.down_proj")
-    return linear(norm(x, "model.norm"), "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head")
+        is_dense = config["model_type"] != "granitemoe"
+        x = x + residual * (glu(h, f"{layer}.mlp") if is_dense else experts(h, f"{layer}.block_sparse_moe"))
+    head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
+    return np.asarray(linear(norm(x, "model.norm"), head) / config.get("logits_scaling", 1))

@@ -95,7 +95,7 @@ const command pull_command = {
         "bring the model up to date.\n\n"
         "NAME is one of 'wyrm list --available'. OWNER/REPO is a repository on huggingface.co, from which "
         "Q4_K_M, Q4_0 or Q8_0 is taken unless QUANT says otherwise. One that has only safetensors of the "
-        "llama, qwen2 or qwen3 family is converted to Q8_0.\n\n"
+        "Llama, SmolLM, Qwen2, Qwen3 or Granite family is converted to Q8_0, or with :Q4_0 to that.\n\n"
         "HF_ENDPOINT names another hub. HF_TOKEN is sent to the hub alone.",
     .groups = pull_groups,
     .args_size = sizeof(pull_args),

@@ -1,5 +1,6 @@
-/* A Hugging Face checkpoint of the llama, qwen2 or qwen3 family becomes a Q8_0 GGUF file. The small files are
- * read first, so that a model that cannot be converted is refused before its weights are downloaded. */
+/* A Hugging Face checkpoint becomes a GGUF file. A family is a row of convert_config.c's table, which names
+ * its parts; the keys and tensors of each part are rows too. The small files are read first, so that a model
+ * that cannot be converted is refused before its weights are downloaded. */
 #ifndef HUB_CONVERT_H
 #define HUB_CONVERT_H
 
@@ -27,19 +28,48 @@ typedef enum extent {
     EXTENT_HEAD,
     EXTENT_QUERIES,
     EXTENT_KEYS,
+    EXTENT_EXPERTS,
     EXTENT_END,
 } extent;
 
 enum { MAX_HEAD_LEN = 1024 };
 
+/* What only some families have. */
+typedef enum family_part {
+    PART_ANY = 0,
+    PART_GLU = 1,
+    PART_EXPERTS = 2,
+    PART_QKV_BIAS = 4,
+    PART_QK_NORM = 8,
+    PART_MULTIPLIERS = 16,
+    PART_ADJACENT_PAIRS = 32, /* GGUF's RoPE pairs neighbours, where the checkpoint pairs a head's halves */
+    PART_ROPE_FREQS = 64,     /* its GGUF files may have a tensor for Llama 3's scaling */
+    PART_ROPE_GAPS = 128,     /* no RoPE in every fourth layer, which no GGUF key can change */
+} family_part;
+
 typedef struct family {
-    const char *name;
-    bool pairs_adjacent; /* GGUF's RoPE pairs neighbours, where the checkpoint pairs a head's halves */
-    bool has_qkv_bias, has_qk_norm;
+    const char *name; /* both model_type and general.architecture */
+    unsigned parts;
+    double rope_base; /* unless config.json has one */
 } family;
 
-/* Start from {0}, and free `writer` in the end. */
+static inline bool family_has(const family *f, unsigned parts) {
+    return (f->parts & parts) == parts;
+}
+
+/* The types that llama.cpp's quantiser gives a file of this name. */
+typedef struct recipe {
+    const char *name;
+    uint32_t file_type;
+    type_id matrices, output;
+} recipe;
+
+/* In any case; NULL gives the default. NULL if there is none. */
+const recipe *recipe_find(const char *name);
+
+/* Start from the recipe alone, and free `writer` in the end. */
 typedef struct conversion {
+    const recipe *recipe;
     gguf_writer writer;
     const family *family;
     int64_t n_layers, extents[EXTENT_END];

@@ -5,14 +5,43 @@
 
 #include <float.h>
 #include <math.h>
+#include <strings.h>
 
-enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_WIDTH = 1 << 18, MAX_VOCAB = 1 << 21, FILE_TYPE_Q8_0 = 7 };
+enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_EXPERTS = 1024, MAX_WIDTH = 1 << 18, MAX_VOCAB = 1 << 21 };
 
 static const family families[] = {
-    {.name = "llama", .pairs_adjacent = true},
-    {.name = "qwen2", .has_qkv_bias = true},
-    {.name = "qwen3", .has_qk_norm = true},
+    {"llama", PART_GLU | PART_ADJACENT_PAIRS | PART_ROPE_FREQS, 1e4},
+    {"smollm3", PART_GLU | PART_ADJACENT_PAIRS | PART_ROPE_GAPS, 2e6},
+    {"qwen2", PART_GLU | PART_QKV_BIAS, 1e4},
+    {"qwen3", PART_GLU | PART_QK_NORM, 1e4},
+    {"granite", PART_GLU | PART_ADJACENT_PAIRS | PART_MULTIPLIERS, 1e4},
+    {"granitemoe", PART_EXPERTS | PART_ADJACENT_PAIRS | PART_MULTIPLIERS, 1e4},
 };
+
+/* Numbers that only change their names. The defaults are those of transformers, which are not GGUF's. */
+static const struct number_rule {
+    family_part part;
+    const char *from, *to;
+    double fallback;
+} number_rules[] = {
+    {PART_ANY, "rms_norm_eps", "attention.layer_norm_rms_epsilon", 1e-6},
+    {PART_MULTIPLIERS, "attention_multiplier", "attention.scale", 1},
+    {PART_MULTIPLIERS, "embedding_multiplier", "embedding_scale", 1},
+    {PART_MULTIPLIERS, "residual_multiplier", "residual_scale", 1},
+    {PART_MULTIPLIERS, "logits_scaling", "logit_scale", 1},
+};
+
+static const recipe recipes[] = {
+    {"Q8_0", 7, TYPE_Q8_0, TYPE_Q8_0},
+    {"Q4_0", 2, TYPE_Q4_0, TYPE_Q6_K},
+};
+
+const recipe *recipe_find(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(recipes); i++)
+        if (!name || strcasecmp(name, recipes[i].name) == 0)
+            return &recipes[i];
+    return NULL;
+}
 
 /* In both of these, a `fallback` of 0 makes the key required. */
 static wyrm_status get_count(const json_t *object, const char *key, int64_t fallback, int64_t most,
@@ -58,6 +87,13 @@ static void put_real(conversion *c, const char *name, double real) {
     gguf_put_f32(&c->writer, family_key(c, name).text, (float)real);
 }
 
+static wyrm_status fail_family(str type, wyrm_error *err) {
+    char names[COUNT_OF(families) * 32] = "";
+    for (size_t i = 0, len = 0; i < COUNT_OF(families); i++, len = strlen(names))
+        snprintf(names + len, sizeof names - len, "%s%s", i ? ", " : "", families[i].name);
+    return CANNOT_CONVERT(err, "the '%.*s' family, only %s", STR_ARG(type), names);
+}
+
 static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_error *err) {
     const json_t *config = source->config;
     const str type = json_member_str(config, "model_type"),
@@ -66,7 +102,7 @@ static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_
         if (str_is(type, families[i].name))
             c->family = &families[i];
     if (!c->family)
-        return CANNOT_CONVERT(err, "the '%.*s' family, only llama, qwen2 and qwen3", STR_ARG(type));
+        return fail_family(type, err);
     if (json_member(config, "quantization_config") || json_member(config, "quantization"))
         return CANNOT_CONVERT(err, "%s", "weights that are already quantised");
     if (activation.len && !str_is(activation, "silu"))
@@ -75,14 +111,13 @@ static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_
     c->must_have_output = json_is_false(json_member(config, "tie_word_embeddings"));
     gguf_put_string(&c->writer, "general.architecture", type);
     gguf_put_string(&c->writer, "general.name", str_of(source->name));
-    gguf_put_u32(&c->writer, "general.file_type", FILE_TYPE_Q8_0);
+    gguf_put_u32(&c->writer, "general.file_type", c->recipe->file_type);
     gguf_put_u32(&c->writer, "general.quantization_version", 2);
     return WYRM_OK;
 }
 
 static wyrm_status convert_shape(conversion *c, const json_t *config, wyrm_error *err) {
     int64_t *e = c->extents, n_heads, n_kv_heads;
-    double epsilon;
     TRY(get_count(config, "num_hidden_layers", 0, MAX_LAYERS, &c->n_layers, err));
     TRY(get_count(config, "hidden_size", 0, MAX_WIDTH, &e[EXTENT_EMBEDDING], err));
     TRY(get_count(config, "intermediate_size", 0, MAX_WIDTH, &e[EXTENT_FEED_FORWARD], err));
@@ -90,7 +125,6 @@ static wyrm_status convert_shape(conversion *c, const json_t *config, wyrm_error
     TRY(get_count(config, "num_attention_heads", 0, MAX_HEADS, &n_heads, err));
     TRY(get_count(config, "num_key_value_heads", n_heads, n_heads, &n_kv_heads, err));
     TRY(get_count(config, "head_dim", e[EXTENT_EMBEDDING] / n_heads, MAX_HEAD_LEN, &e[EXTENT_HEAD], err));
-    TRY(get_real(config, "rms_norm_eps", 1e-6, &epsilon, err));
     if (e[EXTENT_HEAD] % 2 != 0 || n_heads % n_kv_heads != 0)
         return CHECKPOINT_DAMAGED(err, "%s", "the attention heads in config.json do not divide evenly");
     e[EXTENT_ONE] = 1;
@@ -105,7 +139,38 @@ static wyrm_status convert_shape(conversion *c, const json_t *config, wyrm_error
     put_count(c, "attention.key_length", e[EXTENT_HEAD]);
     put_count(c, "attention.value_length", e[EXTENT_HEAD]);
     put_count(c, "rope.dimension_count", e[EXTENT_HEAD]);
-    put_real(c, "attention.layer_norm_rms_epsilon", epsilon);
+    return WYRM_OK;
+}
+
+static wyrm_status convert_numbers(conversion *c, const json_t *config, wyrm_error *err) {
+    for (const struct number_rule *rule = number_rules; rule < number_rules + COUNT_OF(number_rules);
+         rule++) {
+        if (!family_has(c->family, rule->part))
+            continue;
+        double number;
+        TRY(get_real(config, rule->from, rule->fallback, &number, err));
+        put_real(c, rule->to, number);
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status convert_experts(conversion *c, const json_t *config, wyrm_error *err) {
+    int64_t *n_experts = &c->extents[EXTENT_EXPERTS], n_used;
+    TRY(get_count(config, "num_local_experts", 8, MAX_EXPERTS, n_experts, err));
+    TRY(get_count(config, "num_experts_per_tok", 2, *n_experts, &n_used, err));
+    put_count(c, "expert_count", *n_experts);
+    put_count(c, "expert_used_count", n_used);
+    return WYRM_OK;
+}
+
+/* Despite its name, no_rope_layers has a 1 for each layer that has RoPE. */
+static wyrm_status check_rope_gaps(const conversion *c, const json_t *config, wyrm_error *err) {
+    const json_t *flags = json_member(config, "no_rope_layers");
+    if (!flags)
+        return require_default(config, "no_rope_layer_interval", 4, err);
+    for (int64_t layer = 0; layer < c->n_layers; layer++)
+        if (json_count(json_array_get(flags, (size_t)layer)) != (layer % 4 != 3))
+            return CANNOT_CONVERT(err, "%s", "a model with its own no_rope_layers");
     return WYRM_OK;
 }
 
@@ -139,7 +204,7 @@ static wyrm_status convert_rope(conversion *c, const json_t *config, int64_t con
     const json_t *scaling =
         json_member(config, "rope_scaling") ? json_member(config, "rope_scaling") : parameters;
     double base, factor;
-    TRY(get_real(config, "rope_theta", 10000, &base, err));
+    TRY(get_real(config, "rope_theta", c->family->rope_base, &base, err));
     TRY(get_real(parameters, "rope_theta", base, &base, err));
     TRY(require_default(config, "partial_rotary_factor", 1, err));
     TRY(require_default(parameters, "partial_rotary_factor", 1, err));
@@ -149,7 +214,7 @@ static wyrm_status convert_rope(conversion *c, const json_t *config, int64_t con
     /* Dynamic scaling begins only beyond the model's context. */
     if (!type.len || str_is(type, "default") || str_is(type, "dynamic"))
         return WYRM_OK;
-    const bool is_llama3 = str_is(type, "llama3") && c->family->pairs_adjacent;
+    const bool is_llama3 = str_is(type, "llama3") && family_has(c->family, PART_ROPE_FREQS);
     if (!is_llama3 && !str_is(type, "linear") && !str_is(type, "yarn"))
         return CANNOT_CONVERT(err, "RoPE scaling of type '%.*s'", STR_ARG(type));
     int64_t trained_context;
@@ -186,6 +251,11 @@ wyrm_status convert_config(conversion *c, const checkpoint *source, wyrm_error *
     const json_t *config = source->config;
     TRY(convert_family(c, source, err));
     TRY(convert_shape(c, config, err));
+    TRY(convert_numbers(c, config, err));
+    if (family_has(c->family, PART_EXPERTS))
+        TRY(convert_experts(c, config, err));
+    if (family_has(c->family, PART_ROPE_GAPS))
+        TRY(check_rope_gaps(c, config, err));
     int64_t context, window;
     TRY(get_count(config, "max_position_embeddings", 2048, INT32_MAX, &context, err));
     TRY(convert_rope(c, config, context, err));

@@ -8,8 +8,8 @@
 #define SPACE_MARK "\xE2\x96\x81"
 #define GPT2_WORDS \
     "[Isolated 's|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+]"
-#define WORDS(digits)                                                              \
-    "[Isolated (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
+#define WORDS(behavior, digits)                                                        \
+    "[" behavior " (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
     "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+]"
 
 /* The steps in words, with every setting that changes their result, but for those that any kind may have. */
@@ -106,9 +106,10 @@ static const struct kind {
 } kinds[] = {
     {"[digits]" GPT2_WORDS "[bytes][BPE]", .pre = "smollm"},
     {GPT2_WORDS "[bytes][BPE]", .pre = "gpt-2"},
-    {WORDS("\\p{N}") "[bytes][BPE]", .pre = "qwen2"},
-    {WORDS("\\p{N}{1,3}") "[bytes][BPE]", .pre = "smaug-bpe"},
-    {WORDS("\\p{N}{1,3}") "[bytes][BPE][ignore_merges]", .pre = "llama-bpe"},
+    {WORDS("Isolated", "\\p{N}") "[bytes][BPE]", .pre = "qwen2"},
+    {WORDS("Isolated", "\\p{N}{1,3}") "[bytes][BPE]", .pre = "smaug-bpe"},
+    {WORDS("Isolated", "\\p{N}{1,3}") "[bytes][BPE][ignore_merges]", .pre = "llama-bpe"},
+    {WORDS("inverted Removed", "\\p{N}{1,3}") "[bytes][BPE]", .pre = "dbrx"},
     {"[prefix][mark spaces][BPE][byte_fallback]", .spaces = "normalizer", .has_prefix = true},
     {"[mark spaces][BPE][byte_fallback]", .spaces = "normalizer"},
     {"[Metaspace first][BPE][byte_fallback]", .spaces = "first", .has_prefix = true},

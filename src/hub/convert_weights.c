@@ -12,62 +12,99 @@ enum { CHUNK_VALUES = 1 << 18, NAME_BYTES = 96 };
 
 #define HALF_MAX 65504.0f
 
-typedef enum role { ROLE_PLAIN, ROLE_ROTATED, ROLE_VALUE, ROLE_QK_NORM, ROLE_OUTPUT } role;
+typedef enum role {
+    ROLE_PLAIN,
+    ROLE_ROTATED,
+    ROLE_VALUE,
+    ROLE_EMBEDDING,
+    ROLE_OUTPUT,
+    ROLE_ROUTER,
+    /* A matrix for each expert. The last two are the halves of one in the checkpoint. */
+    ROLE_STACK,
+    ROLE_STACK_TOP,
+    ROLE_STACK_BOTTOM,
+} role;
 
 typedef struct tensor_rule {
     const char *from, *to;
     extent rows, width;
     role role;
+    family_part part;
 } tensor_rule;
 
 static const tensor_rule global_rules[] = {
-    {"model.embed_tokens", "token_embd", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_PLAIN},
-    {"model.norm", "output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN},
-    {"lm_head", "output", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_OUTPUT},
+    {"model.embed_tokens", "token_embd", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_EMBEDDING, PART_ANY},
+    {"model.norm", "output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"lm_head", "output", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_OUTPUT, PART_ANY},
 };
+
+#define EXPERTS "block_sparse_moe."
 
 static const tensor_rule layer_rules[] = {
-    {"input_layernorm", "attn_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN},
-    {"self_attn.q_proj", "attn_q", EXTENT_QUERIES, EXTENT_EMBEDDING, ROLE_ROTATED},
-    {"self_attn.k_proj", "attn_k", EXTENT_KEYS, EXTENT_EMBEDDING, ROLE_ROTATED},
-    {"self_attn.v_proj", "attn_v", EXTENT_KEYS, EXTENT_EMBEDDING, ROLE_VALUE},
-    {"self_attn.q_norm", "attn_q_norm", EXTENT_HEAD, EXTENT_ONE, ROLE_QK_NORM},
-    {"self_attn.k_norm", "attn_k_norm", EXTENT_HEAD, EXTENT_ONE, ROLE_QK_NORM},
-    {"self_attn.o_proj", "attn_output", EXTENT_EMBEDDING, EXTENT_QUERIES, ROLE_PLAIN},
-    {"post_attention_layernorm", "ffn_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN},
-    {"mlp.gate_proj", "ffn_gate", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN},
-    {"mlp.up_proj", "ffn_up", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN},
-    {"mlp.down_proj", "ffn_down", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_PLAIN},
+    {"input_layernorm", "attn_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"self_attn.q_proj", "attn_q", EXTENT_QUERIES, EXTENT_EMBEDDING, ROLE_ROTATED, PART_ANY},
+    {"self_attn.k_proj", "attn_k", EXTENT_KEYS, EXTENT_EMBEDDING, ROLE_ROTATED, PART_ANY},
+    {"self_attn.v_proj", "attn_v", EXTENT_KEYS, EXTENT_EMBEDDING, ROLE_VALUE, PART_ANY},
+    {"self_attn.q_norm", "attn_q_norm", EXTENT_HEAD, EXTENT_ONE, ROLE_PLAIN, PART_QK_NORM},
+    {"self_attn.k_norm", "attn_k_norm", EXTENT_HEAD, EXTENT_ONE, ROLE_PLAIN, PART_QK_NORM},
+    {"self_attn.o_proj", "attn_output", EXTENT_EMBEDDING, EXTENT_QUERIES, ROLE_PLAIN, PART_ANY},
+    {"post_attention_layernorm", "ffn_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"mlp.gate_proj", "ffn_gate", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN, PART_GLU},
+    {"mlp.up_proj", "ffn_up", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN, PART_GLU},
+    {"mlp.down_proj", "ffn_down", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_PLAIN, PART_GLU},
+    {EXPERTS "router.layer", "ffn_gate_inp", EXTENT_EXPERTS, EXTENT_EMBEDDING, ROLE_ROUTER, PART_EXPERTS},
+    {EXPERTS "input_linear", "ffn_gate_exps", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_STACK_TOP,
+     PART_EXPERTS},
+    {EXPERTS "input_linear", "ffn_up_exps", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_STACK_BOTTOM,
+     PART_EXPERTS},
+    {EXPERTS "output_linear", "ffn_down_exps", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_STACK,
+     PART_EXPERTS},
 };
 
+/* The same rows of each of the source's matrices. */
 typedef struct copy {
     const safetensor *source;
+    const tensor_type *type;
+    int64_t first_row, n_rows;
     bool interleaves; /* rows i and i + half of each head become rows 2i and 2i + 1 */
 } copy;
 
 typedef struct weights_job {
     conversion *c;
     safetensors *weights;
-    copy *copies; /* in file order; there is room for every tensor of the checkpoint */
+    copy *copies; /* in file order; there is room for two of every tensor of the checkpoint */
     size_t n_copies;
     const watcher *watch;
 } weights_job;
 
-/* Vectors stay exact, and rows that do not fill Q8_0's blocks become halves. */
-static const tensor_type *stored_type(int64_t width) {
-    const tensor_type *q8_0 = type_by_id(TYPE_Q8_0);
-    return width == 1 ? type_by_id(TYPE_F32) : width % q8_0->block_len ? type_by_id(TYPE_F16) : q8_0;
+/* Vectors and routers stay exact. Rows that do not fill a type's blocks take the next finer one. */
+static const tensor_type *stored_type(const conversion *c, role r, int64_t width) {
+    if (width == 1 || r == ROLE_ROUTER)
+        return type_by_id(TYPE_F32);
+    const bool is_head = r == ROLE_OUTPUT || (r == ROLE_EMBEDDING && c->is_tied);
+    const type_id choices[] = {is_head ? c->recipe->output : c->recipe->matrices, TYPE_Q8_0, TYPE_F16};
+    const type_id *id = choices;
+    while (width % type_by_id(*id)->block_len != 0)
+        id++;
+    return type_by_id(*id);
+}
+
+static int64_t matrix_count(const conversion *c, const tensor_rule *rule) {
+    return rule->role >= ROLE_STACK ? c->extents[EXTENT_EXPERTS] : 1;
 }
 
 static uint64_t rule_bytes(const conversion *c, const tensor_rule *rule) {
+    if (!family_has(c->family, rule->part) || (rule->role == ROLE_OUTPUT && c->is_tied))
+        return 0;
     const int64_t width = c->extents[rule->width];
-    return (uint64_t)c->extents[rule->rows] * type_bytes(stored_type(width), (size_t)width);
+    return (uint64_t)(matrix_count(c, rule) * c->extents[rule->rows]) *
+           type_bytes(stored_type(c, rule->role, width), (size_t)width);
 }
 
 uint64_t convert_estimate_bytes(const conversion *c) {
     uint64_t bytes = c->writer.values.len;
     for (size_t i = 0; i < COUNT_OF(global_rules); i++)
-        bytes += global_rules[i].role == ROLE_OUTPUT && c->is_tied ? 0 : rule_bytes(c, &global_rules[i]);
+        bytes += rule_bytes(c, &global_rules[i]);
     for (size_t i = 0; i < COUNT_OF(layer_rules); i++)
         bytes += (uint64_t)c->n_layers * rule_bytes(c, &layer_rules[i]);
     return bytes;
@@ -92,29 +129,37 @@ static wyrm_status declare(weights_job *job, const tensor_rule *rule, int layer,
     source->used = true;
     if (rule->role == ROLE_OUTPUT && c->is_tied)
         return WYRM_OK; /* a second copy of the embedding */
-    const int64_t dims[] = {is_bias ? 1 : c->extents[rule->width], c->extents[rule->rows]};
-    if (source->width != dims[0] || source->rows != dims[1])
+    const int64_t width = is_bias ? 1 : c->extents[rule->width], rows = c->extents[rule->rows];
+    const int64_t dims[] = {width, rows, matrix_count(c, rule)};
+    if (source->width != width || source->rows != (rule->role > ROLE_STACK ? 2 * rows : rows) ||
+        source->count != dims[2])
         return CHECKPOINT_DAMAGED(err, "tensor %s does not have the shape that config.json gives", from);
-    const bool is_vector = dims[0] == 1;
-    gguf_declare_tensor(&c->writer, to, stored_type(dims[0]), 2 - is_vector, dims + is_vector);
-    job->copies[job->n_copies++] = (copy){source, rule->role == ROLE_ROTATED && c->family->pairs_adjacent};
+    const tensor_type *type = stored_type(c, rule->role, width);
+    const bool is_vector = width == 1;
+    gguf_declare_tensor(&c->writer, to, type, (rule->role >= ROLE_STACK ? 3 : 2) - is_vector,
+                        dims + is_vector);
+    job->copies[job->n_copies++] =
+        (copy){source, type, rule->role == ROLE_STACK_BOTTOM ? rows : 0, rows,
+               rule->role == ROLE_ROTATED && family_has(c->family, PART_ADJACENT_PAIRS)};
     return WYRM_OK;
 }
 
 static wyrm_status declare_layer(weights_job *job, int layer, wyrm_error *err) {
     const family *f = job->c->family;
     for (const tensor_rule *rule = layer_rules; rule < layer_rules + COUNT_OF(layer_rules); rule++) {
-        if (rule->role == ROLE_QK_NORM && !f->has_qk_norm)
+        if (!family_has(f, rule->part))
             continue;
         TRY(declare(job, rule, layer, false, true, err));
-        if (rule->width != EXTENT_ONE)
-            TRY(declare(job, rule, layer, true, f->has_qkv_bias && rule->role != ROLE_PLAIN, err));
+        if (rule->width != EXTENT_ONE && rule->part != PART_EXPERTS)
+            TRY(declare(job, rule, layer, true, family_has(f, PART_QKV_BIAS) && rule->role != ROLE_PLAIN,
+                        err));
     }
     return WYRM_OK;
 }
 
 static wyrm_status declare_all(weights_job *job, wyrm_error *err) {
     conversion *c = job->c;
+    c->is_tied |= !c->must_have_output && !safetensors_find(job->weights, "lm_head.weight");
     if (c->n_rope_divisors)
         gguf_declare_tensor(&c->writer, "rope_freqs.weight", type_by_id(TYPE_F32), 1,
                             &(int64_t){c->n_rope_divisors});
@@ -137,15 +182,16 @@ typedef struct chunk {
     int64_t n_rows;
 } chunk;
 
-static wyrm_status copy_rows(weights_job *job, const copy *what, int fd, const chunk *buffers,
+static wyrm_status copy_rows(weights_job *job, const copy *what, int64_t matrix, int fd, const chunk *buffers,
                              wyrm_error *err) {
     const safetensor *source = what->source;
-    const tensor_type *type = stored_type(source->width);
+    const tensor_type *type = what->type;
     const size_t width = (size_t)source->width;
     gguf_writer *w = &job->c->writer;
-    for (int64_t first = 0; first < source->rows; first += buffers->n_rows) {
-        const size_t n_rows = (size_t)MIN(buffers->n_rows, source->rows - first), count = n_rows * width;
-        TRY(safetensor_read(source, fd, first, (int64_t)n_rows, buffers->read, err));
+    for (int64_t first = 0; first < what->n_rows; first += buffers->n_rows) {
+        const size_t n_rows = (size_t)MIN(buffers->n_rows, what->n_rows - first), count = n_rows * width;
+        TRY(safetensor_read(source, fd, matrix * source->rows + what->first_row + first, (int64_t)n_rows,
+                            buffers->read, err));
         for (size_t row = 0; row < n_rows; row++) {
             const size_t from = what->interleaves ? row / 2 + row % 2 * (n_rows / 2) : row;
             type_decode(source->type, buffers->read + type_bytes(source->type, from * width),
@@ -160,7 +206,7 @@ static wyrm_status copy_rows(weights_job *job, const copy *what, int fd, const c
         TRY(gguf_write_data(w, buffers->written, type_bytes(type, count), err));
         TRY(watcher_report(job->watch, "converting", w->data_written, w->data_declared, err));
     }
-    return gguf_end_tensor(w, err);
+    return WYRM_OK;
 }
 
 static wyrm_status copy_tensor(weights_job *job, const copy *what, wyrm_error *err) {
@@ -169,18 +215,17 @@ static wyrm_status copy_tensor(weights_job *job, const copy *what, wyrm_error *e
     if (fd < 0)
         return file_fail(err, "open", source->path);
     const int64_t n_rows = what->interleaves ? job->c->extents[EXTENT_HEAD]
-                                             : MIN(source->rows, DIV_UP(CHUNK_VALUES, source->width));
+                                             : MIN(what->n_rows, DIV_UP(CHUNK_VALUES, source->width));
     const size_t count = (size_t)(n_rows * source->width);
     float *memory = malloc(3 * count * sizeof *memory);
-    const wyrm_status status =
-        memory
-            ? copy_rows(job, what, fd,
-                        &(chunk){(uint8_t *)memory, (uint8_t *)(memory + count), memory + 2 * count, n_rows},
-                        err)
-            : FAIL_MEMORY(err);
+    wyrm_status status = memory ? WYRM_OK : FAIL_MEMORY(err);
+    for (int64_t matrix = 0; status == WYRM_OK && matrix < source->count; matrix++)
+        status = copy_rows(
+            job, what, matrix, fd,
+            &(chunk){(uint8_t *)memory, (uint8_t *)(memory + count), memory + 2 * count, n_rows}, err);
     free(memory);
     close(fd);
-    return status;
+    return status == WYRM_OK ? gguf_end_tensor(&job->c->writer, err) : status;
 }
 
 static wyrm_status write_file(weights_job *job, int fd, const char *path, wyrm_error *err) {
@@ -200,7 +245,7 @@ wyrm_status convert_weights(conversion *c, safetensors *weights, const char *pat
     if (fd < 0)
         return file_fail(err, "write", path);
     weights_job job = {.c = c, .weights = weights, .watch = watch};
-    job.copies = calloc(weights->count + 1, sizeof *job.copies);
+    job.copies = calloc(2 * weights->count + 1, sizeof *job.copies);
     const wyrm_status status = job.copies ? write_file(&job, fd, path, err) : FAIL_MEMORY(err);
     free(job.copies);
     close(fd);

@@ -41,17 +41,20 @@ static wyrm_status add_tensor(safetensors *set, const char *name, const json_t *
                               wyrm_error *err) {
     const json_t *shape = json_member(entry, "shape"), *offsets = json_member(entry, "data_offsets");
     const str dtype = json_member_str(entry, "dtype");
-    safetensor t = {.path = data->path, .type = type_named(dtype), .n_dims = (int)json_array_size(shape)};
-    if (!t.type || t.n_dims < 1 || t.n_dims > 2)
-        return CANNOT_CONVERT(err, "tensor %.200s, of type '%.*s' and %d dimensions", name, STR_ARG(dtype),
-                              t.n_dims);
-    t.rows = json_count(json_array_get(shape, 0));
-    t.width = t.n_dims == 2 ? json_count(json_array_get(shape, 1)) : 1;
+    safetensor t = {.path = data->path, .type = type_named(dtype)};
+    const size_t n_dims = json_array_size(shape), is_stack = n_dims == 3;
+    if (!t.type || n_dims < 1 || n_dims > 3)
+        return CANNOT_CONVERT(err, "tensor %.200s, of type '%.*s' and %zu dimensions", name, STR_ARG(dtype),
+                              n_dims);
+    t.count = is_stack ? json_count(json_array_get(shape, 0)) : 1;
+    t.rows = json_count(json_array_get(shape, is_stack));
+    t.width = n_dims > 1 ? json_count(json_array_get(shape, n_dims - 1)) : 1;
     const int64_t begin = json_count(json_array_get(offsets, 0)),
                   end = json_count(json_array_get(offsets, 1));
     const int64_t row_bytes = t.width * t.type->block_bytes;
-    if (t.rows < 1 || t.width < 1 || begin < 0 || end < begin || end > data->size ||
-        (end - begin) % row_bytes != 0 || (end - begin) / row_bytes != t.rows)
+    if (t.count < 1 || t.rows < 1 || t.width < 1 || begin < 0 || end < begin || end > data->size ||
+        (end - begin) % row_bytes != 0 || (end - begin) / row_bytes % t.rows != 0 ||
+        (end - begin) / row_bytes / t.rows != t.count)
         return CHECKPOINT_DAMAGED(err, "tensor %.200s does not fit its place in the file", name);
     t.offset = data->start + begin;
     t.name = arena_string(&set->strings, name, strlen(name));

@@ -9,10 +9,9 @@
 
 typedef struct safetensor {
     const char *name;
-    const char *path;        /* of its file */
-    const tensor_type *type; /* F32, F16 or BF16 */
-    int n_dims;
-    int64_t rows, width; /* a vector is `rows` rows of width 1 */
+    const char *path;           /* of its file */
+    const tensor_type *type;    /* F32, F16 or BF16 */
+    int64_t count, rows, width; /* of matrices; a vector is one of width 1 */
     int64_t offset;
     bool used; /* for the caller */
 } safetensor;
@@ -30,7 +29,7 @@ void safetensors_free(safetensors *set);
 /* NULL if absent. */
 safetensor *safetensors_find(const safetensors *set, const char *name);
 
-/* Reads rows, as they are stored, from the tensor's file, which is open as `fd`. */
+/* Reads rows, counted through all the matrices, as they are stored in the file that is open as `fd`. */
 wyrm_status safetensor_read(const safetensor *tensor, int fd, int64_t first_row, int64_t n_rows, void *bytes,
                             wyrm_error *err);
 

@@ -129,8 +129,9 @@ static wyrm_status fail_quant(const repo *r, const char *quant, wyrm_error *err)
         error_set(err, WYRM_ERR_IO, "%s has no %s file; choose the ending of one of these: %s", r->id, quant,
                   names.data);
     else
-        error_set(err, WYRM_ERR_IO, "%s has no GGUF files, and wyrm converts only to Q8_0; leave out ':%s'",
-                  r->id, quant);
+        error_set(err, WYRM_ERR_IO,
+                  "%s has no GGUF files, and wyrm converts only to Q8_0 and Q4_0; ask for one of those",
+                  r->id);
     strbuf_free(&names);
     return WYRM_ERR_IO;
 }
@@ -159,9 +160,11 @@ static wyrm_status open_repo(source *s, http_client *client, const char *text, w
     else
         TRY(repo_find_gguf(&s->repo, &quant, &path, err));
     const bool has_weights = repo_may_have(&s->repo, WEIGHTS) || repo_may_have(&s->repo, WEIGHTS_INDEX);
-    if (!path && quant && (strcasecmp(quant, "Q8_0") != 0 || !has_weights))
+    s->conversion.recipe = recipe_find(quant);
+    if (!path && quant && (!s->conversion.recipe || !has_weights))
         return fail_quant(&s->repo, quant, err);
-    if (snprintf(s->name, sizeof s->name, "%s:%s", id_text, path ? quant : "Q8_0") >= MODEL_NAME_BYTES - 32)
+    if (snprintf(s->name, sizeof s->name, "%s:%s", id_text, path ? quant : s->conversion.recipe->name) >=
+        MODEL_NAME_BYTES - 32)
         return FAIL(err, WYRM_ERR_ARGUMENT, "that name is too long for a file; pull the model's URL instead");
     return path ? add_gguf_parts(s, path, err) : open_checkpoint(s, err);
 }

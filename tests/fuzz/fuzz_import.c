@@ -53,7 +53,7 @@ void fuzz_one(str input) {
                             &source.generation_config};
     for (size_t i = 0; i < COUNT_OF(documents); i++)
         fuzz_ok(json_parse(fuzz_take_part(&input), "a part", documents[i], &fuzz_error));
-    conversion c = {0};
+    conversion c = {.recipe = recipe_find(input.len % 2 ? "Q4_0" : "Q8_0")};
     safetensors weights = {0};
     const bool has_weights = read_weights(input, &weights);
     if (fuzz_ok(convert_config(&c, &source, &fuzz_error)) && c.extents[EXTENT_VOCAB] <= MOST_TOKENS &&

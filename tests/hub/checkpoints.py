@@ -53,6 +53,8 @@ def make_tokenizer(kind: str) -> dict:
     else:
         pattern = WORDS.replace("DIGITS", r"\p{N}" if kind == "qwen2" else r"\p{N}{1,3}")
         split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        if kind == "dbrx":
+            split |= {"behavior": "Removed", "invert": True}
         tokenizer["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, byte_level]}
     if kind == "qwen2":
         tokenizer["normalizer"] = {"type": "NFC"}
@@ -74,10 +76,14 @@ def make_weights(config: dict) -> dict[str, np.ndarray]:
         "input_layernorm.weight": (width,),
         "post_attention_layernorm.weight": (width,),
         "self_attn.o_proj.weight": (width, queries),
-        "mlp.gate_proj.weight": (inner, width),
-        "mlp.up_proj.weight": (inner, width),
-        "mlp.down_proj.weight": (width, inner),
     }
+    if experts := config.get("num_local_experts"):
+        layer["block_sparse_moe.router.layer.weight"] = (experts, width)
+        layer["block_sparse_moe.input_linear.weight"] = (experts, 2 * inner, width)
+        layer["block_sparse_moe.output_linear.weight"] = (experts, width, inner)
+    else:
+        layer["mlp.gate_proj.weight"] = layer["mlp.up_proj.weight"] = (inner, width)
+        layer["mlp.down_proj.weight"] = (width, inner)
     for which, rows in ("q", queries), ("k", keys), ("v", keys):
         layer[f"self_attn.{which}_proj.weight"] = (rows, width)
         if config["model_type"] == "qwen2" or config.get("attention_bias"):

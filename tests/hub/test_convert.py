@@ -13,6 +13,13 @@ import gguf
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
 TRAINED = {"original_max_position_embeddings": 64}
+GRANITE = {
+    "attention_multiplier": 0.1,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 0.7,
+}
+EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 3}
 CHECKPOINTS = {
     "llama": Checkpoint(settings={"tie_word_embeddings": True, "attention_bias": True}),
     "llama3": Checkpoint("llama", "llama-bpe", shards=3, settings={"rope_scaling": LLAMA3 | TRAINED}),
@@ -21,6 +28,9 @@ CHECKPOINTS = {
         "qwen2", "qwen2", "F32", settings={"rope_scaling": {"type": "yarn", "factor": 4} | TRAINED}
     ),
     "qwen3": Checkpoint("qwen3", "qwen2", shards=2, settings={"rope_parameters": {"rope_theta": 50}}),
+    "smollm3": Checkpoint(
+        "smollm3", "llama-bpe", settings={"num_hidden_layers": 4, "no_rope_layers": [1, 1, 1, 0]}
+    ),
 }
 PROMPT = " ".join(["the 12345 theta é"] * 5)
 
@@ -87,6 +97,49 @@ def test_tensors_are_what_the_gguf_package_makes(wyrm, hub):
         assert np.array_equal(tensor.data, gguf.quants.quantize(values, tensor.tensor_type))
 
 
+def test_granites_experts_and_multipliers(wyrm, hub):
+    source = Checkpoint("granitemoe", "dbrx", settings=GRANITE | EXPERTS)
+    del source.config["attention_multiplier"]  # which is then 1, where GGUF's default depends on the head
+    path = convert(wyrm, hub, source.files())
+    expected = {"attention.scale": 1, "embedding_scale": 3, "residual_scale": 0.6, "logit_scale": 0.7}
+    expected |= {"expert_count": 5, "expert_used_count": 3}
+    assert {key: metadata(path)[f"granitemoe.{key}"] for key in expected} == pytest.approx(expected)
+    written = {t.name: t for t in gguf.GGUFReader(path).tensors}
+    router, fused, down = (
+        source.weights[f"model.layers.1.block_sparse_moe.{name}.weight"]
+        for name in ("router.layer", "input_linear", "output_linear")
+    )
+    assert np.array_equal(written["blk.1.ffn_gate_inp.weight"].data, router)
+    for name, values in zip(["gate", "up", "down"], [*np.split(fused, 2, 1), down], strict=True):
+        blocks = gguf.quants.quantize(values, gguf.GGMLQuantizationType.Q8_0)
+        assert np.array_equal(written[f"blk.1.ffn_{name}_exps.weight"].data, blocks)
+
+
+@pytest.mark.parametrize(
+    ("width", "tied", "head_type"), [(256, True, "Q6_K"), (256, False, "Q6_K"), (64, True, "Q8_0")]
+)
+def test_q4_0_keeps_the_output_head_finer(wyrm, hub, width, tied, head_type):
+    source = Checkpoint("qwen3", "qwen2", settings={"hidden_size": width, "tie_word_embeddings": tied})
+    head = "model.embed_tokens.weight" if tied else "lm_head.weight"
+    source.weights[head][0], source.weights[head][1, :16] = 0, 0
+    hub.add_repo("a/b", source.files())
+    result = json.loads(wyrm("pull", "a/b:q4_0", "--json").text)
+    assert result["name"] == "a/b:Q4_0" and metadata(result["path"])["general.file_type"] == 2
+    written = {t.name: t for t in gguf.GGUFReader(result["path"]).tensors}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 2)
+    for name, values in source.weights.items():
+        if values.ndim == 1 or (tied and name == "lm_head.weight"):
+            continue
+        tensor = written[names.get_name(name, try_suffixes=[".weight"])]
+        assert tensor.tensor_type.name == (head_type if name == head else "Q4_0")
+        if name != head:
+            assert np.array_equal(tensor.data, gguf.quants.quantize(values, tensor.tensor_type))
+            continue
+        # The package writes no Q6_K. Steps of a 32nd of a run's extreme, about 2 sigma, cost 1.9%.
+        error = gguf.quants.dequantize(tensor.data, tensor.tensor_type) - values
+        assert error.std() < 0.02 * values.std() and not error[0].any()
+
+
 @pytest.mark.parametrize("listing", ["tree", None])
 def test_metadata(wyrm, hub, listing):
     source = Checkpoint("qwen2", "qwen2", settings={"use_sliding_window": True, "sliding_window": 128})
@@ -120,13 +173,18 @@ def test_converts_again_only_when_the_repository_changes(wyrm, hub):
     convert(wyrm, hub, files | {"chat_template.jinja": b"new"})
     assert metadata(path)["tokenizer.chat_template"] == "new"
     assert sorted(file.suffix for file in path.parent.iterdir()) == [".gguf", ".json"]
-    assert "converts only to Q8_0" in wyrm.fails("pull", "a/b:Q4_0")
+    assert "converts only to Q8_0 and Q4_0" in wyrm.fails("pull", "a/b:Q5_0")
 
 
 @pytest.mark.parametrize(
     ("file", "change", "cause"),
     [
         ("config.json", {"model_type": "gpt2"}, "'gpt2' family"),
+        ("config.json", {"model_type": "smollm3", "no_rope_layers": [0, 1]}, "no_rope_layers"),
+        ("config.json", {"model_type": "smollm3", "no_rope_layer_interval": 2}, "no_rope_layer_interval"),
+        ("config.json", {"model_type": "smollm3", "rope_scaling": LLAMA3}, "'llama3'"),
+        ("config.json", {"model_type": "granite", "logits_scaling": 0}, "logits_scaling"),
+        ("config.json", {"model_type": "granitemoe", "num_experts_per_tok": 9}, "num_experts_per_tok"),
         ("config.json", {"quantization_config": {}}, "already quantised"),
         ("config.json", {"hidden_act": "gelu"}, "gelu"),
         ("config.json", {"rope_scaling": {"type": "longrope"}}, "longrope"),
@@ -154,6 +212,8 @@ def test_refused_before_the_weights_are_downloaded(wyrm, hub, file, change, caus
         (lambda header: header.update(extra=header["lm_head.weight"]), "tensor extra"),
         (lambda header: header["lm_head.weight"].update(dtype="I8"), "'I8'"),
         (lambda header: header["lm_head.weight"].update(shape=[64, VOCAB_SIZE]), "shape"),
+        (lambda header: header["lm_head.weight"].update(shape=[2, VOCAB_SIZE // 2, 64]), "shape"),
+        (lambda header: header["lm_head.weight"].update(shape=[2**53, VOCAB_SIZE, 64]), "does not fit"),
         (lambda header: header["lm_head.weight"].update(shape=[2**53, 2**53]), "does not fit"),
         (
             lambda header: header["model.norm.weight"].update(data_offsets=[2**40, 2**40 + 128]),

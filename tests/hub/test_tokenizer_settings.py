@@ -25,6 +25,7 @@ PIPELINES = {
     "smollm": ("smollm", {}),
     "qwen2": ("qwen2", {}),
     "llama3": ("llama-bpe", {}),
+    "granite": ("dbrx", {}),
     "llama2": ("spm", {}),
     "no prefix": ("spm", {"normalizer": MARK_SPACES}),
     "first": ("spm", {"normalizer": None, "pre_tokenizer": METASPACE}),
