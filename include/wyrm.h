@@ -20,6 +20,7 @@ extern "C" {
 #include "wyrm/device.h"
 #include "wyrm/draft.h"
 #include "wyrm/engine.h"
+#include "wyrm/estimate.h"
 #include "wyrm/grammar.h"
 #include "wyrm/model.h"
 #include "wyrm/sampler.h"

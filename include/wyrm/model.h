@@ -33,6 +33,15 @@ typedef struct wyrm_model_info {
 WYRM_API const wyrm_model_info *wyrm_model_describe(const wyrm_model *model);
 WYRM_API const wyrm_vocab *wyrm_model_vocab(const wyrm_model *model);
 
+typedef struct wyrm_type_share {
+    const char *name; /* such as "Q6_K" */
+    int tensors;
+    uint64_t bytes;
+} wyrm_type_share;
+
+/* Fills up to `capacity` rows with the tensor types of the file, the largest first, and returns how many. */
+WYRM_API int wyrm_model_types(const wyrm_model *model, wyrm_type_share *shares, int capacity);
+
 /* wyrm_sampling_defaults(), overridden by what the file recommends. */
 WYRM_API wyrm_sampling wyrm_model_sampling(const wyrm_model *model);
 

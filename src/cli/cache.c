@@ -7,6 +7,7 @@
 #include "cli/input.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "hub/store.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -187,9 +188,8 @@ static void list_prompt(void *user, const wyrm_stored_prompt *prompt) {
     struct tm parts;
     if (localtime_r(&(time_t){(time_t)prompt->used}, &parts))
         strftime(when, sizeof when, "%Y-%m-%d %H:%M", &parts);
-    const char *slash = strrchr(prompt->model, '/');
     print_masked("%s  %6d tokens  %s/%s  %s\n", when, prompt->tokens, prompt->key_type, prompt->value_type,
-                 slash ? slash + 1 : prompt->model);
+                 store_name_of(prompt->model).text);
 }
 
 static wyrm_status list_prompts(const cache_args *args, const char *path, wyrm_error *err) {

@@ -13,6 +13,7 @@
     /* models on disk */ \
     X(pull) \
     X(list) \
+    X(show) \
     X(rm) \
     X(cache) \
     \

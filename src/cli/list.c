@@ -1,6 +1,7 @@
 #include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/estimates.h"
 #include "cli/terminal.h"
 #include "hub/catalog.h"
 #include "hub/store.h"
@@ -11,32 +12,55 @@ typedef struct list_args {
 
 static const option list_options[] = {
     OPTION("--available", NULL, ON, list_args, available,
-           "list the recommended models instead, with the size of each download"),
+           "list the recommended models instead: the size of each download, whether it fits, and its likely "
+           "speed"),
     OPTION("--json", NULL, ON, list_args, json, "print a JSON array"),
     {0},
 };
 static const option_group list_group = {.title = "Listing", .options = list_options};
 static const group_use list_groups[] = {{&list_group, 0}, {0}};
 
-/* Takes ownership of both. Gives NULL, then and ever after, if memory has run out. */
-static json_t *with_row(json_t *rows, json_t *row) {
-    if (json_array_append_new(rows, row) == 0)
-        return rows;
-    json_decref(rows);
-    return NULL;
+static wyrm_estimate estimate_of(const catalog_model *model) {
+    return wyrm_estimate_size((uint64_t)model->weight_mib << 20, (uint64_t)model->token_mib << 20);
 }
 
-static wyrm_status list_available(bool as_json, wyrm_error *err) {
-    json_t *rows = as_json ? json_array() : NULL;
+static wyrm_status available_as_json(wyrm_error *err) {
+    json_t *rows = json_array();
     const catalog_model *model;
     for (size_t i = 0; (model = catalog_at(i)); i++) {
-        if (as_json)
-            rows = with_row(rows, json_pack("{ss ss ss}", "name", model->short_name, "source", model->name,
-                                            "note", model->note));
-        else
-            printf("%-19s %.1f GiB  %s\n", model->short_name, model->download_gib, model->note);
+        const wyrm_estimate estimate = estimate_of(model);
+        json_push(&rows, json_pack("{ss ss ss sI so}", "name", model->short_name, "source", model->name,
+                                   "note", model->note, "bytes", (json_int_t)model->download_mib << 20,
+                                   "estimate", estimate_as_json(&estimate)));
     }
-    return as_json ? json_print(rows, stdout, err) : WYRM_OK;
+    return json_print(rows, stdout, err);
+}
+
+/* Each line of standard output begins with a name, for scripts and completion. */
+static void available_as_text(void) {
+    static const char *const fits[] = {
+        [WYRM_FIT_PACKED] = "fits", [WYRM_FIT_MAPPED] = "tight", [WYRM_FIT_TOO_LARGE] = "too large"};
+    bool any_tight = false, any_speed = false;
+    const catalog_model *model;
+    for (size_t i = 0; (model = catalog_at(i)); i++) {
+        const wyrm_estimate e = estimate_of(model);
+        char verdict[48];
+        if (e.generation > 0)
+            snprintf(verdict, sizeof verdict, "%s, ~%s t/s", fits[e.fit], format_speed(e.generation).text);
+        else
+            snprintf(verdict, sizeof verdict, "%s", fits[e.fit]);
+        printf("%-18s %.1f GiB  %-15s  %s\n", model->short_name, model->download_mib / 1024.0, verdict,
+               model->note);
+        any_tight |= e.fit == WYRM_FIT_MAPPED;
+        any_speed |= e.generation > 0;
+    }
+    fflush(stdout);
+    if (any_tight)
+        terminal_note(
+            "a tight model is read from its file, which is slower, unless you close other programs");
+    terminal_note(any_speed
+                      ? "speeds are estimates of generation, scaled from the models that were timed here"
+                      : "no speeds are stored yet; for estimates, pull any model and run 'wyrm tune'");
 }
 
 static wyrm_status list_as_json(const store *s, wyrm_error *err) {
@@ -45,10 +69,9 @@ static wyrm_status list_as_json(const store *s, wyrm_error *err) {
         const stored_model *model = &s->models[i];
         char path[PATH_BYTES + MODEL_NAME_BYTES];
         snprintf(path, sizeof path, "%s/%s", s->folder, model->file);
-        rows = with_row(rows,
-                        json_pack("{so so sI sb}", "name", json_of_path(catalog_shortest_name(model->name)),
-                                  "path", *model->file ? json_of_path(path) : json_null(), "bytes",
-                                  (json_int_t)model->bytes, "complete", *model->file != '\0'));
+        json_push(&rows, json_pack("{so so sI sb}", "name", json_of_path(catalog_shortest_name(model->name)),
+                                   "path", *model->file ? json_of_path(path) : json_null(), "bytes",
+                                   (json_int_t)model->bytes, "complete", *model->file != '\0'));
     }
     return json_print(rows, stdout, err);
 }
@@ -74,8 +97,12 @@ static void list_as_text(const store *s) {
 static wyrm_status list_run(void *untyped, operands rest, wyrm_error *err) {
     (void)rest;
     const list_args *args = untyped;
-    if (args->available)
-        return list_available(args->json, err);
+    if (args->available && args->json)
+        return available_as_json(err);
+    if (args->available) {
+        available_as_text();
+        return WYRM_OK;
+    }
     store s;
     wyrm_status status = store_open(&s, err);
     if (status == WYRM_OK && args->json)

@@ -127,13 +127,12 @@ void lane_announce_fit(const lane *l) {
                     MIN(l->layout.model->context, DEFAULT_CONTEXT));
 }
 
-/* Android makes room for file pages by closing idle apps, so these are weighed against all the memory. */
-static bool mapped_weights_evict(const lane *l, double anonymous, double all_memory) {
+static bool mapped_weights_evict(const lane *l, double anonymous, memory_budget budget) {
     double mapped = 0;
     for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
         for (int i = 0; !stage_packs_weights(st, &l->options) && i < st->plan.n_ops; i++)
             mapped += (double)op_weight_bytes(&st->plan.ops[i]);
-    return mapped > 0 && all_memory > 0 && anonymous + mapped > all_memory * 5 / 6;
+    return mapped > 0 && budget_evicts(budget, anonymous + mapped);
 }
 
 static bool has_host_experts(const lane *l) {
@@ -166,7 +165,7 @@ wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
                 .maps_experts = options.mapped_expert_layers != l->options.mapped_expert_layers,
                 .maps_all = options.no_repack != l->options.no_repack};
             l->options = options;
-            l->fit.evicts = mapped_weights_evict(l, budget.claimed + total(s.needs), budget.total);
+            l->fit.evicts = mapped_weights_evict(l, total(s.needs), budget);
             budget_end_claim(&l->claim, total(s.needs));
             return WYRM_OK;
         }

@@ -3,6 +3,8 @@
 #ifndef HOST_BUDGET_H
 #define HOST_BUDGET_H
 
+#include <stdbool.h>
+
 /* In bytes. Start from {0}. */
 typedef struct memory_claim {
     double whole, unspent;
@@ -13,6 +15,12 @@ typedef struct memory_budget {
     double claimed; /* by the others */
     double total;   /* of the machine; 0 if unknown */
 } memory_budget;
+
+/* Whether weights in a mapped file would be evicted, if with all else they come to `bytes`. Android makes
+ * room for file pages by closing idle apps, so these are weighed against all the memory. */
+static inline bool budget_evicts(memory_budget budget, double bytes) {
+    return budget.total > 0 && budget.claimed + bytes > budget.total * 5 / 6;
+}
 
 /* No other thread claims anything between these two calls. */
 memory_budget budget_begin_claim(void);

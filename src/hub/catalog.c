@@ -4,16 +4,42 @@
 
 #include <strings.h>
 
-/* Pulled models are stored under the long name, so a short name must never move to another. */
+/* In order of memory. Pulled models are stored under the long name, so a short name must never move to
+ * another. */
 static const catalog_model models[] = {
+    {"smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", NULL, "the smallest; for a first test", 257,
+     137, 137},
+    {"lfm2.5-350m", "LiquidAI/LFM2.5-350M-GGUF:Q4_K_M", "LFM2.5-350M-Q4_K_M.gguf",
+     "extraction and tool calls", 219, 219, 219},
+    {"smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0", NULL, "short answers in English", 690, 367,
+     367},
+    {"qwen3.5-0.8b", "unsloth/Qwen3.5-0.8B-GGUF:Q4_K_M", "Qwen3.5-0.8B-Q4_K_M.gguf",
+     "many languages, in little memory", 508, 508, 508},
+    {"qwen3-0.6b", "Qwen/Qwen3-0.6B-GGUF:Q8_0", "Qwen3-0.6B-Q8_0.gguf", "reasoning, in little memory", 610,
+     610, 610},
+    {"lfm2.5-1.2b", "LiquidAI/LFM2.5-1.2B-Instruct-GGUF:Q4_K_M", "LFM2.5-1.2B-Instruct-Q4_K_M.gguf",
+     "fast conversation and tool calls", 697, 697, 697},
+    {"llama3.2-1b", "bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_0", "Llama-3.2-1B-Instruct-Q4_0.gguf",
+     "rewriting and summaries", 737, 737, 737},
     {"qwen2.5-coder-1.5b", "Qwen/Qwen2.5-Coder-1.5B-Instruct-GGUF:Q4_0",
-     "qwen2.5-coder-1.5b-instruct-q4_0.gguf", "programming; the first choice for a phone", 1.0},
+     "qwen2.5-coder-1.5b-instruct-q4_0.gguf", "programming", 1017, 886, 886},
     {"qwen2.5-1.5b", "Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_0", "qwen2.5-1.5b-instruct-q4_0.gguf",
-     "general conversation", 1.0},
-    {"qwen3-0.6b", "Qwen/Qwen3-0.6B-GGUF:Q8_0", "Qwen3-0.6B-Q8_0.gguf", "reasoning, in little memory", 0.6},
-    {"qwen3-4b", "Qwen/Qwen3-4B-GGUF:Q4_K_M", "Qwen3-4B-Q4_K_M.gguf", "reasoning; the largest here", 2.3},
-    {"smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0", NULL, "short answers in English", 0.7},
-    {"smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", NULL, "the smallest; for a first test", 0.3},
+     "conversation", 1017, 886, 886},
+    {"qwen3.5-2b", "unsloth/Qwen3.5-2B-GGUF:Q4_K_M", "Qwen3.5-2B-Q4_K_M.gguf",
+     "many languages; long contexts", 1222, 1222, 1222},
+    {"gemma4-e2b", "unsloth/gemma-4-E2B-it-GGUF:Q4_0", "gemma-4-E2B-it-Q4_0.gguf",
+     "many languages; reasoning", 2900, 1434, 1434},
+    {"lfm2.5-2.6b", "LiquidAI/LFM2.5-2.6B-GGUF:Q4_0", "LFM2.5-2.6B-QAD-Q4_0.gguf",
+     "conversation and tool calls", 1520, 1520, 1520},
+    {"smollm3-3b", "bartowski/HuggingFaceTB_SmolLM3-3B-GGUF:Q4_0", "HuggingFaceTB_SmolLM3-3B-Q4_0.gguf",
+     "reasoning and tool calls", 1728, 1728, 1728},
+    {"llama3.2-3b", "bartowski/Llama-3.2-3B-Instruct-GGUF:Q4_0", "Llama-3.2-3B-Instruct-Q4_0.gguf",
+     "conversation", 1833, 1833, 1833},
+    {"qwen3-4b", "Qwen/Qwen3-4B-GGUF:Q4_K_M", "Qwen3-4B-Q4_K_M.gguf", "reasoning", 2382, 2382, 2382},
+    {"qwen3.5-4b", "unsloth/Qwen3.5-4B-GGUF:Q4_0", "Qwen3.5-4B-Q4_0.gguf", "reasoning and programming", 2464,
+     2464, 2464},
+    {"gemma4-e4b", "unsloth/gemma-4-E4B-it-GGUF:Q4_0", "gemma-4-E4B-it-Q4_0.gguf",
+     "many languages; reasoning", 4612, 2883, 2883},
 };
 
 const catalog_model *catalog_at(size_t index) {

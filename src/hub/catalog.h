@@ -9,7 +9,9 @@ typedef struct catalog_model {
     const char *name; /* OWNER/REPO:QUANT */
     const char *file; /* the GGUF file in the repository; NULL if the model is converted */
     const char *note;
-    double download_gib; /* roughly */
+    /* Roughly. The weights leave out tables that are read a row at a time, such as Gemma 4's per-layer
+     * embeddings, and a token's weights also the experts that it does not use. */
+    int download_mib, weight_mib, token_mib;
 } catalog_model;
 
 /* NULL past the last. */

@@ -165,7 +165,7 @@ static wyrm_status best_fit(const store *s, const char *name, const stored_model
     }
     if (rival)
         return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' fits both %s and %s; give the whole name", name,
-                    rival->name, (*model)->name);
+                    catalog_shortest_name(rival->name), catalog_shortest_name((*model)->name));
     return WYRM_OK;
 }
 
@@ -221,7 +221,7 @@ static wyrm_status resolve_name(const store *s, const char *name, char *path, wy
         return path_format(path, err, "%s/%s", s->folder, model->file);
     if (model)
         return FAIL(err, WYRM_ERR_IO, "the pull of %s is unfinished; repeat its 'wyrm pull' to resume it",
-                    model->name);
+                    catalog_shortest_name(model->name));
     gguf_name parsed;
     const bool is_gguf = gguf_name_parse(name, &parsed);
     const char *slash = strchr(name, '/');
@@ -248,6 +248,25 @@ wyrm_status store_resolve(const char *argument, char *path, wyrm_error *err) {
     const wyrm_status status = resolve_name(&s, argument, path, err);
     store_close(&s);
     return status != WYRM_OK && exists ? path_format(path, err, "%s", argument) : status;
+}
+
+static bool is_in_store(const char *path, const char *file) {
+    char folder[PATH_BYTES], ours[PATH_BYTES];
+    struct stat a, b;
+    return path_format(folder, NULL, "%.*s.", (int)(file - path), path) == WYRM_OK &&
+           home_folder(HOME_DATA, "models", ours, NULL) == WYRM_OK && stat(folder, &a) == 0 &&
+           stat(ours, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+model_name store_name_of(const char *path) {
+    const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
+    model_name name, whole;
+    gguf_name parsed;
+    const bool is_stored = gguf_name_parse(file, &parsed) && is_in_store(path, file);
+    snprintf(whole.text, sizeof whole.text, "%.*s", (int)parsed.stem.len, file);
+    respell(whole.text, "+@", "/:");
+    snprintf(name.text, sizeof name.text, "%s", is_stored ? catalog_shortest_name(whole.text) : file);
+    return name;
 }
 
 wyrm_status wyrm_model_open_named(const char *name, wyrm_model **model, wyrm_error *err) {

@@ -13,6 +13,13 @@ enum { MODEL_NAME_BYTES = 256 };
 /* Turns a model argument, a path or the name of a pulled model, into a path, in a buffer of PATH_BYTES. */
 wyrm_status store_resolve(const char *argument, char *path, wyrm_error *err);
 
+typedef struct model_name {
+    char text[MODEL_NAME_BYTES];
+} model_name;
+
+/* The reverse: what `wyrm list` calls a file of the store, and the file name of any other. */
+model_name store_name_of(const char *path);
+
 typedef struct stored_model {
     char name[MODEL_NAME_BYTES];
     char file[MODEL_NAME_BYTES]; /* the first part; empty while there is only an unfinished pull */

@@ -5,22 +5,38 @@
 
 #include <stdlib.h>
 
+int wyrm_model_types(const wyrm_model *model, wyrm_type_share *shares, int capacity) {
+    wyrm_type_share all[TYPE_ID_END] = {0};
+    for (const gguf_tensor *t = model->file->tensors; t < model->file->tensors + model->file->n_tensors; t++)
+        if (t->bytes) {
+            wyrm_type_share *share = &all[t->type_id];
+            *share = (wyrm_type_share){t->type->name, share->tensors + 1, share->bytes + t->bytes};
+        }
+    for (int count = 0; count < capacity; count++) {
+        wyrm_type_share *largest = all;
+        for (wyrm_type_share *share = all; share < all + TYPE_ID_END; share++)
+            largest = share->bytes > largest->bytes ? share : largest;
+        if (!largest->bytes)
+            return count;
+        shares[count] = *largest;
+        largest->bytes = 0;
+    }
+    return MAX(capacity, 0);
+}
+
 /* The file's own label where it names a mix, else the type that holds the most bytes. */
-static const char *quantization_name(const gguf *file) {
+static const char *quantization_name(const wyrm_model *m) {
     static const char *const mixes[] = {
         [2] = "Q4_0",    [3] = "Q4_1",    [8] = "Q5_0",    [9] = "Q5_1",    [10] = "Q2_K",   [11] = "Q3_K_S",
         [12] = "Q3_K_M", [13] = "Q3_K_L", [14] = "Q4_K_S", [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M",
     };
     int64_t label = 0;
-    gguf_get_int(file, "general.file_type", &label, NULL);
+    gguf_get_int(m->file, "general.file_type", &label, NULL);
     if (label >= 0 && label < (int64_t)COUNT_OF(mixes) && mixes[label])
         return mixes[label];
-    uint64_t bytes[TYPE_ID_END] = {0};
-    uint32_t most = TYPE_F32;
-    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++)
-        if (t->bytes && (bytes[t->type_id] += t->bytes) > bytes[most])
-            most = t->type_id;
-    return type_by_id(most)->name;
+    wyrm_type_share largest = {.name = "F32"};
+    wyrm_model_types(m, &largest, 1);
+    return largest.name;
 }
 
 static wyrm_status read_info(wyrm_model *m, wyrm_error *err) {
@@ -34,7 +50,7 @@ static wyrm_status read_info(wyrm_model *m, wyrm_error *err) {
         .path = m->file->path,
         .name = shown_name,
         .architecture = text->architecture,
-        .quantization = quantization_name(m->file),
+        .quantization = quantization_name(m),
         .chat_template = template.len ? arena_string(&m->strings, template.ptr, template.len) : NULL,
         .layers = text->n_layers,
         .width = text->width,

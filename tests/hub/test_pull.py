@@ -85,13 +85,13 @@ def test_pull_list_use_and_remove(wyrm, hub, tiny_model):
 
 
 def test_short_names(wyrm, hub):
-    first = json.loads(wyrm("list", "--available", "--json").text)[0]
-    assert first["source"] == "Qwen/Qwen2.5-Coder-1.5B-Instruct-GGUF:Q4_0"
-    assert f"wyrm pull {first['name']}" in wyrm.fails("tokenize", first["name"], "-p", "hi")
-    repo = first["source"].split(":")[0]
+    name, repo = "qwen2.5-coder-1.5b", "Qwen/Qwen2.5-Coder-1.5B-Instruct-GGUF"
+    sources = {row["name"]: row["source"] for row in json.loads(wyrm("list", "--available", "--json").text)}
+    assert sources[name] == f"{repo}:Q4_0" and len(set(sources.values())) == len(sources)
+    assert f"wyrm pull {name}" in wyrm.fails("tokenize", name, "-p", "hi")
     hub.add_repo(repo, {"qwen2.5-coder-1.5b-instruct-q4_0.gguf": model()}, listing=None)
-    assert pulled(wyrm, first["name"]) == model()
-    assert listing(wyrm) == {first["name"]: True}
+    assert pulled(wyrm, name) == model()
+    assert listing(wyrm) == {name: True}
     wyrm("rm", repo.lower())
     assert listing(wyrm) == {}
 

@@ -3,6 +3,7 @@
 
 #include "base/json_values.h"
 #include "base/util.h"
+#include "hub/store.h"
 
 #include <math.h>
 
@@ -41,7 +42,7 @@ static void put_models(strbuf *page, const json_t *rows) {
         if (!repeats(rows, i, "model_filename")) {
             const char *path = json_member_str(json_array_get(rows, i), "model_filename").ptr;
             strbuf_puts(page, i > 0 ? ", " : "");
-            page_text(page, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+            page_text(page, store_name_of(path).text);
         }
     strbuf_puts(page, json_array_size(rows) ? "" : "No results");
 }

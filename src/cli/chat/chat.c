@@ -8,6 +8,7 @@
 #include "cli/signals.h"
 #include "cli/suggest.h"
 #include "cli/terminal.h"
+#include "hub/store.h"
 
 #include <locale.h>
 #include <signal.h>
@@ -255,8 +256,7 @@ static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyr
         TRY(session_start(c->session, 0, err));
     if (editor_is_interactive(c->editor) && !c->args->single_turn) {
         const wyrm_model_info *model = wyrm_model_describe(c->session->model);
-        remark(c, "%s %s on %s. /help lists the commands.\n\n",
-               *model->name ? model->name : model->architecture, model->quantization,
+        remark(c, "%s on %s. /help lists the commands.\n\n", store_name_of(model->path).text,
                c->session->info.options.device);
     }
     interrupt_defer();

@@ -1,6 +1,7 @@
 #include "base/util.h"
 #include "cli/flags/groups.h"
 #include "cli/terminal.h"
+#include "hub/catalog.h"
 #include "hub/store.h"
 
 #include <sys/stat.h>
@@ -11,12 +12,34 @@ static const option model_options[] = {
 };
 const option_group model_group = {.title = "Model", .options = model_options};
 
+static wyrm_status fail_unnamed(wyrm_error *err) {
+    enum { MOST_NAMES_LEN = 400 };
+    store s;
+    (void)store_open(&s, NULL); /* a store that cannot be read has no names to offer */
+    strbuf names = {0};
+    int n_left_out = 0;
+    for (size_t i = 0; i < s.n_models; i++) {
+        if (*s.models[i].file && names.len > MOST_NAMES_LEN)
+            n_left_out++;
+        else if (*s.models[i].file)
+            strbuf_printf(&names, "%s%s", names.len ? ", " : "", catalog_shortest_name(s.models[i].name));
+    }
+    if (n_left_out)
+        strbuf_printf(&names, " and %d more in 'wyrm list'", n_left_out);
+    if (names.len)
+        error_set(err, WYRM_ERR_ARGUMENT, "no model was named; give a GGUF file, or one of these: %s",
+                  names.data);
+    else
+        error_set(err, WYRM_ERR_ARGUMENT,
+                  "no model was named; give a GGUF file, or choose one from 'wyrm list --available' and run "
+                  "'wyrm pull NAME'");
+    strbuf_free(&names);
+    store_close(&s);
+    return WYRM_ERR_ARGUMENT;
+}
+
 wyrm_status model_args_path(const model_args *args, char *path, wyrm_error *err) {
-    if (!args->name || !*args->name)
-        return FAIL(err, WYRM_ERR_ARGUMENT,
-                    "no model was named; give -m with a GGUF file or a name from "
-                    "'wyrm list'");
-    return store_resolve(args->name, path, err);
+    return args->name && *args->name ? store_resolve(args->name, path, err) : fail_unnamed(err);
 }
 
 /* The one read last, where the file system notes that, and otherwise the one pulled last. */
@@ -38,7 +61,7 @@ wyrm_status find_latest_model(char *path, wyrm_error *err) {
         }
     }
     if (latest) {
-        terminal_note("measuring %s, the latest model in 'wyrm list'", latest->name);
+        terminal_note("measuring %s, the latest model in 'wyrm list'", catalog_shortest_name(latest->name));
         status = path_format(path, err, "%s/%s", s.folder, latest->file);
     } else if (status == WYRM_OK) {
         status = FAIL(err, WYRM_ERR_ARGUMENT,

@@ -6,6 +6,7 @@
 #include "cli/serve/key.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "hub/store.h"
 #include "server/server.h"
 #include "server/wake_lock.h"
 
@@ -38,7 +39,8 @@ typedef struct serve_args {
 static const option serve_options[] = {
     SERVE("--host", "ADDRESS", TEXT, server.host, "where to listen; 0.0.0.0 is every network (127.0.0.1)"),
     SERVE("--port", "N", INT, server.port, "0 takes any free one (8080)", .max = 65535),
-    SERVE("-a --alias", "NAME", TEXT, server.alias, "the model's name in responses (its file's)"),
+    SERVE("-a --alias", "NAME", TEXT, server.alias,
+          "the model's name in responses (as in 'wyrm list', or its file's)"),
     SERVE("--allow-host", "NAME,...", TEXT, server.allowed_hosts, "more names that clients may call it by"),
     SERVE("--allow-origin", "URL,...", TEXT, server.allowed_origins, "web pages that may use it; * is all"),
     SERVE("-np --parallel", "N", INT, slots, "requests served at once, each with the whole context (4)",
@@ -93,6 +95,7 @@ static const group_use serve_groups[] = {
 typedef struct service {
     key_ring keys;
     wyrm_model *model;
+    model_name name;
     wyrm_chat *chat;
     wyrm_error chat_fault;
     server *server;
@@ -142,6 +145,8 @@ static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
     options->admit_same_user = !s->keys.given;
     options->admit_keyless = args->keys.admit_keyless;
     options->model = s->model;
+    s->name = store_name_of(path);
+    options->alias = options->alias ? options->alias : s->name.text;
     options->chat = status == WYRM_OK ? s->chat : NULL;
     options->chat_fault = s->chat_fault.message;
     options->sampling = sampling_args_resolve(&args->sampling, s->model);

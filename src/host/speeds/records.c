@@ -85,6 +85,7 @@ static bool read_speed(const json_t *item, device_speed *speed) {
             return false;
         *(int *)((char *)speed + f->offset) = (int)json_integer_value(value);
     }
+    speed->token_bytes = (double)MAX(0, json_count(json_object_get(item, "token_bytes")));
     return read_hex(item, "cpu_mask", &speed->cpu_mask) &&
            (!json_object_get(item, "cpu_mask_batch") ||
             read_hex(item, "cpu_mask_batch", &speed->cpu_mask_batch)) &&
@@ -189,6 +190,8 @@ json_t *record_describe(const speed_record *record) {
     }
     for (const speed_field *f = counts; f < counts + COUNT_OF(counts); f++)
         json_put(&item, f->name, json_integer(*(const int *)((const char *)speed + f->offset)));
+    if (speed->token_bytes > 0)
+        json_put(&item, "token_bytes", json_integer((json_int_t)speed->token_bytes));
     json_put(&item, "cpu_mask", hex(speed->cpu_mask));
     if (speed->cpu_mask_batch)
         json_put(&item, "cpu_mask_batch", hex(speed->cpu_mask_batch));

@@ -12,7 +12,7 @@ enum { FAR_DEPTH = 4096, LEAST_FAR_DEPTH = 512, SHORT_WINDOW = 1024, HEAD_STEP =
 #define MOST_BYTES (384 * MIB)
 #define MOST_CACHE_BYTES (24 * MIB)
 
-static plan_work count_work(const plan *p, int near, int far) {
+plan_work count_work(const plan *p, int near, int far) {
     plan_work w = {.row_work = plan_row_work(p)};
     bool every_row = !p->starts_at_outputs;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {

@@ -15,6 +15,8 @@ typedef struct plan_work {
     double reply_attention, prompt_attention; /* what going from the near depth to the far one adds */
 } plan_work;
 
+plan_work count_work(const plan *p, int near, int far);
+
 /* It must not move. */
 typedef struct sample {
     arena memory;

@@ -12,6 +12,7 @@ typedef struct device_speed {
 
     /* A generated token at `depth` takes reply_token + depth * reply_depth. */
     double reply_token, reply_depth;
+    double token_bytes; /* of the weights that it reads, for scaling to other models; 0 if unknown */
     /* A step of a prompt takes prompt_step + rows * (prompt_token + mean depth * prompt_depth). */
     double prompt_step, prompt_token, prompt_depth;
     double read_byte, write_byte; /* a byte of a page, to and from the portable form */

@@ -271,6 +271,7 @@ static void fit_reply(const sample *s, const timed_step *steps, device_speed *sp
     const double near = steps[REPLY_NEAR].seconds, idle = MIN(steps[IDLE_REPLY].seconds, near);
     const double slope = MAX(0, steps[REPLY_FAR].seconds - near) / (s->far - s->near);
     speed->reply_depth = scaled(slope, s->own.reply_attention, s->whole.reply_attention);
+    speed->token_bytes = s->whole.reply_bytes;
     speed->reply_token =
         idle + scaled(weights_part(near, idle + slope * s->near), s->own.reply_bytes, s->whole.reply_bytes);
 }

@@ -1,0 +1,67 @@
+/* What a model would take and give on this machine, without loading it. */
+#include "host/speeds/estimate.h"
+
+#include "base/util.h"
+#include "engine/lane.h"
+#include "engine/open.h"
+#include "host/speeds/sample.h"
+#include "model/model.h"
+
+/* Without the file, a cache and scratch for this context are taken to be those of a usual 3B model. */
+enum { ASSUMED_CONTEXT = 4096 };
+#define ASSUMED_OTHER_BYTES (512 * MIB)
+
+static memory_budget budget_now(void) {
+    const memory_budget budget = budget_begin_claim();
+    budget_end_claim(&(memory_claim){0}, 0);
+    return budget;
+}
+
+static uint64_t free_bytes(memory_budget budget) {
+    return budget.total > 0 ? (uint64_t)budget.room : 0;
+}
+
+wyrm_estimate wyrm_estimate_size(uint64_t weight_bytes, uint64_t token_bytes) {
+    const memory_budget budget = budget_now();
+    const double bytes = (double)weight_bytes + ASSUMED_OTHER_BYTES;
+    const bool can_map = ASSUMED_OTHER_BYTES <= budget.room && !budget_evicts(budget, bytes);
+    wyrm_estimate estimate = {
+        .fit = bytes <= budget.room ? WYRM_FIT_PACKED
+               : can_map            ? WYRM_FIT_MAPPED
+                                    : WYRM_FIT_TOO_LARGE,
+        .context = ASSUMED_CONTEXT,
+        .weight_bytes = weight_bytes,
+        .other_bytes = (uint64_t)ASSUMED_OTHER_BYTES,
+        .free_bytes = free_bytes(budget),
+    };
+    estimate_generation(&estimate, (double)token_bytes);
+    return estimate;
+}
+
+/* A lane that the memory plan refused has a plan and no claim. */
+static void read_lane(const lane *l, wyrm_estimate *estimate) {
+    const plan_work work = count_work(&l->stages[0].plan, 0, 0);
+    estimate->fit = l->claim.whole == 0 || l->fit.evicts     ? WYRM_FIT_TOO_LARGE
+                    : l->fit.maps_all || l->fit.maps_experts ? WYRM_FIT_MAPPED
+                                                             : WYRM_FIT_PACKED;
+    estimate->context = MAX(l->options.context, 0);
+    estimate->weight_bytes = (uint64_t)MAX(l->fit.weight_bytes, work.bytes);
+    estimate->other_bytes = (uint64_t)(l->claim.whole - l->fit.weight_bytes);
+    estimate_generation(estimate, work.reply_bytes);
+}
+
+wyrm_status wyrm_estimate_model(const wyrm_model *model, const wyrm_engine_options *options,
+                                wyrm_estimate *estimate, wyrm_error *err) {
+    wyrm_engine_options o = options ? *options : wyrm_engine_defaults();
+    TRY(engine_check_options(&o, err));
+    o.outputs = o.outputs ? o.outputs : o.sequences;
+    *estimate = (wyrm_estimate){.free_bytes = free_bytes(budget_now())};
+    lane l = {0};
+    wyrm_status status = lane_plan(&l, backend_fallback(), &model->text, &o, err);
+    if (status == WYRM_ERR_MEMORY && l.stages[0].plan.ops && l.claim.whole == 0)
+        status = WYRM_OK;
+    if (status == WYRM_OK)
+        read_lane(&l, estimate);
+    lane_close(&l);
+    return status;
+}
