@@ -71,7 +71,8 @@ typedef struct experts_part {
     const matrix *gate, *up, *down; /* [count] */
     const float *scales;
     activation activation;
-    /* With a shared expert, the result is shared_after(shared(shared_before(x))) + routed_after(the rest). */
+    /* With a shared expert, the result is shared_after(shared(shared_before(x))) + routed_after(the rest).
+     * The block has all three norms after, or none. */
     glu_part shared;
     norm shared_before, shared_after, routed_after;
 } experts_part;

@@ -29,6 +29,16 @@ void read_outline(loader *l, const char *output_norm) {
                                                : (projection){.weight = t->embedding};
 }
 
+void scale_logits(loader *l, float factor) {
+    tower *t = l->tower;
+    expect(l, isnormal(factor), "its logit scale is impossible");
+    refuse_if(l, t->output.bias, "a bias on scaled logits");
+    float *weight = loader_alloc(l, (size_t)t->width, sizeof *weight);
+    for (int i = 0; weight && i < t->width; i++)
+        weight[i] = t->output_norm.weight[i] * factor;
+    t->output_norm.weight = weight;
+}
+
 int read_head_size(loader *l, const char *key_length, const char *value_length) {
     int size = key_count(l, key_length, 0);
     if (size == 0) {
@@ -115,7 +125,6 @@ block *add_experts(loader *l, const char *norm_name, int default_width) {
     refuse_if(l, e->count > MAX_EXPERTS, "more than 1024 experts in a layer");
     refuse_if(l, key_count(l, "expert_group_count", 0) > 1,
               "experts that are chosen by group (expert_group_count)");
-    refuse_if(l, has_tensor(l, "ffn_up_shexp.weight"), "shared experts");
     const int stated = key_count(l, "expert_feed_forward_length", 0);
     const int hidden = stated ? stated : default_width;
     expect(l, hidden > 0, "its experts have no width");
@@ -131,6 +140,20 @@ block *add_experts(loader *l, const char *norm_name, int default_width) {
     e->down = read_stack(l, "ffn_down_exps", hidden, width, e->count, 0, width);
     e->scales = read_optional_vector(l, "ffn_down_exps.scale", e->count);
     return b;
+}
+
+void read_shared_expert(loader *l, block *b, int default_width) {
+    const int width = l->tower->width;
+    const int stated = key_count(l, "expert_shared_feed_forward_length", 0);
+    const int hidden = stated ? stated : default_width;
+    if (hidden == 0)
+        return;
+    experts_part *e = &b->experts;
+    e->shared_before = b->before;
+    e->shared.activation = l->activation;
+    e->shared.gate = read_projection(l, "ffn_gate_shexp", width, hidden);
+    e->shared.up = read_projection(l, "ffn_up_shexp", width, hidden);
+    e->shared.down = read_projection(l, "ffn_down_shexp", hidden, width);
 }
 
 void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm) {

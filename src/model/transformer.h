@@ -7,6 +7,9 @@
 /* Sizes, the embedding and the output head; makes room for the blocks. Comes first. */
 void read_outline(loader *l, const char *output_norm);
 
+/* By way of the output norm's weights. */
+void scale_logits(loader *l, float factor);
+
 int read_head_size(loader *l, const char *key_length, const char *value_length);
 /* From the usual keys. */
 int read_usual_head_size(loader *l);
@@ -31,14 +34,18 @@ glu_part read_glu(loader *l);
 /* These add a feed-forward, with the norm of that name before it. */
 block *add_glu(loader *l, const char *norm_name);
 block *add_experts(loader *l, const char *norm_name, int default_width);
+/* Gives a block of experts one that every token uses, unless its width is 0. */
+void read_shared_expert(loader *l, block *b, int default_width);
 
 /* The whole of a model whose every layer is attention and then a feed-forward, dense or of experts. */
 void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm);
 
-/* One for each file in arch/. */
+/* Each is described in arch/. */
+// clang-format off
 #define ARCHITECTURES(X) \
-    X(gemma3)            \
-    X(gemma4) X(lfm2) X(llama) X(mistral3) X(phi3) X(qwen2) X(qwen3) X(qwen35) X(qwen3moe) X(smollm3)
+    X(gemma3) X(gemma4) X(granite) X(granitemoe) X(lfm2) X(llama) \
+    X(mistral3) X(phi3) X(qwen2) X(qwen3) X(qwen35) X(qwen3moe) X(smollm3)
+// clang-format on
 
 #define DECLARE_ARCHITECTURE(name) void describe_##name(loader *l);
 ARCHITECTURES(DECLARE_ARCHITECTURE)

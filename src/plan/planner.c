@@ -179,6 +179,11 @@ static void plan_experts(planner *p, const block *b) {
         return;
     }
     const normed_input hidden = {.x = plan_gate(p, "ffn_gate_up", e->shared_before, &e->shared)->out};
+    if (b->after.kind == NORM_NONE) {
+        plan_routed_experts(p, b, p->x);
+        finish_block(p, b, "ffn_down", &e->shared.down, hidden.x);
+        return;
+    }
     const operand branch = project_one(p, "ffn_down", hidden, BRANCH, &e->shared.down);
     const operand sum = place(p, BRANCH_SUM, 0, p->x.width);
     add_normed(p, sum, normed(branch, e->shared_after), 1)->accumulate = false;

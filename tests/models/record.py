@@ -1,7 +1,7 @@
-"""Records llama.cpp's logits in recorded.npz, so that the tests need not compile it.
+"""Records llama.cpp's logits in recorded.npz, so that the tests do not need it. Other entries are kept.
 
-    pip install llama-cpp-python
-    PYTHONPATH=tests:tools python tests/models/record.py SmolLM2-135M-Instruct.Q4_1.gguf
+    pip install xllamacpp==2026.10.11549
+    PYTHONPATH=tests:tools python tests/models/record.py granite qwen35 SmolLM2-135M-Instruct.Q4_1.gguf
 
 It rounds activations to int8 for quantised weights, so each generated model is also given to it as floats.
 Those logits are the ones kept, together with how far the rounding moved them.
@@ -14,7 +14,7 @@ from pathlib import Path
 import logits
 import numpy as np
 import shaped_model
-from models import tiny_models
+from models import peers, tiny_models
 
 import gguf
 
@@ -31,8 +31,12 @@ def sketch(rows):
     return (rows @ mixes).astype(np.float32)
 
 
+def row_errors(got, want):
+    return np.sqrt(((got - want) ** 2).mean(axis=1) / (want**2).mean())
+
+
 def worst_row_error(got, want):
-    return np.sqrt(((got - want) ** 2).mean(axis=1) / (want**2).mean()).max()
+    return row_errors(got, want).max()
 
 
 def write_model(name, path):
@@ -50,27 +54,35 @@ def read_model(path):
     return model
 
 
-def main(real_model):
-    import llama_cpp
-
-    recorded = {"version": np.array(llama_cpp.__version__)}
+def record_generated(name):
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.gguf"
-        for name in NAMES:
-            write_model(name, path)
-            as_stored = logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT)
-            read_model(path).dequantised().write(path)
-            as_floats = logits.from_llama_cpp(path, tiny_models.PROMPT_TOKENS, CONTEXT)
-            recorded[name] = sketch(as_floats)
-            recorded[f"{name} int8 cost"] = worst_row_error(as_stored, as_floats)
-    tokens = llama_cpp.Llama(str(real_model), vocab_only=True, verbose=False).tokenize(PROSE.read_bytes())
-    rows = logits.log_softmax(logits.from_llama_cpp(real_model, tokens, CONTEXT))
+        stored, floats = Path(folder) / "stored.gguf", Path(folder) / "floats.gguf"
+        write_model(name, stored)
+        read_model(stored).dequantised().write(floats)
+        as_stored = peers.LlamaCpp(stored, CONTEXT).logits(tiny_models.PROMPT_TOKENS)
+        as_floats = peers.LlamaCpp(floats, CONTEXT).logits(tiny_models.PROMPT_TOKENS)
+    costs = row_errors(as_stored, as_floats)
+    return {name: sketch(as_floats), f"{name} int8 cost": costs.max(), f"{name} median": np.median(costs)}
+
+
+def record_real(path):
+    peer = peers.LlamaCpp(path, CONTEXT)
+    tokens = peer.tokenize(PROSE.read_bytes())
+    rows = logits.log_softmax(peer.logits(tokens))
     best = np.argsort(-rows, axis=1)[:, :BEST]
-    recorded["real_tokens"] = np.array(tokens, np.uint16)
-    recorded["real_best"] = best.astype(np.uint16)
-    recorded["real_logprobs"] = np.take_along_axis(rows, best, axis=1).astype(np.float32)
+    return {
+        "real_tokens": np.array(tokens, np.uint16),
+        "real_best": best.astype(np.uint16),
+        "real_logprobs": np.take_along_axis(rows, best, axis=1).astype(np.float32),
+    }
+
+
+def main(names):
+    recorded = dict(np.load(RECORDED))
+    for name in names:
+        recorded |= record_generated(name) if name in NAMES else record_real(Path(name))
     np.savez_compressed(RECORDED, **recorded)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1:])

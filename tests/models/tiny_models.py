@@ -126,6 +126,11 @@ class Model:
             self.matrix(f"blk.{i}.ffn_{part}_exps", self.width, hidden * (1 + fused), count)
         self.matrix(f"blk.{i}.ffn_down_exps", hidden, self.width, count)
 
+    def shared_expert(self, i, hidden):
+        self.matrix(f"blk.{i}.ffn_gate_shexp", self.width, hidden)
+        self.matrix(f"blk.{i}.ffn_up_shexp", self.width, hidden)
+        self.matrix(f"blk.{i}.ffn_down_shexp", hidden, self.width)
+
     def plain_layers(self, bias=False, qk_norm=0.0):
         for i in range(self.layers):
             self.attention(i, bias=bias, qk_norm=qk_norm)
@@ -368,6 +373,31 @@ def qwen35():
     return m
 
 
+Q4_0 = (Type.Q4_0,)
+GRANITE = {"embedding_scale": 3.0, "residual_scale": 0.22, "attention.scale": 0.1, "logit_scale": 6.0}
+
+
+def granite():
+    """With no RoPE, and an eps so large that it shows whether the residual scale has reached it."""
+    keys = GRANITE | {"attention.layer_norm_rms_epsilon": 0.2, "rope.scaling.finetuned": False}
+    return Model("granite", 2, keys, types=Q4_0, tied=True).plain_layers(bias=True)
+
+
+def granitemoe():
+    keys = {
+        "expert_count": 5,
+        "expert_used_count": 2,
+        "expert_shared_feed_forward_length": 64,
+    }
+    m = Model("granitemoe", 2, GRANITE | keys, types=Q4_0)
+    for i in range(m.layers):
+        m.attention(i)
+        m.experts(i, HIDDEN)
+        m.shared_expert(i, 64)
+    return m
+
+
+IN_Q4_0 = {builder.__name__: builder for builder in (granite, granitemoe)}
 BUILDERS = {
     "llama": llama,
     "llama-yarn": llama_yarn,
@@ -388,6 +418,7 @@ BUILDERS = {
     "gemma4-experts": lambda: gemma4(experts=True),
     "lfm2": lfm2,
     "lfm2-window": lambda: lfm2(window=WINDOW),
+    **IN_Q4_0,
 }
 
 
