@@ -141,7 +141,9 @@ def parse(listing: str, name: str) -> Kernel:
 def weight_bytes(form: int) -> float:
     """Of one weight, as kernels/shared.h packs it."""
     bits = (form & 63) + (form >> 6 & 3)
-    return bits / 8 + (0 if bits > 8 else (2.5 if form & 0x200 else 4 if form & 0x900 else 2) / 32)
+    return bits / 8 + (
+        0 if bits > 8 else (2.5 if form & 0x200 else 4 if form & 0x900 else 2) / (32 << (form >> 13))
+    )
 
 
 @dataclass
@@ -248,6 +250,9 @@ def count_steps(
 
 def name_of(kernel: str, program: Program) -> str:
     forms = {
+        0x4001: "Q1_0",
+        0x2002: "Q2_0",
+        0x4002: "PQ2_0",
         4: "Q4_0",
         8: "Q8_0",
         0x104: "Q4_1",

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Estimates, not measurements, for whole steps on the Arm tiers: of the rows that generation and drafts run.
 
-    cpu_arm_steps.py [--shape NAME] [--mix q4_0|q8_0|q4_k_m] [--tier NAME] [--rows 1,2,3,4,128] [--depth N]
+    cpu_arm_steps.py [--shape NAME] [--mix NAME] [--tier NAME] [--rows 1,2,3,4,128] [--depth N]
 
 QEMU counts how often the kernels execute each block of instructions, in real layers and a slice of the output
 head. llvm-mca gives each block's cycles as if it were a loop, with every load from the first-level cache.

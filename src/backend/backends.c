@@ -65,6 +65,11 @@ const backend *backend_by_name(const char *text) {
 wyrm_status backend_check_plan(const backend *b, const plan *p, wyrm_error *err) {
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {
         const uint64_t missing = op_needs(o) & ~b->features;
+        if (missing & NEEDS_LOW_BITS)
+            return FAIL(err, WYRM_ERR_UNSUPPORTED,
+                        "the %s lacks the types Q1_0, Q2_0 and PQ2_0, of which this model needs one; use "
+                        "another --device",
+                        b->driver->title);
         if (missing)
             return FAIL(err, WYRM_ERR_UNSUPPORTED,
                         "the %s lacks %s '%s', which this model needs; use another --device",

@@ -78,8 +78,8 @@ static wyrm_status read_value(const gguf *file, cursor *c, gguf_value *value, wy
     return c->overrun ? truncated(file, err) : WYRM_OK;
 }
 
-static wyrm_status read_tensor(const gguf *file, cursor *c, gguf_tensor *tensor, uint64_t *offset,
-                               wyrm_error *err) {
+static wyrm_status read_tensor(const gguf *file, cursor *c, gguf_tensor *tensor, bool long_blocks,
+                               uint64_t *offset, wyrm_error *err) {
     tensor->name = take_string(c);
     const uint64_t n_dims = take_uint(c, 4);
     if (n_dims > GGUF_MAX_DIMS)
@@ -93,6 +93,8 @@ static wyrm_status read_tensor(const gguf *file, cursor *c, gguf_tensor *tensor,
         tensor->dims[i] = (int64_t)dim;
     }
     tensor->type_id = (uint32_t)take_uint(c, 4);
+    if (long_blocks && tensor->type_id == TYPE_Q2_0)
+        tensor->type_id = TYPE_PQ2_0;
     tensor->type = type_by_id(tensor->type_id);
     *offset = take_uint(c, 8);
     if (c->overrun)
@@ -139,6 +141,14 @@ static wyrm_status read_magic(const gguf *file, cursor *c, wyrm_error *err) {
     return WYRM_OK;
 }
 
+/* Prism ML's first ternary files say Q2_0 for what is now PQ2_0. Only the room that a tensor has can tell. */
+static bool has_long_blocks(const gguf_tensor *tensor, uint64_t room, size_t alignment) {
+    if (tensor->type_id != TYPE_Q2_0 || room >= tensor->bytes)
+        return false;
+    const size_t count = tensor->bytes / (size_t)tensor->type->block_bytes * (size_t)tensor->type->block_len;
+    return room == ROUND_UP(type_bytes(type_by_id(TYPE_PQ2_0), count), alignment);
+}
+
 /* The records are read twice, because their offsets count from where the last of them ends. */
 static wyrm_status read_tensors(gguf *file, cursor records, wyrm_error *err) {
     int64_t alignment = 32;
@@ -148,16 +158,20 @@ static wyrm_status read_tensors(gguf *file, cursor records, wyrm_error *err) {
 
     const mapping *map = &file->files[0];
     cursor c = records;
-    uint64_t offset;
-    for (size_t i = 0; i < file->n_tensors; i++)
-        TRY(read_tensor(file, &c, &file->tensors[i], &offset, err));
+    uint64_t offset = 0;
+    bool long_blocks = false;
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        const uint64_t before = offset;
+        TRY(read_tensor(file, &c, &file->tensors[i], false, &offset, err));
+        long_blocks |= i > 0 && has_long_blocks(&file->tensors[i - 1], offset - before, (size_t)alignment);
+    }
     const size_t start = ROUND_UP((size_t)(c.at - file->parts[0].header), (size_t)alignment);
     const size_t room = map->size - MIN(start, map->size);
 
     uint64_t previous_end = 0;
     for (size_t i = 0; i < file->n_tensors; i++) {
         gguf_tensor *tensor = &file->tensors[i];
-        TRY(read_tensor(file, &records, tensor, &offset, err));
+        TRY(read_tensor(file, &records, tensor, long_blocks, &offset, err));
         if (offset % (uint64_t)alignment != 0 || offset < previous_end)
             return GGUF_DAMAGED(file, err, "tensor '%.*s' is misplaced", STR_ARG(tensor->name));
         if (start > map->size || offset > room || tensor->bytes > room - offset)
@@ -192,7 +206,7 @@ static wyrm_status copy_header(gguf *file, cursor *copy, wyrm_error *err) {
     for (size_t i = 0; i < n_values; i++)
         TRY(read_value(file, &c, &(gguf_value){0}, err));
     for (size_t i = 0; i < n_tensors; i++)
-        TRY(read_tensor(file, &c, &(gguf_tensor){0}, &(uint64_t){0}, err));
+        TRY(read_tensor(file, &c, &(gguf_tensor){0}, false, &(uint64_t){0}, err));
     const size_t size = (size_t)(c.at - map->data);
     if (size > MAX_HEADER_BYTES)
         return GGUF_DAMAGED(file, err, "its header claims %zu bytes", size);

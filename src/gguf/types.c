@@ -77,6 +77,25 @@ static void split_mxfp4(const uint8_t *b, block_parts *p) {
     split_nibbles(b + 1, p->code);
 }
 
+/* d, then `len` fields of `bits` bits, from the lowest bits of each byte up */
+static inline void split_fields(const uint8_t *b, int len, int bits, block_parts *p) {
+    one_group(p, half_load(b), 0);
+    for (int e = 0; e < len; e++)
+        p->code[e] = (uint8_t)((b[2 + e * bits / 8] >> e * bits % 8 & ((1 << bits) - 1)) << (2 - bits));
+}
+
+static void split_q1_0(const uint8_t *b, block_parts *p) {
+    split_fields(b, 128, 1, p);
+}
+
+static void split_q2_0(const uint8_t *b, block_parts *p) {
+    split_fields(b, 64, 2, p);
+}
+
+static void split_pq2_0(const uint8_t *b, block_parts *p) {
+    split_fields(b, 128, 2, p);
+}
+
 /* scales[16], qs[64], d, dmin */
 static void split_q2_k(const uint8_t *b, block_parts *p) {
     *p = (block_parts){.d = half_load(b + 80), .dmin = half_load(b + 82)};
@@ -159,6 +178,9 @@ static const tensor_type types[TYPE_ID_END] = {
     BLOCKS(Q8_0,   32,  34,   split_q8_0,   32,   8,   128, NULL,         false),
     BLOCKS(IQ4_NL, 32,  18,   split_q4_0,   32,   4,   0,   nonlinear,    false),
     BLOCKS(MXFP4,  32,  17,   split_mxfp4,  32,   4,   0,   doubled_e2m1, false),
+    BLOCKS(Q1_0,   128, 18,   split_q1_0,   128,  2,   1,   NULL,         false),
+    BLOCKS(Q2_0,   64,  18,   split_q2_0,   64,   2,   1,   NULL,         false),
+    BLOCKS(PQ2_0,  128, 34,   split_pq2_0,  128,  2,   1,   NULL,         false),
     BLOCKS(Q2_K,   256, 84,   split_q2_k,   16,   2,   0,   NULL,         true),
     BLOCKS(Q3_K,   256, 110,  split_q3_k,   16,   3,   4,   NULL,         false),
     BLOCKS(Q4_K,   256, 144,  split_q4_k,   32,   4,   0,   NULL,         true),
@@ -168,7 +190,7 @@ static const tensor_type types[TYPE_ID_END] = {
     NAMED(9, Q8_1),     NAMED(15, Q8_K),  NAMED(16, IQ2_XXS), NAMED(17, IQ2_XS), NAMED(18, IQ3_XXS),
     NAMED(19, IQ1_S),   NAMED(21, IQ3_S), NAMED(22, IQ2_S),   NAMED(24, I8),     NAMED(25, I16),
     NAMED(26, I32),     NAMED(27, I64),   NAMED(28, F64),     NAMED(29, IQ1_M),  NAMED(34, TQ1_0),
-    NAMED(35, TQ2_0),   NAMED(40, NVFP4), NAMED(41, Q1_0),    NAMED(42, Q2_0),
+    NAMED(35, TQ2_0),   NAMED(40, NVFP4), NAMED(143, PTQ1_0),
 };
 // clang-format on
 

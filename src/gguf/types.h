@@ -24,7 +24,10 @@ typedef enum type_id {
     TYPE_IQ4_XS = 23,
     TYPE_BF16 = 30,
     TYPE_MXFP4 = 39,
-    TYPE_ID_END = 43,
+    TYPE_Q1_0 = 41,
+    TYPE_Q2_0 = 42,
+    TYPE_PQ2_0 = 142, /* Prism ML's: Q2_0 in blocks of 128 */
+    TYPE_ID_END = 144,
 } type_id;
 
 enum { BLOCK_MAX_LEN = 256, BLOCK_MAX_GROUPS = 16 };
@@ -57,6 +60,11 @@ static inline bool type_is_supported(const tensor_type *type) {
     return type && type->block_len > 0;
 }
 
+/* Q1_0, Q2_0 and PQ2_0: a weight is d * (code - 1), with one d for 64 or 128. Q1_0's codes are 0 and 2. */
+static inline bool type_is_low_bit(const tensor_type *type) {
+    return type->zero == 1;
+}
+
 /* `count` is a multiple of the block length, here and below. Blocks may lie at any address. */
 static inline size_t type_bytes(const tensor_type *type, size_t count) {
     return count / (size_t)type->block_len * (size_t)type->block_bytes;
@@ -64,7 +72,7 @@ static inline size_t type_bytes(const tensor_type *type, size_t count) {
 
 void type_decode(const tensor_type *type, const void *blocks, float *values, size_t count);
 
-/* Only F32, F16, Q8_0 and Q4_0 can be written. */
+/* Only F32, F16, Q8_0, Q6_K and Q4_0 can be written. */
 void type_encode(const tensor_type *type, const float *values, void *blocks, size_t count);
 
 #endif

@@ -58,7 +58,7 @@ void refuse_ollamas_layout(loader *l);
 
 /* The last step: fails if a key or tensor that changes the results has been left unread. */
 void check_all_obeyed(loader *l);
-void refuse_unobeyed(loader *l, const char *kind, str name); /* `kind` is "key" or "tensor" */
+void refuse_unobeyed(loader *l, const char *kind, str name); /* `kind` is such as "key" */
 
 /* Zeroed; NULL after a failure. */
 void *loader_alloc(loader *l, size_t count, size_t size);

@@ -27,6 +27,7 @@ wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err) {
         l.was_read = loader_alloc(&l, file->n_tensors, sizeof *l.was_read);
         architectures[i].describe(&l);
         refuse_ollamas_layout(&l);
+        read_rotations(&l);
         check_all_obeyed(&l);
         return l.status;
     }

@@ -7,6 +7,7 @@
 #include "gguf/matrix.h"
 #include "gguf/reader.h"
 #include "model/kinds.h"
+#include "model/rotation.h"
 
 typedef struct projection {
     matrix weight;
@@ -125,6 +126,8 @@ typedef struct tower {
     norm output_norm;
     projection output;
     float softcap; /* of the logits; 0 for none */
+
+    rotations rotations;
 } tower;
 
 /* Checks every key and tensor. The tower points into `file`. Free it even after a failure. */

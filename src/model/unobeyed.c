@@ -63,7 +63,8 @@ void check_all_obeyed(loader *l) {
     const gguf *file = l->file;
     /* Several forks of llama.cpp store rotated weights, under keys of their own. */
     for (const gguf_value *v = file->values; v < file->values + file->n_values; v++)
-        if (memmem(v->name.ptr, v->name.len, ".hadamard", strlen(".hadamard")))
+        if (memmem(v->name.ptr, v->name.len, ".hadamard", strlen(".hadamard")) &&
+            !rotations_obey(&l->tower->rotations, v->name))
             refuse_unobeyed(l, "key", v->name);
     for (size_t i = 0; i < file->n_tensors && l->status == WYRM_OK; i++)
         if (!l->was_read[i] && changes_results(l, &file->tensors[i]))

@@ -61,6 +61,7 @@ static void fill_angles(const double *frequency, int pairs, int position, double
 void layout_fill_row(const layout *y, wyrm_token token, int position, float *row) {
     const tower *model = y->model;
     fill_embedding(&model->embedding, token, model->embedding_scale, row + y->residual.offset);
+    rotations_restore_embedding(&model->rotations, row + y->residual.offset, model->width);
     if (model->per_layer.width)
         fill_embedding(&model->per_layer.table, token, sqrtf((float)model->per_layer.width),
                        row + y->per_layer.offset);

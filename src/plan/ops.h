@@ -9,6 +9,7 @@
 
 #include "gguf/matrix.h"
 #include "model/kinds.h"
+#include "model/rotation.h"
 
 /* Strides and offsets are multiples of this many floats. The padding between operands holds any bits, is
  * not to be trusted, and may be overwritten by the op that writes the operand before it. */
@@ -61,6 +62,13 @@ typedef struct op_norm {
     float eps, scale;
     bool accumulate;
 } op_norm;
+
+/* out = the rotation of `in`, as model/rotation.h defines it. */
+typedef struct op_rotate {
+    normed_input in;
+    operand out;
+    rotation rotation;
+} op_rotate;
 
 /* Causal attention over paged KV. For each head: q = rope(rms(q; q_norm)); likewise k; v = rms(v; 1) if
  * v_norm. All the step's k and v enter the cache, rounded to its types, before any row reads it. Query head h
@@ -138,6 +146,7 @@ typedef enum op_kind {
     OP_SHORT_CONV,
     OP_DELTA_NET,
     OP_EXPERTS,
+    OP_ROTATE,
     /* Drops the rows whose logits are not wanted: row i of the stream becomes row outputs[i], in place, and
      * later ops see only those rows, with their sequences and positions. No later op writes a cache or a
      * state, and a step without outputs ends here. It changes nothing when every row is an output. */
@@ -155,6 +164,7 @@ typedef struct op {
         op_short_conv short_conv;
         op_delta_net delta_net;
         op_experts experts;
+        op_rotate rotate;
     };
 } op;
 

@@ -44,6 +44,8 @@ static op_parts parts_of(const op *o) {
         return (op_parts){{e->gate, e->up, e->down}, 3, e->n_experts, e->n_used, {e->out}, &e->activation,
                           {e->in.x, e->router}};
     }
+    case OP_ROTATE:
+        return (op_parts){.outputs = {o->rotate.out}, .inputs = {o->rotate.in.x}};
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -51,8 +53,11 @@ static op_parts parts_of(const op *o) {
 }
 
 uint64_t op_needs(const op *o) {
-    const activation *f = parts_of(o).activation;
-    return NEEDS_OP(o->kind) | (f ? NEEDS_ACTIVATION(*f) : 0);
+    const op_parts parts = parts_of(o);
+    uint64_t needs = NEEDS_OP(o->kind) | (parts.activation ? NEEDS_ACTIVATION(*parts.activation) : 0);
+    for (int i = 0; i < parts.n_arrays; i++)
+        needs |= type_is_low_bit(parts.arrays[i]->type) ? NEEDS_LOW_BITS : 0;
+    return needs;
 }
 
 int op_matrix_count(const op *o) {

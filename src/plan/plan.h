@@ -74,6 +74,7 @@ double plan_row_work(const plan *p);
 uint64_t op_needs(const op *o);
 #define NEEDS_OP(kind) (UINT64_C(1) << (kind))
 #define NEEDS_ACTIVATION(f) (UINT64_C(1) << (32 + (f)))
+#define NEEDS_LOW_BITS (UINT64_C(1) << 63) /* weights for which type_is_low_bit holds */
 /* What a model without experts may need. A new kind or choice does not join these: each back end adds it to
  * its own features once it has it. */
 #define DENSE_FEATURES                                                                     \

@@ -1,10 +1,12 @@
 #include "plan/planner.h"
 
 #include "base/util.h"
+#include "plan/rotate.h"
 
 #include <math.h>
 
 enum { PROJECTED = BUFFER_STREAM + 1, MIXED, BRANCH, BRANCH_SUM, LOGITS };
+_Static_assert((int)LOGITS < BUFFER_ROTATED, "rotated inputs have a buffer to themselves");
 enum { MAX_OPS_IN_BLOCK = 7, MAX_OTHER_OPS = 4 };
 
 typedef struct planner {
@@ -306,5 +308,5 @@ wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *r
     }
     if (range.end > model->n_layers)
         plan_head(&p);
-    return WYRM_OK;
+    return plan_add_rotations(result, &model->rotations, memory, err);
 }

@@ -186,7 +186,7 @@ int main(int argc, char **argv) {
     int failures = 0;
     for (uint32_t id = 0; id < TYPE_ID_END; id++) {
         const tensor_type *type = type_by_id(id);
-        if (!type || !type->split)
+        if (!type || !type->split || type_is_low_bit(type))
             continue;
         const bool cached = id == TYPE_Q8_0 || id == TYPE_Q4_0;
         const bool kept = read_weights(type, &(fixture){.random = id}, &err) == WYRM_OK &&

@@ -107,6 +107,17 @@ static void build_norm(fixture *f, const spec *s) {
     f->tolerance = FLOAT_ONLY;
 }
 
+/* size: width, run, head size, groups */
+static void build_rotate(fixture *f, const spec *s) {
+    const int width = s->size[0];
+    op_rotate *o = &fixture_op(f, OP_ROTATE)->rotate;
+    o->in = (normed_input){.x = fixture_field(f, FIELD_INPUT, width), .eps = 0.25f};
+    o->in.norm = s->flags & NORMED ? fixture_vector(f, width, 1, 0.2f) : NULL;
+    o->out = fixture_field(f, FIELD_OUTPUT, width);
+    o->rotation = (rotation){s->size[1], fixture_vector(f, width, 0, 1), s->size[2], s->size[3]};
+    f->tolerance = FLOAT_ONLY;
+}
+
 /* size: heads, KV heads, head size, rotated dimensions, window, history. Sets all but q, k, v and out. */
 static op_attention *new_attention(fixture *f, const spec *s, type_id key_type, type_id value_type) {
     op_attention *o = &fixture_op(f, OP_ATTENTION)->attention;
@@ -302,7 +313,8 @@ static const spec specs[] = {
     EACH_SIZE(Q5_1, 96, 896),    EACH_SIZE(Q8_0, 224, 2336),  EACH_SIZE(IQ4_NL, 96, 896),
     EACH_SIZE(MXFP4, 160, 1152), EACH_SIZE(Q2_K, 256, 1280),  EACH_SIZE(Q3_K, 256, 1280),
     EACH_SIZE(Q4_K, 256, 2304),  EACH_SIZE(Q5_K, 256, 1280),  EACH_SIZE(Q6_K, 256, 2304),
-    EACH_SIZE(IQ4_XS, 256, 1280),
+    EACH_SIZE(IQ4_XS, 256, 1280), EACH_SIZE(Q1_0, 128, 1152), EACH_SIZE(Q2_0, 192, 2368),
+    {"matmul low bits",     build_matmul, T3(PQ2_0, Q1_0, Q2_0), {640, 67, 17, 5},   SPIKED,          few_batches},
     {"matmul mixed",        build_matmul, T3(Q4_K, Q6_K, Q8_0), {512, 96, 33, 5, 2}, NORMED | BIASED, few_batches},
     {"matmul mixed floats", build_matmul, T3(Q4_0, F16, F32),   {256, 40, 3, 17},    NORMED,          few_batches},
     {"matmul outliers",     build_matmul, T3(Q4_K, Q6_K, Q4_0), {1280, 33, 17, 5},   SPIKED,          few_batches},
@@ -318,6 +330,9 @@ static const spec specs[] = {
     {"glu F16 factor", build_glu, T1(F16),        {72, 130},  NO_UP | GELU,  few_batches},
     {"norm",           build_norm, T1(F32),       {1153, 1153}, ACCUMULATES, few_batches},
     {"norm groups",    build_norm, T1(F32),       {120, 24},  0,             few_batches},
+    {"rotate",         build_rotate, T1(F32),     {3072, 1024, 3072, 1}, NORMED, few_batches},
+    {"rotate heads",   build_rotate, T1(F32),     {240, 16, 20, 3},      NORMED, few_batches},
+    {"rotate longest", build_rotate, T1(F32),     {4096, 4096, 128, 16}, 0,      first_batches},
 
     {"attention 64",         build_attention, T1(F16),        {9, 3, 64, 64, 0, 290},    ADJACENT,          tile_batches},
     {"attention 128",        build_attention, T1(F16),        {6, 1, 128, 128, 0, 1100}, NORMED,            few_batches},
@@ -374,12 +389,14 @@ static const spec specs[] = {
     {"tier floats",    build_matmul,    T3(F32, F16, BF16),     {37, 17, 17, 17},       NORMED,   tier_batches},
     {"tier 4 bits",    build_matmul,    T3(Q4_0, Q4_1, IQ4_NL), {160, 17, 17, 17},      BIASED,   tier_batches},
     {"tier 5 bits",    build_matmul,    T3(Q5_0, Q5_1, MXFP4),  {160, 17, 17, 17},      0,        tier_batches},
+    {"tier low bits",  build_matmul,    T3(Q1_0, Q2_0, PQ2_0),  {256, 17, 17, 17},      SPIKED,   tier_batches},
     {"tier low K",     build_matmul,    T3(Q2_K, Q3_K, IQ4_XS), {256, 17, 17, 17},      0,        tier_batches},
     {"tier high K",    build_matmul,    T3(Q4_K, Q5_K, Q6_K),   {512, 17, 17, 17},      SPIKED,   tier_batches},
     {"tier glu",       build_glu,       T1(Q8_0),               {160, 17},              0,        tier_batches},
     {"tier head",      build_head,      T1(Q8_0),               {64, 45},               NORMED | CAPPED, first_batches},
     {"tier attention", build_attention, T1(F16),                {2, 1, 32, 32, 0, 61},  NORMED,   first_batches},
     {"tier codes",     build_attention, T2(Q8_0, Q4_0),         {2, 1, 32, 32, 0, 101}, ADJACENT | GATED, first_batches},
+    {"tier rotate",    build_rotate,    T1(F32),                {64, 64, 64, 1},        0,        first_batches},
     {"tier delta net", build_delta_net, T1(F32),                {1, 1, 20, 4},          0,        first_batches},
 };
 // clang-format on

@@ -54,7 +54,8 @@ static const struct scale_layout {
     [TYPE_Q5_1] = {0, 2, 9.2f, -15.5f}, [TYPE_Q8_0] = {0, 0, 74, 0},       [TYPE_Q2_K] = {80, 82, 14, 1.5f},
     [TYPE_Q3_K] = {108, 0, 43, 0},      [TYPE_Q4_K] = {0, 2, 258, 7.5f},   [TYPE_Q5_K] = {0, 2, 527, 15.5f},
     [TYPE_Q6_K] = {208, 0, 1366, 0},    [TYPE_IQ4_NL] = {0, 0, 68, 0},     [TYPE_IQ4_XS] = {0, 0, 1250, 0},
-    [TYPE_MXFP4] = {0, 0, 5.9f, 0},
+    [TYPE_MXFP4] = {0, 0, 5.9f, 0},     [TYPE_Q1_0] = {0, 0, 1, 0},        [TYPE_Q2_0] = {0, 0, 1.2f, 0},
+    [TYPE_PQ2_0] = {0, 0, 1.2f, 0},
 };
 
 static void random_block(const tensor_type *type, float size, uint64_t *random, uint8_t *block) {

@@ -29,6 +29,7 @@ static const op_runner *const runners[OP_KEEP_OUTPUTS + 1] = {
     [OP_SHORT_CONV] = &short_conv_runner,
     [OP_DELTA_NET] = &delta_net_runner,
     [OP_EXPERTS] = &experts_runner,
+    [OP_ROTATE] = &rotate_runner,
 };
 
 static core_choice choose_cores(const cpu_device *dev, uint64_t allowed, bool batch) {
@@ -322,7 +323,7 @@ static wyrm_status cpu_write_state(program *prog, int sequence, const float *por
 const backend backend_cpu = {
     .name = "cpu",
     .driver = &cpu_driver,
-    .features = DENSE_FEATURES | NEEDS_OP(OP_EXPERTS),
+    .features = DENSE_FEATURES | NEEDS_OP(OP_EXPERTS) | NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
     .open = cpu_open,
     .close = cpu_close,
     .variant = cpu_variant,

@@ -33,7 +33,8 @@ typedef enum chunk_part { PART_LOW, PART_HIGH, PART_ALL, N_PARTS } chunk_part;
 typedef struct chunk {
     int8_t q[CHUNK_LEN];
     float d, sum[N_PARTS];
-    int32_t start[N_PARTS], unused;
+    int32_t start[N_PARTS];
+    int32_t block_start; /* in the first of the chunks that share a scale: the sum of all their q, negated */
 } chunk;
 
 /* The same columns of several tokens. The order of `q` is the tier's own. Activations that are widened to 16
@@ -42,7 +43,9 @@ typedef struct tile_chunk {
     int8_t q[TILE_TOKENS * CHUNK_LEN];
     float d[TILE_TOKENS], sum[N_PARTS][TILE_TOKENS];
     union {
-        int32_t start[N_PARTS + 1][TILE_TOKENS];
+        struct {
+            int32_t start[N_PARTS][TILE_TOKENS], block_start[TILE_TOKENS];
+        };
         float d_twice[TILE_TOKENS][2]; /* for a tier that has two tokens in a vector */
     };
 } tile_chunk;
@@ -127,6 +130,8 @@ typedef struct cpu_kernels {
     /* out = f(gate) * factor, where `factor` may be NULL */
     void (*gate)(float *out, const float *gate, gating f, const float *factor, int n);
     void (*softcap)(float *x, float cap, int n);
+    /* Multiplies n values, a power of two from 16, by sqrt(n) times the H of model/rotation.h. */
+    void (*hadamard)(float *x, int n);
     /* `angles` is [cos, sin][n]. For ROPE_ADJACENT it is [cos, sin][2n], the first sine of a pair negated. */
     void (*rope)(float *x, const float *angles, int n, rope_pairing pairing);
     /* x = exp(x - *top), where *top becomes the highest x; returns the sum. n is a multiple of panel_rows. */

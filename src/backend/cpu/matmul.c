@@ -1,5 +1,7 @@
-/* OP_MATMUL, OP_GLU and OP_NORM. */
+/* OP_MATMUL, OP_GLU, OP_NORM and OP_ROTATE. */
 #include "backend/cpu/product.h"
+
+#include <math.h>
 
 typedef struct projection {
     cpu_program *program;
@@ -163,6 +165,40 @@ static void run_norm(cpu_program *p, const cpu_op *o) {
     run_job(p, norm_task, &(norm_job){p, &o->op->norm}, DIV_UP(p->n_rows, NORM_TASK_ROWS));
 }
 
+typedef struct rotate_job {
+    const cpu_program *program;
+    const op_rotate *op;
+} rotate_job;
+
+static void measure_rotate(const cpu_program *p, const op *o, carver *shared, carver *own) {
+    (void)p, (void)shared;
+    CARVE(own, float, o->rotate.out.width);
+}
+
+static void rotate_task(void *context, int row, int thread) {
+    const rotate_job *job = context;
+    const cpu_program *p = job->program;
+    const op_rotate *o = job->op;
+    const rotation *r = &o->rotation;
+    const int width = o->out.width, size = r->head_size;
+    const float *x = operand_row(p, o->in.x, row);
+    float *normed = (float *)own_scratch(p, thread).base, *out = operand_row(p, o->out, row);
+    if (o->in.norm) {
+        normalise(&p->kernels, normed, x, o->in.norm, width, o->in.eps, 1);
+        x = normed;
+    }
+    for (int at = 0; at < width; at += size)
+        p->kernels.scale(out + at, x + rotation_source_head(r, width, at / size) * size,
+                         1 / sqrtf((float)r->run), r->signs + at, size);
+    for (int at = 0; at < width; at += r->run)
+        p->kernels.hadamard(out + at, r->run);
+}
+
+static void run_rotate(cpu_program *p, const cpu_op *o) {
+    run_job(p, rotate_task, &(rotate_job){p, &o->op->rotate}, p->n_rows);
+}
+
 const op_runner matmul_runner = {measure_projection, run_matmul};
 const op_runner glu_runner = {measure_projection, run_glu};
 const op_runner norm_runner = {measure_norm, run_norm};
+const op_runner rotate_runner = {measure_rotate, run_rotate};

@@ -9,12 +9,19 @@ enum {
     MOST_TASK_ROWS = 1024,
 };
 
+/* How many values share a scale. */
+static const int scale_lens[N_FORMS] = {[FORM_32] = 32,   [FORM_32_WIDENED] = 32, [FORM_64] = 64,
+                                        [FORM_128] = 128, [FORM_256] = 256,       [FORM_256_WIDENED] = 256};
+
 static input_form form_of(const cpu_kernels *k, const matrix *m) {
     if (m->type->block_len == 1)
         return FORM_FLOATS;
     if (k->types[m->type->id].paired)
         return FORM_PAIRED;
-    return (m->type->block_len == CHUNK_LEN ? FORM_32 : FORM_256) + k->types[m->type->id].widened;
+    input_form form = FORM_32;
+    while (scale_lens[form] < m->type->block_len)
+        form++;
+    return form + k->types[m->type->id].widened;
 }
 
 static bool is_widened(input_form form) {
@@ -22,7 +29,9 @@ static bool is_widened(input_form form) {
 }
 
 /* The forms whose chunks share their scales. */
-enum { COARSE_FORMS = 1 << FORM_PAIRED | 1 << FORM_256 | 1 << FORM_256_WIDENED };
+enum {
+    COARSE_FORMS = 1 << FORM_PAIRED | 1 << FORM_64 | 1 << FORM_128 | 1 << FORM_256 | 1 << FORM_256_WIDENED
+};
 
 static bool is_coarse(input_form form) {
     return COARSE_FORMS >> form & 1;
@@ -107,7 +116,7 @@ static void pair_chunks(chunk *chunks, int count) {
 
 static void round_input(const cpu_kernels *k, input_form form, const float *x, int cols, chunk *chunks) {
     if (form != FORM_PAIRED) {
-        k->quantise(x, cols, form < FORM_256 ? CHUNK_LEN : BLOCK_MAX_LEN, chunks);
+        k->quantise(x, cols, scale_lens[form], chunks);
         return;
     }
     const int odd = cols % (2 * CHUNK_LEN), count = chunks_of(form, cols);

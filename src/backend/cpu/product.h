@@ -4,13 +4,15 @@
 
 #include "backend/cpu/outliers.h"
 
-/* Floats, or int8 with a scale for every 32 or every 256, as the weights' blocks have; those widened; and
- * int8 in pairs of chunks. */
+/* Floats, or int8 with a scale for every 32 to 256, as the weights' blocks have; those widened; and int8 in
+ * pairs of chunks. */
 typedef enum input_form {
     FORM_FLOATS,
     FORM_PAIRED,
     FORM_32,
     FORM_32_WIDENED,
+    FORM_64,
+    FORM_128,
     FORM_256,
     FORM_256_WIDENED,
     N_FORMS

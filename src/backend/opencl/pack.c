@@ -7,6 +7,8 @@ int form_of(const tensor_type *type) {
         return 8 * type->block_bytes | (type->id == TYPE_BF16 ? FORM_BRAIN : 0);
     if (type->levels)
         return 4 | FORM_TABLE;
+    if (type_is_low_bit(type))
+        return (type->id == TYPE_Q1_0 ? 1 : 2) | __builtin_ctz((unsigned)type->block_len / BLOCK_COLS) << 13;
     const int low = type->code_bits == 8 ? 8 : type->code_bits >= 4 ? 4 : 2;
     return low | (type->code_bits - low) << 6 | (type->has_min ? FORM_MIN : 0) |
            (type->block_len > BLOCK_COLS ? FORM_SUPER : 0) | (type->group_len < BLOCK_COLS ? FORM_HALVES : 0);
@@ -58,8 +60,10 @@ static void store_codes(const planes *p, size_t cell, const uint8_t *code) {
         memcpy(p->low + 16 * (p->cells + code_cell(cell)), code + 16, 16);
     } else if (low == 4) {
         store_fields(p->low, code_cell(cell), code, 4, 0);
-    } else {
+    } else if (low == 2) {
         store_fields(p->low, cell, code, 2, 0);
+    } else {
+        store_fields(p->low, cell, code, 1, 1);
     }
     if (FORM_HIGH_BITS(p->form) == 1)
         store_fields(p->high, cell, code, 1, low);
@@ -84,7 +88,7 @@ static void store_scales(const planes *p, size_t cell, const block_parts *parts,
     } else {
         word = half_pair(parts->d, parts->dmin);
     }
-    memcpy(p->scales + size * cell, &word, size);
+    memcpy(p->scales + size * SCALE_CELL(p->form, cell), &word, size);
 }
 
 static size_t super_index(size_t cell) {

@@ -229,6 +229,7 @@ wyrm_status gpu_bind_glu(gpu_program *prog, const op_glu *o, wyrm_error *err);
 wyrm_status gpu_bind_experts(gpu_program *prog, const op_experts *o, wyrm_error *err);
 wyrm_status gpu_bind_attention(gpu_program *prog, const op_attention *o, wyrm_error *err);
 wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err);
+wyrm_status gpu_bind_rotate(gpu_program *prog, const op_rotate *o, wyrm_error *err);
 wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err);
 wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_error *err);
 /* `gate` has no buffer, or is what the result is multiplied by after SiLU. */

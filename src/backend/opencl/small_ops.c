@@ -1,11 +1,13 @@
-/* Binds the ops that have only one kernel each: norms, recurrent layers and the choice of outputs. */
+/* Binds the ops that have only one kernel each: norms, rotations, recurrent layers and the choice of outputs.
+ */
 #include "backend/opencl/program.h"
 
 #include <stdlib.h>
 
-extern const unsigned char opencl_rows[], opencl_convolve[], opencl_delta_net[], opencl_select[];
+extern const unsigned char opencl_rows[], opencl_rotate[], opencl_convolve[], opencl_delta_net[],
+    opencl_select[];
 
-enum { ROW_LANES = 64, DELTA_LANES = 128, DELTA_ROWS = 16, SELECT_LANES = 128 };
+enum { ROW_LANES = 64, ROTATE_LANES = 128, DELTA_LANES = 128, DELTA_ROWS = 16, SELECT_LANES = 128 };
 
 static int floats_at_once(int width) {
     return width % 4 ? 1 : 4;
@@ -90,6 +92,33 @@ wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err) 
     FOR_EACH_LIST(list, prog) {
         TRY(list->batch == BATCH_ONE ? bind_lone_norm(prog, list, o, n, err)
                                      : gpu_emit_norm(prog, list, &n, (gpu_place){0}, err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status gpu_bind_rotate(gpu_program *prog, const op_rotate *o, wyrm_error *err) {
+    const rotation *r = &o->rotation;
+    const int width = o->out.width, size = r->head_size;
+    float *products = malloc((size_t)width * sizeof *products);
+    if (!products)
+        return FAIL_MEMORY(err);
+    for (int i = 0; i < width; i++)
+        products[i] =
+            r->signs[i] *
+            (o->in.norm ? o->in.norm[rotation_source_head(r, width, i / size) * size + i % size] : 1);
+    cl_mem factors;
+    const wyrm_status status = gpu_upload(prog, products, (size_t)width, &factors, err);
+    free(products);
+    TRY(status);
+
+    gpu_source source = {.kernel = "rotate_runs", .text = opencl_rotate};
+    gpu_source_define(&source, "RUN", r->run);
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &source, (gpu_grid){.lanes = ROTATE_LANES, .groups1 = width / r->run},
+                         GPU_ARGS(ARG_OPERAND(prog, o->in.x), ARG_OPERAND(prog, o->out), ARG_BUFFER(factors),
+                                  ARG_INT(width), ARG_FLOAT(o->in.norm ? o->in.eps : -1), ARG_INT(size),
+                                  ARG_INT(r->groups)),
+                         err));
     }
     return WYRM_OK;
 }

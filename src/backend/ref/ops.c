@@ -117,6 +117,19 @@ static void norm(ref_program *p, const op_norm *o) {
     }
 }
 
+static void rotate(ref_program *p, const op_rotate *o) {
+    const rotation *turn = &o->rotation;
+    const int width = o->out.width, size = turn->head_size;
+    prepare_inputs(p, &o->in);
+    for (int r = 0; r < p->n_rows; r++) {
+        const float *in = input_row(p, &o->in, r);
+        float *out = at(p, o->out, r);
+        for (int i = 0; i < width; i++)
+            out[i] = turn->signs[i] * in[rotation_source_head(turn, width, i / size) * size + i % size];
+        hadamard_transform(out, width, turn->run);
+    }
+}
+
 /* Copies one head of q or k, normed and rotated. */
 static void prepare_head(const op_attention *o, const float *head, const float *weight, const float *angles,
                          float *out) {
@@ -354,6 +367,8 @@ int ref_op_width(const op *o) {
     case OP_EXPERTS:
         return MAX(MAX(o->experts.in.x.width, o->experts.out.width),
                    MAX(o->experts.gate->rows, o->experts.n_used));
+    case OP_ROTATE:
+        return o->rotate.in.x.width;
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -385,6 +400,9 @@ void ref_run_op(ref_program *p, const op *o) {
         prepare_inputs(p, &o->experts.in);
         for (int r = 0; r < p->n_rows; r++)
             experts_row(p, &o->experts, r);
+        break;
+    case OP_ROTATE:
+        rotate(p, &o->rotate);
         break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(p);

@@ -32,6 +32,9 @@ typedef struct block_format {
     X(Q8_0,   Q8_0,   32,  34,   2, 32,   255, 128, false)  \
     X(IQ4_NL, Q8_0,   32,  18,   2, 32,   255, 128, false)  \
     X(MXFP4,  Q4_0,   32,  17,   1, 32,   28,  16,  false)  \
+    X(Q1_0,   PQ2_0,  128, 18,   2, 32,   2,   1,   false)  \
+    X(Q2_0,   Q2_0,   64,  18,   2, 32,   3,   1,   false)  \
+    X(PQ2_0,  PQ2_0,  128, 34,   2, 32,   3,   1,   false)  \
     X(Q2_K,   Q2_K,   256, 84,   0, 16,   3,   0,   true)   \
     X(Q3_K,   Q6_K,   256, 110,  0, 16,   7,   4,   false)  \
     X(Q4_K,   Q5_K,   256, 144,  0, 32,   15,  0,   true)   \
@@ -46,6 +49,11 @@ enum { WORD_BYTES = 4 * PANEL_ROWS, EACH_BYTE = 0x01010101, EVEN_SIGNS = 0x00800
 /* Sums of 16 bits would overflow on these, so they stay signed and take another path. */
 INLINE bool is_widened(block_format f) {
     return WIDENS && f.top == 255;
+}
+
+/* Blocks of several chunks without group scales, so that one integer sum runs through them all. */
+INLINE bool is_low_bit(block_format f) {
+    return f.bias == 1;
 }
 
 /* The bits that packing flips in each word of codes. */
@@ -86,6 +94,16 @@ INLINE vu nibbles(block_view b, int first_word, int step) {
 
 INLINE vu two_bits(block_view b, int first_word, int c, int step, int to) {
     return field(word(b, first_word + c / 4 * 8 + step), c % 4 * 2, 2, to);
+}
+
+/* Of a low-bit type. Q1_0 stores only the upper bit of its codes. */
+INLINE int stored_bits(block_format f) {
+    return f.id == TYPE_Q1_0 ? 1 : 2;
+}
+
+/* The word that holds a step of a low-bit type. Packing has put each field in the byte of its column. */
+INLINE vu low_bit_word(block_format f, block_view b, int c, int step) {
+    return word(b, c * stored_bits(f) + step * stored_bits(f) / 8);
 }
 
 INLINE vu levels(block_format f, vu indices) {
@@ -147,6 +165,11 @@ INLINE vu block_codes(block_format f, block_view b, int c, int step) {
     case TYPE_Q5_0:
     case TYPE_Q5_1: /* packing has put each fifth bit in the byte of its column */
         x = nibbles(b, f.has_min + 1, step) | field(word(b, f.has_min), step, 1, 4);
+        break;
+    case TYPE_Q1_0:
+    case TYPE_Q2_0:
+    case TYPE_PQ2_0:
+        x = field(low_bit_word(f, b, c, step), step * stored_bits(f) % 8, stored_bits(f), 2 - stored_bits(f));
         break;
     case TYPE_Q2_K:
         x = two_bits(b, 4, c, step, 0);

@@ -81,7 +81,7 @@ INLINE vf add_scaled(vf c, vi sum, vf d, vf a_d) {
  */
 INLINE bool streams_two(block_format f) {
     return f.id == TYPE_Q4_0 || f.id == TYPE_Q4_1 || f.id == TYPE_Q5_0 || f.id == TYPE_Q8_0 ||
-           f.id == TYPE_Q4_K || f.id == TYPE_Q6_K;
+           f.id == TYPE_Q4_K || f.id == TYPE_Q6_K || is_low_bit(f);
 }
 
 /* For each token t and each vector v. */

@@ -286,6 +286,30 @@ static uint32_t stream(const uint8_t *bytes, size_t count, int streams) {
     return streams == 1 ? read_streams(bytes, count, 1) : read_streams(bytes, count, MOST_STREAMS);
 }
 
+INLINE vf hadamard_in_lanes(vf x, int distance) {
+    static const float signs[4][16] = {{1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1},
+                                       {1, 1, -1, -1, 1, 1, -1, -1, 1, 1, -1, -1, 1, 1, -1, -1},
+                                       {1, 1, 1, 1, -1, -1, -1, -1, 1, 1, 1, 1, -1, -1, -1, -1},
+                                       {1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1, -1}};
+    if (distance >= LANES)
+        return x;
+    return vf_fma(x, vf_load(signs[__builtin_ctz((unsigned)distance)]), (vf)vu_swap((vu)x, distance));
+}
+
+/* The stages come in one order whatever the vectors' width, so every tier gives the same bits. */
+static void hadamard(float *x, int n) {
+    for (float *at = x; at < x + n; at += LANES)
+        vf_store(at, hadamard_in_lanes(
+                         hadamard_in_lanes(hadamard_in_lanes(hadamard_in_lanes(vf_load(at), 1), 2), 4), 8));
+    for (int distance = LANES; distance < n; distance *= 2)
+        for (int pair = 0; pair < n / 2; pair += LANES) {
+            float *at = x + 2 * pair - (pair & (distance - 1));
+            const vf a = vf_load(at), b = vf_load(at + distance);
+            vf_store(at, a + b);
+            vf_store(at + distance, a - b);
+        }
+}
+
 INLINE void fill_floats(cpu_kernels *k) {
     k->types[TYPE_F32].multiply = multiply_f32;
     k->types[TYPE_F16].multiply = multiply_f16;
@@ -296,6 +320,7 @@ INLINE void fill_floats(cpu_kernels *k) {
     k->add_product = add_product;
     k->gate = gate_floats;
     k->softcap = softcap;
+    k->hadamard = hadamard;
     k->rope = rope;
     k->exponentiate = exponentiate;
     k->to_halves = to_halves;

@@ -10,7 +10,7 @@ INLINE void find_rows(const panel_source *source, const uint8_t *rows[PANEL_ROWS
 }
 
 /* Bit 4 * step + i moves to bit `step` of byte i. */
-INLINE vu spread_fifth_bits(vu bits) {
+INLINE vu spread_bits(vu bits) {
     vu spread = {0};
     UNROLLED for (int i = 0; i < 4; i++) {
         vu x = bits >> i & 0x11111111;
@@ -19,6 +19,20 @@ INLINE vu spread_fifth_bits(vu bits) {
         spread |= ((x | x >> 12) & 0xFF) << 8 * i;
     }
     return spread;
+}
+
+/* Likewise for fields of two bits: field `i` of byte `step` becomes field `step` of byte i. */
+INLINE vu spread_two_bits(vu x) {
+    const vu singles = (x ^ x >> 6) & 0x00CC00CC;
+    x ^= singles ^ singles << 6;
+    const vu pairs = (x ^ x >> 12) & 0x0000F0F0;
+    return x ^ pairs ^ pairs << 12;
+}
+
+INLINE vu packed_word(block_format f, vu x) {
+    if (is_low_bit(f))
+        return stored_bits(f) == 1 ? spread_bits(x) : spread_two_bits(x);
+    return x ^ flipped_bits(f);
 }
 
 /* From the file's order to that of six_bit_codes. */
@@ -60,7 +74,7 @@ INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *pan
                 vu words[4];
                 vu_load_transposed(words, rows + v * LANES, at + (size_t)f.words_at + 4 * first);
                 UNROLLED for (size_t i = 0; i < 4; i++) {
-                    vu_store(out + (first + i) * WORD_BYTES, words[i] ^ flipped_bits(f));
+                    vu_store(out + (first + i) * WORD_BYTES, packed_word(f, words[i]));
                 }
             }
             if (f.has_min) {
@@ -71,7 +85,7 @@ INLINE void pack_blocks(block_format f, const panel_source *source, uint8_t *pan
                 regroup_six_bits(out);
             if (f.id == TYPE_Q5_0 || f.id == TYPE_Q5_1) {
                 uint8_t *fifth_bits = out + f.has_min * WORD_BYTES;
-                vu_store(fifth_bits, spread_fifth_bits(vu_load(fifth_bits)));
+                vu_store(fifth_bits, spread_bits(vu_load(fifth_bits)));
             }
         }
         if (f.bytes % 4 == 0)

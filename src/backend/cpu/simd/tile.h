@@ -70,7 +70,7 @@ INLINE void tile_steps(block_format f, int tokens, dot sums[][2], const vu (*cod
 #define FLOAT_BASE 0x1.8p23f
 
 INLINE bool sums_into_float(block_format f) {
-    return WIDE_DOT && f.len == CHUNK_LEN;
+    return WIDE_DOT && f.len < BLOCK_MAX_LEN;
 }
 
 /* Makes the compiler load a vector afresh, where a copy between registers would occupy a vector pipe. */
@@ -91,6 +91,8 @@ INLINE dot tile_begin(block_format f, const strip_group *group, const int32_t *s
     if (sums_into_float(f))
         return (dot)base[v];
 #endif
+    if (is_low_bit(f))
+        return (dot){0};
     return IF_WIDENED(f, widened_begin(group->start[v], start), dot_begin(f, start));
 }
 
@@ -117,7 +119,7 @@ INLINE void expand_block(block_format f, block_view b, int index, strip *out) {
         }
         if (is_widened(f))
             group->start[v] = -row_terms;
-        if (groups > 1)
+        if (f.len == BLOCK_MAX_LEN)
             tile_store_rows(group->scale, v, (vf)dot_scale(f, b, g));
         if (groups > 1 && f.has_min)
             tile_store_rows(group->min, v, group_min(f, b, g));
@@ -161,11 +163,33 @@ INLINE void tile_group(block_format f, int tokens, const vu (*codes)[2], const s
     }
 }
 
+/* Sets a tile's sums for a whole low-bit block. */
+INLINE void tile_low_bits(block_format f, int tokens, const vu (*codes)[2], const tile_chunk *a,
+                          vi sums[][2]) {
+    dot dots[TILE_TOKENS][2];
+    const vf *base = float_bases();
+    FOR_TILE(tokens) {
+        if (sums_into_float(f) && v == 0)
+            base = afresh(base);
+        dots[t][v] = tile_begin(f, NULL, NULL, base, v);
+    }
+    UNROLLED for (int i = 0; i < f.len / CHUNK_LEN; i++) {
+        tile_steps(f, tokens, dots, codes + i * CHUNK_STEPS, a + i, 0, CHUNK_STEPS);
+        forget_loads();
+    }
+    FOR_TILE(tokens) {
+        sums[t][v] = dot_total(f, dots[t][v]) + (UNSIGNED_CODES ? a->block_start[t] : 0);
+    }
+}
+
 INLINE void tile_block(block_format f, int tokens, const vu (*codes)[2], const struct strip_block *block,
                        const strip_group *groups, const tile_chunk *a, vf c[][2]) {
     const int chunks = f.len / CHUNK_LEN, halves = CHUNK_LEN / f.group_len;
     vi sums[TILE_TOKENS][2] = {{{0}}};
-    ROLLED for (int i = 0; i < chunks; i++) {
+    if (is_low_bit(f))
+        tile_low_bits(f, tokens, codes, a, sums);
+    const int grouped = is_low_bit(f) ? 0 : chunks;
+    ROLLED for (int i = 0; i < grouped; i++) {
         UNROLLED for (int h = 0; h < halves; h++, codes += f.group_len / 4 * spread_of(f)) {
             tile_group(f, tokens, codes, &groups[i * halves + h], &a[i * spread_of(f)], h, sums);
         }
@@ -260,6 +284,8 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
             if (UNSIGNED_CODES)
                 tile->start[part][token] = c->start[part];
         }
+        if (UNSIGNED_CODES)
+            tile->block_start[token] = c->block_start;
     }
 }
 
@@ -274,10 +300,10 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
  * nibbles to unpack and only 32 weights to share the rest of its cost. */
 INLINE int most_loose(block_format f) {
     if (WIDENS)
-        return !streams_two(f) ? 4 : f.top == 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
+        return !streams_two(f) ? 4 : f.top <= 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
     if (UNSIGNED_CODES && streams_two(f))
         return 6;
-    return ROW_VECTORS > 2 && (f.len > CHUNK_LEN || f.top == 255) ? 4 : 3;
+    return ROW_VECTORS > 2 && (f.len == BLOCK_MAX_LEN || f.top == 255) ? 4 : 3;
 }
 
 #define FILL_TILE(type, like, ...)                                            \

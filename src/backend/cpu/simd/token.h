@@ -41,6 +41,42 @@ INLINE void multiply_group(block_format f, int tokens, const uint8_t *block, con
     }
 }
 
+/* Adds `count` chunks of a low-bit block, from chunk `first` on, to the sums of one or two tokens.
+ *
+ * These types are bound by unpacking, so a field is masked where it lies in its nibble, which makes it a
+ * multiple of its value. Each such place has sums of its own, which are shifted down at the end. */
+INLINE void multiply_low_bits(block_format f, int tokens, const uint8_t *block, int first, int count,
+                              const chunk *const a[2], vi sums[2][2]) {
+    const int bits = stored_bits(f), places = tokens > 1 ? 2 : 4 / bits;
+    const int mask = (1 << bits) - 1, highest = mask << (places - 1) * bits;
+    const int run = count * CHUNK_STEPS / places * highest <= DOT_LIMIT ? count : count / 2;
+    UNROLLED for (int done = 0; done < count; done += run) {
+        dot dots[4][2][2];
+        UNROLLED for (int place = 0; place < places; place++) {
+            FOR_TILE(tokens) {
+                dots[place][t][v] = (dot){0};
+            }
+        }
+        UNROLLED for (int s = done * CHUNK_STEPS; s < (done + run) * CHUNK_STEPS; s++) {
+            const int c = s / CHUNK_STEPS, step = s % CHUNK_STEPS, place = step % places;
+            vu codes[2];
+            UNROLLED for (int v = 0; v < 2; v++) {
+                const vu x = low_bit_word(f, (block_view){block, v}, first + c, step);
+                codes[v] = x >> (step - place) * bits % 8 & (uint32_t)(mask << place * bits) * EACH_BYTE;
+            }
+            panel_step(f, tokens, dots[place], codes, (const int8_t *[]){a[0][c].q, a[1][c].q}, step);
+        }
+        UNROLLED for (int place = 0; place < places; place++) {
+            FOR_TILE(tokens) {
+                sums[t][v] += dot_total(f, dots[place][t][v]) >> place * bits;
+            }
+        }
+    }
+    FOR_TILE(tokens) {
+        sums[t][v] = (vi)((vu)sums[t][v] << (2 - bits)) + a[t]->block_start;
+    }
+}
+
 /* c += dmin * min * the activations */
 INLINE void add_mins(block_format f, int tokens, const uint8_t *block, const chunk *const a[2], vf c[2][2]) {
     const int groups = f.len / f.group_len;
@@ -70,6 +106,11 @@ INLINE void move_sums(int tokens, vf c[2][2], float *const out[2], bool store) {
 
 INLINE void sum_block(block_format f, int tokens, const uint8_t *block, const uint8_t *ahead,
                       const chunk *const a[2], vi sums[2][2]) {
+    if (is_low_bit(f)) {
+        prefetch(ahead, 0, block_bytes(f));
+        multiply_low_bits(f, tokens, block, 0, f.len / CHUNK_LEN, a, sums);
+        return;
+    }
     const int groups = f.len / f.group_len, share = ROUND_UP(block_bytes(f) / groups, CACHE_LINE);
     UNROLLED for (int g = 0; g < groups; g++) {
         if (!spreads_prefetch(f))
@@ -90,7 +131,7 @@ INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, co
     const chunk *a[2] = {(const chunk *)chunks, (const chunk *)(chunks + (size_t)(tokens - 1) * p->a_stride)};
     float *const out[2] = {p->c + (size_t)first * p->c_stride,
                            p->c + (size_t)(first + tokens - 1) * p->c_stride};
-    const bool kept = f.len == CHUNK_LEN;
+    const bool kept = f.len < BLOCK_MAX_LEN;
     vf c[2][2];
     move_sums(kept ? tokens : 0, c, out, false);
     const uint8_t *ahead = p->ahead;
@@ -122,9 +163,11 @@ INLINE void multiply_chunk(block_format f, const uint8_t *block, int index, cons
     const int halves = CHUNK_LEN / f.group_len;
     vi sums[2][2] = {{{0}}};
     vf mins[2] = {{0}};
-    /* Decoding is quick only for a chunk that is known when compiling. */
+    if (is_low_bit(f))
+        multiply_low_bits(f, 1, block, index, 1, (const chunk *[]){a, a}, sums);
+    /* The others are decoded quickly only for a chunk that is known when compiling. */
     UNROLLED for (int g = 0; g < f.len / f.group_len; g++) {
-        if (g / halves != index)
+        if (is_low_bit(f) || g / halves != index)
             continue;
         multiply_group(f, 1, block, NULL, g, (const chunk *[]){a, a}, sums);
         UNROLLED for (int v = 0; v < 2 * f.has_min; v++) {
@@ -157,6 +200,8 @@ INLINE void quantise(const float *x, int len, int block_len, chunk *out) {
             top = vi_max(top, (vi)vu_load(x + i) & INT32_MAX);
         const float largest = ((vf)vi_highest(top))[0];
         const float d = largest / 127, inverse = largest > 1e-30f ? 127 / largest : 0;
+        chunk *const lead = out;
+        uint32_t total = 0;
         for (const float *block_end = x + block_len; x < block_end; x += CHUNK_LEN, out++) {
             vi q[VECTORS];
             vu halves[2] = {{0}};
@@ -175,7 +220,9 @@ INLINE void quantise(const float *x, int len, int block_len, chunk *out) {
 #if UNSIGNED_CODES
             find_starts(out, low, high);
 #endif
+            total += low + high;
         }
+        lead->block_start = (int32_t)-total;
     }
 }
 

@@ -231,6 +231,7 @@ static dsp_op lower_op(lowering *l, const op *o) {
     case OP_KEEP_OUTPUTS:
         return (dsp_op){.kind = DSP_KEEP_OUTPUTS, .buffer = -1};
     case OP_EXPERTS:
+    case OP_ROTATE:
         break;
     }
     return lacking(l, "the op", o);

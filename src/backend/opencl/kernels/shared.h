@@ -6,15 +6,16 @@
  * panel, block b of row r is cell (r / 8 * blocks + b) * 8 + r % 8, so that neighbouring lanes read
  * neighbouring addresses whether they step along rows or columns. A panel is these planes, each an array
  * over its cells:
- *     low bits    2: 8 bytes; 4: 16 bytes; 8, 16 or 32: as many planes of 16 bytes as that takes
+ *     low bits    1, 2 or 4: 4, 8 or 16 bytes; 8, 16 or 32: as many planes of 16 bytes as that takes
  *     high bits   0, 4 or 8 bytes
  *     scales      half d; with MIN, half d, half m; with TABLE, float d; with SUPER, the signed bytes
- *                 (scale, min), or with HALVES (scale, scale) and with MIN too (scale, scale, min, min)
+ *                 (scale, min), or with HALVES (scale, scale) and with MIN too (scale, scale, min, min); with
+ *                 SHARING, one half d for 2 or 4 blocks of a row
  *     SUPER       half d, half dmin for each 8 blocks of a row
  *     TABLE       16 levels plus 128, once
  * In planes of 4 or 8 low bits a tile's even rows come before its odd ones, so that lanes which take two rows
  * each also read neighbouring addresses. Codes are unsigned, and are centred on half their range unless the
- * form has MIN. */
+ * form has MIN. With SHARING they are centred on 1, and a lone bit counts twice. */
 #define PANEL_ROWS 64
 #define TILE_ROWS 8
 #define BLOCK_COLS 32
@@ -26,16 +27,22 @@
 #define FORM_SUPER 0x200
 #define FORM_HALVES 0x400 /* each 16 columns have a scale of their own */
 #define FORM_TABLE 0x800
-#define FORM_BRAIN 0x1000 /* 16-bit floats are BF16 */
+#define FORM_BRAIN 0x1000                     /* 16-bit floats are BF16 */
+#define FORM_SHARING(form) ((form) >> 13 & 3) /* log2 of the blocks that share a scale */
 #define FORM_IS_FLOAT(form) (FORM_LOW_BITS(form) > 8)
 #define FORM_WIDE_SCALE(form) \
     (((form) & FORM_TABLE) || (((form) & FORM_MIN) && (!((form) & FORM_SUPER) || ((form) & FORM_HALVES))))
+
+/* The place of a cell's scale in its plane. */
+#define SCALE_CELL(form, cell) \
+    (FORM_SHARING(form) ? ((cell) >> (3 + FORM_SHARING(form)) << 3) + ((cell) & 7) : (cell))
 
 /* Where each plane begins in a panel of `cells` cells, in units of 16 bytes. */
 #define PLANE_HIGH(form, cells) ((cells) / 4 * FORM_LOW_BITS(form))
 #define PLANE_SCALES(form, cells) (PLANE_HIGH(form, cells) + (cells) / 4 * FORM_HIGH_BITS(form))
 #define PLANE_EXTRA(form, cells) \
-    (PLANE_SCALES(form, cells) + (FORM_IS_FLOAT(form) ? 0 : (cells) / 8 * (FORM_WIDE_SCALE(form) ? 2 : 1)))
+    (PLANE_SCALES(form, cells) + \
+     (FORM_IS_FLOAT(form) ? 0 : (cells) / 8 * (FORM_WIDE_SCALE(form) ? 2 : 1) >> FORM_SHARING(form)))
 #define PANEL_UNITS(form, cells) \
     ((PLANE_EXTRA(form, cells) + ((form) & FORM_SUPER ? (cells) / 32 : (form) & FORM_TABLE ? 1 : 0) + 7) & ~7)
 

@@ -91,7 +91,8 @@ typedef struct {
 } byte_block;
 
 INLINE int zero_of(int form) {
-    return form & FORM_MIN     ? 0
+    return FORM_SHARING(form)  ? 1
+           : form & FORM_MIN   ? 0
            : form & FORM_TABLE ? 128
                                : 1 << (FORM_LOW_BITS(form) + FORM_HIGH_BITS(form) - 1);
 }
@@ -99,7 +100,9 @@ INLINE int zero_of(int form) {
 INLINE packed_block fetch_block(int form, PANEL, int row, int block) {
     const int tile = tile_cell(row, block, blocks), cell = tile + (row & 7);
     packed_block p = {(uint4)0, (uint4)0, (uint2)0, 0, 0};
-    if (FORM_LOW_BITS(form) == 2)
+    if (FORM_LOW_BITS(form) == 1)
+        p.low.x = LOAD(uint, weights, unit, cell);
+    else if (FORM_LOW_BITS(form) == 2)
         p.low.xy = LOAD(uint2, weights, unit, cell);
     else
         p.low = CODES(tile + CODE_PLACE(row));
@@ -109,12 +112,13 @@ INLINE packed_block fetch_block(int form, PANEL, int row, int block) {
         p.high.x = IN_PLANE(uint, PLANE_HIGH, cell);
     if (FORM_HIGH_BITS(form) == 2)
         p.high = IN_PLANE(uint2, PLANE_HIGH, cell);
+    const int scale = SCALE_CELL(form, cell);
 #ifdef ADRENO
     /* To widen a short, it would wait on the spot for every load in flight. */
-    p.scale = IN_PLANE(uint, PLANE_SCALES, FORM_WIDE_SCALE(form) ? cell : cell >> 1);
+    p.scale = IN_PLANE(uint, PLANE_SCALES, FORM_WIDE_SCALE(form) ? scale : scale >> 1);
 #else
     p.scale =
-        FORM_WIDE_SCALE(form) ? IN_PLANE(uint, PLANE_SCALES, cell) : IN_PLANE(ushort, PLANE_SCALES, cell);
+        FORM_WIDE_SCALE(form) ? IN_PLANE(uint, PLANE_SCALES, scale) : IN_PLANE(ushort, PLANE_SCALES, scale);
 #endif
     if (form & FORM_SUPER)
         p.super = IN_PLANE(uint, PLANE_EXTRA, (tile >> 6 << 3) + (row & 7));
@@ -129,7 +133,11 @@ INLINE void fetch_pair(int form, PANEL, int row, int block, packed_block *p) {
               even = tile + CODE_PLACE(row);
     uint4 low0, low1, more0 = 0, more1 = 0, high = 0;
     uint2 scales, supers = 0;
-    if (FORM_LOW_BITS(form) == 2) {
+    if (FORM_LOW_BITS(form) == 1) {
+        const uint2 both = LOAD(uint2, weights, unit, pair);
+        low0 = (uint4)both.x;
+        low1 = (uint4)both.y;
+    } else if (FORM_LOW_BITS(form) == 2) {
         low0 = CODES(pair);
         low1 = low0.zwxy;
     } else {
@@ -147,7 +155,9 @@ INLINE void fetch_pair(int form, PANEL, int row, int block, packed_block *p) {
     if (FORM_WIDE_SCALE(form))
         scales = IN_PLANE(uint2, PLANE_SCALES, pair);
     else
-        scales = (uint2)IN_PLANE(uint, PLANE_SCALES, pair);
+        scales = (uint2)IN_PLANE(uint, PLANE_SCALES,
+                                 FORM_SHARING(form) ? (tile >> (3 + FORM_SHARING(form)) << 2) + (row >> 1 & 3)
+                                                    : pair);
 #ifndef ADRENO
     scales.y >>= FORM_WIDE_SCALE(form) ? 0 : 16;
 #endif
@@ -192,7 +202,10 @@ INLINE byte_block unpack_block(int form, packed_block p, int row) {
     p.scale >>= FORM_WIDE_SCALE(form) ? 0 : (row & 1) * 16;
 #endif
     const int low_bits = FORM_LOW_BITS(form), high_bits = FORM_HIGH_BITS(form);
-    if (low_bits == 2) {
+    if (low_bits == 1) {
+        b.codes0 = add_fields((uint4)0, p.low.x, 1, 1);
+        b.codes1 = add_fields((uint4)0, p.low.x >> 4, 1, 1);
+    } else if (low_bits == 2) {
         b.codes0 = add_fields((uint4)0, p.low.x, 2, 0);
         b.codes1 = add_fields((uint4)0, p.low.y, 2, 0);
     } else if (low_bits == 4) {
