@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Counts what Mesa's Adreno compiler makes of the kernels that a model launches, and estimates speeds.
 
-    PYTHONPATH=tools bench/adreno_counts.py MODEL.gguf [--adreno 750] [--steps 512@0,1@0] [--first VARIANT]
+    PYTHONPATH=tools bench/adreno_counts.py qwen2.5-1.5b:q4_0 [--steps 512@0,1@4096] [--first VARIANT]
 
 It needs a build with tests (take_steps, check_kernels, adreno_shim). Nothing here is a measurement.
 
@@ -15,6 +15,7 @@ memory, plus a gap. Waiting for loads is not counted, and Qualcomm's compiler is
 
 import argparse
 import re
+import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
@@ -23,6 +24,7 @@ from pathlib import Path
 
 import adreno_compiler
 import adreno_programs
+import shaped_model
 from adreno_programs import Launch, Program
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -152,6 +154,7 @@ class Counted:
     kernel: Kernel
     macs: float = 0  # padding included
     bytes: float = 0
+    repeats: int = 1  # of the hot loops, where there are no MACs to go by
 
     def argument(self, name: str, word: int = 0) -> int:
         return self.launch.arguments[self.kernel.arguments.index(name)][word]
@@ -179,6 +182,7 @@ class Counted:
             )
         elif x.kernel.startswith("stage"):
             self.bytes = x.groups[0] * self.argument("cols") * 5.5
+            self.repeats = 8 if defined("INT8") and self.argument("whole") else 1  # the search for a scale
         elif "window" in self.kernel.arguments:
             seen = [min(position + 1, self.argument("window")) for position in self.step_rows()]
             size, scores = defined("HEAD_SIZE"), sum(seen) * self.argument("heads") / peers
@@ -198,7 +202,8 @@ class Counted:
     @property
     def trips(self) -> float:
         """Round the hot loops, summed over lanes."""
-        return self.macs / self.kernel.hot.macs if self.macs and self.kernel.hot.macs else self.lanes
+        each = self.kernel.hot.macs
+        return self.macs / each if self.macs and each else self.lanes * self.repeats
 
     @property
     def lanes(self) -> int:
@@ -209,15 +214,11 @@ class Counted:
         return self.trips * self.kernel.hot.slots + self.lanes * self.kernel.rest.slots
 
     @property
-    def local_bytes(self) -> int:
-        sized = "rounded" in self.kernel.arguments
-        return self.kernel.local_bytes + (self.argument("rounded") if sized else 0)
-
-    @property
     def waves(self) -> int:
         """That a core holds, of the kernel's own width."""
-        groups = SHARED_BYTES // max(self.local_bytes, 1)
-        return min(self.kernel.waves, groups * -(-self.launch.lanes // self.kernel.width))
+        groups = SHARED_BYTES // max(self.kernel.local_bytes, 1)
+        slots = self.launch.program.defined("SLOTS", self.kernel.waves)
+        return min(self.kernel.waves, slots, groups * -(-self.launch.lanes // self.kernel.width))
 
     def seconds(self, chip: Chip) -> float:
         free = chip.broadcasts and self.launch.kernel == "gemm"
@@ -303,7 +304,7 @@ def report(step: list[Counted], chip: Chip, rows: int, show: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("gguf", type=Path, help="tools/shaped_model.py writes one")
+    parser.add_argument("model", help="a GGUF file, or SHAPE:MIX as tools/shaped_model.py names them")
     parser.add_argument("--adreno", default="730,750,830")
     parser.add_argument("--steps", default="512@0,1@0,4@0", help="rows, and the depth that they follow")
     parser.add_argument("--first", default="", help="variants to take in place of the usual ones")
@@ -313,13 +314,17 @@ def main() -> None:
     args = parser.parse_args()
     steps = [(int(rows), int(depth)) for rows, depth in (step.split("@") for step in args.steps.split(","))]
     first = tuple(filter(None, args.first.split(",")))
-    for model in map(int, args.adreno.split(",")):
-        chip = CHIPS[model]
-        print(f"# Adreno {model}\n\nAssumed: {chip}\n")
-        counted = count_steps(args.build, args.cache, args.gguf, model, steps, first)
-        for (rows, depth), step in zip(steps, counted, strict=True):
-            print(f"## {rows} rows at depth {depth}\n")
-            report(step, chip, rows, args.show)
+    with tempfile.TemporaryDirectory() as folder:
+        gguf, (shape, _, mix) = Path(args.model), args.model.partition(":")
+        if shape in shaped_model.SHAPES:
+            gguf = Path(folder, "model.gguf")
+            shaped_model.write_model(shape, mix or "q4_0", gguf, hollow=True)
+        for model in map(int, args.adreno.split(",")):
+            print(f"# Adreno {model}\n\nAssumed: {CHIPS[model]}\n")
+            counted = count_steps(args.build, args.cache, gguf, model, steps, first)
+            for (rows, depth), step in zip(steps, counted, strict=True):
+                print(f"## {rows} rows at depth {depth}\n")
+                report(step, CHIPS[model], rows, args.show)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The programs that a phone is given, as a stock clang sees them. Qualcomm's compiler is a clang too."""
 
 import re
+from collections import defaultdict
+from itertools import zip_longest
 
 import adreno_programs
 import pytest
@@ -31,15 +33,18 @@ def text_of(program):
 @pytest.fixture(scope="module")
 def programs(tiny_model, tiny):
     """Of every variant with K-quants, and of every kind of op."""
-    found = [x for name in adreno_programs.variants(BUILD, 830) for x in launches(tiny_model, 830, name)]
+    families = defaultdict(list)
+    for name in adreno_programs.variants(BUILD, 830):
+        families[adreno_programs.family_of(name)].append(name)
+    found = [
+        x
+        for names in zip_longest(*families.values())
+        for x in launches(tiny_model, 830, *filter(None, names))
+    ]
     found += [x for name in ("qwen35", "qwen3moe", "lfm2", "gemma4") for x in launches(tiny(name), 750)]
     # One of each set of switches: weight forms and sizes only change numbers.
-    return list(
-        {
-            (x.program.source, re.sub(r"(FORM|SIZE|TYPE)=\d+", "", x.program.options)): x.program
-            for x in found
-        }.values()
-    )
+    kinds = {(x.program.source, re.sub(r"(FORM|SIZE|TYPE)=\d+", "", x.program.options)): x for x in found}
+    return [x.program for x in kinds.values()]
 
 
 def test_every_program_is_strict_opencl_1_2_and_keeps_its_arrays_in_registers(programs):
