@@ -4,6 +4,8 @@
  * as 32-bit words) and for each launch. An argument is its words too, or its size if it is local memory. */
 #include "shim.h"
 
+/* NOLINTBEGIN(misc-unused-parameters): the signatures are OpenCL's */
+
 enum { MOST_ARGUMENTS = 64 };
 
 /* A program, or a kernel of one. As in every OpenCL object, the table comes first. */
@@ -148,3 +150,5 @@ void shim_install_listing(cl_icd_dispatch *table) {
     table->clEnqueueNDRangeKernel = enqueue;
     table->clEnqueueWriteBuffer = write_buffer;
 }
+
+/* NOLINTEND(misc-unused-parameters) */
