@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from chat.harness import Driver, write_vocabulary
+from server.conftest import serve, tool_model  # noqa: F401
 from support import BUILD, SANITIZED
 
 

@@ -1,7 +1,7 @@
 """Stop strings, and how a reply that was cut short is reported."""
 
 import pytest
-from chat.harness import FAMILIES
+from chat.harness import FAMILIES, user
 from chat.test_replies import THINKING, TOOLS, written
 
 
@@ -41,3 +41,19 @@ def test_a_call_is_complete_only_with_all_its_arguments(chat, family):
     for cut in cuts:
         assert cut["in_call"] or cut["parsed"].calls in ([], [("read", values)]), cut["text"]
     assert any(cut["in_call"] for cut in cuts) and not cuts[-1]["in_call"]
+
+
+def test_a_reasoning_budget_never_ends_inside_a_character(serve):
+    """The grammar would refuse the closing marker there. The bias makes the model write 0xE4 0xA8 0xA8."""
+    running = serve()
+    lead, tail = running("/tokenize", {"content": "䨟"})["tokens"][:2]
+    request = {"messages": [user("Hi")], "enable_thinking": True, "max_tokens": 60, "temperature": 0}
+    request |= {
+        "logit_bias": [[lead, 100], [tail, 50]],
+        "response_format": {"type": "json_schema", "schema": {"const": 7}},
+    }
+    for budget in 1, 2, 3:
+        message = running("/v1/chat/completions", request | {"reasoning_budget": budget})["choices"][0][
+            "message"
+        ]
+        assert (message["reasoning_content"], message["content"].strip()) == ("䨨", "7")

@@ -10,6 +10,7 @@
 static int locales_opened;
 
 /* Takes the place of the C library's. Every wide-character function is called only after this one. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 locale_t newlocale(int mask, const char *name, locale_t base) {
     (void)mask;
     (void)name;
