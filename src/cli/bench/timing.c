@@ -34,10 +34,13 @@ static wyrm_status prepare_test(const bench_rig *rig, bench_test test, wyrm_erro
     int held;
     TRY(wyrm_sequence_rewind(rig->engine, 0, depth, err));
     wyrm_sequence_tokens(rig->engine, 0, &held);
-    if (held < depth) {
-        TRY(advance(rig, held, depth - held, err));
+    /* A checkpoint returns to the device with the step after it, which must not be a timed one. */
+    if (held < depth - 1) {
+        TRY(advance(rig, held, depth - 1 - held, err));
         TRY(wyrm_sequence_checkpoint(rig->engine, 0, err));
     }
+    if (held < depth)
+        TRY(advance(rig, depth - 1, 1, err));
     TRY(wyrm_sequence_place(rig->engine, 0, test.prompt, test.generate, NULL, err));
     return wyrm_sampler_set_history(rig->greedy, NULL, 0, err);
 }
