@@ -3,6 +3,7 @@
 #
 #   ./test.sh                           all stages
 #   ./test.sh lint|unit|system|threads  one stage; the last two pass arguments to pytest, as in `system -k gemma`
+#   ./test.sh real                      real weights against transformers; not among "all", as it downloads 11 GB
 set -euo pipefail
 cd -P "$(dirname "$0")"
 work=$PWD/.test
@@ -102,6 +103,13 @@ threads() {
     -k 'not gpu' "$@" tests/server/test_{soak,lifetime,api,access}.py tests/cache/test_{scheduler,disk,forgetting}.py
 }
 
+real() {
+  stage "Real models from the hub"
+  configure release
+  ninja -C "$work/release" -j "$jobs" --quiet wyrm text_driver
+  WYRM_BUILD=$work/release pytest -q -s "$@" tests/real/check_weights.py
+}
+
 install_packages
 PATH=$work/venv/bin:$PATH
 # With relative paths, the test that builds a clone finds its objects here. The depend mode preprocesses only once.
@@ -112,5 +120,6 @@ case ${1:-all} in
   unit) build; unit ;;
   system) build; system "${@:2}" ;;
   threads) install_python; threads "${@:2}" ;;
-  *) echo "usage: ./test.sh [lint | unit | system [PYTEST ARGUMENTS] | threads [PYTEST ARGUMENTS]]" >&2; exit 2 ;;
+  real) install_python; real "${@:2}" ;;
+  *) echo "usage: ./test.sh [lint | unit | system|threads|real [PYTEST ARGUMENTS]]" >&2; exit 2 ;;
 esac

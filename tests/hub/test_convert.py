@@ -21,6 +21,8 @@ GRANITE = {
 }
 EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 3}
 CHECKPOINTS = {
+    "granite": Checkpoint("granite", "dbrx", settings=GRANITE),
+    "granitemoe": Checkpoint("granitemoe", shards=2, settings=GRANITE | EXPERTS),
     "llama": Checkpoint(settings={"tie_word_embeddings": True, "attention_bias": True}),
     "llama3": Checkpoint("llama", "llama-bpe", shards=3, settings={"rope_scaling": LLAMA3 | TRAINED}),
     "llama2": Checkpoint("llama", "spm", "F16", settings={"rope_scaling": {"type": "linear", "factor": 2.0}}),
