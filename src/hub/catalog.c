@@ -29,7 +29,7 @@ static const catalog_model models[] = {
      "many languages; long contexts", 1222, 1222, 1222},
     {"gemma4-e2b", "unsloth/gemma-4-E2B-it-GGUF:Q4_0", "gemma-4-E2B-it-Q4_0.gguf",
      "many languages; reasoning", 2900, 1434, 1434},
-    {"lfm2.5-2.6b", "LiquidAI/LFM2.5-2.6B-GGUF:Q4_0", "LFM2.5-2.6B-QAD-Q4_0.gguf",
+    {"lfm2.5-2.6b", "LiquidAI/LFM2.5-2.6B-GGUF:QAD-Q4_0", "LFM2.5-2.6B-QAD-Q4_0.gguf",
      "conversation and tool calls", 1520, 1520, 1520},
     {"smollm3-3b", "bartowski/HuggingFaceTB_SmolLM3-3B-GGUF:Q4_0", "HuggingFaceTB_SmolLM3-3B-Q4_0.gguf",
      "reasoning, or else tool calls", 1728, 1728, 1728},
