@@ -1,10 +1,12 @@
 """`wyrm show`, and the names by which commands speak of models."""
 
+import itertools
 import json
 import shutil
 from collections import Counter
 
 import pytest
+from faults.injection import assert_ends_well, fired, plan_for
 from models import tiny_models
 from server.serving import CHAT, HELLO, Server, write_tool_model
 
@@ -76,6 +78,16 @@ def test_fitting_is_what_running_finds(wyrm, tiny_model, tmp_path):
         run = ["run", tiny_model, "-dev", "cpu", "-t", 1, "-no-cnv", "-p", "A", "-n", 2, "--draft", 0, *flags]
         stderr = wyrm(*run, code=code, env=env).stderr
         assert said in stderr and ("mapped file" in stderr) == (fit == "mapped")
+
+
+def test_a_failed_allocation_is_no_verdict_on_the_model(wyrm, tiny_model):
+    for n in itertools.count(1, 23):
+        result = wyrm("show", tiny_model, code=None, env=plan_for(wyrm, f"memory {n}"))
+        assert_ends_well(result, "memory")
+        assert result.code or "fits          yes\n" in result.text
+        if not fired(wyrm):
+            break
+    assert n > 500
 
 
 @pytest.mark.parametrize("command", ["run", "show"])
