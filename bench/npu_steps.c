@@ -18,6 +18,7 @@ static int written_floats(const op *o) {
         floats += o->matmul.parts[i].weight.rows;
     return o->kind == OP_GLU          ? o->glu.out.width
            : o->kind == OP_NORM       ? o->norm.out.width
+           : o->kind == OP_GATE       ? o->gate.out.width
            : o->kind == OP_ATTENTION  ? o->attention.out.width
            : o->kind == OP_SHORT_CONV ? o->short_conv.out.width
            : o->kind == OP_DELTA_NET  ? o->delta_net.out.width + o->delta_net.qkv.width

@@ -87,6 +87,14 @@ float key_float(loader *l, const char *key, float fallback) {
     return number;
 }
 
+double key_number(loader *l, const char *key) {
+    const gguf_value *value = find_key(l, key);
+    double number = 0;
+    if (value && !gguf_float_at(value, value->is_array ? (size_t)l->layer : 0, &number))
+        DAMAGED(l, "key '%s.%s' is not a number for every layer", l->tower->architecture, key);
+    return number;
+}
+
 str key_string(loader *l, const char *key, const char *fallback) {
     char name[NAME_BYTES];
     str text = str_of(fallback);
@@ -145,7 +153,7 @@ static const gguf_tensor *read_tensor(loader *l, const char *base, const char *s
     return t;
 }
 
-static const float *read_floats(loader *l, const char *base, const char *suffix, int cols, int rows) {
+static const float *decode_tensor(loader *l, const char *base, const char *suffix, int cols, int rows) {
     const gguf_tensor *t = read_tensor(l, base, suffix, cols, rows, 1);
     const size_t count = (size_t)cols * (size_t)rows;
     float *values = loader_alloc(l, count, sizeof *values);
@@ -158,8 +166,12 @@ static const float *read_floats(loader *l, const char *base, const char *suffix,
     return values;
 }
 
+const float *read_floats(loader *l, const char *name, int cols, int rows) {
+    return decode_tensor(l, name, "", cols, rows);
+}
+
 const float *read_vector(loader *l, const char *name, int count) {
-    return read_floats(l, name, "", count, 1);
+    return read_floats(l, name, count, 1);
 }
 
 const float *read_optional_vector(loader *l, const char *name, int count) {
@@ -167,12 +179,16 @@ const float *read_optional_vector(loader *l, const char *name, int count) {
 }
 
 norm read_norm(loader *l, const char *name) {
-    return (norm){NORM_RMS, read_vector(l, name, l->tower->width), l->eps};
+    return (norm){l->norm_kind, read_vector(l, name, l->tower->width), l->eps};
+}
+
+void check_taps(loader *l, int n_taps) {
+    refuse_if(l, n_taps < 2 || n_taps > 8, "a convolution of fewer than 2 or more than 8 taps");
 }
 
 const float *read_taps(loader *l, const char *name, int n_taps, int channels) {
-    refuse_if(l, n_taps < 2 || n_taps > 8, "a convolution of fewer than 2 or more than 8 taps");
-    return read_floats(l, name, "", n_taps, channels);
+    check_taps(l, n_taps);
+    return read_floats(l, name, n_taps, channels);
 }
 
 projection read_projection(loader *l, const char *name, int cols, int rows) {
@@ -180,7 +196,7 @@ projection read_projection(loader *l, const char *name, int cols, int rows) {
     if (!t)
         return (projection){0};
     return (projection){{t->type, t->data, cols, rows, .mapped = true},
-                        tensor_exists(l, name, ".bias") ? read_floats(l, name, ".bias", rows, 1) : NULL};
+                        tensor_exists(l, name, ".bias") ? decode_tensor(l, name, ".bias", rows, 1) : NULL};
 }
 
 projection projection_slice(projection whole, int first_row, int rows) {

@@ -12,6 +12,7 @@ typedef struct loader {
     tower *tower;
     int layer;             /* whose keys and tensors are meant, or GLOBAL */
     float eps;             /* of the norms that are read from now on */
+    norm_kind norm_kind;   /* likewise */
     activation activation; /* likewise, of the blocks */
     bool *was_read;        /* for each tensor of the file */
     wyrm_status status;
@@ -37,15 +38,18 @@ const gguf_value *find_key(const loader *l, const char *key);
 int key_count(loader *l, const char *key, int fallback); /* from 0; fallback may be REQUIRED */
 int key_size(loader *l, const char *key, int fallback);  /* from 1 */
 float key_float(loader *l, const char *key, float fallback);
+double key_number(loader *l, const char *key); /* of either sign; 0 if it is absent */
 str key_string(loader *l, const char *key, const char *fallback);
 /* The product, if it is a possible size. */
 int size_product(loader *l, int a, int b);
 
 /* Tensors are named without "blk.N." in front. Matrices and projections leave off ".weight" too. */
 bool has_tensor(const loader *l, const char *name);
+const float *read_floats(loader *l, const char *name, int cols, int rows);
 const float *read_vector(loader *l, const char *name, int count);
 const float *read_optional_vector(loader *l, const char *name, int count);
-norm read_norm(loader *l, const char *name); /* an RMS norm of the tower's width */
+norm read_norm(loader *l, const char *name); /* of the tower's width */
+void check_taps(loader *l, int n_taps);
 const float *read_taps(loader *l, const char *name, int n_taps, int channels);
 projection read_projection(loader *l, const char *name, int cols, int rows); /* with its bias, if any */
 projection projection_slice(projection whole, int first_row, int rows);

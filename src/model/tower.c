@@ -23,7 +23,7 @@ wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err) {
             return FAIL(err, WYRM_ERR_UNSUPPORTED,
                         "'%s' holds a vocabulary but no weights; download the whole model", file->path);
         t->architecture = architectures[i].name;
-        loader l = {.file = file, .tower = t, .layer = GLOBAL, .err = err};
+        loader l = {.file = file, .tower = t, .layer = GLOBAL, .norm_kind = NORM_RMS, .err = err};
         l.was_read = loader_alloc(&l, file->n_tensors, sizeof *l.was_read);
         architectures[i].describe(&l);
         refuse_ollamas_layout(&l);
@@ -48,7 +48,7 @@ size_t block_state_floats(const block *b) {
     case BLOCK_SHORT_CONV:
         return (size_t)(b->short_conv.n_taps - 1) * (size_t)b->short_conv.out.weight.cols;
     case BLOCK_DELTA_NET:
-        return (size_t)(n->n_taps - 1) * (size_t)n->qkv.weight.rows +
+        return (size_t)(n->n_taps - 1) * (size_t)delta_net_channels(n) +
                (size_t)n->z.weight.rows * (size_t)n->head_size;
     case BLOCK_ATTENTION:
     case BLOCK_GLU:

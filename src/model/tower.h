@@ -14,7 +14,13 @@ typedef struct projection {
     const float *bias;
 } projection;
 
-typedef enum norm_kind { NORM_NONE, NORM_RMS } norm_kind;
+/* The last two come only before a block or the head, and only if the head's is a layer norm. */
+typedef enum norm_kind {
+    NORM_NONE,
+    NORM_RMS,
+    NORM_LAYER,  /* an RMS norm of x less its mean */
+    NORM_REUSED, /* the result of the layer norm before, in the same layer: the two blocks are parallel */
+} norm_kind;
 
 typedef struct norm {
     norm_kind kind;
@@ -35,7 +41,17 @@ typedef struct rope_table {
 
 enum { NO_ROPE = -1, MAX_ROPES = 2 };
 
+/* Latent attention. k reads [rms(content h; norm), position h], and v the first of those. q reads
+ * rms(q h; q_norm), if there is such a matrix. */
+typedef struct latent_part {
+    projection q, content, position;
+    const float *q_norm, *norm;
+} latent_part;
+
 typedef struct attention_part {
+    latent_part latent;
+    projection
+        head_gate; /* head i's result is multiplied by sigmoid((head_gate h)[i]), and cut to fit `out` */
     projection q, k, v, out;      /* without v, the values are the keys before their norm and RoPE */
     const float *q_norm, *k_norm; /* weights of an RMS norm of each head */
     int heads, kv_heads, head_size;
@@ -53,11 +69,17 @@ typedef struct short_conv_part {
 } short_conv_part;
 
 typedef struct delta_net_part {
-    projection qkv, z, alpha, beta, out;
+    projection qkv[3]; /* one matrix for all three, or one each */
+    projection z, alpha, beta, out;
     const float *taps, *decay, *alpha_bias, *norm;
     int n_taps, key_heads, value_heads, head_size;
-    float eps;
+    float eps, least_log_decay;
+    bool by_channel;
 } delta_net_part;
+
+static inline int delta_net_channels(const delta_net_part *n) {
+    return (2 * n->key_heads + n->value_heads) * n->head_size;
+}
 
 /* down(activation(gate h) * up h) */
 typedef struct glu_part {
@@ -69,12 +91,14 @@ typedef struct experts_part {
     int count, used;
     norm router_norm; /* of x, for the router */
     projection router;
+    routing routing;
     const matrix *gate, *up, *down; /* [count] */
     const float *scales;
     activation activation;
     /* With a shared expert, the result is shared_after(shared(shared_before(x))) + routed_after(the rest).
      * The block has all three norms after, or none. */
     glu_part shared;
+    projection shared_gate; /* one row: the shared expert is multiplied by its sigmoid */
     norm shared_before, shared_after, routed_after;
 } experts_part;
 

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MAX_HEAD_SIZE = 512, MAX_EXPERTS = 1024 };
+enum { MAX_HEAD_SIZE = 512 };
 
 void read_outline(loader *l, const char *output_norm) {
     tower *t = l->tower;
@@ -15,7 +15,9 @@ void read_outline(loader *l, const char *output_norm) {
     t->blocks = loader_alloc(l, (size_t)t->n_layers * MAX_BLOCKS_IN_LAYER, sizeof *t->blocks);
     t->width = key_size(l, "embedding_length", REQUIRED);
     t->context = key_size(l, "context_length", REQUIRED);
-    l->eps = key_float(l, "attention.layer_norm_rms_epsilon", REQUIRED);
+    l->eps = key_float(
+        l, l->norm_kind == NORM_LAYER ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
+        REQUIRED);
     t->softcap = key_float(l, "final_logit_softcapping", 0);
     t->embedding_scale = 1;
     refuse_if(l, !key_count(l, "attention.causal", 1), "an encoder, which generates no text");
@@ -48,6 +50,10 @@ int read_head_size(loader *l, const char *key_length, const char *value_length) 
         l->layer = layer;
     }
     refuse_if(l, key_count(l, value_length, size) != size, "attention whose keys and values differ in size");
+    return check_head_size(l, size);
+}
+
+int check_head_size(loader *l, int size) {
     refuse_if(l, size == 0 || size % 4 != 0 || size > MAX_HEAD_SIZE,
               "a head size that is not a multiple of 4, up to 512");
     return l->status == WYRM_OK ? size : 4;
@@ -55,6 +61,12 @@ int read_head_size(loader *l, const char *key_length, const char *value_length) 
 
 int read_usual_head_size(loader *l) {
     return read_head_size(l, "attention.key_length", "attention.value_length");
+}
+
+bool layer_slides(loader *l, int default_period) {
+    const gguf_value *pattern = find_key(l, "attention.sliding_window_pattern");
+    const int entry = key_count(l, "attention.sliding_window_pattern", default_period);
+    return pattern && pattern->is_array ? entry : entry == 0 || l->layer % entry != entry - 1;
 }
 
 block *add_attention(loader *l, attention_form form) {
@@ -85,6 +97,8 @@ block *add_attention(loader *l, attention_form form) {
             a->v = read_projection(l, "attn_v", width, kv_width);
     }
     a->out = read_projection(l, "attn_output", out_width, width);
+    if (form.head_gate)
+        a->head_gate = read_projection(l, "attn_gate", width, a->heads);
     if (form.qk_norm)
         a->q_norm = read_vector(l, "attn_q_norm.weight", a->head_size);
     if (form.qk_norm && !form.queries_only)
@@ -114,6 +128,42 @@ block *add_glu(loader *l, const char *norm_name) {
     return b;
 }
 
+static routing read_routing(loader *l, int count, int used) {
+    enum { SOFTMAX = 1, SIGMOID = 2 };
+    const int function = key_count(l, "expert_gating_func", SOFTMAX);
+    const int groups = key_count(l, "expert_group_count", 0);
+    routing r = {.sigmoid = function == SIGMOID, .unnormalised = !key_count(l, "expert_weights_norm", 1)};
+    refuse_if(l, function > SIGMOID, "experts that are chosen otherwise than by softmax or sigmoid");
+    if (!r.sigmoid) {
+        refuse_if(l, groups > 1, "a softmax over groups of experts (expert_group_count)");
+        refuse_if(l, r.unnormalised, "a softmax over all the experts (expert_weights_norm)");
+        return r;
+    }
+    r.bias = read_optional_vector(l, "exp_probs_b.bias", count);
+    if (groups > 1) {
+        r.groups = groups;
+        r.groups_used = key_size(l, "expert_group_used_count", REQUIRED);
+        refuse_if(l, groups > MAX_EXPERT_GROUPS, "more than 64 groups of experts");
+        expect(l,
+               count % groups == 0 && count / groups >= 2 && r.groups_used <= groups &&
+                   used <= r.groups_used * (count / groups),
+               "its experts do not fit their groups");
+    }
+    return r;
+}
+
+/* For each expert: its own scale, times the one for all. NULL if there is neither. */
+static const float *read_expert_scales(loader *l, int count) {
+    const float *own = read_optional_vector(l, "ffn_down_exps.scale", count);
+    const float common = key_float(l, "expert_weights_scale", 0);
+    if (common == 0)
+        return own;
+    float *scales = loader_alloc(l, (size_t)count, sizeof *scales);
+    for (int e = 0; scales && e < count; e++)
+        scales[e] = own ? own[e] * common : common;
+    return scales;
+}
+
 block *add_experts(loader *l, const char *norm_name, int default_width) {
     const int width = l->tower->width;
     block *b = add_block(l, BLOCK_EXPERTS, read_norm(l, norm_name));
@@ -123,8 +173,7 @@ block *add_experts(loader *l, const char *norm_name, int default_width) {
     e->used = key_size(l, "expert_used_count", REQUIRED);
     expect(l, e->used <= e->count, "it uses more experts than it has");
     refuse_if(l, e->count > MAX_EXPERTS, "more than 1024 experts in a layer");
-    refuse_if(l, key_count(l, "expert_group_count", 0) > 1,
-              "experts that are chosen by group (expert_group_count)");
+    e->routing = read_routing(l, e->count, e->used);
     const int stated = key_count(l, "expert_feed_forward_length", 0);
     const int hidden = stated ? stated : default_width;
     expect(l, hidden > 0, "its experts have no width");
@@ -138,7 +187,7 @@ block *add_experts(loader *l, const char *norm_name, int default_width) {
         e->up = read_stack(l, "ffn_up_exps", width, hidden, e->count, 0, hidden);
     }
     e->down = read_stack(l, "ffn_down_exps", hidden, width, e->count, 0, width);
-    e->scales = read_optional_vector(l, "ffn_down_exps.scale", e->count);
+    e->scales = read_expert_scales(l, e->count);
     return b;
 }
 
@@ -154,6 +203,8 @@ void read_shared_expert(loader *l, block *b, int default_width) {
     e->shared.gate = read_projection(l, "ffn_gate_shexp", width, hidden);
     e->shared.up = read_projection(l, "ffn_up_shexp", width, hidden);
     e->shared.down = read_projection(l, "ffn_down_shexp", hidden, width);
+    if (has_tensor(l, "ffn_gate_inp_shexp.weight"))
+        e->shared_gate = read_projection(l, "ffn_gate_inp_shexp", width, 1);
 }
 
 void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm) {

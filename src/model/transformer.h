@@ -13,6 +13,8 @@ void scale_logits(loader *l, float factor);
 int read_head_size(loader *l, const char *key_length, const char *value_length);
 /* From the usual keys. */
 int read_usual_head_size(loader *l);
+/* Returns it, if back ends can run heads of this size. */
+int check_head_size(loader *l, int size);
 
 /* rope.c. The table of the usual keys and tensors, with whatever scaling they ask for. */
 rope_table read_rope(loader *l, int head_size);
@@ -21,10 +23,13 @@ rope_table plain_rope(loader *l, int head_size, int dimensions, float base);
 
 typedef struct attention_form {
     int head_size;
-    bool qk_norm, gated;
+    bool qk_norm, gated, head_gate;
     bool queries_only;    /* it reads another layer's cache */
     bool optional_values; /* attn_v may be absent */
 } attention_form;
+
+/* By the file's pattern, which is a period or a flag for each layer. The last of a period does not slide. */
+bool layer_slides(loader *l, int default_period);
 
 /* Adds an attention that uses rope 0, has no window and scales by 1 / sqrt(head_size). */
 block *add_attention(loader *l, attention_form form);
@@ -43,8 +48,8 @@ void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm);
 /* Each is described in arch/. */
 // clang-format off
 #define ARCHITECTURES(X) \
-    X(gemma3) X(gemma4) X(granite) X(granitemoe) X(lfm2) X(llama) \
-    X(mistral3) X(phi3) X(qwen2) X(qwen3) X(qwen35) X(qwen3moe) X(smollm3)
+    X(bailingmoe3) X(cohere2) X(gemma3) X(gemma4) X(granite) X(granitemoe) X(lfm2) X(lfm2moe) X(lfm3) X(llama) \
+    X(mistral3) X(phi3) X(qwen2) X(qwen3) X(qwen35) X(qwen35moe) X(qwen3moe) X(smollm3) X(spark2_5)
 // clang-format on
 
 #define DECLARE_ARCHITECTURE(name) void describe_##name(loader *l);

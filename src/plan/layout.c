@@ -23,6 +23,7 @@ wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_ty
     y->state_floats = tower_state_floats(model);
     y->long_context = model->ropes[0].long_frequency && context > model->ropes[0].original_context;
     y->residual = add_columns(y, model->width);
+    y->normed = add_columns(y, model->output_norm.kind == NORM_LAYER ? model->width : 0);
     y->per_layer = add_columns(y, model->per_layer.table.cols);
     for (int i = 0; i < MAX_ROPES; i++) {
         y->rope[i] = add_columns(y, 2 * model->ropes[i].pairs);

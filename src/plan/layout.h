@@ -11,6 +11,7 @@ typedef struct layout {
     bool long_context; /* which of a LongRoPE's tables is in use */
 
     operand residual, per_layer;
+    operand normed; /* where ops put a layer norm, since only the stream outlasts OP_KEEP_OUTPUTS */
     operand rope[MAX_ROPES], q_rope[MAX_ROPES];
     int stream_stride;
 

@@ -54,14 +54,21 @@ typedef struct op_glu {
     operand out;
 } op_glu;
 
-/* Over each run of `group` columns: out = scale * rms(in; weight), or scale * (out + rms(in; weight)). */
+/* Over each run of `group` columns: out = scale * rms(in; weight), or scale * (out + rms(in; weight)).
+ * If `centred`, the run's mean is first taken from `in`, which makes a layer norm. */
 typedef struct op_norm {
     operand in, out;
     const float *weight; /* [group] */
     int group;
     float eps, scale;
-    bool accumulate;
+    bool accumulate, centred;
 } op_norm;
+
+/* `in` and `out` have a run of columns for each of `gates`: out = in * sigmoid(gate). The runs of `in` may be
+ * the longer, and their ends are then dropped. */
+typedef struct op_gate {
+    operand in, gates, out;
+} op_gate;
 
 /* out = the rotation of `in`, as model/rotation.h defines it. */
 typedef struct op_rotate {
@@ -112,24 +119,30 @@ typedef struct op_short_conv {
  *     A[r] += sigmoid(beta[j]) * (v[r] - A[r].k) * k
  *     o[r] = A[r].q
  * and out = rms(o; norm) * silu(z) over each head. The state is the convolution's, then every head's A.
- * The inputs may be overwritten. */
+ * The inputs may be overwritten.
+ *
+ * If `by_channel` (Kimi delta attention), alpha and alpha_bias have a value for each column c of each A, and
+ *     A[r][c] *= exp(least_log_decay * sigmoid(decay[j] * (alpha[j][c] + alpha_bias[j][c])))
+ * is the first step. sigmoid(z) then takes the place of silu(z). */
 typedef struct op_delta_net {
     operand qkv, z, alpha, beta, out;
     convolution conv;
     int key_heads, value_heads, head_size; /* head_size is a multiple of 4 */
     const float *decay, *alpha_bias;       /* [value_heads] */
     const float *norm;                     /* [head_size] */
-    float eps;
+    float eps, least_log_decay;
     int state;
+    bool by_channel;
 } op_delta_net;
 
-/* Takes the n_used experts with the highest router logits, the lower index on a tie, and p = the softmax
- * over those. y = sum of p[e] * scales[e] * down[e] * (activation(gate[e] * in) * (up[e] * in)); then
- * out = y, or out += y. Here `out` may be `in.x`. */
+/* Takes n_used experts and their shares p, as `routing` says.
+ * y = sum of p[e] * scales[e] * down[e] * (activation(gate[e] * in) * (up[e] * in)); then out = y, or
+ * out += y. Here `out` may be `in.x`. */
 typedef struct op_experts {
     normed_input in;
     operand router; /* [n_experts] */
     int n_experts, n_used;
+    routing routing;
     const matrix *gate, *up, *down; /* [n_experts], each array of one type and shape */
     const float *scales;            /* [n_experts], or NULL */
     activation activation;
@@ -147,6 +160,7 @@ typedef enum op_kind {
     OP_DELTA_NET,
     OP_EXPERTS,
     OP_ROTATE,
+    OP_GATE,
     /* Drops the rows whose logits are not wanted: row i of the stream becomes row outputs[i], in place, and
      * later ops see only those rows, with their sequences and positions. No later op writes a cache or a
      * state, and a step without outputs ends here. It changes nothing when every row is an output. */
@@ -165,6 +179,7 @@ typedef struct op {
         op_delta_net delta_net;
         op_experts experts;
         op_rotate rotate;
+        op_gate gate;
     };
 } op;
 

@@ -44,6 +44,8 @@ static op_parts parts_of(const op *o) {
         return (op_parts){{e->gate, e->up, e->down}, 3, e->n_experts, e->n_used, {e->out}, &e->activation,
                           {e->in.x, e->router}};
     }
+    case OP_GATE:
+        return (op_parts){.outputs = {o->gate.out}, .inputs = {o->gate.in, o->gate.gates}};
     case OP_ROTATE:
         return (op_parts){.outputs = {o->rotate.out}, .inputs = {o->rotate.in.x}};
     case OP_KEEP_OUTPUTS:
@@ -57,6 +59,9 @@ uint64_t op_needs(const op *o) {
     uint64_t needs = NEEDS_OP(o->kind) | (parts.activation ? NEEDS_ACTIVATION(*parts.activation) : 0);
     for (int i = 0; i < parts.n_arrays; i++)
         needs |= type_is_low_bit(parts.arrays[i]->type) ? NEEDS_LOW_BITS : 0;
+    needs |= o->kind == OP_NORM && o->norm.centred ? NEEDS_CENTRED_NORM : 0;
+    needs |= o->kind == OP_EXPERTS && o->experts.routing.sigmoid ? NEEDS_SIGMOID_ROUTING : 0;
+    needs |= o->kind == OP_DELTA_NET && o->delta_net.by_channel ? NEEDS_DECAY_BY_CHANNEL : 0;
     return needs;
 }
 

@@ -74,6 +74,9 @@ double plan_row_work(const plan *p);
 uint64_t op_needs(const op *o);
 #define NEEDS_OP(kind) (UINT64_C(1) << (kind))
 #define NEEDS_ACTIVATION(f) (UINT64_C(1) << (32 + (f)))
+#define NEEDS_CENTRED_NORM (UINT64_C(1) << 48)
+#define NEEDS_SIGMOID_ROUTING (UINT64_C(1) << 49)
+#define NEEDS_DECAY_BY_CHANNEL (UINT64_C(1) << 50)
 #define NEEDS_LOW_BITS (UINT64_C(1) << 63) /* weights for which type_is_low_bit holds */
 /* What a model without experts may need. A new kind or choice does not join these: each back end adds it to
  * its own features once it has it. */
@@ -81,6 +84,8 @@ uint64_t op_needs(const op *o);
     (NEEDS_OP(OP_MATMUL) | NEEDS_OP(OP_GLU) | NEEDS_OP(OP_NORM) | NEEDS_OP(OP_ATTENTION) | \
      NEEDS_OP(OP_SHORT_CONV) | NEEDS_OP(OP_DELTA_NET) | NEEDS_OP(OP_KEEP_OUTPUTS) |        \
      NEEDS_ACTIVATION(ACTIVATION_SILU) | NEEDS_ACTIVATION(ACTIVATION_GELU))
+/* Every rule for experts, and the mixers that only models with experts have. */
+#define EXPERT_FEATURES (NEEDS_OP(OP_EXPERTS) | NEEDS_SIGMOID_ROUTING | NEEDS_DECAY_BY_CHANNEL)
 
 /* In the order of the op's fields. */
 int op_matrix_count(const op *o);

@@ -5,9 +5,9 @@
 
 #include <math.h>
 
-enum { PROJECTED = BUFFER_STREAM + 1, MIXED, BRANCH, BRANCH_SUM, LOGITS };
+enum { PROJECTED = BUFFER_STREAM + 1, MIXED, BRANCH, BRANCH_SUM, GATED, LOGITS };
 _Static_assert((int)LOGITS < BUFFER_ROTATED, "rotated inputs have a buffer to themselves");
-enum { MAX_OPS_IN_BLOCK = 7, MAX_OTHER_OPS = 4 };
+enum { MAX_OPS_IN_BLOCK = 10, MAX_OTHER_OPS = 4 };
 
 typedef struct planner {
     const layout *layout;
@@ -35,13 +35,28 @@ static operand place(planner *p, int buffer, int offset, int width) {
 }
 
 static normed_input normed(operand x, norm n) {
-    switch (n.kind) {
-    case NORM_RMS:
-        return (normed_input){x, n.weight, n.eps};
-    case NORM_NONE:
-        break;
-    }
-    return (normed_input){.x = x};
+    return n.kind == NORM_RMS ? (normed_input){x, n.weight, n.eps} : (normed_input){.x = x};
+}
+
+/* The product that reads an RMS norm works it out. A layer norm takes an op, which comes before its block. */
+static void plan_layer_norm(planner *p, norm n) {
+    if (n.kind == NORM_LAYER)
+        add_op(p, OP_NORM, "layer_norm")->norm =
+            (op_norm){p->x, p->layout->normed, n.weight, p->x.width, n.eps, .scale = 1, .centred = true};
+}
+
+static normed_input normed_residual(const planner *p, norm n) {
+    return normed(n.kind == NORM_LAYER || n.kind == NORM_REUSED ? p->layout->normed : p->x, n);
+}
+
+static int column_after(operand x) {
+    return x.offset + ROUND_UP(x.width, OPERAND_ALIGN);
+}
+
+static operand add_part(planner *p, op_matmul *o, const projection *w, int buffer, int offset) {
+    const operand out = place(p, buffer, offset, w->weight.rows);
+    o->parts[o->n_parts++] = (struct matmul_part){w->weight, w->bias, out};
+    return out;
 }
 
 /* Projects one input by several matrices, side by side in `buffer`. Those that are absent are left out. */
@@ -49,12 +64,16 @@ static op_matmul *project(planner *p, const char *name, normed_input in, int buf
                           int n_parts) {
     op_matmul *o = &add_op(p, OP_MATMUL, name)->matmul;
     o->in = in;
-    for (int i = 0, offset = 0; i < n_parts && parts[i].weight.data; i++) {
-        const operand out = place(p, buffer, offset, parts[i].weight.rows);
-        o->parts[o->n_parts++] = (struct matmul_part){parts[i].weight, parts[i].bias, out};
-        offset += ROUND_UP(out.width, OPERAND_ALIGN);
-    }
+    for (int i = 0, offset = 0; i < n_parts; i++)
+        if (parts[i].weight.data)
+            offset = column_after(add_part(p, o, &parts[i], buffer, offset));
     return o;
+}
+
+static operand project_after(planner *p, const char *name, normed_input in, operand earlier,
+                             const projection *w) {
+    return add_part(p, project(p, name, in, earlier.buffer, NULL, 0), w, earlier.buffer,
+                    column_after(earlier));
 }
 
 static operand project_one(planner *p, const char *name, normed_input in, int buffer, const projection *w) {
@@ -78,15 +97,50 @@ static void finish_block(planner *p, const block *b, const char *name, const pro
     add_normed(p, p->x, normed(project_one(p, name, (normed_input){.x = in}, BRANCH, w), b->after), b->scale);
 }
 
+static operand gate_runs(planner *p, const char *name, operand in, operand gates, int buffer, int width) {
+    const operand out = place(p, buffer, 0, width);
+    add_op(p, OP_GATE, name)->gate = (op_gate){in, gates, out};
+    return out;
+}
+
+typedef struct attention_inputs {
+    operand q, k, v, head_gates;
+} attention_inputs;
+
+static attention_inputs plan_qkv(planner *p, const block *b) {
+    const attention_part *a = &b->attention;
+    const projection parts[] = {a->q, a->k, a->v, a->head_gate};
+    const op_matmul *o = project(p, "qkv", normed_residual(p, b->before), PROJECTED, parts, 4);
+    return (attention_inputs){o->parts[0].out, o->parts[1].out, o->parts[a->v.weight.data ? 2 : 1].out,
+                              o->parts[o->n_parts - 1].out};
+}
+
+static attention_inputs plan_latent_qkv(planner *p, const block *b) {
+    const attention_part *a = &b->attention;
+    const latent_part *t = &a->latent;
+    const projection parts[] = {t->q.weight.data ? t->q : a->q, a->head_gate, t->content};
+    op_matmul *o = project(p, "latent_in", normed_residual(p, b->before), PROJECTED, parts, 3);
+    const operand raw = o->parts[2].out, content = place(p, PROJECTED, column_after(raw), raw.width);
+    const operand position = add_part(p, o, &t->position, PROJECTED, column_after(content));
+    add_op(p, OP_NORM, "latent_norm")->norm = (op_norm){raw, content, t->norm, raw.width, a->eps, .scale = 1};
+
+    const operand both = {PROJECTED, content.offset, content.width + position.width};
+    attention_inputs in = {.q = o->parts[0].out, .head_gates = o->parts[1].out};
+    in.k = project_one(p, "latent_k", (normed_input){.x = both}, BRANCH, &a->k);
+    in.v = project_after(p, "latent_v", (normed_input){.x = content}, in.k, &a->v);
+    if (t->q.weight.data)
+        in.q = project_after(p, "latent_q", (normed_input){in.q, t->q_norm, a->eps}, in.v, &a->q);
+    return in;
+}
+
 static void plan_attention(planner *p, const block *b) {
     const attention_part *a = &b->attention;
-    const projection parts[] = {a->q, a->k, a->v};
-    const op_matmul *qkv = project(p, "qkv", normed(p->x, b->before), PROJECTED, parts, 3);
+    const attention_inputs in = a->latent.content.weight.data ? plan_latent_qkv(p, b) : plan_qkv(p, b);
     op_attention *o = &add_op(p, OP_ATTENTION, "attention")->attention;
     *o = (op_attention){
-        .q = qkv->parts[0].out,
-        .k = qkv->parts[1].out,
-        .v = qkv->parts[a->v.weight.data ? 2 : 1].out,
+        .q = in.q,
+        .k = in.k,
+        .v = in.v,
         .out = place(p, MIXED, 0, a->heads * a->head_size),
         .pairing = p->model->pairing,
         .heads = a->heads,
@@ -105,12 +159,15 @@ static void plan_attention(planner *p, const block *b) {
         o->rope = p->layout->rope[a->rope];
         o->q_rope = p->layout->q_rope[a->rope];
     }
-    finish_block(p, b, "attention_out", &a->out, o->out);
+    operand out = o->out;
+    if (a->head_gate.weight.data)
+        out = gate_runs(p, "head_gate", out, in.head_gates, GATED, a->out.weight.cols);
+    finish_block(p, b, "attention_out", &a->out, out);
 }
 
 static void plan_short_conv(planner *p, const block *b) {
     const short_conv_part *c = &b->short_conv;
-    const operand in = project_one(p, "conv_in", normed(p->x, b->before), PROJECTED, &c->in);
+    const operand in = project_one(p, "conv_in", normed_residual(p, b->before), PROJECTED, &c->in);
     const operand out = place(p, MIXED, 0, p->x.width);
     add_op(p, OP_SHORT_CONV, "conv")->short_conv =
         (op_short_conv){in, out, {c->taps, out.width, c->n_taps}, .state = p->plan->n_states - 1};
@@ -119,16 +176,23 @@ static void plan_short_conv(planner *p, const block *b) {
 
 static void plan_delta_net(planner *p, const block *b) {
     const delta_net_part *n = &b->delta_net;
-    const projection parts[] = {n->qkv, n->z, n->alpha, n->beta};
-    const op_matmul *in = project(p, "delta_in", normed(p->x, b->before), PROJECTED, parts, 4);
+    const normed_input h = normed_residual(p, b->before);
+    const projection parts[] = {n->qkv[0], n->z, n->alpha, n->beta};
+    const struct matmul_part *gates;
+    if (n->qkv[1].weight.data) { /* too many for one op */
+        project(p, "delta_in", h, PROJECTED, n->qkv, 3);
+        gates = project(p, "delta_gates", h, BRANCH, parts + 1, 3)->parts;
+    } else {
+        gates = project(p, "delta_in", h, PROJECTED, parts, 4)->parts + 1;
+    }
     const operand out = place(p, MIXED, 0, n->z.weight.rows);
     add_op(p, OP_DELTA_NET, "delta_net")->delta_net = (op_delta_net){
-        .qkv = in->parts[0].out,
-        .z = in->parts[1].out,
-        .alpha = in->parts[2].out,
-        .beta = in->parts[3].out,
+        .qkv = {PROJECTED, 0, delta_net_channels(n)},
+        .z = gates[0].out,
+        .alpha = gates[1].out,
+        .beta = gates[2].out,
         .out = out,
-        .conv = {n->taps, n->qkv.weight.rows, n->n_taps},
+        .conv = {n->taps, delta_net_channels(n), n->n_taps},
         .key_heads = n->key_heads,
         .value_heads = n->value_heads,
         .head_size = n->head_size,
@@ -136,6 +200,8 @@ static void plan_delta_net(planner *p, const block *b) {
         .alpha_bias = n->alpha_bias,
         .norm = n->norm,
         .eps = n->eps,
+        .least_log_decay = n->least_log_decay,
+        .by_channel = n->by_channel,
         .state = p->plan->n_states - 1,
     };
     finish_block(p, b, "delta_out", &n->out, out);
@@ -144,7 +210,7 @@ static void plan_delta_net(planner *p, const block *b) {
 static op_glu *plan_gate(planner *p, const char *name, norm before, const glu_part *g) {
     op_glu *o = &add_op(p, OP_GLU, name)->glu;
     *o = (op_glu){
-        .in = normed(p->x, before),
+        .in = normed_residual(p, before),
         .gate = g->gate.weight,
         .gate_bias = g->gate.bias,
         .up = g->up.weight,
@@ -155,14 +221,17 @@ static op_glu *plan_gate(planner *p, const char *name, norm before, const glu_pa
     return o;
 }
 
-static void plan_routed_experts(planner *p, const block *b, operand out) {
+/* Returns the shared expert's gate, which is projected with the router. */
+static operand plan_routed_experts(planner *p, const block *b, operand out) {
     const experts_part *e = &b->experts;
-    const operand router = project_one(p, "router", normed(p->x, e->router_norm), PROJECTED, &e->router);
+    const projection parts[] = {e->router, e->shared_gate};
+    const op_matmul *router = project(p, "router", normed_residual(p, e->router_norm), PROJECTED, parts, 2);
     add_op(p, OP_EXPERTS, "experts")->experts = (op_experts){
-        .in = normed(p->x, b->before),
-        .router = router,
+        .in = normed_residual(p, b->before),
+        .router = router->parts[0].out,
         .n_experts = e->count,
         .n_used = e->used,
+        .routing = e->routing,
         .gate = e->gate,
         .up = e->up,
         .down = e->down,
@@ -172,6 +241,7 @@ static void plan_routed_experts(planner *p, const block *b, operand out) {
         .accumulate = out.buffer == BUFFER_STREAM,
         .keep_mapped = b->layer < p->range.mapped_expert_layers,
     };
+    return router->parts[1].out;
 }
 
 static void plan_experts(planner *p, const block *b) {
@@ -182,8 +252,10 @@ static void plan_experts(planner *p, const block *b) {
     }
     const normed_input hidden = {.x = plan_gate(p, "ffn_gate_up", e->shared_before, &e->shared)->out};
     if (b->after.kind == NORM_NONE) {
-        plan_routed_experts(p, b, p->x);
-        finish_block(p, b, "ffn_down", &e->shared.down, hidden.x);
+        const operand gate = plan_routed_experts(p, b, p->x);
+        finish_block(p, b, "ffn_down", &e->shared.down,
+                     gate.width ? gate_runs(p, "shared_gate", hidden.x, gate, GATED, hidden.x.width)
+                                : hidden.x);
         return;
     }
     const operand branch = project_one(p, "ffn_down", hidden, BRANCH, &e->shared.down);
@@ -212,6 +284,7 @@ static void plan_embedding_gate(planner *p, const block *b) {
 }
 
 static void plan_block(planner *p, const block *b) {
+    plan_layer_norm(p, b->before);
     switch (b->kind) {
     case BLOCK_ATTENTION:
         plan_attention(p, b);
@@ -243,7 +316,9 @@ static const block *last_stateful_block(const tower *model) {
 }
 
 static void plan_head(planner *p) {
-    op_matmul *o = project(p, "head", normed(p->x, p->model->output_norm), LOGITS, &p->model->output, 1);
+    plan_layer_norm(p, p->model->output_norm);
+    op_matmul *o =
+        project(p, "head", normed_residual(p, p->model->output_norm), LOGITS, &p->model->output, 1);
     o->softcap = p->model->softcap;
     p->plan->result = o->parts[0].out;
 }

@@ -41,7 +41,11 @@ def programs(tiny_model, tiny):
         for names in zip_longest(*families.values())
         for x in launches(tiny_model, 830, *filter(None, names))
     ]
-    found += [x for name in ("qwen35", "qwen3moe", "lfm2", "gemma4") for x in launches(tiny(name), 750)]
+    found += [
+        x
+        for name in ("qwen35", "qwen3moe", "lfm2", "gemma4", "bailingmoe3")
+        for x in launches(tiny(name), 750)
+    ]
     # One of each set of switches: weight forms and sizes only change numbers.
     kinds = {(x.program.source, re.sub(r"(FORM|SIZE|TYPE)=\d+", "", x.program.options)): x for x in found}
     return [x.program for x in kinds.values()]

@@ -1,6 +1,6 @@
 """Records llama.cpp's logits in recorded.npz, so that the tests do not need it. Other entries are kept.
 
-    pip install xllamacpp==2026.10.11549
+    pip install xllamacpp==2026.10.11549  # for lfm3: torch transformers==5.27.1
     PYTHONPATH=tests:tools python tests/models/record.py granite qwen35 SmolLM2-135M-Instruct.Q4_1.gguf
 
 It rounds activations to int8 for quantised weights, so each generated model is also given to it as floats.
@@ -55,14 +55,22 @@ def read_model(path):
 
 
 def record_generated(name):
+    if name == "lfm3":
+        rows = peers.lfm3_in_transformers(tiny_models.build(name), tiny_models.PROMPT_TOKENS)
+        return {name: sketch(rows), f"{name} int8 cost": 0}
     with tempfile.TemporaryDirectory() as folder:
-        stored, floats = Path(folder) / "stored.gguf", Path(folder) / "floats.gguf"
+
+        def peer(path):
+            return peers.LlamaCpp(path, CONTEXT).logits(tiny_models.PROMPT_TOKENS)
+
+        stored = Path(folder) / "stored.gguf"
         write_model(name, stored)
-        read_model(stored).dequantised().write(floats)
-        as_stored = peers.LlamaCpp(stored, CONTEXT).logits(tiny_models.PROMPT_TOKENS)
-        as_floats = peers.LlamaCpp(floats, CONTEXT).logits(tiny_models.PROMPT_TOKENS)
-    costs = row_errors(as_stored, as_floats)
-    return {name: sketch(as_floats), f"{name} int8 cost": costs.max(), f"{name} median": np.median(costs)}
+        exact = peer(read_model(stored).dequantised().write(stored.with_stem("floats")))
+        entries = {name: sketch(exact), f"{name} int8 cost": worst_row_error(peer(stored), exact)}
+        if name in tiny_models.IN_Q4_0:
+            rounded = peer(tiny_models.IN_Q4_0[name]().write(stored.with_stem("q4_0")))
+            entries[f"{name} Q4_0 cost"] = np.median(row_errors(rounded, exact))
+    return entries
 
 
 def record_real(path):

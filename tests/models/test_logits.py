@@ -56,16 +56,18 @@ def test_a_model_matches_llama_cpp(run, tmp_path, name):
     assert worst_row_error(record.sketch(rows["ref"]), RECORDED[name]) < FLOATS
     assert worst_row_error(rows["cpu"], rows["ref"]) < limit(name)
     assert worst_row_error(rows["opencl"], rows["ref"]) < limit(name)
-    # The worst row is one that rounding has sent to another expert, which would hide much.
-    for device in DEVICES[1:] if name in tiny_models.IN_Q4_0 else []:
-        assert np.median(record.row_errors(rows[device], rows["ref"])) < 1.25 * RECORDED[f"{name} median"]
 
 
 @pytest.mark.parametrize("name", tiny_models.IN_Q4_0)
-def test_the_same_weights_as_floats_match_closely(run, tmp_path, name):
-    path = tiny_models.build(name).dequantised().write(tmp_path / "model.gguf")
-    for device in DEVICES:
-        assert worst_row_error(record.sketch(run(path, device, "-ub", 37)), RECORDED[name]) < FLOATS
+def test_a_model_matches_in_q4_0(run, tmp_path, name):
+    """By the median row, since the worst is one that int8 activations have sent to another expert."""
+    path = tiny_models.IN_Q4_0[name]().write(tmp_path / "model.gguf")
+    rows = {device: run(path, device, "-ub", 37) for device in DEVICES}
+    assert worst_row_error(record.sketch(rows["ref"]), RECORDED[name]) < FLOATS
+    # transformers, which LFM3 is recorded from, rounds no activations: its nearest kin stands in.
+    cost = RECORDED[f"{name.replace('lfm3', 'lfm2moe')} Q4_0 cost"]
+    for device in ("cpu", "opencl"):
+        assert np.median(record.row_errors(rows[device], rows["ref"])) < 1.25 * cost
 
 
 @pytest.mark.parametrize("device", DEVICES)

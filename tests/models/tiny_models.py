@@ -77,7 +77,7 @@ class Model:
             }
         )
         self.matrix("token_embd", width, VOCABULARY, gain=2)
-        self.norm("token_embd_norm" if arch == "lfm2" else "output_norm")
+        self.norm("token_embd_norm" if arch.startswith("lfm2") else "output_norm")
         if not tied:
             self.matrix("output", width, VOCABULARY, gain=2)
 
@@ -110,6 +110,13 @@ class Model:
             if qk_norm and part != "v":
                 self.norm(f"blk.{i}.attn_{part}_norm", head, qk_norm)
         self.matrix(f"blk.{i}.attn_output", heads * head, self.width, bias=bias and self.arch != "qwen2")
+
+    def short_conv(self, i):
+        self.norm(f"blk.{i}.attn_norm")
+        self.matrix(f"blk.{i}.shortconv.in_proj", self.width, 3 * self.width)
+        self.matrix(f"blk.{i}.shortconv.out_proj", self.width, self.width)
+        taps = self.keys[f"{self.arch}.shortconv.l_cache"]
+        self.floats(f"blk.{i}.shortconv.conv.weight", self.rng.normal(0, 0.5, (self.width, taps)))
 
     def feed_forward(self, i, hidden=HIDDEN, norm="ffn_norm", bias=False, fused=False):
         self.norm(f"blk.{i}.{norm}")
@@ -162,6 +169,7 @@ class Model:
         return writer.format_shard_names(path)[0]
 
 
+EXPERTS = {"expert_count": 6, "expert_used_count": 3, "expert_feed_forward_length": 32}
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 256}
 
 
@@ -328,15 +336,12 @@ def lfm2(window=0):
         if has_attention:
             m.attention(i, qk_norm=1.0)
         else:
-            m.norm(f"blk.{i}.attn_norm")
-            m.matrix(f"blk.{i}.shortconv.in_proj", m.width, 3 * m.width)
-            m.matrix(f"blk.{i}.shortconv.out_proj", m.width, m.width)
-            m.floats(f"blk.{i}.shortconv.conv.weight", m.rng.normal(0, 0.5, (m.width, 3)))
+            m.short_conv(i)
         m.feed_forward(i)
     return m
 
 
-def qwen35():
+def qwen35(arch="qwen35", types=(Type.F32,)):
     """More value heads than key heads, and a trailing block that predicts further tokens."""
     key_heads, value_heads, size = 2, 4, 32
     keys = {
@@ -350,7 +355,7 @@ def qwen35():
         "ssm.inner_size": value_heads * size,
         "ssm.conv_kernel": 4,
     }
-    m = Model("qwen35", 5, keys, tied=True)
+    m = Model(arch, 5, keys, types=types, tied=True)
     channels = (2 * key_heads + value_heads) * size
     for i in range(m.layers):
         if i in (2, 4):
@@ -366,7 +371,13 @@ def qwen35():
             m.floats(f"blk.{i}.ssm_conv1d.weight", m.rng.normal(0, 0.5, (channels, 4)))
             m.floats(f"blk.{i}.ssm_a", -m.rng.uniform(0.02, 0.5, value_heads))
             m.floats(f"blk.{i}.ssm_dt.bias", m.rng.normal(0, 0.5, value_heads))
-        m.feed_forward(i, norm="post_attention_norm")
+        if arch == "qwen35":
+            m.feed_forward(i, norm="post_attention_norm")
+        else:
+            m.set(EXPERTS | {"expert_shared_feed_forward_length": 64})
+            m.experts(i, 32, "post_attention_norm", fused=i % 2 == 0)
+            m.shared_expert(i, 64)
+            m.floats(f"blk.{i}.ffn_gate_inp_shexp.weight", m.rng.normal(0, 0.2, m.width))
     m.matrix("blk.4.nextn.eh_proj", 2 * m.width, m.width)
     m.norm("blk.4.nextn.enorm")
     m.norm("blk.4.nextn.hnorm")
@@ -397,7 +408,134 @@ def granitemoe():
     return m
 
 
-IN_Q4_0 = {builder.__name__: builder for builder in (granite, granitemoe)}
+def qwen35moe():
+    return qwen35("qwen35moe", Q4_0)
+
+
+def lfm2moe():
+    keys = {
+        "attention.head_count_kv": [0, KV_HEADS, 0],
+        "shortconv.l_cache": 3,
+        "leading_dense_block_count": 1,
+        "expert_gating_func": 2,
+    }
+    m = Model("lfm2moe", 3, EXPERTS | keys, width=HEADS * HEAD, types=Q4_0, tied=True)
+    m.short_conv(0)
+    m.feed_forward(0)
+    m.attention(1, qk_norm=1.0)
+    m.short_conv(2)
+    for i in (1, 2):
+        m.experts(i, 32)
+        m.floats(f"blk.{i}.exp_probs_b.bias", m.rng.normal(0, 0.2, 6))
+    return m
+
+
+def lfm3():
+    keys = {
+        "attention.head_count_kv": [0, KV_HEADS, KV_HEADS],
+        "attention.sliding_window_pattern": [False, False, True],
+        "attention.sliding_window": WINDOW,
+        "shortconv.l_cache": 7,
+        "rope.freq_base_swa": 100.0,
+    }
+    m = Model("lfm3", 3, keys, types=Q4_0, tied=True)
+    m.floats("rope_freqs.weight", [1] * (HEAD // 4) + [1e30] * (HEAD // 4))
+    m.short_conv(0)
+    for i in range(m.layers):
+        if i > 0:
+            m.attention(i, qk_norm=1.0)
+            m.matrix(f"blk.{i}.attn_gate", m.width, HEADS)
+        m.feed_forward(i)
+        m.norm(f"blk.{i}.post_attention_norm")
+        m.norm(f"blk.{i}.post_ffw_norm")
+    return m
+
+
+def spark2_5():
+    keys = {
+        "attention.sliding_window_pattern": [True, False],
+        "attention.sliding_window": WINDOW,
+        "rope.dimension_count": HEAD // 4,
+        "rope.dimension_count_swa": HEAD,
+        "rope.freq_base_swa": 100.0,
+    }
+    m = Model("spark2_5", 2, keys, types=Q4_0)
+    for i in range(m.layers):
+        m.attention(i, "fused")
+        m.matrix(f"blk.{i}.attn_gate", m.width, HEADS)
+        m.feed_forward(i)
+    return m
+
+
+def cohere2():
+    keys = {"attention.sliding_window": WINDOW, "attention.layer_norm_epsilon": 0.01, "logit_scale": 0.25}
+    m = Model("cohere2", 4, keys, width=HEADS * HEAD, types=Q4_0, tied=True).plain_layers()
+    del m.keys["cohere2.attention.layer_norm_rms_epsilon"]
+    for i in range(m.layers):
+        del m.tensors[f"blk.{i}.ffn_norm.weight"]
+    return m
+
+
+def bailingmoe3(layers=3, q_rank=32):
+    rank, turned, key_size, value_size, size = 64, 32, 64, 32, 32
+    keys = {
+        "attention.head_count_kv": [0, 1, 0][:layers],
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "attention.key_length": rank + turned,
+        "attention.value_length": rank,
+        "attention.key_length_mla": key_size,
+        "attention.value_length_mla": value_size,
+        "attention.kv_lora_rank": rank,
+        "attention.q_lora_rank": q_rank,
+        "rope.dimension_count": turned,
+        "ssm.conv_kernel": 4,
+        "kda.head_dim": size,
+        "kda.gate_lower_bound": -2.0,
+        "leading_dense_block_count": 1,
+        "expert_count": 12,
+        "expert_group_count": 4,
+        "expert_group_used_count": 2,
+        "expert_shared_count": 2,
+        "expert_gating_func": 2,
+        "expert_weights_scale": 1.5 if q_rank else 0.5,
+        "expert_weights_norm": q_rank > 0,
+    }
+    m = Model("bailingmoe3", layers, EXPERTS | keys, types=Q4_0)
+    inner = HEADS * size
+    for i in range(0, layers, 2):
+        m.attention(i, head=size, kv_heads=HEADS)
+        for part in "qkv":
+            m.floats(f"blk.{i}.ssm_conv1d_{part}.weight", m.rng.normal(0, 0.5, (inner, 1, 4)))
+        for part, rows in [("f_a", inner), ("g_a", inner), ("beta", HEADS)]:
+            m.matrix(f"blk.{i}.ssm_{part}", m.width, rows)
+        m.floats(f"blk.{i}.ssm_a", m.rng.uniform(0.5, 2, (HEADS, 1)))
+        m.floats(f"blk.{i}.ssm_dt.bias", m.rng.normal(-1, 1, inner))
+        m.norm(f"blk.{i}.ssm_norm", size)
+    m.attention(1, "", value_size)
+    if q_rank:
+        m.matrix("blk.1.attn_q_a", m.width, q_rank)
+        m.norm("blk.1.attn_q_a_norm", q_rank)
+    m.matrix("blk.1.attn_q_b" if q_rank else "blk.1.attn_q", q_rank or m.width, HEADS * key_size)
+    m.matrix("blk.1.attn_kv_a_mqa", m.width, rank + turned)
+    m.norm("blk.1.attn_kv_a_norm", rank)
+    m.matrix("blk.1.attn_k_b", key_size - turned, rank, HEADS)
+    m.matrix("blk.1.attn_v_b", rank, value_size, HEADS)
+    m.matrix("blk.1.attn_gate", m.width, HEADS)
+    m.feed_forward(0)
+    for i in range(1, layers):
+        m.experts(i, 32)
+        m.shared_expert(i, 64)
+        m.floats(f"blk.{i}.exp_probs_b.bias", m.rng.normal(0, 0.1, 12))
+    return m
+
+
+# BUILDERS has the same weights as floats.
+IN_Q4_0 = {
+    **{
+        f.__name__: f for f in (granite, granitemoe, qwen35moe, lfm2moe, lfm3, spark2_5, cohere2, bailingmoe3)
+    },
+    "bailingmoe3-plain-q": lambda: bailingmoe3(layers=2, q_rank=0),
+}
 BUILDERS = {
     "llama": llama,
     "llama-yarn": llama_yarn,
@@ -418,7 +556,7 @@ BUILDERS = {
     "gemma4-experts": lambda: gemma4(experts=True),
     "lfm2": lfm2,
     "lfm2-window": lambda: lfm2(window=WINDOW),
-    **IN_Q4_0,
+    **{name: lambda builder=builder: builder().dequantised() for name, builder in IN_Q4_0.items()},
 }
 
 

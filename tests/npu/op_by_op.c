@@ -126,6 +126,7 @@ static void compare_results(const npu_program *p, const op *o) {
         compare(p, o,
                 o->kind == OP_GLU          ? o->glu.out
                 : o->kind == OP_NORM       ? o->norm.out
+                : o->kind == OP_GATE       ? o->gate.out
                 : o->kind == OP_ATTENTION  ? o->attention.out
                 : o->kind == OP_SHORT_CONV ? o->short_conv.out
                                            : o->delta_net.out);

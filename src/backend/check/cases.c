@@ -32,6 +32,10 @@ enum {
     SHARED = 256, /* a second attention reads the cache, for output rows only */
     CAPPED = 512,
     SPIKED = 1024,
+    CENTRED = 1 << 12,
+    SIGMOID = 1 << 13,
+    UNNORMALISED = 1 << 14,
+    BY_CHANNEL = 1 << 15,
 };
 
 typedef struct spec {
@@ -104,6 +108,16 @@ static void build_norm(fixture *f, const spec *s) {
     o->in = fixture_field(f, FIELD_INPUT, s->size[0]);
     o->out = fixture_field(f, o->accumulate ? FIELD_UPDATED : FIELD_OUTPUT, s->size[0]);
     o->weight = fixture_vector(f, o->group, 1, 0.2f);
+    o->centred = s->flags & CENTRED;
+    f->tolerance = FLOAT_ONLY;
+}
+
+/* size: gates, a run of the input, a run of the output */
+static void build_gate(fixture *f, const spec *s) {
+    op_gate *o = &fixture_op(f, OP_GATE)->gate;
+    o->in = fixture_field(f, FIELD_INPUT, s->size[0] * s->size[1]);
+    o->gates = fixture_field(f, FIELD_INPUT, s->size[0]);
+    o->out = fixture_field(f, FIELD_OUTPUT, s->size[0] * s->size[2]);
     f->tolerance = FLOAT_ONLY;
 }
 
@@ -263,11 +277,13 @@ static void build_delta_net(fixture *f, const spec *s) {
     o->conv = new_convolution(f, channels, s->size[3], (size_t)width * (size_t)o->head_size);
     o->qkv = fixture_field(f, FIELD_CONSUMED, channels);
     o->z = fixture_field(f, FIELD_CONSUMED, width);
-    o->alpha = fixture_field(f, FIELD_CONSUMED, o->value_heads);
+    o->by_channel = s->flags & BY_CHANNEL;
+    o->least_log_decay = -0.7f;
+    o->alpha = fixture_field(f, FIELD_CONSUMED, o->by_channel ? width : o->value_heads);
     o->beta = fixture_field(f, FIELD_CONSUMED, o->value_heads);
     o->out = fixture_field(f, FIELD_OUTPUT, width);
-    o->decay = fixture_vector(f, o->value_heads, -0.2f, 0.05f);
-    o->alpha_bias = fixture_vector(f, o->value_heads, 0, 0.5f);
+    o->decay = fixture_vector(f, o->value_heads, o->by_channel ? 2 : -0.2f, 0.05f);
+    o->alpha_bias = fixture_vector(f, o->alpha.width, 0, 0.5f);
     o->norm = fixture_vector(f, o->head_size, 1, 0.2f);
     f->tolerance = 10 * FLOAT_ONLY; /* rounding is carried from token to token */
 }
@@ -281,7 +297,7 @@ static const matrix *new_experts(fixture *f, type_id type, int cols, int rows, i
     return each;
 }
 
-/* size: width, an expert's width, experts, experts used */
+/* size: width, an expert's width, experts, experts used, groups, groups used */
 static void build_experts(fixture *f, const spec *s) {
     op_experts *o = &fixture_op(f, OP_EXPERTS)->experts;
     const int width = s->size[0];
@@ -296,6 +312,8 @@ static void build_experts(fixture *f, const spec *s) {
     o->up = new_experts(f, s->types[0], width, s->size[1], o->n_experts);
     o->down = new_experts(f, s->types[1], s->size[1], width, o->n_experts);
     o->scales = o->accumulate ? NULL : fixture_vector(f, o->n_experts, 1, 0.2f);
+    o->routing = (routing){s->flags & SIGMOID, s->flags & UNNORMALISED, new_bias(f, o->n_experts, s->flags),
+                           s->size[4], s->size[5]};
     f->tolerance = INT8_CHAIN;
 }
 
@@ -398,6 +416,18 @@ static const spec specs[] = {
     {"tier codes",     build_attention, T2(Q8_0, Q4_0),         {2, 1, 32, 32, 0, 101}, ADJACENT | GATED, first_batches},
     {"tier rotate",    build_rotate,    T1(F32),                {64, 64, 64, 1},        0,        first_batches},
     {"tier delta net", build_delta_net, T1(F32),                {1, 1, 20, 4},          0,        first_batches},
+
+    {"norm centred",         build_norm,      T1(F32),  {1153, 1153},            CENTRED,                first_batches},
+    {"norm centred groups",  build_norm,      T1(F32),  {120, 24},               CENTRED | ACCUMULATES,  first_batches},
+    {"gate heads",           build_gate,      T1(F32),  {5, 172, 130},           0,                      few_batches},
+    {"delta net channels",   build_delta_net, T1(F32),  {2, 2, 20, 4},           BY_CHANNEL,             few_batches},
+    {"experts sigmoid",      build_experts,   T1(Q4_0), {64, 32, 7, 3},          SIGMOID | ACCUMULATES,  few_batches},
+    {"experts groups",       build_experts,   T1(Q4_0), {32, 32, 72, 5, 8, 3},   SIGMOID | BIASED | UNNORMALISED, few_batches},
+    {"mini centred norm",    build_norm,      T1(F32),  {10, 5},                 CENTRED,                first_batches},
+    {"mini gate",            build_gate,      T1(F32),  {3, 7, 5},               0,                      first_batches},
+    {"mini channels",        build_delta_net, T1(F32),  {1, 1, 4, 2},            BY_CHANNEL,             few_batches},
+    {"mini expert groups",   build_experts,   T1(Q4_0), {32, 32, 6, 2, 3, 2},    SIGMOID | BIASED,       first_batches},
+    {"real delta net channels", build_delta_net, T1(F32), {16, 16, 128, 4},      BY_CHANNEL,             few_batches},
 };
 // clang-format on
 

@@ -22,13 +22,10 @@ typedef struct cpu_device {
 } cpu_device;
 
 static const op_runner *const runners[OP_KEEP_OUTPUTS + 1] = {
-    [OP_MATMUL] = &matmul_runner,
-    [OP_GLU] = &glu_runner,
-    [OP_NORM] = &norm_runner,
-    [OP_ATTENTION] = &attention_runner,
-    [OP_SHORT_CONV] = &short_conv_runner,
-    [OP_DELTA_NET] = &delta_net_runner,
-    [OP_EXPERTS] = &experts_runner,
+    [OP_MATMUL] = &matmul_runner,       [OP_GLU] = &glu_runner,
+    [OP_NORM] = &norm_runner,           [OP_GATE] = &gate_runner,
+    [OP_ATTENTION] = &attention_runner, [OP_SHORT_CONV] = &short_conv_runner,
+    [OP_DELTA_NET] = &delta_net_runner, [OP_EXPERTS] = &experts_runner,
     [OP_ROTATE] = &rotate_runner,
 };
 
@@ -323,7 +320,8 @@ static wyrm_status cpu_write_state(program *prog, int sequence, const float *por
 const backend backend_cpu = {
     .name = "cpu",
     .driver = &cpu_driver,
-    .features = DENSE_FEATURES | NEEDS_OP(OP_EXPERTS) | NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
+    .features = DENSE_FEATURES | EXPERT_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM |
+                NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
     .open = cpu_open,
     .close = cpu_close,
     .variant = cpu_variant,

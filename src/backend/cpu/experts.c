@@ -57,23 +57,66 @@ static workspace workspace_of(const experts_job *job, int thread) {
     return workspace_carve(own_scratch(job->program, thread), widest_input(job->op), NULL);
 }
 
+/* The places of the `wanted` highest scores, best first. */
+static void choose_best(const float *scores, int count, int wanted, int *best) {
+    for (int e = 0; e < count; e++) {
+        int place = MIN(e, wanted);
+        for (; place > 0 && scores[e] > scores[best[place - 1]]; place--)
+            if (place < wanted)
+                best[place] = best[place - 1];
+        if (place < wanted)
+            best[place] = e;
+    }
+}
+
+static void drop_groups(const routing *rule, float *scores, int size) {
+    float sums[MAX_EXPERT_GROUPS];
+    int order[MAX_EXPERT_GROUPS] = {0};
+    for (int g = 0; g < rule->groups; g++) {
+        choose_best(scores + g * size, size, 2, order);
+        sums[g] = scores[g * size + order[0]] + scores[g * size + order[1]];
+    }
+    choose_best(sums, rule->groups, rule->groups, order);
+    for (int rank = rule->groups_used; rank < rule->groups; rank++)
+        for (int e = 0; e < size; e++)
+            scores[order[rank] * size + e] = -INFINITY;
+}
+
+/* These choose the experts, and return what their probabilities are to be divided by. */
+static float route_by_softmax(const op_experts *o, const float *logits, int *best, float *probabilities) {
+    choose_best(logits, o->n_experts, o->n_used, best);
+    float sum = 0;
+    for (int i = 0; i < o->n_used; i++)
+        sum += probabilities[i] = expf(logits[best[i]] - logits[best[0]]);
+    return sum;
+}
+
+static float route_by_sigmoid(const cpu_kernels *k, const op_experts *o, const float *logits, int *best,
+                              float *probabilities) {
+    const routing *rule = &o->routing;
+    float all[MAX_EXPERTS], scores[MAX_EXPERTS], sum = 0;
+    k->gate(all, logits, GATE_SIGMOID, NULL, o->n_experts);
+    memcpy(scores, all, (size_t)o->n_experts * sizeof *all);
+    if (rule->bias)
+        k->blend(scores, 1, rule->bias, 1, o->n_experts);
+    if (rule->groups)
+        drop_groups(rule, scores, o->n_experts / rule->groups);
+    choose_best(scores, o->n_experts, o->n_used, best);
+    for (int i = 0; i < o->n_used; i++)
+        sum += probabilities[i] = all[best[i]];
+    return rule->unnormalised ? 1 : MAX(sum, LEAST_SHARES);
+}
+
 static void route_task(void *context, int row, int thread) {
     (void)thread;
     const experts_job *job = context;
     const op_experts *o = job->op;
     const float *logits = operand_row(job->program, o->router, row);
     int *best = job->choices + row * o->n_used;
-    for (int e = 0; e < o->n_experts; e++) {
-        int place = MIN(e, o->n_used);
-        for (; place > 0 && logits[e] > logits[best[place - 1]]; place--)
-            if (place < o->n_used)
-                best[place] = best[place - 1];
-        if (place < o->n_used)
-            best[place] = e;
-    }
-    float *probabilities = job->probabilities + row * o->n_used, sum = 0;
-    for (int i = 0; i < o->n_used; i++)
-        sum += probabilities[i] = expf(logits[best[i]] - logits[best[0]]);
+    float *probabilities = job->probabilities + row * o->n_used;
+    const float sum = o->routing.sigmoid
+                          ? route_by_sigmoid(&job->program->kernels, o, logits, best, probabilities)
+                          : route_by_softmax(o, logits, best, probabilities);
     for (int i = 0; i < o->n_used; i++)
         probabilities[i] *= (o->scales ? o->scales[best[i]] : 1) / sum;
 }

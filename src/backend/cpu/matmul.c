@@ -1,5 +1,7 @@
-/* OP_MATMUL, OP_GLU, OP_NORM and OP_ROTATE. */
+/* OP_MATMUL, OP_GLU, OP_NORM, OP_GATE and OP_ROTATE. */
 #include "backend/cpu/product.h"
+
+#include <math.h>
 
 #include <math.h>
 
@@ -146,6 +148,16 @@ static void measure_norm(const cpu_program *p, const op *o, carver *shared, carv
     CARVE(own, float, o->norm.group);
 }
 
+static const float *centre(float *out, const float *x, int n) {
+    double sum = 0;
+    for (int i = 0; i < n; i++)
+        sum += x[i];
+    const float mean = (float)(sum / n);
+    for (int i = 0; i < n; i++)
+        out[i] = x[i] - mean;
+    return out;
+}
+
 static void norm_task(void *context, int task, int thread) {
     const norm_job *job = context;
     const cpu_program *p = job->program;
@@ -154,8 +166,9 @@ static void norm_task(void *context, int task, int thread) {
     for (int row = task * NORM_TASK_ROWS; row < MIN(p->n_rows, (task + 1) * NORM_TASK_ROWS); row++)
         for (int at = 0; at < o->in.width; at += o->group) {
             float *out = operand_row(p, o->out, row) + at;
-            normalise(&p->kernels, o->accumulate ? normed : out, operand_row(p, o->in, row) + at, o->weight,
-                      o->group, o->eps, o->scale);
+            const float *in = operand_row(p, o->in, row) + at;
+            normalise(&p->kernels, o->accumulate ? normed : out,
+                      o->centred ? centre(normed, in, o->group) : in, o->weight, o->group, o->eps, o->scale);
             if (o->accumulate)
                 p->kernels.blend(out, o->scale, normed, 1, o->group);
         }
@@ -198,6 +211,17 @@ static void run_rotate(cpu_program *p, const cpu_op *o) {
     run_job(p, rotate_task, &(rotate_job){p, &o->op->rotate}, p->n_rows);
 }
 
+/* Too little work to be worth waking the threads. */
+static void run_gate(cpu_program *p, const cpu_op *bound) {
+    const op_gate *o = &bound->op->gate;
+    const int in_run = o->in.width / o->gates.width, run = o->out.width / o->gates.width;
+    for (int row = 0; row < p->n_rows; row++)
+        for (int i = 0; i < o->gates.width; i++)
+            p->kernels.scale(operand_row(p, o->out, row) + i * run, operand_row(p, o->in, row) + i * in_run,
+                             1 / (1 + expf(-operand_row(p, o->gates, row)[i])), NULL, run);
+}
+
+const op_runner gate_runner = {NULL, run_gate};
 const op_runner matmul_runner = {measure_projection, run_matmul};
 const op_runner glu_runner = {measure_projection, run_glu};
 const op_runner norm_runner = {measure_norm, run_norm};

@@ -78,7 +78,7 @@ typedef struct op_runner {
     void (*run)(cpu_program *p, const cpu_op *o);
 } op_runner;
 
-extern const op_runner matmul_runner, glu_runner, norm_runner, attention_runner, short_conv_runner,
-    delta_net_runner, experts_runner, rotate_runner;
+extern const op_runner matmul_runner, glu_runner, norm_runner, gate_runner, attention_runner,
+    short_conv_runner, delta_net_runner, experts_runner, rotate_runner;
 
 #endif

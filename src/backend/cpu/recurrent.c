@@ -69,6 +69,23 @@ static float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
+/* Returns the decay that the delta rule is to apply. One by channel is applied here instead, through `spare`.
+ */
+static float begin_decay(const cpu_kernels *k, const op_delta_net *o, const float *alpha, int head,
+                         float *state, float *spare) {
+    if (!o->by_channel)
+        return expf(o->decay[head] * softplus(alpha[head] + o->alpha_bias[head]));
+    const int n = o->head_size;
+    k->scale(spare, alpha + head * n, o->decay[head], NULL, n);
+    k->blend(spare, 1, o->alpha_bias + head * n, o->decay[head], n);
+    k->gate(spare, spare, GATE_SIGMOID, NULL, n);
+    for (int c = 0; c < n; c++)
+        spare[c] = expf(o->least_log_decay * spare[c]);
+    for (float *row = state; row < state + n * n; row += n)
+        k->scale(row, row, 1, spare, n);
+    return 1;
+}
+
 static void delta_head_task(void *context, int head, int thread) {
     const recurrence *job = context;
     const cpu_program *p = job->program;
@@ -84,17 +101,17 @@ static void delta_head_task(void *context, int head, int thread) {
         const float *q = qkv + head % o->key_heads * n, *raw_key = q + o->key_heads * n;
         k->scale(query, q, 1 / sqrtf((k->dot(q, q, n) + 1e-6f) * (float)n), NULL, n);
         k->scale(key, raw_key, 1 / sqrtf(k->dot(raw_key, raw_key, n) + 1e-6f), NULL, n);
-        const float alpha = operand_row(p, o->alpha, row)[head] + o->alpha_bias[head];
+        const float decay = begin_decay(k, o, operand_row(p, o->alpha, row), head, state, result);
         const delta_step update = {query,
                                    key,
                                    qkv + (2 * o->key_heads + head) * n,
-                                   expf(o->decay[head] * softplus(alpha)),
+                                   decay,
                                    1 / (1 + expf(-operand_row(p, o->beta, row)[head])),
                                    n};
         k->delta_rule(state, &update, result);
         normalise(k, result, result, o->norm, n, o->eps, 1);
-        k->gate(operand_row(p, o->out, row) + head * n, operand_row(p, o->z, row) + head * n, GATE_SILU,
-                result, n);
+        k->gate(operand_row(p, o->out, row) + head * n, operand_row(p, o->z, row) + head * n,
+                o->by_channel ? GATE_SIGMOID : GATE_SILU, result, n);
     }
 }
 

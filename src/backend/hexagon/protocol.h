@@ -147,7 +147,16 @@ typedef struct dsp_operand {
 } dsp_operand;
 
 /* plan/ops.h defines the ops. A gated product is a matmul whose parts are gate and up. */
-enum { DSP_MATMUL, DSP_GLU, DSP_NORM, DSP_ATTENTION, DSP_SHORT_CONV, DSP_DELTA_NET, DSP_KEEP_OUTPUTS };
+enum {
+    DSP_MATMUL,
+    DSP_GLU,
+    DSP_NORM,
+    DSP_ATTENTION,
+    DSP_SHORT_CONV,
+    DSP_DELTA_NET,
+    DSP_KEEP_OUTPUTS,
+    DSP_GATE_RUNS
+};
 
 /* An activation is x * gate(x), where gate(x) = 1 - gate(-x); SiLU's gate is the sigmoid. From 0 down, the
  * gate is a polynomial over each of 16 segments of 2^-segment_bits, in a t that goes from -1 to 1. The table
@@ -177,9 +186,14 @@ typedef struct dsp_matmul {
 typedef struct dsp_norm {
     dsp_operand in, out;
     uint32_t weight;
-    int32_t group, accumulate;
+    int32_t group, accumulate, centred;
     float eps, scale;
 } dsp_norm;
+
+typedef struct dsp_gate_runs {
+    dsp_operand in, gates, out;
+    int32_t in_run, run;
+} dsp_gate_runs;
 
 /* A page of a cache holds, for each head, its keys and then its values. Halves are HMX weight tiles, with
  * heads padded to whole tiles by zeros. Quantised ones have a strip for each 32 dimensions: a vector of the
@@ -253,6 +267,7 @@ typedef struct dsp_op {
     union {
         dsp_matmul matmul;
         dsp_norm norm;
+        dsp_gate_runs gate_runs;
         dsp_attention attention;
         dsp_recurrent recurrent;
     };

@@ -285,22 +285,48 @@ static wyrm_status prepare_experts(gpu_program *prog, const op_experts *o, gpu_p
     return upload_experts(prog, o->n_experts, o->down, NULL, down, err);
 }
 
+static gpu_source experts_source(const op_experts *o, const char *kernel) {
+    gpu_source source = {.kernel = kernel, .text = opencl_experts};
+    if (o->routing.sigmoid) {
+        gpu_source_define(&source, "BY_SIGMOID", 1);
+        gpu_source_define(&source, "EXPERTS", o->n_experts);
+        gpu_source_define(&source, "NORMALISED", !o->routing.unnormalised);
+    }
+    return source;
+}
+
+static wyrm_status emit_route(gpu_program *prog, gpu_list *list, const op_experts *o, cl_mem bias,
+                              cl_mem routes, wyrm_error *err) {
+    _Static_assert((int)MAX_EXPERT_GROUPS <= (int)EXPERT_LANES, "a lane scores a group");
+    const routing *rule = &o->routing;
+    const gpu_source source = experts_source(o, rule->sigmoid ? "route_by_sigmoid" : "route");
+    const gpu_grid grid = {.lanes = EXPERT_LANES};
+    if (rule->sigmoid)
+        return gpu_list_add(prog, list, &source, grid,
+                            GPU_ARGS(ARG_OPERAND(prog, o->router), ARG_BUFFER(bias),
+                                     ARG_INT(rule->bias != NULL), ARG_INT(rule->groups),
+                                     ARG_INT(rule->groups_used), ARG_INT(o->n_used), ARG_BUFFER(routes)),
+                            err);
+    return gpu_list_add(
+        prog, list, &source, grid,
+        GPU_ARGS(ARG_OPERAND(prog, o->router), ARG_INT(o->n_experts), ARG_INT(o->n_used), ARG_BUFFER(routes)),
+        err);
+}
+
 wyrm_status gpu_bind_experts(gpu_program *prog, const op_experts *o, wyrm_error *err) {
     gpu_product products[EXPERT_PRODUCTS];
-    cl_mem scales;
+    cl_mem scales, bias;
     TRY(prepare_experts(prog, o, products, err));
     TRY(gpu_upload(prog, o->scales, (size_t)o->n_experts, &scales, err));
+    TRY(gpu_upload(prog, o->routing.bias, (size_t)o->n_experts, &bias, err));
     const gpu_product *down = &products[EXPERTS_DOWN];
+    const gpu_source mix = experts_source(o, "mix_experts");
     FOR_EACH_LIST(list, prog) {
-        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "route", .text = opencl_experts},
-                         (gpu_grid){.lanes = EXPERT_LANES},
-                         GPU_ARGS(ARG_OPERAND(prog, o->router), ARG_INT(o->n_experts), ARG_INT(o->n_used),
-                                  ARG_BUFFER(down->routes)),
-                         err));
+        TRY(emit_route(prog, list, o, bias, down->routes, err));
         for (int i = 0; i < EXPERT_PRODUCTS; i++)
             if (products[i].weights)
                 TRY(emit_product(prog, list, &products[i], err));
-        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "mix_experts", .text = opencl_experts},
+        TRY(gpu_list_add(prog, list, &mix,
                          (gpu_grid){.lanes = EXPERT_LANES, .groups1 = DIV_UP(o->out.width, EXPERT_LANES)},
                          GPU_ARGS(ARG_OPERAND(prog, o->router), ARG_INT(o->n_used), ARG_BUFFER(down->routes),
                                   ARG_BUFFER(scales), ARG_INT(o->scales != NULL), ARG_PLACE(down->out),

@@ -44,6 +44,8 @@ static wyrm_status bind_op(gpu_program *prog, const op *o, wyrm_error *err) {
         return gpu_bind_glu(prog, &o->glu, err);
     case OP_NORM:
         return gpu_bind_norm(prog, &o->norm, err);
+    case OP_GATE:
+        return gpu_bind_gate(prog, &o->gate, err);
     case OP_ATTENTION:
         return gpu_bind_attention(prog, &o->attention, err);
     case OP_SHORT_CONV:
@@ -123,24 +125,25 @@ static wyrm_status load(device *dev, const plan *p, const program_limits *limits
     return status;
 }
 
-#define OPENCL_BACKEND(backend_name, open_function)                                            \
-    {.name = (backend_name),                                                                   \
-     .driver = &opencl_driver,                                                                 \
-     .features = DENSE_FEATURES | NEEDS_OP(OP_EXPERTS) | NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS, \
-     .open = (open_function),                                                                  \
-     .close = gpu_device_close,                                                                \
-     .variant = gpu_variant_name,                                                              \
-     .variant_serves = gpu_variant_serves,                                                     \
-     .bandwidth = gpu_bandwidth,                                                               \
-     .extra_scratch = gpu_extra_scratch,                                                       \
-     .load = load,                                                                             \
-     .unload = unload,                                                                         \
-     .reserve = gpu_reserve,                                                                   \
-     .submit = gpu_submit,                                                                     \
-     .wait = gpu_wait,                                                                         \
-     .read_page = gpu_read_page,                                                               \
-     .write_page = gpu_write_page,                                                             \
-     .read_state = gpu_read_state,                                                             \
+#define OPENCL_BACKEND(backend_name, open_function)                                          \
+    {.name = (backend_name),                                                                 \
+     .driver = &opencl_driver,                                                               \
+     .features = DENSE_FEATURES | EXPERT_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM | \
+                 NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,                                       \
+     .open = (open_function),                                                                \
+     .close = gpu_device_close,                                                              \
+     .variant = gpu_variant_name,                                                            \
+     .variant_serves = gpu_variant_serves,                                                   \
+     .bandwidth = gpu_bandwidth,                                                             \
+     .extra_scratch = gpu_extra_scratch,                                                     \
+     .load = load,                                                                           \
+     .unload = unload,                                                                       \
+     .reserve = gpu_reserve,                                                                 \
+     .submit = gpu_submit,                                                                   \
+     .wait = gpu_wait,                                                                       \
+     .read_page = gpu_read_page,                                                             \
+     .write_page = gpu_write_page,                                                           \
+     .read_state = gpu_read_state,                                                           \
      .write_state = gpu_write_state}
 
 const backend backend_gpu = OPENCL_BACKEND("gpu", open_gpu);

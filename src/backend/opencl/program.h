@@ -72,6 +72,7 @@ typedef struct gpu_norm {
     cl_mem weight;
     int width, size;
     float eps, scale;
+    bool centred, sigmoid_gate; /* for gpu_emit_norm alone */
 } gpu_norm;
 
 /* While a list for one row is bound: the latest norm that was left to the product after it. */
@@ -228,6 +229,7 @@ wyrm_status gpu_bind_matmul(gpu_program *prog, const op_matmul *o, wyrm_error *e
 wyrm_status gpu_bind_glu(gpu_program *prog, const op_glu *o, wyrm_error *err);
 wyrm_status gpu_bind_experts(gpu_program *prog, const op_experts *o, wyrm_error *err);
 wyrm_status gpu_bind_attention(gpu_program *prog, const op_attention *o, wyrm_error *err);
+wyrm_status gpu_bind_gate(gpu_program *prog, const op_gate *o, wyrm_error *err);
 wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err);
 wyrm_status gpu_bind_rotate(gpu_program *prog, const op_rotate *o, wyrm_error *err);
 wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err);

@@ -1,4 +1,5 @@
-/* Binds the ops that have only one kernel each: norms, rotations, recurrent layers and the choice of outputs.
+/* Binds the ops that have only one kernel each: norms, gates, rotations, recurrent layers and the choice of
+ * outputs.
  */
 #include "backend/opencl/program.h"
 
@@ -16,8 +17,12 @@ static int floats_at_once(int width) {
 wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, gpu_place gate,
                           wyrm_error *err) {
     const gpu_place base = n->base.buffer ? n->base : n->sum, factor = gate.buffer ? gate : n->sum;
-    return gpu_list_add(prog, list, &(gpu_source){.kernel = "norm", .text = opencl_rows},
-                        (gpu_grid){.lanes = ROW_LANES, .groups1 = n->width / n->size},
+    gpu_source source = {.kernel = "norm", .text = opencl_rows};
+    if (n->centred)
+        gpu_source_define(&source, "CENTRED", 1);
+    if (n->sigmoid_gate)
+        gpu_source_define(&source, "SIGMOID_GATE", 1);
+    return gpu_list_add(prog, list, &source, (gpu_grid){.lanes = ROW_LANES, .groups1 = n->width / n->size},
                         GPU_ARGS(ARG_PLACE(n->branch), ARG_PLACE(base), ARG_PLACE(n->sum), ARG_PLACE(factor),
                                  ARG_BUFFER(n->weight), ARG_INT(n->size), ARG_FLOAT(n->eps),
                                  ARG_FLOAT(n->scale), ARG_INT(n->base.buffer != NULL),
@@ -33,7 +38,8 @@ static wyrm_status prepare_norm(gpu_program *prog, const op_norm *o, gpu_norm *n
                     .width = o->in.width,
                     .size = o->group,
                     .eps = o->eps,
-                    .scale = o->scale};
+                    .scale = o->scale,
+                    .centred = o->centred};
     return gpu_upload(prog, o->weight, (size_t)o->group, &n->weight, err);
 }
 
@@ -51,8 +57,8 @@ static bool can_take(const plan *p, int index, const op_norm *o) {
     const operand x = next->kind == OP_GLU ? next->glu.in.x : next->matmul.in.x;
     const bool reads_factor =
         next->kind == OP_GLU && next->glu.factor.width > 0 && op_writes(&p->ops[index - 1], next->glu.factor);
-    return o->accumulate && o->group == o->in.width && same_operand(x, o->out) && !reads_factor &&
-           !op_writes(next, o->in) && op_matrix(next, 0)->rows <= MOST_ROWS;
+    return o->accumulate && !o->centred && o->group == o->in.width && same_operand(x, o->out) &&
+           !reads_factor && !op_writes(next, o->in) && op_matrix(next, 0)->rows <= MOST_ROWS;
 }
 
 /* Whether the first op from `index` on that uses x is a norm that adds to it. */
@@ -123,6 +129,19 @@ wyrm_status gpu_bind_rotate(gpu_program *prog, const op_rotate *o, wyrm_error *e
     return WYRM_OK;
 }
 
+wyrm_status gpu_bind_gate(gpu_program *prog, const op_gate *o, wyrm_error *err) {
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "gate_runs", .text = opencl_rows},
+                         (gpu_grid){.lanes = ROW_LANES, .groups1 = DIV_UP(o->out.width, ROW_LANES)},
+                         GPU_ARGS(ARG_OPERAND(prog, o->in), ARG_OPERAND(prog, o->gates),
+                                  ARG_OPERAND(prog, o->out), ARG_INT(o->out.width),
+                                  ARG_INT(o->in.width / o->gates.width),
+                                  ARG_INT(o->out.width / o->gates.width)),
+                         err));
+    }
+    return WYRM_OK;
+}
+
 static wyrm_status bind_convolution(gpu_program *prog, const convolution *conv, int state, operand in,
                                     gpu_place out, bool gated, wyrm_error *err) {
     const size_t channels = (size_t)conv->channels, n_taps = (size_t)conv->n_taps;
@@ -164,14 +183,16 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
     TRY(gpu_scratch(prog, SCRATCH_HIDDEN, (size_t)prog->limits.rows * (size_t)qkv.stride * sizeof(float),
                     &qkv.buffer, err));
     TRY(gpu_upload(prog, o->decay, (size_t)o->value_heads, &decay, err));
-    TRY(gpu_upload(prog, o->alpha_bias, (size_t)o->value_heads, &alpha_bias, err));
+    TRY(gpu_upload(prog, o->alpha_bias, (size_t)o->alpha.width, &alpha_bias, err));
     TRY(bind_convolution(prog, &o->conv, o->state, o->qkv, qkv, false, err));
 
     gpu_norm norm;
     TRY(prepare_norm(prog, &(op_norm){o->out, o->out, o->norm, o->head_size, o->eps, .scale = 1}, &norm,
                      err));
+    norm.sigmoid_gate = o->by_channel;
 
     gpu_source source = {.kernel = "delta_net", .text = opencl_delta_net};
+    gpu_source_define(&source, "BY_CHANNEL", o->by_channel);
     gpu_source_define(&source, "SIZE", o->head_size);
     /* An Adreno is bound by reading q and k from local memory, and a large GPU by the time of one token. */
     const int each = prog->dev->family == GPU_ADRENO && o->head_size <= 128 ? 2 : 1;
@@ -182,14 +203,14 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
                            .groups1 = o->value_heads,
                            .groups2 = DIV_UP(o->head_size, each * DELTA_ROWS)};
     FOR_EACH_LIST(list, prog) {
-        TRY(gpu_list_add(prog, list, &source, grid,
-                         GPU_ARGS(ARG_STEP(prog, list), ARG_PLACE(qkv), ARG_OPERAND(prog, o->alpha),
-                                  ARG_OPERAND(prog, o->beta), ARG_OPERAND(prog, o->out), ARG_BUFFER(decay),
-                                  ARG_BUFFER(alpha_bias), ARG_INT(o->key_heads),
-                                  ARG_BUFFER(prog->states[o->state]),
-                                  ARG_INT(prog->plan->states[o->state].floats),
-                                  ARG_INT(o->conv.channels * (o->conv.n_taps - 1))),
-                         err));
+        TRY(gpu_list_add(
+            prog, list, &source, grid,
+            GPU_ARGS(ARG_STEP(prog, list), ARG_PLACE(qkv), ARG_OPERAND(prog, o->alpha),
+                     ARG_OPERAND(prog, o->beta), ARG_OPERAND(prog, o->out), ARG_BUFFER(decay),
+                     ARG_BUFFER(alpha_bias), ARG_INT(o->key_heads), ARG_BUFFER(prog->states[o->state]),
+                     ARG_INT(prog->plan->states[o->state].floats),
+                     ARG_INT(o->conv.channels * (o->conv.n_taps - 1)), ARG_FLOAT(o->least_log_decay)),
+            err));
         TRY(gpu_emit_norm(prog, list, &norm, gpu_place_of(prog, o->z), err));
     }
     return WYRM_OK;

@@ -109,7 +109,13 @@ static void norm(ref_program *p, const op_norm *o) {
     float *normed = p->temp[0];
     for (int r = 0; r < p->n_rows; r++) {
         for (int first = 0; first < o->in.width; first += o->group) {
-            rms_norm(normed, at(p, o->in, r) + first, o->weight, o->group, o->eps);
+            const float *in = at(p, o->in, r) + first;
+            double sum = 0;
+            for (int i = 0; o->centred && i < o->group; i++)
+                sum += in[i];
+            for (int i = 0; i < o->group; i++)
+                normed[i] = in[i] - (float)(sum / o->group);
+            rms_norm(normed, normed, o->weight, o->group, o->eps);
             float *out = at(p, o->out, r) + first;
             for (int i = 0; i < o->group; i++)
                 out[i] = o->scale * (o->accumulate ? out[i] + normed[i] : normed[i]);
@@ -128,6 +134,14 @@ static void rotate(ref_program *p, const op_rotate *o) {
             out[i] = turn->signs[i] * in[rotation_source_head(turn, width, i / size) * size + i % size];
         hadamard_transform(out, width, turn->run);
     }
+}
+
+static void gate_runs(ref_program *p, const op_gate *o) {
+    const int in_run = o->in.width / o->gates.width, run = o->out.width / o->gates.width;
+    for (int r = 0; r < p->n_rows; r++)
+        for (int i = 0; i < o->out.width; i++)
+            at(p, o->out, r)[i] =
+                at(p, o->in, r)[i / run * in_run + i % run] * sigmoid(at(p, o->gates, r)[i / run]);
 }
 
 /* Copies one head of q or k, normed and rotated. */
@@ -265,6 +279,13 @@ static float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
+static float decay_of(const op_delta_net *o, const float *alpha, int head, int column) {
+    if (!o->by_channel)
+        return expf(o->decay[head] * softplus(alpha[head] + o->alpha_bias[head]));
+    const int i = head * o->head_size + column;
+    return expf(o->least_log_decay * sigmoid(o->decay[head] * (alpha[i] + o->alpha_bias[i])));
+}
+
 static void delta_net_row(ref_program *p, const op_delta_net *o, int row) {
     const int size = o->head_size;
     float *state = state_before(p, o->state, row);
@@ -283,20 +304,23 @@ static void delta_net_row(ref_program *p, const op_delta_net *o, int row) {
     for (int j = 0; j < o->value_heads; j++) {
         const float *q = queries + j % o->key_heads * size;
         const float *k = keys + j % o->key_heads * size;
-        const float decay = expf(o->decay[j] * softplus(at(p, o->alpha, row)[j] + o->alpha_bias[j]));
+        float *decay = p->temp[1];
+        for (int c = 0; c < size; c++)
+            decay[c] = decay_of(o, at(p, o->alpha, row), j, c);
         const float beta = sigmoid(at(p, o->beta, row)[j]);
         float *out = at(p, o->out, row) + j * size;
         for (int r = 0; r < size; r++, a += size) {
             for (int c = 0; c < size; c++)
-                a[c] *= decay;
+                a[c] *= decay[c];
             const float w = beta * (values[j * size + r] - dot(a, k, size));
             for (int c = 0; c < size; c++)
                 a[c] += w * k[c];
             out[r] = dot(a, q, size);
         }
         rms_norm(out, out, o->norm, size, o->eps);
+        const float *z = at(p, o->z, row) + j * size;
         for (int r = 0; r < size; r++)
-            out[r] *= activate(ACTIVATION_SILU, at(p, o->z, row)[j * size + r]);
+            out[r] *= o->by_channel ? sigmoid(z[r]) : activate(ACTIVATION_SILU, z[r]);
     }
 }
 
@@ -312,6 +336,40 @@ static int next_best(const float *logits, int n, int previous) {
     return MAX(best, 0); /* NaNs rank nowhere */
 }
 
+/* What experts are ranked by. */
+static void score_experts(const op_experts *o, const float *logits, float *scores) {
+    const routing *rule = &o->routing;
+    for (int e = 0; e < o->n_experts; e++)
+        scores[e] = rule->sigmoid ? sigmoid(logits[e]) + (rule->bias ? rule->bias[e] : 0) : logits[e];
+    if (!rule->groups)
+        return;
+    const int size = o->n_experts / rule->groups;
+    float sums[MAX_EXPERT_GROUPS];
+    for (int g = 0; g < rule->groups; g++) {
+        const float *group = scores + g * size;
+        const int best = next_best(group, size, -1);
+        sums[g] = group[best] + group[next_best(group, size, best)];
+    }
+    for (int rank = 0, g = -1; rank < rule->groups; rank++) {
+        g = next_best(sums, rule->groups, g);
+        for (int e = 0; rank >= rule->groups_used && e < size; e++)
+            scores[g * size + e] = -INFINITY;
+    }
+}
+
+/* Turns the chosen experts' logits into their shares. */
+static void share_out(const routing *rule, float *x, int n) {
+    if (!rule->sigmoid) {
+        softmax(x, n);
+        return;
+    }
+    float sum = 0;
+    for (int i = 0; i < n; i++)
+        sum += x[i] = sigmoid(x[i]);
+    for (int i = 0; !rule->unnormalised && i < n; i++)
+        x[i] /= MAX(sum, LEAST_SHARES);
+}
+
 static void experts_row(ref_program *p, const op_experts *o, int row) {
     const float *x = input_row(p, &o->in, row);
     const float *logits = at(p, o->router, row);
@@ -319,15 +377,17 @@ static void experts_row(ref_program *p, const op_experts *o, int row) {
     float *hidden = p->temp[1];
     float *shares = p->temp[2];
     float *sum = p->temp[3];
+    float scores[MAX_EXPERTS];
+    score_experts(o, logits, scores);
     for (int j = 0, e = -1; j < o->n_used; j++) {
-        e = next_best(logits, o->n_experts, e);
+        e = next_best(scores, o->n_experts, e);
         shares[j] = logits[e];
     }
-    softmax(shares, o->n_used);
+    share_out(&o->routing, shares, o->n_used);
 
     memset(sum, 0, (size_t)o->out.width * sizeof *sum);
     for (int j = 0, e = -1; j < o->n_used; j++) {
-        e = next_best(logits, o->n_experts, e);
+        e = next_best(scores, o->n_experts, e);
         for (int i = 0; i < o->gate->rows; i++) {
             const float g = dot(decode_row(&o->gate[e], i, weights), x, o->in.x.width);
             hidden[i] = activate(o->activation, g) * dot(decode_row(&o->up[e], i, weights), x, o->in.x.width);
@@ -369,6 +429,7 @@ int ref_op_width(const op *o) {
                    MAX(o->experts.gate->rows, o->experts.n_used));
     case OP_ROTATE:
         return o->rotate.in.x.width;
+    case OP_GATE:
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -403,6 +464,9 @@ void ref_run_op(ref_program *p, const op *o) {
         break;
     case OP_ROTATE:
         rotate(p, &o->rotate);
+        break;
+    case OP_GATE:
+        gate_runs(p, &o->gate);
         break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(p);

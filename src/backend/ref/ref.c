@@ -186,7 +186,8 @@ static wyrm_status ref_write_state(program *prog, int sequence, const float *por
 const backend backend_ref = {
     .name = "ref",
     .driver = &(const backend_driver){.title = "CPU"},
-    .features = DENSE_FEATURES | NEEDS_OP(OP_EXPERTS) | NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
+    .features = DENSE_FEATURES | EXPERT_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM |
+                NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
     .open = ref_open,
     .close = ref_close,
     .variant = ref_variant,

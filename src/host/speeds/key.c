@@ -39,7 +39,7 @@ static uint64_t hash_block(uint64_t hash, const block *b, const block *first) {
     case BLOCK_SHORT_CONV:
         return HASH_MATRICES(hash, &b->short_conv.in.weight, &b->short_conv.out.weight, NULL, NULL);
     case BLOCK_DELTA_NET:
-        return HASH_MATRICES(hash, &n->qkv.weight, &n->z.weight, &n->out.weight, NULL);
+        return HASH_MATRICES(hash, &n->qkv[0].weight, &n->z.weight, &n->out.weight, NULL);
     case BLOCK_GLU:
     case BLOCK_EXPERTS:
         hash = hash_glu(hash, b->kind == BLOCK_GLU ? &b->glu : &e->shared);

@@ -17,15 +17,10 @@ void describe_gemma3(loader *l) {
     t->ropes[SLIDING_ROPE] =
         plain_rope(l, head_size, 2 * t->ropes[GLOBAL_ROPE].pairs, key_float(l, "rope.freq_base_swa", 10000));
 
-    /* The pattern is a period, or a flag for each layer. */
-    const gguf_value *pattern = find_key(l, "attention.sliding_window_pattern");
     while (next_layer(l)) {
         block *b = add_attention(l, (attention_form){.head_size = head_size, .qk_norm = true});
         attention_part *a = &b->attention;
-        const int entry = key_count(l, "attention.sliding_window_pattern", 6);
-        const bool slides =
-            pattern && pattern->is_array ? entry : entry == 0 || l->layer % entry != entry - 1;
-        if (window && slides) {
+        if (layer_slides(l, 6) && window) {
             a->window = window;
             a->rope = SLIDING_ROPE;
         }

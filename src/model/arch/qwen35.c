@@ -17,7 +17,7 @@ static void add_delta_net(loader *l) {
 
     const int values = size_product(l, n->value_heads, n->head_size);
     const int channels = 2 * size_product(l, n->key_heads, n->head_size) + values;
-    n->qkv = read_projection(l, "attn_qkv", width, channels);
+    n->qkv[0] = read_projection(l, "attn_qkv", width, channels);
     n->z = read_projection(l, "attn_gate", width, values);
     n->alpha = read_projection(l, "ssm_alpha", width, n->value_heads);
     n->beta = read_projection(l, "ssm_beta", width, n->value_heads);
@@ -28,7 +28,7 @@ static void add_delta_net(loader *l) {
     n->out = read_projection(l, "ssm_out", values, width);
 }
 
-void describe_qwen35(loader *l) {
+static void describe(loader *l, bool experts) {
     read_outline(l, "output_norm.weight");
     const int head_size = read_usual_head_size(l);
     const int interval = key_size(l, "full_attention_interval", 4);
@@ -39,6 +39,22 @@ void describe_qwen35(loader *l) {
             add_delta_net(l);
         else
             add_attention(l, (attention_form){.head_size = head_size, .qk_norm = true, .gated = true});
-        add_glu(l, "post_attention_norm.weight"); /* comes before the feed-forward here */
+        const char *norm_name = "post_attention_norm.weight"; /* comes before the feed-forward here */
+        if (experts) {
+            block *b = add_experts(l, norm_name, 0);
+            read_shared_expert(l, b, key_count(l, "feed_forward_length", 0));
+            expect(l, b->experts.shared_gate.weight.data,
+                   "its shared expert or that expert's gate is missing");
+        } else {
+            add_glu(l, norm_name);
+        }
     }
+}
+
+void describe_qwen35(loader *l) {
+    describe(l, false);
+}
+
+void describe_qwen35moe(loader *l) {
+    describe(l, true);
 }

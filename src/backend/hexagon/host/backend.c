@@ -208,7 +208,7 @@ static void npu_blame(device *dev, const char *cause) {
 const backend backend_npu = {
     .name = "npu",
     .driver = &npu_driver,
-    .features = DENSE_FEATURES,
+    .features = DENSE_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM,
     .open = npu_open,
     .close = npu_close,
     .variant = npu_variant,

@@ -138,14 +138,23 @@ static dsp_op lower_product(lowering *l, const op *o) {
 }
 
 static dsp_op lower_norm(lowering *l, const op_norm *o) {
+    if (o->centred)
+        l->private_bytes = MAX(l->private_bytes, row_private_bytes(o->group));
     const dsp_norm d = {operand_of(l, o->in),
                         operand_of(l, o->out),
                         add_floats(l, o->weight, o->group),
                         o->group,
                         o->accumulate,
+                        o->centred,
                         o->eps,
                         o->scale};
     return (dsp_op){.kind = DSP_NORM, .buffer = -1, .norm = d};
+}
+
+static dsp_op lower_gate(const lowering *l, const op_gate *o) {
+    const dsp_gate_runs d = {operand_of(l, o->in), operand_of(l, o->gates), operand_of(l, o->out),
+                             o->in.width / o->gates.width, o->out.width / o->gates.width};
+    return (dsp_op){.kind = DSP_GATE_RUNS, .buffer = -1, .gate_runs = d};
 }
 
 static dsp_op lower_attention(lowering *l, const op_attention *o) {
@@ -219,6 +228,8 @@ static dsp_op lower_op(lowering *l, const op *o) {
         return lower_product(l, o);
     case OP_NORM:
         return lower_norm(l, &o->norm);
+    case OP_GATE:
+        return lower_gate(l, &o->gate);
     case OP_ATTENTION:
         return lower_attention(l, &o->attention);
     case OP_SHORT_CONV:

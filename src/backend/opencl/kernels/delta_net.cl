@@ -3,7 +3,8 @@
  *
  * Tokens must go one after another, so whatever does not depend on the matrix is done apart: the gates of 128
  * tokens at a time, and the normed q and k of STAGE tokens, while the next are fetched. That leaves a token
- * one exchange between lanes, for A.k. The parts of A.q are added when the stage is over. */
+ * one exchange between lanes, for A.k. The parts of A.q are added when the stage is over.
+ * With BY_CHANNEL each column has a decay of its own, and these are staged like the keys. */
 
 #define LANES 128
 #define SPAN ((SIZE + 31) / 32)
@@ -48,8 +49,11 @@ INLINE void fetch_token(token_share *own, global const float *row, int head, int
 KERNEL(LANES)
 delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const float *restrict decays,
           global const float *restrict alpha_bias, int key_heads, global float *states, int state_floats,
-          int first_float) {
+          int first_float, float least_log_decay) {
     local float4 queries[STAGE][SHARE * READERS], keys[STAGE][SHARE * READERS];
+#if BY_CHANNEL
+    local float4 column_decays[STAGE][SHARE * READERS];
+#endif
     local float2 gates[LANES]; /* decay, rate */
     local float values[LANES];
     LOCAL_FLOATS(squares, 2 * LANES);
@@ -76,8 +80,10 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
     for (int first = 0; first < run.y; first += STAGE) {
         if (first % LANES == 0) {
             const int row = min(run.x + first + LANE, last_row);
-            gates[LANE] = (float2)(exp(decays[head] * softplus(ROW(alpha, row)[head] + alpha_bias[head])),
-                                   SIGMOID(ROW(beta, row)[head]));
+            gates[LANE] =
+                (float2)(BY_CHANNEL ? 1
+                                    : exp(decays[head] * softplus(ROW(alpha, row)[head] + alpha_bias[head])),
+                         SIGMOID(ROW(beta, row)[head]));
         }
         float2 sums = 0;
         UNROLL
@@ -93,6 +99,12 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
         for (int i = 0; i < SHARE; i++) {
             queries[slot][i * READERS + reader] = own.query[i] * query_gain;
             keys[slot][i * READERS + reader] = own.key[i] * key_gain;
+#if BY_CHANNEL
+            const int column = head * SIZE + min(4 * (i * READERS + reader), SIZE - 4);
+            const float4 raw =
+                LOAD4(ROW(alpha, min(run.x + first + slot, last_row)) + column) + LOAD4(alpha_bias + column);
+            column_decays[slot][i * READERS + reader] = exp(least_log_decay * SIGMOID(decays[head] * raw));
+#endif
         }
         values[LANE] = own.value;
         fetch_token(&own, ROW(qkv, min(run.x + first + STAGE + slot, last_row)), head, key_heads);
@@ -111,8 +123,13 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
                 float4 dots = 0;
                 UNROLL
                 for (int i = 0; i < SPAN; i++) {
+#if BY_CHANNEL
+                    a[e][i] *= column_decays[t][8 * i + part];
+                    dots += a[e][i] * key[i];
+#else
                     dots += a[e][i] * key[i];
                     a[e][i] *= gate.x;
+#endif
                 }
                 exchange[e * LANES + LANE] = sum4(dots);
             }

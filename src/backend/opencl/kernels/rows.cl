@@ -2,8 +2,14 @@
 
 #define LANES 64
 
+#ifdef SIGMOID_GATE
+#define GATED(y, z) ((y) * SIGMOID(z))
+#else
+#define GATED(y, z) ((y) * (z) * SIGMOID(z))
+#endif
+
 /* A group takes `size` columns: out = scale * (rms(in) + base if `accumulate`), times silu(gate) if `gated`.
- */
+ * SIGMOID_GATE makes that sigmoid(gate), and CENTRED takes the mean from `in`. */
 KERNEL(LANES)
 norm(INPUT(in), INPUT(base), OUTPUT(out), INPUT(gate), global const float *restrict weight, int size,
      float eps, float scale, int accumulate, int gated) {
@@ -12,24 +18,40 @@ norm(INPUT(in), INPUT(base), OUTPUT(out), INPUT(gate), global const float *restr
     global const float *from = ROW(in, row) + first;
     global float *to = ROW(out, row) + first;
     const int fours = size % 4 ? 0 : size; /* the columns that vector loads can take */
+#ifdef CENTRED
+    LOCAL_FLOATS(sums, LANES + 16);
+    float sum = 0;
+    for (int i = LANE; i < size; i += LANES)
+        sum += from[i];
+    const float mean = group_sum(sum, sums, LANES) / size;
+#else
+    const float mean = 0;
+#endif
     float squares = 0;
     for (int i = 4 * LANE; i < fours; i += 4 * LANES)
-        squares = add_dot4(squares, LOAD4(from + i), LOAD4(from + i));
+        squares = add_dot4(squares, LOAD4(from + i) - mean, LOAD4(from + i) - mean);
     for (int i = fours + LANE; i < size; i += LANES)
-        squares += from[i] * from[i];
+        squares += (from[i] - mean) * (from[i] - mean);
     const float gain = rsqrt(group_sum(squares, shared, LANES) / size + eps);
 #define AT(type, row) (*(global type *)((row) + i))
-#define FINISH(type)                                                                       \
-    const type added = accumulate ? AT(const type, ROW(base, row) + first) : (type)0;      \
-    const type y = scale * (AT(const type, weight) * AT(const type, from) * gain + added); \
-    const type z = gated ? AT(const type, ROW(gate, row) + first) : (type)0;               \
-    AT(type, to) = gated ? y * z * SIGMOID(z) : y
+#define FINISH(type)                                                                                \
+    const type added = accumulate ? AT(const type, ROW(base, row) + first) : (type)0;               \
+    const type y = scale * (AT(const type, weight) * (AT(const type, from) - mean) * gain + added); \
+    const type z = gated ? AT(const type, ROW(gate, row) + first) : (type)0;                        \
+    AT(type, to) = gated ? GATED(y, z) : y
     for (int i = 4 * LANE; i < fours; i += 4 * LANES) {
         FINISH(float4);
     }
     for (int i = fours + LANE; i < size; i += LANES) {
         FINISH(float);
     }
+}
+
+KERNEL(LANES) gate_runs(INPUT(in), INPUT(gates), OUTPUT(out), int width, int in_run, int run) {
+    const int row = GROUP(0), column = GROUP(1) * LANES + LANE, index = column / run;
+    if (column < width)
+        ROW(out, row)
+    [column] = ROW(in, row)[column + index * (in_run - run)] * SIGMOID(ROW(gates, row)[index]);
 }
 
 /* A lane moves its four columns of each output row in turn, so that none is overwritten before it is read. */

@@ -6,8 +6,17 @@
 #include "matmul.h"
 #include "recurrent.h"
 
+static const float *centre(vec *out, const float *x, int n) {
+    four sums = load4(x, n);
+    for (int i = FOUR_LANES; i < n; i += FOUR_LANES)
+        sums = f4_add(sums, load4(x + i, n - i));
+    const four shift = four_of(splat(-total4(sums) / (float)n));
+    for (int i = 0; i < n; i += FOUR_LANES)
+        scatter4(out + i / LANES, 1, f4_add(load4(x + i, n - i), shift));
+    return (const float *)out;
+}
+
 static void norm_task(void *job, int row, int worker) {
-    (void)worker;
     const context *c = job;
     const dsp_norm *o = &c->op->norm;
     const int n = o->group;
@@ -18,6 +27,8 @@ static void norm_task(void *job, int row, int worker) {
         prefetch(row_of(c, o->out, row), o->in.width * sizeof(float));
     for (int first = 0; first < o->in.width; first += n) {
         const float *in = row_of(c, o->in, row) + first;
+        if (o->centred)
+            in = centre(private_of(c, worker), in, n);
         float *out = row_of(c, o->out, row) + first;
         const float squares = dot_product(in, in, n), factor = rms_factor(squares, n, o->eps);
         check_size(c, row, squares);
@@ -29,6 +40,20 @@ static void norm_task(void *job, int row, int worker) {
     }
 }
 
+static void gate_runs_task(void *job, int row, int worker) {
+    (void)worker;
+    const context *c = job;
+    const dsp_gate_runs *o = &c->op->gate_runs;
+    prefetch(row_of(c, o->in, row), o->in.width * sizeof(float));
+    for (int index = 0; index < o->gates.width; index++) {
+        const float *in = row_of(c, o->in, row) + index * o->in_run;
+        float *out = row_of(c, o->out, row) + index * o->run;
+        const float factor = 1 / (1 + exponential(MIN(80, -row_of(c, o->gates, row)[index])));
+        for (int i = 0; i < o->run; i += FOUR_LANES)
+            store4(out + i, f4_scale(load4(in + i, o->run - i), factor), o->run - i);
+    }
+}
+
 static void run_op(context *c) {
     switch (c->op->kind) {
     case DSP_MATMUL:
@@ -37,6 +62,9 @@ static void run_op(context *c) {
         break;
     case DSP_NORM:
         workers_run(norm_task, c, c->n_rows);
+        break;
+    case DSP_GATE_RUNS:
+        workers_run(gate_runs_task, c, c->n_rows);
         break;
     case DSP_ATTENTION:
         write_cache(c);
