@@ -25,6 +25,8 @@ static const catalog_model models[] = {
      "qwen2.5-coder-1.5b-instruct-q4_0.gguf", "programming", 1017, 886, 886},
     {"qwen2.5-1.5b", "Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_0", "qwen2.5-1.5b-instruct-q4_0.gguf",
      "conversation", 1017, 886, 886},
+    {"lfm3-1.7b", "LiquidAI/LFM3-1.7B-GGUF:QAD-Q4_0", "LFM3-1.7B-QAD-Q4_0.gguf",
+     "fast conversation and tool calls", 1001, 1001, 1001},
     {"qwen3.5-2b", "unsloth/Qwen3.5-2B-GGUF:Q4_K_M", "Qwen3.5-2B-Q4_K_M.gguf",
      "many languages; long contexts", 1222, 1222, 1222},
     {"gemma4-e2b", "unsloth/gemma-4-E2B-it-GGUF:Q4_0", "gemma-4-E2B-it-Q4_0.gguf",
@@ -42,6 +44,8 @@ static const catalog_model models[] = {
      2464, 2464},
     {"gemma4-e4b", "unsloth/gemma-4-E4B-it-GGUF:Q4_0", "gemma-4-E4B-it-Q4_0.gguf",
      "many languages; reasoning", 4612, 2883, 2883},
+    {"lfm2.5-8b-a1b", "LiquidAI/LFM2.5-8B-A1B-GGUF:Q4_0", "LFM2.5-8B-A1B-Q4_0.gguf",
+     "experts; fast for its size", 4620, 4620, 970},
 };
 
 const catalog_model *catalog_at(size_t index) {
