@@ -49,7 +49,7 @@ static cl_int run(cl_command_queue queue, const launch *l, cl_uint n_waits, cons
                   cl_event *event) {
     shim_journal_kernel("launch", l->kernel);
     if (getenv("SIM_FAULT") && strcmp(getenv("SIM_FAULT"), "slow") == 0)
-        nanosleep(&(struct timespec){shim_fault("slow", l->kernel), 10000000}, NULL);
+        nanosleep(&(struct timespec){.tv_sec = shim_fault("slow", l->kernel) ? 1000 : 10}, NULL);
     const size_t global[3] = {l->global[0], l->global[1] - (shim_fault("edge", l->kernel) ? l->local[1] : 0),
                               l->global[2]};
     return global[1] == 0 ? forwarded.clEnqueueMarkerWithWaitList(queue, n_waits, waits, event)

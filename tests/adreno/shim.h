@@ -20,7 +20,7 @@
  *       edge           the last work-group on axis 1 does nothing, and no error is returned
  *       argument I N   N is added to the bits of argument I, which is of 4 bytes
  *       lanes          its work-groups are limited to 128 lanes, as heavy use of registers causes
- *       slow           its launch sleeps for a second more than the 10 ms of any other: for a held clock
+ *       slow           its launch sleeps for 1000 s, and any other for 10: for a held clock
  *       spill          it takes 512 bytes of private memory, where others take none
  *       replay         it is left out of recordings */
 #ifndef TESTS_ADRENO_SHIM_H

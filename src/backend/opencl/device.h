@@ -97,7 +97,7 @@ wyrm_status gpu_buffer_read(gpu_device *dev, cl_mem buffer, size_t offset, void 
 typedef struct gpu_source {
     const char *kernel;
     const unsigned char *helpers, *text;
-    char options[256];
+    char options[320];
 } gpu_source;
 
 void gpu_source_define(gpu_source *source, const char *name, int value);

@@ -82,6 +82,9 @@ static gpu_source gemv_source(const gpu_program *prog, const gpu_product *p, con
     gpu_source_define(&source, "LANES", v->lanes);
     gpu_source_define(&source, "TOKENS", v->tokens);
     gpu_source_define(&source, "ROWS", v->rows);
+    /* The loop over chunks costs registers. An Adreno has them to spare, and so needs one program fewer. */
+    const bool wide = prog->dev->family == GPU_ADRENO || p->cols > v->lanes * BLOCK_COLS;
+    gpu_source_define(&source, "CHUNKED", wide && v->int8 && v->tokens == 1 && !v->fitted);
     if (v->weight_image)
         gpu_source_define(&source, "WEIGHT_IMAGE", 1);
     if (v->input_image)

@@ -6,13 +6,9 @@
  *
  * With TOKENS at 1 a group reads its input as it stands: the norm's gain is applied to the sums, and under
  * INT8 the group rounds CHUNK blocks at a time to bytes in local memory, the first of them while its first
- * weights arrive. With more TOKENS, the input is staged. A FITTED program serves one shape, in one chunk. */
+ * weights arrive. With more TOKENS, the input is staged. Without CHUNKED, one is enough. A FITTED program
+ * serves one shape. */
 
-#if INT8 && !defined(FITTED)
-#define CHUNKED 1
-#else
-#define CHUNKED 0
-#endif
 #define TILE_LANES (ROWS > 1 ? TILE_ROWS / 2 : TILE_ROWS)
 #define LANE_TILES (ROWS > 2 ? ROWS / 2 : 1)
 #define OWN_ROW(first, r) ((first) + (r) / 2 * TILE_ROWS + (r) % 2)
