@@ -59,7 +59,7 @@ def test_two_layers_of_qwen2_5(count, model, mix, gemm, gemv, prompt, token):
     ("variant", "kernel", "budget", "prompt"),
     [
         ("gemm_wave_int8", "gemm_wave_int8", 0.41, 18500),
-        ("gemm_wave", "gemm_wave", 0.85, 30000),
+        ("gemm_wave", "gemm_wave", 1.1, 37500),
         ("gemm_int8_long", "gemm", 0.46, 19000),
     ],
 )

@@ -1,8 +1,8 @@
 /* Products with many tokens in half precision, which an Adreno multiplies at twice the rate of floats.
  *
  * `stage_halves` and `expand` turn the inputs and the weights into halves for each batch. Both are scaled by
- * powers of two, so that products stay clear of the subnormals that an Adreno flushes, and the sum of a
- * block's 32 cannot overflow unless a weight reaches 64. Each such sum is added to a float.
+ * powers of two, so that products stay clear of the subnormals that an Adreno flushes, and no sum within a
+ * block can overflow unless a weight reaches 64. Every eight products are added to a float.
  *
  * Inputs are an image, [columns / 4][pitch] of four halves, followed in its buffer by each token's factor.
  * Weights are [rows / 32][columns / 8][4 tiles][8 columns] of 8 rows each: a step is 512 bytes. */
@@ -104,11 +104,10 @@ typedef float8 real8;
 #endif
 
 #define HALF_INPUT read_only image1d_buffer_t inputs, global uint2 *staged, int pitch
-/* Eight rows' products with the eight columns of one step. Adding up a block from four of these rounds a
- * third less than one chain of 32 does. */
-#define STEP_SUM(by, a, b)                                                                           \
-    ((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w + (by)[4] * b.x + (by)[5] * b.y + \
-     (by)[6] * b.z + (by)[7] * b.w)
+/* Eight rows' products with the eight columns of one step. Longer sums in half would be cheaper, but those of
+ * 32 round half as much again, which is more than the checks allow a gated product. */
+#define FOUR_PRODUCTS(by, a) ((by)[0] * a.x + (by)[1] * a.y + (by)[2] * a.z + (by)[3] * a.w)
+#define PRODUCTS(by, a, b) convert_float8(FOUR_PRODUCTS(by, a) + FOUR_PRODUCTS((by) + 4, b))
 #define FINISH_TOKEN(sums, token, row)                                                                 \
     if ((token) < STEP_ROWS)                                                                           \
     finish_tile((sums) * FACTORS(staged, cols, pitch)[token], token, first_panel * PANEL_ROWS + (row), \
@@ -129,29 +128,19 @@ gemm_half(global const uint4 *restrict expanded, WEIGHTS, FINISH, int first_pane
     UNROLL
     for (int t = 0; t < TOKENS; t++)
         sums[t] = 0;
-    for (int texel = token; texel < 2 * steps * pitch;) {
-        real8 block[TOKENS];
+    for (int texel = token; texel < 2 * steps * pitch; texel += 2 * pitch, from += STEP_UNITS) {
+        real8 w[8];
         UNROLL
-        for (int t = 0; t < TOKENS; t++)
-            block[t] = 0;
-        ROLLED /* or the weights of all four steps would be in registers at once */
-        for (int i = 0; i < 4; i++, texel += 2 * pitch, from += STEP_UNITS) {
-            real8 w[8];
-            UNROLL
-            for (int k = 0; k < 8; k++) {
-                const uint4 unit = from[k];
-                w[k] = REAL8(unit);
-            }
-            UNROLL
-            for (int t = 0; t < TOKENS; t++) {
-                const real4 a = READ_TEXEL(inputs, texel + t * WIDTH),
-                            b = READ_TEXEL(inputs, texel + pitch + t * WIDTH);
-                block[t] += STEP_SUM(w, a, b);
-            }
+        for (int k = 0; k < 8; k++) {
+            const uint4 unit = from[k];
+            w[k] = REAL8(unit);
         }
         UNROLL
-        for (int t = 0; t < TOKENS; t++)
-            sums[t] += convert_float8(block[t]);
+        for (int t = 0; t < TOKENS; t++) {
+            const real4 a = READ_TEXEL(inputs, texel + t * WIDTH),
+                        b = READ_TEXEL(inputs, texel + pitch + t * WIDTH);
+            sums[t] += PRODUCTS(w, a, b);
+        }
     }
     ROLLED
     for (int t = 0; t < TOKENS; t++)
@@ -167,25 +156,15 @@ gemm_wave(constant half8 *expanded UNIFORM, WEIGHTS, FINISH, int first_panel, ST
     const int token = GROUP(0) * LANES + LANE, steps = (cols + 31) / 32 * 4;
     const int slot = WAVE_SLOT;
     float8 sums[4] = {(float8)0, (float8)0, (float8)0, (float8)0};
-    for (int first = 0; first < steps; first += 4) {
-        half8 block[4];
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            const int at = first + i;
-            const half4 a = read_imageh(inputs, 2 * at * pitch + token),
-                        b = read_imageh(inputs, (2 * at + 1) * pitch + token);
-            qcom_sub_group_constant_load8(on_chip, expanded, slot, (GROUP(1) * steps + at) * STEP_UNITS,
-                                          STEP_UNITS);
-            qcom_sub_group_sync(QCOM_CLK_CONST_LOAD_SYNC);
-            UNROLL
-            for (int tile = 0; tile < 4; tile++) {
-                const half8 sum = STEP_SUM(on_chip + slot + 8 * tile, a, b);
-                block[tile] = i ? block[tile] + sum : sum;
-            }
-        }
+    for (int i = 0; i < steps; i++) {
+        const half4 a = read_imageh(inputs, 2 * i * pitch + token),
+                    b = read_imageh(inputs, (2 * i + 1) * pitch + token);
+        qcom_sub_group_constant_load8(on_chip, expanded, slot, (GROUP(1) * steps + i) * STEP_UNITS,
+                                      STEP_UNITS);
+        qcom_sub_group_sync(QCOM_CLK_CONST_LOAD_SYNC);
         UNROLL
         for (int tile = 0; tile < 4; tile++)
-            sums[tile] += convert_float8(block[tile]);
+            sums[tile] += PRODUCTS(on_chip + slot + 8 * tile, a, b);
     }
     ROLLED
     for (int tile = 0; tile < 4; tile++)
