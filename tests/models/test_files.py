@@ -8,6 +8,8 @@ import pytest
 from models import tiny_models
 from models.tiny_models import Type
 
+import gguf
+
 GENERATE = ["-no-cnv", "-p", "AB", "-n", 8, "--temp", 0, "--ignore-eos", "--device", "ref"]
 
 
@@ -95,6 +97,11 @@ def retype(model):
         ("lfm2", lambda m: m.set({"attention.causal": False}), ["encoder"]),
         ("gemma4", lambda m: m.set({"attention.shared_kv_layers": 6}), ["shares a cache"]),
         ("qwen3moe", lambda m: m.set({"expert_used_count": 8}), ["more experts"]),
+        ("granite", lambda m: m.set({"residual_scale": 1e-30}), ["multipliers"]),
+        ("bailingmoe3", lambda m: m.set({"expert_group_count": 5}), ["fit their groups"]),
+        ("bailingmoe3", lambda m: m.set({"expert_group_count": 6, "expert_group_used_count": 1}), ["groups"]),
+        ("bailingmoe3", lambda m: m.set({"kda.gate_lower_bound": 5.0}), ["kda.gate_lower_bound"]),
+        ("bailingmoe3", lambda m: m.set({"rope.dimension_count": 64}), ["RoPE dimensions"]),
     ],
 )
 def test_a_model_that_cannot_run(wyrm, tmp_path, name, change, causes):
@@ -109,3 +116,14 @@ def test_a_tensor_that_is_not_used_may_have_any_type(wyrm, tiny, tmp_path):
     model.tensors["vision.patch.weight"] = (np.zeros((4, 66), np.uint8), Type.IQ2_XXS)
     path = model.write(tmp_path / "extra.gguf")
     assert wyrm("run", path, *GENERATE).stdout == wyrm("run", tiny("qwen3"), *GENERATE).stdout
+
+
+@pytest.mark.parametrize("spelling", ["<|END_RESPONSE|>", "<|END_OF_TURN_TOKEN|>", "<|role_end|>"])
+def test_a_turn_ends_at_a_token_that_no_key_names(wyrm, tmp_path, spelling):
+    """Tiny Aya and Ling. The bias makes it the only token that the model writes."""
+    model, token = tiny_models.build("qwen3"), tiny_models.VOCABULARY - 3
+    model.keys["tokenizer.ggml.tokens"][token] = spelling
+    model.keys["tokenizer.ggml.token_type"][token] = gguf.TokenType.USER_DEFINED.value
+    model.floats("output.bias", 100 * (np.arange(tiny_models.VOCABULARY) == token))
+    flags = ["-no-cnv", "-p", "AB", "-n", 3, "--no-display-prompt", "--device", "ref"]
+    assert wyrm("run", model.write(tmp_path / "m.gguf"), *flags).text.strip() == ""

@@ -92,7 +92,8 @@ def test_weights_can_stay_in_the_file(run, tiny, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "layers"), [("llama", 1), ("llama", 2), ("qwen35", 3), ("gemma4", 3), ("gemma4", 5)]
+    ("name", "layers"),
+    [("llama", 1), ("llama", 2), ("qwen35", 3), ("gemma4", 3), ("gemma4", 5), ("cohere2", 3)],
 )
 def test_layers_can_be_split_between_devices(run, tiny, name, layers):
     got = record.sketch(run(tiny(name), "opencl", "-ngl", layers, "-ub", 37))

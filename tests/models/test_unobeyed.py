@@ -52,3 +52,23 @@ def test_tensors_that_change_nothing(wyrm, tiny, tmp_path, name, tensors):
         model.floats(tensor, [2.0])
     path = model.write(tmp_path / "m.gguf")
     assert wyrm("run", path, *GENERATE).stdout == wyrm("run", tiny(name), *GENERATE).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "cause"),
+    [
+        ("lfm2moe", {"expert_gating_func": 1}, "exp_probs_b.bias"),
+        ("lfm2moe", {"expert_gating_func": 3}, "softmax or sigmoid"),
+        ("qwen35moe", {"expert_weights_norm": False}, "expert_weights_norm"),
+        ("lfm3", {"attention.causal": False}, "encoder"),
+        ("spark2_5", {"rope.scaling.factor": 4.0}, "RoPE scaling"),
+        ("bailingmoe3", {"swiglu_clamp_exp": [0.0, 0.0, 7.0]}, "swiglu_clamp"),
+        ("bailingmoe3", {"kda.safe_gate": False}, "kda.safe_gate"),
+        ("bailingmoe3", tiny_models.YARN, "YaRN"),
+    ],
+)
+def test_a_rule_that_is_not_implemented(wyrm, tmp_path, name, keys, cause):
+    model = tiny_models.build(name)
+    model.set(keys)
+    line = wyrm.fails("run", model.write(tmp_path / "m.gguf"), *GENERATE)
+    assert cause in line and "damaged" not in line

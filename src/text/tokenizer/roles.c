@@ -7,9 +7,21 @@
 #include <stdio.h>
 
 static const char *const ENDINGS[] = {
-    "<|eot_id|>",    "<|eom_id|>",       "<|end_of_text|>", "<|im_end|>",
-    "<|endoftext|>", "<|end|>",          "<end_of_turn>",   "<eos>",
-    "<turn|>",       "<|tool_response>", "<EOT>",           "<｜end▁of▁sentence｜>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "<EOT>",
+    "<｜end▁of▁sentence｜>",
+    "<|role_end|>",
+    "<|END_RESPONSE|>",
+    "<|END_OF_TURN_TOKEN|>",
 };
 
 static const struct {
