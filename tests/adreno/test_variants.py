@@ -106,8 +106,8 @@ def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
 
 
 def test_no_kernel_calls_fma():
-    """An Adreno has no fused multiply-add, and emulates fma() at a twentieth of the speed."""
+    """An Adreno has no fused multiply-add, and emulates fma() at a twentieth of the speed. fma.rn is PTX."""
     kernels = list((ROOT / "src/backend/opencl/kernels").glob("*.cl"))
     assert kernels
     code = {path.name: re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL) for path in kernels}
-    assert not [name for name, text in code.items() if re.search(r"\bfma\b", text)]
+    assert not [name for name, text in code.items() if re.search(r"\bfma\b(?!\.rn)", text)]
