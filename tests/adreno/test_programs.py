@@ -43,7 +43,7 @@ def programs(tiny_model, tiny):
     ]
     found += [
         x
-        for name in ("qwen35", "qwen3moe", "lfm2", "gemma4", "bailingmoe3")
+        for name in ("qwen35", "qwen3moe", "lfm2", "gemma4", "bailingmoe3", "cohere2")
         for x in launches(tiny(name), 750)
     ]
     # One of each set of switches: weight forms and sizes only change numbers.

@@ -96,7 +96,8 @@ def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
     families |= {"flash": ("attention", 1), "two": ("codes", 17)}
     runs = [(name, *families[name.split("_")[0]]) for name in names if name != "specialised"]
     runs += [("flash_narrow", "codes", 3), ("gemv_float", "floats", 1), ("gemv_int8", "experts", 1)]
-    runs += [("gemv_int8", "post norms", 1)]
+    runs += [("gemv_int8", case, 1) for case in ("post norms", "centred norm", "gate", "expert groups")]
+    runs += [("gemv_float", "channels", 2)]
     runs += [("gemv_int8", "head", 3), ("gemv_float", "short conv", 9), ("gemv_float", "delta net", 2)]
     # The last variants of the table are forced too, so that no list of kernels has a first-run check.
     words = [(f"mini {case}", f"{name},gemv_float,flash_narrow", rows) for name, case, rows in runs]

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include <math.h>
-
 typedef struct projection {
     cpu_program *program;
     const cpu_op *op;
