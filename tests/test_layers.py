@@ -64,3 +64,10 @@ def test_the_engines_files_call_each_other_in_one_direction():
         for name in re.findall(r" U (\w+)", text)
         if name in homes
     )
+
+
+def test_no_folder_above_the_back_ends_names_one():
+    above = LIBRARY[LIBRARY.index("backend") + 1 :] + list(FRONT_ENDS)
+    names = r'\bbackend_(?:ref|cpu|gpu|opencl|npu)\b|"backend/(?:ref|cpu|opencl|hexagon)/'
+    naming = {path for path, text in SOURCES.items() if re.search(names, text)}
+    assert naming and [path for path in naming if path.parts[0] in above] == []
