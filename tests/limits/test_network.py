@@ -79,7 +79,7 @@ def test_a_server_that_never_completes_the_connection(pull_from_silence, clock):
 
 def test_a_download_that_stalls_is_tried_again_and_then_left_to_resume(wyrm, pull_from_silence, clock):
     pull, listener = pull_from_silence("http")
-    for attempt in range(4):
+    for attempt in range(2 + 7):  # one that gets somewhere, one at once, and one after each wait
         with listener.accept()[0] as connection:
             assert (b"Range: bytes=1000-" in connection.recv(65536)) == (attempt > 0)
             if attempt == 0:
