@@ -91,6 +91,8 @@ static child_end listen_to(int fd, listener *l) {
         const ssize_t got = ready > 0 ? read(fd, chunk, sizeof chunk) : -1;
         if (got == 0)
             return CHILD_DIED;
+        if (ready > 0 && got < 0 && errno != EINTR)
+            return CHILD_NOT_STARTED; /* for all that can be learnt of it */
         for (ssize_t i = 0; i < got; i++)
             if (chunk[i] == '\n')
                 take_line(l);
@@ -117,14 +119,16 @@ child_end child_run(const child_job *job, wyrm_error *err) {
     const pid_t pid = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0)
         become_child(job, ends[1]);
-    if (pid < 0)
-        error_set(err, WYRM_ERR_DEVICE, "could not be started (%s)", strerror(errno));
+    int cause = errno;
     close(ends[1]);
     listener l = {.job = job, .deadline = clock_seconds() + job->seconds};
     const child_end end = pid < 0 ? CHILD_NOT_STARTED : listen_to(ends[0], &l);
+    cause = pid < 0 ? cause : errno;
     const int status = pid < 0 ? 0 : child_reap(pid);
     close(ends[0]);
-    if (end == CHILD_HUNG)
+    if (end == CHILD_NOT_STARTED)
+        error_set(err, WYRM_ERR_DEVICE, "could not be started (%s)", strerror(cause));
+    else if (end == CHILD_HUNG)
         error_set(err, WYRM_ERR_DEVICE, "hung (no answer in %g s)", job->seconds);
     else if (end == CHILD_DIED && WIFSIGNALED(status))
         error_set(err, WYRM_ERR_DEVICE, "crashed (%s%s)", strsignal(WTERMSIG(status)), l.printed);

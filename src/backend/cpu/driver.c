@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-enum { PATIENCE = 4, NAME_BYTES = 32 };
+enum { PATIENCE = 4, NAME_BYTES = 32, MOST_TIERS = 8 };
 
 static wyrm_status check_tier(const void *user, wyrm_error *err) {
     const wyrm_engine_options *options = user;
@@ -39,12 +39,24 @@ static const char *revocations_of(const char *tier, char name[NAME_BYTES]) {
     return name;
 }
 
+static int index_of(const char *tier) {
+    int index = 0;
+    while (strcmp(kernels_tier_name(index), tier) != 0)
+        index++;
+    return index;
+}
+
 static wyrm_status prove_tier(const char *tier, wyrm_error *err) {
     if (standing_is_revoked(revocations_of(tier, (char[NAME_BYTES]){0})))
         return FAIL(err, WYRM_ERR_DEVICE, "they gave wrong results in 'wyrm verify'");
+    /* So that a disk that cannot keep a pass costs one check for each process. */
+    static _Atomic uint64_t proved_cores[MOST_TIERS];
+    const uint64_t allowed = cores_allowed() | !cores_allowed();
+    uint64_t left = allowed & ~proved_cores[index_of(tier)];
     core_layout chip;
-    cores_read(&chip);
-    for (uint64_t left = cores_allowed() | !cores_allowed(); left;) {
+    if (left)
+        cores_read(&chip);
+    while (left) {
         const int first = __builtin_ctzll(left);
         char subject[256];
         snprintf(subject, sizeof subject, "cpu %s %08x %.200s", tier, chip.cores[first].midr, __VERSION__);
@@ -55,6 +67,7 @@ static wyrm_status prove_tier(const char *tier, wyrm_error *err) {
         for (int i = 0; i < MAX_CORES; i++)
             left &= ~((uint64_t)(chip.cores[i].midr == chip.cores[first].midr) << i);
     }
+    proved_cores[index_of(tier)] |= allowed;
     return WYRM_OK;
 }
 
@@ -62,13 +75,6 @@ static const char *chosen_tier(const char *wishes) {
     cpu_kernels k;
     kernels_choose(wishes, &k);
     return k.name;
-}
-
-static int index_of(const char *tier) {
-    int index = 0;
-    while (strcmp(kernels_tier_name(index), tier) != 0)
-        index++;
-    return index;
 }
 
 static wyrm_status probe(const wyrm_engine_options *options, wyrm_error *err) {
