@@ -170,9 +170,13 @@ def test_an_untuned_adreno_races_the_prompt_variants_once(adreno, clock, tmp_pat
         return {line.split()[1] for line in adreno.journal if line.startswith("launch gemm_")}
 
     # Only gate and up are large enough to race or to follow the winner. Each driver has a race of its own.
-    for model, slow, winners in (750, "gemm ", {"gemm_wave_int8"}), (740, "gemm_wave_int8 ", set()):
+    # Those that are not slowed tie by the held clock, so any of them may win.
+    for model, slow, winners in [
+        (750, "gemm ", [{"gemm_wave_int8"}, {"gemm_wave"}]),
+        (740, "gemm_wave_int8 ", [set(), {"gemm_wave"}]),
+    ]:
         assert launched(model=model, fault="slow", faulty=slow) == {"gemm_wave_int8", "gemm_wave"}
-        assert launched(model=model) == winners
+        assert launched(model=model) in winners
 
 
 def test_the_tuner_stores_the_fastest_variant_that_is_right(adreno, read, tiny_model):

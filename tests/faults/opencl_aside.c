@@ -67,11 +67,12 @@ static void *set_aside(const char *name, void *function) {
     return function ? (void *)doors[i] : NULL;
 }
 
-/* What wyrm takes for a program. Its binary is the number of one that has been built. */
+/* What wyrm takes for a program. Its binary is the key of one that has been built, perhaps by a child process. */
 typedef struct program {
     const char **texts; /* which wyrm keeps until it has built them */
     cl_uint n_texts;
     size_t number;
+    uint64_t key;
 } program;
 
 static cl_icd_dispatch driver;
@@ -101,21 +102,21 @@ static program *new_program(program p) {
 
 static program *from_source(cl_context in, cl_uint count, const char **texts) {
     (void)in;
-    return new_program((program){texts, count, 0});
+    return new_program((program){texts, count, 0, 0});
 }
 
 static program *from_binary(cl_context in, cl_uint count, const cl_device_id *devices, const size_t *sizes,
                             const unsigned char **binaries) {
     (void)in, (void)count, (void)devices;
-    if (sizes[0] != 1)
+    program p = {0};
+    if (sizes[0] != sizeof p.key)
         abort();
-    return new_program((program){.number = binaries[0][0]});
+    memcpy(&p.key, binaries[0], sizeof p.key);
+    return new_program(p);
 }
 
 static cl_int build(program *p, cl_uint count, const cl_device_id *devices, const char *options) {
-    if (!p->texts)
-        return CL_SUCCESS;
-    uint64_t key = hash_text(HASH_START, options);
+    uint64_t key = p->texts ? hash_text(HASH_START, options) : p->key;
     for (cl_uint i = 0; i < p->n_texts; i++)
         key = hash_text(key, p->texts[i]);
     while (built[p->number].program && built[p->number].key != key)
@@ -123,6 +124,8 @@ static cl_int build(program *p, cl_uint count, const cl_device_id *devices, cons
             abort();
     if (built[p->number].program)
         return CL_SUCCESS;
+    if (!p->texts)
+        return CL_INVALID_BINARY;
     cl_program made = driver.clCreateProgramWithSource(context, p->n_texts, p->texts, NULL, NULL);
     if (!made || driver.clBuildProgram(made, count, devices, options, NULL, NULL) != CL_SUCCESS)
         abort();
@@ -134,9 +137,9 @@ static cl_int build(program *p, cl_uint count, const cl_device_id *devices, cons
 static cl_int program_info(const program *p, cl_program_info name, size_t room, void *value) {
     (void)room;
     if (name == CL_PROGRAM_BINARY_SIZES)
-        *(size_t *)value = 1;
+        *(size_t *)value = sizeof p->key;
     else
-        **(unsigned char **)value = (unsigned char)p->number;
+        memcpy(*(unsigned char **)value, &built[p->number].key, sizeof p->key);
     return CL_SUCCESS;
 }
 

@@ -10,10 +10,9 @@
 static int locales_opened;
 
 /* Takes the place of the C library's. Every wide-character function is called only after this one. */
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
-locale_t newlocale(int mask, const char *name, locale_t base) {
-    (void)mask;
-    (void)name;
+locale_t newlocale(int category_mask, const char *locale, locale_t base) {
+    (void)category_mask;
+    (void)locale;
     locales_opened++;
     return base;
 }
