@@ -62,11 +62,13 @@ def test_a_model_matches_llama_cpp(run, tmp_path, name):
 def test_a_model_matches_in_q4_0(run, tmp_path, name):
     """By the median row, since the worst is one that int8 activations have sent to another expert."""
     path = tiny_models.IN_Q4_0[name]().write(tmp_path / "model.gguf")
-    rows = {device: run(path, device, "-ub", 37) for device in DEVICES}
+    # The other models' Q4_0 matrices give OpenCL nothing new to do, only more to compile.
+    devices = DEVICES if name == "bailingmoe3" else ["ref", "cpu"]
+    rows = {device: run(path, device, "-ub", 37) for device in devices}
     assert worst_row_error(record.sketch(rows["ref"]), RECORDED[name]) < FLOATS
     # transformers, which LFM3 is recorded from, rounds no activations: its nearest kin stands in.
     cost = RECORDED[f"{name.replace('lfm3', 'lfm2moe')} Q4_0 cost"]
-    for device in ("cpu", "opencl"):
+    for device in devices[1:]:
         assert np.median(record.row_errors(rows[device], rows["ref"])) < 1.25 * cost
 
 

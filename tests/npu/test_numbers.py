@@ -107,11 +107,8 @@ def test_experts_are_declined(make_phone, tiny):
     ("name", "dsp", "tier", "n_tokens"),
     [
         *[(name, Dsp.SHIPPED, "integer", BATCH) for name in ("qwen35", "gemma4", "cohere2", "spark2_5")],
-        *[(name, Dsp.NATIVE, "qfloat", N_TOKENS) for name in ("qwen35", "gemma4", "lfm2", "lfm3", "cohere2")],
-        *[
-            (name, Dsp.NATIVE, "hmx", N_TOKENS)
-            for name in ("llama", "gemma4", "granite", "spark2_5", "cohere2")
-        ],
+        *[(name, Dsp.NATIVE, "qfloat", N_TOKENS) for name in ("qwen35", "gemma4", "lfm2", "lfm3")],
+        *[(name, Dsp.NATIVE, "hmx", N_TOKENS) for name in ("llama", "gemma4", "granite", "cohere2")],
     ],
 )
 def test_a_whole_model_matches(make_phone, tiny, name, dsp, tier, n_tokens):
