@@ -67,7 +67,8 @@ static void *set_aside(const char *name, void *function) {
     return function ? (void *)doors[i] : NULL;
 }
 
-/* What wyrm takes for a program. Its binary is the key of one that has been built, perhaps by a child process. */
+/* What wyrm takes for a program. Its binary is the key of one that has been built, perhaps by a child
+ * process. */
 typedef struct program {
     const char **texts; /* which wyrm keeps until it has built them */
     cl_uint n_texts;
