@@ -105,8 +105,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
     TRY(lane_run(l, &s, wyrm_vocab_size(e->model->vocab), &result, err));
     TRY(gguf_check_unchanged(e->model->file, err));
     const double now = clock_seconds();
-    if (s.n_rows == first->rows)
-        forecast_observe(&l->forecast, e->rows[0].position, s.n_rows, now - started, now);
+    forecast_observe(&l->forecast, &s, now - started, now);
     keep_scores(e, &result, s.n_outputs);
     for (task *t = first; t < end; t->done += t->rows, t++)
         if (t->rows > 0)
@@ -154,10 +153,6 @@ interrupter engine_swap_interrupter(wyrm_engine *e, interrupter next) {
 
 int engine_input_progress(const wyrm_engine *e, int input) {
     return e->tasks[input].done;
-}
-
-double engine_work_clock(const wyrm_engine *e) {
-    return clock_seconds() - e->governor.rested;
 }
 
 void wyrm_engine_set_interrupt(wyrm_engine *engine, wyrm_interrupt_fn *interrupted, void *user) {

@@ -1,4 +1,4 @@
-/* Which of two lanes takes each prompt and each reply, and what a step costs there. */
+/* Which of two lanes takes each prompt and each reply. */
 #include "engine/engine.h"
 
 #include "base/log.h"
@@ -125,39 +125,10 @@ wyrm_status wyrm_sequence_place(wyrm_engine *engine, int index, int prompt, int 
     return WYRM_OK;
 }
 
-/* These are fixed, since the length of a draft can change a GPU's or an NPU's text. All are on the high side,
- * as a draft that costs more than was thought can be a loss. */
-static float row_cost(const stage *st, const tower *model) {
-    if (!stage_is_offloaded(st))
-        return 0.6f;
-    if (has_experts(model))
-        return 0.85f; /* they run a token at a time */
-    if (!st->device->backend->driver->few_row_kernels)
-        return 0.5f;
-    return st->device->shares_host_memory ? 0.25f : 0.11f;
-}
-
-/* A GPU's kernels for a few rows always compute four. */
-static float entry_cost(const stage *st) {
-    return st->device->backend->driver->few_row_kernels ? 0.6f : 0;
-}
-
-/* What moving a byte of state takes, against reading a byte of weights. */
-static float state_byte_cost(const stage *st) {
-    return !stage_is_offloaded(st) ? 4 : st->device->shares_host_memory ? 20 : 100;
-}
-
-step_cost engine_step_cost(const wyrm_engine *engine, int index) {
-    const lane *p = &engine->lanes[sequence_reply_lane(engine, index)];
-    const float state_share = (float)engine_state_bytes(engine) / (float)engine->model->info.bytes;
-    step_cost c = {.timed = true};
-    for (const stage *st = p->stages; st < p->stages + p->n_stages; st++) {
-        c.row = MAX(c.row, row_cost(st, &engine->model->text));
-        c.entry = MAX(c.entry, entry_cost(st));
-        c.state = MAX(c.state, state_byte_cost(st) * state_share);
-        c.timed &= st->device->backend->driver->batch_invariant;
-    }
-    return c;
+const forecast *engine_forecast(const wyrm_engine *e, int index) {
+    const sequence *s = &e->sequences[index];
+    const bool in_prompt = engine_is_split(e) && s->length < s->lanes.prompt_end;
+    return &e->lanes[in_prompt ? s->lanes.prompt_lane : sequence_reply_lane(e, index)].forecast;
 }
 
 int engine_least_batch(const wyrm_engine *e) {

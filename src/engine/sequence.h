@@ -4,6 +4,7 @@
 #define ENGINE_SEQUENCE_H
 
 #include "base/util.h"
+#include "host/speeds/forecast.h"
 #include "model/model.h"
 #include "plan/layout.h"
 #include "wyrm/engine.h"
@@ -89,19 +90,8 @@ interrupter engine_swap_interrupter(wyrm_engine *e, interrupter next);
  * its scores. */
 int engine_input_progress(const wyrm_engine *e, int input);
 
-/* Seconds, without the pauses that keep a device cool. */
-double engine_work_clock(const wyrm_engine *e);
-
-/* What a step of a few rows is expected to take, in units of a step of one row. */
-typedef struct step_cost {
-    float row;   /* for each further row */
-    float entry; /* for any at all, by leaving the kernels for one row */
-    float state; /* for saving or restoring a sequence's recurrent state */
-    bool timed;  /* a step's size changes no bit of the result, so the clock may decide it */
-} step_cost;
-
-/* lane_choice.c: on the devices that generate this sequence's reply. */
-step_cost engine_step_cost(const wyrm_engine *e, int index);
+/* lane_choice.c: of the lane that takes this sequence's next tokens. */
+const forecast *engine_forecast(const wyrm_engine *e, int index);
 /* The most rows that are one step in every lane. */
 int engine_least_batch(const wyrm_engine *e);
 bool engine_offloads(const wyrm_engine *e);

@@ -54,10 +54,8 @@ struct wyrm_scheduler {
     pthread_t thread;
 
     /* The engine thread's. */
-    wyrm_input *inputs;   /* [n_slots] */
-    draft_offer **offers; /* [n_slots] */
-    step_costs costs;
-    double rows_per_second;
+    wyrm_input *inputs;     /* [n_slots] */
+    draft_offer **offers;   /* [n_slots] */
     double store_allowance; /* seconds that storing may take from running jobs */
     uint64_t admissions;
 

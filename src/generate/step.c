@@ -10,16 +10,14 @@
 #define SECONDS_SHARED 0.25
 
 enum {
-    ROW_UNIT = 16, /* kernels work on tiles of rows */
-    FIRST_ROWS = 32,
+    ROW_UNIT = 16,     /* kernels work on tiles of rows */
+    UNTIMED_ROWS = 32, /* of the first step on a device whose speed is not known */
     SHIFT_TOKENS = 1024,
 };
 
 typedef struct batch {
     wyrm_input *inputs;
     int n_inputs, rows, prompt_rows;
-    bool full; /* time, not the want of tokens, ended it */
-    double seconds;
 } batch;
 
 static wyrm_input *input_of(const wyrm_scheduler *s, batch *b, int index) {
@@ -41,21 +39,19 @@ static bool is_generating(const wyrm_scheduler *s, int index) {
 static void choose_drafts(wyrm_scheduler *s) {
     int count = 0, rows = 0;
     bool allowed = !any_slot_is_in_prefill(s);
-    digest tenant = {0};
+    int first = 0;
     for (int i = 0; i < s->n_slots; i++) {
         if (!is_generating(s, i))
             continue;
         const wyrm_job *job = s->slots[i].job;
-        if (count == 0) {
-            s->costs.assumed = engine_step_cost(s->engine, i);
-            tenant = job->tenant;
-        }
-        allowed &= digest_equal(job->tenant, tenant);
+        first = count ? first : i;
+        allowed &= digest_equal(job->tenant, s->slots[first].job->tenant);
         const int limit = job->request.max_tokens < 0 ? INT_MAX : job->request.max_tokens;
         s->offers[count] = draft_propose(&s->slots[i].draft, limit - job->usage.generated - 1);
         rows += s->offers[count++]->unread;
     }
-    lengths_choose(&s->costs, s->offers, count, allowed ? draft_room(s->engine, rows, count) : 0);
+    lengths_choose(engine_forecast(s->engine, first), s->offers, count,
+                   allowed ? draft_room(s->engine, rows, count) : 0);
 }
 
 static void add_replies(wyrm_scheduler *s, batch *b) {
@@ -124,26 +120,26 @@ static bool takes_whole_batches(const wyrm_scheduler *s) {
     return jobs == 1 && whole;
 }
 
-static int rows_in(const wyrm_scheduler *s, double seconds) {
-    if (takes_whole_batches(s))
-        return s->batch;
-    return s->rows_per_second ? (int)MIN(s->rows_per_second * seconds, s->batch) : FIRST_ROWS;
+static int rows_in(const wyrm_scheduler *s, int index, double seconds) {
+    const double rate =
+        forecast_prompt_rate(engine_forecast(s->engine, index), engine_sequence(s->engine, index)->length);
+    return takes_whole_batches(s) ? s->batch : rate > 0 ? (int)MIN(rate * seconds, s->batch) : UNTIMED_ROWS;
 }
 
 /* The shortest go first, but the oldest always gets a share, so that a stream of short ones cannot starve it.
  */
 static void add_prompts(wyrm_scheduler *s, batch *b) {
-    b->seconds = b->rows ? SECONDS_SHARED : SECONDS_ALONE;
-    const int timed = rows_in(s, b->seconds);
-    const int rounded = MAX(timed / ROW_UNIT * ROW_UNIT, ROUND_UP(b->rows + ROW_UNIT / 2, ROW_UNIT));
-    const int limit = MAX(timed < s->batch ? MIN(rounded, s->batch) : s->batch, b->rows + 1);
     int oldest = -1;
     for (int i = 0; i < s->n_slots; i++)
         if (slot_is_in_prefill(s, i) && (oldest < 0 || s->slots[i].last_used < s->slots[oldest].last_used))
             oldest = i;
-    if (oldest >= 0)
-        add_prompt(s, b, oldest, (limit - b->rows) / 4);
-    while (!(b->full = b->rows >= limit)) {
+    if (oldest < 0)
+        return;
+    const int timed = rows_in(s, oldest, b->rows ? SECONDS_SHARED : SECONDS_ALONE);
+    const int rounded = MAX(timed / ROW_UNIT * ROW_UNIT, ROUND_UP(b->rows + ROW_UNIT / 2, ROW_UNIT));
+    const int limit = MAX(timed < s->batch ? MIN(rounded, s->batch) : s->batch, b->rows + 1);
+    add_prompt(s, b, oldest, (limit - b->rows) / 4);
+    while (b->rows < limit) {
         int shortest = -1;
         for (int i = 0; i < s->n_slots; i++)
             if (prefill_room(s, b, i) > 0 && (shortest < 0 || unread(s, i) < unread(s, shortest)))
@@ -162,7 +158,6 @@ static void prefill_again(wyrm_scheduler *s, int index, int length) {
         own->prefill_end = (int)own->job->tokens.count - 1;
     shift_free(s->engine, &own->shifts);
     draft_abandon(&own->draft);
-    s->rows_per_second = 0; /* that was another device's */
 }
 
 static void shift_moved_runs(wyrm_scheduler *s, int index, wyrm_scheduler_info *counts) {
@@ -267,16 +262,6 @@ static void settle_drafts(wyrm_scheduler *s, const batch *b) {
     }
 }
 
-static void note_speed(wyrm_scheduler *s, const batch *b, double seconds, double work_seconds) {
-    /* A short step is mostly overhead, and says little of a long one. */
-    if (b->prompt_rows && (b->full || seconds > b->seconds))
-        s->rows_per_second = b->rows / MAX(seconds, 1e-6);
-    if (b->prompt_rows)
-        costs_interrupt(&s->costs);
-    else
-        costs_note(&s->costs, b->rows, work_seconds);
-}
-
 void step_ask_jobs(wyrm_scheduler *s) {
     for (int i = 0; i < s->n_slots; i++) {
         wyrm_job *job = s->slots[i].job;
@@ -298,7 +283,7 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     if (b.rows == 0)
         return;
 
-    const double started = clock_seconds(), work_started = engine_work_clock(s->engine);
+    const double started = clock_seconds();
     wyrm_error err;
     const wyrm_status status = wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err);
     if (!may_go_on(status)) {
@@ -311,7 +296,6 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
     }
     const double now = clock_seconds(), seconds = now - started;
     if (status == WYRM_OK) {
-        note_speed(s, &b, seconds, engine_work_clock(s->engine) - work_started);
         counts->steps++;
         counts->computed += (uint64_t)b.prompt_rows;
         counts->prompt_seconds += seconds * b.prompt_rows / b.rows;
@@ -322,5 +306,5 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
 }
 
 wyrm_status step_catch_up(wyrm_scheduler *s, int index, wyrm_error *err) {
-    return sequence_catch_up_by(s->engine, index, MAX(rows_in(s, SECONDS_SHARED), ROW_UNIT), err);
+    return sequence_catch_up_by(s->engine, index, MAX(rows_in(s, index, SECONDS_SHARED), ROW_UNIT), err);
 }

@@ -75,23 +75,21 @@ static void observe(void) {
 
 typedef enum pause_end { PAUSE_NOT_DUE, PAUSE_TAKEN, PAUSE_INTERRUPTED } pause_end;
 
-static pause_end pause_once(governor *g) {
+static pause_end pause_once(void) {
     pthread_mutex_lock(&lock);
     observe();
     const double seconds = fmin(pacer_rest(&shared.pacer, clock_seconds()), PAUSE_SECONDS);
     pthread_mutex_unlock(&lock);
     if (seconds == 0)
         return PAUSE_NOT_DUE;
-    const double started = clock_seconds();
     const bool whole = nanosleep(&(struct timespec){0, (long)(seconds * 1e9)}, NULL) == 0;
-    g->rested += clock_seconds() - started;
     return whole ? PAUSE_TAKEN : PAUSE_INTERRUPTED;
 }
 
 void governor_before_step(governor *g) {
     if (!g->paces)
         return;
-    while (pause_once(g) == PAUSE_TAKEN)
+    while (pause_once() == PAUSE_TAKEN)
         continue;
     g->step_started = clock_seconds();
 }
@@ -104,11 +102,11 @@ void governor_after_step(governor *g) {
     observe();
     pacer_count_step(&shared.pacer, g->step_started, ended);
     pthread_mutex_unlock(&lock);
-    pause_once(g);
+    pause_once();
 }
 
 bool governor_rest(governor *g) {
-    return g->paces && pause_once(g) != PAUSE_NOT_DUE;
+    return g->paces && pause_once() != PAUSE_NOT_DUE;
 }
 
 wyrm_status governor_heat(governor *g, wyrm_heat *heat, wyrm_error *err) {

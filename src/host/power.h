@@ -8,7 +8,6 @@
 typedef struct governor {
     bool watches, paces;
     double step_started;
-    double rested; /* seconds so far, for those who time an evaluation to leave out */
 } governor;
 
 wyrm_status governor_open(governor *g, wyrm_power power, wyrm_error *err);

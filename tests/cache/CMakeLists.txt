@@ -4,7 +4,7 @@ endif()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_executable(check_scheduler check_scheduler.c rig.c ../placement/simulated_clock.c)
 target_link_libraries(check_scheduler PRIVATE wyrm_engine PkgConfig::CMOCKA)
-foreach(symbol wyrm_engine_rest wyrm_eval portable_export_rows malloc calloc realloc clock_gettime
+foreach(symbol wyrm_engine_rest lane_run portable_export_rows malloc calloc realloc clock_gettime
                pthread_cond_timedwait)
   target_link_options(check_scheduler PRIVATE LINKER:--wrap=${symbol})
 endforeach()

@@ -1,3 +1,4 @@
+#include "engine/engine.h"
 #include "engine/portable.h" /* first, since it has parameters called `model` */
 
 #include "cache/rig.h"
@@ -37,7 +38,7 @@ MAY_FAIL(calloc, (size_t count, size_t size), (count, size))
 MAY_FAIL(realloc, (void *old, size_t size), (old, size))
 
 __typeof__(wyrm_engine_rest) __wrap_wyrm_engine_rest;
-__typeof__(wyrm_eval) __real_wyrm_eval, __wrap_wyrm_eval;
+__typeof__(lane_run) __real_lane_run, __wrap_lane_run;
 __typeof__(portable_export_rows) __real_portable_export_rows, __wrap_portable_export_rows;
 
 /* A held scheduler rests, and so goes on admitting and cancelling. Once let go it rests once more, so that
@@ -66,14 +67,13 @@ wyrm_status __wrap_portable_export_rows(wyrm_engine *e, page_pool pool, int32_t 
     return __real_portable_export_rows(e, pool, page, rows, packed, error);
 }
 
-wyrm_status __wrap_wyrm_eval(wyrm_engine *e, const wyrm_input *inputs, int n_inputs, int shortlist,
-                             wyrm_error *error) {
-    int rows = 0;
-    for (int i = 0; i < n_inputs; i++)
-        rows += inputs[i].count;
-    rows_in_step = rows;
-    sim_clock_advance(rows * microseconds_a_row * 1e-6);
-    return __real_wyrm_eval(e, inputs, n_inputs, shortlist, error);
+wyrm_status __wrap_lane_run(lane *l, const step *whole, int n_tokens, step_result *result,
+                            wyrm_error *error) {
+    if (!fresh || l != &fresh->lanes[0]) {
+        rows_in_step = whole->n_rows;
+        sim_clock_advance(whole->n_rows * microseconds_a_row * 1e-6);
+    }
+    return __real_lane_run(l, whole, n_tokens, result, error);
 }
 
 void rig_run_steps(int count) {
@@ -149,7 +149,7 @@ bool agrees_with_fresh(const wyrm_token *prompt, int count, const reply *r) {
     wyrm_input input = {0, prompt, count, 1};
     for (const wyrm_logprob *got = r->tokens; agrees && got < r->tokens + r->count; got++) {
         float expected = NAN;
-        if (__real_wyrm_eval(fresh, &input, 1, 0, NULL) == WYRM_OK)
+        if (wyrm_eval(fresh, &input, 1, 0, NULL) == WYRM_OK)
             wyrm_scores_logprobs(wyrm_engine_scores(fresh, 0), got->token, &expected, NULL, 0);
         agrees = fabsf(expected - got->logprob) <= tolerance;
         input = (wyrm_input){0, &got->token, 1, 1};

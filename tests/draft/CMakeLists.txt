@@ -3,7 +3,7 @@ if(WYRM_KERNELS_ONLY)
 endif()
 add_library(scripted_steps OBJECT scripted_steps.c ../placement/simulated_clock.c)
 target_link_libraries(scripted_steps PUBLIC wyrm_engine)
-foreach(symbol wyrm_eval clock_gettime nanosleep pthread_cond_timedwait)
+foreach(symbol lane_run clock_gettime nanosleep pthread_cond_timedwait)
   target_link_options(scripted_steps INTERFACE LINKER:--wrap=${symbol})
 endforeach()
 

@@ -3,14 +3,11 @@
 #include "placement/simulated.h"
 
 #include "base/random.h"
-#include "wyrm.h"
+#include "engine/lane.h"
 
 #include <stdlib.h>
 
-wyrm_status __real_wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
-                             wyrm_error *err);
-wyrm_status __wrap_wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
-                             wyrm_error *err);
+__typeof__(lane_run) __real_lane_run, __wrap_lane_run;
 
 static double row_cost = 0.1;
 static uint64_t stalls;
@@ -23,12 +20,8 @@ __attribute__((constructor)) static void read_script(void) {
     }
 }
 
-wyrm_status __wrap_wyrm_eval(wyrm_engine *engine, const wyrm_input *inputs, int n_inputs, int shortlist,
-                             wyrm_error *err) {
-    int rows = 0;
-    for (int i = 0; i < n_inputs; i++)
-        rows += inputs[i].count;
+wyrm_status __wrap_lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
     const bool stalled = stalls && random_unit(&stalls) < 0.3;
-    sim_clock_advance(0.01 * (1 + row_cost * (rows - 1)) * (stalled ? 10 : 1));
-    return __real_wyrm_eval(engine, inputs, n_inputs, shortlist, err);
+    sim_clock_advance(0.01 * (1 + row_cost * (whole->n_rows - 1)) * (stalled ? 10 : 1));
+    return __real_lane_run(l, whole, n_tokens, result, err);
 }

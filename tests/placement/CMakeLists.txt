@@ -19,7 +19,7 @@ add_executable(check_routes check_routes.c)
 target_link_libraries(check_routes PRIVATE simulated wyrm_engine PkgConfig::CMOCKA)
 add_executable(check_takeover check_takeover.c ../cache/rig.c)
 target_link_libraries(check_takeover PRIVATE simulated wyrm_engine PkgConfig::CMOCKA)
-foreach(symbol wyrm_engine_rest wyrm_eval portable_export_rows engine_step_cost malloc calloc realloc)
+foreach(symbol wyrm_engine_rest lane_run portable_export_rows forecast_add_device malloc calloc realloc)
   target_link_options(check_takeover PRIVATE LINKER:--wrap=${symbol})
 endforeach()
 

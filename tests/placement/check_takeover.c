@@ -24,11 +24,12 @@ static void count_takeover(void *user, wyrm_log_level level, const char *line) {
     takeovers += strstr(line, "takes over") != NULL;
 }
 
-__typeof__(engine_step_cost) __real_engine_step_cost, __wrap_engine_step_cost;
+__typeof__(forecast_add_device) __real_forecast_add_device, __wrap_forecast_add_device;
 
 /* A tiny model's recurrent state is so large beside its weights that no draft would pay. */
-step_cost __wrap_engine_step_cost(const wyrm_engine *e, int index) {
-    return (step_cost){.row = 0.01f, .state = MIN(__real_engine_step_cost(e, index).state, 0.01f)};
+void __wrap_forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share) {
+    __real_forecast_add_device(f, dev, has_experts, state_share);
+    f->assumed = (assumed_cost){.row = 0.01f, .state = MIN(f->assumed.state, 0.01f), .fixed = true};
 }
 
 /* Between two steps, the scheduler is deaf for as long as the devices work. */

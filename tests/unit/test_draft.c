@@ -50,8 +50,39 @@ typedef struct outcome {
     int drafted;
 } outcome;
 
+static void observe(forecast *f, int depth, int rows, int outputs, double seconds) {
+    static step_row list[512];
+    for (int i = 0; i < rows; i++)
+        list[i].position = depth + i;
+    forecast_observe(f, &(step){.rows = list, .n_rows = rows, .n_outputs = outputs}, seconds, 0);
+}
+
+TEST(prefill_starts_from_stored_speeds_and_then_follows_its_long_steps) {
+    forecast f = {.batch = 512};
+    observe(&f, 0, 3, 1, 0.1);
+    assert_true(forecast_prompt_rate(&f, 0) == 0);
+    f.speed = (device_speed){.backend = &backend_ref, .prompt_token = 0.001, .prompt_depth = 1e-6};
+    assert_float_equal(forecast_prompt_rate(&f, 984), 500, 0.01);
+    observe(&f, 0, 400, 0, 2);
+    observe(&f, 400, 20, 1, 0.2);
+    observe(&f, 420, 1, 1, 0.5);
+    assert_float_equal(forecast_prompt_rate(&f, 421), 200, 0.01);
+    observe(&f, 421, 64, 0, 0.1);
+    assert_float_equal(forecast_prompt_rate(&f, 485), 640, 0.01);
+}
+
+TEST(only_neighbouring_steps_that_generate_are_compared) {
+    forecast f = {.assumed = {.row = 0.5f}};
+    observe(&f, 0, 4, 1, 1);
+    observe(&f, 4, 1, 1, 1);
+    observe(&f, 900, 4, 4, 9);
+    assert_float_equal(forecast_rows(&f, 4), 2.5, 0);
+    observe(&f, 904, 1, 1, 6);
+    assert_float_equal(forecast_rows(&f, 4), 2, 0);
+}
+
 /* Generates `text` from `start` on, with a machine that grows ever slower. */
-static outcome replay(const wyrm_token *text, int start, step_costs costs, cost_curve *curve) {
+static outcome replay(const wyrm_token *text, int start, forecast costs, cost_curve *curve) {
     ngrams n;
     assert_true(ngrams_init(&n, LENGTH));
     ngrams_begin(&n, text, start);
@@ -61,7 +92,8 @@ static outcome replay(const wyrm_token *text, int start, step_costs costs, cost_
         draft_offer offer = {.unread = 1}, *offers = &offer;
         offer.most = ngrams_guess(&n, MIN(MOST, LENGTH - n.length - 1), offer.chances);
         lengths_choose(&costs, &offers, 1, MOST);
-        costs_note(&costs, 1 + offer.chosen, curve(1 + offer.chosen) * (1 + n.length / 500.0));
+        observe(&costs, n.length, 1 + offer.chosen, 1 + offer.chosen,
+                curve(1 + offer.chosen) * (1 + n.length / 500.0));
         spent += curve(1 + offer.chosen);
         drafted += offer.chosen;
         for (bool right = true; right && offer.chosen >= 0; offer.chosen--) {
@@ -92,24 +124,27 @@ static const wyrm_token *edited_copy(void) {
 TEST(drafts_that_miss_stop_and_start_again_when_they_would_hit) {
     static wyrm_token text[LENGTH];
     fill_randomly(text, LENGTH, 3); /* matches of every short length, which foretell nothing */
-    const outcome misled = replay(text, LENGTH / 2, (step_costs){.assumed = {.row = 0.6f}}, steep);
+    const outcome misled =
+        replay(text, LENGTH / 2, (forecast){.assumed = {.row = 0.6f, .fixed = true}}, steep);
     assert_in_range(misled.drafted, 1, 30);
     assert_true(misled.gain > 0.99);
 
     memcpy(text + LENGTH - 500, text, 500 * sizeof *text);
-    assert_true(replay(text, LENGTH / 2, (step_costs){.assumed = {.row = 0.6f}}, steep).gain > 1.15);
+    assert_true(replay(text, LENGTH / 2, (forecast){.assumed = {.row = 0.6f, .fixed = true}}, steep).gain >
+                1.15);
 }
 
 TEST(the_clock_finds_cheap_rows_and_dear_ones) {
-    const step_costs timed = {.assumed = {.row = 0.6f, .timed = true}};
+    const forecast timed = {.assumed = {.row = 0.6f}};
     assert_true(replay(edited_copy(), LENGTH / 2, timed, shallow).gain > 5);
     assert_true(replay(edited_copy(), LENGTH / 2, timed, no_saving).gain > 0.97);
-    assert_true(replay(edited_copy(), LENGTH / 2, (step_costs){.assumed = {.row = 0.6f}}, no_saving).gain <
-                0.91);
+    assert_true(
+        replay(edited_copy(), LENGTH / 2, (forecast){.assumed = {.row = 0.6f, .fixed = true}}, no_saving)
+            .gain < 0.91);
 }
 
 TEST(the_clock_is_ignored_where_it_could_change_the_text) {
-    const step_costs fixed = {.assumed = {.row = 0.3f}};
+    const forecast fixed = {.assumed = {.row = 0.3f, .fixed = true}};
     assert_int_equal(replay(edited_copy(), LENGTH / 2, fixed, shallow).drafted,
                      replay(edited_copy(), LENGTH / 2, fixed, no_saving).drafted);
 }
@@ -121,7 +156,7 @@ static draft_offer offer_of(float chance) {
     return offer;
 }
 
-static int choose(step_costs costs, draft_offer offer, int other_clients, int room) {
+static int choose(forecast costs, draft_offer offer, int other_clients, int room) {
     draft_offer other = {.unread = 1}, *offers[WYRM_DRAFT_ROWS] = {&offer};
     for (int i = 1; i <= other_clients; i++)
         offers[i] = &other;
@@ -130,19 +165,18 @@ static int choose(step_costs costs, draft_offer offer, int other_clients, int ro
 }
 
 TEST(a_draft_must_pay_for_the_other_clients_and_for_the_state) {
-    const step_costs costs = {.assumed = {.row = 0.5f}};
+    const forecast costs = {.assumed = {.row = 0.5f}};
     assert_int_equal(choose(costs, offer_of(0.7f), 0, MOST), 1);
     assert_int_equal(choose(costs, offer_of(0.7f), 2, MOST), 0);
-    assert_int_equal(choose((step_costs){.assumed = {.row = 0.5f, .state = 0.1f}}, offer_of(0.7f), 0, MOST),
-                     0);
+    assert_int_equal(choose((forecast){.assumed = {.row = 0.5f, .state = 0.1f}}, offer_of(0.7f), 0, MOST), 0);
     assert_int_equal(choose(costs, offer_of(1), 2, MOST), 0);
-    assert_in_range(choose((step_costs){.assumed = {.row = 0.05f}}, offer_of(1), 2, MOST), 9,
+    assert_in_range(choose((forecast){.assumed = {.row = 0.05f}}, offer_of(1), 2, MOST), 9,
                     WYRM_DRAFT_ROWS - 3);
     assert_int_equal(choose(costs, offer_of(1), 0, 3), 3);
 }
 
 TEST(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway) {
-    const step_costs gpu = {.assumed = {.row = 0.05f, .entry = 0.6f}};
+    const forecast gpu = {.assumed = {.row = 0.05f, .entry = 0.6f}};
     assert_int_equal(choose(gpu, offer_of(0.35f), 0, MOST), 0);
     assert_int_equal(choose(gpu, offer_of(0.35f), 1, MOST), 2);
     assert_int_equal(choose(gpu, offer_of(0.98f), 0, MOST), MOST);
@@ -150,16 +184,18 @@ TEST(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway) {
 
 TEST(a_draft_is_never_below_the_least) {
     draft_offer offer = offer_of(0.8f);
-    assert_int_equal(choose((step_costs){.assumed = {.row = 0.3f}}, offer, 0, MOST), 3);
+    assert_int_equal(choose((forecast){.assumed = {.row = 0.3f}}, offer, 0, MOST), 3);
     offer.least = 5;
-    assert_int_equal(choose((step_costs){.assumed = {.row = 0.3f}}, offer, 0, MOST), 7);
-    assert_int_equal(choose((step_costs){.assumed = {.row = 0.3f}}, offer, 0, 4), 0);
+    assert_int_equal(choose((forecast){.assumed = {.row = 0.3f}}, offer, 0, MOST), 7);
+    assert_int_equal(choose((forecast){.assumed = {.row = 0.3f}}, offer, 0, 4), 0);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_longest_match_wins_and_then_the_latest),
         cmocka_unit_test(drafts_that_miss_stop_and_start_again_when_they_would_hit),
+        cmocka_unit_test(prefill_starts_from_stored_speeds_and_then_follows_its_long_steps),
+        cmocka_unit_test(only_neighbouring_steps_that_generate_are_compared),
         cmocka_unit_test(the_clock_finds_cheap_rows_and_dear_ones),
         cmocka_unit_test(the_clock_is_ignored_where_it_could_change_the_text),
         cmocka_unit_test(a_draft_must_pay_for_the_other_clients_and_for_the_state),

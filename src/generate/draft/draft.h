@@ -6,6 +6,7 @@
 #ifndef GENERATE_DRAFT_DRAFT_H
 #define GENERATE_DRAFT_DRAFT_H
 
+#include "engine/sequence.h"
 #include "generate/draft/lengths.h"
 #include "generate/draft/ngrams.h"
 

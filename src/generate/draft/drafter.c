@@ -6,7 +6,6 @@
 
 struct wyrm_drafter {
     draft draft;
-    step_costs costs;
     wyrm_draft_options options;
     bool replying;
     bool has_scores; /* of a step of this reply */
@@ -40,14 +39,12 @@ static wyrm_status run_step(wyrm_drafter *own, int shortlist, int more, wyrm_err
     own->has_scores = false;
     TRY(draft_settle(d, err));
     draft_offer *offer = draft_propose(d, more < 0 ? INT_MAX : more);
-    own->costs.assumed = engine_step_cost(d->engine, d->sequence);
-    lengths_choose(&own->costs, &offer, 1, draft_room(d->engine, offer->unread, 1));
+    lengths_choose(engine_forecast(d->engine, d->sequence), &offer, 1,
+                   draft_room(d->engine, offer->unread, 1));
     wyrm_input input;
     TRY(draft_input(d, &input, err));
     own->shortlist = draft_shortlist(&input, shortlist);
-    const double started = engine_work_clock(d->engine);
     TRY(wyrm_eval(d->engine, &input, 1, own->shortlist, err));
-    costs_note(&own->costs, input.count, engine_work_clock(d->engine) - started);
     own->has_scores = true;
     return WYRM_OK;
 }
@@ -58,7 +55,6 @@ wyrm_status wyrm_drafter_eval(wyrm_drafter *drafter, wyrm_token token, int short
     if (!drafter->replying) {
         const sequence *s = engine_sequence(d->engine, d->sequence);
         draft_begin(d, drafter->options, s->tokens, sequence_length(s));
-        costs_interrupt(&drafter->costs);
         drafter->replying = true;
     }
     const int context = engine_options(d->engine)->context;

@@ -3,13 +3,41 @@
 #include "base/util.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define LEARNING_SECONDS 3.0     /* of work, after which a slowdown is mostly believed */
 #define FORGETTING_SECONDS 120.0 /* of rest, after which a device is mostly taken to have cooled */
 #define SECOND_COPY_GAIN 1.03    /* a second device must bring at least this, for the memory that it takes */
 
-enum { MAX_WORKLOADS = 4 };
-enum { LEAST_PROMPT_ROWS = 32 }; /* fewer say little about a prompt's speed */
+#define LONG_STEP_SECONDS 0.25 /* a shorter step may be mostly overhead, and says little of a long one */
+#define LEAST_ROW_COST 0.05f
+
+enum {
+    MAX_WORKLOADS = 4,
+    LEAST_PROMPT_ROWS = 32, /* fewer say little about a prompt's speed */
+    TILE_ROWS = 4,          /* past this many, kernels work on whole tiles */
+    MOST_SAMPLES = 8,       /* that are averaged */
+    STALE_STEPS = 32, /* after which a size that is not used gets another chance; doubled by each sample */
+};
+
+/* Stored speeds cannot serve here, since the length of a draft can change a GPU's or an NPU's text. These are
+ * on the high side, as a draft that costs more than was thought can be a loss. */
+void forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share) {
+    const bool offloads = backend_offloads(dev->backend), few_rows = dev->backend->driver->few_row_kernels;
+    /* Off the CPU, experts run a token at a time. */
+    const float row = !offloads                 ? 0.6f
+                      : has_experts             ? 0.85f
+                      : !few_rows               ? 0.5f
+                      : dev->shares_host_memory ? 0.25f
+                                                : 0.11f;
+    /* Of moving a byte of state, against reading a byte of weights. */
+    const float state_byte = !offloads ? 4 : dev->shares_host_memory ? 20 : 100;
+    assumed_cost *c = &f->assumed;
+    c->row = MAX(c->row, row);
+    c->entry = MAX(c->entry, few_rows ? 0.6f : 0); /* a GPU's kernels for a few rows always compute four */
+    c->state = MAX(c->state, state_byte * state_share);
+    c->fixed |= !dev->backend->driver->batch_invariant;
+}
 
 static double excess_at(const slowdown *s, double now) {
     return s->excess * exp(-MAX(0, now - s->seen) / FORGETTING_SECONDS);
@@ -47,15 +75,93 @@ double forecast_new_bytes(const layout *y, int count) {
            (double)(y->state_floats * sizeof(float));
 }
 
-void forecast_observe(forecast *f, int depth, int rows, double seconds, double now) {
+double forecast_prompt_rate(const forecast *f, int depth) {
+    if (f->prompt_rate > 0 || !f->speed.backend)
+        return f->prompt_rate;
+    return LEAST_PROMPT_ROWS / measured_prompt(f, depth, LEAST_PROMPT_ROWS);
+}
+
+static int tiled(int rows) {
+    return rows <= TILE_ROWS ? rows : ROUND_UP(rows, TILE_ROWS);
+}
+
+/* A size that is unknown is taken to do as well as the best that is known, so that it gets tried. */
+float forecast_rows(const forecast *f, int rows) {
+    if (rows == 1)
+        return 1;
+    rows = tiled(rows);
+    float row = 0;
+    for (int size = 2; size <= WYRM_DRAFT_ROWS; size++) {
+        const measured_cost *m = &f->measured[size];
+        if (!m->samples)
+            continue;
+        if (size == rows)
+            return m->cost;
+        const float its_row = MAX((m->cost - 1) / (float)(size - 1), LEAST_ROW_COST);
+        row = row > 0 ? MIN(row, its_row) : its_row;
+    }
+    return 1 + f->assumed.entry + (row > 0 ? row : f->assumed.row) * (float)(rows - 1);
+}
+
+/* A step that the system interrupted must not count for much. */
+static void learn_rows(forecast *f, int small, int large, double ratio) {
+    const float expected = forecast_rows(f, large), seen = forecast_rows(f, small) * (float)ratio;
+    const float bounded = MAX(MIN(seen, 1.5f * expected), MAX(expected / 2, 1));
+    measured_cost *m = &f->measured[large];
+    m->samples = MIN(m->samples + 1, MOST_SAMPLES - 1);
+    m->cost = expected + (bounded - expected) / (float)(m->samples + 1);
+    m->last_step = f->steps;
+}
+
+/* Depth and heat change the speed of every step, so only neighbours are compared. */
+static void observe_rows(forecast *f, int rows, double seconds) {
+    rows = tiled(rows);
+    f->measured[rows].last_step = ++f->steps;
+    if (rows == f->last_rows)
+        seconds = MIN(seconds, (seconds + f->last_seconds) / 2);
+    else if (rows < f->last_rows)
+        learn_rows(f, rows, f->last_rows, f->last_seconds / seconds);
+    else if (f->last_rows)
+        learn_rows(f, f->last_rows, rows, seconds / f->last_seconds);
+    f->run = rows == f->last_rows ? f->run + 1 : 1;
+    f->last_rows = rows;
+    f->last_seconds = seconds;
+    for (measured_cost *m = f->measured; m <= f->measured + WYRM_DRAFT_ROWS; m++)
+        if (f->steps - m->last_step > (uint64_t)STALE_STEPS << m->samples)
+            m->samples = 0;
+}
+
+bool forecast_wants_one_row(const forecast *f) {
+    return f->last_rows > 1 && f->run % (2 << f->measured[f->last_rows].samples) == 0;
+}
+
+static void observe_slowdown(forecast *f, int depth, int rows, double seconds, double now) {
     const double expected = rows == 1 ? measured_reply(&f->speed, depth, 1) : measured_prompt(f, depth, rows);
-    if ((rows > 1 && rows < LEAST_PROMPT_ROWS) || !(expected > 0 && seconds > 0))
+    if ((rows > 1 && rows < LEAST_PROMPT_ROWS) || !(expected > 0))
         return;
     slowdown *s = rows == 1 ? &f->reply : &f->prompt;
     /* Weighted by the shorter time, so that one step during which the process was stopped counts little. */
     const double weight = 1 - exp(-MIN(seconds, 4 * expected) / LEARNING_SECONDS);
     const double before = excess_at(s, now - seconds);
     *s = (slowdown){before + weight * (log(MIN(seconds / expected, 20)) - before), now};
+}
+
+void forecast_observe(forecast *f, const step *s, double seconds, double now) {
+    const int rows = s->n_rows, depth = s->rows[0].position;
+    const bool generates = s->n_outputs == rows;
+    if (seconds <= 0)
+        return;
+    if (s->rows[rows - 1].sequence == s->rows[0].sequence)
+        observe_slowdown(f, depth, rows, seconds, now);
+    const bool faster = rows >= WYRM_DRAFT_ROWS && rows / seconds > forecast_prompt_rate(f, depth);
+    if (!generates && (faster || seconds >= LONG_STEP_SECONDS))
+        f->prompt_rate = rows / seconds;
+    const bool learns = generates && rows <= WYRM_DRAFT_ROWS && !f->assumed.fixed;
+    if (!learns || abs(depth - f->last_depth) > WYRM_DRAFT_ROWS)
+        f->last_rows = 0;
+    f->last_depth = depth;
+    if (learns)
+        observe_rows(f, rows, seconds);
 }
 
 /* The one that is expected; or a question, a file to look at, a coding assistant's first request and one of

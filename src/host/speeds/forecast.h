@@ -1,10 +1,11 @@
-/* How long a request will take on a device, by its measured speeds and what it has done of late, and from
- * that which one or two devices are worth loading a model on. */
+/* What a step costs on a device, by its stored speeds and the steps that it has taken since. Placement, the
+ * size of prefill steps and the length of drafts all go by this. */
 #ifndef HOST_SPEEDS_FORECAST_H
 #define HOST_SPEEDS_FORECAST_H
 
 #include "host/speeds/speeds.h"
 #include "plan/layout.h"
+#include "wyrm/draft.h"
 
 /* In tokens: in the cache, to prefill, and to generate. */
 typedef struct workload {
@@ -17,16 +18,43 @@ typedef struct slowdown {
     double seen;   /* by clock_seconds() */
 } slowdown;
 
+/* Of a step of a few rows, in units of a step of one row. */
+typedef struct assumed_cost {
+    float row;   /* for each further row */
+    float entry; /* for any at all, by leaving the kernels for one row */
+    float state; /* for saving or restoring a sequence's recurrent state */
+    bool fixed;  /* a step's size can change its result, so the clock must not decide it */
+} assumed_cost;
+
+typedef struct measured_cost {
+    float cost;
+    int samples; /* 0 if it is unknown */
+    uint64_t last_step;
+} measured_cost;
+
 typedef struct forecast {
     device_speed speed; /* without a back end if it was never measured */
     int batch;
     slowdown prompt, reply;
+    double prompt_rate; /* rows a second in the last telling prefill step, or 0 */
+
+    assumed_cost assumed;
+    measured_cost measured[WYRM_DRAFT_ROWS + 1]; /* by rows, rounded up to whole tiles */
+    uint64_t steps;
+    int last_rows; /* 0 if the last step is no guide to the next */
+    int last_depth;
+    double last_seconds;
+    int run; /* steps of that size in a row */
 } forecast;
 
 static inline forecast forecast_of(const device_speed *speed, const wyrm_engine_options *options) {
     return (forecast){.speed = *speed, .batch = speed_batch(speed, options)};
 }
 
+/* For each device of a lane. `state_share` is a sequence's recurrent state over the weights, in bytes. */
+void forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share);
+
+/* In seconds. */
 double forecast_prompt(const forecast *f, workload w, double now);
 double forecast_reply(const forecast *f, workload w, double now);
 double forecast_hand_over(const forecast *from, const forecast *to, double bytes);
@@ -34,8 +62,15 @@ double forecast_hand_over(const forecast *from, const forecast *to, double bytes
 /* Of the state that `count` new tokens add to a sequence. */
 double forecast_new_bytes(const layout *y, int count);
 
-/* A step of `rows` tokens of one sequence, from `depth`, ended at `now` and took `seconds`. */
-void forecast_observe(forecast *f, int depth, int rows, double seconds, double now);
+/* Rows of prefill a second, or 0 if nothing is known yet. */
+double forecast_prompt_rate(const forecast *f, int depth);
+/* A step that generates 1 to WYRM_DRAFT_ROWS rows, in units of a step of one. */
+float forecast_rows(const forecast *f, int rows);
+/* Whether the next step should have no drafts, so that there is something to compare theirs with. */
+bool forecast_wants_one_row(const forecast *f);
+
+/* The step ended at `now`. */
+void forecast_observe(forecast *f, const step *s, double seconds, double now);
 
 /* A request's reply is taken to be no longer than this: a limit says little about what will come. */
 enum { USUAL_REPLY = 256 };
