@@ -51,7 +51,9 @@ def check_kept(chat, source: str) -> set[str]:
             assert ours[start(ours) :] == own[start(own) :]
             return renders | {"calls", "results"}
     if "Zresult" in own and "<tool_response>" not in ours:
-        assert ours[ours.index("Zresult") - 12 :] == own[own.index("Zresult") - 12 :]
+        assert ours[ours.index("Zresult") - 12 :] == own[own.index("Zresult") - 12 :] + "<think>\n" * (
+            "/no_think" in source
+        )
         renders.add("results")
     return renders
 
@@ -81,6 +83,21 @@ def test_only_past_calls_are_supplied_where_only_they_are_lacking(chat, variable
         "hermes",
         jinja2_text(source, expected, **{variable: TOOLS}),
     )
+
+
+def test_reasoning_is_opened_after_a_supplied_call_only_if_the_model_is_to_reason(chat):
+    source = (
+        EXPLAINS + "{% if add_generation_prompt and enable_thinking is false %}<think></think>{% endif %}"
+    )
+    used = [user("a"), assistant(None, tool_calls=[FIRST]), result_of(FIRST, "b")]
+
+    def opening(messages, **fields):
+        return chat(source, messages, tools=TOOLS, **fields)["text"].split("<|im_start|>assistant\n")[-1]
+
+    assert opening(used) == opening(used, enable_thinking=True) == "<think>\n"
+    assert opening(used, enable_thinking=False) == "<think></think>"
+    assert opening(used, chat_template_kwargs={"enable_thinking": False}) == "<think></think>"
+    assert opening(used[:1]) == opening([*used, assistant("c"), user("d")]) == ""
 
 
 def test_tools_go_into_the_system_message_of_a_template_that_reads_them_there(chat):

@@ -53,27 +53,21 @@ def test_log_probabilities(wyrm, tmp_path, name, quant, most_kl, least_agreement
     assert kl < most_kl and agreement > least_agreement
 
 
-def test_smollm3_reasons_and_completes_a_tool_loop(wyrm):
-    """With reasoning on it calls tools too, but gives no answer after their results, as in llama.cpp."""
+@pytest.mark.parametrize("thinking", [True, False])
+def test_smollm3_completes_a_tool_loop(wyrm, thinking):
     with Server(wyrm, pull("smollm3", "Q8_0"), "-c", 2048) as server:
-
-        def reply(messages, **fields):
-            request = {"messages": messages, "temperature": 0, "max_tokens": 800, **fields}
-            choice = server(CHAT, request)["choices"][0]
-            assert choice["finish_reason"] == ("tool_calls" if "tool_calls" in choice["message"] else "stop")
-            return choice["message"]
-
-        brief = {"role": "system", "content": "Think briefly."}
-        reasoned = reply([brief, {"role": "user", "content": "What is 12 times 12?"}])
-        assert "144" in reasoned["reasoning_content"] and "144" in reasoned["content"]
-        assert "think>" not in reasoned["content"]
-
         messages = [{"role": "user", "content": "How warm is it in Oslo right now?"}]
-        fields = {"tools": [{"type": "function", "function": WEATHER}], "enable_thinking": False}
-        messages.append(reply(messages, **fields))
+        request = {"messages": messages, "tools": [{"type": "function", "function": WEATHER}]}
+        request |= {"temperature": 0, "max_tokens": 800} | ({} if thinking else {"enable_thinking": False})
+        messages.append(server(CHAT, request)["choices"][0]["message"])
         (call,) = messages[-1]["tool_calls"]
         assert call["function"]["name"] == "get_weather"
         assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "17 C, cloudy"})
-        answer = reply(messages, **fields)
-        assert "17" in answer["content"] and "tool_calls" not in answer
+        (choice,) = server(CHAT, request)["choices"]
+    answer = choice["message"]
+    print(f"\n{answer}")
+    assert (
+        choice["finish_reason"] == "stop" and "17" in answer["content"] and "think>" not in answer["content"]
+    )
+    assert ("17" in answer.get("reasoning_content", "")) == thinking

@@ -243,6 +243,9 @@ static wyrm_status open_template(wyrm_chat *chat, const char *source, wyrm_error
     probe_calls(&p);
     probe_results(&p);
     probe_turn_ends(&p);
+    chat->thinking_switch =
+        shows(probe(&p, "{\"enable_thinking\": false, \"messages\": [" TURN("user", "u") "]}", true),
+              chat->reasoning->close);
     arena_free(&p.j.memory);
     return p.out_of_memory ? FAIL_MEMORY(err) : WYRM_OK;
 }

@@ -36,6 +36,7 @@ struct wyrm_chat {
     bool hides_lone_system; /* it shows system text only within a user's turn */
     bool shows_nothing;     /* its text is the same whatever the user says */
     bool wants_parts;       /* content is shown only if it is a list of parts */
+    bool thinking_switch;   /* it closes the reasoning when thinking is off, so otherwise the model reasons */
     bool many_systems;      /* a system turn may come anywhere */
     bool repeated_roles;    /* else user and assistant must alternate */
 

@@ -59,6 +59,14 @@ static void find_reasoning(jinja *j, prompt_job *job) {
         rest && !jtext_strip(j, jtext_part(j, text, rest, text->len), NULL, JSIDE_LEFT)->len;
 }
 
+static void open_reasoning(jinja *j, prompt_job *job) {
+    if (!job->prompt->in_reasoning) {
+        extend(j, job, job->chat->reasoning->open);
+        extend(j, job, "\n");
+    }
+    job->prompt->in_reasoning = true;
+}
+
 static void close_reasoning(jinja *j, prompt_job *job) {
     if (job->prompt->in_reasoning)
         extend(j, job, job->chat->reasoning->padded_close);
@@ -71,12 +79,9 @@ static void continue_message(jinja *j, prompt_job *job, jvalue message) {
     const jvalue reasoning = jvalue_field(j, message, "reasoning_content");
     const jtext *content = jvalue_field(j, message, "content").text;
     if (reasoning.type == J_STRING && reasoning.text->len && job->request->thinking != CHAT_OFF) {
-        if (!job->prompt->in_reasoning) {
-            extend(j, job, open);
-            extend(j, job, "\n");
-        }
+        open_reasoning(j, job);
         job->text = jtext_concat(j, job->text, reasoning.text);
-        job->prompt->in_reasoning = job->prompt->continues = true;
+        job->prompt->continues = true;
     }
     if (!content->len)
         return;
@@ -91,6 +96,16 @@ static void continue_message(jinja *j, prompt_job *job, jvalue message) {
     job->text = jtext_concat(j, job->text, content);
     job->prompt->continues = true;
     find_reasoning(j, job);
+}
+
+/* After a call that wyrm has written for it, SmolLM3 thinks one line and then speaks as the user. Reasoning
+ * that is opened in the usual way leads to an answer. */
+static bool needs_reasoning_opened(const prompt_job *job) {
+    const chat_request *request = job->request;
+    const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
+    const char *role = json_string_value(json_object_get(last, "role"));
+    return job->chat->thinking_switch && !job->chat->renders_calls && !job->prompt->after_reasoning &&
+           request->generation_prompt && role && (!strcmp(role, "tool") || !strcmp(role, "function"));
 }
 
 static size_t list_marked(const jtext *text, wyrm_range *ranges) {
@@ -144,6 +159,8 @@ static void write_text(jinja *j, void *user) {
         continue_message(j, job, final_message);
     if (request->thinking == CHAT_OFF || (request->thinking == CHAT_UNSET && job->prompt->constrained))
         close_reasoning(j, job);
+    else if (needs_reasoning_opened(job))
+        open_reasoning(j, job);
     keep_text(j, job);
 }
 
