@@ -1,4 +1,4 @@
-# Every file here is part of the front end, so a new command needs only its row in commands.c.
+# Every file here is part of the front end, so a new command needs only its place in the list in cli.c.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 target_sources(wyrm_frontend PRIVATE ${sources})

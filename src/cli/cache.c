@@ -145,7 +145,7 @@ static wyrm_status cache_warm(const cache_args *args, wyrm_error *err) {
     if (args->json)
         return json_print(json_pack("{si si sf}", "tokens", usage.prompt, "cache_n", usage.cached,
                                     "prompt_ms", usage.prompt_seconds * 1e3),
-                          stdout, err);
+                          err);
     terminal_note("stored a prompt of %d tokens, of which %d were cached already", usage.prompt,
                   usage.cached);
     return WYRM_OK;
@@ -204,8 +204,7 @@ static wyrm_status list_prompts(const cache_args *args, const char *path, wyrm_e
         return status;
     }
     if (args->json)
-        return json_print(json_pack("{so sI}", "prompts", list.rows, "bytes", (json_int_t)bytes), stdout,
-                          err);
+        return json_print(json_pack("{so sI}", "prompts", list.rows, "bytes", (json_int_t)bytes), err);
     TRY(output_flush(err));
     terminal_note("%d stored prompt%s; the cache takes %s", list.count, list.count == 1 ? "" : "s",
                   format_size(bytes).text);
@@ -216,18 +215,15 @@ static wyrm_status clear_prompts(const cache_args *args, const char *path, wyrm_
     uint64_t bytes;
     TRY(wyrm_cache_clear(path, &bytes, err));
     if (args->json)
-        return json_print(json_pack("{sI}", "bytes", (json_int_t)bytes), stdout, err);
+        return json_print(json_pack("{sI}", "bytes", (json_int_t)bytes), err);
     terminal_note("removed %s of stored prompts", format_size(bytes).text);
     return WYRM_OK;
 }
 
 static wyrm_status cache_run(void *parsed, operands rest, wyrm_error *err) {
     cache_args *args = parsed;
-    if (args->engine.list_devices) {
-        wyrm_prepare_device(NULL);
-        devices_print();
+    if (args->engine.list_devices && !engine_args_begin(&args->engine, NULL))
         return WYRM_OK;
-    }
     enum { LIST, WARM, CLEAR };
     int action = LIST, next = 1;
     if (rest.count && parse_choice(rest.items[0], "list|warm|clear", &action, NULL) != WYRM_OK)

@@ -10,27 +10,29 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+extern const command run_command, chat_command, serve_command, key_command, bench_command, pull_command,
+    list_command, show_command, rm_command, cache_command, tokenize_command, template_command, doctor_command,
+    verify_command, tune_command;
+
+/* In the order of `wyrm --help`. */
+const command *const commands[] = {&run_command,    &chat_command,   &serve_command,    &key_command,
+                                   &bench_command,  &pull_command,   &list_command,     &show_command,
+                                   &rm_command,     &cache_command,  &tokenize_command, &template_command,
+                                   &doctor_command, &verify_command, &tune_command,     NULL};
+
 static wyrm_status parse_verbosity(const char *text, void *field, wyrm_error *err) {
     (void)field;
-    int64_t level = 4;
-    if (text)
-        TRY(parse_integer(text, 0, 999, &level, err));
-    terminal_show_log(level >= 4 ? WYRM_LOG_DEBUG : level == 3 ? WYRM_LOG_INFO : WYRM_LOG_WARNING);
-    if (level < 2)
-        terminal_silence();
+    int64_t level;
+    TRY(parse_integer(text, 0, 999, &level, err));
+    terminal_show_log(level >= 4 ? WYRM_LOG_DEBUG : level == 3 ? WYRM_LOG_INFO : WYRM_LOG_WARNING, level < 2);
     return WYRM_OK;
 }
 
-static wyrm_status parse_quiet(const char *text, void *field, wyrm_error *err) {
-    (void)text;
-    return parse_verbosity("1", field, err);
-}
-
 static const option common_options[] = {
-    OPTION("-v --verbose", NULL, CUSTOM, common_args, help, "show every diagnostic",
-           .parse = parse_verbosity),
+    OPTION("-v --verbose", NULL, CUSTOM, common_args, help, "show every diagnostic", .parse = parse_verbosity,
+           .implied = "4"),
     OPTION("-q --quiet --log-disable", NULL, CUSTOM, common_args, help, "show only results and errors",
-           .parse = parse_quiet),
+           .parse = parse_verbosity, .implied = "1"),
     OPTION("-lv --log-verbosity --verbosity", "N", CUSTOM, common_args, help,
            "1 errors, 2 warnings, 3 information, 4 everything", .parse = parse_verbosity),
     OPTION("-h --help", NULL, ON, common_args, help, "show this help"),

@@ -1,4 +1,4 @@
-/* The commands of the executable. Each is one file with one `command`, listed in commands.c. */
+/* The commands of the executable. Each is one file with one `command`, listed in cli.c. */
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 

@@ -33,7 +33,7 @@ static wyrm_status available_as_json(wyrm_error *err) {
                                    "note", model->note, "bytes", (json_int_t)model->download_mib << 20,
                                    "estimate", estimate_as_json(&estimate)));
     }
-    return json_print(rows, stdout, err);
+    return json_print(rows, err);
 }
 
 /* Each line of standard output begins with a name, for scripts and completion. */
@@ -73,7 +73,7 @@ static wyrm_status list_as_json(const store *s, wyrm_error *err) {
                                    "path", *model->file ? json_of_path(path) : json_null(), "bytes",
                                    (json_int_t)model->bytes, "complete", *model->file != '\0'));
     }
-    return json_print(rows, stdout, err);
+    return json_print(rows, err);
 }
 
 static void list_as_text(const store *s) {

@@ -87,7 +87,7 @@ wyrm_status option_store(const option *opt, const char *text, void *args, wyrm_e
     case OPTION_CHOICE:
         return parse_choice(text, opt->value, field, err);
     case OPTION_CUSTOM:
-        return opt->parse(text, field, err);
+        return opt->parse(text ? text : opt->implied, field, err);
     case OPTION_IGNORED:
         break;
     }

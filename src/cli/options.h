@@ -18,8 +18,7 @@ typedef enum option_kind {
     OPTION_IGNORED, /* accepted for llama.cpp's sake; `help` says why it has no job */
 } option_kind;
 
-/* On failure the message says what was expected; the parser adds the flag's name. `text` is NULL for a
- * flag without a value. */
+/* On failure the message says what was expected; the parser adds the flag's name. */
 typedef wyrm_status option_parser(const char *text, void *field, wyrm_error *err);
 
 typedef struct option {
@@ -30,7 +29,8 @@ typedef struct option {
     const char *help;
     double min, max;
     option_parser *parse;
-    bool optional; /* the value may be left out, and is then "on" */
+    const char *implied; /* what `parse` gets from a flag that takes no value */
+    bool optional;       /* the value may be left out, and is then "on" */
 } option;
 
 /* A row: OPTION("-r --repetitions", "N", INT, bench_args, repetitions, "help", .min = 1, .max = 99).

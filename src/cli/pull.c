@@ -76,7 +76,7 @@ static wyrm_status pull_run(void *untyped, operands rest, wyrm_error *err) {
         return json_print(json_pack("{ss so sI ss sb sb}", "name", name, "path", json_of_path(result.path),
                                     "bytes", (json_int_t)result.bytes, "sha256", result.checksum.hex,
                                     "verified", result.is_verified, "downloaded", !result.was_current),
-                          stdout, err);
+                          err);
     terminal_note("%s %s (%s, %s); try 'wyrm run %s'", name,
                   result.was_current ? "is up to date" : "is ready", format_size(result.bytes).text,
                   result.is_verified ? "SHA-256 verified" : "no checksum to compare with",

@@ -130,7 +130,7 @@ static wyrm_status show(const show_args *args, const wyrm_model *model, wyrm_err
     TRY(find_abilities(model, &f, err));
     TRY(wyrm_estimate_model(model, &args->options, &f.estimate, err));
     if (args->json)
-        return json_print(facts_as_json(&f), stdout, err);
+        return json_print(facts_as_json(&f), err);
     print_facts(&f);
     return WYRM_OK;
 }

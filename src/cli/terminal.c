@@ -69,28 +69,25 @@ void print_masked(const char *format, ...) {
 }
 
 /* Jansson escapes C0 but not DEL or C1, which can only stand inside strings. */
-static void write_json(FILE *stream, str text) {
+void json_print_text(const char *json) {
+    const str text = str_of(json);
     for (size_t at = 0, size; at < text.len; at += size) {
         bool is_control;
         size = utf8_next_control(text.ptr + at, text.len - at, &is_control);
         if (is_control && text.ptr[at] != '\n')
-            fprintf(stream, "\\u%04X", (uint8_t)text.ptr[at + size - 1]);
+            printf("\\u%04X", (uint8_t)text.ptr[at + size - 1]);
         else
-            fwrite(text.ptr + at, 1, size, stream);
+            fwrite(text.ptr + at, 1, size, stdout);
     }
-    fputc('\n', stream);
+    putchar('\n');
 }
 
-void json_print_text(const char *text) {
-    write_json(stdout, str_of(text));
-}
-
-wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err) {
+wyrm_status json_print(json_t *value, wyrm_error *err) {
     char *text = json_encode(value, JSON_INDENT(2));
     json_decref(value);
     if (!text)
         return FAIL_MEMORY(err);
-    write_json(out, str_of(text));
+    json_print_text(text);
     free(text);
     return WYRM_OK;
 }
@@ -126,19 +123,15 @@ void terminal_start_log(void) {
     wyrm_set_log(print_log, NULL);
 }
 
-void terminal_show_log(wyrm_log_level level) {
+void terminal_show_log(wyrm_log_level level, bool quiet) {
     shown_level = level;
     level_chosen = true;
-    silent = false;
+    silent = quiet;
 }
 
 void terminal_prefer_log(wyrm_log_level level) {
     if (!level_chosen)
         shown_level = level;
-}
-
-void terminal_silence(void) {
-    silent = true;
 }
 
 void terminal_note(const char *format, ...) {
@@ -157,7 +150,7 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
     const double now = clock_seconds();
     if (bar->started == 0)
         bar->started = now;
-    if (now < bar->started + QUIET_SECONDS || now - bar->drawn < 0.1 || silent ||
+    if ((!bar->at_once && now < bar->started + QUIET_SECONDS) || now - bar->drawn < 0.1 || silent ||
         !terminal_takes_escapes(stderr))
         return;
     bar->drawn = now;
@@ -192,11 +185,6 @@ void progress_reading(progress *bar, const wyrm_usage *usage) {
     char rate[32];
     snprintf(rate, sizeof rate, "%.0f t/s", per_second(usage->computed, usage->prompt_seconds));
     progress_update(bar, (uint64_t)usage->computed, (uint64_t)unread, rate);
-}
-
-void progress_announce(progress *bar) {
-    bar->started = clock_seconds() - 2 * QUIET_SECONDS;
-    progress_update(bar, 0, 0, NULL);
 }
 
 void progress_finish(progress *bar) {

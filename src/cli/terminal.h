@@ -28,26 +28,26 @@ void print_masked(const char *format, ...) PRINTF_LIKE(1);
 
 /* These print JSON and a newline, with every control character escaped. The first takes ownership of `value`,
  * which is NULL if building it ran out of memory. */
-wyrm_status json_print(json_t *value, FILE *out, wyrm_error *err);
-void json_print_text(const char *text);
+wyrm_status json_print(json_t *value, wyrm_error *err);
+void json_print_text(const char *json);
 
 /* Flushes standard output, and fails if any write to it has failed. */
 wyrm_status output_flush(wyrm_error *err);
 
-/* Sends log lines up to `level` to standard error. At the start only warnings are shown. */
-void terminal_show_log(wyrm_log_level level);
+/* Sends log lines up to `level` to standard error, or none if `quiet`. At first only warnings are shown. */
+void terminal_show_log(wyrm_log_level level, bool quiet);
 /* Raises the level to `level`, unless a flag has chosen it. */
 void terminal_prefer_log(wyrm_log_level level);
 void terminal_start_log(void);
 
 /* A line for the user on standard error, such as a closing summary, unless --quiet was given. */
 void terminal_note(const char *format, ...) PRINTF_LIKE(1);
-void terminal_silence(void);
 
 /* One line on standard error, drawn only on a terminal and only once the work has taken a moment. Start
  * from {.label = "..."}. A log line may come at any time. */
 typedef struct progress {
     const char *label;
+    bool at_once;          /* for work that cannot report as it goes */
     double started, drawn; /* seconds */
 } progress;
 
@@ -55,8 +55,6 @@ typedef struct progress {
 void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail);
 /* The same for a prompt, with its speed. */
 void progress_reading(progress *bar, const wyrm_usage *usage);
-/* Shows the label at once, for work that cannot report as it goes. */
-void progress_announce(progress *bar);
 /* Erases the line. */
 void progress_finish(progress *bar);
 

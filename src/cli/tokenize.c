@@ -13,18 +13,13 @@ typedef struct tokenize_args {
     bool ids, no_bos, no_special, no_escape, show_count;
 } tokenize_args;
 
-static wyrm_status use_stdin(const char *text, void *parts, wyrm_error *err) {
-    (void)text;
-    return prompt_add_bytes("-", parts, err);
-}
-
 static const option tokenize_options[] = {
     OPTION("-p --prompt", "TEXT", CUSTOM, tokenize_args, text,
            "the text; several parts are joined by blank lines", .parse = prompt_add_text),
     OPTION("-f --file", "FILE", CUSTOM, tokenize_args, text, "read the text from a file, byte for byte",
            .parse = prompt_add_bytes),
     OPTION("--stdin", NULL, CUSTOM, tokenize_args, text, "read the text from standard input",
-           .parse = use_stdin),
+           .parse = prompt_add_bytes, .implied = "-"),
     OPTION("--ids --json", NULL, ON, tokenize_args, ids, "print only the ids, as [1, 2, 3]"),
     OPTION("--no-bos", NULL, ON, tokenize_args, no_bos, "do not begin with the model's BOS token"),
     OPTION("--no-parse-special", NULL, ON, tokenize_args, no_special,

@@ -1,7 +1,6 @@
 /* wyrm tune: has the library tune this machine for a model, and shows what it chose. */
 #include "base/file.h"
 #include "base/json_values.h"
-#include "base/util.h"
 #include "cli/command.h"
 #include "cli/flags/groups.h"
 #include "cli/signals.h"
@@ -140,17 +139,14 @@ static wyrm_status tune_run(void *user, operands rest, wyrm_error *err) {
     (void)rest;
     const tune_args *args = user;
     const wyrm_engine_options engine = engine_args_options(&args->engine);
-    wyrm_prepare_device(engine.device);
-    if (args->engine.list_devices) {
-        devices_print();
+    if (!engine_args_begin(&args->engine, engine.device))
         return WYRM_OK;
-    }
     char path[PATH_BYTES], *json;
     wyrm_model *model;
     TRY(args->model.name ? model_args_path(&args->model, path, err) : find_latest_model(path, err));
     TRY(wyrm_model_open(path, &model, err));
     /* The bar is drawn at once, since verifying the NPU gives no further news for a while. */
-    progress bar = {.label = "Tuning", .started = clock_seconds() - 1};
+    progress bar = {.label = "Tuning", .at_once = true};
     const wyrm_tune_options options = {&engine, show_progress, &bar, args->seconds, should_stop};
     wyrm_status status = wyrm_tune(model, &options, &json, err);
     progress_finish(&bar);

@@ -133,8 +133,7 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
     if (json) {
         show_outcome(args, strbuf_view(&t.log), json);
     } else if (args->json && status != WYRM_ERR_ARGUMENT) {
-        json_print(json_pack("{s:b, s:o}", "ok", false, "error", json_text(str_of(err->message))), stdout,
-                   NULL);
+        json_print(json_pack("{s:b, s:o}", "ok", false, "error", json_text(str_of(err->message))), NULL);
     }
     free(json);
     strbuf_free(&t.log);

@@ -3,7 +3,6 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/random.h"
 #include "base/util.h"
 #include "cli/command.h"
@@ -127,18 +126,15 @@ typedef struct bench {
 
     /* Every device of a comparison has the same rows in the same order, and the CPU goes first. */
     bool on_cpu;
-    double *cpu_speeds, cpu_bandwidth;
-    size_t n_cpu_speeds, capacity, n_device_rows;
+    double cpu_bandwidth;
+    size_t first_cpu_row, n_cpu_rows, n_device_rows;
 } bench;
 
 static wyrm_status report_result(bench *b, const bench_result *result, bench_scale scale, wyrm_error *err) {
     const size_t index = b->n_device_rows++;
-    if (b->on_cpu) {
-        if (!ARRAY_RESERVE(b->cpu_speeds, b->capacity, index + 1))
-            return FAIL_MEMORY(err);
-        b->cpu_speeds[b->n_cpu_speeds++] = bench_mean_speed(result);
-    }
-    scale.cpu_speed = index < b->n_cpu_speeds ? b->cpu_speeds[index] : 0;
+    b->n_cpu_rows += b->on_cpu;
+    scale.is_cpu = b->on_cpu;
+    scale.cpu_row = index < b->n_cpu_rows ? json_array_get(b->report.rows, b->first_cpu_row + index) : NULL;
     return bench_report_add(&b->report, b->rig.engine, result, scale, err);
 }
 
@@ -242,7 +238,8 @@ static wyrm_status compare_device(bench *b, const char *device, wyrm_error *err)
 }
 
 static wyrm_status compare_devices(bench *b, wyrm_error *err) {
-    b->n_cpu_speeds = 0;
+    b->first_cpu_row = json_array_size(b->report.rows);
+    b->n_cpu_rows = 0;
     const char *id, *path = wyrm_model_describe(b->model)->path;
     for (int i = 0; (id = wyrm_device_id(i)); i++)
         if (bench_was_checked(b->checks, path, id))
@@ -346,11 +343,8 @@ static wyrm_status publish(const bench *b, wyrm_error *err) {
 static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
     (void)rest;
     const bench_args *args = parsed;
-    wyrm_prepare_device(args->compare ? NULL : args->lists[0]);
-    if (args->engine.list_devices) {
-        devices_print();
+    if (!engine_args_begin(&args->engine, args->compare ? NULL : args->lists[0]))
         return WYRM_OK;
-    }
     bench b = {.args = args,
                .report = {.format = args->format,
                           .compare = args->compare,
@@ -369,7 +363,6 @@ static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
     json_decref(b.report.rows);
     json_decref(b.record);
     free(b.rig.tokens);
-    free(b.cpu_speeds);
     return status == WYRM_OK ? published : status;
 }
 

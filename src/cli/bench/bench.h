@@ -57,12 +57,11 @@ typedef struct bench_report {
 
 /* The figures that a detailed row is set against; 0 where one is unknown. */
 typedef struct bench_scale {
-    double cpu_speed;           /* tokens a second, with the same settings */
+    const json_t *cpu_row;      /* with the same settings */
+    bool is_cpu;                /* the row is then set against itself */
     double bandwidth;           /* bytes a second */
     bool bandwidth_is_borrowed; /* from the CPU, by a device that shares its memory */
 } bench_scale;
-
-double bench_mean_speed(const bench_result *result);
 
 /* Except in JSON, prints the row at once. */
 wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, const bench_result *result,

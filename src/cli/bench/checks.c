@@ -20,21 +20,20 @@ static void show_line(void *user, const char *line) {
     progress_update(&((checker *)user)->bar, 0, 0, line);
 }
 
-static json_t *new_check(const char *model, const char *device, str name, bool found, const char *error) {
-    return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o}", "model", json_text(str_of(model)), "device",
-                     json_text(str_of(device)), "name", name.len ? json_text(name) : json_null(), "found",
-                     found, "ok", !error, "error", error ? json_text(str_of(error)) : json_null());
+static wyrm_status add_check(json_t *checks, const char *model, const char *device, str name, bool found,
+                             const char *error, wyrm_error *err) {
+    json_t *check =
+        json_pack("{s:o, s:o, s:o, s:b, s:b, s:o}", "model", json_text(str_of(model)), "device",
+                  json_text(str_of(device)), "name", name.len ? json_text(name) : json_null(), "found", found,
+                  "ok", !error, "error", error ? json_text(str_of(error)) : json_null());
+    return json_array_append_new(checks, check) == 0 ? WYRM_OK : FAIL_MEMORY(err);
 }
 
-static wyrm_status add_check(checker *c, const char *device, str name, bool found, const char *error,
-                             wyrm_error *err) {
-    if (error && found)
-        terminal_note("skipping %s, which failed verification: %s", device, error);
-    else if (error)
-        terminal_note("skipping %s: %s", device, error);
-    return json_array_append_new(c->checks, new_check(c->model, device, name, found, error)) == 0
-               ? WYRM_OK
-               : FAIL_MEMORY(err);
+static wyrm_status note_verdict(checker *c, const char *device, str name, bool found, const char *error,
+                                wyrm_error *err) {
+    if (error)
+        terminal_note("skipping %s%s: %s", device, found ? ", which failed verification" : "", error);
+    return add_check(c->checks, c->model, device, name, found, error, err);
 }
 
 /* A device that is only `hoped_for` counts as absent if it never opens. */
@@ -44,10 +43,10 @@ static wyrm_status take_report(checker *c, const json_t *report, bool hoped_for,
     json_array_foreach(json_object_get(report, "devices"), i, item) {
         const str name = json_member_str(item, "name");
         const bool ok = json_is_true(json_object_get(item, "ok"));
-        TRY(add_check(c, json_member_str(item, "device").ptr, name, !hoped_for || name.len > 0,
-                      ok ? NULL : json_member_str(item, "error").ptr, err));
+        TRY(note_verdict(c, json_member_str(item, "device").ptr, name, !hoped_for || name.len > 0,
+                         ok ? NULL : json_member_str(item, "error").ptr, err));
     }
-    json_array_foreach(json_object_get(report, "skipped"), i, item) TRY(add_check(
+    json_array_foreach(json_object_get(report, "skipped"), i, item) TRY(note_verdict(
         c, json_member_str(item, "device").ptr, str_of(""), false, json_member_str(item, "reason").ptr, err));
     return WYRM_OK;
 }
@@ -152,7 +151,5 @@ wyrm_status bench_judge_checks(const json_t *checks, wyrm_error *err) {
 wyrm_status bench_note_failure(json_t *checks, const char *model, const char *device, const char *error,
                                wyrm_error *err) {
     terminal_note("skipping %s: %s", device, error);
-    return json_array_append_new(checks, new_check(model, device, str_of(""), true, error)) == 0
-               ? WYRM_OK
-               : FAIL_MEMORY(err);
+    return add_check(checks, model, device, str_of(""), true, error, err);
 }

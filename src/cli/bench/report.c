@@ -43,13 +43,6 @@ static json_t *describe_setting(const wyrm_engine *engine) {
         e.options.flash_attention != WYRM_OFF, "n_threads_batch", e.options.threads_batch);
 }
 
-double bench_mean_speed(const bench_result *result) {
-    spread speeds = {0};
-    for (size_t i = 0; i < result->n_samples; i++)
-        spread_add(&speeds, (result->test.prompt + result->test.generate) / result->seconds[i]);
-    return speeds.mean;
-}
-
 static json_t *describe_result(const bench_result *result) {
     const bench_test test = result->test;
     const double *seconds = result->seconds;
@@ -140,17 +133,17 @@ static json_t *known(double value) {
 
 /* Only plain generation is bound by memory, so only it has a share of the bandwidth. */
 static json_t *describe_details(const bench_report *report, const wyrm_engine *engine,
-                                const bench_result *result, bench_scale scale) {
+                                const bench_result *result, const json_t *row, bench_scale scale) {
     const bench_test test = result->test;
-    const double speed = bench_mean_speed(result);
+    const double speed = bench_number(row, "avg_ts"),
+                 cpu_speed = bench_number(scale.is_cpu ? row : scale.cpu_row, "avg_ts");
     const uint64_t bytes = test.prompt ? 0 : wyrm_engine_token_bytes(engine, test.depth + test.generate / 2);
     json_t *details = json_pack("{s:o, s:o, s:b, s:o}", "bytes_per_token",
                                 bytes ? json_integer((json_int_t)bytes) : json_null(), "bandwidth",
                                 known(scale.bandwidth), "bandwidth_is_cpus", scale.bandwidth_is_borrowed,
                                 "bandwidth_percent", known(100 * (double)bytes * speed / scale.bandwidth));
     if (report->compare)
-        json_put(&details, "vs_cpu_percent",
-                 scale.cpu_speed > 0 ? json_real(100 * (speed / scale.cpu_speed - 1)) : json_null());
+        json_put(&details, "vs_cpu_percent", json_finite(100 * (speed / cpu_speed - 1)));
     if (result->timeline)
         json_put(&details, "timeline", json_incref(result->timeline));
     return details;
@@ -163,7 +156,7 @@ wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, co
     json_t *row = json_merge(describe_setting(engine), describe_result(result));
     json_put(&row, "power", json_string(sustained ? "sustained" : "max"));
     if (report->detailed)
-        row = json_merge(row, describe_details(report, engine, result, scale));
+        row = json_merge(row, describe_details(report, engine, result, row, scale));
     if (json_array_append_new(report->rows, row) != 0)
         return FAIL_MEMORY(err);
     if (report->format == BENCH_MARKDOWN) {
@@ -186,5 +179,5 @@ wyrm_status bench_report_add(bench_report *report, const wyrm_engine *engine, co
 wyrm_status bench_report_finish(const bench_report *report, wyrm_error *err) {
     if (report->format == BENCH_MARKDOWN)
         bench_print_bars(report);
-    return report->format == BENCH_JSON ? json_print(json_incref(report->rows), stdout, err) : WYRM_OK;
+    return report->format == BENCH_JSON ? json_print(json_incref(report->rows), err) : WYRM_OK;
 }

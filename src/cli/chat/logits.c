@@ -1,8 +1,8 @@
-#include "cli/chat/logits.h"
-
+/* The file of --save-logits: rows of little-endian f32, and nothing else. */
 #include "base/file.h"
 #include "base/utf8.h"
 #include "base/util.h"
+#include "cli/chat/session.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 

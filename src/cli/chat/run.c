@@ -36,16 +36,6 @@ static wyrm_status add_bias(const char *text, void *field, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static wyrm_status switch_on(const char *text, void *field, wyrm_error *err) {
-    (void)text;
-    return parse_switch("on", field, err);
-}
-
-static wyrm_status switch_off(const char *text, void *field, wyrm_error *err) {
-    (void)text;
-    return parse_switch("off", field, err);
-}
-
 #define RUN(names, value, kind, field, ...) OPTION(names, value, kind, run_args, field, __VA_ARGS__)
 
 static const option run_options[] = {
@@ -65,8 +55,9 @@ static const option run_options[] = {
     RUN("--reasoning-budget", "N", INT, session.reasoning_budget,
         "most tokens of reasoning in a reply (default: -1, no limit)", .min = -1, .max = INT_MAX),
     RUN("-cnv --conversation", NULL, CUSTOM, converse, "converse, in ChatML if the model has no template",
-        .parse = switch_on),
-    RUN("-no-cnv --no-conversation", NULL, CUSTOM, converse, "continue the raw prompt", .parse = switch_off),
+        .parse = parse_switch, .implied = "on"),
+    RUN("-no-cnv --no-conversation", NULL, CUSTOM, converse, "continue the raw prompt", .parse = parse_switch,
+        .implied = "off"),
     RUN("-st --single-turn", NULL, ON, single_turn, "answer one message, then exit"),
     RUN("--no-display-prompt", NULL, ON, hide_prompt, "do not print the prompt"),
     RUN("--display-prompt", NULL, OFF, hide_prompt, "print a raw prompt before what follows it (default)"),
@@ -204,12 +195,10 @@ static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm
     return status;
 }
 
-wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
-    wyrm_prepare_device(args->session.engine.options.device);
-    if (args->session.engine.list_devices) {
-        devices_print();
+wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
+    run_args *args = parsed;
+    if (!engine_args_begin(&args->session.engine, args->session.engine.options.device))
         return WYRM_OK;
-    }
     if (rest.count)
         TRY(prompt_add_text(rest.items[0], &args->prompt, err));
     session s;
@@ -228,10 +217,6 @@ wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err) {
     return status;
 }
 
-static wyrm_status run_run(void *args, operands rest, wyrm_error *err) {
-    return run_or_chat(args, rest, err);
-}
-
 const command run_command = {
     .name = "run",
     .summary = "generate text",
@@ -247,5 +232,5 @@ const command run_command = {
     .args_size = sizeof(run_args),
     .model_first = true,
     .max_operands = 1,
-    .run = run_run,
+    .run = run_or_chat,
 };

@@ -18,7 +18,7 @@ typedef struct run_args {
 
 extern const group_use run_groups[];
 
-wyrm_status run_or_chat(run_args *args, operands rest, wyrm_error *err);
+wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err);
 
 /* Converses in an open session. `first` is the first message, or has a NULL `ptr`; so may `system`. */
 wyrm_status chat_loop(session *s, const run_args *args, str system, str first, wyrm_error *err);

@@ -2,7 +2,6 @@
 
 #include "base/file.h"
 #include "base/util.h"
-#include "cli/chat/logits.h"
 #include "cli/flags/groups.h"
 #include "cli/input.h"
 #include "cli/signals.h"
@@ -246,7 +245,7 @@ static wyrm_status print_json(const session *s, wyrm_error *err) {
         "predicted_n", (int)s->generated.count, "predicted_ms", u->generate_seconds * 1e3,
         "predicted_per_second", reply_speed(u), "draft_n", (int)u->draft.tokens, "draft_n_accepted",
         (int)u->draft.accepted);
-    return json_print(result, stdout, err);
+    return json_print(result, err);
 }
 
 wyrm_status session_report(const session *s, wyrm_error *err) {

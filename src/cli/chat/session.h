@@ -75,4 +75,12 @@ wyrm_status session_report(const session *s, wyrm_error *err);
 /* Reports the last reply's speed on standard error. */
 void session_note_speed(const session *s);
 
+/* logits.c: the file of --save-logits. */
+wyrm_status logits_check(const char *path, wyrm_error *err);
+
+/* Reads `usage->prompt` tokens into sequence 0, ahead of a reply of at most `reply` tokens, and counts them
+ * in `usage`. After a failure or Ctrl-C, an earlier file stays as it was. */
+wyrm_status logits_save(wyrm_engine *engine, const wyrm_token *tokens, int reply, const char *path,
+                        wyrm_usage *usage, wyrm_error *err);
+
 #endif

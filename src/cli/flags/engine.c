@@ -120,14 +120,14 @@ wyrm_engine_options engine_args_options(const engine_args *args) {
 
 wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_options *options,
                                   wyrm_engine **engine, wyrm_error *err) {
-    progress bar = {.label = "Loading the model..."};
-    progress_announce(&bar);
+    progress bar = {.label = "Loading the model...", .at_once = true};
+    progress_update(&bar, 0, 0, NULL);
     const wyrm_status status = wyrm_engine_open(model, options, engine, err);
     progress_finish(&bar);
     return status;
 }
 
-void devices_print(void) {
+static void print_devices(void) {
     const char *id;
     for (int i = 0; (id = wyrm_device_id(i)); i++) {
         wyrm_device_info info;
@@ -143,4 +143,11 @@ void devices_print(void) {
         putchar('\n');
         fflush(stdout);
     }
+}
+
+bool engine_args_begin(const engine_args *args, const char *device) {
+    wyrm_prepare_device(device);
+    if (args->list_devices)
+        print_devices();
+    return !args->list_devices;
 }

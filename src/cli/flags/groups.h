@@ -32,8 +32,8 @@ wyrm_engine_options engine_args_options(const engine_args *args);
 wyrm_status engine_open_announced(const wyrm_model *model, const wyrm_engine_options *options,
                                   wyrm_engine **engine, wyrm_error *err);
 
-/* For --list-devices. */
-void devices_print(void);
+/* Calls wyrm_prepare_device. False once it has answered --list-devices, which leaves nothing to do. */
+bool engine_args_begin(const engine_args *args, const char *device);
 
 /* If the engine is profiling, prints its figures since the last call on standard error. A NULL `title`
  * only discards them. */

@@ -1,8 +1,6 @@
-#include "base/json.h"
+#include "base/json_values.h"
 #include "cli/flags/groups.h"
 #include "cli/input.h"
-
-#include <jansson.h>
 
 static wyrm_status parse_variables(const char *text, void *field, wyrm_error *err) {
     json_t *variables;
@@ -43,9 +41,7 @@ wyrm_status template_args_open(const template_args *args, const wyrm_model *mode
 json_t *template_args_variables(const template_args *args) {
     json_t *variables;
     json_decode(str_of(args->variables ? args->variables : "{}"), 0, &variables, NULL, NULL);
-    if (args->reasoning == WYRM_AUTO ||
-        json_object_set_new(variables, "enable_thinking", json_boolean(args->reasoning == WYRM_ON)) == 0)
-        return variables;
-    json_decref(variables);
-    return NULL;
+    if (args->reasoning != WYRM_AUTO)
+        json_put(&variables, "enable_thinking", json_boolean(args->reasoning == WYRM_ON));
+    return variables;
 }

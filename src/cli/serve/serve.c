@@ -187,11 +187,8 @@ static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
 static wyrm_status serve_run(void *parsed, operands rest, wyrm_error *err) {
     (void)rest;
     serve_args *args = parsed;
-    wyrm_prepare_device(args->engine.options.device);
-    if (args->engine.list_devices) {
-        devices_print();
+    if (!engine_args_begin(&args->engine, args->engine.options.device))
         return WYRM_OK;
-    }
     service s = {0};
     const wyrm_status status = serve(args, &s, err);
     server_stop(s.server);
