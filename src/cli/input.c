@@ -1,8 +1,8 @@
 #include "cli/input.h"
 
 #include "base/file.h"
-#include "base/json_values.h"
 #include "base/utf8.h"
+#include "hub/json.h"
 
 #include <ctype.h>
 #include <iconv.h>
@@ -137,20 +137,12 @@ wyrm_status input_read_prompt(const char *path, strbuf *text, wyrm_error *err) {
     return WYRM_OK;
 }
 
-/* Hugging Face keeps templates in tokenizer_config.json and chat_template.json, alone or in a named list. */
-static const json_t *template_in(const json_t *config) {
-    const json_t *found = json_object_get(config, "chat_template");
-    for (size_t i = 0; i < json_array_size(found); i++)
-        if (str_is(json_member_str(json_array_get(found, i), "name"), "default"))
-            return json_object_get(json_array_get(found, i), "template");
-    return found;
-}
-
+/* Hugging Face keeps templates in tokenizer_config.json and chat_template.json. */
 wyrm_status input_read_template(const char *path, strbuf *source, wyrm_error *err) {
     TRY(input_read_text(path, source, err));
     json_t *config;
     TRY(json_decode(strbuf_view(source), JSON_DECODE_INT_AS_REAL, &config, NULL, err));
-    const str inner = json_str(template_in(config));
+    const str inner = template_named(json_object_get(config, "chat_template"), "default");
     const bool is_other_json = config && !inner.len && !strstr(source->data, "{{");
     if (inner.len) {
         strbuf_truncate(source, 0);

@@ -303,14 +303,6 @@ static wyrm_status write_roles(const vocab *v, wyrm_error *err) {
     return WYRM_OK;
 }
 
-/* tokenizer_config.json holds one template, or a list of named ones. */
-static str template_named(const json_t *templates, const char *name) {
-    for (size_t i = 0; i < json_array_size(templates); i++)
-        if (str_is(json_member_str(json_array_get(templates, i), "name"), name))
-            return json_member_str(json_array_get(templates, i), "template");
-    return strcmp(name, "default") == 0 ? json_str(templates) : str_of("");
-}
-
 static void write_templates(const vocab *v) {
     const json_t *templates = json_member(v->source->tokenizer_config, "chat_template");
     const str usual =

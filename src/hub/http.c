@@ -238,14 +238,8 @@ wyrm_status http_open(const watcher *watch, http_client **client, wyrm_error *er
     if (!*client)
         return FAIL_MEMORY(err);
     (*client)->watch = watch;
-    wyrm_status status = configure(*client, err);
-    if (status == WYRM_OK)
-        status = read_settings(*client, err);
-    if (status != WYRM_OK) {
-        http_close(*client);
-        *client = NULL;
-    }
-    return status;
+    TRY(configure(*client, err));
+    return read_settings(*client, err);
 }
 
 void http_close(http_client *client) {

@@ -10,7 +10,7 @@ enum { VALIDATOR_BYTES = 256, URL_BYTES = 8192 };
 typedef struct http_client http_client;
 
 /* Reads HF_ENDPOINT and HF_TOKEN. `watch` is borrowed, and is asked whether to go on while a request waits.
- */
+ * Close the client even if this fails. */
 wyrm_status http_open(const watcher *watch, http_client **client, wyrm_error *err);
 void http_close(http_client *client);
 

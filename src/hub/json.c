@@ -21,6 +21,13 @@ wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *e
                 what, fault.line, fault.text);
 }
 
+str template_named(const json_t *templates, const char *name) {
+    for (size_t i = 0; i < json_array_size(templates); i++)
+        if (str_is(json_member_str(json_array_get(templates, i), "name"), name))
+            return json_member_str(json_array_get(templates, i), "template");
+    return strcmp(name, "default") == 0 ? json_str(templates) : str_of("");
+}
+
 json_t *record_read(const char *path) {
     strbuf text = {0};
     json_t *record = NULL;
@@ -34,8 +41,8 @@ json_t *record_read(const char *path) {
 }
 
 wyrm_status record_write(const char *path, json_t *record, wyrm_error *err) {
-    const bool versioned = json_object_set_new(record, "format", json_integer(RECORD_FORMAT)) == 0;
-    char *text = versioned ? json_encode(record, JSON_INDENT(2)) : NULL;
+    json_put(&record, "format", json_integer(RECORD_FORMAT));
+    char *text = json_encode(record, JSON_INDENT(2));
     json_decref(record);
     const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
     free(text);

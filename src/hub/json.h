@@ -7,6 +7,10 @@
 /* All numbers become reals: tokenizer files hold integers beyond 64 bits. `what` names the text. */
 wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *err);
 
+/* From a `chat_template` of Hugging Face's, which is one template or a list of named ones. Empty if absent.
+ */
+str template_named(const json_t *templates, const char *name);
+
 /* NULL if the file is absent, damaged or of another format: records can always be done without. */
 json_t *record_read(const char *path);
 

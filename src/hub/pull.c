@@ -236,10 +236,7 @@ static wyrm_status write_receipt(const pull_job *job, wyrm_error *err) {
     TRY(version_of(&job->source, &version, err));
     json_t *digests = json_array();
     for (int part = 0; part < job->n_parts; part++)
-        if (json_array_append_new(digests, json_string(job->digests[part].hex)) != 0) {
-            json_decref(digests);
-            return FAIL_MEMORY(err);
-        }
+        json_push(&digests, json_string(job->digests[part].hex));
     return record_write(
         job->receipt_path,
         json_pack("{ss ss so}", "origin", job->origin.hex, "version", version.hex, "sha256", digests), err);

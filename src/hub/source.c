@@ -13,20 +13,20 @@ enum { MAX_FILES = 1024, MAX_URL_NAME_LEN = 96 };
 #define WEIGHTS "model.safetensors"
 #define WEIGHTS_INDEX WEIGHTS ".index.json"
 
-static wyrm_status add_file(source *s, remote_file **file, wyrm_error *err) {
+static wyrm_status add_file(source *s, remote_file file, wyrm_error *err) {
     if (s->n_files == MAX_FILES)
         return FAIL(err, WYRM_ERR_FORMAT, "the model has over %d files; try another source for it",
                     MAX_FILES);
     if (!ARRAY_RESERVE(s->files, s->capacity, s->n_files + 1))
         return FAIL_MEMORY(err);
-    *file = &s->files[s->n_files++];
+    s->files[s->n_files++] = file;
     return WYRM_OK;
 }
 
 static wyrm_status add_repo_file(source *s, const char *path, wyrm_error *err) {
-    remote_file *file;
-    TRY(add_file(s, &file, err));
-    return repo_locate(&s->repo, path, file, err);
+    remote_file file;
+    TRY(repo_locate(&s->repo, path, &file, err));
+    return add_file(s, file, err);
 }
 
 static wyrm_status add_gguf_parts(source *s, const char *first, wyrm_error *err) {
@@ -190,10 +190,7 @@ static wyrm_status add_url(source *s, const char *start, const char *query, wyrm
     if (!url)
         return FAIL_MEMORY(err);
     snprintf(url, size, "%s%s", start, query);
-    remote_file *file;
-    TRY(add_file(s, &file, err));
-    *file = (remote_file){.url = url, .size = -1};
-    return WYRM_OK;
+    return add_file(s, (remote_file){.url = url, .size = -1}, err);
 }
 
 /* `url` ends where its query began. */

@@ -2,7 +2,6 @@
 #include "server/chat_request.h"
 #include "server/generation.h"
 #include "server/prompts.h"
-#include "server/routes.h"
 
 static json_t *usage(const generation *g) {
     return json_pack("{s:i, s:i, s:i, s:i}", "input_tokens", (int)g->prompt.count - g->figures.cached,

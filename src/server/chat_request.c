@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 #include "server/fields.h"
-#include "server/history.h"
 
 static void copy_field(const json_t *from, const char *key, json_t **body, const char *new_key) {
     if (json_member(from, key))

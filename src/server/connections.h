@@ -37,4 +37,8 @@ void connections_notify(void *user, struct MHD_Connection *handle, void **entry,
 open_connection *connection_of(struct MHD_Connection *handle);
 int connection_socket(struct MHD_Connection *handle);
 
+/* peer.c: true only if the kernel shows that both ends of an accepted socket belong to one user of this
+ * machine. Never on Android, where apps may not see the kernel's tables. */
+bool peer_is_same_user(int fd);
+
 #endif

@@ -2,7 +2,7 @@
 #ifndef SERVER_FIELDS_H
 #define SERVER_FIELDS_H
 
-#include "server/json.h"
+#include "server/tokens.h"
 
 bool field_is(const json_t *object, const char *key, const char *text);
 /* False for NULL, null, false, and an empty string, array or object. */

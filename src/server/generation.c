@@ -113,10 +113,13 @@ json_t *generation_timings(const generation *g) {
                      (int)u->draft.tokens, "draft_n_accepted", (int)u->draft.accepted);
 }
 
-json_t *generation_progress(const generation *g) {
+static void send_progress(generation *g) {
     const wyrm_usage *u = &g->figures;
-    return json_pack("{s:i, s:i, s:i, s:i}", "total", u->prompt, "cache", u->cached, "processed",
-                     u->cached + u->computed, "time_ms", (int)(u->prompt_seconds * 1e3));
+    json_t *chunk = g->dialect->empty_chunk(g);
+    json_put(&chunk, "prompt_progress",
+             json_pack("{s:i, s:i, s:i, s:i}", "total", u->prompt, "cache", u->cached, "processed",
+                       u->cached + u->computed, "time_ms", (int)(u->prompt_seconds * 1e3)));
+    generation_send(g, NULL, chunk);
 }
 
 void generation_send(generation *g, const char *name, json_t *data) {
@@ -239,8 +242,8 @@ static wyrm_status end_reply(generation *g, const wyrm_event *end, wyrm_error *e
 
 static wyrm_status take_event(generation *g, const wyrm_event *event, wyrm_error *err) {
     g->figures = event->usage;
-    if (event->kind == WYRM_EVENT_PROGRESS && g->stream && g->return_progress && g->dialect->progress)
-        g->dialect->progress(g);
+    if (event->kind == WYRM_EVENT_PROGRESS && g->stream && g->return_progress && g->dialect->empty_chunk)
+        send_progress(g);
     if (event->kind == WYRM_EVENT_TOKEN)
         TRY(add_token(g, event, err));
     for (size_t i = 0; i < event->n_deltas; i++) {

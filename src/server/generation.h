@@ -8,15 +8,15 @@
 
 typedef struct generation generation;
 
-/* The first five write events with generation_send; `begin`, `progress` and `keep_alive` may be NULL. */
+/* The first four write events with generation_send; `begin`, `keep_alive` and `empty_chunk` may be NULL. */
 typedef struct dialect {
     void (*begin)(generation *g);
-    void (*progress)(generation *g);
     void (*keep_alive)(generation *g);
     void (*delta)(generation *g, const wyrm_delta *delta); /* after it has been added to `g` */
     void (*end)(generation *g);
     json_t *(*whole)(generation *g);
-    const char *error_event; /* the event's name, if it has one */
+    json_t *(*empty_chunk)(generation *g); /* to carry a prompt's progress */
+    const char *error_event;               /* the event's name, if it has one */
 } dialect;
 
 enum { ID_BYTES = 33 };
@@ -76,7 +76,6 @@ wyrm_status generation_answer_chat(generation *g, wyrm_error *err);
 void generation_send(generation *g, const char *name, json_t *data);
 
 json_t *generation_timings(const generation *g);
-json_t *generation_progress(const generation *g);
 
 /* The log-probabilities of one token: its own, and then those of its alternatives up to a WYRM_NO_TOKEN. */
 const wyrm_logprob *generation_scores(const generation *g, size_t index);

@@ -1,22 +1,14 @@
 #include "server/guard.h"
 
 #include "base/util.h"
-#include "server/peer.h"
 
 #include <arpa/inet.h>
 #include <strings.h>
 
-static bool next_item(const char **list, str *item) {
-    if (!*list)
-        return false;
-    *list += strspn(*list, ", \t\n");
-    *item = (str){*list, strcspn(*list, ", \t\n")};
-    *list += item->len;
-    return item->len > 0;
-}
-
 static bool list_allows(const char *list, const char *name) {
-    for (str item; next_item(&list, &item);) {
+    while (list && *(list += strspn(list, ", \t\n"))) {
+        str item = {list, strcspn(list, ", \t\n")};
+        list += item.len;
         item.len -= item.ptr[item.len - 1] == '/';
         if (str_is(item, "*") || (item.len == strlen(name) && strncasecmp(item.ptr, name, item.len) == 0))
             return true;

@@ -1,7 +1,7 @@
-#include "server/history.h"
-
+/* A client's messages, in either API, as OpenAI's messages with plain text for content. */
 #include "base/utf8.h"
 #include "base/util.h"
+#include "server/chat_request.h"
 #include "server/fields.h"
 
 #include <openssl/evp.h>

@@ -1,6 +1,5 @@
 /* The routes that describe the server. */
 #include "base/util.h"
-#include "server/routes.h"
 #include "server/settings.h"
 
 wyrm_status info_health(request *r, wyrm_error *err) {

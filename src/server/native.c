@@ -2,7 +2,6 @@
 #include "server/fields.h"
 #include "server/generation.h"
 #include "server/prompts.h"
-#include "server/routes.h"
 #include "server/settings.h"
 
 static json_t *describe_ending(const generation *g) {
@@ -51,10 +50,8 @@ static json_t *whole(generation *g) {
     return chosen;
 }
 
-static void stream_progress(generation *g) {
-    json_t *chunk = native_describe(g, str_of(""), false);
-    json_put(&chunk, "prompt_progress", generation_progress(g));
-    generation_send(g, NULL, chunk);
+static json_t *empty_chunk(generation *g) {
+    return native_describe(g, str_of(""), false);
 }
 
 static void stream_delta(generation *g, const wyrm_delta *delta) {
@@ -66,7 +63,7 @@ static void stream_end(generation *g) {
 }
 
 static const dialect native = {
-    .progress = stream_progress, .delta = stream_delta, .end = stream_end, .whole = whole};
+    .empty_chunk = empty_chunk, .delta = stream_delta, .end = stream_end, .whole = whole};
 
 static wyrm_status begin(request *r, wyrm_error *err) {
     const json_t *paths = json_member(r->json, "response_fields");

@@ -3,7 +3,6 @@
 #include "server/fields.h"
 #include "server/generation.h"
 #include "server/prompts.h"
-#include "server/routes.h"
 
 static const char *finish_reason(const generation *g) {
     return g->cut ? "length" : g->n_calls ? "tool_calls" : "stop";
@@ -104,10 +103,8 @@ static void stream_begin(generation *g) {
         generation_send(g, NULL, with_choice(g, json_text(strbuf_view(&g->content)), NULL));
 }
 
-static void stream_progress(generation *g) {
-    json_t *chunk = with_choice(g, no_change(g), NULL);
-    json_put(&chunk, "prompt_progress", generation_progress(g));
-    generation_send(g, NULL, chunk);
+static json_t *empty_chunk(generation *g) {
+    return with_choice(g, no_change(g), NULL);
 }
 
 static json_t *chat_delta(const generation *g, const wyrm_delta *delta) {
@@ -164,7 +161,7 @@ static json_t *whole(generation *g) {
 }
 
 static const dialect openai = {.begin = stream_begin,
-                               .progress = stream_progress,
+                               .empty_chunk = empty_chunk,
                                .delta = stream_delta,
                                .end = stream_end,
                                .whole = whole};

@@ -1,7 +1,7 @@
 /* The kernel knows the user of each end of a local connection. The two are compared, rather than one with
  * geteuid(), which proot fakes. A socket that its program has closed has no inode, and is shown as root's
  * whoever made it. */
-#include "server/peer.h"
+#include "server/connections.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>

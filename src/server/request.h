@@ -4,8 +4,8 @@
 #define SERVER_REQUEST_H
 
 #include "server/connections.h"
-#include "server/json.h"
 #include "server/server.h"
+#include "server/tokens.h"
 
 #include <stdatomic.h>
 
@@ -96,6 +96,14 @@ bool request_abandoned(const request *r);
 
 /* The time limit is for a silent client, not for our own work. */
 void request_pause_timeout(const request *r, bool paused);
+
+/* The handlers, by the file that has them. */
+handler openai_chat, openai_completion;
+handler native_completion, native_infill;
+handler anthropic_messages, anthropic_count_tokens;
+handler text_tokenize, text_detokenize, text_apply_template;
+handler info_health, info_models, info_model, info_props, info_metrics;
+handler slots_list, slots_act;
 
 /* Sets `r->route`, even if the method is the wrong one. */
 wyrm_status route_find(request *r, wyrm_error *err);

@@ -1,6 +1,6 @@
-#include "server/routes.h"
-
+/* Which handler a method and a path lead to. */
 #include "base/util.h"
+#include "server/request.h"
 
 extern const unsigned char page_html[], page_css[], page_js[], markdown_js[];
 

@@ -222,29 +222,15 @@ static wyrm_status start_daemon(server *srv, wyrm_error *err) {
                        : FAIL(err, WYRM_ERR_IO, "cannot start the HTTP server; close other programs");
 }
 
-static void free_server(server *srv) {
-    if (srv->out_of_memory)
-        MHD_destroy_response(srv->out_of_memory);
-    connections_close(&srv->connections);
-    free(srv->tenants);
-    free(srv);
-}
-
 wyrm_status server_start(const server_options *options, server **result, wyrm_error *err) {
-    server *srv = calloc(1, sizeof *srv);
+    server *srv = *result = calloc(1, sizeof *srv);
     if (!srv)
         return FAIL_MEMORY(err);
-    const char *path = wyrm_model_describe(options->model)->path, *slash = strrchr(path, '/');
     *srv = (server){.options = *options, .tally_lock = PTHREAD_MUTEX_INITIALIZER};
     srv->vocab = wyrm_model_vocab(options->model);
-    srv->model_name = options->alias ? options->alias : slash ? slash + 1 : path;
+    srv->model_name = options->alias;
     srv->started = time(NULL);
-    const wyrm_status status = start_daemon(srv, err);
-    if (status == WYRM_OK)
-        *result = srv;
-    else
-        free_server(srv);
-    return status;
+    return start_daemon(srv, err);
 }
 
 /* A browser sends a fragment to no server, and the page takes it out of the address bar. */
@@ -282,5 +268,9 @@ void server_stop(server *srv) {
     for (const double end = clock_seconds() + STOP_SECONDS; srv->open_requests > 0 && clock_seconds() < end;)
         poll(NULL, 0, 10);
     MHD_stop_daemon(srv->daemon);
-    free_server(srv);
+    if (srv->out_of_memory)
+        MHD_destroy_response(srv->out_of_memory);
+    connections_close(&srv->connections);
+    free(srv->tenants);
+    free(srv);
 }

@@ -20,7 +20,7 @@ typedef struct server_options {
     bool admit_same_user; /* as the owner */
     bool admit_keyless;   /* anyone else, as one more tenant */
     const char *allowed_hosts, *allowed_origins;
-    const char *alias;       /* the model's name; NULL for its file's */
+    const char *alias;       /* the model's name */
     const char *slot_folder; /* NULL turns slot files off */
 
     const wyrm_model *model;
@@ -37,7 +37,7 @@ typedef struct server_options {
 
 typedef struct server server;
 
-/* Listens at once, answering 503 until server_ready. */
+/* Listens at once, answering 503 until server_ready. Stop the server even if this fails. */
 wyrm_status server_start(const server_options *options, server **result, wyrm_error *err);
 
 /* Both must outlive the server. `engine` is the description of the one that `scheduler` drives. */

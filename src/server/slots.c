@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "base/util.h"
 #include "server/guard.h"
-#include "server/routes.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

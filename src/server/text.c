@@ -4,7 +4,6 @@
 #include "server/chat_request.h"
 #include "server/fields.h"
 #include "server/prompts.h"
-#include "server/routes.h"
 
 /* As llama-server has it: a piece that is not whole characters is a list of bytes. */
 static json_t *describe_tokens(const wyrm_vocab *vocab, const wyrm_tokens *tokens) {

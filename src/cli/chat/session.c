@@ -6,7 +6,7 @@
 #include "cli/input.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "server/json.h"
+#include "server/tokens.h"
 
 #include <stdlib.h>
 

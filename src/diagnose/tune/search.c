@@ -282,7 +282,7 @@ json_t *search_settings(tuning *t, timed_device *d) {
         search_threads((search){t, d, &tried, .subject = "threads"}, &chip, allowed);
         search_masks((search){t, d, &tried, .subject = "cores"}, &chip, allowed);
     }
-    if (!given->kernels && !tunes_each_shape(d->speed.backend))
+    if (!given->kernels && !d->speed.backend->driver->tunes_each_shape)
         search_variants((search){t, d, &tried, .subject = "variants"});
     if (!given->kernels && d->device->streams_weights && !d->speed.mapped)
         search_streaming((search){t, d, &tried, .subject = "streaming"});

@@ -114,7 +114,7 @@ static wyrm_status add_devices(tuning *t, device_set *set, wyrm_error *err) {
 /* A model that is too large for the GPU still gets its speed there, for use with -ngl. */
 static void tune_shapes(tuning *t, timed_device *d) {
     wyrm_error why;
-    if (!tunes_each_shape(d->speed.backend) || !tuning_begin(t, "checking the GPU") ||
+    if (!d->speed.backend->driver->tunes_each_shape || !tuning_begin(t, "checking the GPU") ||
         tune_kernels(t, d->speed.backend, KERNELS_SHARE * tuning_seconds_left(t), &why) == WYRM_OK)
         return;
     if (why.status == WYRM_ERR_MEMORY)
@@ -145,7 +145,7 @@ static void prepare(tuning *t, device_set *set, int index) {
     json_put(&set->items[index], "name", json_masked(d->device->name));
     check_kernel_names(set, d);
     wyrm_error why;
-    if (!follows(set, index) && !tunes_each_shape(b) &&
+    if (!follows(set, index) && !b->driver->tunes_each_shape &&
         tuning_begin(t, "checking the %s", b->driver->title) &&
         check_device(d->device, &(check_options){.filter = TUNING_CHECKS}, &why) != WYRM_OK)
         d->failure = why;
@@ -242,7 +242,8 @@ static json_t *build_report(const tuning *t, const device_set *set) {
     int named = -1;
     for (int i = 0; i < set->count; i++) {
         json_push(&devices, json_incref(set->items[i]));
-        if (!has_failed(&set->devices[i]) && (named < 0 || tunes_each_shape(set->devices[i].speed.backend)))
+        if (!has_failed(&set->devices[i]) &&
+            (named < 0 || set->devices[i].speed.backend->driver->tunes_each_shape))
             named = i;
     }
     return json_pack("{s:O, s:o, s:O, s:O, s:o, s:f}", "kernels", t->kernels, "devices", devices, "device",

@@ -30,10 +30,6 @@ double tuning_seconds_left(const tuning *t);
 /* kernels.c: has a back end choose a variant for each shape, trying fewer if `seconds` is short. */
 wyrm_status tune_kernels(tuning *t, const backend *b, double seconds, wyrm_error *err);
 
-static inline bool tunes_each_shape(const backend *b) {
-    return b->driver->tunes_each_shape;
-}
-
 /* search.c: leaves the best settings in the device's speed, and returns a list of those tried. */
 json_t *search_settings(tuning *t, timed_device *d);
 
