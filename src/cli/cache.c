@@ -8,6 +8,7 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/store.h"
+#include "server/server.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -37,17 +38,10 @@ typedef struct warming {
 
 /* The flags' template variables are defaults, as they are for the server. */
 static wyrm_status render_request(const cache_args *args, warming *w, wyrm_error *err) {
-    json_t *variables = template_args_variables(&args->template);
-    if (json_member(w->body, "enable_thinking") || json_member(w->body, "reasoning_effort"))
-        json_object_del(variables, "enable_thinking");
-    json_object_update(variables, json_member(w->body, "chat_template_kwargs"));
-    json_put(&w->body, "chat_template_kwargs", variables);
-    strbuf_truncate(&w->text, 0);
-    json_append(&w->text, json_incref(w->body));
-    if (w->text.failed)
-        return FAIL_MEMORY(err);
     TRY(template_args_open(&args->template, w->model, &w->chat, err));
-    const wyrm_status status = wyrm_chat_prompt(w->chat, w->text.data, w->text.len, &w->prompt, err);
+    json_t *variables = template_args_variables(&args->template);
+    const wyrm_status status = prompt_render(w->chat, variables, w->body, &w->prompt, err);
+    json_decref(variables);
     return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
 }
 

@@ -129,7 +129,7 @@ wyrm_status anthropic_count_tokens(request *r, wyrm_error *err) {
     wyrm_prompt *prompt;
     TRY(chat_request_from_anthropic(r, err));
     TRY(prompt_check_size(r, "messages", err));
-    TRY(prompt_from_messages(r, r->json, &prompt, err));
+    TRY(prompt_from_messages(r, &prompt, err));
     const json_int_t count = (json_int_t)prompt->n_tokens;
     wyrm_prompt_free(prompt);
     return respond_json(r, json_pack("{s:I}", "input_tokens", count), err);

@@ -365,7 +365,7 @@ wyrm_status generation_answer(generation *g, wyrm_error *err) {
 }
 
 wyrm_status generation_answer_chat(generation *g, wyrm_error *err) {
-    TRY(prompt_from_messages(g->request, g->request->json, &g->chat, err));
+    TRY(prompt_from_messages(g->request, &g->chat, err));
     TRY(wyrm_tokens_append(&g->prompt, g->chat->tokens, g->chat->n_tokens, err));
     return generation_answer(g, err);
 }

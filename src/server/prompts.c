@@ -54,33 +54,34 @@ wyrm_status prompt_check_size(const request *r, const char *key, wyrm_error *err
     return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' has over %d MiB of text; send it in parts", key, MOST_MIB);
 }
 
-static wyrm_status add_defaults(const server_options *options, json_t *body, wyrm_error *err) {
-    if (options->inline_reasoning && !json_member(body, "reasoning_format") &&
-        json_object_set_new(body, "reasoning_format", json_string("none")) != 0)
-        return FAIL_MEMORY(err);
+wyrm_status prompt_render(const wyrm_chat *chat, const json_t *defaults, json_t *body, wyrm_prompt **prompt,
+                          wyrm_error *err) {
     json_t *given = json_member(body, "chat_template_kwargs");
-    if (given && !json_is_object(given))
-        return field_fail("chat_template_kwargs", "an object", err);
     /* A copy, since threads share the defaults. */
-    json_t *variables = json_deep_copy(options->template_variables);
+    json_t *variables = json_deep_copy(defaults);
     if (json_member(body, "enable_thinking") || json_member(body, "reasoning_effort"))
         json_object_del(variables, "enable_thinking");
-    if (given)
+    if (json_is_object(given))
         variables = json_merge(variables, json_incref(given));
-    return json_object_set_new(body, "chat_template_kwargs", variables) == 0 ? WYRM_OK : FAIL_MEMORY(err);
-}
-
-wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt, wyrm_error *err) {
-    const server_options *options = &r->server->options;
-    if (!options->chat)
-        return REFUSE(r, err, 501, "%s", options->chat_fault);
-    TRY(add_defaults(options, body, err));
+    if (json_object_set_new(body, "chat_template_kwargs", variables) != 0)
+        return FAIL_MEMORY(err);
     char *text = json_encode(body, JSON_COMPACT);
     json_object_del(body, "messages"); /* they are about to be parsed again */
     const wyrm_status status =
-        text ? wyrm_chat_prompt(options->chat, text, strlen(text), prompt, err) : FAIL_MEMORY(err);
+        text ? wyrm_chat_prompt(chat, text, strlen(text), prompt, err) : FAIL_MEMORY(err);
     free(text);
     return status;
+}
+
+wyrm_status prompt_from_messages(request *r, wyrm_prompt **prompt, wyrm_error *err) {
+    const server_options *options = &r->server->options;
+    if (!options->chat)
+        return REFUSE(r, err, 501, "%s", options->chat_fault);
+    if (options->inline_reasoning && !json_member(r->json, "reasoning_format") &&
+        json_object_set_new(r->json, "reasoning_format", json_string("none")) != 0)
+        return FAIL_MEMORY(err);
+    TRY(field_object(r->json, "chat_template_kwargs", &(json_t *){0}, err));
+    return prompt_render(options->chat, options->template_variables, r->json, prompt, err);
 }
 
 wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err) {

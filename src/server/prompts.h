@@ -10,8 +10,8 @@ wyrm_status prompt_check_fit(request *r, wyrm_error *err);
 /* For the routes that tokenize without generating, which no context bounds. */
 wyrm_status prompt_check_size(const request *r, const char *key, wyrm_error *err);
 
-/* `body` is an OpenAI chat request; it gains the server's defaults, and loses its messages. */
-wyrm_status prompt_from_messages(request *r, json_t *body, wyrm_prompt **prompt, wyrm_error *err);
+/* The body is an OpenAI chat request; it gains the server's defaults, and loses its messages. */
+wyrm_status prompt_from_messages(request *r, wyrm_prompt **prompt, wyrm_error *err);
 
 /* From the body's "prompt", which a "suffix" makes a fill-in. */
 wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err);

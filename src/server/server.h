@@ -46,4 +46,9 @@ void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info
 /* Ends the requests under way with a 503, and frees the server. */
 void server_stop(server *srv);
 
+/* The prompt for an OpenAI chat request, as the server renders it. `defaults` are template variables, which
+ * the request may override. `body` loses its messages, and is NULL if memory ran out. */
+wyrm_status prompt_render(const wyrm_chat *chat, const struct json_t *defaults, struct json_t *body,
+                          wyrm_prompt **prompt, wyrm_error *err);
+
 #endif

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/util.h"
 #include "cli/input.h"
+#include "server/server.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -55,17 +56,14 @@ static wyrm_status render(const conversation *c, const wyrm_chat *chat, size_t f
     for (size_t i = 0; i < json_array_size(c->messages); i++)
         if (i >= first || (i == 0 && conversation_role_is(c, 0, "system")))
             json_push(&messages, json_incref(json_array_get(c->messages, i)));
-    json_t *body = json_pack("{s:o, s:O}", "messages", messages, "chat_template_kwargs", c->variables);
+    json_t *body = json_pack("{s:o}", "messages", messages);
     if (json_is_object(c->schema)) /* so that the reply does not open with reasoning */
         json_put(&body, "response_format",
                  json_pack("{s:s, s:O}", "type", "json_schema", "schema", c->schema));
-    strbuf request = {0};
-    json_append(&request, body);
     wyrm_prompt_free(*prompt);
     *prompt = NULL;
-    wyrm_status status =
-        request.failed ? FAIL_MEMORY(err) : wyrm_chat_prompt(chat, request.data, request.len, prompt, err);
-    strbuf_free(&request);
+    const wyrm_status status = prompt_render(chat, c->variables, body, prompt, err);
+    json_decref(body);
     return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
 }
 
