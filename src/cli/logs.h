@@ -1,4 +1,4 @@
-/* The folder where commands leave their records. */
+/* The folder where commands leave their logs and raw results. */
 #ifndef CLI_LOGS_H
 #define CLI_LOGS_H
 

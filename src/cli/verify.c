@@ -21,7 +21,7 @@ typedef struct transcript {
     progress bar;
 } transcript;
 
-static void record_line(void *user, const char *line) {
+static void log_and_show(void *user, const char *line) {
     transcript *t = user;
     strbuf_printf(&t->log, "%s\n", line);
     LOG_INFO("%s", line);
@@ -85,7 +85,7 @@ static void print_report(const json_t *report) {
 }
 
 /* Leaves the files' path, without an extension, in `stem`. */
-static wyrm_status keep_records(str log, const char *json, char *stem, wyrm_error *err) {
+static wyrm_status keep_logs(str log, const char *json, char *stem, wyrm_error *err) {
     char path[PATH_BYTES];
     TRY(logs_stem("verify", stem, err));
     TRY(path_format(path, err, "%s.log", stem));
@@ -97,7 +97,7 @@ static wyrm_status keep_records(str log, const char *json, char *stem, wyrm_erro
 static void show_outcome(const verify_args *args, str log, const char *json) {
     char stem[PATH_BYTES];
     wyrm_error err;
-    const bool kept = keep_records(log, json, stem, &err) == WYRM_OK;
+    const bool kept = keep_logs(log, json, stem, &err) == WYRM_OK;
     if (!kept)
         LOG_WARNING("the log was not kept: %s", err.message);
     json_t *report = NULL;
@@ -125,7 +125,7 @@ static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {
         const wyrm_verify_options options = {.device = args->device,
                                              .model = args->model.name ? path : NULL,
                                              .cases = args->cases,
-                                             .on_line = record_line,
+                                             .on_line = log_and_show,
                                              .user = &t};
         status = wyrm_verify(&options, &json, err);
         progress_finish(&t.bar);

@@ -85,12 +85,12 @@ static void describe_pre_tokenizer(const json_t *step, steps *s) {
 
 static void describe(const json_t *tokenizer, steps *s) {
     const json_t *model = json_member(tokenizer, "model"),
-                 *piece = json_member(tokenizer, "piece_normalizer");
+                 *piece_normalizer = json_member(tokenizer, "piece_normalizer");
     describe_normalizer(json_member(tokenizer, "normalizer"), s);
-    if (is_plain_metaspace(piece))
-        strbuf_printf(&s->text, "[Metaspace %s]", member_or(piece, "prepend", "always"));
-    else if (piece)
-        strbuf_printf(&s->text, "[piece_normalizer %s]", member_or(piece, "type", ""));
+    if (is_plain_metaspace(piece_normalizer))
+        strbuf_printf(&s->text, "[Metaspace %s]", member_or(piece_normalizer, "prepend", "always"));
+    else if (piece_normalizer)
+        strbuf_printf(&s->text, "[piece_normalizer %s]", member_or(piece_normalizer, "type", ""));
     describe_pre_tokenizer(json_member(tokenizer, "pre_tokenizer"), s);
     strbuf_puts(&s->text, json_is_true(json_member(model, "byte_level")) ? "[bytes]" : "");
     strbuf_printf(&s->text, "[%s]", member_or(model, "type", ""));

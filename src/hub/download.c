@@ -14,7 +14,7 @@ typedef struct transfer {
     remote_file *file;
     const char *path, *activity;
     const watcher *watch;
-    char record_path[PATH_BYTES];
+    char sidecar_path[PATH_BYTES];
     int fd;
     sha256 source;      /* of the URL, which may hold a secret */
     remote_file origin; /* what the bytes on disk are the start of */
@@ -50,12 +50,12 @@ static bool can_resume(const transfer *t) {
 
 /* Keeps the bytes of an earlier run if they are of this file. */
 static wyrm_status recall(transfer *t, wyrm_error *err) {
-    json_t *record = record_read(t->record_path);
-    const sha256 source = sha256_parse(json_member_str(record, "source"));
-    t->origin.checksum = sha256_parse(json_member_str(record, "sha256"));
-    t->origin.size = json_count(json_member(record, "size"));
-    snprintf(t->origin.validator, VALIDATOR_BYTES, "%s", json_member_str(record, "validator").ptr);
-    json_decref(record);
+    json_t *sidecar = sidecar_read(t->sidecar_path);
+    const sha256 source = sha256_parse(json_member_str(sidecar, "source"));
+    t->origin.checksum = sha256_parse(json_member_str(sidecar, "sha256"));
+    t->origin.size = json_count(json_member(sidecar, "size"));
+    snprintf(t->origin.validator, VALIDATOR_BYTES, "%s", json_member_str(sidecar, "validator").ptr);
+    json_decref(sidecar);
     const bool is_same =
         sha256_match(&t->file->checksum, &t->origin.checksum) ||
         (sha256_match(&source, &t->source) && !sha256_conflict(&t->file->checksum, &t->origin.checksum));
@@ -102,10 +102,10 @@ static wyrm_status on_begin(void *user, const http_reply *reply, wyrm_error *err
     if (now.size > t->have)
         TRY(check_free_space(t->path, (uint64_t)(now.size - t->have), err));
     t->origin = now;
-    return record_write(t->record_path,
-                        json_pack("{ss ss sI ss}", "source", t->source.hex, "sha256", now.checksum.hex,
-                                  "size", (json_int_t)now.size, "validator", now.validator),
-                        err);
+    return sidecar_write(t->sidecar_path,
+                         json_pack("{ss ss sI ss}", "source", t->source.hex, "sha256", now.checksum.hex,
+                                   "size", (json_int_t)now.size, "validator", now.validator),
+                         err);
 }
 
 static wyrm_status on_body(void *user, str bytes, wyrm_error *err) {
@@ -183,7 +183,7 @@ static wyrm_status fetch_checked(transfer *t, sha256 *digest, wyrm_error *err) {
 wyrm_status download(http_client *client, remote_file *file, const char *path, const char *activity,
                      const watcher *watch, sha256 *digest, wyrm_error *err) {
     transfer t = {.client = client, .file = file, .path = path, .activity = activity, .watch = watch};
-    TRY(path_format(t.record_path, err, "%s.json", path));
+    TRY(path_format(t.sidecar_path, err, "%s.json", path));
     TRY(sha256_of(str_of(file->url), &t.source, err));
     t.fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (t.fd < 0)
@@ -192,12 +192,12 @@ wyrm_status download(http_client *client, remote_file *file, const char *path, c
     close(t.fd);
     if (t.have == 0 && status != WYRM_OK) {
         unlink(path);
-        unlink(t.record_path);
+        unlink(t.sidecar_path);
     }
     return status;
 }
 
-wyrm_status download_probe(http_client *client, remote_file *file, wyrm_error *err) {
+wyrm_status download_describe(http_client *client, remote_file *file, wyrm_error *err) {
     http_reply reply;
     wyrm_status status;
     do

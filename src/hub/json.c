@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { RECORD_FORMAT = 1, RECORD_LIMIT = 1 << 20 };
+enum { SIDECAR_FORMAT = 1, SIDECAR_LIMIT = 1 << 20 };
 
 enum { MAX_VALUES = 4 * 1000 * 1000 }; /* the largest tokenizers have two million */
 
@@ -28,22 +28,22 @@ str template_named(const json_t *templates, const char *name) {
     return strcmp(name, "default") == 0 ? json_str(templates) : str_of("");
 }
 
-json_t *record_read(const char *path) {
+json_t *sidecar_read(const char *path) {
     strbuf text = {0};
-    json_t *record = NULL;
-    if (file_read(path, RECORD_LIMIT, &text, NULL) == WYRM_OK)
-        json_decode(strbuf_view(&text), 0, &record, NULL, NULL);
+    json_t *sidecar = NULL;
+    if (file_read(path, SIDECAR_LIMIT, &text, NULL) == WYRM_OK)
+        json_decode(strbuf_view(&text), 0, &sidecar, NULL, NULL);
     strbuf_free(&text);
-    if (json_count(json_object_get(record, "format")) == RECORD_FORMAT)
-        return record;
-    json_decref(record);
+    if (json_count(json_object_get(sidecar, "format")) == SIDECAR_FORMAT)
+        return sidecar;
+    json_decref(sidecar);
     return NULL;
 }
 
-wyrm_status record_write(const char *path, json_t *record, wyrm_error *err) {
-    json_put(&record, "format", json_integer(RECORD_FORMAT));
-    char *text = json_encode(record, JSON_INDENT(2));
-    json_decref(record);
+wyrm_status sidecar_write(const char *path, json_t *sidecar, wyrm_error *err) {
+    json_put(&sidecar, "format", json_integer(SIDECAR_FORMAT));
+    char *text = json_encode(sidecar, JSON_INDENT(2));
+    json_decref(sidecar);
     const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
     free(text);
     return status;

@@ -1,4 +1,4 @@
-/* Reading other people's JSON, and keeping small records of our own. */
+/* Reading other people's JSON, and keeping sidecars: small files of our own about a model or a download. */
 #ifndef HUB_JSON_H
 #define HUB_JSON_H
 
@@ -11,10 +11,10 @@ wyrm_status json_parse(str text, const char *what, json_t **value, wyrm_error *e
  */
 str template_named(const json_t *templates, const char *name);
 
-/* NULL if the file is absent, damaged or of another format: records can always be done without. */
-json_t *record_read(const char *path);
+/* NULL if the file is absent, damaged or of another format: sidecars can always be done without. */
+json_t *sidecar_read(const char *path);
 
-/* Takes ownership of `record`, an object or NULL, and adds the format version to it. */
-wyrm_status record_write(const char *path, json_t *record, wyrm_error *err);
+/* Takes ownership of `sidecar`, an object or NULL, and adds the format version to it. */
+wyrm_status sidecar_write(const char *path, json_t *sidecar, wyrm_error *err);
 
 #endif

@@ -82,7 +82,7 @@ static wyrm_status claim_name(pull_job *job, wyrm_error *err) {
     TRY(workspace_open(&job->workspace, job->stem, ".part", &job->request->watch, err));
     TRY(path_format(job->receipt_path, err, "%s.json", job->stem));
     json_decref(job->receipt);
-    job->receipt = record_read(job->receipt_path);
+    job->receipt = sidecar_read(job->receipt_path);
     store_close(&job->store); /* another pull may have changed it meanwhile */
     return store_open(&job->store, err);
 }
@@ -126,7 +126,7 @@ static wyrm_status check_current(pull_job *job, bool *is_current, wyrm_error *er
     *is_current = false;
     for (size_t i = 0; job->receipt && i < s->n_files; i++)
         if (!sha256_known(&s->files[i].checksum) &&
-            download_probe(job->client, &s->files[i], err) == WYRM_ERR_CANCELLED)
+            download_describe(job->client, &s->files[i], err) == WYRM_ERR_CANCELLED)
             return WYRM_ERR_CANCELLED; /* any other failure will come again, or was only about HEAD */
     sha256 version;
     TRY(version_of(s, &version, err));
@@ -237,7 +237,7 @@ static wyrm_status write_receipt(const pull_job *job, wyrm_error *err) {
     json_t *digests = json_array();
     for (int part = 0; part < job->n_parts; part++)
         json_push(&digests, json_string(job->digests[part].hex));
-    return record_write(
+    return sidecar_write(
         job->receipt_path,
         json_pack("{ss ss so}", "origin", job->origin.hex, "version", version.hex, "sha256", digests), err);
 }

@@ -77,11 +77,11 @@ static wyrm_status read_page(repo *r, const char *url, http_reply *reply, wyrm_e
 }
 
 wyrm_status repo_open(repo *r, http_client *client, const char *id, wyrm_error *err) {
-    static const char *const routes[] = {"/tree/main?recursive=true", "?blobs=true"};
+    static const char *const listings[] = {"/tree/main?recursive=true", "?blobs=true"};
     *r = (repo){.client = client, .id = id};
-    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+    for (size_t i = 0; i < COUNT_OF(listings); i++) {
         char url[URL_BYTES];
-        snprintf(url, sizeof url, "%s/api/models/%s%s", http_hub(client), id, routes[i]);
+        snprintf(url, sizeof url, "%s/api/models/%s%s", http_hub(client), id, listings[i]);
         http_reply reply = {0};
         wyrm_status status = WYRM_OK;
         r->n_files = 0;

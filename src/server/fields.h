@@ -19,7 +19,8 @@ wyrm_status field_choice(const json_t *object, const char *key, const char *choi
 /* This one gives NULL for a field that is absent. */
 wyrm_status field_object(const json_t *object, const char *key, json_t **value, wyrm_error *err);
 
-/* Calls `visit` with each piece of prompt text in a field: strings, and the content and calls of messages. */
+/* Calls `visit` with each string of prompt text in a field: strings, and the content and calls of messages.
+ */
 typedef void text_visitor(str text, void *user);
 void field_visit_text(const json_t *object, const char *key, text_visitor *visit, void *user);
 size_t field_text_bytes(const json_t *object, const char *key);

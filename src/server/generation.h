@@ -85,7 +85,7 @@ bool generation_has_logprobs(const generation *g);
 json_t *generation_list(generation *g, item_writer *write);
 item_writer generation_write_logprob;
 
-/* llama-server's own fields for a piece of text, or with `last` for the end of the reply. */
+/* llama-server's own fields for some text, or with `last` for the end of the reply. */
 json_t *native_describe(generation *g, str content, bool last);
 
 #endif

@@ -14,12 +14,12 @@ typedef struct estimate {
 
 /* Templates leave out the reasoning of earlier turns, even where it is part of the content. */
 static void estimate_text(str text, void *user) {
-    enum { PIECE_BYTES = 4096 };
+    enum { CHUNK_BYTES = 4096 };
     estimate *e = user;
     const char *end = text.ptr + text.len, *thought = memmem(text.ptr, text.len, "</think>", 8);
     e->tokens++;
     for (const char *at = thought ? thought : text.ptr; at < end && e->tokens <= e->enough;) {
-        const size_t len = utf8_valid_prefix(at, MIN((size_t)(end - at), PIECE_BYTES));
+        const size_t len = utf8_valid_prefix(at, MIN((size_t)(end - at), CHUNK_BYTES));
         e->scratch.count = 0;
         if (wyrm_tokenize(e->vocab, at, len, WYRM_TOKENIZE_SPECIAL, &e->scratch, NULL) == WYRM_OK)
             e->tokens += e->scratch.count;
@@ -27,7 +27,7 @@ static void estimate_text(str text, void *user) {
     }
 }
 
-/* Rendering and tokenizing take tens of bytes for each byte of text. Pieces may have a few more tokens than
+/* Rendering and tokenizing take tens of bytes for each byte of text. Chunks may have a few more tokens than
  * the whole, so only a count of twice the context is taken as proof. */
 wyrm_status prompt_check_fit(request *r, wyrm_error *err) {
     enum { CHEAP_TEXT_BYTES = 256 << 10 }; /* up to here a client is told exactly how long its prompt is */

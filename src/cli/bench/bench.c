@@ -117,7 +117,7 @@ static const group_use bench_groups[] = {
 typedef struct bench {
     const bench_args *args;
     bench_report report;
-    json_t *record, *checks; /* NULL unless the report is detailed */
+    json_t *raw, *checks; /* NULL unless the report is detailed */
     bench_result results[2 * MOST_VALUES + 1];
     int n_tests, context;
     int most_layers;         /* that -ngl asks for; -1 for all */
@@ -322,8 +322,8 @@ static wyrm_status plan_tests(bench *b, wyrm_error *err) {
 
 static wyrm_status measure(bench *b, wyrm_error *err) {
     if (b->report.detailed) {
-        TRY(bench_record_begin(&b->record, err));
-        b->checks = json_object_get(b->record, "checks");
+        TRY(bench_raw_begin(&b->raw, err));
+        b->checks = json_object_get(b->raw, "checks");
         TRY(for_each_model(b, check_devices, err));
     }
     if (!(b->rig.tokens = calloc((size_t)b->context, sizeof *b->rig.tokens)))
@@ -337,7 +337,7 @@ static wyrm_status publish(const bench *b, wyrm_error *err) {
     if (json_array_size(b->report.rows) == 0)
         return WYRM_OK;
     TRY(bench_report_finish(&b->report, err));
-    return b->record ? bench_record_finish(b->record, &b->report, b->args->page, err) : WYRM_OK;
+    return b->raw ? bench_raw_finish(b->raw, &b->report, b->args->page, err) : WYRM_OK;
 }
 
 static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
@@ -361,7 +361,7 @@ static wyrm_status bench_run(void *parsed, operands rest, wyrm_error *err) {
     if (status != WYRM_OK && published != WYRM_OK)
         LOG_WARNING("%s", late.message);
     json_decref(b.report.rows);
-    json_decref(b.record);
+    json_decref(b.raw);
     free(b.rig.tokens);
     return status == WYRM_OK ? published : status;
 }

@@ -94,16 +94,16 @@ extern const struct bench_sensor {
 /* bars.c: the rows as bars, or their timelines, on standard output. */
 void bench_print_bars(const bench_report *report);
 
-/* record.c: the command and the machine, as a new object. Call it before opening a device. */
-wyrm_status bench_record_begin(json_t **record, wyrm_error *err);
+/* raw.c: the raw results begin with the command and the machine, as a new object. Call it before opening a
+ * device. */
+wyrm_status bench_raw_begin(json_t **raw, wyrm_error *err);
 /* Fails if a page could plainly not be written there. */
 wyrm_status bench_check_page_path(const char *path, wyrm_error *err);
-/* Keeps the record with its rows among the logs, and writes the page if there is a `page_path`. */
-wyrm_status bench_record_finish(json_t *record, const bench_report *report, const char *page_path,
-                                wyrm_error *err);
+/* Keeps them with their rows among the logs, and writes the page if there is a `page_path`. */
+wyrm_status bench_raw_finish(json_t *raw, const bench_report *report, const char *page_path, wyrm_error *err);
 
-/* page.c. `json` is the record's text. */
-void bench_page(const bench_report *report, const json_t *record, const char *json, strbuf *page);
+/* page.c. `json` is the text of `raw`. */
+void bench_page(const bench_report *report, const json_t *raw, const char *json, strbuf *page);
 
 /* Any text that did not come from this program's own source goes through here. */
 void page_text(strbuf *page, const char *text);

@@ -47,7 +47,7 @@ static void put_models(strbuf *page, const json_t *rows) {
     strbuf_puts(page, json_array_size(rows) ? "" : "No results");
 }
 
-static void put_head(strbuf *page, const json_t *record, const json_t *rows) {
+static void put_head(strbuf *page, const json_t *raw, const json_t *rows) {
     strbuf_puts(page, "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
                       "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n"
                       "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src "
@@ -55,12 +55,12 @@ static void put_head(strbuf *page, const json_t *record, const json_t *rows) {
     put_models(page, rows);
     strbuf_printf(page, " - wyrm bench</title>\n<style>\n%s</style>\n<h1>", (const char *)bench_page_css);
     put_models(page, rows);
-    put_field(page, "</h1>\n<p class=faint>wyrm ", record, "version", "");
-    put_field(page, " on ", json_object_get(json_object_get(record, "machine"), "system"), "model", "");
-    put_field(page, ", ", record, "date", "</p>\n");
+    put_field(page, "</h1>\n<p class=faint>wyrm ", raw, "version", "");
+    put_field(page, " on ", json_object_get(json_object_get(raw, "machine"), "system"), "model", "");
+    put_field(page, ", ", raw, "date", "</p>\n");
     size_t i;
     json_t *check;
-    json_array_foreach(json_object_get(record, "checks"), i, check) {
+    json_array_foreach(json_object_get(raw, "checks"), i, check) {
         if (json_is_true(json_object_get(check, "ok")) || json_is_false(json_object_get(check, "found")))
             continue;
         put_field(page, "<p class=bad>", check, "device", " failed: ");
@@ -145,8 +145,8 @@ static void put_table(strbuf *page, const bench_report *report) {
                 "token, against the read speed measured in the same run.</p>\n");
 }
 
-static void put_machine(strbuf *page, const json_t *record, const json_t *rows) {
-    const json_t *machine = json_object_get(record, "machine"), *system = json_object_get(machine, "system");
+static void put_machine(strbuf *page, const json_t *raw, const json_t *rows) {
+    const json_t *machine = json_object_get(raw, "machine"), *system = json_object_get(machine, "system");
     strbuf_puts(page, "<h2>Machine</h2>\n<dl>");
     put_field(page, "<dt>Maker<dd>", system, "maker", "\n");
     put_field(page, "<dt>Model<dd>", system, "model", "\n");
@@ -166,7 +166,7 @@ static void put_machine(strbuf *page, const json_t *record, const json_t *rows) 
         put_field(page, "<dt>", item, "devices", "<dd>");
         put_field(page, "", item, "device_name", "\n");
     }
-    json_array_foreach(json_object_get(record, "checks"), i, item) {
+    json_array_foreach(json_object_get(raw, "checks"), i, item) {
         if (json_is_true(json_object_get(item, "found")))
             continue;
         put_field(page, "<dt>", item, "device", "<dd class=faint>");
@@ -175,8 +175,8 @@ static void put_machine(strbuf *page, const json_t *record, const json_t *rows) 
     strbuf_puts(page, "</dl>\n");
 }
 
-void bench_page(const bench_report *report, const json_t *record, const char *json, strbuf *page) {
-    put_head(page, record, report->rows);
+void bench_page(const bench_report *report, const json_t *raw, const char *json, strbuf *page) {
+    put_head(page, raw, report->rows);
     strbuf_puts(page, "<h2>Speed</h2>\n<div class=plots>\n");
     plot_each_test(page, report, plot_bars);
     strbuf_puts(page, "</div>\n");
@@ -187,8 +187,8 @@ void bench_page(const bench_report *report, const json_t *record, const char *js
         plot_each_run(page, report);
     }
     put_table(page, report);
-    put_machine(page, record, report->rows);
-    put_field(page, "<h2>Command</h2>\n<pre>", record, "command", "</pre>\n");
+    put_machine(page, raw, report->rows);
+    put_field(page, "<h2>Command</h2>\n<pre>", raw, "command", "</pre>\n");
     strbuf_puts(page, "<details><summary>Raw JSON</summary><pre id=raw>");
     page_text(page, json);
     strbuf_puts(page, "</pre></details>\n</html>\n");

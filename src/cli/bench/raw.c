@@ -11,7 +11,7 @@
 #include <strings.h>
 #include <time.h>
 
-enum { RECORD_FORMAT = 1, COMMAND_LIMIT = 1 << 22 };
+enum { RAW_FORMAT = 1, COMMAND_LIMIT = 1 << 22 };
 
 static void append_word(strbuf *line, const char *word) {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_";
@@ -41,7 +41,7 @@ static json_t *describe_command(void) {
     return command;
 }
 
-wyrm_status bench_record_begin(json_t **record, wyrm_error *err) {
+wyrm_status bench_raw_begin(json_t **raw, wyrm_error *err) {
     char *text, when[32];
     json_t *machine;
     TRY(wyrm_machine(&text, err));
@@ -49,9 +49,9 @@ wyrm_status bench_record_begin(json_t **record, wyrm_error *err) {
     free(text);
     TRY(status);
     strftime(when, sizeof when, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    *record = json_pack("{s:i, s:s, s:s, s:o, s:o, s:[]}", "format", RECORD_FORMAT, "version", wyrm_version(),
-                        "date", when, "command", describe_command(), "machine", machine, "checks");
-    return *record ? WYRM_OK : FAIL_MEMORY(err);
+    *raw = json_pack("{s:i, s:s, s:s, s:o, s:o, s:[]}", "format", RAW_FORMAT, "version", wyrm_version(),
+                     "date", when, "command", describe_command(), "machine", machine, "checks");
+    return *raw ? WYRM_OK : FAIL_MEMORY(err);
 }
 
 static bool is_page(str contents) {
@@ -76,10 +76,10 @@ static wyrm_status keep_json(const char *json, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static wyrm_status write_page(const json_t *record, const bench_report *report, const char *json,
+static wyrm_status write_page(const json_t *raw, const bench_report *report, const char *json,
                               const char *path, wyrm_error *err) {
     strbuf page = {0};
-    bench_page(report, record, json, &page);
+    bench_page(report, raw, json, &page);
     const wyrm_status status = page.failed ? FAIL_MEMORY(err) : file_replace(path, page.data, page.len, err);
     strbuf_free(&page);
     if (status == WYRM_OK)
@@ -87,10 +87,10 @@ static wyrm_status write_page(const json_t *record, const bench_report *report, 
     return status;
 }
 
-wyrm_status bench_record_finish(json_t *record, const bench_report *report, const char *page_path,
-                                wyrm_error *err) {
-    char *json = json_object_set(record, "rows", report->rows) == 0
-                     ? json_encode(record, JSON_INDENT(1) | JSON_REAL_PRECISION(9))
+wyrm_status bench_raw_finish(json_t *raw, const bench_report *report, const char *page_path,
+                             wyrm_error *err) {
+    char *json = json_object_set(raw, "rows", report->rows) == 0
+                     ? json_encode(raw, JSON_INDENT(1) | JSON_REAL_PRECISION(9))
                      : NULL;
     if (!json)
         return FAIL_MEMORY(err);
@@ -98,7 +98,7 @@ wyrm_status bench_record_finish(json_t *record, const bench_report *report, cons
     fflush(stdout);
     if (keep_json(json, &why) != WYRM_OK)
         LOG_WARNING("the raw results were not kept: %s", why.message);
-    const wyrm_status status = page_path ? write_page(record, report, json, page_path, err) : WYRM_OK;
+    const wyrm_status status = page_path ? write_page(raw, report, json, page_path, err) : WYRM_OK;
     free(json);
     return status;
 }
