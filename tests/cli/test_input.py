@@ -152,3 +152,13 @@ def test_a_template_among_a_models_settings(wyrm, tiny, seen, tmp_path):
 )
 def test_a_raw_prompt_refuses_what_it_cannot_obey(wyrm, tiny, flags):
     assert "a raw prompt has no" in wyrm.fails("run", tiny("qwen2"), "-no-cnv", "Q", *flags.split(), code=2)
+
+
+@pytest.mark.parametrize("command", ["run", "cache"])
+def test_a_templates_variables_keep_every_digit(wyrm, tiny, tmp_path, command):
+    template = tmp_path / "template.jinja"
+    template.write_text("{% if x is defined %}{{ raise_exception('x is ' ~ x) }}{% endif %}" + ECHO)
+    request = json.dumps({"messages": [{"role": "user", "content": "Q"}]})
+    flags = ["--chat-template-file", template, "--chat-template-kwargs", '{"x": 0.123456789012}']
+    words = ["run"] if command == "run" else ["cache", "warm"]
+    assert "x is 0.123456789012" in wyrm.fails(*words, tiny("qwen2"), "-p", request, *flags)
