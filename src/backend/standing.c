@@ -3,7 +3,7 @@
 
 #include "backend/check/check.h"
 #include "backend/opencl/routes.h"
-#include "base/file.h"
+#include "platform/folders.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -13,11 +13,8 @@ enum { RECORD_LIMIT = 1 << 20 };
 static const char *const pass_records[] = {[PASS_MATCHED] = "passed", [PASS_SURVIVED] = "survived"};
 static bool verifying;
 
-static bool record_path(char *path, const char *record, bool create) {
-    char folder[PATH_BYTES];
-    return home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
-           (!create || folder_create(folder, NULL) == WYRM_OK) &&
-           path_format(path, NULL, "%s/%s", folder, record) == WYRM_OK;
+bool standing_record_path(char *path, const char *record, bool create) {
+    return home_file(HOME_STATE, create, path, NULL, "devices/%s", record) == WYRM_OK;
 }
 
 /* Returns whether the line is there in the end. */
@@ -25,7 +22,7 @@ static bool look_up(const char *record, const char *subject, bool add) {
     char path[PATH_BYTES];
     strbuf line = {0}, lines = {0};
     strbuf_printf(&line, "wyrm %s %.*s\n", wyrm_version(), (int)strcspn(subject, "\n"), subject);
-    const bool usable = *subject && !line.failed && record_path(path, record, add);
+    const bool usable = *subject && !line.failed && standing_record_path(path, record, add);
     if (usable && file_read(path, RECORD_LIMIT, &lines, NULL) != WYRM_OK)
         strbuf_free(&lines);
     bool found = usable && strstr(strbuf_view(&lines).ptr, line.data);
@@ -40,7 +37,7 @@ static bool look_up(const char *record, const char *subject, bool add) {
 
 static void forget(const char *record) {
     char path[PATH_BYTES];
-    if (record_path(path, record, false))
+    if (standing_record_path(path, record, false))
         unlink(path);
 }
 
@@ -78,7 +75,7 @@ void standing_revoke(const char *record, bool revoked) {
     const bool written = !print.failed && look_up(record, print.data, true);
     strbuf_free(&print);
     /* A disk that is too full for the line can usually still hold an empty file. */
-    const int fd = !written && record_path(path, record, false)
+    const int fd = !written && standing_record_path(path, record, false)
                        ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)
                        : -1;
     if (fd >= 0)
@@ -88,7 +85,7 @@ void standing_revoke(const char *record, bool revoked) {
 /* Unlike a pass, a revocation must hold when in doubt. */
 bool standing_is_revoked(const char *record) {
     char path[PATH_BYTES];
-    if (!record_path(path, record, false) || access(path, F_OK) != 0)
+    if (!standing_record_path(path, record, false) || access(path, F_OK) != 0)
         return false;
     strbuf lines = {0};
     bool revoked = file_read(path, RECORD_LIMIT, &lines, NULL) != WYRM_OK || lines.len == 0;

@@ -5,6 +5,9 @@
 
 #include "backend/backend.h"
 
+/* Into a buffer of PATH_BYTES. With `create`, the folder is made. */
+bool standing_record_path(char *path, const char *record, bool create);
+
 /* Loads no driver. Short of STANDING_GOOD, `why` says why "auto" passes the device over. */
 standing standing_of(const backend *b, wyrm_error *why);
 

@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "cache/clearings.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 #include "cache/disk.h"
 
 #include "base/util.h"
+#include "platform/folders.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -37,14 +37,11 @@ bool folder_outline(const char *name, uint64_t *outline) {
 
 bool disk_has_outline(const char *root, uint64_t outline) {
     DIR *dir = opendir(root);
-    if (!dir)
-        return false;
     bool found = false;
-    for (const struct dirent *entry; !found && (entry = readdir(dir));) {
+    for (const char *name; (name = folder_next(dir));) {
         uint64_t other;
-        found = folder_outline(entry->d_name, &other) && other == outline;
+        found |= folder_outline(name, &other) && other == outline;
     }
-    closedir(dir);
     return found;
 }
 

@@ -1,8 +1,6 @@
 /* Forgetting prompts: those that were cleared or erased, and those whose state proved unusable. */
 #include "cache/cache.h"
 
-#include "cache/clearings.h"
-
 #include <stdlib.h>
 
 /* Fewer tokens could be the start of any prompt. */

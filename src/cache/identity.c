@@ -1,6 +1,7 @@
 #include "cache/identity.h"
 
 #include "base/util.h"
+#include "platform/folders.h"
 
 #include <xxhash.h>
 
@@ -22,12 +23,11 @@ static hash_record record_of(digest content) {
     return record;
 }
 
-static wyrm_status record_path(const gguf *file, char *folder, char *path) {
+static wyrm_status record_path(const gguf *file, bool create, char *path) {
     uint64_t name = 0;
     for (const mapping *m = file->files; m < file->files + file->n_files; m++)
         name = XXH3_64bits_withSeed(&m->stamp, sizeof m->stamp, name + m->size);
-    TRY(home_folder(HOME_CACHE, "model-hashes", folder, NULL));
-    return path_format(path, NULL, "%s/%016llx", folder, (unsigned long long)name);
+    return home_file(HOME_CACHE, create, path, NULL, "model-hashes/%016llx", (unsigned long long)name);
 }
 
 static void set_content(identity *id, digest content) {
@@ -39,10 +39,10 @@ static void set_content(identity *id, digest content) {
 }
 
 static void recall(identity *id) {
-    char folder[PATH_BYTES], path[PATH_BYTES];
+    char path[PATH_BYTES];
     strbuf bytes = {0};
     hash_record record;
-    if (record_path(id->file, folder, path) == WYRM_OK &&
+    if (record_path(id->file, false, path) == WYRM_OK &&
         file_read(path, sizeof record, &bytes, NULL) == WYRM_OK && bytes.len == sizeof record) {
         memcpy(&record, bytes.data, sizeof record);
         record = record_of(record.content);
@@ -53,9 +53,9 @@ static void recall(identity *id) {
 }
 
 static void remember(const gguf *file, digest content) {
-    char folder[PATH_BYTES], path[PATH_BYTES];
+    char path[PATH_BYTES];
     const hash_record record = record_of(content);
-    if (record_path(file, folder, path) == WYRM_OK && folder_create(folder, NULL) == WYRM_OK)
+    if (record_path(file, true, path) == WYRM_OK)
         file_replace(path, &record, sizeof record, NULL);
 }
 

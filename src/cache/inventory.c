@@ -4,8 +4,8 @@
 #include "cache/cache.h"
 
 #include "cache/survey.h"
+#include "platform/folders.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -123,16 +123,6 @@ void inventory_refresh(wyrm_cache *c, piece_folder *f) {
         check_folder(c, f);
 }
 
-static void add_new_folders(wyrm_cache *c) {
-    DIR *root = opendir(c->disk.root);
-    if (!root)
-        return;
-    for (const struct dirent *entry; (entry = readdir(root));)
-        if (is_folder_name(entry->d_name))
-            index_folder_named(c, entry->d_name);
-    closedir(root);
-}
-
 static journal_entry entry_of(const piece *p, char *name) {
     return (journal_entry){p->folder->name, piece_file_name(p, name),
                            p->on_disk ? p->file_bytes : FILE_REMOVED, p->used, 0};
@@ -165,7 +155,9 @@ void inventory_refresh_all(wyrm_cache *c) {
         forget_dates(c);
         files->journal_is_behind = true;
     }
-    add_new_folders(c);
+    DIR *root = opendir(c->disk.root);
+    for (const char *name; (name = folder_next(root));)
+        index_folder_named(c, name);
     for (piece_folder *f = c->folders; f; f = f->next)
         check_folder(c, f);
     if (files->journal_is_behind && write_journal(c)) {

@@ -1,6 +1,7 @@
 #include "cache/journal.h"
 
 #include "cache/disk.h"
+#include "platform/folders.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +10,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#define JOURNAL_FILE "journal-1"
+#define FOLDER "prompt-records"
 
 /* The two names follow, each terminated. */
 typedef struct entry_header {
@@ -20,13 +21,9 @@ typedef struct entry_header {
 
 _Static_assert(sizeof(entry_header) == 32, "this is a stored format");
 
-wyrm_status records_folder(char *path, wyrm_error *err) {
-    return home_folder(HOME_CACHE, "prompt-records", path, err);
-}
-
 static wyrm_status journal_path(char *folder, char *path, wyrm_error *err) {
-    TRY(records_folder(folder, err));
-    return path_format(path, err, "%s/" JOURNAL_FILE, folder);
+    TRY(home_folder(HOME_CACHE, FOLDER, folder, err));
+    return path_format(path, err, "%s/journal-1", folder);
 }
 
 void journal_close(journal *j) {
@@ -127,4 +124,38 @@ wyrm_status journal_remove(wyrm_error *err) {
     TRY(journal_path(folder, path, err));
     disk_sweep(folder);
     return unlink(path) == 0 || errno == ENOENT ? WYRM_OK : file_fail(err, "remove", path);
+}
+
+static wyrm_status count_path(const uint64_t *outline, bool create, char *path, wyrm_error *err) {
+    return outline ? home_file(HOME_CACHE, create, path, err, FOLDER "/cleared-%016llx",
+                               (unsigned long long)*outline)
+                   : home_file(HOME_CACHE, create, path, err, FOLDER "/cleared");
+}
+
+wyrm_status clearings_add(const uint64_t *outline, wyrm_error *err) {
+    char path[PATH_BYTES];
+    TRY(count_path(outline, true, path, err));
+    const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    struct stat info;
+    const bool done = fd >= 0 && fstat(fd, &info) == 0 && ftruncate(fd, info.st_size + 1) == 0;
+    const wyrm_status status = done ? WYRM_OK : file_fail(err, "write", path);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+static bool add_count(const uint64_t *outline, int64_t *total) {
+    char path[PATH_BYTES];
+    struct stat info;
+    if (count_path(outline, false, path, NULL) != WYRM_OK)
+        return false;
+    if (stat(path, &info) != 0)
+        return errno == ENOENT;
+    *total += info.st_size;
+    return true;
+}
+
+int64_t clearings_count(uint64_t outline, int64_t unknown) {
+    int64_t total = 0;
+    return add_count(NULL, &total) && add_count(&outline, &total) ? total : unknown;
 }

@@ -1,6 +1,6 @@
-/* A log of what has been written, used and removed in the prompt cache, from which every process learns of
- * the others' changes without listing a folder. Appends take no lock. The files are the truth: inventory.c
- * corrects a journal that is absent, damaged or behind. */
+/* How processes that share the prompt cache learn of each other's changes without listing a folder: from a
+ * log of what has been written, used and removed, and from counts of clearings. Appends take no lock. The
+ * files are the truth: inventory.c corrects a journal that is absent, damaged or behind. */
 #ifndef CACHE_JOURNAL_H
 #define CACHE_JOURNAL_H
 
@@ -21,9 +21,6 @@ typedef struct journal {
     size_t entries; /* up to there */
 } journal;
 
-/* The folder of the journal and of the counts of clearings, in a buffer of PATH_BYTES. */
-wyrm_status records_folder(char *path, wyrm_error *err);
-
 /* Opens the file that has the journal's name now. True if that is another than before, or none is left. */
 bool journal_reopen(journal *j);
 void journal_close(journal *j);
@@ -38,5 +35,12 @@ bool journal_append(const journal *j, const journal_entry *entry);
 bool journal_replace(const strbuf *entries);
 /* Its names are hashes of prompts, so it goes when they do. */
 wyrm_status journal_remove(wyrm_error *err);
+
+/* A rise in the count of clearings tells running processes to forget the prompts in their memory. A count is
+ * the length of a file without data, so it can be raised on a full disk. It is for the models with this
+ * outline, or for all if that is NULL. */
+wyrm_status clearings_add(const uint64_t *outline, wyrm_error *err);
+/* Of both kinds together, or `unknown` if they cannot be read. */
+int64_t clearings_count(uint64_t outline, int64_t unknown);
 
 #endif

@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "base/util.h"
-#include "cache/clearings.h"
 #include "cache/identity.h"
 #include "cache/journal.h"
 #include "cache/survey.h"

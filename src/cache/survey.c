@@ -1,8 +1,8 @@
 #include "cache/survey.h"
 
 #include "base/util.h"
+#include "platform/folders.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -97,17 +97,14 @@ static bool holds_only_about(DIR *dir) {
 
 void survey_prune(const char *root) {
     DIR *top = opendir(root);
-    if (!top)
-        return;
-    for (const struct dirent *entry; (entry = readdir(top));) {
-        DIR *dir = is_folder_name(entry->d_name) ? open_folder(top, entry->d_name) : NULL;
+    for (const char *name; (name = folder_next(top));) {
+        DIR *dir = open_folder(top, name);
         if (!dir)
             continue;
         if (holds_only_about(dir)) {
             unlinkat(dirfd(dir), ABOUT_FILE, 0);
-            unlinkat(dirfd(top), entry->d_name, AT_REMOVEDIR);
+            unlinkat(dirfd(top), name, AT_REMOVEDIR);
         }
         closedir(dir);
     }
-    closedir(top);
 }

@@ -1,5 +1,6 @@
 #include "platform/android.h"
 
+#include "platform/folders.h"
 #include "platform/system.h"
 
 #include <dlfcn.h>
@@ -77,24 +78,15 @@ static wyrm_status open_with_support(const char *path, void **handle, wyrm_error
 }
 
 /* Compares every time, because a system update leaves the copy stale. */
-static wyrm_status refresh_copy(const char *path, const char *copy, wyrm_error *err) {
-    strbuf original = {0}, old = {0};
-    wyrm_status status = file_read(path, COPY_LIMIT, &original, err);
-    if (status == WYRM_OK && (file_read(copy, COPY_LIMIT, &old, NULL) != WYRM_OK ||
-                              !str_equal(strbuf_view(&original), strbuf_view(&old))))
-        status = file_replace(copy, original.data, original.len, err);
-    strbuf_free(&original);
-    strbuf_free(&old);
-    return status;
-}
-
 static wyrm_status open_copy(const char *path, const char *name, void **handle, wyrm_error *err) {
-    char folder[PATH_BYTES], copy[PATH_BYTES];
-    TRY(home_folder(HOME_CACHE, "vendor", folder, err));
-    TRY(folder_create(folder, err));
-    TRY(path_format(copy, err, "%s/%s", folder, name));
-    TRY(refresh_copy(path, copy, err));
-    return open_plainly(copy, handle, err);
+    char copy[PATH_BYTES];
+    TRY(home_file(HOME_CACHE, true, copy, err, "vendor/%s", name));
+    strbuf original = {0};
+    wyrm_status status = file_read(path, COPY_LIMIT, &original, err);
+    if (status == WYRM_OK)
+        status = file_refresh(copy, strbuf_view(&original), err);
+    strbuf_free(&original);
+    return status == WYRM_OK ? open_plainly(copy, handle, err) : status;
 }
 
 wyrm_status vendor_library_open(vendor_way way, const char *name, void **handle, wyrm_error *err) {

@@ -3,9 +3,9 @@
 #include "base/util.h"
 #include "platform/android.h"
 #include "platform/child.h"
+#include "platform/folders.h"
 #include "platform/system.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <math.h>
 #include <stdlib.h>
@@ -38,16 +38,13 @@ void heat_read_sensors(double celsius[N_HEAT_PARTS]) {
         celsius[part] = NAN;
     char path[PATH_BYTES];
     DIR *zones = system_path(path, "/sys/class/thermal") ? opendir(path) : NULL;
-    if (!zones)
-        return;
-    for (const struct dirent *zone; (zone = readdir(zones));) {
-        const heat_part part = part_of(zone->d_name);
+    for (const char *zone; (zone = folder_next(zones));) {
+        const heat_part part = part_of(zone);
         int64_t reading;
-        if (part != N_HEAT_PARTS && system_read_int(&reading, "/sys/class/thermal/%s/temp", zone->d_name) &&
+        if (part != N_HEAT_PARTS && system_read_int(&reading, "/sys/class/thermal/%s/temp", zone) &&
             reading > COLDEST && reading < HOTTEST)
             celsius[part] = fmax(celsius[part], (double)reading / 1000);
     }
-    closedir(zones);
 }
 
 bool heat_service_open(heat_service *service) {

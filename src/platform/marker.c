@@ -3,10 +3,9 @@
  * it from one whose process has died. */
 #include "platform/marker.h"
 
-#include "base/file.h"
 #include "base/hash.h"
+#include "platform/folders.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -17,11 +16,9 @@
 enum { CLEAN = '0', DISABLED = '2', PASSED = 'p', HEAD_BYTES = 4 };
 
 static int open_marker(const char *identity, const char *step) {
-    char folder[PATH_BYTES], path[PATH_BYTES];
+    char path[PATH_BYTES];
     const uint64_t hash = hash_text(hash_text(HASH_START, identity), step);
-    if (home_folder(HOME_STATE, "markers", folder, NULL) != WYRM_OK ||
-        folder_create(folder, NULL) != WYRM_OK ||
-        path_format(path, NULL, "%s/%016" PRIx64, folder, hash) != WYRM_OK)
+    if (home_file(HOME_STATE, true, path, NULL, "markers/%016" PRIx64, hash) != WYRM_OK)
         return -1;
     return open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 }
@@ -107,8 +104,7 @@ void marker_end(marker *m, bool succeeded) {
         return;
     write_state(m->fd, succeeded ? PASSED : CLEAN);
     flock(m->fd, LOCK_UN); /* a child that the driver started may still hold the descriptor */
-    close(m->fd);
-    m->fd = -1;
+    marker_abandon(m);
 }
 
 static DIR *open_folder(void) {
@@ -118,10 +114,8 @@ static DIR *open_folder(void) {
 
 void markers_each_disabled(void (*visit)(void *user, const char *step), void *user) {
     DIR *folder = open_folder();
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_CLOEXEC);
+    for (const char *name; (name = folder_next(folder));) {
+        const int fd = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC);
         char step[256] = "";
         if (fd < 0)
             continue;
@@ -132,15 +126,10 @@ void markers_each_disabled(void (*visit)(void *user, const char *step), void *us
         }
         close(fd);
     }
-    closedir(folder);
 }
 
 void markers_clear(void) {
     DIR *folder = open_folder();
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (entry->d_name[0] != '.')
-            unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
+    for (const char *name; (name = folder_next(folder));)
+        unlinkat(dirfd(folder), name, 0);
 }

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/util.h"
+#include "platform/folders.h"
 #include "platform/marker.h"
 
 #include <inttypes.h>
@@ -58,9 +59,8 @@ static cache_header header_of(uint64_t key, const void *binary, size_t size) {
         {'w', 'y', 'r', 'm', 'c', 'l', 'b', '1'}, key, hash_bytes(HASH_START, binary, size)};
 }
 
-static bool cache_path(uint64_t key, char *folder, char *path) {
-    return home_folder(HOME_CACHE, "kernels", folder, NULL) == WYRM_OK &&
-           path_format(path, NULL, "%s/%016" PRIx64 ".bin", folder, key) == WYRM_OK;
+static bool cache_path(uint64_t key, bool create, char *path) {
+    return home_file(HOME_CACHE, create, path, NULL, "kernels/%016" PRIx64 ".bin", key) == WYRM_OK;
 }
 
 /* Whatever a driver may compile in goes through the waiter. So all that it touches is in here, which is not
@@ -101,8 +101,8 @@ static void fetch_binary(const gpu_device *dev, void *data) {
 
 /* False on any failure: the source is always there. */
 static bool build_cached(gpu_device *dev, build_job *job) {
-    char folder[PATH_BYTES], path[PATH_BYTES];
-    if (!cache_path(job->recipe.key, folder, path) ||
+    char path[PATH_BYTES];
+    if (!cache_path(job->recipe.key, false, path) ||
         file_read(path, MOST_BINARY_BYTES, &job->file, NULL) != WYRM_OK ||
         job->file.len <= sizeof(cache_header))
         return false;
@@ -113,9 +113,8 @@ static bool build_cached(gpu_device *dev, build_job *job) {
 }
 
 static void write_cached(gpu_device *dev, build_job *job) {
-    char folder[PATH_BYTES], path[PATH_BYTES];
-    if (!cache_path(job->recipe.key, folder, path) || folder_create(folder, NULL) != WYRM_OK ||
-        !run_job(dev, fetch_binary, job))
+    char path[PATH_BYTES];
+    if (!cache_path(job->recipe.key, true, path) || !run_job(dev, fetch_binary, job))
         return;
     unsigned char *file = calloc(sizeof(cache_header) + job->size, 1);
     if (!file)

@@ -1,7 +1,7 @@
 #include "backend/opencl/ledger.h"
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "platform/folders.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,11 +24,6 @@ static bool remember(ledger *l, uint64_t key, const char *word) {
     return true;
 }
 
-static wyrm_status find_file(const ledger *l, char *folder, char *path, wyrm_error *err) {
-    TRY(home_folder(HOME_STATE, "devices", folder, err));
-    return path_format(path, err, "%s/%s", folder, l->name);
-}
-
 /* From the end, since a line that a full disk cut short runs into the next. */
 static bool take_line(ledger *l, const char *line) {
     const char *space = strrchr(line, ' ');
@@ -41,9 +36,10 @@ static void read_once(ledger *l) {
     if (l->was_read)
         return;
     l->was_read = true;
-    char folder[PATH_BYTES], path[PATH_BYTES];
+    char path[PATH_BYTES];
     strbuf file = {0};
-    if (find_file(l, folder, path, NULL) != WYRM_OK || (access(path, F_OK) != 0 && errno == ENOENT))
+    if (home_file(HOME_STATE, false, path, NULL, "devices/%s", l->name) != WYRM_OK ||
+        (access(path, F_OK) != 0 && errno == ENOENT))
         return;
     const wyrm_status status = file_read(path, MOST_FILE_BYTES, &file, &l->refusal);
     const char *text = strbuf_view(&file).ptr;
@@ -77,10 +73,9 @@ wyrm_status ledger_put(ledger *l, uint64_t key, const char *word, wyrm_error *er
         return FAIL_MEMORY(err);
     if (l->refusal.status != WYRM_OK)
         return FAIL(err, l->refusal.status, "%s", l->refusal.message);
-    char folder[PATH_BYTES], path[PATH_BYTES], line[KEY_DIGITS + LEDGER_WORD_BYTES + 2];
-    TRY(find_file(l, folder, path, err));
+    char path[PATH_BYTES], line[KEY_DIGITS + LEDGER_WORD_BYTES + 2];
+    TRY(home_file(HOME_STATE, !l->file_is_ours, path, err, "devices/%s", l->name));
     if (!l->file_is_ours) {
-        TRY(folder_create(folder, err));
         TRY(file_replace(path, header, strlen(header), err));
         l->file_is_ours = true;
     }

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "platform/folders.h"
 #include "platform/system.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -32,12 +32,9 @@ static void describe_icd_folder(strbuf *print, const char *path) {
     char file[PATH_BYTES];
     describe_file(print, path);
     DIR *folder = opendir(path);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (entry->d_name[0] != '.' && path_format(file, NULL, "%s/%s", path, entry->d_name) == WYRM_OK)
+    for (const char *name; (name = folder_next(folder));)
+        if (path_format(file, NULL, "%s/%s", path, name) == WYRM_OK)
             describe_file(print, file);
-    closedir(folder);
 }
 
 /* Everything cheap to look at that decides which driver loads and which devices it shows. */
@@ -113,10 +110,7 @@ static void begin_record(strbuf *record) {
 }
 
 static bool record_path(char *path, bool create) {
-    char folder[PATH_BYTES];
-    return home_folder(HOME_STATE, "drivers", folder, NULL) == WYRM_OK &&
-           (!create || folder_create(folder, NULL) == WYRM_OK) &&
-           path_format(path, NULL, "%s/opencl", folder) == WYRM_OK;
+    return home_file(HOME_STATE, create, path, NULL, "drivers/opencl") == WYRM_OK;
 }
 
 static void explain(const route_probe *best, wyrm_error *why) {

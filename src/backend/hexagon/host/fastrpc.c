@@ -1,30 +1,24 @@
 #include "backend/hexagon/host/fastrpc.h"
 
 #include "backend/hexagon/host/npu.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/util.h"
 #include "platform/android.h"
+#include "platform/folders.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdlib.h>
 
 /* The folder is named by the library's hash, so that two builds of wyrm never load each other's. */
 static wyrm_status install_library(wyrm_error *err) {
-    char root[PATH_BYTES], folder[PATH_BYTES], path[PATH_BYTES];
+    char file[PATH_BYTES], path[PATH_BYTES];
     const str library = {(const char *)hexagon_library, hexagon_library_size};
-    TRY(home_folder(HOME_CACHE, "npu", root, err));
-    TRY(path_format(folder, err, "%s/%016" PRIx64, root, hash_bytes(HASH_START, library.ptr, library.len)));
-    TRY(folder_create(folder, err));
-    TRY(path_format(path, err, "%s/libwyrm_skel.so", folder));
-    strbuf old = {0};
-    const bool current =
-        file_read(path, library.len, &old, NULL) == WYRM_OK && str_equal(strbuf_view(&old), library);
-    strbuf_free(&old);
-    if (!current)
-        TRY(file_replace(path, library.ptr, library.len, err));
-    TRY(path_format(path, err, "%s;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/dsp", folder));
+    TRY(home_file(HOME_CACHE, true, file, err, "npu/%016" PRIx64 "/libwyrm_skel.so",
+                  hash_bytes(HASH_START, library.ptr, library.len)));
+    TRY(file_refresh(file, library, err));
+    TRY(path_format(path, err, "%s;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/dsp", dirname(file)));
     if (setenv("ADSP_LIBRARY_PATH", path, 1) != 0 || setenv("DSP_LIBRARY_PATH", path, 1) != 0)
         return FAIL_MEMORY(err);
     return WYRM_OK;

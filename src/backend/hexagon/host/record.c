@@ -4,6 +4,7 @@
 #include "backend/hexagon/host/fastrpc.h"
 #include "backend/hexagon/host/npu.h"
 #include "backend/hexagon/protocol.h"
+#include "backend/standing.h"
 #include "base/hash.h"
 #include "platform/android.h"
 #include "platform/restart.h"
@@ -49,13 +50,6 @@ void npu_identity(char identity[IDENTITY_BYTES]) {
              android_property("ro.vendor.build.fingerprint").text, (long long)driver.st_size);
 }
 
-static bool locate(const char *name, bool create, char *path) {
-    char folder[PATH_BYTES];
-    return home_folder(HOME_STATE, "devices", folder, NULL) == WYRM_OK &&
-           (!create || folder_create(folder, NULL) == WYRM_OK) &&
-           path_format(path, NULL, "%s/%s", folder, name) == WYRM_OK;
-}
-
 /* Returns the length of the file that would hold `text`. */
 static size_t compose(char file[FILE_BYTES], const char *text) {
     char identity[IDENTITY_BYTES];
@@ -66,7 +60,7 @@ static size_t compose(char file[FILE_BYTES], const char *text) {
 void npu_record_read(const char *name, char text[RECORD_BYTES]) {
     char path[PATH_BYTES], heading[FILE_BYTES], file[FILE_BYTES];
     *text = '\0';
-    const int fd = locate(name, false, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    const int fd = standing_record_path(path, name, false) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
         return;
     const ssize_t size = read(fd, file, sizeof file), start = (ssize_t)compose(heading, "");
@@ -78,7 +72,7 @@ void npu_record_read(const char *name, char text[RECORD_BYTES]) {
 void npu_record_write(const char *name, const char *text) {
     char path[PATH_BYTES], file[FILE_BYTES];
     /* On a full disk the old record must still go. */
-    if (locate(name, text != NULL, path) &&
+    if (standing_record_path(path, name, text != NULL) &&
         (!text || file_replace(path, file, compose(file, text), NULL) != WYRM_OK))
         unlink(path);
 }
