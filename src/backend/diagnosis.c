@@ -148,7 +148,7 @@ json_t *backends_diagnose(json_t **findings) {
                     harmful.data);
     strbuf_free(&harmful);
     opencl_search search;
-    opencl_search_now(&search);
+    opencl_search_now(&search, &(route_choice){0});
     json_t *sections = json_pack("{s:o, s:o}", "vendor_files", list_vendor_files(), "opencl",
                                  describe_opencl(findings, &search));
     json_put(&sections, "npu", describe_npu(findings));

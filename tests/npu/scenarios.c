@@ -1,7 +1,6 @@
 /* The NPU's scenarios for faults/check_faults.c. */
 #include "backend/backend.h"
 #include "backend/hexagon/host/npu.h"
-#include "backend/hexagon/host/record.h"
 #include "base/hash.h"
 #include "faults/scenario.h"
 #include "faults/shim.h"

@@ -28,7 +28,7 @@ double gpu_bandwidth(device *base) {
     cl_mem data = NULL;
     double best = 0;
     if (gpu_kernel_create(dev, &(gpu_source){.kernel = "read_all", .text = opencl_rows}, &kernel,
-                          &(cl_ulong){0}, NULL) == WYRM_OK &&
+                          &(uint64_t){0}, &(cl_ulong){0}, NULL) == WYRM_OK &&
         gpu_buffer_create(dev, CL_MEM_READ_WRITE, bytes, &data, NULL) == WYRM_OK &&
         gpu_buffer_clear(dev, data, 0, bytes, NULL) == WYRM_OK &&
         dev->cl.clSetKernelArg(kernel, 0, sizeof data, (const void *)&data) == CL_SUCCESS &&

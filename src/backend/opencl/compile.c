@@ -211,12 +211,7 @@ static gpu_binary *find_binary(const gpu_device *dev, const gpu_source *source) 
     return binary;
 }
 
-uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source) {
-    const gpu_binary *binary = find_binary(dev, source);
-    return binary ? binary->key : recipe_of(dev, source).key;
-}
-
-wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel,
+wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel, uint64_t *key,
                               cl_ulong *private_bytes, wyrm_error *err) {
     if (!find_binary(dev, source))
         TRY(add_binary(dev, source, err));
@@ -228,6 +223,7 @@ wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kern
     cl_int code;
     *kernel = dev->cl.clCreateKernel(binary->program, source->kernel, &code);
     TRY(gpu_status(dev, code, "make a kernel", err));
+    *key = binary->key;
     *private_bytes = 0;
     dev->cl.clGetKernelWorkGroupInfo(*kernel, dev->id, CL_KERNEL_PRIVATE_MEM_SIZE, sizeof *private_bytes,
                                      private_bytes, NULL);

@@ -1,5 +1,6 @@
 #include "backend/opencl/device.h"
 
+#include "backend/opencl/routes.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "platform/marker.h"
@@ -8,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_PLATFORMS = 16, LEAST_LANES = 256, LEAST_LOCAL_BYTES = 32768, GO_BETWEEN_BYTES = 8 << 20 };
+enum { LEAST_LANES = 256, LEAST_LOCAL_BYTES = 32768, GO_BETWEEN_BYTES = 8 << 20 };
 
 #define FUNCTION(name) {#name, OPENCL_SLOT(name)}
 
@@ -61,19 +62,6 @@ static wyrm_status find_functions(gpu_device *dev, wyrm_error *err) {
                sizeof function);
     }
     return WYRM_OK;
-}
-
-static bool find_device(gpu_device *dev, cl_device_type type) {
-    cl_platform_id platforms[MOST_PLATFORMS];
-    cl_uint count = 0;
-    if (dev->cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &count) != CL_SUCCESS)
-        return false;
-    for (cl_uint i = 0; i < MIN(count, MOST_PLATFORMS); i++) {
-        dev->platform = platforms[i];
-        if (dev->cl.clGetDeviceIDs(platforms[i], type, 1, &dev->id, NULL) == CL_SUCCESS)
-            return true;
-    }
-    return false;
 }
 
 /* Zero if the driver does not say. The host is little-endian, so this serves numbers of any size. */
@@ -129,12 +117,8 @@ static wyrm_status identify(gpu_device *dev, wyrm_error *err) {
 static int best_dot(const gpu_device *dev) {
     if (gpu_has_extension(dev, "cl_qcom_dot_product8"))
         return DOT_QCOM;
-    if (dev->family == GPU_NVIDIA) {
-        const uint64_t generation =
-            device_number(dev, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, sizeof(cl_uint)) * 10 +
-            device_number(dev, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, sizeof(cl_uint));
-        return generation >= 61 ? DOT_PTX : DOT_PLAIN;
-    }
+    if (dev->family == GPU_NVIDIA)
+        return dev->capability >= 61 ? DOT_PTX : DOT_PLAIN;
     return gpu_has_extension(dev, "cl_khr_integer_dot_product") ? DOT_KHR : DOT_PLAIN;
 }
 
@@ -150,6 +134,9 @@ static wyrm_status read_limits(gpu_device *dev, wyrm_error *err) {
     if (device_number(dev, CL_DEVICE_IMAGE_SUPPORT, sizeof(cl_bool)))
         dev->image_texels =
             MIN(device_number(dev, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE, sizeof(size_t)), INT32_MAX);
+    if (dev->family == GPU_NVIDIA)
+        dev->capability = device_number(dev, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, sizeof(cl_uint)) * 10 +
+                          device_number(dev, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, sizeof(cl_uint));
     dev->dot = best_dot(dev);
     dev->specialise = device_number(dev, CL_DEVICE_LOCAL_MEM_TYPE, sizeof(cl_uint)) == CL_LOCAL;
     if (device_number(dev, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(size_t)) < LEAST_LANES ||
@@ -220,7 +207,9 @@ static wyrm_status create_queue(gpu_device *dev, wyrm_error *err) {
 static wyrm_status set_up(gpu_device *dev, bool need_gpu, wyrm_error *err) {
     TRY(opencl_library_open(need_gpu, &dev->library, err));
     TRY(find_functions(dev, err));
-    if (!find_device(dev, CL_DEVICE_TYPE_GPU) && (need_gpu || !find_device(dev, CL_DEVICE_TYPE_ALL)))
+    route_reach reach;
+    if (opencl_find_device(&dev->cl, &dev->platform, &dev->id, &reach, NULL) != WYRM_OK ||
+        (need_gpu && reach != REACH_GPU))
         return FAIL(err, WYRM_ERR_DEVICE, "no OpenCL %s was found; run 'wyrm doctor', or use --device cpu",
                     need_gpu ? "GPU" : "device");
     TRY(identify(dev, err));

@@ -6,7 +6,33 @@
 #include "backend/opencl/kernels/shared.h"
 #include "backend/opencl/ledger.h"
 #include "backend/opencl/loader.h"
-#include "backend/opencl/qualcomm.h"
+
+/* Qualcomm's host-side extensions, which the Khronos headers lack. */
+enum {
+    QCOM_PERF_HINT = 0x40C2,
+    QCOM_PERF_HIGH = 0x40C3,
+    QCOM_PRIORITY_HINT = 0x40C9,
+    QCOM_PRIORITY_LOW = 0x40CC,
+    QCOM_RECORDING_MAX_SIZE = 0x41DE,
+    QCOM_QUEUE_RECORDABLE = 1 << 30,
+};
+
+typedef struct qcom_recording *qcom_recording;
+
+/* cl_qcom_recordable_queues. A replay could change arguments, offsets and sizes, each as a count and an
+ * array; ours change none, since kernels read what varies from the step buffer. */
+typedef struct gpu_recorder {
+    cl_command_queue queue; /* NULL if the driver offers none */
+    bool trusted;           /* a replay has matched the reference */
+    size_t most_launches;
+    qcom_recording (*begin)(cl_command_queue queue, cl_int *code);
+    cl_int (*end)(qcom_recording recording);
+    cl_int (*release)(qcom_recording recording);
+    cl_int (*replay)(cl_command_queue queue, qcom_recording recording, size_t n_args, const void *args,
+                     size_t n_offsets, const void *offsets, size_t n_global, const void *global,
+                     size_t n_local, const void *local, cl_uint n_waits, const cl_event *waits,
+                     cl_event *event);
+} gpu_recorder;
 
 typedef enum gpu_family { GPU_OTHER, GPU_ADRENO, GPU_NVIDIA } gpu_family;
 
@@ -21,7 +47,8 @@ typedef struct gpu_device {
     cl_command_queue queue;
 
     gpu_family family;
-    int model; /* an Adreno's number, such as 750; 0 if it does not say */
+    int model;           /* an Adreno's number, such as 750; 0 if it does not say */
+    uint64_t capability; /* an NVIDIA card's, such as 61 for 6.1; else 0 */
     char *extensions;
     int compute_units;
     size_t max_buffer, local_bytes;
@@ -103,11 +130,10 @@ typedef struct gpu_source {
 void gpu_source_define(gpu_source *source, const char *name, int value);
 
 /* compile.c: a new kernel object, from a program that is built the first time it is asked for, or read from
- * the cache of binaries. A program that does not build is WYRM_ERR_UNSUPPORTED. */
-wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel,
+ * the cache of binaries. A program that does not build is WYRM_ERR_UNSUPPORTED. `key` differs for any two
+ * sources that may compile differently. */
+wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kernel *kernel, uint64_t *key,
                               cl_ulong *private_bytes, wyrm_error *err);
-/* Differs for any two sources that may compile differently. */
-uint64_t gpu_source_key(const gpu_device *dev, const gpu_source *source);
 void gpu_binaries_free(gpu_device *dev);
 
 /* record.c: leaves dev->recorder without a queue if the driver has none, or this name is banned. */

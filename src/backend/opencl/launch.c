@@ -31,8 +31,9 @@ wyrm_status gpu_list_add(gpu_program *prog, gpu_list *list, const gpu_source *so
     if (!ARRAY_RESERVE(list->launches, list->capacity, list->count + 1))
         return FAIL_MEMORY(err);
     cl_kernel kernel;
+    uint64_t key;
     cl_ulong private_bytes;
-    TRY(gpu_kernel_create(prog->dev, source, &kernel, &private_bytes, err));
+    TRY(gpu_kernel_create(prog->dev, source, &kernel, &key, &private_bytes, err));
     const wyrm_status status = bind(prog->dev, kernel, source->kernel, grid.lanes, args, err);
     if (status != WYRM_OK) {
         prog->dev->cl.clReleaseKernel(kernel);
@@ -41,7 +42,7 @@ wyrm_status gpu_list_add(gpu_program *prog, gpu_list *list, const gpu_source *so
     list->launches[list->count++] =
         (gpu_launch){kernel, grid, MIN(prog->n_ops_bound, prog->plan->n_ops - 1), -1, NULL};
     list->private_bytes = MAX(list->private_bytes, private_bytes);
-    list->key = list->key * 31 + gpu_source_key(prog->dev, source);
+    list->key = list->key * 31 + key;
     return WYRM_OK;
 }
 

@@ -1,15 +1,20 @@
 #include "backend/opencl/loader.h"
 
 #include "backend/opencl/routes.h"
+#include "backend/standing.h"
 #include "base/log.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
+
+/* The first case needs kernels built, so it gets this many times a first contact's limit. */
+enum { PATIENCE = 4 };
 
 /* A process makes one attempt, since a failed one leaves libraries behind that spoil the next. */
 static struct {
     pthread_mutex_t lock;
     route_choice choice;
-    bool opened;
+    atomic_bool opened;
     opencl_library library;
 } loader = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -57,20 +62,21 @@ wyrm_status opencl_library_open(bool need_gpu, const opencl_library **library, w
     return status;
 }
 
-gpu_prospect opencl_gpu_prospect(wyrm_error *why) {
+static standing look(wyrm_error *why) {
     const route_choice *choice = lock_choice();
-    gpu_prospect prospect = loader.opened ? GPU_LOADED : GPU_FOUND;
+    standing result = STANDING_GOOD;
     if (choice->reach != REACH_GPU) {
-        prospect = choice->faulty ? GPU_OUT_OF_REACH : GPU_NONE;
+        result = choice->faulty ? STANDING_UNREACHABLE : STANDING_ABSENT;
         error_set(why, WYRM_ERR_DEVICE, "%s", choice->why.message);
     }
     pthread_mutex_unlock(&loader.lock);
-    return prospect;
+    return result;
 }
 
-void opencl_library_prepare(void) {
+static bool prepare(bool automatic) {
+    (void)automatic;
     if (!android_present() || restart_current_path() != PATH_GIVEN)
-        return;
+        return true;
     route_choice *choice = lock_choice();
     if (choice->reach != REACH_NOTHING && route_path(choice->route) != PATH_GIVEN) {
         wyrm_error err;
@@ -78,4 +84,49 @@ void opencl_library_prepare(void) {
         give_up(choice, &err);
     }
     pthread_mutex_unlock(&loader.lock);
+    return true;
 }
+
+static wyrm_status open_and_prove(const void *options, wyrm_error *err) {
+    device *dev;
+    TRY(backend_gpu.open(options, &dev, err));
+    return standing_prove(dev, err);
+}
+
+/* Without a GPU, opening says so or takes another kind of device. A driver that is loaded does not work in a
+ * fork, and has been tried already. */
+static wyrm_status probe(const wyrm_engine_options *options, wyrm_error *err) {
+    if (look(NULL) != STANDING_GOOD || loader.opened)
+        return WYRM_OK;
+    strbuf print = {0};
+    opencl_fingerprint(&print);
+    const char *subject = print.failed ? "" : print.data;
+    wyrm_status status = WYRM_OK;
+    if (!standing_has_passed(PASS_SURVIVED, subject)) {
+        wyrm_error why;
+        if (child_try(open_and_prove, options, PATIENCE * child_driver_seconds(), &why) != CHILD_FINISHED)
+            status = FAIL(err, WYRM_ERR_DEVICE, "the GPU's first check %s; see 'wyrm verify'", why.message);
+        else if (why.status != WYRM_OK)
+            status = FAIL(err, why.status, "%s", why.message);
+        else
+            standing_note_pass(PASS_SURVIVED, subject);
+    }
+    strbuf_free(&print);
+    return status;
+}
+
+static void forget(void) {
+    if (restart_current_path() == PATH_GIVEN) /* otherwise the search has just been made */
+        opencl_search_forget();
+}
+
+const backend_driver opencl_driver = {.title = "GPU",
+                                      .revocations = "revoked",
+                                      .offloads = true,
+                                      .few_row_kernels = true,
+                                      .tunes_each_shape = true,
+                                      .look = look,
+                                      .fingerprint = opencl_fingerprint,
+                                      .prepare = prepare,
+                                      .probe = probe,
+                                      .forget = forget};

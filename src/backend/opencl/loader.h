@@ -16,19 +16,6 @@ typedef struct opencl_library opencl_library;
  * is none. */
 wyrm_status opencl_library_open(bool need_gpu, const opencl_library **library, wyrm_error *err);
 
-typedef enum gpu_prospect {
-    GPU_NONE,         /* as on many a machine */
-    GPU_OUT_OF_REACH, /* which the user should hear of: this is a phone, or a driver crashed or hung */
-    GPU_FOUND,
-    GPU_LOADED, /* into this process, so a fork of it cannot use the driver */
-} gpu_prospect;
-
-/* Loads nothing. Short of GPU_FOUND, `why` gives the reason. */
-gpu_prospect opencl_gpu_prospect(wyrm_error *why);
-
-/* Restarts the program if the library needs that, so call it before any input is read. */
-void opencl_library_prepare(void);
-
 /* A core function, or NULL if the driver lacks it. A driver opened as an ICD has no symbols, only a table,
  * so pass both the name and OPENCL_SLOT(name). */
 void *opencl_library_function(const opencl_library *library, const char *name, size_t slot);

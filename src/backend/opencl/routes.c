@@ -100,20 +100,20 @@ wyrm_status route_open(const route *r, opencl_library *library, wyrm_error *err)
                                &library->handle, err);
 }
 
-static wyrm_status find_device(const opencl_library *library, cl_platform_id *platform, cl_device_id *device,
+wyrm_status opencl_find_device(const cl_icd_dispatch *cl, cl_platform_id *platform, cl_device_id *device,
                                route_reach *reach, wyrm_error *err) {
-    if (!FUNCTION(library, clGetPlatformIDs) || !FUNCTION(library, clGetDeviceIDs))
+    if (!cl->clGetPlatformIDs || !cl->clGetDeviceIDs)
         return FAIL(err, WYRM_ERR_DEVICE, "the library has no OpenCL functions");
     cl_platform_id platforms[16];
     cl_uint count = 0;
-    const cl_int code = FUNCTION(library, clGetPlatformIDs)(COUNT_OF(platforms), platforms, &count);
+    const cl_int code = cl->clGetPlatformIDs(COUNT_OF(platforms), platforms, &count);
     if (code != CL_SUCCESS || count == 0)
         return FAIL(err, WYRM_ERR_DEVICE, "clGetPlatformIDs found no driver behind the library (%d)", code);
     for (*reach = REACH_GPU; *reach != REACH_NOTHING; --*reach)
         for (cl_uint i = 0; i < MIN(count, COUNT_OF(platforms)); i++) {
             const cl_device_type type = *reach == REACH_GPU ? CL_DEVICE_TYPE_GPU : CL_DEVICE_TYPE_ALL;
             *platform = platforms[i];
-            if (FUNCTION(library, clGetDeviceIDs)(*platform, type, 1, device, NULL) == CL_SUCCESS)
+            if (cl->clGetDeviceIDs(*platform, type, 1, device, NULL) == CL_SUCCESS)
                 return WYRM_OK;
         }
     return FAIL(err, WYRM_ERR_DEVICE, "the driver offers no device");
@@ -126,7 +126,9 @@ static wyrm_status answer(const route *r, wyrm_error *err) {
     cl_device_id device;
     route_reach reach;
     TRY(route_open(r, &library, err));
-    TRY(find_device(&library, &platform, &device, &reach, err));
+    const cl_icd_dispatch cl = {.clGetPlatformIDs = FUNCTION(&library, clGetPlatformIDs),
+                                .clGetDeviceIDs = FUNCTION(&library, clGetDeviceIDs)};
+    TRY(opencl_find_device(&cl, &platform, &device, &reach, err));
     if (reach == REACH_GPU) { /* some drivers first touch the hardware here */
         cl_int code;
         /* Elsewhere a refusal means that the GPU is busy, not that the route is wrong. */

@@ -41,6 +41,10 @@ wyrm_status route_open(const route *r, opencl_library *library, wyrm_error *err)
 
 typedef enum route_reach { REACH_NOTHING, REACH_OTHER_DEVICE, REACH_GPU } route_reach;
 
+/* The first GPU, or else the first device of any kind. It needs only the functions that list them. */
+wyrm_status opencl_find_device(const cl_icd_dispatch *cl, cl_platform_id *platform, cl_device_id *device,
+                               route_reach *reach, wyrm_error *err);
+
 typedef struct route_probe {
     const route *route;
     child_end end;
@@ -62,9 +66,6 @@ typedef struct opencl_search {
     const route_probe *best; /* the one that got furthest, or else that best explains the failure */
 } opencl_search;
 
-/* Tries the routes now, whatever is remembered, and remembers the outcome. */
-void opencl_search_now(opencl_search *search);
-
 typedef struct route_choice {
     const route *route;
     route_reach reach;
@@ -72,6 +73,8 @@ typedef struct route_choice {
     wyrm_error why; /* there is no GPU */
 } route_choice;
 
+/* Tries the routes now, whatever is remembered, and remembers the outcome. */
+void opencl_search_now(opencl_search *search, route_choice *choice);
 /* From memory if possible. */
 void opencl_search_choose(route_choice *choice);
 

@@ -135,14 +135,12 @@ static void choose(const route_probe *best, route_choice *choice) {
     }
 }
 
-static void remember(const route_probe *best) {
+static void remember(const route_choice *choice) {
     char path[PATH_BYTES];
-    route_choice choice;
-    choose(best, &choice);
     strbuf record = {0};
     begin_record(&record);
-    strbuf_printf(&record, "%lld\n%d\n%d\n%s\n%s\n", (long long)time(NULL), choice.reach, choice.faulty,
-                  choice.route->name, choice.why.message);
+    strbuf_printf(&record, "%lld\n%d\n%d\n%s\n%s\n", (long long)time(NULL), choice->reach, choice->faulty,
+                  choice->route->name, choice->why.message);
     if (!record.failed && record_path(path, true))
         file_replace(path, record.data, record.len, NULL);
     strbuf_free(&record);
@@ -183,7 +181,7 @@ static int weight_of(const route_probe *probe) {
     return 2 * (int)probe->reach + (probe->end != CHILD_FINISHED);
 }
 
-void opencl_search_now(opencl_search *search) {
+void opencl_search_now(opencl_search *search, route_choice *choice) {
     search->count = 0;
     search->best = search->probes;
     int hangs = 0;
@@ -199,16 +197,14 @@ void opencl_search_now(opencl_search *search) {
         if (probe->reach == REACH_GPU)
             break;
     }
+    choose(search->best, choice);
     if (complete)
-        remember(search->best);
+        remember(choice);
 }
 
 void opencl_search_choose(route_choice *choice) {
-    if (recall(choice))
-        return;
-    opencl_search search;
-    opencl_search_now(&search);
-    choose(search.best, choice);
+    if (!recall(choice))
+        opencl_search_now(&(opencl_search){0}, choice);
 }
 
 void opencl_search_forget(void) {

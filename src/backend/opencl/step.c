@@ -126,7 +126,6 @@ wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err) {
     const cl_int code = gpu_call_run(prog->dev, &(gpu_call){CALL_FINISH, .work = prog->step_work});
     base->waits++;
     marker_end(&prog->first_run, code == CL_SUCCESS);
-    prog->first_run.fd = -1;
     TRY(gpu_status(prog->dev, code, "finish a step", err));
     for (int side = 0; side < N_SIDES; side++) {
         if (prog->running[side])

@@ -1,7 +1,6 @@
 /* The Hexagon back end's side of backend.h. A step is one call. */
 #include "backend/hexagon/host/npu.h"
 #include "backend/hexagon/host/program.h"
-#include "backend/hexagon/host/record.h"
 #include "backend/standing.h"
 #include "base/log.h"
 #include "base/util.h"
@@ -85,13 +84,11 @@ static wyrm_status call(npu_program *p, dsp_reply *reply, wyrm_error *err) {
     npu_device *dev = (npu_device *)p->base.device;
     const dsp_request request = {.features = p->features, .buffer = p->main.dsp};
     TRY(npu_session_call(METHOD_RUN, request, &program_header(p)->heartbeat, reply, err));
-    if (reply->refused && dev->on_trial) {
-        reply_explain(reply, err);
-        return WYRM_ERR_DEVICE;
-    }
+    if (reply->refused && dev->on_trial)
+        return reply_fail(reply, err);
     if (reply->refused && !dev->warned) {
         wyrm_error why;
-        reply_explain(reply, &why);
+        reply_fail(reply, &why);
         LOG_WARNING("the NPU is slower for now, on its %s tier: %s",
                     npu_best_tier(p->features & ~reply->refused), why.message);
         dev->warned = true;

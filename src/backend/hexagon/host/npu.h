@@ -1,5 +1,4 @@
-/* The NPU's self-test and its standing. Nothing here loads its driver into this
- * process. */
+/* The NPU's self-test, standing and records. Nothing here loads its driver into this process. */
 #ifndef BACKEND_HEXAGON_NPU_H
 #define BACKEND_HEXAGON_NPU_H
 
@@ -33,11 +32,27 @@ void npu_forget(void);
 /* "hmx", "qfloat" or "integer". */
 const char *npu_best_tier(uint32_t features);
 
-/* Unverified, faulted or good. Short of that, `why` says why "auto" passes it over. */
+/* Absent, unverified, faulted or good. Short of that, `why` says why "auto" passes it over. */
 standing npu_current_standing(wyrm_error *why);
 void npu_judge(bool verified);
 
 /* What an open device's `identity` would be: it changes with the firmware, the build and the tier. */
 void npu_device_identity(const npu_self_test *test, char *identity, size_t size);
+
+/* A record holds only for the firmware and the build that wrote it. None of these allocates, so that a
+ * shortage of memory can cost neither a verification nor a fault's record. */
+#define RECORD_SELF_TEST "npu-self-test"
+
+enum { IDENTITY_BYTES = 400, RECORD_BYTES = 4096 };
+
+void npu_identity(char identity[IDENTITY_BYTES]);
+
+/* Leaves `text` empty if there is none. */
+void npu_record_read(const char *name, char text[RECORD_BYTES]);
+/* NULL removes it. If it cannot be written, checks only run again. */
+void npu_record_write(const char *name, const char *text);
+
+/* Withdraws the verification, if there is one. */
+void npu_record_fault(const char *cause);
 
 #endif

@@ -5,7 +5,6 @@
 #include "backend/check/check.h"
 #include "backend/hexagon/host/npu.h"
 #include "backend/hexagon/host/program.h"
-#include "backend/hexagon/host/record.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/util.h"
@@ -32,10 +31,8 @@ static wyrm_status mirror_once(const shared_buffer *buffer, uint32_t features, u
     const dsp_request request = {.features = features, .buffer = buffer->dsp, .value = words[0]};
     dsp_reply reply;
     TRY(npu_session_call(METHOD_MIRROR, request, NULL, &reply, err));
-    if (reply.refused) {
-        reply_explain(&reply, err);
-        return WYRM_ERR_DEVICE;
-    }
+    if (reply.refused)
+        return reply_fail(&reply, err);
     for (int i = 0; i < MIRROR_WORDS; i++)
         if (words[MIRROR_WORDS + i] != words[i] + request.value)
             return FAIL(err, WYRM_ERR_DEVICE, "word %d came back wrong", i);

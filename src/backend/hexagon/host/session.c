@@ -210,12 +210,11 @@ uint32_t npu_session_window(void) {
     return (uint32_t)(MIB * (asked > 0 ? MIN(asked, most) : most));
 }
 
-void reply_explain(const dsp_reply *reply, wyrm_error *why) {
+wyrm_status reply_fail(const dsp_reply *reply, wyrm_error *why) {
     const int most = (int)sizeof reply->reason;
     if (reply->code)
-        error_set(why, WYRM_ERR_DEVICE, "%.*s (0x%x)", most, reply->reason, (unsigned)reply->code);
-    else
-        error_set(why, WYRM_ERR_DEVICE, "%.*s", most, reply->reason);
+        return FAIL(why, WYRM_ERR_DEVICE, "%.*s (0x%x)", most, reply->reason, (unsigned)reply->code);
+    return FAIL(why, WYRM_ERR_DEVICE, "%.*s", most, reply->reason);
 }
 
 wyrm_status npu_session_call(int method, dsp_request request, const volatile uint32_t *heartbeat,
@@ -232,9 +231,7 @@ wyrm_status npu_session_call(int method, dsp_request request, const volatile uin
     }
     *reply = status == WYRM_OK ? session.reply : (dsp_reply){0};
     pthread_mutex_unlock(&session.turn);
-    if (reply->failed)
-        reply_explain(reply, err);
-    return reply->failed ? WYRM_ERR_DEVICE : status;
+    return reply->failed ? reply_fail(reply, err) : status;
 }
 
 wyrm_status shared_alloc(size_t bytes, shared_buffer *buffer, wyrm_error *err) {

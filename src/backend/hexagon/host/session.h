@@ -14,8 +14,8 @@ void npu_session_close(void);
 wyrm_status npu_session_call(int method, dsp_request request, const volatile uint32_t *heartbeat,
                              dsp_reply *reply, wyrm_error *err);
 
-/* The reply's reason, with its code. */
-void reply_explain(const dsp_reply *reply, wyrm_error *why);
+/* Fails with the reply's reason and its code. */
+wyrm_status reply_fail(const dsp_reply *reply, wyrm_error *why);
 
 /* The most bytes that are mapped at once. */
 uint32_t npu_session_window(void);
