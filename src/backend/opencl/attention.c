@@ -11,20 +11,15 @@ int attention_flags(const op_attention *o) {
            (o->pairing == ROPE_HALVES ? ATTEND_HALVES : 0);
 }
 
-static gpu_source source_of(const gpu_program *prog, const op_attention *o, const char *kernel,
-                            const unsigned char *text, bool specialised) {
+gpu_source attention_source(const gpu_program *prog, const op_attention *o, const char *kernel,
+                            const unsigned char *text, bool fitted) {
     gpu_source source = {kernel, opencl_cache, text, ""};
-    if (specialised) {
+    if (fitted || gpu_specialises(prog)) {
         gpu_source_define(&source, "HEAD_SIZE", o->head_size);
         gpu_source_define(&source, "KEY_TYPE", gpu_kv_type(prog->plan->caches[o->cache].key_type));
         gpu_source_define(&source, "VALUE_TYPE", gpu_kv_type(prog->plan->caches[o->cache].value_type));
     }
     return source;
-}
-
-gpu_source attention_source(const gpu_program *prog, const op_attention *o, const char *kernel,
-                            const unsigned char *text) {
-    return source_of(prog, o, kernel, text, gpu_specialises(prog));
 }
 
 wyrm_status attention_list_add(gpu_program *prog, gpu_list *list, const op_attention *o,
@@ -39,7 +34,7 @@ wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *
     const op_attention *o = &job->op->attention;
     if (o->k.width == 0)
         return WYRM_OK;
-    const gpu_source source = attention_source(prog, o, "store_kv", opencl_store_kv);
+    const gpu_source source = attention_source(prog, o, "store_kv", opencl_store_kv, false);
     return attention_list_add(
         prog, list, o, &source, (gpu_grid){.lanes = STORE_LANES, .groups1 = DIV_UP(o->kv_heads, 2)},
         GPU_ARGS(ARG_CACHE(prog, o), ARG_STEP(prog, list), ARG_HEADS(o, attention_flags(o)),
@@ -50,7 +45,7 @@ wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *
 static wyrm_status emit_merge(gpu_program *prog, gpu_list *list, const op_attention *o, gpu_grid split,
                               cl_mem partials, wyrm_error *err) {
     const int slices = prog->dev->family == GPU_ADRENO ? 4 : 32; /* it has few splits */
-    gpu_source source = attention_source(prog, o, "merge", opencl_merge);
+    gpu_source source = attention_source(prog, o, "merge", opencl_merge, false);
     gpu_source_define(&source, "SLICES", slices);
     const gpu_grid grid = {.lanes = MERGE_LANES,
                            .groups1 = o->heads,
@@ -78,7 +73,7 @@ static int round_of(const gpu_device *dev, const op_attention *o, const gpu_vari
 static gpu_source flash_source(const gpu_program *prog, const op_attention *o, const gpu_variant *v,
                                int queries, int flags) {
     const bool specialised = v->fitted || gpu_specialises(prog);
-    gpu_source source = source_of(prog, o, "flash", opencl_flash, specialised);
+    gpu_source source = attention_source(prog, o, "flash", opencl_flash, v->fitted);
     gpu_source_define(&source, "LANES", v->lanes);
     gpu_source_define(&source, "QUERIES", queries);
     /* A program that is not specialised serves every size of batch. */
@@ -95,8 +90,8 @@ static gpu_source flash_source(const gpu_program *prog, const op_attention *o, c
     return source;
 }
 
-static wyrm_status emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
-                              wyrm_error *err) {
+wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
+                           wyrm_error *err) {
     const op_attention *o = &job->op->attention;
     const int group = o->heads / o->kv_heads;
     const bool lone = list->batch == BATCH_ONE;
@@ -134,26 +129,6 @@ static wyrm_status emit_flash(gpu_program *prog, gpu_list *list, const gpu_varia
     return emit_merge(prog, list, o, grid, partials, err);
 }
 
-static bool always(const gpu_device *dev, const gpu_job *job) {
-    (void)dev;
-    (void)job;
-    return true;
-}
-
-/* Before compute capability 7, most of NVIDIA's cards multiply halves very slowly. */
-static bool has_fast_halves(const gpu_device *dev, const gpu_job *job) {
-    (void)job;
-    enum { COMPUTE_CAPABILITY_MAJOR = 0x4000 };
-    cl_uint major = 0;
-    if (dev->family == GPU_NVIDIA)
-        dev->cl.clGetDeviceInfo(dev->id, COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL);
-    return major >= 7;
-}
-
-static bool not_adreno(const gpu_device *dev) {
-    return dev->family != GPU_ADRENO;
-}
-
 static void limit_rows(gpu_list *list, size_t first, int least, int most) {
     for (size_t i = first; i < list->count; i++) {
         list->launches[i].grid.least_rows = least;
@@ -162,8 +137,8 @@ static void limit_rows(gpu_list *list, size_t first, int least, int most) {
 }
 
 /* A step with few outputs would leave most of a large GPU idle in `weigh`, so it takes `flash`. */
-static wyrm_status emit_tiled(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
-                              wyrm_error *err) {
+wyrm_status gpu_emit_tiled(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
+                           wyrm_error *err) {
     enum { OUTPUTS_FOR_A_UNIT = 1024 };
     const size_t first = list->count;
     TRY(gpu_emit_two_gemm(prog, list, v, job, err));
@@ -172,42 +147,9 @@ static wyrm_status emit_tiled(gpu_program *prog, gpu_list *list, const gpu_varia
         return WYRM_OK;
     limit_rows(list, first, rows + 1, 0);
     const size_t second = list->count;
-    TRY(emit_flash(prog, list, &(gpu_variant){.lanes = 256, .queries = 8}, job, err));
+    TRY(gpu_emit_flash(prog, list, &(gpu_variant){.lanes = 256, .queries = 8}, job, err));
     limit_rows(list, second, 0, rows);
     return WYRM_OK;
-}
-
-/* Best first for an Adreno, ending in a plain variant. */
-// clang-format off
-static const gpu_variant variants[] = {
-    {"two_gemm_wave", gpu_emit_wave_two_gemm, MANY, WORK_ATTENTION, gpu_may_have_wave_memory,
-        .unfused = true, .races = true, .lanes = 128, .queries = 1, .k_waves = 1},
-    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true,
-        .unfused = true, .races = true, .lanes = 64, .queries = 2, .k_waves = 1},
-    {"flash", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
-    {"flash_fitted", emit_flash, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
-    {"two_gemm_tiled", emit_tiled, MANY, WORK_ATTENTION, not_adreno, has_fast_halves,
-        .unfused = true, .lanes = 32, .queries = 2, .k_waves = 4},
-    {"flash_narrow", emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
-};
-// clang-format on
-
-const gpu_variant *gpu_attention_variant(int index) {
-    return index < (int)COUNT_OF(variants) ? &variants[index] : NULL;
-}
-
-size_t gpu_attention_bytes(const gpu_device *dev, const program_limits *limits, int rows,
-                           const op_attention *o) {
-    const wyrm_switch flash = dev->options->flash_attention;
-    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++) {
-        const variant_wish wish = variant_wish_of(dev->options->kernels, v->name);
-        const bool suited = dev->family == GPU_ADRENO || (v->suits_desktop && v->suits_desktop(dev, NULL));
-        const bool wanted = flash == WYRM_AUTO ? suited : flash == WYRM_OFF;
-        if (v->unfused && (!v->available || v->available(dev)) &&
-            (wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted)))
-            return gpu_two_gemm_bytes(dev, limits, rows, v, o);
-    }
-    return 0;
 }
 
 wyrm_status gpu_bind_attention(gpu_program *prog, const op_attention *o, wyrm_error *err) {

@@ -24,15 +24,16 @@ enum { MOST_HEAD_SIZE = 512 };
 /* Its ATTEND_ flags. */
 int attention_flags(const op_attention *o);
 gpu_source attention_source(const gpu_program *prog, const op_attention *o, const char *kernel,
-                            const unsigned char *text);
+                            const unsigned char *text, bool fitted);
 /* gpu_list_add, for a kernel that begins with ARG_CACHE. */
 wyrm_status attention_list_add(gpu_program *prog, gpu_list *list, const op_attention *o,
                                const gpu_source *source, gpu_grid grid, const gpu_arg *args, wyrm_error *err);
 /* Appends the kernel that puts the step's keys and values in the cache, if the op has any. */
 wyrm_status gpu_emit_store_kv(gpu_program *prog, gpu_list *list, const gpu_job *job, wyrm_error *err);
+gpu_emit_fn gpu_emit_flash, gpu_emit_tiled;
 
 /* two_gemm.c */
-gpu_emit_fn gpu_emit_two_gemm, gpu_emit_wave_two_gemm;
+gpu_emit_fn gpu_emit_two_gemm;
 /* Of scratch memory; 0 if the variant would decline. */
 size_t gpu_two_gemm_bytes(const gpu_device *dev, const program_limits *limits, int rows, const gpu_variant *v,
                           const op_attention *o);

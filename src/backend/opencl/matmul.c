@@ -8,42 +8,35 @@ extern const unsigned char opencl_experts[];
 
 enum { UPLOAD_BYTES = 4 << 20, EXPERT_LANES = 64 };
 
-/* One matrix, or a gate and its up matrix woven together. */
-typedef struct piece {
-    matrix weight, up;
-    const float *bias, *up_bias;
-    operand out;
-} piece;
-
-static int panel_outputs(const piece *p) {
+static int panel_outputs(const gpu_part *p) {
     return p->up.data ? PANEL_ROWS / 2 : PANEL_ROWS;
 }
 
-static int piece_panels(const piece *p) {
+static int part_panels(const gpu_part *p) {
     return DIV_UP(p->weight.rows, panel_outputs(p));
 }
 
-static size_t piece_bytes(const piece *p) {
-    return (size_t)piece_panels(p) * panel_bytes(form_of(p->weight.type), p->weight.cols);
+static size_t part_bytes(const gpu_part *p) {
+    return (size_t)part_panels(p) * panel_bytes(form_of(p->weight.type), p->weight.cols);
 }
 
-static piece piece_slice(const piece *p, int first, int rows) {
-    return (piece){matrix_slice(&p->weight, first, rows),
-                   p->up.data ? matrix_slice(&p->up, first, rows) : p->up, p->bias ? p->bias + first : NULL,
-                   p->up_bias ? p->up_bias + first : NULL,
-                   (operand){p->out.buffer, p->out.offset + first, rows}};
+static gpu_part part_slice(const gpu_part *p, int first, int rows) {
+    return (gpu_part){matrix_slice(&p->weight, first, rows),
+                      p->up.data ? matrix_slice(&p->up, first, rows) : p->up,
+                      p->bias ? p->bias + first : NULL, p->up_bias ? p->up_bias + first : NULL,
+                      (operand){p->out.buffer, p->out.offset + first, rows}};
 }
 
 /* The row that a packed row comes from, which may lie past the matrix's end. */
-static int source_row(const piece *p, int packed, bool *from_up) {
+static int source_row(const gpu_part *p, int packed, bool *from_up) {
     const int run = TILE_ROWS / 2;
     *from_up = p->up.data && packed % TILE_ROWS >= run;
     return p->up.data ? packed / TILE_ROWS * run + packed % run : packed;
 }
 
-static void pack_piece(const piece *p, uint8_t *packed) {
+static void pack_part(const gpu_part *p, uint8_t *packed) {
     const size_t bytes = panel_bytes(form_of(p->weight.type), p->weight.cols);
-    for (int panel = 0; panel < piece_panels(p); panel++) {
+    for (int panel = 0; panel < part_panels(p); panel++) {
         const uint8_t *rows[PANEL_ROWS];
         for (int i = 0; i < PANEL_ROWS; i++) {
             bool from_up;
@@ -55,18 +48,18 @@ static void pack_piece(const piece *p, uint8_t *packed) {
 }
 
 /* A little at a time, so that the host never holds much of the model. */
-static wyrm_status upload_piece(gpu_program *prog, const piece *p, cl_mem buffer, size_t offset,
-                                wyrm_error *err) {
+static wyrm_status upload_part(gpu_program *prog, const gpu_part *p, cl_mem buffer, size_t offset,
+                               wyrm_error *err) {
     const size_t bytes = panel_bytes(form_of(p->weight.type), p->weight.cols);
-    const int panels = MIN((int)DIV_UP(UPLOAD_BYTES, bytes), piece_panels(p)),
+    const int panels = MIN((int)DIV_UP(UPLOAD_BYTES, bytes), part_panels(p)),
               rows = panels * panel_outputs(p);
     uint8_t *packed = malloc((size_t)panels * bytes);
     wyrm_status status = packed ? WYRM_OK : FAIL_MEMORY(err);
     for (int first = 0; first < p->weight.rows && status == WYRM_OK; first += rows) {
-        const piece slice = piece_slice(p, first, MIN(rows, p->weight.rows - first));
-        pack_piece(&slice, packed);
-        status = gpu_buffer_write(prog->dev, buffer, offset, packed, piece_bytes(&slice), err);
-        offset += piece_bytes(&slice);
+        const gpu_part slice = part_slice(p, first, MIN(rows, p->weight.rows - first));
+        pack_part(&slice, packed);
+        status = gpu_buffer_write(prog->dev, buffer, offset, packed, part_bytes(&slice), err);
+        offset += part_bytes(&slice);
         matrix_release(&slice.weight);
         matrix_release(&slice.up);
     }
@@ -77,9 +70,9 @@ static wyrm_status upload_piece(gpu_program *prog, const piece *p, cl_mem buffer
     return status;
 }
 
-static wyrm_status upload_biases(gpu_program *prog, const piece *pieces, gpu_product *p, wyrm_error *err) {
+static wyrm_status upload_biases(gpu_program *prog, const gpu_part *parts, gpu_product *p, wyrm_error *err) {
     for (int i = 0; i < p->n_parts; i++)
-        p->finish |= pieces[i].bias || pieces[i].up_bias ? FINISH_BIAS : 0;
+        p->finish |= parts[i].bias || parts[i].up_bias ? FINISH_BIAS : 0;
     if (!(p->finish & FINISH_BIAS))
         return gpu_upload(prog, NULL, 0, &p->bias, err);
     const size_t count = (size_t)p->panels * PANEL_ROWS;
@@ -87,11 +80,11 @@ static wyrm_status upload_biases(gpu_program *prog, const piece *pieces, gpu_pro
     if (!biases)
         return FAIL_MEMORY(err);
     for (int i = 0; i < p->n_parts; i++)
-        for (int packed = 0; packed < piece_panels(&pieces[i]) * PANEL_ROWS; packed++) {
+        for (int packed = 0; packed < part_panels(&parts[i]) * PANEL_ROWS; packed++) {
             bool from_up;
-            const int row = source_row(&pieces[i], packed, &from_up);
-            const float *bias = from_up ? pieces[i].up_bias : pieces[i].bias;
-            if (bias && row < pieces[i].weight.rows)
+            const int row = source_row(&parts[i], packed, &from_up);
+            const float *bias = from_up ? parts[i].up_bias : parts[i].bias;
+            if (bias && row < parts[i].weight.rows)
                 biases[p->part_panel[i] * PANEL_ROWS + packed] = bias[row];
         }
     const wyrm_status status = gpu_upload(prog, biases, count, &p->bias, err);
@@ -100,31 +93,31 @@ static wyrm_status upload_biases(gpu_program *prog, const piece *pieces, gpu_pro
 }
 
 /* Fills in the weights of `p`: `count` parts, or for experts one part and `count` matrices like it. */
-static wyrm_status upload_product(gpu_program *prog, const piece *pieces, int count, gpu_product *p,
+static wyrm_status upload_product(gpu_program *prog, const gpu_part *parts, int count, gpu_product *p,
                                   wyrm_error *err) {
     p->n_parts = p->routed ? 1 : count;
-    p->cols = pieces[0].weight.cols;
-    p->finish |= pieces[0].up.data ? FINISH_GATED : 0;
+    p->cols = parts[0].weight.cols;
+    p->finish |= parts[0].up.data ? FINISH_GATED : 0;
     for (int i = 0; i < MATMUL_MAX_PARTS; i++)
         p->part_panel[i] = INT32_MAX;
     size_t bytes = 0;
-    for (int i = 0; i < count; bytes += piece_bytes(&pieces[i++])) {
+    for (int i = 0; i < count; bytes += part_bytes(&parts[i++])) {
         if (i >= p->n_parts)
             continue;
-        p->origins[i] = (gpu_origin){pieces[i].weight, pieces[i].up, pieces[i].bias, pieces[i].up_bias};
+        p->origins[i] = parts[i];
         p->part_panel[i] = p->panels;
         p->part_unit[i] = (cl_int)(bytes / 16);
-        p->part_form[i] = form_of(pieces[i].weight.type);
-        p->part_rows[i] = pieces[i].weight.rows;
-        p->part_column[i] = pieces[i].out.offset;
-        p->panels += piece_panels(&pieces[i]);
+        p->part_form[i] = form_of(parts[i].weight.type);
+        p->part_rows[i] = parts[i].weight.rows;
+        p->part_column[i] = parts[i].out.offset;
+        p->panels += part_panels(&parts[i]);
     }
     p->bytes = bytes;
     TRY(gpu_allocate(prog, CL_MEM_READ_ONLY, bytes, &prog->base.weight_bytes, &p->weights, err));
     size_t offset = 0;
-    for (int i = 0; i < count; offset += piece_bytes(&pieces[i++]))
-        TRY(upload_piece(prog, &pieces[i], p->weights, offset, err));
-    return upload_biases(prog, pieces, p, err);
+    for (int i = 0; i < count; offset += part_bytes(&parts[i++]))
+        TRY(upload_part(prog, &parts[i], p->weights, offset, err));
+    return upload_biases(prog, parts, p, err);
 }
 
 static wyrm_status emit_product(gpu_program *prog, gpu_list *list, const gpu_product *p, wyrm_error *err) {
@@ -139,50 +132,50 @@ static wyrm_status emit_product(gpu_program *prog, gpu_list *list, const gpu_pro
                         err);
 }
 
-/* `common` has what all of an op's products share. `factor` is indexed like the first piece's output. */
-static wyrm_status bind_product(gpu_program *prog, const piece *pieces, int count, const gpu_product *common,
-                                wyrm_error *err) {
+/* `common` has what all of an op's products share. `factor` is indexed like the first part's output. */
+static wyrm_status bind_product(gpu_program *prog, const gpu_part *parts, int count,
+                                const gpu_product *common, wyrm_error *err) {
     gpu_product p = *common;
-    p.out = gpu_place_of(prog, pieces[0].out);
+    p.out = gpu_place_of(prog, parts[0].out);
     p.out.offset = 0;
-    TRY(upload_product(prog, pieces, count, &p, err));
+    TRY(upload_product(prog, parts, count, &p, err));
     FOR_EACH_LIST(list, prog) {
         TRY(emit_product(prog, list, &p, err));
     }
     return WYRM_OK;
 }
 
-/* How many of the first pieces can be one product; 0 if even the first is too large for a buffer. */
-static int count_alike(const gpu_program *prog, const piece *pieces, int count) {
-    const int form = form_of(pieces[0].weight.type);
+/* How many of the first parts can be one product; 0 if even the first is too large for a buffer. */
+static int count_alike(const gpu_program *prog, const gpu_part *parts, int count) {
+    const int form = form_of(parts[0].weight.type);
     int other_form = form;
     size_t bytes = 0;
     for (int i = 0; i < count; i++) {
-        const int own = form_of(pieces[i].weight.type);
+        const int own = form_of(parts[i].weight.type);
         other_form = other_form == form ? own : other_form;
-        bytes += piece_bytes(&pieces[i]);
-        if (bytes > prog->dev->max_buffer || pieces[i].out.buffer != pieces[0].out.buffer ||
+        bytes += part_bytes(&parts[i]);
+        if (bytes > prog->dev->max_buffer || parts[i].out.buffer != parts[0].out.buffer ||
             FORM_IS_FLOAT(own) != FORM_IS_FLOAT(form) || (own != form && own != other_form))
             return i;
     }
     return count;
 }
 
-static wyrm_status bind_pieces(gpu_program *prog, piece *pieces, int count, const gpu_product *common,
-                               wyrm_error *err) {
+static wyrm_status bind_parts(gpu_program *prog, gpu_part *parts, int count, const gpu_product *common,
+                              wyrm_error *err) {
     while (count > 0) {
-        const int alike = count_alike(prog, pieces, count);
+        const int alike = count_alike(prog, parts, count);
         if (alike > 0) {
-            TRY(bind_product(prog, pieces, alike, common, err));
+            TRY(bind_product(prog, parts, alike, common, err));
         } else {
             const size_t panels =
-                prog->dev->max_buffer / panel_bytes(form_of(pieces->weight.type), pieces->weight.cols);
-            const int rows = MIN((int)MAX(panels, 1) * panel_outputs(pieces), pieces->weight.rows);
-            const piece first = piece_slice(pieces, 0, rows);
+                prog->dev->max_buffer / panel_bytes(form_of(parts->weight.type), parts->weight.cols);
+            const int rows = MIN((int)MAX(panels, 1) * panel_outputs(parts), parts->weight.rows);
+            const gpu_part first = part_slice(parts, 0, rows);
             TRY(bind_product(prog, &first, 1, common, err));
-            *pieces = piece_slice(pieces, rows, pieces->weight.rows - rows);
+            *parts = part_slice(parts, rows, parts->weight.rows - rows);
         }
-        pieces += alike;
+        parts += alike;
         count -= alike;
     }
     return WYRM_OK;
@@ -211,30 +204,30 @@ wyrm_status gpu_bind_matmul(gpu_program *prog, const op_matmul *o, wyrm_error *e
     TRY(begin_product(prog, &o->in, &common, err));
     common.softcap = o->softcap;
     common.finish = (o->accumulate ? FINISH_ACCUMULATE : 0) | (o->softcap > 0 ? FINISH_CAPPED : 0);
-    piece pieces[MATMUL_MAX_PARTS];
+    gpu_part parts[MATMUL_MAX_PARTS];
     for (int i = 0; i < o->n_parts; i++)
-        pieces[i] = (piece){.weight = o->parts[i].weight, .bias = o->parts[i].bias, .out = o->parts[i].out};
-    return bind_pieces(prog, pieces, o->n_parts, &common, err);
+        parts[i] = (gpu_part){.weight = o->parts[i].weight, .bias = o->parts[i].bias, .out = o->parts[i].out};
+    return bind_parts(prog, parts, o->n_parts, &common, err);
 }
 
 wyrm_status gpu_bind_glu(gpu_program *prog, const op_glu *o, wyrm_error *err) {
     gpu_product common;
     TRY(begin_product(prog, &o->in, &common, err));
-    piece gate = {.weight = o->gate, .bias = o->gate_bias, .out = o->out};
+    gpu_part gate = {.weight = o->gate, .bias = o->gate_bias, .out = o->out};
     if (o->up.data && o->up.type == o->gate.type) {
         gate.up = o->up;
         gate.up_bias = o->up_bias;
     } else {
         /* An up matrix of another type goes first, and leaves the factor in `out`. */
         if (o->up.data)
-            TRY(bind_pieces(prog, &(piece){.weight = o->up, .bias = o->up_bias, .out = o->out}, 1, &common,
-                            err));
+            TRY(bind_parts(prog, &(gpu_part){.weight = o->up, .bias = o->up_bias, .out = o->out}, 1, &common,
+                           err));
         common.finish = FINISH_FACTOR;
         common.factor = gpu_place_of(prog, o->up.data ? o->out : o->factor);
         common.factor.offset -= o->out.offset;
     }
     common.finish |= finish_of(o->activation);
-    return bind_pieces(prog, &gate, 1, &common, err);
+    return bind_parts(prog, &gate, 1, &common, err);
 }
 
 /* The products of a layer of experts, in order; the first is used only if gate and up cannot be woven. */
@@ -242,15 +235,15 @@ enum { EXPERTS_UP, EXPERTS_GATE, EXPERTS_DOWN, EXPERT_PRODUCTS };
 
 static wyrm_status upload_experts(gpu_program *prog, int count, const matrix *weights, const matrix *ups,
                                   gpu_product *p, wyrm_error *err) {
-    piece *pieces = calloc((size_t)count, sizeof *pieces);
-    if (!pieces)
+    gpu_part *parts = calloc((size_t)count, sizeof *parts);
+    if (!parts)
         return FAIL_MEMORY(err);
     for (int i = 0; i < count; i++)
-        pieces[i] = (piece){.weight = weights[i], .up = ups ? ups[i] : (matrix){0}};
+        parts[i] = (gpu_part){.weight = weights[i], .up = ups ? ups[i] : (matrix){0}};
     p->experts = weights;
     p->expert_ups = ups;
-    const wyrm_status status = upload_product(prog, pieces, count, p, err);
-    free(pieces);
+    const wyrm_status status = upload_product(prog, parts, count, p, err);
+    free(parts);
     return status;
 }
 
@@ -271,7 +264,7 @@ static wyrm_status prepare_experts(gpu_program *prog, const op_experts *o, gpu_p
     *gate = *down = *up;
 
     const bool woven = o->gate->type == o->up->type &&
-                       piece_bytes(&(piece){.weight = *o->gate, .up = *o->up}) * (size_t)o->n_experts <=
+                       part_bytes(&(gpu_part){.weight = *o->gate, .up = *o->up}) * (size_t)o->n_experts <=
                            prog->dev->max_buffer;
     gate->finish = finish_of(o->activation) | (woven ? 0 : FINISH_FACTOR);
     if (!woven)

@@ -219,7 +219,7 @@ static size_t index_of(const gpu_product *p, int token, int part, int row) {
 
 static wyrm_status compare(product_trial *own, int token, int part, int row, wyrm_error *err) {
     const gpu_product *p = &own->p;
-    const gpu_origin *from = &p->origins[part];
+    const gpu_part *from = &p->origins[part];
     const size_t index = index_of(p, token, part, row);
     const int expert = own->routes[token];
     norm_input(own, token);

@@ -95,18 +95,18 @@ static wyrm_status emit_chunk(gpu_program *prog, gpu_list *list, const gpu_varia
                         err);
 }
 
-static wyrm_status emit(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
-                        bool on_chip, wyrm_error *err) {
+wyrm_status gpu_emit_two_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
+                              wyrm_error *err) {
     const op_attention *o = &job->op->attention;
     const scoring sizes = plan_scoring(prog->dev, &prog->limits, list->most_rows, v, o);
     if (bytes_of(prog->dev, sizes) == 0)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "this context's scores need too much memory; use -fa on");
-    binding b = {attention_source(prog, o, "turn_queries", opencl_two_gemm),
+    binding b = {attention_source(prog, o, "turn_queries", opencl_two_gemm, false),
                  .first_carried = (int)(sizes.odds / UNIT_BYTES)};
     gpu_source_define(&b.source, "WIDTH", v->lanes);
     gpu_source_define(&b.source, "EACH", v->queries);
     gpu_source_define(&b.source, "WAVES", v->k_waves);
-    if (on_chip)
+    if (v->on_chip)
         TRY(gpu_use_wave_memory(prog, SLOT_BYTES, &b.source, &b.on_chip, err));
     TRY(gpu_scratch(prog, SCRATCH_INPUT, sizes.turned, &b.turned, err));
     TRY(gpu_scratch(prog, SCRATCH_HIDDEN, sizes.expanded, &b.expanded, err));
@@ -131,14 +131,4 @@ static wyrm_status emit(gpu_program *prog, gpu_list *list, const gpu_variant *v,
     for (; grid.chunk < DIV_UP(sizes.pages, sizes.at_once); grid.chunk++)
         TRY(emit_chunk(prog, list, v, o, grid, b, err));
     return WYRM_OK;
-}
-
-wyrm_status gpu_emit_two_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *v, const gpu_job *job,
-                              wyrm_error *err) {
-    return emit(prog, list, v, job, false, err);
-}
-
-wyrm_status gpu_emit_wave_two_gemm(gpu_program *prog, gpu_list *list, const gpu_variant *v,
-                                   const gpu_job *job, wyrm_error *err) {
-    return emit(prog, list, v, job, true, err);
 }

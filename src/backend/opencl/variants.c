@@ -1,5 +1,7 @@
 #include "backend/opencl/variants.h"
 
+#include "backend/opencl/attention.h"
+
 #include <stdio.h>
 
 enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS, ANY_BYTES = WORK_QUANTISED | WORK_EXPERTS };
@@ -27,6 +29,12 @@ static bool always(const gpu_device *dev, const gpu_job *job) {
     return true;
 }
 
+/* Before compute capability 7, most of NVIDIA's cards multiply halves very slowly. */
+static bool has_fast_halves(const gpu_device *dev, const gpu_job *job) {
+    (void)job;
+    return dev->capability >= 70;
+}
+
 static bool has_wave_dot(const gpu_device *dev) {
     return gpu_may_have_wave_memory(dev) && dev->dot == DOT_QCOM;
 }
@@ -42,7 +50,7 @@ bool gpu_job_is_large(const gpu_device *dev, const gpu_job *job) {
 
 /* Best first for an Adreno, by what has been published about it. Each job ends in a plain variant. */
 // clang-format off
-static const gpu_variant products[] = {
+static const gpu_variant variants[] = {
     {"gemm_int8", GEMM, MANY, WORK_QUANTISED, .races = true, .int8 = true,
         .lanes = 64, .other_lanes = 128, .tokens = 2, .rows = 32, .row_waves = 1, .k_waves = 1},
     {"gemm_int8_khr", GEMM, MANY, WORK_QUANTISED, has_second_dot, .int8 = true, .khronos_dot = true,
@@ -81,23 +89,27 @@ static const gpu_variant products[] = {
         .lanes = 256, .tokens = 2, .rows = 1, .ahead = 2},
     {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,
         .lanes = 128, .other_lanes = 256, .tokens = 1, .rows = 1, .ahead = 1},
+
+    {"two_gemm_wave", gpu_emit_two_gemm, MANY, WORK_ATTENTION, gpu_may_have_wave_memory,
+        .unfused = true, .races = true, .on_chip = true, .lanes = 128, .queries = 1, .k_waves = 1},
+    {"two_gemm", gpu_emit_two_gemm, MANY, WORK_ATTENTION, .for_adreno = true,
+        .unfused = true, .races = true, .lanes = 64, .queries = 2, .k_waves = 1},
+    {"flash", gpu_emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 256, .queries = 8},
+    {"flash_fitted", gpu_emit_flash, ONE, WORK_ATTENTION, NULL, always, .fitted = true, .lanes = 256, .queries = 8},
+    {"two_gemm_tiled", gpu_emit_tiled, MANY, WORK_ATTENTION, not_adreno, has_fast_halves,
+        .unfused = true, .lanes = 32, .queries = 2, .k_waves = 4},
+    {"flash_narrow", gpu_emit_flash, ANY_BATCH, WORK_ATTENTION, .lanes = 128, .queries = 4},
 };
 // clang-format on
-
-/* The table is the products, then attention. NULL past its end. */
-static const gpu_variant *variant_at(int row) {
-    const int n_products = (int)COUNT_OF(products);
-    return row < n_products ? &products[row] : gpu_attention_variant(row - n_products);
-}
 
 static bool is_available(const gpu_device *dev, const gpu_variant *v) {
     return !v->available || v->available(dev);
 }
 
 const char *gpu_variant_name(const device *dev, int index) {
-    for (int row = 0; variant_at(row); row++)
-        if (is_available(gpu_device_of(dev), variant_at(row)) && index-- == 0)
-            return variant_at(row)->name;
+    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++)
+        if (is_available(gpu_device_of(dev), v) && index-- == 0)
+            return v->name;
     if (index == 1 && gpu_has_extension(gpu_device_of(dev), "cl_qcom_recordable_queues"))
         return RECORDED_QUEUES;
     return index == 0 ? specialised : NULL;
@@ -125,9 +137,9 @@ static unsigned op_work(const gpu_variant *v, const op *o) {
 
 bool gpu_variant_serves(const device *dev, const char *variant, const op *o) {
     (void)dev;
-    for (int row = 0; variant_at(row); row++)
-        if (strcmp(variant_at(row)->name, variant) == 0)
-            return variant_at(row)->work & op_work(variant_at(row), o);
+    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++)
+        if (strcmp(v->name, variant) == 0)
+            return v->work & op_work(v, o);
     return false;
 }
 
@@ -168,8 +180,8 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
                    gpu_candidate *candidates) {
     int count = 0;
     for (int rank = 0; rank < N_RANKS; rank++)
-        for (int row = 0; variant_at(row) && count + 2 <= MOST_CANDIDATES; row++) {
-            const gpu_variant *v = variant_at(row);
+        for (int row = 0; row < (int)COUNT_OF(variants) && count + 2 <= MOST_CANDIDATES; row++) {
+            const gpu_variant *v = &variants[row];
             if (rank_of(prog, list, v, job) != rank)
                 continue;
             gpu_candidate *first = &candidates[count++];
@@ -186,16 +198,24 @@ int gpu_candidates(const gpu_program *prog, const gpu_list *list, const gpu_job 
     return count;
 }
 
-/* Whether a variant with this emitter is forced or among an Adreno's first choices. */
-static bool is_likely(const gpu_device *dev, gpu_emit_fn *emit) {
-    bool likely = false;
-    for (const gpu_variant *v = products; v < products + COUNT_OF(products); v++) {
-        const variant_wish wish = variant_wish_of(dev->options->kernels, v->name);
-        const bool wanted = dev->family == GPU_ADRENO;
-        likely |= v->emit == emit && is_available(dev, v) &&
-                  (wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted));
+/* Whether the variant is forced, or else allowed and `wanted`. */
+static bool is_likely(const gpu_device *dev, const gpu_variant *v, bool wanted) {
+    const variant_wish wish = variant_wish_of(dev->options->kernels, v->name);
+    return is_available(dev, v) && (wish == VARIANT_FORCED || (wish == VARIANT_FREE && wanted));
+}
+
+/* The scratch memory that the likely variant takes for a prompt's batch of `rows`. */
+static size_t attention_bytes(const gpu_device *dev, const program_limits *limits, int rows,
+                              const op_attention *o) {
+    const wyrm_switch flash = dev->options->flash_attention;
+    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++) {
+        if (!v->unfused)
+            continue;
+        const bool suited = is_adreno(dev) || (v->suits_desktop && v->suits_desktop(dev, NULL));
+        if (is_likely(dev, v, flash == WYRM_AUTO ? suited : flash == WYRM_OFF))
+            return gpu_two_gemm_bytes(dev, limits, rows, v, o);
     }
-    return likely;
+    return 0;
 }
 
 static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
@@ -210,15 +230,17 @@ static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
 /* Expanded weights and attention's scores share one buffer, whose smaller forerunners stay. */
 size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits *limits) {
     const gpu_device *dev = gpu_device_of(base);
-    const bool expands = is_likely(dev, gpu_emit_half_gemm) || is_likely(dev, gpu_emit_wave_gemm) ||
-                         is_likely(dev, gpu_emit_wave_bytes);
+    bool expands = false;
+    for (const gpu_variant *v = variants; v < variants + COUNT_OF(variants); v++)
+        if (v->emit == gpu_emit_half_gemm || v->emit == gpu_emit_wave_gemm || v->emit == gpu_emit_wave_bytes)
+            expands |= is_likely(dev, v, is_adreno(dev));
     size_t total = 0, largest = 0;
     int rows = p->starts_at_outputs ? limits->outputs : limits->rows;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++) {
         rows = o->kind == OP_KEEP_OUTPUTS ? limits->outputs : rows;
         size_t bytes = 0;
         if (rows > FEW_ROWS && o->kind == OP_ATTENTION)
-            bytes = gpu_attention_bytes(dev, limits, rows, &o->attention);
+            bytes = attention_bytes(dev, limits, rows, &o->attention);
         else if (rows > FEW_ROWS && expands)
             bytes = op_expanded_bytes(dev, o);
         total += bytes > largest ? bytes : 0;

@@ -4,11 +4,12 @@
 
 #include "backend/opencl/program.h"
 
-/* What a part of a product was packed from, for checking it. */
-typedef struct gpu_origin {
+/* What a part of a product is packed from: one matrix, or a gate and its up matrix woven together. */
+typedef struct gpu_part {
     matrix weight, up;
     const float *bias, *up_bias;
-} gpu_origin;
+    operand out;
+} gpu_part;
 
 /* Packed matrices in one buffer that share an input and an output buffer, and what to do with the products:
  * WEIGHTS, NORMED_INPUT and FINISH in kernels/weights.cl. They are all quantised or all floats, in at most
@@ -34,7 +35,7 @@ typedef struct gpu_product {
     cl_mem routes;
 
     const float *norm_origin;
-    gpu_origin origins[4];
+    gpu_part origins[4];
     const matrix *experts, *expert_ups;
 } gpu_product;
 
@@ -46,7 +47,7 @@ typedef struct gpu_product {
     ARG_PLACE((p)->out), ARG_PLACE((p)->factor), ARG_BUFFER((p)->bias), ARG_INT((p)->finish), \
         ARG_FLOAT((p)->softcap)
 
-/* One piece of work for one list: a product, or attention. */
+/* The work of one op in one list: a product, or attention. */
 typedef struct gpu_job {
     const op *op;
     const gpu_product *product;
@@ -78,7 +79,7 @@ struct gpu_variant {
     int other_lanes; /* a second launch size, for the tuner and for when the first fails; or 0 */
 
     /* For `emit`; each kernel's file says what it makes of them. */
-    bool int8, khronos_dot, fitted, weight_image, input_image, unsigned_inputs;
+    bool int8, khronos_dot, fitted, weight_image, input_image, unsigned_inputs, on_chip;
     int lanes, tokens, rows, row_waves, k_waves, ahead, queries;
 };
 
@@ -125,11 +126,5 @@ bool gpu_may_have_wave_memory(const gpu_device *dev);
 /* Gives a WAVE_KERNEL its options, and the buffer for its ON_CHIP. */
 wyrm_status gpu_use_wave_memory(gpu_program *prog, int slot_bytes, gpu_source *source, cl_mem *on_chip,
                                 wyrm_error *err);
-
-/* attention.c: its rows of the table, or NULL past the last. */
-const gpu_variant *gpu_attention_variant(int index);
-/* The scratch memory that the likely variant takes for a prompt's batch of `rows`. */
-size_t gpu_attention_bytes(const gpu_device *dev, const program_limits *limits, int rows,
-                           const op_attention *o);
 
 #endif
