@@ -103,7 +103,7 @@ static wyrm_status run(char **argv, wyrm_error *err) {
     static gguf *file;
     static tower model;
     static arena memory;
-    npu_device npu = {.base.backend = &backend_npu, .features = 2 * FEATURE_HMX - 1, .on_trial = true};
+    npu_device npu = {.base.backend = &backend_npu, .features = 2 * FEATURE_HMX - 1, .strict = true};
     const tensor_type *cache = type_by_id((uint32_t)strtol(argv[3], NULL, 10));
     if (*argv[4] == '0')
         npu.features &= ~(uint32_t)FEATURE_DMA;

@@ -39,7 +39,7 @@ static json_t *list_vendor_files(void) {
 }
 
 static void explain_missing_gpu(json_t **findings, const opencl_search *search) {
-    const route_probe *best = search->best;
+    const route_attempt *best = search->best;
     if (best->end != CHILD_FINISHED)
         add_finding(
             findings, FINDING_FAULT,
@@ -59,24 +59,24 @@ static void explain_missing_gpu(json_t **findings, const opencl_search *search) 
         add_finding(findings, FINDING_FAULT,
                     "Run 'logcat -d | grep -iE \"adreno|vndksupport|libCB\"' for the driver's own words, "
                     "and " PLEASE_REPORT,
-                    "No route reaches the OpenCL driver; the first one says: %s.", search->probes[0].error);
+                    "No route reaches the OpenCL driver; the first one says: %s.", search->attempts[0].error);
 }
 
 /* Older Adrenos give their model number only in the version: "OpenCL 3.0 Adreno(TM) 730". */
-static const char *adreno_model(const route_probe *probe) {
+static const char *adreno_model(const route_attempt *attempt) {
     static const char brand[] = "Adreno(TM) ";
-    const char *found = strstr(probe->version, brand);
+    const char *found = strstr(attempt->version, brand);
     if (!found)
-        found = strstr(probe->device, brand);
+        found = strstr(attempt->device, brand);
     return found ? found + strlen(brand) : NULL;
 }
 
 static json_t *describe_opencl(json_t **findings, const opencl_search *search) {
-    const route_probe *best = search->best;
+    const route_attempt *best = search->best;
     if (best->reach != REACH_GPU)
         explain_missing_gpu(findings, search);
     json_t *routes = json_array();
-    for (const route_probe *p = search->probes; p < search->probes + search->count; p++)
+    for (const route_attempt *p = search->attempts; p < search->attempts + search->count; p++)
         json_push(&routes, json_pack("{s:s, s:o}", "name", p->route->name, "error", json_masked(p->error)));
     return json_pack("{s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "gpu", best->reach == REACH_GPU, "route",
                      json_masked(best->reach == REACH_NOTHING ? NULL : best->route->name), "device",

@@ -140,7 +140,7 @@ void inventory_refresh_all(wyrm_cache *c);
 /* Notes the size of a piece's file, or FILE_REMOVED. */
 void inventory_set(wyrm_cache *c, piece *p, int64_t bytes);
 /* Tells other processes of that, and of its last use. */
-void inventory_record(wyrm_cache *c, const piece *p, bool changed_folder);
+void inventory_publish(wyrm_cache *c, const piece *p, bool changed_folder);
 /* The file to evict next, or NULL. */
 piece *inventory_oldest(wyrm_cache *c);
 /* Before pieces are freed, and after any have been given earlier dates. */

@@ -5,25 +5,25 @@
 
 #include <xxhash.h>
 
-enum { SLICE_BYTES = 4 << 20, N_SAMPLES = 8, SAMPLE_BYTES = 1024, RECORD_VERSION = 1 };
+enum { SLICE_BYTES = 4 << 20, N_SAMPLES = 8, SAMPLE_BYTES = 1024, HASH_VERSION = 1 };
 
 /* Some file systems date a write only to the nearest two seconds. */
 #define SETTLING_NS (2 * SECOND_NS)
 
-typedef struct hash_record {
+typedef struct stored_hash {
     char magic[8];
     uint64_t version;
     digest content;
     uint64_t checksum;
-} hash_record;
+} stored_hash;
 
-static hash_record record_of(digest content) {
-    hash_record record = {{'W', 'Y', 'R', 'M', 'H', 'A', 'S', 'H'}, RECORD_VERSION, content, 0};
-    record.checksum = XXH3_64bits(&record, offsetof(hash_record, checksum));
-    return record;
+static stored_hash stored_form(digest content) {
+    stored_hash stored = {{'W', 'Y', 'R', 'M', 'H', 'A', 'S', 'H'}, HASH_VERSION, content, 0};
+    stored.checksum = XXH3_64bits(&stored, offsetof(stored_hash, checksum));
+    return stored;
 }
 
-static wyrm_status record_path(const gguf *file, bool create, char *path) {
+static wyrm_status hash_path(const gguf *file, bool create, char *path) {
     uint64_t name = 0;
     for (const mapping *m = file->files; m < file->files + file->n_files; m++)
         name = XXH3_64bits_withSeed(&m->stamp, sizeof m->stamp, name + m->size);
@@ -41,22 +41,22 @@ static void set_content(identity *id, digest content) {
 static void recall(identity *id) {
     char path[PATH_BYTES];
     strbuf bytes = {0};
-    hash_record record;
-    if (record_path(id->file, false, path) == WYRM_OK &&
-        file_read(path, sizeof record, &bytes, NULL) == WYRM_OK && bytes.len == sizeof record) {
-        memcpy(&record, bytes.data, sizeof record);
-        record = record_of(record.content);
-        if (memcmp(&record, bytes.data, sizeof record) == 0)
-            set_content(id, record.content);
+    stored_hash stored;
+    if (hash_path(id->file, false, path) == WYRM_OK &&
+        file_read(path, sizeof stored, &bytes, NULL) == WYRM_OK && bytes.len == sizeof stored) {
+        memcpy(&stored, bytes.data, sizeof stored);
+        stored = stored_form(stored.content);
+        if (memcmp(&stored, bytes.data, sizeof stored) == 0)
+            set_content(id, stored.content);
     }
     strbuf_free(&bytes);
 }
 
 static void remember(const gguf *file, digest content) {
     char path[PATH_BYTES];
-    const hash_record record = record_of(content);
-    if (record_path(file, true, path) == WYRM_OK)
-        file_replace(path, &record, sizeof record, NULL);
+    const stored_hash stored = stored_form(content);
+    if (hash_path(file, true, path) == WYRM_OK)
+        file_replace(path, &stored, sizeof stored, NULL);
 }
 
 void identity_init(identity *id, const gguf *file, const layout *y) {

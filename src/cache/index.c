@@ -168,7 +168,7 @@ void piece_unload(wyrm_cache *c, piece *p) {
 wyrm_status piece_remove_file(wyrm_cache *c, piece *p, wyrm_error *err) {
     TRY(disk_remove(&c->disk, p, err));
     inventory_set(c, p, FILE_REMOVED);
-    inventory_record(c, p, true);
+    inventory_publish(c, p, true);
     return WYRM_OK;
 }
 

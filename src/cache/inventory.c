@@ -14,7 +14,7 @@
 enum { NO_FOLDER = 0, UNKNOWN_DATE = -1 };
 enum { SPARE_ENTRIES = 4096 }; /* beyond two for each file, before the journal is written afresh */
 
-/* Keeps sums of sizes and steps of the clock far from overflowing, whatever a record says. */
+/* Keeps sums of sizes and steps of the clock far from overflowing, whatever an entry says. */
 #define MOST_FILE_BYTES (INT64_C(1) << 40)
 #define LATEST_USE (INT64_MAX - (INT64_C(1) << 40))
 
@@ -166,7 +166,7 @@ void inventory_refresh_all(wyrm_cache *c) {
     }
 }
 
-void inventory_record(wyrm_cache *c, const piece *p, bool changed_folder) {
+void inventory_publish(wyrm_cache *c, const piece *p, bool changed_folder) {
     char name[NAME_BYTES];
     journal_entry entry = entry_of(p, name);
     if (changed_folder && p->folder->date != UNKNOWN_DATE)

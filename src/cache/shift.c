@@ -81,10 +81,10 @@ wyrm_status shift_prepare(wyrm_cache *c, int index, int source, const wyrm_token
         TRY(plan_from(c, source, prompt, count, shifts, &reused, err));
     wyrm_tokens stored = {0};
     wyrm_status status = cache_nearest(c, index, prompt, count, &stored, err);
-    shift_plan trial = {0};
+    shift_plan found = {0};
     const bool better =
         status == WYRM_OK && stored.count > 0 &&
-        find_runs(stored.ids, (int)stored.count, prompt, count, c->options.reuse, &trial) > reused;
+        find_runs(stored.ids, (int)stored.count, prompt, count, c->options.reuse, &found) > reused;
     if (better)
         status = cache_load(c, index, stored.ids, (int)stored.count, err);
     wyrm_tokens_free(&stored);

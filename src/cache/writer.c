@@ -65,7 +65,7 @@ static wyrm_status evict(wyrm_cache *c, piece *p, wyrm_error *err) {
     TRY(status);
     if (f->n_files == 0)
         survey_prune(c->disk.root);
-    inventory_record(c, p, true);
+    inventory_publish(c, p, true);
     return WYRM_OK;
 }
 
@@ -101,7 +101,7 @@ static wyrm_status write_piece(writer *w, piece *p, int64_t used, wyrm_error *er
     return_from_disk(c);
     TRY(status);
     inventory_set(c, p, (int64_t)disk_file_bytes(bytes));
-    inventory_record(c, p, true);
+    inventory_publish(c, p, true);
     p->sound = w->wrote = true;
     return WYRM_OK;
 }
@@ -143,7 +143,7 @@ static bool date_file(wyrm_cache *c, piece *p, int64_t used) {
     if (!touched)
         inventory_set(c, p, FILE_REMOVED);
     else if (p->on_disk)
-        inventory_record(c, p, false);
+        inventory_publish(c, p, false);
     return touched;
 }
 

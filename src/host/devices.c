@@ -14,7 +14,7 @@
 #include <stdio.h>
 
 /* What wyrm_try_drivers found, since the disk keeps only a pass, and not that if it is full. */
-static struct early_probe {
+static struct early_check {
     const backend_driver *driver;
     wyrm_error outcome;
 } early[MAX_DEVICES + 1];
@@ -63,30 +63,30 @@ backend_list devices_for_auto(const tower *model, const wyrm_engine_options *opt
 }
 
 /* Its own entry, or else a free one. */
-static struct early_probe *early_probe_of(const backend *b) {
-    struct early_probe *e = early;
+static struct early_check *early_check_of(const backend *b) {
+    struct early_check *e = early;
     while (e->driver && e->driver != b->driver && e < early + MAX_DEVICES)
         e++;
     return e;
 }
 
-static wyrm_status probe(const backend *b, const wyrm_engine_options *options, wyrm_error *err) {
+static wyrm_status first_check(const backend *b, const wyrm_engine_options *options, wyrm_error *err) {
     TRY(standing_check_revocation(b, err));
     return b->driver->probe ? b->driver->probe(options, err) : WYRM_OK;
 }
 
-static void probe_early(const backend *b, const wyrm_engine_options *options) {
+static void check_early(const backend *b, const wyrm_engine_options *options) {
     wyrm_error why;
-    const wyrm_status status = probe(b, options, &why);
+    const wyrm_status status = first_check(b, options, &why);
     /* The fallback's check depends on the options, and is safe in a fork beside threads. */
     if (backend_offloads(b))
-        *early_probe_of(b) = (struct early_probe){b->driver, status == WYRM_OK ? (wyrm_error){0} : why};
+        *early_check_of(b) = (struct early_check){b->driver, status == WYRM_OK ? (wyrm_error){0} : why};
 }
 
 void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
     const tower *d = &model->text;
     backend_list wanted;
-    probe_early(backend_fallback(), options);
+    check_early(backend_fallback(), options);
     if (first_offloaded_layer(d, options) > d->n_layers ||
         backends_parse(options->device, &wanted, NULL) != WYRM_OK)
         return;
@@ -94,14 +94,14 @@ void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *option
         wanted = devices_for_auto(d, options, NULL);
     for (const backend *const *b = wanted.items; *b; b++)
         if (backend_offloads(*b))
-            probe_early(*b, options);
+            check_early(*b, options);
 }
 
 wyrm_status device_open(const backend *b, const wyrm_engine_options *options, device **dev, wyrm_error *err) {
     *dev = NULL;
-    const struct early_probe *e = early_probe_of(b);
+    const struct early_check *e = early_check_of(b);
     if (e->driver != b->driver)
-        TRY(probe(b, options, err));
+        TRY(first_check(b, options, err));
     else if (e->outcome.status != WYRM_OK)
         return FAIL(err, e->outcome.status, "%s", e->outcome.message);
     device *opened;

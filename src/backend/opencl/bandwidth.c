@@ -5,7 +5,7 @@
 
 extern const unsigned char opencl_rows[];
 
-enum { LANES = 64, UNITS_PER_LANE = 8, TRIALS = 3, PASSES = 4 };
+enum { LANES = 64, UNITS_PER_LANE = 8, TIMINGS = 3, PASSES = 4 };
 
 /* Infinite if the driver fails. */
 static double time_passes(gpu_device *dev, cl_kernel kernel, size_t units) {
@@ -33,7 +33,7 @@ double gpu_bandwidth(device *base) {
         gpu_buffer_clear(dev, data, 0, bytes, NULL) == WYRM_OK &&
         dev->cl.clSetKernelArg(kernel, 0, sizeof data, (const void *)&data) == CL_SUCCESS &&
         dev->cl.clSetKernelArg(kernel, 1, sizeof units, &units) == CL_SUCCESS)
-        for (int i = 0; i < TRIALS; i++) {
+        for (int i = 0; i < TIMINGS; i++) {
             const double rate = PASSES * (double)bytes / time_passes(dev, kernel, (size_t)units);
             best = MAX(best, rate);
         }

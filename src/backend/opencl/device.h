@@ -136,7 +136,7 @@ wyrm_status gpu_kernel_create(gpu_device *dev, const gpu_source *source, cl_kern
                               cl_ulong *private_bytes, wyrm_error *err);
 void gpu_binaries_free(gpu_device *dev);
 
-/* record.c: leaves dev->recorder without a queue if the driver has none, or this name is banned. */
+/* replay.c: leaves dev->recorder without a queue if the driver has none, or this name is banned. */
 #define RECORDED_QUEUES "recorded"
 void gpu_recorder_open(gpu_device *dev);
 

@@ -95,7 +95,7 @@ static wyrm_status open_and_prove(const void *options, wyrm_error *err) {
 
 /* Without a GPU, opening says so or takes another kind of device. A driver that is loaded does not work in a
  * fork, and has been tried already. */
-static wyrm_status probe(const wyrm_engine_options *options, wyrm_error *err) {
+static wyrm_status first_check(const wyrm_engine_options *options, wyrm_error *err) {
     if (look(NULL) != STANDING_GOOD || loader.opened)
         return WYRM_OK;
     strbuf print = {0};
@@ -128,5 +128,5 @@ const backend_driver opencl_driver = {.title = "GPU",
                                       .look = look,
                                       .fingerprint = opencl_fingerprint,
                                       .prepare = prepare,
-                                      .probe = probe,
+                                      .probe = first_check,
                                       .forget = forget};

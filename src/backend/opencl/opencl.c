@@ -85,7 +85,7 @@ static wyrm_status bind_plan(gpu_program *prog, wyrm_error *err) {
         TRY(bind_op(prog, &p->ops[prog->n_ops_bound], err));
     TRY(gpu_bind_outputs(prog, err));
     prog->kernels = NULL;
-    gpu_record_decode(prog);
+    gpu_prepare_replay(prog);
     return gpu_status(prog->dev, gpu_finish(prog->dev), "load the model", err);
 }
 

@@ -212,12 +212,12 @@ wyrm_status gpu_list_run(gpu_program *prog, gpu_list *list, gpu_view view, wyrm_
 /* Once they have finished, adds its launches to the profile. */
 void gpu_list_account(gpu_program *prog, gpu_list *list);
 
-/* record.c. A recording holds its kernels' arguments, so it is made again whenever a cache moves. */
-wyrm_status gpu_list_record(gpu_program *prog, gpu_list *list, wyrm_error *err);
+/* replay.c. A recording holds its kernels' arguments, so it is made again whenever a cache moves. */
+wyrm_status gpu_list_make_recordings(gpu_program *prog, gpu_list *list, wyrm_error *err);
 wyrm_status gpu_list_replay(gpu_program *prog, const gpu_list *list, wyrm_error *err);
 void gpu_list_forget_recordings(gpu_program *prog, gpu_list *list);
 /* Records the lists for one row that are not yet, where that is possible and trusted. */
-void gpu_record_decode(gpu_program *prog);
+void gpu_prepare_replay(gpu_program *prog);
 
 /* The lists of the op being bound that some step will run. */
 gpu_list *gpu_next_list(gpu_program *prog, gpu_list *previous);

@@ -156,8 +156,8 @@ _Noreturn void route_answer(const char *name) {
     child_finish();
 }
 
-static void probe_in_child(void *user) {
-    const route *r = ((route_probe *)user)->route;
+static void attempt_in_child(void *user) {
+    const route *r = ((route_attempt *)user)->route;
     if (route_path(r) == restart_current_path())
         route_answer(r->name);
     wyrm_error err;
@@ -166,30 +166,30 @@ static void probe_in_child(void *user) {
 }
 
 static void receive_answer(void *user, char *line, bool sent) {
-    route_probe *probe = user;
+    route_attempt *attempt = user;
     const struct {
         char letter, *text;
         size_t size;
     } fields[] = {
-        {'n', probe->device, sizeof probe->device}, {'v', probe->version, sizeof probe->version},
-        {'d', probe->driver, sizeof probe->driver}, {'p', probe->platform, sizeof probe->platform},
-        {'e', probe->error, sizeof probe->error},
+        {'n', attempt->device, sizeof attempt->device}, {'v', attempt->version, sizeof attempt->version},
+        {'d', attempt->driver, sizeof attempt->driver}, {'p', attempt->platform, sizeof attempt->platform},
+        {'e', attempt->error, sizeof attempt->error},
     };
     mask_controls(line);
     for (size_t i = 0; sent && i < COUNT_OF(fields); i++)
         if (line[0] == fields[i].letter)
             snprintf(fields[i].text, fields[i].size, "%s", line + 1);
     if (sent && line[0] == 'r')
-        probe->reach = (route_reach)strtol(line + 1, NULL, 10);
+        attempt->reach = (route_reach)strtol(line + 1, NULL, 10);
 }
 
-void route_try(const route *r, route_probe *probe) {
-    *probe = (route_probe){.route = r};
-    const child_job job = {probe_in_child, receive_answer, probe, child_driver_seconds()};
+void route_try(const route *r, route_attempt *attempt) {
+    *attempt = (route_attempt){.route = r};
+    const child_job job = {attempt_in_child, receive_answer, attempt, child_driver_seconds()};
     wyrm_error err;
-    probe->end = child_run(&job, &err);
-    if (probe->end == CHILD_FINISHED)
+    attempt->end = child_run(&job, &err);
+    if (attempt->end == CHILD_FINISHED)
         return;
-    probe->reach = REACH_NOTHING;
-    snprintf(probe->error, sizeof probe->error, "the OpenCL driver %.900s", err.message);
+    attempt->reach = REACH_NOTHING;
+    snprintf(attempt->error, sizeof attempt->error, "the OpenCL driver %.900s", err.message);
 }

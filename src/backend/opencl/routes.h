@@ -45,25 +45,25 @@ typedef enum route_reach { REACH_NOTHING, REACH_OTHER_DEVICE, REACH_GPU } route_
 wyrm_status opencl_find_device(const cl_icd_dispatch *cl, cl_platform_id *platform, cl_device_id *device,
                                route_reach *reach, wyrm_error *err);
 
-typedef struct route_probe {
+typedef struct route_attempt {
     const route *route;
     child_end end;
     route_reach reach;
     char device[128], version[128], driver[256], platform[128];
     char error[sizeof(wyrm_error){0}.message]; /* unless it reached a GPU */
-} route_probe;
+} route_attempt;
 
 /* Takes the route in a child process. */
-void route_try(const route *r, route_probe *probe);
+void route_try(const route *r, route_attempt *attempt);
 
 /* The child's part, for a process that route_try has restarted with the route's name as its task. */
 _Noreturn void route_answer(const char *name);
 
 /* search.c finds the route to this system's driver, and remembers it until the system changes. */
 typedef struct opencl_search {
-    route_probe probes[MAX_ROUTES]; /* as tried, ending with the first that reached a GPU */
+    route_attempt attempts[MAX_ROUTES]; /* as tried, ending with the first that reached a GPU */
     int count;
-    const route_probe *best; /* the one that got furthest, or else that best explains the failure */
+    const route_attempt *best; /* the one that got furthest, or else that best explains the failure */
 } opencl_search;
 
 typedef struct route_choice {

@@ -113,7 +113,7 @@ static bool record_path(char *path, bool create) {
     return home_file(HOME_STATE, create, path, NULL, "drivers/opencl") == WYRM_OK;
 }
 
-static void explain(const route_probe *best, wyrm_error *why) {
+static void explain(const route_attempt *best, wyrm_error *why) {
     if (best->reach == REACH_OTHER_DEVICE)
         error_set(why, WYRM_ERR_DEVICE, "%s; install a GPU's OpenCL driver if there is one", best->error);
     else if (best->end != CHILD_FINISHED)
@@ -127,7 +127,7 @@ static void explain(const route_probe *best, wyrm_error *why) {
                   best->error);
 }
 
-static void choose(const route_probe *best, route_choice *choice) {
+static void choose(const route_attempt *best, route_choice *choice) {
     *choice = (route_choice){.route = best->route, .reach = best->reach};
     if (best->reach != REACH_GPU) {
         choice->faulty = android_present() || best->end != CHILD_FINISHED;
@@ -177,24 +177,25 @@ static bool recall(route_choice *choice) {
 }
 
 /* A crash or a hang says more than the refusals that are usual on the way to the right route. */
-static int weight_of(const route_probe *probe) {
-    return 2 * (int)probe->reach + (probe->end != CHILD_FINISHED);
+static int weight_of(const route_attempt *attempt) {
+    return 2 * (int)attempt->reach + (attempt->end != CHILD_FINISHED);
 }
 
 void opencl_search_now(opencl_search *search, route_choice *choice) {
     search->count = 0;
-    search->best = search->probes;
+    search->best = search->attempts;
     int hangs = 0;
     bool complete = true;
     for (const route *r; hangs < MAX_HANGS && (r = route_at(search->count));) {
-        route_probe *probe = &search->probes[search->count++];
-        route_try(r, probe);
-        LOG_DEBUG("OpenCL route %s: %s", r->name, probe->reach == REACH_GPU ? probe->device : probe->error);
-        hangs += probe->end == CHILD_HUNG;
-        complete &= probe->end != CHILD_NOT_STARTED;
-        if (weight_of(probe) > weight_of(search->best))
-            search->best = probe;
-        if (probe->reach == REACH_GPU)
+        route_attempt *attempt = &search->attempts[search->count++];
+        route_try(r, attempt);
+        LOG_DEBUG("OpenCL route %s: %s", r->name,
+                  attempt->reach == REACH_GPU ? attempt->device : attempt->error);
+        hangs += attempt->end == CHILD_HUNG;
+        complete &= attempt->end != CHILD_NOT_STARTED;
+        if (weight_of(attempt) > weight_of(search->best))
+            search->best = attempt;
+        if (attempt->reach == REACH_GPU)
             break;
     }
     choose(search->best, choice);

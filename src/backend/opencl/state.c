@@ -73,7 +73,7 @@ wyrm_status gpu_reserve(program *base, page_pool pool, int n_pages, wyrm_error *
     }
     base->state_bytes += added;
     prog->pages[pool] = n_pages;
-    gpu_record_decode(prog);
+    gpu_prepare_replay(prog);
     return WYRM_OK;
 }
 

@@ -50,7 +50,7 @@ wyrm_status gpu_trial_step(gpu_trial *t, gpu_list *list, int rows, wyrm_error *e
 
 static wyrm_status run_steps(gpu_trial *t, bool recorded, gpu_list *list, wyrm_error *err) {
     if (recorded)
-        TRY(gpu_list_record(&t->prog, list, err));
+        TRY(gpu_list_make_recordings(&t->prog, list, err));
     for (size_t i = 0; i < COUNT_OF(t->rows); i++)
         TRY(gpu_trial_step(t, list, t->rows[i], err));
     return WYRM_OK;

@@ -47,7 +47,7 @@ typedef struct gpu_product {
     ARG_PLACE((p)->out), ARG_PLACE((p)->factor), ARG_BUFFER((p)->bias), ARG_INT((p)->finish), \
         ARG_FLOAT((p)->softcap)
 
-/* The work of one op in one list: a product, or attention. */
+/* What a variant does for one list: a product, or attention. */
 typedef struct gpu_job {
     const op *op;
     const gpu_product *product;

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/random.h"
 #include "base/util.h"
+#include "host/devices.h"
 #include "platform/system.h"
 
 #include <math.h>
@@ -185,8 +186,8 @@ static bool prepare_inputs(sample *s) {
 
 wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_options *options, double bytes,
                          wyrm_error *err) {
-    static const type_id kv_types[] = {
-        [WYRM_KV_F16] = TYPE_F16, [WYRM_KV_Q8_0] = TYPE_Q8_0, [WYRM_KV_Q4_0] = TYPE_Q4_0};
+    wyrm_engine_options at_full_context = *options;
+    at_full_context.context = model->context;
     *s = (sample){.model = *model};
     s->model.memory = (arena){0};
     s->model.n_layers = s->model.n_blocks = 0;
@@ -197,8 +198,7 @@ wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_option
     /* Unused experts take room without being read. */
     take_layers(&s->model, model, forms,
                 MIN(1, MIN(bytes / s->whole.reply_bytes, MOST_BYTES / s->whole.bytes)));
-    TRY(layout_init(&s->layout, &s->model, type_by_id(kv_types[options->key_type]),
-                    type_by_id(kv_types[options->value_type]), model->context, err));
+    TRY(layout_for_options(&s->layout, &s->model, &at_full_context, err));
     TRY(plan_build(&s->layout, (plan_range){.end = s->model.n_layers + 1}, &s->memory, &s->plan, err));
     if (!even_out(s) || !plan_idle(s))
         return FAIL_MEMORY(err);

@@ -40,7 +40,7 @@ static wyrm_status npu_open(const wyrm_engine_options *options, device **dev, wy
     base.mapping_limit = (uint64_t)npu_session_window() / SEGMENTS_IN_WINDOW * (SEGMENTS_IN_WINDOW - 1);
     *opened = (npu_device){.base = base,
                            .features = test.features,
-                           .on_trial = standing_is_verifying(),
+                           .strict = standing_is_verifying(),
                            .profile = options->profile};
     snprintf(opened->base.name, sizeof opened->base.name, "Hexagon v%x, %s tier", architecture,
              npu_best_tier(test.features));
@@ -84,7 +84,7 @@ static wyrm_status call(npu_program *p, dsp_reply *reply, wyrm_error *err) {
     npu_device *dev = (npu_device *)p->base.device;
     const dsp_request request = {.features = p->features, .buffer = p->main.dsp};
     TRY(npu_session_call(METHOD_RUN, request, &program_header(p)->heartbeat, reply, err));
-    if (reply->refused && dev->on_trial)
+    if (reply->refused && dev->strict)
         return reply_fail(reply, err);
     if (reply->refused && !dev->warned) {
         wyrm_error why;
@@ -103,7 +103,7 @@ static wyrm_status rehearse(npu_program *p, wyrm_error *err) {
     if (call(p, &reply, &why) == WYRM_OK)
         return WYRM_OK;
     npu_record_fault(why.message);
-    if (!(p->features & FEATURE_HMX) || ((npu_device *)p->base.device)->on_trial)
+    if (!(p->features & FEATURE_HMX) || ((npu_device *)p->base.device)->strict)
         return FAIL(err, WYRM_ERR_DEVICE, "%s", why.message);
     p->features = chosen_features((npu_device *)p->base.device, "-hmx");
     if (call(p, &reply, NULL) != WYRM_OK)
@@ -182,7 +182,7 @@ static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err)
     wyrm_error why;
     if (call(p, &reply, &why) != WYRM_OK) {
         npu_record_fault(why.message);
-        if (((npu_device *)prog->device)->on_trial)
+        if (((npu_device *)prog->device)->strict)
             return FAIL(err, WYRM_ERR_DEVICE, "%s", why.message);
         return FAIL(err, WYRM_ERR_DEVICE, "%s; run 'wyrm verify --device npu', or use --device cpu",
                     why.message);

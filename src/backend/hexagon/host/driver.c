@@ -145,7 +145,7 @@ static bool prepare(bool automatic) {
     return true;
 }
 
-static wyrm_status probe(const wyrm_engine_options *options, wyrm_error *err) {
+static wyrm_status first_check(const wyrm_engine_options *options, wyrm_error *err) {
     (void)options;
     return npu_test(&(npu_self_test){0}, err);
 }
@@ -169,6 +169,6 @@ const backend_driver npu_driver = {.title = "NPU",
                                    .look = npu_current_standing,
                                    .fingerprint = fingerprint,
                                    .prepare = prepare,
-                                   .probe = probe,
+                                   .probe = first_check,
                                    .judge = npu_judge,
                                    .self_test = self_test};

@@ -9,7 +9,7 @@
 typedef struct npu_device {
     device base;
     uint32_t features; /* those that passed the self-test */
-    bool on_trial;     /* being tested or verified, so doing without a feature is a failure */
+    bool strict;       /* being tested or verified, so doing without a feature is a failure */
     bool profile, warned;
 } npu_device;
 

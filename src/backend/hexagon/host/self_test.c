@@ -56,7 +56,7 @@ static bool every_case;
 
 static wyrm_status try_kernels(uint32_t features, wyrm_error *err) {
     npu_device dev = {
-        .base = {.backend = &backend_npu, .name = "the DSP"}, .features = features, .on_trial = true};
+        .base = {.backend = &backend_npu, .name = "the DSP"}, .features = features, .strict = true};
     return check_device(&dev.base, &(check_options){.seed = 1, .filter = every_case ? NULL : "first"}, err);
 }
 

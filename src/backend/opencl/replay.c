@@ -44,7 +44,7 @@ void gpu_list_forget_recordings(gpu_program *prog, gpu_list *list) {
     list->recordings = NULL;
 }
 
-static cl_int record_launches(gpu_program *prog, gpu_list *list, size_t first) {
+static cl_int add_recording(gpu_program *prog, gpu_list *list, size_t first) {
     const gpu_recorder *r = &prog->dev->recorder;
     /* The largest grid that one row can need serves every position. */
     const gpu_view view = {.rows = 1, .runs = 1, .pages = prog->limits.pages_per_sequence};
@@ -59,7 +59,7 @@ static cl_int record_launches(gpu_program *prog, gpu_list *list, size_t first) {
     return code == CL_SUCCESS ? ended : code;
 }
 
-wyrm_status gpu_list_record(gpu_program *prog, gpu_list *list, wyrm_error *err) {
+wyrm_status gpu_list_make_recordings(gpu_program *prog, gpu_list *list, wyrm_error *err) {
     const size_t most = prog->dev->recorder.most_launches;
     gpu_list_forget_recordings(prog, list);
     list->recorded_launches = 0;
@@ -67,7 +67,7 @@ wyrm_status gpu_list_record(gpu_program *prog, gpu_list *list, wyrm_error *err) 
         return FAIL_MEMORY(err);
     cl_int code = CL_SUCCESS;
     for (size_t first = 0; first < list->count && code == CL_SUCCESS; first += most)
-        code = record_launches(prog, list, first);
+        code = add_recording(prog, list, first);
     if (code != CL_SUCCESS)
         gpu_list_forget_recordings(prog, list);
     return gpu_status(prog->dev, code, "record a step", err);
@@ -80,12 +80,12 @@ static bool has_its_caches(const gpu_program *prog, const gpu_list *list) {
     return true;
 }
 
-void gpu_record_decode(gpu_program *prog) {
+void gpu_prepare_replay(gpu_program *prog) {
     for (int side = 0; side < N_SIDES && prog->dev->recorder.trusted; side++) {
         gpu_list *list = &prog->lists[side][BATCH_ONE];
         wyrm_error why;
         if (list->count > 0 && list->n_recordings == 0 && has_its_caches(prog, list) &&
-            gpu_list_record(prog, list, &why) != WYRM_OK)
+            gpu_list_make_recordings(prog, list, &why) != WYRM_OK)
             LOG_DEBUG("launching kernels one by one: %s", why.message);
     }
 }
