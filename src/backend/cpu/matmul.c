@@ -209,14 +209,25 @@ static void run_rotate(cpu_program *p, const cpu_op *o) {
     run_job(p, rotate_task, &(rotate_job){p, &o->op->rotate}, p->n_rows);
 }
 
-/* Too little work to be worth waking the threads. */
-static void run_gate(cpu_program *p, const cpu_op *bound) {
-    const op_gate *o = &bound->op->gate;
+typedef struct gate_job {
+    const cpu_program *program;
+    const op_gate *op;
+} gate_job;
+
+static void gate_task(void *context, int task, int thread) {
+    (void)thread;
+    const gate_job *job = context;
+    const cpu_program *p = job->program;
+    const op_gate *o = job->op;
     const int in_run = o->in.width / o->gates.width, run = o->out.width / o->gates.width;
-    for (int row = 0; row < p->n_rows; row++)
+    for (int row = task * NORM_TASK_ROWS; row < MIN(p->n_rows, (task + 1) * NORM_TASK_ROWS); row++)
         for (int i = 0; i < o->gates.width; i++)
             p->kernels.scale(operand_row(p, o->out, row) + i * run, operand_row(p, o->in, row) + i * in_run,
                              1 / (1 + expf(-operand_row(p, o->gates, row)[i])), NULL, run);
+}
+
+static void run_gate(cpu_program *p, const cpu_op *o) {
+    run_job(p, gate_task, &(gate_job){p, &o->op->gate}, DIV_UP(p->n_rows, NORM_TASK_ROWS));
 }
 
 const op_runner gate_runner = {NULL, run_gate};
