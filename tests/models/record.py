@@ -20,7 +20,7 @@ import gguf
 
 RECORDED = Path(__file__).with_name("recorded.npz")
 PROSE = Path(logits.__file__).with_name("prose.txt")
-NAMES = [*tiny_models.BUILDERS, *shaped_model.FILE_TYPES]
+NAMES = [*tiny_models.BUILDERS, "q4_0", "q8_0", "q4_k_m"]
 CONTEXT = 512
 BEST = 24  # successors kept for each token of the real model
 

@@ -1,7 +1,7 @@
 /* Prints the key of the CPU's stored speed for each model, on a machine and a release that never change.
  *     print_keys MODEL... */
 #include "backend/backends.h"
-#include "host/speeds/key.h"
+#include "host/speeds/records.h"
 #include "platform/cores.h"
 
 #include <inttypes.h>
