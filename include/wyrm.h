@@ -1,4 +1,4 @@
-/* wyrm: runs GGUF language models on CPUs and OpenCL GPUs. examples/chat.c shows the usual calls.
+/* wyrm: runs GGUF language models on CPUs, GPUs and NPUs. examples/chat.c shows the usual calls.
  *
  * The library never prints and never exits. A call that can fail returns a wyrm_status and describes the
  * failure in its last argument, which may be NULL. Models and vocabularies never change once open, so

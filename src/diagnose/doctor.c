@@ -5,7 +5,7 @@
 #include "backend/diagnosis.h"
 #include "base/util.h"
 #include "host/devices.h"
-#include "host/speeds/key.h"
+#include "host/speeds/records.h"
 #include "platform/android.h"
 #include "platform/cores.h"
 #include "platform/heat_watch.h"

@@ -1,9 +1,9 @@
 /* What a model would take and give on this machine, without loading it. */
-#include "host/speeds/estimate.h"
+#include "host/speeds/speeds.h"
 
 #include "base/util.h"
 #include "engine/lane.h"
-#include "engine/open.h"
+#include "engine/sequence.h"
 #include "host/speeds/sample.h"
 #include "model/model.h"
 

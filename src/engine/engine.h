@@ -4,7 +4,6 @@
 #define ENGINE_ENGINE_H
 
 #include "base/util.h"
-#include "engine/open.h"
 #include "engine/pages.h"
 #include "engine/sequence.h"
 #include "host/power.h"

@@ -44,6 +44,11 @@ typedef struct sequence {
     int rejected; /* what `imported` was when that state proved unusable; see recovery.c */
 } sequence;
 
+wyrm_status engine_check_options(const wyrm_engine_options *o, wyrm_error *err);
+/* wyrm_engine_open, which with a `watcher` also tunes the kernels of a named device. */
+wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *options, const tuner *watcher,
+                        wyrm_engine **engine, wyrm_error *err);
+
 const wyrm_model *engine_model(const wyrm_engine *e);
 const wyrm_engine_options *engine_options(const wyrm_engine *e);
 const layout *engine_layout(const wyrm_engine *e);

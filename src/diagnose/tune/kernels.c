@@ -2,7 +2,7 @@
 #include "diagnose/tune/tuning.h"
 
 #include "base/util.h"
-#include "engine/open.h"
+#include "engine/sequence.h"
 
 typedef struct kernel_tuning {
     tuning *tuning;

@@ -7,10 +7,10 @@
 #include "base/util.h"
 #include "diagnose/verify.h"
 #include "engine/lane.h"
-#include "engine/open.h"
+#include "engine/sequence.h"
 #include "host/devices.h"
 #include "host/speeds/forecast.h"
-#include "host/speeds/key.h"
+#include "host/speeds/records.h"
 #include "model/model.h"
 #include "platform/cores.h"
 

@@ -1,8 +1,8 @@
 /* Generation is bound by reading the weights, so a device's stored time is scaled by their bytes. */
-#include "host/speeds/estimate.h"
+#include "host/speeds/speeds.h"
 
 #include "base/log.h"
-#include "host/speeds/key.h"
+#include "host/speeds/records.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "host/speeds/key.h"
+#include "host/speeds/records.h"
 
 #include "base/hash.h"
 #include "base/util.h"

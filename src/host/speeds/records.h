@@ -40,4 +40,11 @@ wyrm_status records_store(const speed_record *records, int count, wyrm_error *er
 wyrm_status records_check_writable(wyrm_error *err);
 void records_forget_failures(void);
 
+/* key.c: a stored speed depends on the machine, the driver, the model's shape and some of the user's options.
+ * This is of the CPU's cores and this release of wyrm. */
+uint64_t machine_key(void);
+/* A record with its key, names and time, and no result yet. It loads no driver. */
+speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *options, const backend *b,
+                          bool mapped);
+
 #endif

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "host/devices.h"
-#include "host/speeds/key.h"
+#include "host/speeds/records.h"
 #include "host/speeds/timing.h"
 #include "model/model.h"
 #include "platform/cores.h"

@@ -3,6 +3,7 @@
 #define HOST_SPEEDS_SPEEDS_H
 
 #include "host/devices.h"
+#include "wyrm/estimate.h"
 
 /* Times are in seconds, for the whole model. */
 typedef struct device_speed {
@@ -48,5 +49,9 @@ typedef struct speed_table {
  * timed for a few seconds, and that is stored. A candidate that fails is left out. */
 void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
                  const backend *const *candidates, bool probe, speed_table *table);
+
+/* estimate.c: sets `generation` and `basis` of a model that has not been timed, from those that have. It
+ * needs `fit`, and the bytes of weights that a token reads. */
+void estimate_generation(wyrm_estimate *estimate, double token_bytes);
 
 #endif
