@@ -66,6 +66,16 @@ def test_the_best_streams_and_prefetch_distance_are_found_and_used(machine, stre
     assert json.loads(machine(*command, cpu=cpu).text)[0]["avg_ts"] == approx(200, rel=0.02)
 
 
+def test_the_cpus_layers_keep_their_streams_beside_a_gpu(machine):
+    machine.tune(cpu=f"{FAST},streams=2", gpu=FAST)
+    command = ["bench", machine.model, "-dev", "gpu", "-ngl", 1, "-p", 0, "-n", 4, "-r", 1, "-o", "json"]
+    particular, indifferent = (
+        json.loads(machine(*command, cpu=cpu, gpu=FAST).text)[0]["avg_ts"]
+        for cpu in (f"{FAST},streams=2", FAST)
+    )
+    assert particular == approx(indifferent, rel=0.02)
+
+
 @pytest.mark.parametrize("best", [2, 4, 6, 8])
 def test_the_fastest_wins_whatever_its_turn_while_the_phone_slows(machine, best):
     found = machine.tune("-ub", 64, cpu=f"{FAST},cores=8,threads={best},warming=2")

@@ -123,6 +123,7 @@ static void share_with_host(device_speed *s, const device_speed *host, const pla
     s->threads_batch = host->threads_batch;
     s->cpu_mask = host->cpu_mask;
     s->cpu_mask_batch = host->cpu_mask_batch;
+    s->streaming = host->streaming;
 }
 
 static bool has_speed(const lookup *f) {
