@@ -135,6 +135,12 @@ def test_a_replay_that_is_wrong_is_not_used(adreno, read):
     assert read() == [] and adreno.count("replay") == 0
 
 
+def test_a_replay_that_is_wrong_does_not_reach_the_logits(adreno, read):
+    read(fault="replay", faulty="gemv ")
+    assert adreno.count("replay") == 1  # that of the check
+    assert read() == [] and adreno.count("replay") == 0
+
+
 def test_hints_are_asked_for_but_not_needed(adreno, read):
     read(traits="no-hints")
     read()

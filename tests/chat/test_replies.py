@@ -229,7 +229,8 @@ def test_arguments_stream_and_a_cut_call_stays_partial(chat, sanitized, family):
     for cut in chat(
         FAMILIES[family], replies=[whole[:n] for n in range(0, len(whole), 3)], tools=TOOLS, cut=True
     )["replies"]:
-        assert family == "llama" or len(cut["parsed"].content) < len("<｜tool▁calls▁begin｜>")
+        marker = "<｜tool▁calls▁begin｜>" if family == "deepseek" else "<|tool_call_start|>"
+        assert family == "llama" or len(cut["parsed"].content) < len(marker)
         for _, arguments in cut["parsed"].raw_calls:
             assert not arguments.endswith("}") or json.loads(arguments) == {"path": "abcXdef", "limit": 1}
 
