@@ -84,6 +84,8 @@ wyrm_status convert_vocab(conversion *c, const checkpoint *source, wyrm_error *e
 wyrm_status convert_weights(conversion *c, safetensors *weights, const char *path, const watcher *watch,
                             wyrm_error *err);
 
+#define SPACE_MARK "\xE2\x96\x81"
+
 /* The part of the second step that does not need the tokens, and what it leaves to the rest. */
 typedef struct text_pipeline {
     bool is_sentencepiece, splits_at_spaces;

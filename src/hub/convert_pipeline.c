@@ -5,7 +5,6 @@
 
 #include "base/util.h"
 
-#define SPACE_MARK "\xE2\x96\x81"
 #define GPT2_WORDS \
     "[Isolated 's|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+]"
 #define WORDS(behavior, digits)                                                        \

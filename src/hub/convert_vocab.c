@@ -10,7 +10,6 @@
 enum { KIND_NORMAL = 1, KIND_UNKNOWN, KIND_CONTROL, KIND_USER_DEFINED, KIND_UNUSED, KIND_BYTE };
 
 #define NEVER_MERGED (-1e9f)
-#define SPACE_MARK "\xE2\x96\x81"
 
 /* Of an added token. The last is not in the files: it says that the model's own vocabulary has the token too.
  */

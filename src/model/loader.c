@@ -1,5 +1,7 @@
 #include "model/loader.h"
 
+#include "base/finite.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -160,9 +162,8 @@ static const float *decode_tensor(loader *l, const char *base, const char *suffi
     if (!values)
         return NULL;
     type_decode(t->type, t->data, values, count);
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]))
-            DAMAGED(l, "tensor '%.*s' holds a value that is not finite", STR_ARG(t->name));
+    if (!floats_are_finite(values, count))
+        DAMAGED(l, "tensor '%.*s' holds a value that is not finite", STR_ARG(t->name));
     return values;
 }
 

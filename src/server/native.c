@@ -43,8 +43,9 @@ static json_t *whole(generation *g) {
     json_t *chosen = json_object();
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const char *path = json_str(json_array_get(paths, i)).ptr;
-        if (find_field(all, path))
-            json_put(&chosen, path, json_incref(find_field(all, path)));
+        json_t *value = find_field(all, path);
+        if (value)
+            json_put(&chosen, path, json_incref(value));
     }
     json_decref(all);
     return chosen;

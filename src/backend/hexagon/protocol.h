@@ -70,8 +70,9 @@ typedef struct dsp_reply {
  *
  * A block is one slice of 64 columns, or for a form with sub-scales a head and four slices. A quantised slice
  * has 16 quads, a quad being the codes of columns 0, 2, 1 and 3 of four in the bytes of each word, so that
- * its even bytes, and its odd ones, are a vector of HMX's tile: codes    their low 8, 4 or 2 bits; 1, 2 or 4
- * quads share a vector, from the lowest bits of each byte planes   the 1 or 2 bits that are left, likewise
+ * its even bytes, and its odd ones, are a vector of HMX's tile:
+ *   codes    their low 8, 4 or 2 bits; 1, 2 or 4 quads share a vector, from the lowest bits of each byte
+ *   planes   the 1 or 2 bits that are left, likewise
  *   scales   the two groups' halves, or their exponent bytes, as in the file; then likewise their offsets
  * With sub-scales, the head has the block's scale and offset as halves, and a slice ends in one vector whose
  * words are cut into equal fields: each group's sub-scale, and then each one's sub-offset.

@@ -1,5 +1,6 @@
 #include "backend/opencl/ledger.h"
 
+#include "backend/standing.h"
 #include "base/memory.h"
 #include "platform/folders.h"
 
@@ -38,8 +39,7 @@ static void read_once(ledger *l) {
     l->was_read = true;
     char path[PATH_BYTES];
     strbuf file = {0};
-    if (home_file(HOME_STATE, false, path, NULL, "devices/%s", l->name) != WYRM_OK ||
-        (access(path, F_OK) != 0 && errno == ENOENT))
+    if (!standing_record_path(path, l->name, false) || (access(path, F_OK) != 0 && errno == ENOENT))
         return;
     const wyrm_status status = file_read(path, MOST_FILE_BYTES, &file, &l->refusal);
     const char *text = strbuf_view(&file).ptr;

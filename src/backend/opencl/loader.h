@@ -1,6 +1,6 @@
 /* Finds the OpenCL library. wyrm never links it: on Android each phone needs its own way in. */
-#ifndef PLATFORM_OPENCL_LOADER_H
-#define PLATFORM_OPENCL_LOADER_H
+#ifndef BACKEND_OPENCL_LOADER_H
+#define BACKEND_OPENCL_LOADER_H
 
 #include "base/error.h"
 

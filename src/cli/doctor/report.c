@@ -189,11 +189,11 @@ static wyrm_status note_step(collector *c, const char *name, int end, double sec
     json_t *number = end >= 0 && WIFSIGNALED(end) ? json_integer(WTERMSIG(end)) : NULL;
     json_t *item = json_pack("{s:s, s:o?, s:o?, s:f, s:o?}", "step", name, "exit_status", code, "signal",
                              number, "seconds", seconds, "heat", heat_now());
-    char *text = json_array_append_new(c->journal, item) == 0
-                     ? json_encode(c->journal, JSON_INDENT(2) | JSON_REAL_PRECISION(6))
-                     : NULL;
-    const wyrm_status status =
-        text ? add_file(c, "doctor-steps", "json", str_of(text), err) : FAIL_MEMORY(err);
+    if (json_array_append_new(c->journal, item) != 0)
+        return FAIL_MEMORY(err);
+    char *text;
+    TRY(json_finish(json_incref(c->journal), &text, err));
+    const wyrm_status status = add_file(c, "doctor-steps", "json", str_of(text), err);
     free(text);
     return status;
 }

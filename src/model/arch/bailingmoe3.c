@@ -5,6 +5,7 @@
  * vector, and cached. That takes more cache than the latent vector would, and no kernels of its own. */
 #include "model/transformer.h"
 
+#include "base/finite.h"
 #include "base/half.h"
 #include "base/util.h"
 
@@ -33,8 +34,8 @@ static const float *read_qkv_taps(loader *l, int n_taps, int channels) {
     float *taps = loader_alloc(l, COUNT_OF(names) * each, sizeof *taps);
     for (size_t i = 0; taps && i < COUNT_OF(names); i++)
         decode_stack(stacks[i], channels, taps + i * each);
-    for (size_t i = 0; taps && i < COUNT_OF(names) * each; i++)
-        expect(l, isfinite(taps[i]), "a convolution holds a value that is not finite");
+    expect(l, !taps || floats_are_finite(taps, COUNT_OF(names) * each),
+           "a convolution holds a value that is not finite");
     return taps;
 }
 

@@ -79,16 +79,16 @@ wyrm_status grammar_write_values(grammar_writer *w, const wyrm_vocab *vocab, wyr
 
 /* A schema with only the names and types of the arguments, or NULL. */
 static json_t *outline_of(const json_t *schema) {
-    json_t *properties = schema_get(schema, "properties"), *outlines = json_object(), *property;
+    json_t *properties = json_member(schema, "properties"), *outlines = json_object(), *property;
     const char *key;
     bool failed = false;
     json_object_foreach(properties, key, property) {
-        failed |=
-            json_object_set_new(outlines, key, json_pack("{sO*}", "type", schema_get(property, "type"))) != 0;
+        failed |= json_object_set_new(outlines, key,
+                                      json_pack("{sO*}", "type", json_member(property, "type"))) != 0;
     }
     json_t *outline = failed ? NULL
                              : json_pack("{sO sO* sb}", "properties", outlines, "required",
-                                         schema_get(schema, "required"), "additionalProperties", true);
+                                         json_member(schema, "required"), "additionalProperties", true);
     json_decref(outlines);
     return outline;
 }

@@ -1,12 +1,9 @@
 /* The options of an OpenAI chat request. A field that is null counts as absent. */
 #include "text/chat/chat.h"
 
-#define REFUSE(...) FAIL(err, WYRM_ERR_ARGUMENT, __VA_ARGS__)
+#include "base/json_values.h"
 
-static json_t *field(const json_t *object, const char *name) {
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
+#define REFUSE(...) FAIL(err, WYRM_ERR_ARGUMENT, __VA_ARGS__)
 
 static bool is_text(const json_t *value, const char *text) {
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
@@ -14,7 +11,7 @@ static bool is_text(const json_t *value, const char *text) {
 
 /* Leaves `*value` alone if the field is absent. */
 static wyrm_status read_flag(const json_t *object, const char *name, bool *value, wyrm_error *err) {
-    const json_t *flag = field(object, name);
+    const json_t *flag = json_member(object, name);
     if (flag && !json_is_boolean(flag))
         return REFUSE("'%s' must be true or false", name);
     if (flag)
@@ -34,8 +31,8 @@ static bool is_tool_name(const json_t *name) {
 
 static wyrm_status read_tool(const json_t *tool, size_t index, const char *chosen, chat_request *request,
                              wyrm_error *err) {
-    const json_t *function = field(tool, "function"), *name = field(function, "name");
-    json_t *parameters = field(function, "parameters");
+    const json_t *function = json_member(tool, "function"), *name = json_member(function, "name");
+    json_t *parameters = json_member(function, "parameters");
     if (!name)
         return REFUSE("tools[%zu] must be {\"type\": \"function\", \"function\": {\"name\": ...}}", index);
     if (!is_tool_name(name))
@@ -55,8 +52,8 @@ static wyrm_status read_tool(const json_t *tool, size_t index, const char *chose
 }
 
 static wyrm_status read_tools(const json_t *root, chat_request *request, wyrm_error *err) {
-    const json_t *tools = field(root, "tools"), *choice = field(root, "tool_choice");
-    const char *chosen = json_string_value(field(field(choice, "function"), "name"));
+    const json_t *tools = json_member(root, "tools"), *choice = json_member(root, "tool_choice");
+    const char *chosen = json_string_value(json_member(json_member(choice, "function"), "name"));
     if (tools && !json_is_array(tools))
         return REFUSE("'tools' must be an array");
     request->must_call = chosen || is_text(choice, "required");
@@ -82,13 +79,13 @@ static wyrm_status read_tools(const json_t *root, chat_request *request, wyrm_er
 }
 
 static wyrm_status read_response_format(const json_t *format, chat_request *request, wyrm_error *err) {
-    const json_t *type = field(format, "type");
+    const json_t *type = json_member(format, "type");
     if (!format || is_text(type, "text"))
         return WYRM_OK;
     if (!is_text(type, "json_object") && !is_text(type, "json_schema"))
         return REFUSE("the type of 'response_format' must be \"text\", \"json_object\" or \"json_schema\"");
-    json_t *nested = field(field(format, "json_schema"), "schema");
-    json_t *schema = nested ? nested : field(format, "schema");
+    json_t *nested = json_member(json_member(format, "json_schema"), "schema");
+    json_t *schema = nested ? nested : json_member(format, "schema");
     if (schema ? !json_is_object(schema) : is_text(type, "json_schema"))
         return REFUSE("'response_format' needs an object in json_schema.schema");
     request->response_schema = schema ? json_incref(schema) : json_pack("{ss}", "type", "object");
@@ -96,23 +93,23 @@ static wyrm_status read_response_format(const json_t *format, chat_request *requ
 }
 
 static wyrm_status read_reasoning(const json_t *root, chat_request *request, wyrm_error *err) {
-    const json_t *arguments = field(root, "chat_template_kwargs");
+    const json_t *arguments = json_member(root, "chat_template_kwargs");
     if (arguments && !json_is_object(arguments))
         return REFUSE("'chat_template_kwargs' must be an object");
-    const json_t *effort = field(root, "reasoning_effort");
+    const json_t *effort = json_member(root, "reasoning_effort");
     bool thinks = !is_text(effort, "none");
     TRY(read_flag(root, "enable_thinking", &thinks, err));
     TRY(read_flag(arguments, "enable_thinking", &thinks, err));
-    if (effort || field(root, "enable_thinking") || field(arguments, "enable_thinking"))
+    if (effort || json_member(root, "enable_thinking") || json_member(arguments, "enable_thinking"))
         request->thinking = thinks ? CHAT_ON : CHAT_OFF;
-    request->splits_reasoning = !is_text(field(root, "reasoning_format"), "none");
+    request->splits_reasoning = !is_text(json_member(root, "reasoning_format"), "none");
     return WYRM_OK;
 }
 
 static wyrm_status read_ending(const json_t *root, chat_request *request, wyrm_error *err) {
     const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
     const bool can_continue =
-        is_text(field(last, "role"), "assistant") && !json_array_size(field(last, "tool_calls"));
+        is_text(json_member(last, "role"), "assistant") && !json_array_size(json_member(last, "tool_calls"));
     request->generation_prompt = true;
     TRY(read_flag(root, "add_generation_prompt", &request->generation_prompt, err));
     request->continues = can_continue && request->generation_prompt && json_array_size(request->messages) > 1;
@@ -124,11 +121,11 @@ static wyrm_status read_ending(const json_t *root, chat_request *request, wyrm_e
 }
 
 wyrm_status chat_request_read(const json_t *root, chat_request *request, wyrm_error *err) {
-    *request = (chat_request){.root = root, .messages = field(root, "messages")};
+    *request = (chat_request){.root = root, .messages = json_member(root, "messages")};
     if (!json_array_size(request->messages))
         return REFUSE("'messages' must be an array of at least one message");
     TRY(read_tools(root, request, err));
-    TRY(read_response_format(field(root, "response_format"), request, err));
+    TRY(read_response_format(json_member(root, "response_format"), request, err));
     TRY(read_reasoning(root, request, err));
     return read_ending(root, request, err);
 }

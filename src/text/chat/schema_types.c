@@ -30,12 +30,12 @@ static unsigned named_types(const json_t *name) {
 }
 
 static unsigned own_types(const json_t *schema) {
-    const json_t *type = schema_get(schema, "type"), *choices = schema_get(schema, "enum");
+    const json_t *type = json_member(schema, "type"), *choices = json_member(schema, "enum");
     const json_t *only = json_object_get(schema, "const");
     unsigned named = json_is_array(type) ? 0 : named_types(type), listed = choices ? 0 : TYPES_ANY;
     for (size_t i = 0; i < json_array_size(type); i++)
         named |= named_types(json_array_get(type, i));
-    if (json_is_true(schema_get(schema, "nullable")))
+    if (json_is_true(json_member(schema, "nullable")))
         named |= 1 << JSON_NULL;
     for (size_t i = 0; i < json_array_size(choices); i++)
         listed |= TYPES_OF(json_array_get(choices, i));
@@ -48,9 +48,9 @@ static void narrow(argument_types *found, argument_types more) {
 }
 
 static argument_types member_types(search *s, const json_t *schema, str key, int depth) {
-    json_t *declared = json_object_getn(schema_get(schema, "properties"), key.ptr, key.len), *inner;
-    json_t *patterns = schema_get(schema, "patternProperties");
-    json_t *additional = schema_get(schema, "additionalProperties");
+    json_t *declared = json_object_getn(json_member(schema, "properties"), key.ptr, key.len), *inner;
+    json_t *patterns = json_member(schema, "patternProperties");
+    json_t *additional = json_member(schema, "additionalProperties");
     argument_types found = {collect(s, declared, NULL, depth).types, declared != NULL, false};
     const char *pattern;
     json_object_foreach(patterns, pattern, inner) {
@@ -81,15 +81,15 @@ static argument_types collect(search *s, json_t *schema, const str *key, int dep
         return (argument_types){.types = TYPES_ANY};
     argument_types found =
         key ? member_types(s, schema, *key, depth) : (argument_types){.types = own_types(schema)};
-    const char *reference = json_string_value(schema_get(schema, "$ref"));
-    const json_t *all = schema_get(schema, "allOf");
+    const char *reference = json_string_value(json_member(schema, "$ref"));
+    const json_t *all = json_member(schema, "allOf");
     if (reference)
         narrow(&found, collect(s, schema_follow(s->checker->root, reference), key, depth));
     for (size_t i = 0; i < json_array_size(all); i++)
         narrow(&found, collect(s, json_array_get(all, i), key, depth));
-    narrow(&found, either(s, schema_get(schema, "anyOf"), key, depth));
-    narrow(&found, either(s, schema_get(schema, "oneOf"), key, depth));
-    s->conditional |= key && (schema_get(schema, "if") || schema_get(schema, "dependentSchemas"));
+    narrow(&found, either(s, json_member(schema, "anyOf"), key, depth));
+    narrow(&found, either(s, json_member(schema, "oneOf"), key, depth));
+    s->conditional |= key && (json_member(schema, "if") || json_member(schema, "dependentSchemas"));
     return found;
 }
 

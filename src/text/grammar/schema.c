@@ -99,7 +99,7 @@ static void check_keywords(schema_writer *w, json_t *schema) {
     w->status = schema_check_keywords(schema, w->err);
     w->malformed = w->status != WYRM_OK;
     for (size_t k = 0; k < COUNT_OF(UNSUPPORTED); k++)
-        if (schema_get(schema, UNSUPPORTED[k]))
+        if (json_member(schema, UNSUPPORTED[k]))
             schema_cannot_obey(w, UNSUPPORTED[k]);
     if (w->status == WYRM_OK &&
         json_object_setn_new_nocheck(w->sound, (const char *)&address, sizeof address, json_true()) != 0)
@@ -145,7 +145,7 @@ void schema_set_add(schema_writer *w, schema_set *set, json_t *schema) {
 json_t *schema_set_get(const schema_set *set, const char *keyword) {
     json_t *value = NULL;
     for (int i = 0; i < set->count && !value; i++)
-        value = schema_get(set->parts[i], keyword);
+        value = json_member(set->parts[i], keyword);
     return value;
 }
 
@@ -249,7 +249,7 @@ static unsigned allowed_types(schema_writer *w, const schema_set *set) {
     unsigned allowed =
         set->free_depth < MAX_FREE_DEPTH ? ALL_TYPES : ALL_TYPES & ~(1U << T_OBJECT | 1U << T_ARRAY);
     for (int i = 0; i < set->count; i++) {
-        const json_t *type = schema_get(set->parts[i], "type");
+        const json_t *type = json_member(set->parts[i], "type");
         unsigned named = json_is_false(set->parts[i]) || json_is_array(type) ? 0
                          : type                                              ? types_named(w, type)
                                                                              : ALL_TYPES;
@@ -268,7 +268,7 @@ static unsigned likely_types(const schema_set *set) {
     for (int i = 0; i < set->count; i++)
         for (int type = 0; type < TYPE_END; type++)
             for (size_t k = 0; k < COUNT_OF(TYPES->keywords) && TYPES[type].keywords[k]; k++)
-                likely |= schema_get(set->parts[i], TYPES[type].keywords[k]) ? 1U << type : 0;
+                likely |= json_member(set->parts[i], TYPES[type].keywords[k]) ? 1U << type : 0;
     return likely ? likely : ALL_TYPES;
 }
 
@@ -284,7 +284,7 @@ static bool value_fits(schema_writer *w, const schema_set *set, const json_t *so
 
 static bool emit_listed(schema_writer *w, const schema_set *set) {
     for (int i = 0; i < set->count; i++) {
-        json_t *only = json_object_get(set->parts[i], "const"), *list = schema_get(set->parts[i], "enum");
+        json_t *only = json_object_get(set->parts[i], "const"), *list = json_member(set->parts[i], "enum");
         if (!only && !list)
             continue;
         if (set->place == PLACE_ARGUMENTS && w->arguments) {
@@ -328,7 +328,7 @@ static void emit_rule(schema_writer *w, size_t rule) {
     const schema_set set = w->sets[rule];
     for (int i = 0; i < set.count; i++) {
         for (size_t k = 0; k < COUNT_OF(UNHELD); k++) {
-            const json_t *value = schema_get(set.parts[i], UNHELD[k]);
+            const json_t *value = json_member(set.parts[i], UNHELD[k]);
             if (value && !(json_is_false(value) && strcmp(UNHELD[k], "uniqueItems") == 0))
                 schema_warn(w, UNHELD[k]);
         }

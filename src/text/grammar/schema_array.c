@@ -8,10 +8,10 @@ static size_t item_rule(schema_writer *w, const schema_set *set, size_t index) {
     for (int i = 0; i < set->count; i++) {
         json_t *rest, *own = json_array_get(schema_tuple(set->parts[i], &rest), index);
         schema_set_add(w, &item, own ? own : rest);
-        evaluated |= own || rest || schema_get(set->parts[i], "contains");
+        evaluated |= own || rest || json_member(set->parts[i], "contains");
     }
     for (int i = 0; i < set->count && !evaluated; i++)
-        schema_set_add(w, &item, schema_get(set->parts[i], "unevaluatedItems"));
+        schema_set_add(w, &item, json_member(set->parts[i], "unevaluatedItems"));
     return schema_rule(w, &item);
 }
 

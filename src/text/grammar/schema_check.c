@@ -104,9 +104,9 @@ static bool has_type(const json_t *value, const json_t *type) {
 }
 
 static bool check_type(const visit *v) {
-    const json_t *type = schema_get(v->schema, "type");
+    const json_t *type = json_member(v->schema, "type");
     bool holds = !type || has_type(v->value, type) ||
-                 (json_is_null(v->value) && json_is_true(schema_get(v->schema, "nullable")));
+                 (json_is_null(v->value) && json_is_true(json_member(v->schema, "nullable")));
     for (size_t i = 0; i < json_array_size(type) && spend(v->c, 1); i++)
         holds |= has_type(v->value, json_array_get(type, i));
     return require(v, holds, "type");
@@ -114,7 +114,7 @@ static bool check_type(const visit *v) {
 
 /* `sign` is 1 for a lower bound and -1 for an upper one. */
 static bool check_bound(const visit *v, long double number, const char *keyword, int sign, bool exclusive) {
-    const json_t *bound = schema_get(v->schema, keyword);
+    const json_t *bound = json_member(v->schema, keyword);
     const long double margin = json_is_number(bound) ? sign * (number - number_of(bound)) : 1;
     return require(v, exclusive ? margin > 0 : margin >= 0, keyword);
 }
@@ -134,9 +134,9 @@ static bool is_multiple(const json_t *value, const json_t *unit) {
 
 static bool check_number(const visit *v) {
     const long double n = number_of(v->value);
-    const json_t *unit = schema_get(v->schema, "multipleOf");
-    return check_bound(v, n, "minimum", 1, json_is_true(schema_get(v->schema, "exclusiveMinimum"))) &&
-           check_bound(v, n, "maximum", -1, json_is_true(schema_get(v->schema, "exclusiveMaximum"))) &&
+    const json_t *unit = json_member(v->schema, "multipleOf");
+    return check_bound(v, n, "minimum", 1, json_is_true(json_member(v->schema, "exclusiveMinimum"))) &&
+           check_bound(v, n, "maximum", -1, json_is_true(json_member(v->schema, "exclusiveMaximum"))) &&
            check_bound(v, n, "exclusiveMinimum", 1, true) &&
            check_bound(v, n, "exclusiveMaximum", -1, true) &&
            require(v, json_number_value(unit) <= 0 || is_multiple(v->value, unit), "multipleOf");
@@ -144,8 +144,8 @@ static bool check_number(const visit *v) {
 
 /* The grammar has held a pattern that PCRE2 cannot read, or else the schema was refused. */
 static bool check_string(const visit *v) {
-    const str text = {json_string_value(v->value), json_string_length(v->value)};
-    const char *pattern = json_string_value(schema_get(v->schema, "pattern"));
+    const str text = json_str(v->value);
+    const char *pattern = json_string_value(json_member(v->schema, "pattern"));
     const char *format = schema_format_pattern(v->schema);
     size_t characters = 0;
     for (size_t i = 0; i < text.len; i++)
@@ -156,8 +156,8 @@ static bool check_string(const visit *v) {
 }
 
 static bool check_array(const visit *v) {
-    json_t *rest, *tuple = schema_tuple(v->schema, &rest), *contains = schema_get(v->schema, "contains");
-    const bool unique = json_is_true(schema_get(v->schema, "uniqueItems"));
+    json_t *rest, *tuple = schema_tuple(v->schema, &rest), *contains = json_member(v->schema, "contains");
+    const bool unique = json_is_true(json_member(v->schema, "uniqueItems"));
     size_t n_contained = 0;
     for (size_t i = 0; i < json_array_size(v->value); i++) {
         json_t *item = json_array_get(v->value, i);
@@ -170,14 +170,14 @@ static bool check_array(const visit *v) {
         if (v->evaluated)
             v->evaluated[i] |= schema || contained;
     }
-    if (contains && (!require(v, n_contained || schema_get(v->schema, "minContains"), "contains") ||
+    if (contains && (!require(v, n_contained || json_member(v->schema, "minContains"), "contains") ||
                      !check_count(v, n_contained, "minContains", "maxContains")))
         return false;
     return check_count(v, json_array_size(v->value), "minItems", "maxItems");
 }
 
 static bool check_name(const visit *v, const char *key) {
-    json_t *names = schema_get(v->schema, "propertyNames");
+    json_t *names = json_member(v->schema, "propertyNames");
     if (!names)
         return true;
     json_t *name = json_string(key);
@@ -188,9 +188,9 @@ static bool check_name(const visit *v, const char *key) {
 }
 
 static bool check_member(const visit *v, const char *key, json_t *value, size_t index) {
-    json_t *declared = json_object_get(schema_get(v->schema, "properties"), key), *schema;
-    json_t *patterns = schema_get(v->schema, "patternProperties");
-    json_t *additional = schema_get(v->schema, "additionalProperties");
+    json_t *declared = json_object_get(json_member(v->schema, "properties"), key), *schema;
+    json_t *patterns = json_member(v->schema, "patternProperties");
+    json_t *additional = json_member(v->schema, "additionalProperties");
     bool known = declared != NULL;
     const char *pattern;
     json_object_foreach(patterns, pattern, schema) {
@@ -214,7 +214,7 @@ static bool has_members(const visit *v, const json_t *keys, const char *keyword)
 
 static bool check_required(const visit *v) {
     static const char *const DEPENDENT[] = {"dependencies", "dependentRequired", "dependentSchemas"};
-    json_t *properties = schema_get(v->schema, "properties"), *needs;
+    json_t *properties = json_member(v->schema, "properties"), *needs;
     const char *key;
     json_object_foreach(properties, key, needs) {
         if (!spend(v->c, 1) ||
@@ -222,7 +222,7 @@ static bool check_required(const visit *v) {
             return require(v, false, "required");
     }
     for (size_t k = 0; k < COUNT_OF(DEPENDENT); k++) {
-        json_t *dependents = schema_get(v->schema, DEPENDENT[k]);
+        json_t *dependents = json_member(v->schema, DEPENDENT[k]);
         json_object_foreach(dependents, key, needs) {
             if (!spend(v->c, 1) || !json_object_get(v->value, key))
                 continue;
@@ -231,7 +231,7 @@ static bool check_required(const visit *v) {
                 return false;
         }
     }
-    return has_members(v, schema_get(v->schema, "required"), "required");
+    return has_members(v, json_member(v->schema, "required"), "required");
 }
 
 static bool check_object(const visit *v) {
@@ -244,7 +244,7 @@ static bool check_object(const visit *v) {
 }
 
 static bool check_conditions(const visit *v) {
-    json_t *negated = schema_get(v->schema, "not"), *condition = schema_get(v->schema, "if");
+    json_t *negated = json_member(v->schema, "not"), *condition = json_member(v->schema, "if");
     if (v->value == v->c->unfinished)
         return true;
     visit apart = *v; /* what `not` evaluates does not count */
@@ -252,11 +252,11 @@ static bool check_conditions(const visit *v) {
     if (!require(v, !negated || !accepts(v->c, negated, v->value, &apart), "not"))
         return false;
     const char *branch = condition && accepts(v->c, condition, v->value, v) ? "then" : "else";
-    return !condition || require(v, accepts(v->c, schema_get(v->schema, branch), v->value, v), branch);
+    return !condition || require(v, accepts(v->c, json_member(v->schema, branch), v->value, v), branch);
 }
 
 static bool check_own(const visit *v, const json_t *listed) {
-    json_t *only = json_object_get(v->schema, "const"), *list = schema_get(v->schema, "enum");
+    json_t *only = json_object_get(v->schema, "const"), *list = json_member(v->schema, "enum");
     return spend(v->c, STEPS_IN_SCHEMA) && check_type(v) &&
            require(v, !only || is_same(v->c, only, v->value), "const") &&
            require(v, !list || list == listed || is_among(v->c, v->value, list, json_array_size(list)),
@@ -275,9 +275,9 @@ static size_t count_accepting(const visit *v, const json_t *branches, size_t eno
 }
 
 static bool check_combinations(const visit *v) {
-    const char *reference = json_string_value(schema_get(v->schema, "$ref"));
-    const json_t *all = schema_get(v->schema, "allOf"), *any = schema_get(v->schema, "anyOf");
-    const json_t *one = schema_get(v->schema, "oneOf");
+    const char *reference = json_string_value(json_member(v->schema, "$ref"));
+    const json_t *all = json_member(v->schema, "allOf"), *any = json_member(v->schema, "anyOf");
+    const json_t *one = json_member(v->schema, "oneOf");
     json_t *target =
         reference && spend(v->c, strlen(reference)) ? schema_follow(v->c->root, reference) : NULL;
     if (!require(v, !reference || target, "$ref") || !accepts(v->c, target, v->value, v))
@@ -295,7 +295,7 @@ static const char *unevaluated_keyword(const json_t *value) {
 
 static bool check_unevaluated(const visit *v, size_t count) {
     const char *keyword = unevaluated_keyword(v->value);
-    json_t *schema = schema_get(v->schema, keyword);
+    json_t *schema = json_member(v->schema, keyword);
     void *at = json_object_iter(v->value);
     for (size_t i = 0; schema && i < count; i++, at = json_object_iter_next(v->value, at)) {
         json_t *inner = at ? json_object_iter_value(at) : json_array_get(v->value, i);
@@ -316,7 +316,7 @@ static bool accepts(schema_checker *c, json_t *schema, json_t *value, const visi
     const size_t count = json_array_size(value) + json_object_size(value);
     const bool reports = outer && outer->evaluated;
     visit v = {c, schema, value, outer, NULL};
-    if ((reports || schema_get(schema, unevaluated_keyword(value))) &&
+    if ((reports || json_member(schema, unevaluated_keyword(value))) &&
         !(v.evaluated = calloc(count + 1, sizeof *v.evaluated))) {
         c->out_of_memory = true;
         return false;

@@ -97,7 +97,7 @@ static const struct {
 wyrm_status schema_check_keywords(json_t *schema, wyrm_error *err) {
     for (size_t f = 0; f < COUNT_OF(FORMS); f++) {
         for (const char *const *keyword = FORMS[f].keywords; *keyword; keyword++) {
-            const json_t *value = schema_get(schema, *keyword);
+            const json_t *value = json_member(schema, *keyword);
             if (value && !FORMS[f].holds(value))
                 return FAIL(err, WYRM_ERR_ARGUMENT, "the JSON schema's '%s' must be %s", *keyword,
                             FORMS[f].wanted);
@@ -138,9 +138,9 @@ json_t *schema_follow(json_t *root, const char *reference) {
 
 /* Older drafts write a tuple as `items` and `additionalItems`. */
 json_t *schema_tuple(const json_t *schema, json_t **rest) {
-    json_t *items = schema_get(schema, "items");
-    *rest = json_is_array(items) ? schema_get(schema, "additionalItems") : items;
-    return json_is_array(items) ? items : schema_get(schema, "prefixItems");
+    json_t *items = json_member(schema, "items");
+    *rest = json_is_array(items) ? json_member(schema, "additionalItems") : items;
+    return json_is_array(items) ? items : json_member(schema, "prefixItems");
 }
 
 #define LEAP "(0[48]|[2468][048]|[13579][26])"

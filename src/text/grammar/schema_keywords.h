@@ -1,18 +1,12 @@
-/* Reading a JSON schema: the forms of its keywords, its references, and whether a value satisfies it. */
+/* Reading a JSON schema: the forms of its keywords, its references, and whether a value satisfies it.
+ * Keywords other than `const` are read with json_member, since some clients write null for every field of a
+ * struct that they have not set. */
 #ifndef TEXT_GRAMMAR_SCHEMA_KEYWORDS_H
 #define TEXT_GRAMMAR_SCHEMA_KEYWORDS_H
 
-#include "base/str.h"
-
-#include <jansson.h>
+#include "base/json_values.h"
 
 enum { SCHEMA_MAX_STEPS = 20000000 }; /* a step is about one lookup of a keyword */
-
-/* Null counts as absent, since some clients write every field of a struct. Not for `const`. */
-static inline json_t *schema_get(const json_t *schema, const char *keyword) {
-    json_t *value = json_object_get(schema, keyword);
-    return json_is_null(value) ? NULL : value;
-}
 
 /* schema_keywords.c */
 

@@ -37,20 +37,20 @@ static void declare_keys_of(object_writer *o, json_t *schema, int depth) {
                                                                                        "oneOf"};
     if (!schema || depth > MAX_CONDITION_DEPTH || !schema_ok(o->w))
         return;
-    json_t *properties = schema_get(schema, "properties"), *inner;
-    const char *key, *reference = json_string_value(schema_get(schema, "$ref"));
+    json_t *properties = json_member(schema, "properties"), *inner;
+    const char *key, *reference = json_string_value(json_member(schema, "$ref"));
     o->w->checker.steps += 16;
     json_object_foreach(properties, key, inner) {
         declare(o, key, !depth && json_is_true(json_object_get(inner, "required")));
     }
-    declare_all(o, json_is_array(schema) ? schema : schema_get(schema, "required"), !depth);
+    declare_all(o, json_is_array(schema) ? schema : json_member(schema, "required"), !depth);
     for (size_t k = 0; k < COUNT_OF(DEPENDENT); k++) {
-        json_t *dependents = schema_get(schema, DEPENDENT[k]);
+        json_t *dependents = json_member(schema, DEPENDENT[k]);
         json_object_foreach(dependents, key, inner) {
             declare_keys_of(o, inner, depth + 1);
         }
-        declare_keys_of(o, schema_get(schema, CONDITIONAL[k]), depth + 1);
-        const json_t *list = depth ? schema_get(schema, LISTS[k]) : NULL;
+        declare_keys_of(o, json_member(schema, CONDITIONAL[k]), depth + 1);
+        const json_t *list = depth ? json_member(schema, LISTS[k]) : NULL;
         for (size_t i = 0; i < json_array_size(list); i++)
             declare_keys_of(o, json_array_get(list, i), depth + 1);
     }
@@ -74,9 +74,9 @@ static size_t value_rule(const object_writer *o, const char *key) {
     bool evaluated = false;
     for (int i = 0; i < o->set->count; i++) {
         const json_t *part = o->set->parts[i];
-        json_t *declared = key ? json_object_get(schema_get(part, "properties"), key) : NULL, *schema;
-        json_t *patterns = key ? schema_get(part, "patternProperties") : NULL;
-        json_t *additional = schema_get(part, "additionalProperties");
+        json_t *declared = key ? json_object_get(json_member(part, "properties"), key) : NULL, *schema;
+        json_t *patterns = key ? json_member(part, "patternProperties") : NULL;
+        json_t *additional = json_member(part, "additionalProperties");
         bool known = declared != NULL;
         const char *pattern;
         schema_set_add(o->w, &value, declared);
@@ -87,11 +87,11 @@ static size_t value_rule(const object_writer *o, const char *key) {
             }
         }
         schema_set_add(o->w, &value, known ? NULL : additional);
-        evaluated |=
-            known || additional || (key && (schema_get(part, "if") || schema_get(part, "dependentSchemas")));
+        evaluated |= known || additional ||
+                     (key && (json_member(part, "if") || json_member(part, "dependentSchemas")));
     }
     for (int i = 0; i < o->set->count && !evaluated; i++)
-        schema_set_add(o->w, &value, schema_get(o->set->parts[i], "unevaluatedProperties"));
+        schema_set_add(o->w, &value, json_member(o->set->parts[i], "unevaluatedProperties"));
     return schema_rule(o->w, &value);
 }
 
@@ -208,15 +208,15 @@ static bool matches_any_key(const object_writer *o, const char *pattern) {
 static bool emit_pattern_members(const object_writer *o) {
     bool exhaustive = false;
     for (int i = 0; i < o->set->count; i++) {
-        json_t *patterns = schema_get(o->set->parts[i], "patternProperties");
+        json_t *patterns = json_member(o->set->parts[i], "patternProperties");
         for (void *at = json_object_iter(patterns); at && schema_ok(o->w);
              at = json_object_iter_next(patterns, at)) {
             const bool any_key = matches_any_key(o, json_object_iter_key(at));
             schema_set value = value_set(o);
             schema_set_add(o->w, &value, json_object_iter_value(at));
             for (int other = 0; other < o->set->count; other++)
-                if (!schema_get(o->set->parts[other], "patternProperties"))
-                    schema_set_add(o->w, &value, schema_get(o->set->parts[other], "additionalProperties"));
+                if (!json_member(o->set->parts[other], "patternProperties"))
+                    schema_set_add(o->w, &value, json_member(o->set->parts[other], "additionalProperties"));
             begin_member(o);
             emit_undeclared_key(o, any_key ? NULL : json_object_iter_key(at), "patternProperties");
             end_member(o, schema_rule(o->w, &value), "*");
@@ -231,12 +231,12 @@ static bool emit_pattern_members(const object_writer *o) {
 static bool wants_other_keys(const object_writer *o, schema_counts counts) {
     bool lists = false, invites = o->names.count || (size_t)counts.min > json_object_size(o->keys);
     for (int i = 0; i < o->set->count; i++) {
-        const json_t *part = o->set->parts[i], *others = schema_get(part, "additionalProperties");
+        const json_t *part = o->set->parts[i], *others = json_member(part, "additionalProperties");
         if (json_is_false(others))
             return false;
-        lists |= json_object_size(schema_get(part, "properties")) > 0;
+        lists |= json_object_size(json_member(part, "properties")) > 0;
         invites |=
-            others || schema_get(part, "patternProperties") || schema_get(part, "unevaluatedProperties");
+            others || json_member(part, "patternProperties") || json_member(part, "unevaluatedProperties");
     }
     return (invites || !lists) && !schema_set_get(&o->names, "enum") && !schema_set_get(&o->names, "const");
 }
@@ -245,7 +245,7 @@ static void read_names(object_writer *o) {
     static const char *const UNHELD[] = {"pattern", "minLength", "maxLength", "format",
                                          "anyOf",   "oneOf",     "not"};
     for (int i = 0; i < o->set->count; i++)
-        schema_set_add(o->w, &o->names, schema_get(o->set->parts[i], "propertyNames"));
+        schema_set_add(o->w, &o->names, json_member(o->set->parts[i], "propertyNames"));
     declare_all(o, schema_set_get(&o->names, "enum"), false);
     declare(o, json_string_value(schema_set_get(&o->names, "const")), false);
     for (size_t k = 0; k < COUNT_OF(UNHELD); k++)

@@ -154,7 +154,7 @@ void schema_emit_value(schema_writer *w, json_t *value, schema_place place) {
         }
         schema_emit(w, "%s \"]\"", index ? " ~" : "");
     } else if (json_is_string(value)) {
-        emit_string(w, (str){json_string_value(value), json_string_length(value)}, place);
+        emit_string(w, json_str(value), place);
     } else if (json_is_number(value)) {
         emit_number(w, value);
     } else {
