@@ -42,7 +42,7 @@ find_package(Threads REQUIRED)
 # (the rest of the public API) and wyrm_frontend (what only the executable needs).
 add_library(wyrm_compute STATIC)
 target_link_libraries(wyrm_compute PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
-foreach(folder base platform gguf model plan backend)
+foreach(folder base platform gguf media model plan backend)
   add_subdirectory(src/${folder})
 endforeach()
 

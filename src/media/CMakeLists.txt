@@ -1,0 +1,1 @@
+target_sources(wyrm_compute PRIVATE resizer.c)
