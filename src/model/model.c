@@ -83,6 +83,11 @@ static wyrm_sampling read_sampling(const gguf *file) {
     s.min_p = (float)advice(file, "general.sampling.min_p", s.min_p, 0, 1);
     s.repeat_penalty = (float)advice(file, "general.sampling.penalty_repeat", s.repeat_penalty, 0.01, 100);
     s.repeat_last_n = (int)advice(file, "general.sampling.penalty_last_n", s.repeat_last_n, -1, INT32_MAX);
+    s.xtc_probability = (float)advice(file, "general.sampling.xtc_probability", s.xtc_probability, 0, 1);
+    s.xtc_threshold = (float)advice(file, "general.sampling.xtc_threshold", s.xtc_threshold, 0, 1);
+    s.mirostat = (int)advice(file, "general.sampling.mirostat", s.mirostat, 0, 2);
+    s.mirostat_tau = (float)advice(file, "general.sampling.mirostat_tau", s.mirostat_tau, 0, 100);
+    s.mirostat_eta = (float)advice(file, "general.sampling.mirostat_eta", s.mirostat_eta, 0, 100);
     return s;
 }
 

@@ -56,6 +56,11 @@ def test_run_with_a_grammar(run, name, sampling):
     assert hit_and_missed(on["timings"]) and off["timings"]["draft_n"] == 0
 
 
+@pytest.mark.parametrize("sampling", [["--dry-multiplier", 0.1, "--xtc-probability", 0.5], ["--mirostat", 2]])
+def test_samplers_that_keep_state(run, sampling):
+    test_run_with_a_grammar(run, "qwen2", [*sampling, "--temp", 5, "--seed", 1])
+
+
 @pytest.mark.parametrize("name", ["gemma4", "qwen35"])
 def test_the_clock_decides_lengths_on_the_cpu_and_nothing_else(run, name):
     scripts = ["0.1", "1.5", *(f"0.4 {seed}" for seed in range(1, 5))]

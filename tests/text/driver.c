@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/str.h"
+#include "text/sample/sampler.h"
 #include "wyrm.h"
 
 #include <jansson.h>
@@ -168,6 +169,71 @@ static wyrm_status convert(const json_t *request, json_t *reply) {
     return WYRM_OK;
 }
 
+static float float_at(const json_t *request, const char *key) {
+    return (float)json_number_value(json_object_get(request, key));
+}
+
+static wyrm_status new_sampler(const json_t *s, wyrm_sampler **sampler) {
+    const json_t *given = json_object_get(s, "dry_breakers");
+    const char *breakers[8];
+    for (size_t i = 0; i < 8; i++)
+        breakers[i] = json_string_value(json_array_get(given, i));
+#define REAL(name) .name = float_at(s, #name)
+#define WHOLE(name) .name = int_at(s, #name)
+    const wyrm_sampling sampling = {REAL(temperature),
+                                    WHOLE(top_k),
+                                    REAL(top_p),
+                                    REAL(min_p),
+                                    REAL(repeat_penalty),
+                                    WHOLE(repeat_last_n),
+                                    REAL(dry_multiplier),
+                                    REAL(dry_base),
+                                    WHOLE(dry_allowed_length),
+                                    WHOLE(dry_last_n),
+                                    .dry_breakers = breakers,
+                                    .n_dry_breakers = json_array_size(given),
+                                    REAL(top_n_sigma),
+                                    REAL(typical_p),
+                                    REAL(xtc_probability),
+                                    REAL(xtc_threshold),
+                                    REAL(dynatemp_range),
+                                    REAL(dynatemp_exponent),
+                                    WHOLE(mirostat),
+                                    REAL(mirostat_tau),
+                                    REAL(mirostat_eta)};
+    return wyrm_sampler_new(vocab, &sampling, sampler, &err);
+}
+
+/* {"sampling", "history": ids, "steps": [{"logits", "token"}]} -> {"weights": for each step [[id, weight]]}
+ */
+static wyrm_status replay(const json_t *request, json_t *reply) {
+    const json_t *history = json_object_get(request, "history"), *steps = json_object_get(request, "steps");
+    static wyrm_token ids[4096];
+    static float logits[4096];
+    wyrm_sampler *sampler;
+    TRY(new_sampler(json_object_get(request, "sampling"), &sampler));
+    for (size_t i = 0; i < json_array_size(history); i++)
+        ids[i] = (wyrm_token)json_integer_value(json_array_get(history, i));
+    const wyrm_status status = wyrm_sampler_set_history(sampler, ids, json_array_size(history), &err);
+    json_t *all = json_array();
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const json_t *step = json_array_get(steps, i), *given = json_object_get(step, "logits");
+        for (size_t k = 0; k < json_array_size(given); k++)
+            logits[k] = (float)json_number_value(json_array_get(given, k));
+        const candidate *items;
+        const int count =
+            sampler_weigh(sampler, (wyrm_scores){logits, NULL, (int)json_array_size(given)}, &items);
+        json_t *weights = json_array();
+        for (int k = 0; k < count; k++)
+            json_array_append_new(weights, json_pack("[i, f]", items[k].token, (double)items[k].weight));
+        json_array_append_new(all, weights);
+        wyrm_sampler_accept(sampler, int_at(step, "token"));
+    }
+    json_object_set_new(reply, "weights", all);
+    wyrm_sampler_free(sampler);
+    return status;
+}
+
 static void keep_warning(void *warnings, wyrm_log_level level, const char *line) {
     if (level == WYRM_LOG_WARNING)
         json_array_append_new(warnings, json_string(line));
@@ -181,9 +247,10 @@ int main(int argc, char **argv) {
     for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(request)) {
         json_t *reply = json_pack("{s:[]}", "warnings");
         wyrm_set_log(keep_warning, json_object_get(reply, "warnings"));
-        const wyrm_status status = string_at(request, "schema") ? convert(request, reply)
-                                   : string_at(request, "gbnf") ? constrain(request, reply)
-                                                                : round_trip(request, reply);
+        const wyrm_status status = string_at(request, "schema")           ? convert(request, reply)
+                                   : string_at(request, "gbnf")           ? constrain(request, reply)
+                                   : json_object_get(request, "sampling") ? replay(request, reply)
+                                                                          : round_trip(request, reply);
         if (status != WYRM_OK)
             json_object_set_new(reply, "error", json_string(err.message));
         json_dumpf(reply, stdout, JSON_COMPACT);

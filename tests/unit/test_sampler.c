@@ -72,6 +72,14 @@ TEST(each_setting_gives_its_distribution) {
     }
 }
 
+/* A quarter of the time, 0.4 and 0.3 go, and 0.15 is the last to reach the threshold. */
+TEST(xtc_acts_with_its_probability) {
+    wyrm_sampling settings = PLAIN;
+    settings.xtc_probability = 0.25f;
+    settings.xtc_threshold = 0.12f;
+    check_distribution(settings, (double[]){15 + 5 / 0.3, 120, 30 + 10 / 0.3, 90, 45 + 15 / 0.3});
+}
+
 TEST(a_large_top_k_keeps_the_lowest_ids_of_a_tie) {
     wyrm_sampling settings = PLAIN;
     settings.top_k = 2000;
@@ -157,12 +165,18 @@ TEST(a_shortlist_gives_the_same_tokens) {
     qsort(ids, VOCAB_SIZE, sizeof *ids, best_first);
     for (int i = 0; i < VOCAB_SIZE; i++)
         listed[i] = logits[ids[i]];
-    for (int round = 0; round < 8; round++) {
+    for (int round = 0; round < 32; round++) {
         wyrm_sampling settings = PLAIN;
         settings.top_k = round & 1 ? 1 : 40;
         settings.top_p = 0.99f;
         settings.repeat_penalty = round & 2 ? 1 : 1.5f;
         settings.ignore_eos = round & 4;
+        settings.dry_multiplier = round & 8 ? 5 : 0;
+        settings.dry_base = 2;
+        settings.dry_last_n = 50;
+        settings.typical_p = round & 16 ? 0.8f : 1;
+        settings.xtc_probability = round & 16 ? 0.5f : 0;
+        settings.xtc_threshold = 0.03f;
         wyrm_sampler *full = new_sampler(settings), *brief = new_sampler(settings);
         for (int step = 0; step < 200; step++) {
             const int count = wyrm_sampler_shortlist(brief);
@@ -177,11 +191,8 @@ TEST(a_shortlist_gives_the_same_tokens) {
 }
 
 /* A second sampler, with the same seed and no grammar, gets logits from which refused tokens are struck. */
-static void check_against_masking(const wyrm_grammar *grammar, int top_k) {
+static void check_settings_against_masking(const wyrm_grammar *grammar, wyrm_sampling settings) {
     wyrm_error err;
-    wyrm_sampling settings = wyrm_sampling_defaults();
-    settings.top_k = top_k;
-    settings.seed = 3;
     wyrm_sampler *constrained = new_sampler(settings), *unconstrained = new_sampler(settings);
     matcher *m;
     ASSERT_OK(matcher_new(grammar, &m, &err));
@@ -205,6 +216,13 @@ static void check_against_masking(const wyrm_grammar *grammar, int top_k) {
     wyrm_sampler_free(unconstrained);
 }
 
+static void check_against_masking(const wyrm_grammar *grammar, int top_k) {
+    wyrm_sampling settings = wyrm_sampling_defaults();
+    settings.top_k = top_k;
+    settings.seed = 3;
+    check_settings_against_masking(grammar, settings);
+}
+
 TEST(a_grammar_acts_like_masking_first) {
     static const char GBNF[] =
         "root ::= (\"1\" [^7]{3,9} \"7\" <turn> [é€] !<tool> ([0-3] | <tool> | \" a\") [1-8]{5})+";
@@ -215,6 +233,13 @@ TEST(a_grammar_acts_like_masking_first) {
         check_against_masking(grammar, 0);
         check_against_masking(grammar, 1);
         check_against_masking(grammar, 40);
+        wyrm_sampling settings = PLAIN;
+        settings.top_n_sigma = settings.dry_multiplier = settings.dry_base = 2;
+        settings.dry_last_n = -1;
+        settings.mirostat_tau = 3;
+        settings.mirostat_eta = 0.2f;
+        for (; settings.mirostat <= 2; settings.mirostat++)
+            check_settings_against_masking(grammar, settings);
         wyrm_grammar_free(grammar);
     }
 }
@@ -280,6 +305,7 @@ TEST(logprobs_are_normalised_and_ordered) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_setting_gives_its_distribution),
+        cmocka_unit_test(xtc_acts_with_its_probability),
         cmocka_unit_test(a_large_top_k_keeps_the_lowest_ids_of_a_tie),
         cmocka_unit_test(penalties_follow_their_formulas),
         cmocka_unit_test(biases_move_and_ban_tokens),

@@ -50,12 +50,20 @@ extern const option_group draft_group;
 
 wyrm_draft_options draft_args_options(const draft_args *args);
 
-/* Each field is NAN or INT_MIN until its flag is given, so that the model file's defaults can apply. */
+typedef struct breaker_list {
+    const char *items[WYRM_MAX_DRY_BREAKERS];
+    size_t count;
+    bool given;
+} breaker_list;
+
+/* Each number is NAN or INT_MIN until its flag is given, so that the model file's defaults can apply. */
 typedef struct sampling_args {
     wyrm_sampling given;
+    breaker_list breakers;
 } sampling_args;
 extern const option_group sampling_group;
 
+/* The result may point into `args`. */
 wyrm_sampling sampling_args_resolve(const sampling_args *args, const wyrm_model *model);
 
 typedef struct template_args {

@@ -8,10 +8,6 @@
 
 enum { BLOCK = 32 }; /* logits to a word of the mask */
 
-static bool better(candidate a, candidate b) {
-    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
-}
-
 static void swap(candidate *a, candidate *b) {
     const candidate held = *a;
     *a = *b;
@@ -32,11 +28,24 @@ static inline bool read_candidate(const select_source *source, int i, candidate 
 /* The heap has its worst candidate on top. */
 static void sift_down(candidate *heap, int count, int at) {
     for (int child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && better(heap[child], heap[child + 1]);
-        if (!better(heap[at], heap[child]))
+        child += child + 1 < count && candidate_is_better(heap[child], heap[child + 1]);
+        if (!candidate_is_better(heap[at], heap[child]))
             break;
         swap(&heap[at], &heap[child]);
     }
+}
+
+static void sort_heap(candidate *heap, int count) {
+    for (int n = count - 1; n > 0; n--) {
+        swap(&heap[0], &heap[n]);
+        sift_down(heap, n, 0);
+    }
+}
+
+void select_sort(candidate *items, int count) {
+    for (int at = count / 2; at-- > 0;)
+        sift_down(items, count, at);
+    sort_heap(items, count);
 }
 
 /* Written so that compilers vectorise it: nearly every block of a vocabulary ends here. */
@@ -62,9 +71,10 @@ int select_best(const select_source *source, int k, candidate *out) {
                 continue;
             if (count < k) {
                 int at = count++;
-                for (out[at] = c; at > 0 && better(out[(at - 1) / 2], out[at]); at = (at - 1) / 2)
+                for (out[at] = c; at > 0 && candidate_is_better(out[(at - 1) / 2], out[at]);
+                     at = (at - 1) / 2)
                     swap(&out[at], &out[(at - 1) / 2]);
-            } else if (better(c, out[0])) {
+            } else if (candidate_is_better(c, out[0])) {
                 out[0] = c;
                 sift_down(out, count, 0);
             }
@@ -72,10 +82,7 @@ int select_best(const select_source *source, int k, candidate *out) {
                 bar = out[0].logit;
         }
     }
-    for (int n = count - 1; n > 0; n--) {
-        swap(&out[0], &out[n]);
-        sift_down(out, n, 0);
-    }
+    sort_heap(out, count);
     return count;
 }
 
@@ -97,7 +104,7 @@ int select_by_weight(candidate *items, int count, double goal) {
         int middle = low;
         double weight = 0;
         for (int i = low; i < high - 1; i++) {
-            if (better(items[i], pivot)) {
+            if (candidate_is_better(items[i], pivot)) {
                 weight += items[i].weight;
                 swap(&items[i], &items[middle++]);
             }
@@ -111,4 +118,12 @@ int select_by_weight(candidate *items, int count, double goal) {
         }
     }
     return low;
+}
+
+int select_count(candidate *items, int count, int k) {
+    if (count <= k)
+        return count;
+    for (int i = 0; i < count; i++)
+        items[i].weight = 1;
+    return select_by_weight(items, count, k);
 }

@@ -10,6 +10,10 @@ typedef struct candidate {
     float weight;
 } candidate;
 
+static inline bool candidate_is_better(candidate a, candidate b) {
+    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+}
+
 /* Returns a token's logit after penalties, or -INFINITY to leave it out. */
 typedef float select_adjust_fn(const void *user, wyrm_token token, float logit);
 
@@ -31,5 +35,10 @@ int select_all(const select_source *source, candidate *out);
 /* Moves to the front the fewest best candidates whose weights reach `goal`, and returns how many: at least
  * one. Takes linear time. */
 int select_by_weight(candidate *items, int count, double goal);
+/* The same for the best `k`, or all if there are no more. It changes the weights. */
+int select_count(candidate *items, int count, int k);
+
+/* Best first. */
+void select_sort(candidate *items, int count);
 
 #endif
