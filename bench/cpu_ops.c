@@ -136,7 +136,7 @@ static wyrm_status time_steps(program *prog, const plan *p, int tokens, double *
     double times[RUNS];
     for (int run = 0; run < RUNS; run++) {
         for (int i = 0; i < tokens; i++)
-            rows[i] = (step_row){0, run * tokens + i};
+            rows[i] = (step_row){0, .position = run * tokens + i};
         for (int i = 0; i < tokens * p->strides[BUFFER_STREAM]; i++)
             stream[i] = (float)random_unit(&random) - 0.5f;
         step_result result;

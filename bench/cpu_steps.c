@@ -24,12 +24,13 @@ static wyrm_status take_step(const run *r, program *prog, int depth, int n_rows,
     for (int i = 0; i < MOST_PAGES; i++)
         pages[i] = i;
     for (int i = 0; i < n_rows; i++) {
-        rows[i] = (step_row){0, depth + i};
+        rows[i] = (step_row){0, .position = depth + i};
         outputs[i] = i;
         layout_fill_row(&r->layout, i, depth + i, stream + (size_t)i * (size_t)r->layout.stream_stride);
     }
     step_result result;
-    TRY(backend_cpu.submit(prog, &(step){rows, n_rows, outputs, n_rows, stream, {pages, pages}, 0}, err));
+    TRY(backend_cpu.submit(prog, &(step){rows, n_rows, outputs, n_rows, stream, .pages = {pages, pages}},
+                           err));
     TRY(backend_cpu.wait(prog, &result, err));
     return backend_cpu.reserve(prog, POOL_FULL, 0, err); /* shows in the trace that the step has ended */
 }

@@ -21,6 +21,9 @@ typedef struct program_limits {
 
 typedef struct step_row {
     int32_t sequence, position;
+    /* The later positions that an attention which `sees_ahead` shows it, all of them rows of this step.
+     * position + ahead never falls from one row of a sequence to the next. */
+    int32_t ahead;
 } step_row;
 
 /* Everything that changes from one run of a program to the next; it stays untouched until `wait` returns. */
@@ -37,7 +40,15 @@ typedef struct step {
     /* If above 0, the result may be only this many of each row's highest values. A back end that gains
      * nothing by that, or cannot select so many, ignores it. */
     int shortlist;
+    /* If end_op is above 0, for a back end that `cuts_steps`: only these ops run. Each cut is before one that
+     * is `resumable`. With a first_op above 0 the step goes on from where the last submit stopped, and is
+     * otherwise the same. Only the last part has a result. */
+    int first_op, end_op;
 } step;
+
+static inline int step_end_op(const step *s, const plan *p) {
+    return s->end_op ? s->end_op : p->n_ops;
+}
 
 /* The plan's result, in the program's memory until its next submit. It has a row for each of the step's
  * outputs if OP_KEEP_OUTPUTS has run, and otherwise for each of its rows. */
@@ -82,6 +93,7 @@ typedef struct backend {
     const char *name; /* as --device spells it */
     const backend_driver *driver;
     uint64_t features; /* the bits of op_needs that it implements */
+    bool cuts_steps;   /* it follows a step's first_op and end_op */
 
     /* The options outlive the device. */
     wyrm_status (*open)(const wyrm_engine_options *options, device **dev, wyrm_error *err);

@@ -61,7 +61,7 @@ static wyrm_status add_rows(wyrm_engine *e, const task *t, step *s, wyrm_error *
     const int length = e->sequences[in->sequence].length;
     TRY(sequence_prepare(e, in->sequence, t->rows, t->lane, err));
     for (int i = 0; i < t->rows; i++, s->n_rows++) {
-        e->rows[s->n_rows] = (step_row){in->sequence, length + i};
+        e->rows[s->n_rows] = (step_row){in->sequence, .position = length + i};
         layout_fill_row(&e->layout, in->tokens[t->done + i], length + i,
                         e->stream + (size_t)s->n_rows * (size_t)e->layout.stream_stride);
         release_tables(e);

@@ -36,7 +36,8 @@ void stage_count_bytes(stage *st, const step *s) {
 
 uint64_t wyrm_engine_token_bytes(const wyrm_engine *engine, int depth) {
     const lane *p = &engine->lanes[engine_reply_lane(engine)];
-    const step s = {.rows = &(step_row){0, MIN(MAX(depth, 0), engine->options.context)}, .n_rows = 1};
+    const step s = {.rows = &(step_row){0, .position = MIN(MAX(depth, 0), engine->options.context)},
+                    .n_rows = 1};
     uint64_t bytes = 0;
     for (const stage *st = p->stages; st < p->stages + p->n_stages; st++)
         for (int i = 0; i < st->plan.n_ops; i++)

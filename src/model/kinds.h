@@ -5,9 +5,16 @@
 #include <stdbool.h>
 
 typedef enum activation {
-    ACTIVATION_SILU, /* x / (1 + exp(-x)) */
-    ACTIVATION_GELU, /* x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) */
+    ACTIVATION_SILU,       /* x / (1 + exp(-x)) */
+    ACTIVATION_GELU,       /* x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) */
+    ACTIVATION_GELU_ERF,   /* x / 2 * (1 + erf(x / sqrt(2))) */
+    ACTIVATION_GELU_QUICK, /* x / (1 + exp(-1.702 x)) */
 } activation;
+
+/* Values are clamped to these. */
+typedef struct bounds {
+    float low, high;
+} bounds;
 
 typedef enum rope_pairing {
     ROPE_ADJACENT, /* (2i, 2i + 1) */

@@ -180,7 +180,7 @@ const float *read_optional_vector(loader *l, const char *name, int count) {
 }
 
 norm read_norm(loader *l, const char *name) {
-    return (norm){l->norm_kind, read_vector(l, name, l->tower->width), l->eps};
+    return (norm){l->norm_kind, read_vector(l, name, l->tower->width), .eps = l->eps};
 }
 
 void check_taps(loader *l, int n_taps) {
@@ -197,14 +197,15 @@ projection read_projection(loader *l, const char *name, int cols, int rows) {
     if (!t)
         return (projection){0};
     return (projection){{t->type, t->data, cols, rows, .mapped = true},
-                        tensor_exists(l, name, ".bias") ? decode_tensor(l, name, ".bias", rows, 1) : NULL};
+                        .bias = tensor_exists(l, name, ".bias") ? decode_tensor(l, name, ".bias", rows, 1)
+                                                                : NULL};
 }
 
 projection projection_slice(projection whole, int first_row, int rows) {
     if (!whole.weight.data)
         return whole;
     return (projection){matrix_slice(&whole.weight, first_row, rows),
-                        whole.bias ? whole.bias + first_row : NULL};
+                        whole.bias ? whole.bias + first_row : NULL, whole.clamps};
 }
 
 const matrix *read_stack(loader *l, const char *name, int cols, int all_rows, int count, int first_row,

@@ -9,12 +9,16 @@
 #include "model/kinds.h"
 #include "model/rotation.h"
 
+typedef struct clamps {
+    bounds in, out;
+} clamps;
+
 typedef struct projection {
     matrix weight;
     const float *bias;
+    const clamps *clamps; /* only in an attention or a GLU, with a norm after it */
 } projection;
 
-/* The last two come only before a block or the head, and only if the head's is a layer norm. */
 typedef enum norm_kind {
     NORM_NONE,
     NORM_RMS,
@@ -26,6 +30,7 @@ typedef struct norm {
     norm_kind kind;
     const float *weight;
     float eps;
+    const float *bias; /* of a layer norm */
 } norm;
 
 /* Pair i at position p turns by p * frequency[i] and grows by `magnitude`. */
@@ -60,6 +65,7 @@ typedef struct attention_part {
     int cache_layer; /* this layer, or an earlier one whose keys and values it reads instead */
     float scale, eps;
     bool v_norm, gated;
+    bool sees_ahead; /* to the end of an encoder's input, or of an image; the window then works both ways */
 } attention_part;
 
 typedef struct short_conv_part {
@@ -81,7 +87,7 @@ static inline int delta_net_channels(const delta_net_part *n) {
     return (2 * n->key_heads + n->value_heads) * n->head_size;
 }
 
-/* down(activation(gate h) * up h) */
+/* down(activation(gate h) * up h), or without `up`, down(activation(gate h)) */
 typedef struct glu_part {
     projection gate, up, down;
     activation activation;
@@ -111,12 +117,13 @@ typedef enum block_kind {
     BLOCK_EMBEDDING_GATE, /* a `glu` that has the layer's embedding in place of up h */
 } block_kind;
 
-/* x = scale * (x + after(f(h))), where h = before(x) and the kind says what f is. */
+/* x = after_add(scale * (x + after(f(h)))), where h = before(x) and the kind says what f is. */
 typedef struct block {
     block_kind kind;
     int layer; /* as the file numbers its tensors; a device takes whole layers */
     norm before, after;
-    float scale; /* other than 1 only with a norm after */
+    norm after_add; /* only in an encoder */
+    float scale;    /* other than 1 only with a norm after */
     union {
         attention_part attention;
         short_conv_part short_conv;
@@ -143,11 +150,19 @@ typedef struct tower {
     rope_pairing pairing;
     rope_table ropes[MAX_ROPES];
 
+    /* An encoder remembers nothing: each input is whole in one step, its layers take turns with one cache,
+     * and the result is a row for each of its rows. Any part of its head may be absent. */
+    bool is_encoder;
+    projection input; /* adds to x what it makes of some more values that come with each row */
+    norm input_norm;  /* of x, before the first block */
+
     matrix embedding; /* one row for each token */
     float embedding_scale;
     layer_embeddings per_layer;
 
     norm output_norm;
+    projection hidden; /* the output matrix then reads hidden_activation(hidden h) */
+    activation hidden_activation;
     projection output;
     float softcap; /* of the logits; 0 for none */
 

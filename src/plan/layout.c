@@ -12,8 +12,8 @@ static operand add_columns(layout *y, int width) {
 
 kv_cache layout_cache(const layout *y, const block *b) {
     const attention_part *a = &b->attention;
-    return (kv_cache){
-        a->window ? POOL_WINDOW : POOL_FULL, a->kv_heads, a->head_size, y->key_type, y->value_type, 0};
+    const page_pool pool = a->window && !y->model->is_encoder ? POOL_WINDOW : POOL_FULL;
+    return (kv_cache){pool, a->kv_heads, a->head_size, y->key_type, y->value_type, 0};
 }
 
 wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_type,
@@ -23,7 +23,9 @@ wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_ty
     y->state_floats = tower_state_floats(model);
     y->long_context = model->ropes[0].long_frequency && context > model->ropes[0].original_context;
     y->residual = add_columns(y, model->width);
-    y->normed = add_columns(y, model->output_norm.kind == NORM_LAYER ? model->width : 0);
+    y->normed = add_columns(y, model->is_encoder || model->output_norm.kind == NORM_LAYER ? model->width : 0);
+    y->input = add_columns(y, model->input.weight.cols);
+    y->output = add_columns(y, model->is_encoder ? model->output.weight.rows : 0);
     y->per_layer = add_columns(y, model->per_layer.table.cols);
     for (int i = 0; i < MAX_ROPES; i++) {
         y->rope[i] = add_columns(y, 2 * model->ropes[i].pairs);
@@ -39,7 +41,8 @@ wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_ty
                 err, WYRM_ERR_UNSUPPORTED,
                 "a quantised KV cache needs heads of a multiple of 32, and this model's are %d; use f16",
                 cache.head_size);
-        y->page_bytes[cache.pool] += cache_page_bytes(&cache);
+        if (!model->is_encoder) /* whose pages never leave the device */
+            y->page_bytes[cache.pool] += cache_page_bytes(&cache);
     }
     return WYRM_OK;
 }

@@ -11,7 +11,8 @@ typedef struct layout {
     bool long_context; /* which of a LongRoPE's tables is in use */
 
     operand residual, per_layer;
-    operand normed; /* where ops put a layer norm, since only the stream outlasts OP_KEEP_OUTPUTS */
+    operand normed;        /* where ops put a layer norm, since only the stream outlasts OP_KEEP_OUTPUTS */
+    operand input, output; /* of an encoder: what its input matrix reads, and what its output matrix writes */
     operand rope[MAX_ROPES], q_rope[MAX_ROPES];
     int stream_stride;
 

@@ -44,7 +44,7 @@ typedef struct op_matmul {
 } op_matmul;
 
 /* out = activation(gate * in + gate_bias) * (up * in + up_bias), where the two types may differ. Without an
- * `up` matrix the second term is `factor` instead. */
+ * `up` matrix the second term is `factor` instead, or 1 if that has no width. */
 typedef struct op_glu {
     normed_input in;
     matrix gate, up;
@@ -55,14 +55,25 @@ typedef struct op_glu {
 } op_glu;
 
 /* Over each run of `group` columns: out = scale * rms(in; weight), or scale * (out + rms(in; weight)).
- * If `centred`, the run's mean is first taken from `in`, which makes a layer norm. */
+ * If `centred`, the run's mean is first taken from `in`, which makes a layer norm. `bias` is added to the
+ * rms. */
 typedef struct op_norm {
     operand in, out;
     const float *weight; /* [group] */
     int group;
     float eps, scale;
     bool accumulate, centred;
+    const float *bias; /* [group], or NULL */
 } op_norm;
+
+/* out = `in` clamped to the bounds; or if `factor` has a width, activation(that) * factor. A NaN stays one.
+ * Here `out` may be `in`. */
+typedef struct op_clamp {
+    operand in, out;
+    bounds bounds;
+    operand factor;
+    activation activation;
+} op_clamp;
 
 /* `in` and `out` have a run of columns for each of `gates`: out = in * sigmoid(gate). The runs of `in` may be
  * the longer, and their ends are then dropped. */
@@ -77,9 +88,10 @@ typedef struct op_rotate {
     rotation rotation;
 } op_rotate;
 
-/* Causal attention over paged KV. For each head: q = rope(rms(q; q_norm)); likewise k; v = rms(v; 1) if
+/* Attention over paged KV. For each head: q = rope(rms(q; q_norm)); likewise k; v = rms(v; 1) if
  * v_norm. All the step's k and v enter the cache, rounded to its types, before any row reads it. Query head h
  * then attends to KV head h / (heads / kv_heads) at positions t <= pos, and pos - t < window if that is set.
+ * If `sees_ahead`, at t <= pos + the row's `ahead` instead, and |pos - t| < window.
  * q, k and v may be overwritten. */
 typedef struct op_attention {
     operand q;    /* [heads][head_size]; if gated, [heads][query, gate][head_size] */
@@ -94,9 +106,14 @@ typedef struct op_attention {
     int cache;                      /* index into the plan's caches */
     int window;
     const float *q_norm, *k_norm; /* [head_size], or NULL */
-    bool v_norm, gated;
+    bool v_norm, gated, sees_ahead;
     float eps, scale; /* scale multiplies q.k */
 } op_attention;
+
+/* How many of the `ahead` positions after its own a row sees. */
+static inline int attention_ahead(const op_attention *o, int ahead) {
+    return !o->sees_ahead ? 0 : o->window && ahead >= o->window ? o->window - 1 : ahead;
+}
 
 /* A causal convolution along the sequence: y[c] = sum over t of taps[c][t] * u(pos - (n_taps - 1) + t)[c].
  * Its state is the last n_taps - 1 vectors u, oldest first: [n_taps - 1][channels]. */
@@ -161,6 +178,7 @@ typedef enum op_kind {
     OP_EXPERTS,
     OP_ROTATE,
     OP_GATE,
+    OP_CLAMP,
     /* Drops the rows whose logits are not wanted: row i of the stream becomes row outputs[i], in place, and
      * later ops see only those rows, with their sequences and positions. No later op writes a cache or a
      * state, and a step without outputs ends here. It changes nothing when every row is an output. */
@@ -180,7 +198,10 @@ typedef struct op {
         op_experts experts;
         op_rotate rotate;
         op_gate gate;
+        op_clamp clamp;
     };
+    bool resumable; /* a step may be cut before it, where only the stream holds anything that is still needed
+                     */
 } op;
 
 #endif

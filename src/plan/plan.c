@@ -46,6 +46,10 @@ static op_parts parts_of(const op *o) {
     }
     case OP_GATE:
         return (op_parts){.outputs = {o->gate.out}, .inputs = {o->gate.in, o->gate.gates}};
+    case OP_CLAMP:
+        return (op_parts){.outputs = {o->clamp.out},
+                          .activation = o->clamp.factor.width ? &o->clamp.activation : NULL,
+                          .inputs = {o->clamp.in, o->clamp.factor}};
     case OP_ROTATE:
         return (op_parts){.outputs = {o->rotate.out}, .inputs = {o->rotate.in.x}};
     case OP_KEEP_OUTPUTS:
@@ -60,6 +64,9 @@ uint64_t op_needs(const op *o) {
     for (int i = 0; i < parts.n_arrays; i++)
         needs |= type_is_low_bit(parts.arrays[i]->type) ? NEEDS_LOW_BITS : 0;
     needs |= o->kind == OP_NORM && o->norm.centred ? NEEDS_CENTRED_NORM : 0;
+    needs |= o->kind == OP_NORM && o->norm.bias ? NEEDS_NORM_BIAS : 0;
+    needs |= o->kind == OP_GLU && !o->glu.up.data && !o->glu.factor.width ? NEEDS_UNGATED : 0;
+    needs |= o->kind == OP_ATTENTION && o->attention.sees_ahead ? NEEDS_ATTENTION_AHEAD : 0;
     needs |= o->kind == OP_EXPERTS && o->experts.routing.sigmoid ? NEEDS_SIGMOID_ROUTING : 0;
     needs |= o->kind == OP_DELTA_NET && o->delta_net.by_channel ? NEEDS_DECAY_BY_CHANNEL : 0;
     return needs;

@@ -43,6 +43,7 @@ typedef struct plan {
     /* What goes out: logits, or the whole stream for the next device. A result outside the stream has its
      * buffer to itself. */
     operand result;
+    operand encoded; /* for an encoder, whose result is the stream: the columns that hold its output */
 } plan;
 
 static inline size_t cache_key_bytes(const kv_cache *cache) {
@@ -77,6 +78,9 @@ uint64_t op_needs(const op *o);
 #define NEEDS_CENTRED_NORM (UINT64_C(1) << 48)
 #define NEEDS_SIGMOID_ROUTING (UINT64_C(1) << 49)
 #define NEEDS_DECAY_BY_CHANNEL (UINT64_C(1) << 50)
+#define NEEDS_ATTENTION_AHEAD (UINT64_C(1) << 51)
+#define NEEDS_NORM_BIAS (UINT64_C(1) << 52)
+#define NEEDS_UNGATED (UINT64_C(1) << 53)  /* a glu with neither `up` nor `factor` */
 #define NEEDS_LOW_BITS (UINT64_C(1) << 63) /* weights for which type_is_low_bit holds */
 /* What a model without experts may need. A new kind or choice does not join these: each back end adds it to
  * its own features once it has it. */
@@ -86,6 +90,11 @@ uint64_t op_needs(const op *o);
      NEEDS_ACTIVATION(ACTIVATION_SILU) | NEEDS_ACTIVATION(ACTIVATION_GELU))
 /* Every rule for experts, and the mixers that only models with experts have. */
 #define EXPERT_FEATURES (NEEDS_OP(OP_EXPERTS) | NEEDS_SIGMOID_ROUTING | NEEDS_DECAY_BY_CHANNEL)
+
+/* What encoders add. */
+#define ENCODER_FEATURES                                                            \
+    (NEEDS_ATTENTION_AHEAD | NEEDS_NORM_BIAS | NEEDS_UNGATED | NEEDS_OP(OP_CLAMP) | \
+     NEEDS_ACTIVATION(ACTIVATION_GELU_ERF) | NEEDS_ACTIVATION(ACTIVATION_GELU_QUICK))
 
 /* In the order of the op's fields. */
 int op_matrix_count(const op *o);

@@ -5,9 +5,9 @@
 
 #include <math.h>
 
-enum { PROJECTED = BUFFER_STREAM + 1, MIXED, BRANCH, BRANCH_SUM, GATED, LOGITS };
+enum { PROJECTED = BUFFER_STREAM + 1, MIXED, BRANCH, BRANCH_SUM, GATED, LOGITS, CLAMPED = BRANCH_SUM };
 _Static_assert((int)LOGITS < BUFFER_ROTATED, "rotated inputs have a buffer to themselves");
-enum { MAX_OPS_IN_BLOCK = 10, MAX_OTHER_OPS = 4 };
+enum { MAX_OPS_IN_BLOCK = 16, MAX_OTHER_OPS = 8 };
 
 typedef struct planner {
     const layout *layout;
@@ -20,6 +20,7 @@ typedef struct planner {
     int *cache_of_layer;
     size_t page_end[N_POOLS], state_end; /* where the next block's state goes in the portable form */
     operand x;                           /* the residual */
+    operand normed;                      /* as many columns again, with which it may change places */
 } planner;
 
 static op *add_op(planner *p, op_kind kind, const char *name) {
@@ -38,15 +39,29 @@ static normed_input normed(operand x, norm n) {
     return n.kind == NORM_RMS ? (normed_input){x, n.weight, n.eps} : (normed_input){.x = x};
 }
 
+static void add_norm(planner *p, const char *name, operand in, operand out, norm n) {
+    add_op(p, OP_NORM, name)->norm = (op_norm){
+        in, out, n.weight, in.width, n.eps, .scale = 1, .centred = n.kind == NORM_LAYER, .bias = n.bias};
+}
+
+/* x = n(x) */
+static void norm_residual(planner *p, const char *name, norm n) {
+    if (n.kind == NORM_NONE)
+        return;
+    const operand before = p->x;
+    add_norm(p, name, before, p->normed, n);
+    p->x = p->normed;
+    p->normed = before;
+}
+
 /* The product that reads an RMS norm works it out. A layer norm takes an op, which comes before its block. */
 static void plan_layer_norm(planner *p, norm n) {
     if (n.kind == NORM_LAYER)
-        add_op(p, OP_NORM, "layer_norm")->norm =
-            (op_norm){p->x, p->layout->normed, n.weight, p->x.width, n.eps, .scale = 1, .centred = true};
+        add_norm(p, "layer_norm", p->x, p->normed, n);
 }
 
 static normed_input normed_residual(const planner *p, norm n) {
-    return normed(n.kind == NORM_LAYER || n.kind == NORM_REUSED ? p->layout->normed : p->x, n);
+    return normed(n.kind == NORM_LAYER || n.kind == NORM_REUSED ? p->normed : p->x, n);
 }
 
 static int column_after(operand x) {
@@ -70,6 +85,35 @@ static op_matmul *project(planner *p, const char *name, normed_input in, int buf
     return o;
 }
 
+static op_clamp *add_clamp(planner *p, operand in, operand out, bounds b) {
+    op_clamp *o = &add_op(p, OP_CLAMP, "clamp")->clamp;
+    *o = (op_clamp){.in = in, .out = out, .bounds = b};
+    return o;
+}
+
+/* As `project`, for matrices that all have clamps; `outs` gets their results. Those that clamp their input
+ * alike share a product. Returns the last clamp, which is that of the last result. */
+static op_clamp *project_clamped(planner *p, const char *name, normed_input in, int buffer,
+                                 const projection *parts, int n_parts, operand *outs) {
+    if (in.norm) {
+        add_norm(p, "norm", in.x, p->normed, (norm){NORM_RMS, in.norm, .eps = in.eps});
+        in.x = p->normed;
+    }
+    op_matmul *o = NULL;
+    for (int i = 0; i < n_parts; i++) {
+        const bounds b = parts[i].clamps->in;
+        if (i == 0 || b.low != parts[i - 1].clamps->in.low || b.high != parts[i - 1].clamps->in.high) {
+            const operand clamped = add_clamp(p, in.x, place(p, CLAMPED, 0, in.x.width), b)->out;
+            o = project(p, name, (normed_input){.x = clamped}, buffer, NULL, 0);
+        }
+        outs[i] = add_part(p, o, &parts[i], buffer, i ? column_after(outs[i - 1]) : 0);
+    }
+    op_clamp *last = NULL;
+    for (int i = 0; i < n_parts; i++)
+        last = add_clamp(p, outs[i], outs[i], parts[i].clamps->out);
+    return last;
+}
+
 static operand project_after(planner *p, const char *name, normed_input in, operand earlier,
                              const projection *w) {
     return add_part(p, project(p, name, in, earlier.buffer, NULL, 0), w, earlier.buffer,
@@ -77,6 +121,8 @@ static operand project_after(planner *p, const char *name, normed_input in, oper
 }
 
 static operand project_one(planner *p, const char *name, normed_input in, int buffer, const projection *w) {
+    if (w->clamps)
+        return project_clamped(p, name, in, buffer, w, 1, &(operand){0})->out;
     return project(p, name, in, buffer, w, 1)->parts[0].out;
 }
 
@@ -87,11 +133,15 @@ static op_norm *add_normed(planner *p, operand out, normed_input in, float scale
     return o;
 }
 
+static void add_to_residual(planner *p, const char *name, const projection *w, operand in) {
+    add_op(p, OP_MATMUL, name)->matmul =
+        (op_matmul){.in.x = in, .n_parts = 1, .parts = {{w->weight, w->bias, p->x}}, .accumulate = true};
+}
+
 /* A block's last matmul, whose result joins the residual. */
 static void finish_block(planner *p, const block *b, const char *name, const projection *w, operand in) {
     if (b->after.kind == NORM_NONE) {
-        add_op(p, OP_MATMUL, name)->matmul =
-            (op_matmul){.in.x = in, .n_parts = 1, .parts = {{w->weight, w->bias, p->x}}, .accumulate = true};
+        add_to_residual(p, name, w, in);
         return;
     }
     add_normed(p, p->x, normed(project_one(p, name, (normed_input){.x = in}, BRANCH, w), b->after), b->scale);
@@ -110,6 +160,11 @@ typedef struct attention_inputs {
 static attention_inputs plan_qkv(planner *p, const block *b) {
     const attention_part *a = &b->attention;
     const projection parts[] = {a->q, a->k, a->v, a->head_gate};
+    if (a->q.clamps) {
+        operand outs[3];
+        project_clamped(p, "qkv", normed_residual(p, b->before), PROJECTED, parts, 3, outs);
+        return (attention_inputs){outs[0], outs[1], .v = outs[2]};
+    }
     const op_matmul *o = project(p, "qkv", normed_residual(p, b->before), PROJECTED, parts, 4);
     return (attention_inputs){o->parts[0].out, o->parts[1].out, o->parts[a->v.weight.data ? 2 : 1].out,
                               o->parts[o->n_parts - 1].out};
@@ -152,6 +207,7 @@ static void plan_attention(planner *p, const block *b) {
         .k_norm = a->k_norm,
         .v_norm = a->v_norm,
         .gated = a->gated,
+        .sees_ahead = a->sees_ahead,
         .eps = a->eps,
         .scale = a->scale,
     };
@@ -219,6 +275,23 @@ static op_glu *plan_gate(planner *p, const char *name, norm before, const glu_pa
         .out = place(p, MIXED, 0, g->gate.weight.rows),
     };
     return o;
+}
+
+/* The gate's clamp comes before its activation, so the two products cannot be an OP_GLU. */
+static operand plan_clamped_gate(planner *p, norm before, const glu_part *g) {
+    operand outs[2];
+    op_clamp *gate = project_clamped(p, "ffn_gate_up", normed_residual(p, before), PROJECTED,
+                                     (projection[]){g->up, g->gate}, 2, outs);
+    gate->factor = outs[0];
+    gate->activation = g->activation;
+    return gate->out;
+}
+
+static void plan_glu(planner *p, const block *b) {
+    const glu_part *g = &b->glu;
+    finish_block(p, b, "ffn_down", &g->down,
+                 g->gate.clamps ? plan_clamped_gate(p, b->before, g)
+                                : plan_gate(p, "ffn_gate_up", b->before, g)->out);
 }
 
 /* Returns the shared expert's gate, which is projected with the router. */
@@ -296,7 +369,7 @@ static void plan_block(planner *p, const block *b) {
         plan_delta_net(p, b);
         break;
     case BLOCK_GLU:
-        finish_block(p, b, "ffn_down", &b->glu.down, plan_gate(p, "ffn_gate_up", b->before, &b->glu)->out);
+        plan_glu(p, b);
         break;
     case BLOCK_EXPERTS:
         plan_experts(p, b);
@@ -305,6 +378,7 @@ static void plan_block(planner *p, const block *b) {
         plan_embedding_gate(p, b);
         break;
     }
+    norm_residual(p, "norm_after_add", b->after_add);
 }
 
 /* Past this block nothing is remembered, so only rows whose logits are wanted go on. */
@@ -346,9 +420,64 @@ int plan_next_cut(const tower *model, int first) {
     return first;
 }
 
+static void plan_decoder(planner *p) {
+    const tower *model = p->model;
+    const block *last_stateful = last_stateful_block(model);
+    p->plan->starts_at_outputs = p->range.first > last_stateful->layer;
+    if (p->range.first == 0 && model->per_layer.width)
+        plan_layer_embeddings(p);
+    for (const block *b = model->blocks; b < model->blocks + model->n_blocks && b->layer < p->range.end;
+         b++) {
+        claim_state(p, b);
+        if (b->layer < p->range.first)
+            continue;
+        plan_block(p, b);
+        if (b == last_stateful)
+            add_op(p, OP_KEEP_OUTPUTS, "keep_outputs");
+    }
+    if (p->range.end > model->n_layers)
+        plan_head(p);
+}
+
+/* A layer overwrites the keys and values of the one before, if they have the same shape. */
+static void claim_scratch_cache(planner *p, const block *b) {
+    const int last = p->plan->n_caches - 1;
+    if (last >= 0 && p->caches[last].kv_heads == b->attention.kv_heads &&
+        p->caches[last].head_size == b->attention.head_size)
+        p->cache_of_layer[b->layer] = last;
+    else
+        claim_state(p, b);
+}
+
+static operand plan_encoder_head(planner *p) {
+    const tower *model = p->model;
+    norm_residual(p, "output_norm", model->output_norm);
+    if (!model->output.weight.data)
+        return p->x;
+    const glu_part hidden = {.gate = model->hidden, .activation = model->hidden_activation};
+    const operand in = hidden.gate.weight.data ? plan_gate(p, "hidden", (norm){0}, &hidden)->out : p->x;
+    op_matmul *o = project(p, "output", (normed_input){.x = in}, BUFFER_STREAM, NULL, 0);
+    return add_part(p, o, &model->output, BUFFER_STREAM, p->layout->output.offset);
+}
+
+static void plan_encoder(planner *p) {
+    const tower *model = p->model;
+    if (model->input.weight.data)
+        add_to_residual(p, "input", &model->input, p->layout->input);
+    norm_residual(p, "input_norm", model->input_norm);
+    for (int i = 0; i < model->n_blocks; i++) {
+        const block *b = &model->blocks[i];
+        op *first = &p->ops[p->plan->n_ops];
+        if (block_owns_cache(b))
+            claim_scratch_cache(p, b);
+        plan_block(p, b);
+        first->resumable = true;
+    }
+    p->plan->encoded = plan_encoder_head(p);
+}
+
 wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *result, wyrm_error *err) {
     const tower *model = y->model;
-    const block *last_stateful = last_stateful_block(model);
     planner p = {
         .layout = y,
         .model = model,
@@ -359,6 +488,7 @@ wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *r
         .states = ARENA_NEW(memory, recurrent_state, model->n_blocks),
         .cache_of_layer = ARENA_NEW(memory, int, model->n_layers),
         .x = y->residual,
+        .normed = y->normed,
     };
     if (!p.ops || !p.caches || !p.states || !p.cache_of_layer)
         return FAIL_MEMORY(err);
@@ -367,21 +497,12 @@ wyrm_status plan_build(const layout *y, plan_range range, arena *memory, plan *r
         .strides[BUFFER_STREAM] = y->stream_stride,
         .caches = p.caches,
         .states = p.states,
-        .starts_at_outputs = range.first > last_stateful->layer,
         .result = {BUFFER_STREAM, 0, y->stream_stride},
     };
 
-    if (range.first == 0 && model->per_layer.width)
-        plan_layer_embeddings(&p);
-    for (const block *b = model->blocks; b < model->blocks + model->n_blocks && b->layer < range.end; b++) {
-        claim_state(&p, b);
-        if (b->layer < range.first)
-            continue;
-        plan_block(&p, b);
-        if (b == last_stateful)
-            add_op(&p, OP_KEEP_OUTPUTS, "keep_outputs");
-    }
-    if (range.end > model->n_layers)
-        plan_head(&p);
+    if (model->is_encoder)
+        plan_encoder(&p);
+    else
+        plan_decoder(&p);
     return plan_add_rotations(result, &model->rotations, memory, err);
 }

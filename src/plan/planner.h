@@ -4,7 +4,7 @@
 
 #include "plan/layout.h"
 
-/* The output head counts as layer number n_layers. */
+/* The output head counts as layer number n_layers. An encoder's range is the whole of it. */
 typedef struct plan_range {
     int first, end;
     int mapped_expert_layers; /* the experts of layers below this stay in the file */

@@ -19,11 +19,12 @@ static wyrm_status take_step(program *prog, const float *stream, int n_rows, int
     int32_t outputs[MOST_OUTPUTS];
     const int n_outputs = n_rows <= MOST_OUTPUTS ? n_rows : 1;
     for (int i = 0; i < n_rows; i++)
-        rows[i] = (step_row){0, depth + i};
+        rows[i] = (step_row){0, .position = depth + i};
     for (int i = 0; i < n_outputs; i++)
         outputs[i] = n_rows - n_outputs + i;
     step_result result;
-    TRY(backend_gpu.submit(prog, &(step){rows, n_rows, outputs, n_outputs, stream, {pages, pages}, 1}, err));
+    TRY(backend_gpu.submit(
+        prog, &(step){rows, n_rows, outputs, n_outputs, stream, {pages, pages}, .shortlist = 1}, err));
     return backend_gpu.wait(prog, &result, err);
 }
 

@@ -29,15 +29,15 @@ static wyrm_status run_steps(program *prog, const plan *p, const int *sizes, int
     step_row rows[MOST_ROWS];
     int32_t outputs[MOST_ROWS];
     for (int i = 0; i < n_rows; i++) {
-        rows[i] = (step_row){0, i};
+        rows[i] = (step_row){0, .position = i};
         outputs[i] = i;
     }
     for (page_pool pool = 0; pool < N_POOLS; pool++)
         TRY(backend_cpu.reserve(prog, pool, PAGES, err));
     for (int done = 0, i = 0; done < n_rows; i = sizes[i + 1] ? i + 1 : 0) {
         const int n = MIN(sizes[i], n_rows - done);
-        const step s = {rows + done,    n, outputs, n, stream + done * p->strides[BUFFER_STREAM],
-                        {pages, pages}, 0};
+        const step s = {
+            rows + done, n, outputs, n, stream + done * p->strides[BUFFER_STREAM], .pages = {pages, pages}};
         step_result result;
         TRY(backend_cpu.submit(prog, &s, err));
         TRY(backend_cpu.wait(prog, &result, err));

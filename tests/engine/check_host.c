@@ -104,10 +104,11 @@ static void a_cache_that_is_promised_is_not_promised_again(void **state) {
 static void what_a_back_end_has_not_declared_is_refused(void **state) {
     (void)state;
     const matrix m = {.type = type_by_id(TYPE_F16)};
-    const op unknown[] = {{.kind = (op_kind)(OP_KEEP_OUTPUTS + 1), .name = "new"},
-                          {.kind = OP_GLU,
-                           .name = "new",
-                           .glu = {.gate = m, .up = m, .activation = (activation)(ACTIVATION_GELU + 1)}}};
+    const op unknown[] = {
+        {.kind = (op_kind)(OP_KEEP_OUTPUTS + 1), .name = "new"},
+        {.kind = OP_GLU,
+         .name = "new",
+         .glu = {.gate = m, .up = m, .activation = (activation)(ACTIVATION_GELU_QUICK + 1)}}};
     for (int i = 0; wyrm_device_id(i); i++)
         for (const op *o = unknown; o < unknown + COUNT_OF(unknown); o++) {
             const plan p = {.ops = o, .n_ops = 1};

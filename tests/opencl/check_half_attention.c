@@ -38,7 +38,7 @@ static program *run(const backend *b, const fixture *f, const char *kernels, con
     static const int32_t pages[] = {2, 0, 1};
     step_row rows[ROWS];
     for (int r = 0; r < ROWS; r++)
-        rows[r] = (step_row){0, r};
+        rows[r] = (step_row){0, .position = r};
     wyrm_error err;
     device *dev;
     program *prog;

@@ -93,7 +93,7 @@ static step_result head_run(head *h, int n_rows, int shortlist) {
     step_row rows[40];
     int32_t outputs[40];
     for (int i = 0; i < n_rows; i++) {
-        rows[i] = (step_row){0, i};
+        rows[i] = (step_row){0, .position = i};
         outputs[i] = i;
     }
     wyrm_error err;

@@ -18,6 +18,7 @@ static const int few_batches[] = {1, 3, 8, 33, 1, 0};
 static const int many_batches[] = {261, 0};
 static const int first_batches[] = {1, 6, 0};
 static const int tier_batches[] = {1, 2, 3, 19, 0};
+static const int input_batches[] = {1, 3, 70, 33, 330, 9, 0};
 static const int long_batches[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 512, 1, 0};
 
 enum {
@@ -36,6 +37,11 @@ enum {
     SIGMOID = 1 << 13,
     UNNORMALISED = 1 << 14,
     BY_CHANNEL = 1 << 15,
+    UNGATED = 1 << 16,
+    GELU_ERF = 1 << 17,
+    GELU_QUICK = 1 << 18,
+    AHEAD = 1 << 19,   /* over spans among causal rows */
+    ENCODER = 1 << 20, /* ahead, over whole inputs */
 };
 
 typedef struct spec {
@@ -57,6 +63,13 @@ static normed_input new_input(fixture *f, int width, unsigned flags) {
 
 static const float *new_bias(fixture *f, int count, unsigned flags) {
     return flags & BIASED ? fixture_vector(f, count, 0, 0.5f) : NULL;
+}
+
+static activation activation_of(unsigned flags) {
+    return flags & GELU         ? ACTIVATION_GELU
+           : flags & GELU_ERF   ? ACTIVATION_GELU_ERF
+           : flags & GELU_QUICK ? ACTIVATION_GELU_QUICK
+                                : ACTIVATION_SILU;
 }
 
 /* size: columns, then each part's rows */
@@ -93,11 +106,11 @@ static void build_glu(fixture *f, const spec *s) {
     o->gate_bias = new_bias(f, rows, s->flags);
     if (s->flags & NO_UP) {
         o->factor = fixture_field(f, FIELD_INPUT, rows);
-    } else {
+    } else if (!(s->flags & UNGATED)) {
         o->up = fixture_matrix(f, s->types[1], s->size[0], rows);
         o->up_bias = new_bias(f, rows, s->flags);
     }
-    o->activation = s->flags & GELU ? ACTIVATION_GELU : ACTIVATION_SILU;
+    o->activation = activation_of(s->flags);
     o->out = fixture_field(f, FIELD_OUTPUT, rows);
 }
 
@@ -109,6 +122,19 @@ static void build_norm(fixture *f, const spec *s) {
     o->out = fixture_field(f, o->accumulate ? FIELD_UPDATED : FIELD_OUTPUT, s->size[0]);
     o->weight = fixture_vector(f, o->group, 1, 0.2f);
     o->centred = s->flags & CENTRED;
+    o->bias = new_bias(f, o->group, s->flags);
+    f->tolerance = FLOAT_ONLY;
+}
+
+/* size: width. If it is GATED, it also works in place. */
+static void build_clamp(fixture *f, const spec *s) {
+    op_clamp *o = &fixture_op(f, OP_CLAMP)->clamp;
+    const bool gated = s->flags & GATED;
+    *o = (op_clamp){.bounds = {-1.75f, 1.25f}, .activation = activation_of(s->flags)};
+    o->in = fixture_field(f, gated ? FIELD_UPDATED : FIELD_INPUT, s->size[0]);
+    o->out = gated ? o->in : fixture_field(f, FIELD_OUTPUT, s->size[0]);
+    if (gated)
+        o->factor = fixture_field(f, FIELD_INPUT, s->size[0]);
     f->tolerance = FLOAT_ONLY;
 }
 
@@ -143,6 +169,7 @@ static op_attention *new_attention(fixture *f, const spec *s, type_id key_type, 
         .pairing = s->flags & ADJACENT ? ROPE_ADJACENT : ROPE_HALVES,
         .gated = s->flags & GATED,
         .v_norm = s->flags & V_FROM_K,
+        .sees_ahead = s->flags & (AHEAD | ENCODER),
         .eps = 0.25f,
         .scale = 1.3f / sqrtf((float)s->size[2]),
     };
@@ -153,7 +180,8 @@ static op_attention *new_attention(fixture *f, const spec *s, type_id key_type, 
         o->q_norm = fixture_vector(f, o->head_size, 1, 0.2f);
         o->k_norm = fixture_vector(f, o->head_size, 1, 0.2f);
     }
-    f->cache = (kv_cache){o->window ? POOL_WINDOW : POOL_FULL,
+    f->whole_inputs = s->flags & ENCODER;
+    f->cache = (kv_cache){o->window && !f->whole_inputs ? POOL_WINDOW : POOL_FULL,
                           o->kv_heads,
                           o->head_size,
                           type_by_id(key_type),
@@ -222,6 +250,45 @@ static void build_layer(fixture *f, const spec *s) {
     glu->up = fixture_matrix(f, s->types[0], WIDTH, HIDDEN);
     glu->out = fixture_buffer(f, HIDDEN);
     add_residual(f, s->types[1], glu->out, x);
+    f->tolerance = INT8_CHAIN;
+}
+
+static operand add_layer_norm(fixture *f, operand in, operand out) {
+    op *o = fixture_op(f, OP_NORM);
+    o->norm = (op_norm){
+        in, out, fixture_vector(f, in.width, 1, 0.2f), in.width, 1e-6f, .scale = 1, .centred = true};
+    o->norm.bias = new_bias(f, in.width, BIASED);
+    o->resumable = true;
+    return out;
+}
+
+/* Two layers of an image encoder, which take turns with one cache. size: as for attention. */
+static void build_encoder(fixture *f, const spec *s) {
+    const int width = s->size[0] * s->size[2], padded = ROUND_UP(width, OPERAND_ALIGN);
+    const operand x = fixture_field(f, FIELD_UPDATED, width), normed = fixture_field(f, FIELD_OUTPUT, width);
+    const int projected = fixture_buffer(f, 3 * padded).buffer, mixed = fixture_buffer(f, 2 * width).buffer;
+    for (int layer = 0; layer < 2; layer++) {
+        const normed_input h = {.x = add_layer_norm(f, x, normed)};
+        op_matmul *qkv = &fixture_op(f, OP_MATMUL)->matmul;
+        *qkv = (op_matmul){.in = h, .n_parts = 3};
+        for (int i = 0; i < 3; i++) {
+            qkv->parts[i].weight = fixture_matrix(f, s->types[0], width, width);
+            qkv->parts[i].bias = new_bias(f, width, BIASED);
+            qkv->parts[i].out = (operand){projected, i * padded, width};
+        }
+        op_attention *attention = new_attention(f, s, TYPE_F16, TYPE_F16);
+        attention->q = qkv->parts[0].out;
+        attention->k = qkv->parts[1].out;
+        attention->v = qkv->parts[2].out;
+        attention->out = (operand){mixed, 0, width};
+        add_residual(f, s->types[0], attention->out, x);
+        add_layer_norm(f, x, normed);
+        op_glu *mlp = &fixture_op(f, OP_GLU)->glu;
+        *mlp = (op_glu){.in = h, .activation = ACTIVATION_GELU, .out = {mixed, 0, 2 * width}};
+        mlp->gate = fixture_matrix(f, s->types[0], width, 2 * width);
+        mlp->gate_bias = new_bias(f, 2 * width, BIASED);
+        add_residual(f, s->types[1], mlp->out, x);
+    }
     f->tolerance = INT8_CHAIN;
 }
 
@@ -302,7 +369,7 @@ static void build_experts(fixture *f, const spec *s) {
     op_experts *o = &fixture_op(f, OP_EXPERTS)->experts;
     const int width = s->size[0];
     *o = (op_experts){.n_experts = s->size[2], .n_used = s->size[3], .accumulate = s->flags & ACCUMULATES};
-    o->activation = s->flags & GELU ? ACTIVATION_GELU : ACTIVATION_SILU;
+    o->activation = activation_of(s->flags);
     o->in = new_input(f, width, NORMED);
     if (o->accumulate)
         f->fields[0].kind = FIELD_UPDATED;
@@ -428,6 +495,27 @@ static const spec specs[] = {
     {"mini channels",        build_delta_net, T1(F32),  {1, 1, 4, 2},            BY_CHANNEL,             few_batches},
     {"mini expert groups",   build_experts,   T1(Q4_0), {32, 32, 6, 2, 3, 2},    SIGMOID | BIASED,       first_batches},
     {"real delta net channels", build_delta_net, T1(F32), {16, 16, 128, 4},      BY_CHANNEL,             few_batches},
+
+    {"norm biased",           build_norm,      T1(F32),  {771, 771},               CENTRED | BIASED,             first_batches},
+    {"norm biased groups",    build_norm,      T1(F32),  {120, 24},                BIASED | ACCUMULATES,         first_batches},
+    {"glu ungated",           build_glu,       T1(Q8_0), {160, 131},               UNGATED | BIASED | GELU,      few_batches},
+    {"glu ungated erf",       build_glu,       T1(F16),  {72, 130},                UNGATED | BIASED | GELU_ERF,  few_batches},
+    {"glu quick",             build_glu,       T1(Q8_0), {64, 35},                 GELU_QUICK,                   few_batches},
+    {"clamp",                 build_clamp,     T1(F32),  {333},                    0,                            first_batches},
+    {"clamp gated",           build_clamp,     T1(F32),  {333},                    GATED | GELU,                 first_batches},
+    {"clamp gated erf",       build_clamp,     T1(F32),  {75},                     GATED | GELU_ERF,             first_batches},
+    {"attention ahead",       build_attention, T1(F16),  {4, 2, 64, 64, 0, 240},   AHEAD | NORMED,               input_batches},
+    {"attention ahead window", build_attention, T1(F16), {2, 1, 32, 32, 50, 70},   AHEAD,                        input_batches},
+    {"attention encoder 72",  build_attention, T1(F16),  {2, 2, 72, 0, 0, 0},      ENCODER,                      input_batches},
+    {"attention encoder window", build_attention, T1(F16), {3, 1, 32, 32, 21, 0},  ENCODER | NORMED,             input_batches},
+    {"encoder layers",        build_encoder,   T2(Q8_0, F16), {2, 2, 32, 0, 0, 0}, ENCODER,                      few_batches},
+    {"mini biased norm",      build_norm,      T1(F32),  {10, 5},                  CENTRED | BIASED,             first_batches},
+    {"mini ungated",          build_glu,       T1(F16),  {37, 5},                  UNGATED | BIASED | GELU_ERF,  first_batches},
+    {"mini clamp",            build_clamp,     T1(F32),  {7},                      GATED | GELU,                 first_batches},
+    {"mini ahead",            build_attention, T1(F16),  {2, 1, 12, 8, 9, 0},      ENCODER,                      few_batches},
+    {"tier clamp",            build_clamp,     T1(F32),  {37},                     GATED | GELU_ERF,             first_batches},
+    {"tier layer norm",       build_norm,      T1(F32),  {37, 37},                 CENTRED | BIASED,             first_batches},
+    {"real attention encoder", build_attention, T1(F16), {3, 3, 64, 0, 0, 0},      ENCODER,                      (const int[]){1024, 0}},
 };
 // clang-format on
 

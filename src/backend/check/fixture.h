@@ -23,7 +23,7 @@ typedef struct field {
     operand at;
 } field;
 
-enum { FIXTURE_OPS = 8, FIXTURE_FIELDS = 8, FIXTURE_SEQUENCES = 3 };
+enum { FIXTURE_OPS = 16, FIXTURE_FIELDS = 8, FIXTURE_SEQUENCES = 3 };
 
 typedef struct fixture {
     const char *name;
@@ -40,7 +40,8 @@ typedef struct fixture {
 
     const int *batches;             /* rows in each step, ending with 0 */
     int history[FIXTURE_SEQUENCES]; /* positions that each sequence holds at first, as random pages */
-    float tolerance;                /* for a row's root-mean-square error, relative to its size */
+    bool whole_inputs; /* as in an encoder: each step's sequences start anew, and see to their ends */
+    float tolerance;   /* for a row's root-mean-square error, relative to its size */
 } fixture;
 
 /* Mean 0, variance 1. */

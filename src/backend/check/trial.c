@@ -106,6 +106,17 @@ static wyrm_status run(program *prog, const step *s, step_result *result, wyrm_e
     return prog->device->backend->wait(prog, result, err);
 }
 
+static wyrm_status run_in_parts(const plan *p, program *prog, step s, step_result *result, wyrm_error *err) {
+    for (int i = 1; i < p->n_ops && prog->device->backend->cuts_steps; i++)
+        if (p->ops[i].resumable) {
+            s.end_op = i;
+            TRY(run(prog, &s, result, err));
+            s.first_op = i;
+            s.end_op = p->n_ops;
+        }
+    return run(prog, &s, result, err);
+}
+
 /* A new page holds random values on both devices: history if a sequence starts inside it, else stale. */
 static wyrm_status add_page(trial *t, int32_t *entry, wyrm_error *err) {
     const kv_cache *cache = &t->f->cache;
@@ -148,10 +159,15 @@ static wyrm_status lay_out_step(trial *t, int number, int n_rows, wyrm_error *er
         const int sequence = (number + number / 3 + run_index) % FIXTURE_SEQUENCES;
         const int count =
             run_index == runs - 1 ? n_rows - row : 1 + random_below(&t->random, DIV_UP(n_rows - row, 2));
+        if (t->f->whole_inputs)
+            t->lengths[sequence] = 0;
         if (t->f->plan.n_caches)
             TRY(show_pages(t, sequence, count, err));
+        /* Otherwise the middle half is a span, as an image is in a prompt. Causal attention must ignore that.
+         */
+        const int margin = t->f->whole_inputs ? 0 : count / 4, last = count - 1 - margin;
         for (int i = 0; i < count; i++)
-            t->rows[row++] = (step_row){sequence, t->lengths[sequence]++};
+            t->rows[row++] = (step_row){sequence, t->lengths[sequence]++, i < margin ? 0 : MAX(0, last - i)};
     }
     int n_outputs = 0;
     for (int row = 0; row < n_rows && n_outputs < MAX_OUTPUTS; row++)
@@ -159,8 +175,8 @@ static wyrm_status lay_out_step(trial *t, int number, int n_rows, wyrm_error *er
             t->outputs[n_outputs++] = row;
     if (n_rows == 8)
         n_outputs = 0; /* as in the middle of a long prompt */
-    t->step =
-        (step){t->rows, n_rows, t->outputs, n_outputs, t->stream, {t->visible_pages, t->visible_pages}, 0};
+    t->step = (step){t->rows,   n_rows,    t->outputs,
+                     n_outputs, t->stream, .pages = {t->visible_pages, t->visible_pages}};
     return WYRM_OK;
 }
 
@@ -178,14 +194,15 @@ static wyrm_status compare_shortlist(const float *values, const int32_t *ids, co
     return WYRM_OK;
 }
 
-/* The same step again must give the same bits; for logits it asks for a shortlist this time. */
+/* The same step again must give the same bits. This time it is cut wherever it may be, and for logits it asks
+ * for a shortlist. */
 static wyrm_status repeat_step(trial *t, step_result result, int n_rows, wyrm_error *err) {
     const int width = result.width;
     const size_t bytes = (size_t)width * sizeof(float);
     for (int r = 0; r < n_rows; r++)
         memcpy(t->first_run + r * width, result.values + r * result.stride, bytes);
     t->step.shortlist = t->f->plan.result.buffer == BUFFER_STREAM ? 0 : SHORTLIST;
-    TRY(run(t->tested, &t->step, &result, err));
+    TRY(run_in_parts(&t->f->plan, t->tested, t->step, &result, err));
     for (int r = 0; r < n_rows; r++) {
         const float *values = result.values + r * result.stride;
         if (result.ids)

@@ -160,7 +160,8 @@ typedef struct range {
 
 static range visible_to(const attention_job *job, run r) {
     const int position = job->program->rows[r.first].position, window = job->op->window;
-    return (range){window ? MAX(0, position - window + 1) : 0, position + r.rows};
+    const int ahead = attention_ahead(job->op, job->program->rows[r.first + r.rows - 1].ahead);
+    return (range){window ? MAX(0, position - window + 1) : 0, position + r.rows + ahead};
 }
 
 static int count_segments(range visible) {

@@ -26,7 +26,7 @@ static const op_runner *const runners[OP_KEEP_OUTPUTS + 1] = {
     [OP_NORM] = &norm_runner,           [OP_GATE] = &gate_runner,
     [OP_ATTENTION] = &attention_runner, [OP_SHORT_CONV] = &short_conv_runner,
     [OP_DELTA_NET] = &delta_net_runner, [OP_EXPERTS] = &experts_runner,
-    [OP_ROTATE] = &rotate_runner,
+    [OP_ROTATE] = &rotate_runner,       [OP_CLAMP] = &clamp_runner,
 };
 
 static core_choice choose_cores(const cpu_device *dev, uint64_t allowed, bool batch) {
@@ -271,10 +271,10 @@ static wyrm_status cpu_wait(program *prog, step_result *result, wyrm_error *err)
         memcpy(p->rows, p->step->rows, (size_t)p->n_rows * sizeof *p->rows);
     }
     p->threads = enter_pool((cpu_device *)prog->device, p->n_rows > MOST_GENERATING_ROWS);
-    if (p->n_rows > 0)
+    if (p->n_rows > 0 && p->step->first_op == 0)
         memcpy(p->buffers[BUFFER_STREAM], p->step->stream,
                (size_t)p->n_rows * (size_t)pl->strides[BUFFER_STREAM] * sizeof(float));
-    for (int i = 0; i < pl->n_ops && p->n_rows > 0; i++) {
+    for (int i = p->step->first_op; i < step_end_op(p->step, pl) && p->n_rows > 0; i++) {
         const double start = prog->profile ? clock_seconds() : 0;
         const uint64_t launches = prog->launches;
         run_op(p, &p->ops[i]);
@@ -321,7 +321,8 @@ const backend backend_cpu = {
     .name = "cpu",
     .driver = &cpu_driver,
     .features = DENSE_FEATURES | EXPERT_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM |
-                NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
+                NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS | ENCODER_FEATURES,
+    .cuts_steps = true,
     .open = cpu_open,
     .close = cpu_close,
     .variant = cpu_variant,

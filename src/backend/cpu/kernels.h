@@ -85,7 +85,13 @@ typedef struct type_kernels {
     bool paired;
 } type_kernels;
 
-typedef enum gating { GATE_SILU = ACTIVATION_SILU, GATE_GELU = ACTIVATION_GELU, GATE_SIGMOID } gating;
+typedef enum gating {
+    GATE_SILU = ACTIVATION_SILU,
+    GATE_GELU = ACTIVATION_GELU,
+    GATE_GELU_ERF = ACTIVATION_GELU_ERF,
+    GATE_GELU_QUICK = ACTIVATION_GELU_QUICK,
+    GATE_SIGMOID,
+} gating;
 
 /* A quantised panel of keys or values: `len` lines of a code for each lane. A 4-bit line is half as long,
  * with the first half of the lanes in its low nibbles. */
@@ -129,6 +135,9 @@ typedef struct cpu_kernels {
     void (*add_product)(float *y, const float *a, const float *b, int n);
     /* out = f(gate) * factor, where `factor` may be NULL */
     void (*gate)(float *out, const float *gate, gating f, const float *factor, int n);
+    void (*clamp)(float *out, const float *x, bounds b, int n);
+    /* out = x less its mean */
+    void (*centre)(float *out, const float *x, int n);
     void (*softcap)(float *x, float cap, int n);
     /* Multiplies n values, a power of two from 16, by sqrt(n) times the H of model/rotation.h. */
     void (*hadamard)(float *x, int n);

@@ -1,4 +1,4 @@
-/* OP_MATMUL, OP_GLU, OP_NORM, OP_GATE and OP_ROTATE. */
+/* OP_MATMUL, OP_GLU, OP_NORM, OP_GATE, OP_CLAMP and OP_ROTATE. */
 #include "backend/cpu/product.h"
 
 #include <math.h>
@@ -122,7 +122,9 @@ static void glu_task(void *context, int task, int thread) {
     for (int t = 0; t < b.tokens; t++) {
         const size_t at = (size_t)t * block_stride(b);
         const int row = b.first.index + t;
-        const float *factor = o->up.data ? w.results[1] + at : operand_row(p, o->factor, row) + b.first_row;
+        const float *factor = o->up.data        ? w.results[1] + at
+                              : o->factor.width ? operand_row(p, o->factor, row) + b.first_row
+                                                : NULL;
         p->kernels.gate(operand_row(p, o->out, row) + b.first_row, w.results[0] + at, (gating)o->activation,
                         factor, b.rows);
     }
@@ -146,16 +148,6 @@ static void measure_norm(const cpu_program *p, const op *o, carver *shared, carv
     CARVE(own, float, o->norm.group);
 }
 
-static const float *centre(float *out, const float *x, int n) {
-    double sum = 0;
-    for (int i = 0; i < n; i++)
-        sum += x[i];
-    const float mean = (float)(sum / n);
-    for (int i = 0; i < n; i++)
-        out[i] = x[i] - mean;
-    return out;
-}
-
 static void norm_task(void *context, int task, int thread) {
     const norm_job *job = context;
     const cpu_program *p = job->program;
@@ -165,8 +157,12 @@ static void norm_task(void *context, int task, int thread) {
         for (int at = 0; at < o->in.width; at += o->group) {
             float *out = operand_row(p, o->out, row) + at;
             const float *in = operand_row(p, o->in, row) + at;
-            normalise(&p->kernels, o->accumulate ? normed : out,
-                      o->centred ? centre(normed, in, o->group) : in, o->weight, o->group, o->eps, o->scale);
+            float *y = o->accumulate ? normed : out;
+            if (o->centred)
+                p->kernels.centre(y, in, o->group);
+            normalise(&p->kernels, y, o->centred ? y : in, o->weight, o->group, o->eps, o->scale);
+            if (o->bias)
+                p->kernels.blend(y, 1, o->bias, o->scale, o->group);
             if (o->accumulate)
                 p->kernels.blend(out, o->scale, normed, 1, o->group);
         }
@@ -230,6 +226,29 @@ static void run_gate(cpu_program *p, const cpu_op *o) {
     run_job(p, gate_task, &(gate_job){p, &o->op->gate}, DIV_UP(p->n_rows, NORM_TASK_ROWS));
 }
 
+typedef struct clamp_job {
+    const cpu_program *program;
+    const op_clamp *op;
+} clamp_job;
+
+static void clamp_task(void *context, int task, int thread) {
+    (void)thread;
+    const clamp_job *job = context;
+    const cpu_program *p = job->program;
+    const op_clamp *o = job->op;
+    for (int row = task * NORM_TASK_ROWS; row < MIN(p->n_rows, (task + 1) * NORM_TASK_ROWS); row++) {
+        float *out = operand_row(p, o->out, row);
+        p->kernels.clamp(out, operand_row(p, o->in, row), o->bounds, o->out.width);
+        if (o->factor.width)
+            p->kernels.gate(out, out, (gating)o->activation, operand_row(p, o->factor, row), o->out.width);
+    }
+}
+
+static void run_clamp(cpu_program *p, const cpu_op *o) {
+    run_job(p, clamp_task, &(clamp_job){p, &o->op->clamp}, DIV_UP(p->n_rows, NORM_TASK_ROWS));
+}
+
+const op_runner clamp_runner = {NULL, run_clamp};
 const op_runner gate_runner = {NULL, run_gate};
 const op_runner matmul_runner = {measure_projection, run_matmul};
 const op_runner glu_runner = {measure_projection, run_glu};

@@ -275,7 +275,7 @@ typedef struct dsp_op {
 } dsp_op;
 
 typedef struct dsp_row {
-    int32_t sequence, position;
+    int32_t sequence, position, ahead;
 } dsp_row;
 
 /* Before v79 qfloat has no infinity or NaN: an overflow is only a large number, which a norm would hide. So a

@@ -195,6 +195,9 @@ static int finish_of(activation a) {
     case ACTIVATION_GELU:
         finish = FINISH_GELU;
         break;
+    case ACTIVATION_GELU_ERF:
+    case ACTIVATION_GELU_QUICK:
+        break;
     }
     return finish;
 }

@@ -56,6 +56,7 @@ static wyrm_status bind_op(gpu_program *prog, const op *o, wyrm_error *err) {
         return gpu_bind_experts(prog, &o->experts, err);
     case OP_ROTATE:
         return gpu_bind_rotate(prog, &o->rotate, err);
+    case OP_CLAMP:
     case OP_KEEP_OUTPUTS:
         break;
     }

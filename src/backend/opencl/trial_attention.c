@@ -174,12 +174,12 @@ wyrm_status attention_trial_step(gpu_trial *t, gpu_list *list, int rows, wyrm_er
     const size_t stride = (size_t)own->f.plan.strides[BUFFER_STREAM];
     const int history = history_of(t, rows);
     for (int r = 0; r < rows; r++) {
-        own->rows[r] = (step_row){t->prog.limits.sequences - 1, history + r};
+        own->rows[r] = (step_row){t->prog.limits.sequences - 1, .position = history + r};
         fixture_fill_row(&own->f, &t->random, own->stream + (size_t)r * stride);
     }
     int32_t samples[MOST_SAMPLES];
     const int n_samples = gpu_trial_samples(t, rows, samples);
-    const step s = {own->rows, rows, samples, n_samples, own->stream, {own->pages, own->pages}, 0};
+    const step s = {own->rows, rows, samples, n_samples, own->stream, .pages = {own->pages, own->pages}};
     t->view = (gpu_view){.rows = rows, .runs = 1, .pages = DIV_UP(history + rows, PAGE_TOKENS)};
     step_result got, want;
     TRY(write_pages(t, err));

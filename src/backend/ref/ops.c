@@ -38,9 +38,17 @@ static float sigmoid(float x) {
 }
 
 static float activate(activation kind, float x) {
-    if (kind == ACTIVATION_SILU)
+    switch (kind) {
+    case ACTIVATION_SILU:
         return x * sigmoid(x);
-    return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+    case ACTIVATION_GELU:
+        return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+    case ACTIVATION_GELU_ERF:
+        return 0.5f * x * erfcf(-0.7071067812f * x);
+    case ACTIVATION_GELU_QUICK:
+        return x * sigmoid(1.702f * x);
+    }
+    return NAN;
 }
 
 static void softmax(float *x, int n) {
@@ -98,8 +106,8 @@ static void glu(ref_program *p, const op_glu *o) {
         for (int r = 0; r < p->n_rows; r++) {
             const float *x = input_row(p, &o->in, r);
             const float g = dot(gate, x, o->in.x.width) + (o->gate_bias ? o->gate_bias[i] : 0);
-            const float u =
-                up ? dot(up, x, o->in.x.width) + (o->up_bias ? o->up_bias[i] : 0) : at(p, o->factor, r)[i];
+            const float factor = o->factor.width ? at(p, o->factor, r)[i] : 1;
+            const float u = up ? dot(up, x, o->in.x.width) + (o->up_bias ? o->up_bias[i] : 0) : factor;
             at(p, o->out, r)[i] = activate(o->activation, g) * u;
         }
     }
@@ -116,11 +124,22 @@ static void norm(ref_program *p, const op_norm *o) {
             for (int i = 0; i < o->group; i++)
                 normed[i] = in[i] - (float)(sum / o->group);
             rms_norm(normed, normed, o->weight, o->group, o->eps);
+            for (int i = 0; o->bias && i < o->group; i++)
+                normed[i] += o->bias[i];
             float *out = at(p, o->out, r) + first;
             for (int i = 0; i < o->group; i++)
                 out[i] = o->scale * (o->accumulate ? out[i] + normed[i] : normed[i]);
         }
     }
+}
+
+static void clamp(ref_program *p, const op_clamp *o) {
+    for (int r = 0; r < p->n_rows; r++)
+        for (int i = 0; i < o->out.width; i++) {
+            const float x = at(p, o->in, r)[i];
+            const float y = x < o->bounds.low ? o->bounds.low : x > o->bounds.high ? o->bounds.high : x;
+            at(p, o->out, r)[i] = o->factor.width ? activate(o->activation, y) * at(p, o->factor, r)[i] : y;
+        }
 }
 
 static void rotate(ref_program *p, const op_rotate *o) {
@@ -199,7 +218,7 @@ static void attend(ref_program *p, const op_attention *o, int row, int h) {
     const int kv_head = h / (o->heads / o->kv_heads);
     const step_row self = p->rows[row];
     const int first = o->window ? MAX(0, self.position - o->window + 1) : 0;
-    const int n = self.position - first + 1;
+    const int n = self.position + attention_ahead(o, self.ahead) - first + 1;
 
     const float *raw_q = at(p, o->q, row) + h * size * (o->gated ? 2 : 1);
     float *q = p->temp[0];
@@ -430,6 +449,7 @@ int ref_op_width(const op *o) {
     case OP_ROTATE:
         return o->rotate.in.x.width;
     case OP_GATE:
+    case OP_CLAMP:
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -467,6 +487,9 @@ void ref_run_op(ref_program *p, const op *o) {
         break;
     case OP_GATE:
         gate_runs(p, &o->gate);
+        break;
+    case OP_CLAMP:
+        clamp(p, &o->clamp);
         break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(p);

@@ -117,6 +117,8 @@ static wyrm_status ref_submit(program *prog, const step *s, wyrm_error *err) {
     ref_program *p = (ref_program *)prog;
     const bool at_outputs = p->plan->starts_at_outputs;
     p->step = s;
+    if (s->first_op > 0)
+        return WYRM_OK;
     p->n_rows = at_outputs ? s->n_outputs : s->n_rows;
     for (int i = 0; i < p->n_rows; i++)
         p->rows[i] = s->rows[at_outputs ? s->outputs[i] : i];
@@ -128,7 +130,7 @@ static wyrm_status ref_submit(program *prog, const step *s, wyrm_error *err) {
 static wyrm_status ref_wait(program *prog, step_result *result, wyrm_error *err) {
     (void)err;
     ref_program *p = (ref_program *)prog;
-    for (int i = 0; i < p->plan->n_ops && p->n_rows > 0; i++) {
+    for (int i = p->step->first_op; i < step_end_op(p->step, p->plan) && p->n_rows > 0; i++) {
         const double start = clock_seconds();
         ref_run_op(p, &p->plan->ops[i]);
         prog->launches++;
@@ -187,7 +189,8 @@ const backend backend_ref = {
     .name = "ref",
     .driver = &(const backend_driver){.title = "CPU"},
     .features = DENSE_FEATURES | EXPERT_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM |
-                NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,
+                NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS | ENCODER_FEATURES,
+    .cuts_steps = true,
     .open = ref_open,
     .close = ref_close,
     .variant = ref_variant,

@@ -29,7 +29,7 @@ double time_step(const timed_step *ts) {
     if (has_failed(d))
         return 0;
     for (int i = 0; i < ts->rows; i++)
-        sm->rows[i] = (step_row){0, ts->depth + i};
+        sm->rows[i] = (step_row){0, .position = ts->depth + i};
     /* Each step has other tokens, or a model with experts would find the same ones in the cache. */
     const size_t shift = (size_t)(d->steps++ % SAMPLE_SPARE_ROWS);
     const bool lists = ts->program != d->idle && sm->plan.result.width > SHORTLIST;

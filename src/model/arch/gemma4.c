@@ -16,7 +16,7 @@ static void read_layer_embeddings(loader *l) {
     const int all = size_product(l, e->width, t->n_layers);
     e->table = read_projection(l, "per_layer_token_embd", all, t->embedding.rows).weight;
     e->from_input = read_projection(l, "per_layer_model_proj", t->width, all);
-    e->norm = (norm){NORM_RMS, read_vector(l, "per_layer_proj_norm.weight", e->width), l->eps};
+    e->norm = (norm){NORM_RMS, read_vector(l, "per_layer_proj_norm.weight", e->width), .eps = l->eps};
 }
 
 /* The last layer with a cache that has the same window. */

@@ -145,14 +145,51 @@ static void add_product(float *y, const float *a, const float *b, int n) {
     MAP(y, n, vf_fma(AT(a), AT(b), AT(y)));
 }
 
+INLINE vf vf_select(vi mask, vf a, vf b) {
+    return (vf)(((vi)a & mask) | ((vi)b & ~mask));
+}
+
+/* The normal distribution's tail, by formula 7.1.26 of Abramowitz and Stegun, is within 1e-7. */
+INLINE vf vf_gelu_erf(vf x) {
+    static const float terms[] = {-0.7265760135f, 0.7107068705f, -0.142248368f, 0.127414796f};
+    const vf t = 1.0f / vf_fma((vf)((vu)x & 0x7FFFFFFF), vf_splat(0.2316419f), vf_splat(1));
+    vf y = vf_splat(0.5307027145f);
+    UNROLLED for (size_t i = 0; i < COUNT_OF(terms); i++) {
+        y = vf_fma(y, t, vf_splat(terms[i]));
+    }
+    const vf tail = y * t * vf_exp(x * x * -0.5f);
+    return x * vf_select(x < 0.0f, tail, 1.0f - tail);
+}
+
 INLINE vf vf_gate(vf x, gating f) {
     /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
-    const vf u = f == GATE_GELU ? x * vf_fma(x * x, vf_splat(0.0713548163f), vf_splat(1.59576912f)) : x;
+    const vf u = f == GATE_GELU         ? x * vf_fma(x * x, vf_splat(0.0713548163f), vf_splat(1.59576912f))
+                 : f == GATE_GELU_QUICK ? x * 1.702f
+                                        : x;
     return (f == GATE_SIGMOID ? vf_splat(1) : x) / (1.0f + vf_exp(-u));
 }
 
 static void gate_floats(float *out, const float *gate, gating f, const float *factor, int n) {
-    MAP(out, n, vf_gate(AT(gate), f) * (factor ? AT(factor) : vf_splat(1)));
+    if (f == GATE_GELU_ERF)
+        MAP(out, n, vf_gelu_erf(AT(gate)) * (factor ? AT(factor) : vf_splat(1)));
+    else
+        MAP(out, n, vf_gate(AT(gate), f) * (factor ? AT(factor) : vf_splat(1)));
+}
+
+INLINE vf vf_clamp(vf x, bounds b) {
+    return vf_select(x < b.low, vf_splat(b.low), vf_select(x > b.high, vf_splat(b.high), x));
+}
+
+static void clamp_floats(float *out, const float *x, bounds b, int n) {
+    MAP(out, n, vf_clamp(AT(x), b));
+}
+
+static void centre(float *out, const float *x, int n) {
+    vf sum = {0};
+    for (int at = 0; at < n; at += LANES)
+        sum += vf_load_part(x + at, n - at);
+    const vf mean = vf_total(sum) / (float)n;
+    MAP(out, n, AT(x) - mean);
 }
 
 static void softcap(float *x, float cap, int n) {
@@ -319,6 +356,8 @@ INLINE void fill_floats(cpu_kernels *k) {
     k->blend = blend;
     k->add_product = add_product;
     k->gate = gate_floats;
+    k->clamp = clamp_floats;
+    k->centre = centre;
     k->softcap = softcap;
     k->hadamard = hadamard;
     k->rope = rope;

@@ -49,6 +49,9 @@ int gate_tabulate(activation kind, uint16_t *table) {
         return tabulate(silu_tail, 0, table);
     case ACTIVATION_GELU:
         return tabulate(gelu_tail, 1, table);
+    case ACTIVATION_GELU_ERF:
+    case ACTIVATION_GELU_QUICK:
+        break;
     }
     return -1;
 }

@@ -241,6 +241,7 @@ static dsp_op lower_op(lowering *l, const op *o) {
         return lower_delta_net(l, &o->delta_net);
     case OP_KEEP_OUTPUTS:
         return (dsp_op){.kind = DSP_KEEP_OUTPUTS, .buffer = -1};
+    case OP_CLAMP:
     case OP_EXPERTS:
     case OP_ROTATE:
         break;
