@@ -5,6 +5,8 @@
 
 #include "engine.h"
 
+enum { WYRM_DEFAULT_CONTEXT = 16384 }; /* the most that a `context` of -1 gives */
+
 typedef enum wyrm_fit {
     WYRM_FIT_PACKED,   /* in the memory that is free now */
     WYRM_FIT_MAPPED,   /* only with weights read from the mapped file, which is slower */

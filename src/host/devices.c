@@ -44,9 +44,14 @@ void exclusions_log(exclusions *list, const backend *used) {
     list->count = 0;
 }
 
+/* A NULL `model` stands for any. */
+static bool may_offload(const tower *model, const wyrm_engine_options *options) {
+    return model ? first_offloaded_layer(model, options) <= model->n_layers : options->gpu_layers != 0;
+}
+
 backend_list devices_for_auto(const tower *model, const wyrm_engine_options *options, exclusions *left_out) {
     const backend_list all = backends_automatic();
-    const bool offloads = first_offloaded_layer(model, options) <= model->n_layers;
+    const bool offloads = may_offload(model, options);
     backend_list usable = {0};
     int count = 0;
     for (const backend *const *b = all.items; *b; b++) {
@@ -84,11 +89,10 @@ static void check_early(const backend *b, const wyrm_engine_options *options) {
 }
 
 void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
-    const tower *d = &model->text;
+    const tower *d = model ? &model->text : NULL;
     backend_list wanted;
     check_early(backend_fallback(), options);
-    if (first_offloaded_layer(d, options) > d->n_layers ||
-        backends_parse(options->device, &wanted, NULL) != WYRM_OK)
+    if (!may_offload(d, options) || backends_parse(options->device, &wanted, NULL) != WYRM_OK)
         return;
     if (!wanted.items[0])
         wanted = devices_for_auto(d, options, NULL);

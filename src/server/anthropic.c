@@ -21,8 +21,8 @@ static json_t *ending(const generation *g) {
 
 static json_t *message(const generation *g, json_t *blocks) {
     return json_pack("{s:s+, s:s, s:s, s:o, s:o, s:n, s:n, s:o}", "id", "msg_", g->id, "type", "message",
-                     "role", "assistant", "model", json_text(str_of(g->request->server->model_name)),
-                     "content", blocks, "stop_reason", "stop_sequence", "usage", usage(g));
+                     "role", "assistant", "model", json_text(str_of(g->request->model->name)), "content",
+                     blocks, "stop_reason", "stop_sequence", "usage", usage(g));
 }
 
 static json_t *thinking_block(str text) {

@@ -78,7 +78,7 @@ static wyrm_status pass_punctuation(request *r, scan *s, char c, wyrm_error *err
         return REFUSE(r, err, 400, "the body's JSON nests deeper than %d; flatten it", JSON_MOST_DEPTH);
     if (s->values > JSON_MOST_VALUES)
         return REFUSE(r, err, 413, "the body's JSON has over %d values; send less", JSON_MOST_VALUES);
-    if (s->n_messages > MAX(r->server->engine.options.context, CHEAP_MESSAGES))
+    if (r->context && s->n_messages > MAX(r->context, CHEAP_MESSAGES))
         return request_refuse_overflow(r, "at least ", (size_t)s->n_messages, err);
     return WYRM_OK;
 }

@@ -151,7 +151,7 @@ static json_t *describe_logprob(const wyrm_vocab *vocab, wyrm_logprob choice) {
 }
 
 void generation_write_logprob(generation *g, size_t index, strbuf *out) {
-    const wyrm_vocab *vocab = g->request->server->vocab;
+    const wyrm_vocab *vocab = g->request->model->vocab;
     const wyrm_logprob *scores = generation_scores(g, index);
     json_t *entry = describe_logprob(vocab, *scores), *best = json_array();
     while ((++scores)->token != WYRM_NO_TOKEN)
@@ -320,7 +320,7 @@ static ssize_t read_output(void *user, uint64_t position, char *buffer, size_t s
 static wyrm_status check_share(const request *r, wyrm_error *err) {
     server *srv = r->server;
     pthread_mutex_lock(&srv->tally_lock);
-    const int waiting = r->tenant->tally.running - srv->engine.options.sequences;
+    const int waiting = r->tenant->tally.running - r->loaded->info.options.sequences;
     pthread_mutex_unlock(&srv->tally_lock);
     if (!r->keyless || waiting < srv->options.queue - srv->options.queue / 4)
         return WYRM_OK;
@@ -338,7 +338,7 @@ static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
         s->job.tokens = g->prompt.ids;
         s->job.n_tokens = g->prompt.count;
     }
-    const wyrm_status status = wyrm_scheduler_submit(g->request->server->scheduler, &s->job, &g->job, err);
+    const wyrm_status status = wyrm_scheduler_submit(g->request->loaded->scheduler, &s->job, &g->job, err);
     if (status == WYRM_OK)
         tally(g, false);
     return status == WYRM_ERR_CONTEXT ? request_refuse_overflow(g->request, "", g->prompt.count, err)

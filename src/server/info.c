@@ -3,39 +3,11 @@
 #include "server/settings.h"
 
 wyrm_status info_health(request *r, wyrm_error *err) {
-    if (wyrm_scheduler_describe(r->server->scheduler).failed)
+    if (table_counts(r->server->models).failed)
         return REFUSE(
             r, err, 503,
             "the device has failed or the model's file has changed; see the log, and restart the server");
     return respond_json(r, json_pack("{s:s}", "status", "ok"), err);
-}
-
-static json_t *describe_model(const server *srv) {
-    const wyrm_model_info *model = wyrm_model_describe(srv->options.model);
-    char date[32];
-    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&srv->started, &(struct tm){0}));
-    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:i, s:I, s:I}}", "id",
-                     json_text(str_of(srv->model_name)), "type", "model", "display_name",
-                     json_text(str_of(srv->model_name)), "created_at", date, "object", "model", "created",
-                     (json_int_t)srv->started, "owned_by", "wyrm", "meta", "n_ctx",
-                     srv->engine.options.context, "n_ctx_train", model->context, "n_vocab",
-                     wyrm_vocab_size(srv->vocab), "n_embd", model->width, "n_params",
-                     (json_int_t)model->parameters, "size", (json_int_t)model->bytes);
-}
-
-wyrm_status info_model(request *r, wyrm_error *err) {
-    return respond_json(r, describe_model(r->server), err);
-}
-
-/* With the fields of OpenAI's list and Anthropic's. `models` is for clients that expect Ollama's. */
-wyrm_status info_models(request *r, wyrm_error *err) {
-    const str name = str_of(r->server->model_name);
-    return respond_json(r,
-                        json_pack("{s:s, s:b, s:o, s:o, s:[o], s:[{s:o, s:o, s:s, s:[s]}]}", "object", "list",
-                                  "has_more", false, "first_id", json_text(name), "last_id", json_text(name),
-                                  "data", describe_model(r->server), "models", "name", json_text(name),
-                                  "model", json_text(name), "type", "model", "capabilities", "completion"),
-                        err);
 }
 
 static json_t *describe_template(const wyrm_chat *chat) {
@@ -48,25 +20,44 @@ static json_t *describe_template(const wyrm_chat *chat) {
                      "supports_parallel_tool_calls", info->parallel_calls);
 }
 
+static json_t *describe_device(const request *r) {
+    if (!r->loaded)
+        return json_null();
+    const wyrm_scheduler_info now = loaded_model_counts(r->loaded);
+    return json_pack("{s:s, s:o, s:i}", "id", now.device, "name", json_text(str_of(now.device_name)),
+                     "n_gpu_layers", now.offloaded_layers);
+}
+
+static json_t *describe_model(const request *r) {
+    const served_model *m = r->model;
+    json_t *props = json_pack("{s:{s:i, s:o}, s:i, s:o, s:o, s:{s:b, s:b}, s:o, s:b}",
+                              "default_generation_settings", "n_ctx", r->context, "params",
+                              settings_describe(&m->settings.sampling, m->settings.max_tokens), "total_slots",
+                              m->settings.engine.sequences, "model_alias", json_text(str_of(m->name)),
+                              "model_path", json_text(str_of(wyrm_model_describe(m->file)->path)),
+                              "modalities", "vision", (m->facts.abilities & CAN_SEE) != 0, "audio", false,
+                              "device", describe_device(r), "is_sleeping", !r->loaded);
+    return json_merge(props, describe_template(m->settings.chat));
+}
+
+/* A server of several models describes one only if it is asked to. */
 wyrm_status info_props(request *r, wyrm_error *err) {
-    const server *srv = r->server;
-    const wyrm_engine_options *engine = &srv->engine.options;
-    const wyrm_scheduler_info now = wyrm_scheduler_describe(srv->scheduler);
-    json_t *props =
-        json_pack("{s:{s:i, s:o}, s:i, s:o, s:o, s:{s:b, s:b}, s:s+, s:{s:s, s:o, s:i}}",
-                  "default_generation_settings", "n_ctx", engine->context, "params",
-                  settings_describe(&srv->options.sampling, srv->options.max_tokens), "total_slots",
-                  engine->sequences, "model_alias", json_text(str_of(srv->model_name)), "model_path",
-                  json_text(str_of(wyrm_model_describe(srv->options.model)->path)), "modalities", "vision",
-                  false, "audio", false, "build_info", "wyrm-", wyrm_version(), "device", "id", now.device,
-                  "name", json_text(str_of(now.device_name)), "n_gpu_layers", now.offloaded_layers);
-    return respond_json(r, json_merge(props, describe_template(srv->options.chat)), err);
+    const server_options *options = &r->server->options;
+    const str name = request_model_name(r);
+    const bool of_model = options->model_path || name.len;
+    if (of_model) {
+        TRY(request_hold_model(r, name, err));
+        request_peek_model(r);
+    }
+    json_t *props = json_pack("{s:s+, s:s, s:b}", "build_info", "wyrm-", wyrm_version(), "role",
+                              options->model_path ? "model" : "router", "is_owner", request_is_owners(r));
+    return respond_json(r, of_model ? json_merge(props, describe_model(r)) : props, err);
 }
 
 /* The owner runs the server and sees its totals. Anyone else could follow others' requests in those. */
 static wyrm_scheduler_info counts_for(const request *r) {
-    if (!r->tenant->name)
-        return wyrm_scheduler_describe(r->server->scheduler);
+    if (request_is_owners(r))
+        return table_counts(r->server->models);
     pthread_mutex_lock(&r->server->tally_lock);
     const wyrm_scheduler_info own = r->tenant->tally;
     pthread_mutex_unlock(&r->server->tally_lock);

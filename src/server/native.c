@@ -5,10 +5,10 @@
 #include "server/settings.h"
 
 static json_t *describe_ending(const generation *g) {
-    const server *srv = g->request->server;
+    const served_model *model = g->request->model;
     const char *stop_type = g->cut ? "limit" : g->finish == WYRM_FINISH_STOP ? "word" : "eos";
-    return json_pack("{s:o, s:o, s:s, s:o, s:b, s:i, s:o}", "model", json_text(str_of(srv->model_name)),
-                     "prompt", json_spelling(srv->vocab, &g->prompt), "stop_type", stop_type, "stopping_word",
+    return json_pack("{s:o, s:o, s:s, s:o, s:b, s:i, s:o}", "model", json_text(str_of(model->name)), "prompt",
+                     json_spelling(model->vocab, &g->prompt), "stop_type", stop_type, "stopping_word",
                      json_text(strbuf_view(&g->stop_word)), "truncated", g->finish == WYRM_FINISH_CONTEXT,
                      "tokens_cached", g->figures.cached, "generation_settings",
                      settings_describe(&g->sampling, g->max_tokens));

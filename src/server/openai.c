@@ -21,12 +21,12 @@ static json_t *envelope(const generation *g, json_t *choices) {
                                      : "chat.completion";
     return json_pack("{s:s+, s:s, s:I, s:o, s:s+, s:o}", "id", g->chat ? "chatcmpl-" : "cmpl-", g->id,
                      "object", object, "created", (json_int_t)g->created, "model",
-                     json_text(str_of(g->request->server->model_name)), "system_fingerprint", "wyrm-",
+                     json_text(str_of(g->request->model->name)), "system_fingerprint", "wyrm-",
                      wyrm_version(), "choices", choices);
 }
 
 static str piece_at(const generation *g, size_t index) {
-    return token_piece(g->request->server->vocab, g->tokens.ids[index]);
+    return token_piece(g->request->model->vocab, g->tokens.ids[index]);
 }
 
 static void write_token(generation *g, size_t index, strbuf *out) {
@@ -41,7 +41,7 @@ static void write_alternatives(generation *g, size_t index, strbuf *out) {
     json_t *top = json_object();
     for (const wyrm_logprob *other = generation_scores(g, index) + 1; other->token != WYRM_NO_TOKEN;
          other++) {
-        json_t *text = json_text(token_piece(g->request->server->vocab, other->token));
+        json_t *text = json_text(token_piece(g->request->model->vocab, other->token));
         if (!text || !json_object_get(top, json_str(text).ptr))
             json_put(&top, json_str(text).ptr, text ? json_real(other->logprob) : NULL);
         json_decref(text);

@@ -33,13 +33,13 @@ wyrm_status prompt_check_fit(request *r, wyrm_error *err) {
     enum { CHEAP_TEXT_BYTES = 256 << 10 }; /* up to here a client is told exactly how long its prompt is */
     static const char *const keys[] = {"messages",     "prompt",       "suffix",
                                        "input_prefix", "input_suffix", "input_extra"};
-    const size_t context = (size_t)r->server->engine.options.context;
+    const size_t context = (size_t)r->context;
     size_t bytes = 0;
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         bytes += field_text_bytes(r->json, keys[i]);
     if (bytes <= CHEAP_TEXT_BYTES)
         return WYRM_OK;
-    estimate e = {.vocab = r->server->vocab, .enough = 2 * context + 1};
+    estimate e = {.vocab = r->model->vocab, .enough = 2 * context + 1};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         field_visit_text(r->json, keys[i], estimate_text, &e);
     wyrm_tokens_free(&e.scratch);
@@ -74,9 +74,9 @@ wyrm_status prompt_render(const wyrm_chat *chat, const json_t *defaults, json_t 
 }
 
 wyrm_status prompt_from_messages(request *r, wyrm_prompt **prompt, wyrm_error *err) {
-    const server_options *options = &r->server->options;
+    const model_settings *options = &r->model->settings;
     if (!options->chat)
-        return REFUSE(r, err, 501, "%s", options->chat_fault);
+        return REFUSE(r, err, 501, "%s", options->chat_fault.message);
     if (options->inline_reasoning && !json_member(r->json, "reasoning_format") &&
         json_object_set_new(r->json, "reasoning_format", json_string("none")) != 0)
         return FAIL_MEMORY(err);
@@ -98,7 +98,7 @@ wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err) {
     if (n_strings > 1 && n_strings == json_array_size(prompt))
         return FAIL(err, WYRM_ERR_ARGUMENT,
                     "'prompt' holds several prompts; send each in a request of its own");
-    TRY(field_tokens(r->json, "prompt", r->server->vocab, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, tokens,
+    TRY(field_tokens(r->json, "prompt", r->model->vocab, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, tokens,
                      err));
     return tokens->count ? WYRM_OK : field_fail("prompt", "given, and not empty", err);
 }
@@ -138,7 +138,7 @@ static wyrm_status append_other_files(const wyrm_vocab *vocab, const json_t *fil
 
 wyrm_status prompt_for_infill(request *r, const char *prefix, const char *middle, const char *suffix,
                               wyrm_tokens *tokens, wyrm_error *err) {
-    const wyrm_vocab *vocab = r->server->vocab;
+    const wyrm_vocab *vocab = r->model->vocab;
     for (wyrm_infill_marker marker = WYRM_INFILL_PREFIX; marker <= WYRM_INFILL_MIDDLE; marker++)
         if (wyrm_vocab_infill(vocab, marker) == WYRM_NO_TOKEN)
             return REFUSE(r, err, 501,

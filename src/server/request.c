@@ -28,7 +28,7 @@ wyrm_status request_refuse_overflow(request *r, const char *qualifier, size_t n_
                 "%srequest (%s%zu tokens) exceeds the available context size (%d tokens); shorten it, or "
                 "raise -c",
                 r->route->flags & ROUTE_ANTHROPIC ? "prompt is too long: " : "", qualifier, n_tokens,
-                r->server->engine.options.context);
+                r->context);
 }
 
 static int http_status_of(wyrm_status status) {
@@ -72,6 +72,6 @@ json_t *request_failure(request *r, const wyrm_error *failure) {
                               json_text(str_of(failure->message)), "type", type);
     if (overflow)
         error = json_merge(error, json_pack("{s:I, s:i}", "n_prompt_tokens", (json_int_t)r->overflow_tokens,
-                                            "n_ctx", r->server->engine.options.context));
+                                            "n_ctx", r->context));
     return json_pack("{s:s*, s:o}", "type", anthropic ? "error" : NULL, "error", error);
 }

@@ -4,7 +4,7 @@
 #define SERVER_REQUEST_H
 
 #include "server/connections.h"
-#include "server/server.h"
+#include "server/model_table.h"
 #include "server/tokens.h"
 
 #include <stdatomic.h>
@@ -19,9 +19,7 @@ typedef struct tenant {
 
 struct server {
     server_options options;
-    const wyrm_vocab *vocab;
-    const char *model_name;
-    time_t started;
+    model_table *models;
     struct MHD_Daemon *daemon;
     struct MHD_Response *out_of_memory; /* made while there is some */
     char url[128];
@@ -30,10 +28,7 @@ struct server {
     tenant *tenants; /* one for each key, and a last one for the keyless */
     pthread_mutex_t tally_lock;
 
-    atomic_bool ready, stopping; /* the next two are set before `ready` */
-    wyrm_scheduler *scheduler;
-    wyrm_engine_info engine;
-
+    atomic_bool ready, stopping;
     atomic_int open_requests;    /* that have arrived in full, and are not yet answered in full */
     atomic_size_t body_bytes[2]; /* held by trusted requests, and by keyless ones */
 };
@@ -51,6 +46,9 @@ enum {
     ROUTE_CHAT = 32,
     ROUTE_TEXT = 64,
     ROUTE_INFILL = 128,
+    ROUTE_MODEL = 256,  /* holds the model that the request names */
+    ROUTE_ENGINE = 512, /* and loads it */
+    ROUTE_OWNER = 1024, /* is refused to anyone else */
 };
 
 typedef struct route {
@@ -73,6 +71,13 @@ struct request {
     bool body_unread, is_whole;
     json_t *json;
 
+    /* These are the request's until its response has ended. */
+    const served_model *model;  /* NULL until it is held */
+    const loaded_model *loaded; /* NULL until it is loaded */
+    int context;                /* of that model; 0 while it is not known which */
+    double load_seconds;        /* spent waiting for it */
+    bool works, sets_keep;
+
     int status; /* of the response, once that is decided */
     bool responded;
     size_t overflow_tokens; /* of a prompt that was too long */
@@ -91,6 +96,24 @@ enum { STATUS_CLIENT_LEFT = 499 };
 const char *request_header(const request *r, const char *name);
 const char *request_query(const request *r, const char *name);
 
+static inline bool request_is_owners(const request *r) {
+    return r->tenant && !r->tenant->name;
+}
+
+/* The body's `model`, or else the query's; empty if there is neither. */
+str request_model_name(const request *r);
+/* Refuses a name that no model of this server answers to. */
+wyrm_status request_find_model(request *r, str name, model_file *file, wyrm_error *err);
+/* ROUTE_MODEL and ROUTE_ENGINE make these two calls before the handler. They set `r->model`, which wakes
+ * nothing, and then `r->loaded`, which may have to wait for another model's requests to end. */
+wyrm_status request_hold_model(request *r, str name, wyrm_error *err);
+wyrm_status request_load_model(request *r, wyrm_error *err);
+/* In place of the second: sets `r->loaded` only if the model is loaded, and does not count as using it. */
+void request_peek_model(request *r);
+/* The held model is unloaded after this long idle, or never if it is negative. Only the owner is heeded. */
+void request_keep_model(request *r, double seconds);
+void request_release_model(request *r);
+
 /* Whether the client has closed its connection. */
 bool request_abandoned(const request *r);
 
@@ -102,7 +125,8 @@ handler openai_chat, openai_completion;
 handler native_completion, native_infill;
 handler anthropic_messages, anthropic_count_tokens;
 handler text_tokenize, text_detokenize, text_apply_template;
-handler info_health, info_models, info_model, info_props, info_metrics;
+handler info_health, info_props, info_metrics;
+handler models_list, models_describe, models_load, models_unload;
 handler slots_list, slots_act;
 
 /* Sets `r->route`, even if the method is the wrong one. */

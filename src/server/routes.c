@@ -28,27 +28,33 @@ static wyrm_status not_offered(request *r, wyrm_error *err) {
     return REFUSE(r, err, 501, "wyrm has no %s; /v1/chat/completions generates text", r->path);
 }
 
-enum { PAGE = ROUTE_PUBLIC | ROUTE_STATIC };
+enum {
+    PAGE = ROUTE_PUBLIC | ROUTE_STATIC,
+    READS = ROUTE_JSON | ROUTE_MODEL, /* with the tokenizer and the template */
+    COMPUTES = ROUTE_JSON | ROUTE_ENGINE,
+};
 
 /* Each also answers under /v1. */
 static const route routes[] = {
     {"OPTIONS", "*", answer_preflight, PAGE | ROUTE_POLLED},
-    {"POST", "/chat/completions", openai_chat, ROUTE_JSON | ROUTE_CHAT},
-    {"POST", "/completions", openai_completion, ROUTE_JSON | ROUTE_TEXT},
-    {"POST", "/completion", native_completion, ROUTE_JSON | ROUTE_TEXT},
-    {"POST", "/infill", native_infill, ROUTE_JSON | ROUTE_INFILL},
-    {"POST", "/messages", anthropic_messages, ROUTE_JSON | ROUTE_ANTHROPIC},
-    {"POST", "/messages/count_tokens", anthropic_count_tokens, ROUTE_JSON | ROUTE_ANTHROPIC},
-    {"POST", "/tokenize", text_tokenize, ROUTE_JSON},
-    {"POST", "/detokenize", text_detokenize, ROUTE_JSON},
-    {"POST", "/apply-template", text_apply_template, ROUTE_JSON | ROUTE_CHAT},
+    {"POST", "/chat/completions", openai_chat, COMPUTES | ROUTE_CHAT},
+    {"POST", "/completions", openai_completion, COMPUTES | ROUTE_TEXT},
+    {"POST", "/completion", native_completion, COMPUTES | ROUTE_TEXT},
+    {"POST", "/infill", native_infill, COMPUTES | ROUTE_INFILL},
+    {"POST", "/messages", anthropic_messages, COMPUTES | ROUTE_ANTHROPIC},
+    {"POST", "/messages/count_tokens", anthropic_count_tokens, READS | ROUTE_ANTHROPIC},
+    {"POST", "/tokenize", text_tokenize, READS},
+    {"POST", "/detokenize", text_detokenize, READS},
+    {"POST", "/apply-template", text_apply_template, READS | ROUTE_CHAT},
     {"GET", "/health", info_health, ROUTE_PUBLIC | ROUTE_POLLED},
-    {"GET", "/models", info_models, 0},
-    {"GET", "/models/*", info_model, 0},
+    {"GET", "/models", models_list, 0},
+    {"POST", "/models/load", models_load, COMPUTES},
+    {"POST", "/models/unload", models_unload, READS | ROUTE_OWNER},
+    {"GET", "/models/*", models_describe, 0},
     {"GET", "/props", info_props, 0},
     {"GET", "/metrics", info_metrics, ROUTE_POLLED},
-    {"GET", "/slots", slots_list, ROUTE_POLLED},
-    {"POST", "/slots/*", slots_act, 0},
+    {"GET", "/slots", slots_list, ROUTE_MODEL | ROUTE_POLLED},
+    {"POST", "/slots/*", slots_act, ROUTE_ENGINE},
     {"POST", "/embeddings", not_offered, 0},
     {"POST", "/responses", not_offered, 0},
     {"GET", "/", serve_page, PAGE},

@@ -38,6 +38,8 @@ static wyrm_status admit(request *r, wyrm_error *err) {
     TRY(guard_source(r, err));
     TRY(guard_caller(r, err));
     TRY(found);
+    if (r->route->flags & ROUTE_OWNER && !request_is_owners(r))
+        return REFUSE(r, err, 403, "only the server's owner may do this; send the owner's key");
     const char *length = request_header(r, "Content-Length");
     return check_body_size(r, length ? strtoull(length, NULL, 10) : 0, err);
 }
@@ -63,9 +65,14 @@ static wyrm_status serve(request *r, wyrm_error *err) {
         return REFUSE(r, err, 503, "too many large requests are under way; try again later");
     if (!r->server->ready && !(r->route->flags & ROUTE_STATIC))
         return REFUSE(r, err, 503, "Loading model");
+    table_named(r->server->models, &r->context);
     if (r->route->flags & ROUTE_JSON)
         TRY(guard_parse_body(r, err));
     TRY(guard_fields(r, err));
+    if (r->route->flags & (ROUTE_MODEL | ROUTE_ENGINE))
+        TRY(request_hold_model(r, request_model_name(r), err));
+    if (r->route->flags & ROUTE_ENGINE)
+        TRY(request_load_model(r, err));
     return r->route->handle(r, err);
 }
 
@@ -141,6 +148,7 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
         return;
     }
     generation_free(r->generation);
+    request_release_model(r);
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (r->body_unread)
         drain(srv, connection);
@@ -205,9 +213,8 @@ static wyrm_status list_tenants(server *srv, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static wyrm_status start_daemon(server *srv, wyrm_error *err) {
+wyrm_status server_listen(server *srv, wyrm_error *err) {
     int fd;
-    TRY(list_tenants(srv, err));
     TRY(respond_prepare(srv, err));
     TRY(connections_open(&srv->connections, srv->options.queue + SPARE_CONNECTIONS, err));
     TRY(open_socket(srv, &fd, err));
@@ -222,15 +229,16 @@ static wyrm_status start_daemon(server *srv, wyrm_error *err) {
                        : FAIL(err, WYRM_ERR_IO, "cannot start the HTTP server; close other programs");
 }
 
-wyrm_status server_start(const server_options *options, server **result, wyrm_error *err) {
+wyrm_status server_prepare(const server_options *options, server **result, wyrm_error *err) {
     server *srv = *result = calloc(1, sizeof *srv);
     if (!srv)
         return FAIL_MEMORY(err);
     *srv = (server){.options = *options, .tally_lock = PTHREAD_MUTEX_INITIALIZER};
-    srv->vocab = wyrm_model_vocab(options->model);
-    srv->model_name = options->alias;
-    srv->started = time(NULL);
-    return start_daemon(srv, err);
+    TRY(table_open(&srv->options, &srv->models, err));
+    const served_model *named = table_named(srv->models, &(int){0});
+    if (named)
+        wyrm_try_drivers(named->file, &named->settings.engine);
+    return list_tenants(srv, err);
 }
 
 /* A browser sends a fragment to no server, and the page takes it out of the address bar. */
@@ -244,33 +252,50 @@ static void announce_page(const server *srv) {
     strbuf_free(&key);
 }
 
-void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info *engine) {
-    srv->scheduler = scheduler;
-    srv->engine = *engine;
+wyrm_status server_load(server *srv, wyrm_error *err) {
+    return table_load_named(srv->models, err);
+}
+
+static void announce_named(model_table *models, const served_model *named) {
+    const wyrm_engine_info *engine = &table_peek(models, named)->info;
+    if (!named->settings.chat)
+        LOG_WARNING("only raw completions will work: %s", named->settings.chat_fault.message);
+    LOG_INFO("%s on %s, context %d", named->name, engine->options.device, engine->options.context);
+    if (*engine->reason)
+        LOG_INFO("%s", engine->reason);
+    table_end_use(models, named, false);
+}
+
+void server_open(server *srv) {
     srv->ready = true;
     if (!srv->loopback && srv->options.admit_keyless)
         LOG_WARNING("anyone who can reach %s can use this server; leave out --no-api-key", srv->url);
-    if (!srv->options.chat)
-        LOG_WARNING("only raw completions will work: %s", srv->options.chat_fault);
-    LOG_INFO("%s on %s, context %d", srv->model_name, engine->options.device, engine->options.context);
-    if (*engine->reason)
-        LOG_INFO("%s", engine->reason);
+    const served_model *named = table_named(srv->models, &(int){0});
+    if (named)
+        announce_named(srv->models, named);
+    else
+        LOG_INFO("serving the models in 'wyrm list', each loaded when a request names it");
     announce_page(srv);
     LOG_INFO("listening on %s", srv->url);
+}
+
+void server_tend(server *srv, double seconds) {
+    table_tend(srv->models, seconds);
 }
 
 void server_stop(server *srv) {
     if (!srv)
         return;
     srv->stopping = true;
-    if (srv->scheduler)
-        wyrm_scheduler_stop(srv->scheduler);
+    if (srv->models)
+        table_stop(srv->models);
     for (const double end = clock_seconds() + STOP_SECONDS; srv->open_requests > 0 && clock_seconds() < end;)
         poll(NULL, 0, 10);
     MHD_stop_daemon(srv->daemon);
     if (srv->out_of_memory)
         MHD_destroy_response(srv->out_of_memory);
     connections_close(&srv->connections);
+    table_close(srv->models);
     free(srv->tenants);
     free(srv);
 }

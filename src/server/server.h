@@ -9,6 +9,24 @@ typedef struct server_key {
     const char *tenant; /* names its prompt cache and its folder of slot files; NULL for the owner */
 } server_key;
 
+/* What the flags and the settings file say of one model. The server frees `chat` and `template_variables`. */
+typedef struct model_settings {
+    wyrm_engine_options engine;
+    wyrm_scheduler_options scheduling;
+    int sleep_seconds; /* of being idle, after which it is unloaded; negative for never */
+    void (*report)(wyrm_engine *engine, const char *title); /* before that, unless it is NULL */
+
+    wyrm_chat *chat; /* NULL if the template is unusable; `chat_fault` then says why */
+    wyrm_error chat_fault;
+
+    /* What a request gets unless it says otherwise. */
+    wyrm_sampling sampling;
+    wyrm_draft_options draft;         /* if it is off here, no request can turn it on */
+    int max_tokens, reasoning_budget; /* negative for no limit */
+    bool inline_reasoning;
+    struct json_t *template_variables;
+} model_settings;
+
 /* Lists are separated by commas, and NULL if empty. Everything here outlives the server. */
 typedef struct server_options {
     const char *host;
@@ -20,28 +38,33 @@ typedef struct server_options {
     bool admit_same_user; /* as the owner */
     bool admit_keyless;   /* anyone else, as one more tenant */
     const char *allowed_hosts, *allowed_origins;
-    const char *alias;       /* the model's name */
     const char *slot_folder; /* NULL turns slot files off */
 
-    const wyrm_model *model;
-    const wyrm_chat *chat; /* NULL if the template is unusable; `chat_fault` then says why */
-    const char *chat_fault;
-
-    /* What a request gets unless it says otherwise. */
-    wyrm_sampling sampling;
-    wyrm_draft_options draft;         /* if it is off here, no request can turn it on */
-    int max_tokens, reasoning_budget; /* negative for no limit */
-    bool inline_reasoning;
-    struct json_t *template_variables;
+    const char *model_path, *alias; /* of the named model; without one, all that are installed are served */
+    int most_loaded;                /* models at once; 0 for as many as fit */
+    bool wake_lock;                 /* hold Termux's while any is loaded */
+    /* Fills in zeroed settings each time a model is opened, on any thread. */
+    wyrm_status (*configure)(const void *user, wyrm_model *model, model_settings *settings, wyrm_error *err);
+    const void *user;
 } server_options;
 
 typedef struct server server;
 
-/* Listens at once, answering 503 until server_ready. Stop the server even if this fails. */
-wyrm_status server_start(const server_options *options, server **result, wyrm_error *err);
+/* Opens the named model and tries its drivers, so call it before any thread starts. Stop the server even if
+ * this or a later call fails. */
+wyrm_status server_prepare(const server_options *options, server **result, wyrm_error *err);
 
-/* Both must outlive the server. `engine` is the description of the one that `scheduler` drives. */
-void server_ready(server *srv, wyrm_scheduler *scheduler, const wyrm_engine_info *engine);
+/* It answers 503 until server_open. */
+wyrm_status server_listen(server *srv, wyrm_error *err);
+
+/* Loads the named model, if there is one. */
+wyrm_status server_load(server *srv, wyrm_error *err);
+
+/* Says where it listens, and admits requests. */
+void server_open(server *srv);
+
+/* Loads or unloads a model if that is due, or else waits up to `seconds`. Call it over and over. */
+void server_tend(server *srv, double seconds);
 
 /* Ends the requests under way with a 503, and frees the server. */
 void server_stop(server *srv);

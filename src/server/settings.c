@@ -175,14 +175,14 @@ static wyrm_status read_biases(const request *r, settings *s, wyrm_error *err) {
         const json_t *pair = json_array_get(biases, i);
         if (json_array_size(pair) != 2)
             return field_fail("logit_bias", "an object or an array of pairs", err);
-        TRY(add_bias(r->server->vocab, json_array_get(pair, 0), json_array_get(pair, 1), s, err));
+        TRY(add_bias(r->model->vocab, json_array_get(pair, 0), json_array_get(pair, 1), s, err));
     }
     const char *key;
     json_object_foreach(biases, key, amount) {
         const char *digits = key + (*key == '-'); /* a key has no other way to be an id */
         const bool is_id = *digits && !digits[strspn(digits, "0123456789")];
         json_t *what = is_id ? json_integer(strtoll(key, NULL, 10)) : json_string(key);
-        const wyrm_status status = what ? add_bias(r->server->vocab, what, amount, s, err) : FAIL_MEMORY(err);
+        const wyrm_status status = what ? add_bias(r->model->vocab, what, amount, s, err) : FAIL_MEMORY(err);
         json_decref(what);
         TRY(status);
     }
@@ -225,7 +225,7 @@ static wyrm_status read_grammar(const request *r, settings *s, wyrm_error *err) 
 }
 
 wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
-    const server_options *defaults = &r->server->options;
+    const model_settings *defaults = &r->model->settings;
     wyrm_request *job = &s->job;
     *job = wyrm_request_defaults();
     job->tenant = r->tenant->name;
@@ -242,7 +242,7 @@ wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
     TRY(read_stops(r->json, "stop_sequences", s, err));
     TRY(read_biases(r, s, err));
     TRY(read_grammar(r, s, err));
-    TRY(field_int(r->json, "id_slot", -1, r->server->engine.options.sequences - 1, &job->slot, err));
+    TRY(field_int(r->json, "id_slot", -1, r->loaded->info.options.sequences - 1, &job->slot, err));
     return field_bool(r->json, "cache_prompt", &job->cache_prompt, err);
 }
 

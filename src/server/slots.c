@@ -7,12 +7,14 @@
 #include <sys/stat.h>
 
 wyrm_status slots_list(request *r, wyrm_error *err) {
-    const wyrm_engine_options *engine = &r->server->engine.options;
+    request_peek_model(r);
     json_t *slots = json_array();
-    for (int id = 0; id < engine->sequences; id++) {
-        const wyrm_slot_info slot = wyrm_slot_describe_for(r->server->scheduler, r->tenant->name, id);
+    for (int id = 0; id < r->model->settings.engine.sequences; id++) {
+        const wyrm_slot_info slot = r->loaded
+                                        ? wyrm_slot_describe_for(r->loaded->scheduler, r->tenant->name, id)
+                                        : (wyrm_slot_info){0};
         json_push(&slots, json_pack("{s:i, s:i, s:b, s:i, s:I, s:i, s:i, s:i, s:[{s:i}]}", "id", id, "n_ctx",
-                                    engine->context, "is_processing", slot.busy, "n_tokens", slot.tokens,
+                                    r->context, "is_processing", slot.busy, "n_tokens", slot.tokens,
                                     "id_task", (json_int_t)slot.job, "n_prompt_tokens", slot.usage.prompt,
                                     "n_prompt_tokens_cache", slot.usage.cached, "n_prompt_tokens_processed",
                                     slot.usage.computed, "next_token", "n_decoded", slot.usage.generated));
@@ -55,7 +57,7 @@ static wyrm_status transfer(request *r, int slot, bool saving, wyrm_error *err) 
     TRY(slot_path(r, !saving, path, err));
     const double started = clock_seconds();
     wyrm_slot_result done;
-    TRY((saving ? wyrm_slot_save_for : wyrm_slot_restore_for)(r->server->scheduler, r->tenant->name, slot,
+    TRY((saving ? wyrm_slot_save_for : wyrm_slot_restore_for)(r->loaded->scheduler, r->tenant->name, slot,
                                                               path, &done, err));
     return respond_json(r,
                         json_pack("{s:i, s:O, s:i, s:I, s:{s:f}}", "id_slot", slot, "filename",
@@ -70,7 +72,7 @@ wyrm_status slots_act(request *r, wyrm_error *err) {
     const char *number = strstr(r->path, "/slots/") + strlen("/slots/"), *action = request_query(r, "action");
     char *end;
     const long slot = strtol(number, &end, 10);
-    const int n_slots = r->server->engine.options.sequences;
+    const int n_slots = r->loaded->info.options.sequences;
     if (end == number || *end || slot < 0 || slot >= n_slots)
         return REFUSE(r, err, 400, "there is no slot '%s'; use 0 to %d", number, n_slots - 1);
     if (action && (strcmp(action, "save") == 0 || strcmp(action, "restore") == 0))
@@ -78,6 +80,6 @@ wyrm_status slots_act(request *r, wyrm_error *err) {
     if (!action || strcmp(action, "erase") != 0)
         return REFUSE(r, err, 400, "add ?action=save, restore or erase");
     wyrm_slot_result done;
-    TRY(wyrm_slot_erase_for(r->server->scheduler, r->tenant->name, (int)slot, &done, err));
+    TRY(wyrm_slot_erase_for(r->loaded->scheduler, r->tenant->name, (int)slot, &done, err));
     return respond_json(r, json_pack("{s:i, s:i}", "id_slot", (int)slot, "n_erased", done.tokens), err);
 }

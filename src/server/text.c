@@ -34,12 +34,12 @@ wyrm_status text_tokenize(request *r, wyrm_error *err) {
     TRY(field_bool(r->json, "with_pieces", &pieces, err));
     const unsigned flags = (bos ? WYRM_TOKENIZE_BOS : 0) | (special ? WYRM_TOKENIZE_SPECIAL : 0);
     wyrm_tokens tokens = {0};
-    wyrm_status status = field_tokens(r->json, "content", r->server->vocab, flags, &tokens, err);
+    wyrm_status status = field_tokens(r->json, "content", r->model->vocab, flags, &tokens, err);
     if (status == WYRM_OK && tokens.count > JSON_MOST_VALUES)
         status = REFUSE(r, err, 400, "the text has over %d tokens; send it in parts", JSON_MOST_VALUES);
     if (status == WYRM_OK) {
         json_t *list =
-            pieces ? describe_tokens(r->server->vocab, &tokens) : json_tokens(tokens.ids, tokens.count);
+            pieces ? describe_tokens(r->model->vocab, &tokens) : json_tokens(tokens.ids, tokens.count);
         status = respond_json(r, json_pack("{s:o}", "tokens", list), err);
     }
     wyrm_tokens_free(&tokens);
@@ -61,12 +61,11 @@ wyrm_status text_detokenize(request *r, wyrm_error *err) {
     if (field_text_bytes(r->json, "tokens"))
         return field_fail("tokens", "an array of token ids", err);
     wyrm_tokens tokens = {0};
-    wyrm_status status = field_tokens(r->json, "tokens", r->server->vocab, 0, &tokens, err);
+    wyrm_status status = field_tokens(r->json, "tokens", r->model->vocab, 0, &tokens, err);
     if (status == WYRM_OK)
-        status = check_spelling_size(r->server->vocab, &tokens, err);
+        status = check_spelling_size(r->model->vocab, &tokens, err);
     if (status == WYRM_OK)
-        status =
-            respond_json(r, json_pack("{s:o}", "content", json_spelling(r->server->vocab, &tokens)), err);
+        status = respond_json(r, json_pack("{s:o}", "content", json_spelling(r->model->vocab, &tokens)), err);
     wyrm_tokens_free(&tokens);
     return status;
 }

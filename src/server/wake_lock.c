@@ -25,7 +25,7 @@ static bool find_tool(const char *name, char *path) {
     return false;
 }
 
-static bool run_tool(const char *path) {
+static void start_tool(wake_lock *lock, const char *path) {
     const pid_t child = fork();
     if (child == 0) {
         const int nowhere = open("/dev/null", O_RDWR);
@@ -34,29 +34,47 @@ static bool run_tool(const char *path) {
         execl(path, path, (char *)NULL);
         _exit(127);
     }
-    if (child < 0)
-        return false;
+    lock->tool = child;
+    lock->deadline = clock_seconds() + patience_seconds;
+}
+
+/* Returns false if the tool has failed. */
+static bool await_tool(wake_lock *lock, bool wait) {
     int status = -1;
-    for (const double end = clock_seconds() + patience_seconds; waitpid(child, &status, WNOHANG) == 0;) {
-        if (clock_seconds() > end)
-            kill(child, SIGKILL);
+    while (lock->tool > 0 && waitpid(lock->tool, &status, WNOHANG) == 0) {
+        if (clock_seconds() > lock->deadline)
+            kill(lock->tool, SIGKILL);
+        else if (!wait)
+            return true;
         poll(NULL, 0, 10);
     }
+    lock->tool = 0;
     return status == 0;
 }
 
-bool wake_lock_take(void) {
+void wake_lock_ask(wake_lock *lock) {
     char path[PATH_BYTES];
-    if (!find_tool("termux-wake-lock", path))
-        return false;
-    const bool held = run_tool(path);
-    if (!held)
-        LOG_WARNING("termux-wake-lock failed, so Android may pause the server; keep the screen on");
-    return held;
+    if (lock->held || !find_tool("termux-wake-lock", path))
+        return;
+    lock->held = true;
+    start_tool(lock, path);
 }
 
-void wake_lock_release(void) {
+void wake_lock_settle(wake_lock *lock, bool wait) {
+    if (!lock->tool || await_tool(lock, wait))
+        return;
+    lock->held = false;
+    LOG_WARNING("termux-wake-lock failed, so Android may pause the server; keep the screen on");
+}
+
+void wake_lock_release(wake_lock *lock) {
     char path[PATH_BYTES];
-    if (!find_tool("termux-wake-unlock", path) || !run_tool(path))
+    wake_lock_settle(lock, true);
+    if (!lock->held)
+        return;
+    lock->held = false;
+    if (find_tool("termux-wake-unlock", path))
+        start_tool(lock, path);
+    if (!await_tool(lock, true))
         LOG_WARNING("the wake lock is still held; release it from Termux's notification");
 }

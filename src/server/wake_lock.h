@@ -1,11 +1,22 @@
-/* Termux's wake lock, without which Android stops the CPU soon after the screen goes dark. */
+/* Termux's wake lock, without which Android stops the CPU soon after the screen goes dark. Outside Termux
+ * these do nothing. */
 #ifndef SERVER_WAKE_LOCK_H
 #define SERVER_WAKE_LOCK_H
 
 #include <stdbool.h>
+#include <sys/types.h>
 
-/* Returns whether the lock is now held. Outside Termux it does nothing. */
-bool wake_lock_take(void);
-void wake_lock_release(void);
+/* Start from {0}. */
+typedef struct wake_lock {
+    bool held;       /* or asked for */
+    pid_t tool;      /* that is still at work, or 0 */
+    double deadline; /* for it */
+} wake_lock;
+
+/* Returns at once, as Android can take a second to answer. */
+void wake_lock_ask(wake_lock *lock);
+/* Takes the answer if it has come, or with `wait` once it does. */
+void wake_lock_settle(wake_lock *lock, bool wait);
+void wake_lock_release(wake_lock *lock);
 
 #endif

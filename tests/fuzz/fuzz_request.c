@@ -100,49 +100,51 @@ wyrm_status __wrap_wyrm_scheduler_submit(wyrm_scheduler *s, const wyrm_request *
 }
 
 static const server_key keys[] = {{"one", NULL}, {"two", "second"}};
-static server srv = {.tally_lock = PTHREAD_MUTEX_INITIALIZER,
-                     .model_name = "fuzz",
-                     .loopback = true,
-                     .url = "http://127.0.0.1:1"};
+static server *srv;
+static model_settings *served;
 static wyrm_chat *chats[MAX_CHATS];
 static unsigned n_chats;
 
-void fuzz_prepare(void) {
-    wyrm_model *model;
-    wyrm_engine *engine;
-    wyrm_engine_options options = wyrm_engine_defaults();
-    wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
-    options.device = "cpu";
-    options.context = CONTEXT;
-    options.sequences = 2;
-    options.threads = options.threads_batch = 1;
-    scheduling.cache.disk_mib = scheduling.cache.memory_mib = 0;
-    MUST(wyrm_model_open(fuzz_fixture("model.gguf"), &model, &fuzz_error));
-    MUST(wyrm_engine_open(model, &options, &engine, &fuzz_error));
-    MUST(wyrm_scheduler_open(engine, &scheduling, &srv.scheduler, &fuzz_error));
-    srv.vocab = wyrm_model_vocab(model);
-    srv.engine = wyrm_engine_describe(engine);
-    srv.options = (server_options){.host = "localhost",
-                                   .body_mib = 1,
-                                   .keys = keys,
-                                   .n_keys = COUNT_OF(keys),
-                                   .allowed_hosts = "phone.test",
-                                   .allowed_origins = "http://page.test/",
-                                   .slot_folder = strdup(fuzz_scratch("")),
-                                   .model = model,
-                                   .sampling = wyrm_sampling_defaults(),
-                                   .max_tokens = -1,
-                                   .reasoning_budget = -1,
-                                   .template_variables = json_object()};
-    srv.options.sampling.seed = 1;
-    MUST(list_tenants(&srv, &fuzz_error));
-    srv.ready = true;
+static wyrm_status configure(const void *user, wyrm_model *model, model_settings *s, wyrm_error *err) {
+    (void)user;
+    *(served = s) = (model_settings){.engine = wyrm_engine_defaults(),
+                                     .scheduling = wyrm_scheduler_defaults(),
+                                     .sleep_seconds = -1,
+                                     .sampling = wyrm_sampling_defaults(),
+                                     .max_tokens = -1,
+                                     .reasoning_budget = -1,
+                                     .template_variables = json_object()};
+    s->engine.device = "cpu";
+    s->engine.context = CONTEXT;
+    s->engine.sequences = 2;
+    s->engine.threads = s->engine.threads_batch = 1;
+    s->scheduling.cache.disk_mib = s->scheduling.cache.memory_mib = 0;
+    s->sampling.seed = 1;
     json_t *sources = json_load_file(fuzz_fixture("templates.json"), 0, NULL);
     for (; n_chats < MIN(json_array_size(sources), MAX_CHATS); n_chats++)
-        MUST(wyrm_chat_new(srv.vocab, json_string_value(json_array_get(sources, n_chats)), &chats[n_chats],
-                           &fuzz_error));
+        TRY(wyrm_chat_new(wyrm_model_vocab(model), json_string_value(json_array_get(sources, n_chats)),
+                          &chats[n_chats], err));
     REQUIRE(n_chats);
     json_decref(sources);
+    return WYRM_OK;
+}
+
+void fuzz_prepare(void) {
+    server_options options = {.host = "localhost",
+                              .body_mib = 1,
+                              .keys = keys,
+                              .n_keys = COUNT_OF(keys),
+                              .allowed_hosts = "phone.test",
+                              .allowed_origins = "http://page.test/",
+                              .alias = "fuzz",
+                              .configure = configure};
+    options.slot_folder = strdup(fuzz_scratch(""));
+    options.model_path = strdup(fuzz_fixture("model.gguf"));
+    MUST(server_prepare(&options, &srv, &fuzz_error));
+    MUST(server_load(srv, &fuzz_error));
+    snprintf(srv->url, sizeof srv->url, "http://127.0.0.1:1");
+    srv->loopback = true;
+    srv->ready = true;
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
@@ -172,24 +174,24 @@ static void check_response(struct MHD_Response *response) {
 
 void fuzz_one(str input) {
     str choice = fuzz_take_part(&input);
-    srv.options.chat = chats[fuzz_take_byte(&choice) % n_chats];
-    srv.options.admit_keyless = !choice.len;
+    served->chat = chats[fuzz_take_byte(&choice) % n_chats];
+    srv->options.admit_keyless = !choice.len;
     char *method = fuzz_copy(fuzz_take_part(&input), true), *path = fuzz_copy(fuzz_take_part(&input), true);
     const str headers = fuzz_take_part(&input);
     struct MHD_Connection c = {.headers = json_loadb(headers.ptr, headers.len, 0, NULL)};
     void *state = NULL;
     const size_t sizes[] = {0, input.len / 2, input.len - input.len / 2, 0};
     for (size_t i = 0; i < COUNT_OF(sizes) && !c.response; input.ptr += sizes[i++])
-        REQUIRE(on_request(&srv, &c, path, method, "HTTP/1.1", input.ptr, &(size_t){sizes[i]}, &state) ==
+        REQUIRE(on_request(srv, &c, path, method, "HTTP/1.1", input.ptr, &(size_t){sizes[i]}, &state) ==
                 MHD_YES);
     REQUIRE(c.response);
     /* As libmicrohttpd does while it stops. */
-    REQUIRE(on_request(&srv, &c, path, method, "HTTP/1.1", "", &(size_t){0}, &state) == MHD_NO);
+    REQUIRE(on_request(srv, &c, path, method, "HTTP/1.1", "", &(size_t){0}, &state) == MHD_NO);
     check_response(c.response);
     snprintf(fuzz_error.message, sizeof fuzz_error.message, "%s", ((request *)state)->note);
     REQUIRE(((request *)state)->status != MHD_HTTP_INTERNAL_SERVER_ERROR);
-    on_completed(&srv, &c, &state, MHD_REQUEST_TERMINATED_COMPLETED_OK);
-    REQUIRE(srv.open_requests == 0 && srv.body_bytes[0] == 0 && srv.body_bytes[1] == 0);
+    on_completed(srv, &c, &state, MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    REQUIRE(srv->open_requests == 0 && srv->body_bytes[0] == 0 && srv->body_bytes[1] == 0);
     MHD_destroy_response(c.response);
     json_decref(c.headers);
     free(method);

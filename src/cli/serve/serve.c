@@ -8,15 +8,13 @@
 #include "cli/terminal.h"
 #include "hub/store.h"
 #include "server/server.h"
-#include "server/wake_lock.h"
 
 #include <jansson.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DEFAULT_SLOTS = 4 };
+enum { DEFAULT_SLOTS = 4, DEFAULT_SLEEP_SECONDS = 300, NOT_GIVEN = INT_MIN };
 
 typedef enum reasoning_format { FORMAT_AUTO, FORMAT_DEEPSEEK, FORMAT_NONE } reasoning_format;
 
@@ -29,9 +27,8 @@ typedef struct serve_args {
     wyrm_cache_options cache;
     engine_args engine;
     key_args keys;
-    int slots;
+    int slots, sleep_seconds, max_tokens, reasoning_budget;
     reasoning_format reasoning_format;
-    bool no_wake_lock;
 } serve_args;
 
 #define SERVE(names, value, kind, field, ...) OPTION(names, value, kind, serve_args, field, __VA_ARGS__)
@@ -41,6 +38,11 @@ static const option serve_options[] = {
     SERVE("--port", "N", INT, server.port, "0 takes any free one (8080)", .max = 65535),
     SERVE("-a --alias", "NAME", TEXT, server.alias,
           "the model's name in responses (as in 'wyrm list', or its file's)"),
+    SERVE("--models-max", "N", INT, server.most_loaded,
+          "most models loaded at once, if memory allows; 0 is no limit (4)", .max = 1000),
+    SERVE("--sleep-idle-seconds", "N", INT, sleep_seconds,
+          "unload a model that is idle for this long; -1 is never (300, or never for a named model)",
+          .min = -1, .max = INT_MAX),
     SERVE("--allow-host", "NAME,...", TEXT, server.allowed_hosts, "more names that clients may call it by"),
     SERVE("--allow-origin", "URL,...", TEXT, server.allowed_origins, "web pages that may use it; * is all"),
     SERVE("-np --parallel", "N", INT, slots, "requests served at once, each with the whole context (4)",
@@ -49,14 +51,14 @@ static const option serve_options[] = {
     SERVE("--max-body", "MIB", INT, server.body_mib, "the largest request (32)", .min = 1, .max = 512),
     SERVE("-to --timeout", "SECONDS", INT, server.timeout, "how long a client may stay silent (600)",
           .max = 1000000),
-    SERVE("-n --n-predict --predict", "N", INT, server.max_tokens,
+    SERVE("-n --n-predict --predict", "N", INT, max_tokens,
           "most tokens in a reply, unless the request says (-1, no limit)", .min = -2, .max = INT_MAX),
-    SERVE("--reasoning-budget", "N", INT, server.reasoning_budget,
+    SERVE("--reasoning-budget", "N", INT, reasoning_budget,
           "most tokens of reasoning, unless the request says (-1, no limit)", .min = -1, .max = INT_MAX),
     SERVE("--reasoning-format", "auto|deepseek|none", CHOICE, reasoning_format,
           "none leaves reasoning in the content"),
     SERVE("--slot-save-path", "FOLDER", FOLDER, server.slot_folder, "allow slot files, in this folder"),
-    SERVE("--no-wake-lock", NULL, ON, no_wake_lock, "in Termux, let the phone sleep"),
+    SERVE("--no-wake-lock", NULL, OFF, server.wake_lock, "in Termux, let the phone sleep"),
     IGNORED_OPTION("-cb --cont-batching", NULL, "requests always share steps"),
     IGNORED_OPTION("-kvu --kv-unified", NULL, "slots always draw on one pool of memory"),
     IGNORED_OPTION("--keep", "N", "the context never shifts"),
@@ -67,14 +69,17 @@ static const option serve_options[] = {
     {0},
 };
 
-static void serve_defaults(void *args) {
-    ((serve_args *)args)->server = (server_options){.host = "127.0.0.1",
-                                                    .port = 8080,
-                                                    .timeout = 600,
-                                                    .body_mib = 32,
-                                                    .queue = 64,
-                                                    .max_tokens = -1,
-                                                    .reasoning_budget = -1};
+static void serve_defaults(void *untyped) {
+    serve_args *args = untyped;
+    args->server = (server_options){.host = "127.0.0.1",
+                                    .port = 8080,
+                                    .timeout = 600,
+                                    .body_mib = 32,
+                                    .queue = 64,
+                                    .most_loaded = 4,
+                                    .wake_lock = true};
+    args->max_tokens = args->reasoning_budget = -1;
+    args->sleep_seconds = NOT_GIVEN;
 }
 
 static const option_group serve_group = {"Server", serve_options, serve_defaults};
@@ -91,17 +96,11 @@ static const group_use serve_groups[] = {
     {0},
 };
 
-/* What is opened, in order. */
 typedef struct service {
     key_ring keys;
-    wyrm_model *model;
+    char model_path[PATH_BYTES];
     model_name name;
-    wyrm_chat *chat;
-    wyrm_error chat_fault;
     server *server;
-    wyrm_engine *engine;
-    wyrm_scheduler *scheduler;
-    bool awake;
 } service;
 
 static bool means_off(const char *value) {
@@ -129,58 +128,87 @@ static wyrm_status read_variables(serve_args *args, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_engine_options engine_options_of(const serve_args *args) {
+    wyrm_engine_options options = engine_args_options(&args->engine);
+    options.sequences = args->slots > 0 ? args->slots : DEFAULT_SLOTS;
+    if (draft_args_options(&args->draft).most && options.sequences < WYRM_DRAFT_ROWS)
+        options.outputs = WYRM_DRAFT_ROWS;
+    return options;
+}
+
+static wyrm_status configure_model(const void *user, wyrm_model *model, model_settings *s, wyrm_error *err) {
+    const serve_args *args = user;
+    /* A model whose own template is unusable can still complete raw prompts. */
+    const wyrm_status status = template_args_open(&args->template, model, &s->chat, &s->chat_fault);
+    if (status != WYRM_OK && (args->template.file || status == WYRM_ERR_MEMORY))
+        return FAIL(err, status == WYRM_ERR_MEMORY ? status : WYRM_ERR_FORMAT, "%s", s->chat_fault.message);
+    s->engine = engine_options_of(args);
+    s->scheduling = wyrm_scheduler_defaults();
+    s->scheduling.queue = args->server.queue;
+    s->scheduling.cache = args->cache;
+    s->sleep_seconds = args->sleep_seconds != NOT_GIVEN ? args->sleep_seconds
+                       : args->model.name               ? -1
+                                                        : DEFAULT_SLEEP_SECONDS;
+    s->report = profile_print;
+    s->sampling = sampling_args_resolve(&args->sampling, model);
+    s->draft = draft_args_options(&args->draft);
+    s->max_tokens = args->max_tokens;
+    s->reasoning_budget = args->reasoning_budget;
+    s->inline_reasoning = args->reasoning_format == FORMAT_NONE;
+    s->template_variables = template_args_variables(&args->template);
+    return s->template_variables ? WYRM_OK : FAIL_MEMORY(err);
+}
+
+static wyrm_status name_model(serve_args *args, service *s, wyrm_error *err) {
+    server_options *options = &args->server;
+    if (!args->model.name)
+        return options->alias ? FAIL(err, WYRM_ERR_ARGUMENT, "--alias renames one model; name that model too")
+                              : WYRM_OK;
+    TRY(model_args_path(&args->model, s->model_path, err));
+    s->name = store_name_of(s->model_path);
+    options->model_path = s->model_path;
+    options->alias = options->alias ? options->alias : s->name.text;
+    return WYRM_OK;
+}
+
 static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
     server_options *options = &args->server;
-    char path[PATH_BYTES];
     TRY(read_variables(args, err));
-    TRY(model_args_path(&args->model, path, err));
-    TRY(wyrm_model_open(path, &s->model, err));
-    /* A model whose own template is unusable can still complete raw prompts. */
-    const wyrm_status status = template_args_open(&args->template, s->model, &s->chat, &s->chat_fault);
-    if (status != WYRM_OK && args->template.file)
-        return FAIL(err, WYRM_ERR_FORMAT, "%s", s->chat_fault.message);
+    TRY(name_model(args, s, err));
     TRY(key_ring_gather(&args->keys, &s->keys, err));
     options->keys = s->keys.keys;
     options->n_keys = s->keys.count;
     options->admit_same_user = !s->keys.given;
     options->admit_keyless = args->keys.admit_keyless;
-    options->model = s->model;
-    s->name = store_name_of(path);
-    options->alias = options->alias ? options->alias : s->name.text;
-    options->chat = status == WYRM_OK ? s->chat : NULL;
-    options->chat_fault = s->chat_fault.message;
-    options->sampling = sampling_args_resolve(&args->sampling, s->model);
-    options->draft = draft_args_options(&args->draft);
-    options->inline_reasoning = args->reasoning_format == FORMAT_NONE;
-    options->template_variables = template_args_variables(&args->template);
-    if (!options->template_variables)
-        return FAIL_MEMORY(err);
+    options->configure = configure_model;
+    options->user = args;
     return options->slot_folder ? folder_create(options->slot_folder, err) : WYRM_OK;
+}
+
+static wyrm_status load_named(server *srv, wyrm_error *err) {
+    progress bar = {.label = "Loading the model...", .at_once = true};
+    progress_update(&bar, 0, 0, NULL);
+    const wyrm_status status = server_load(srv, err);
+    progress_finish(&bar);
+    return status;
 }
 
 static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
     TRY(prepare(args, s, err));
-    wyrm_engine_options options = engine_args_options(&args->engine);
-    options.sequences = args->slots > 0 ? args->slots : DEFAULT_SLOTS;
-    if (args->server.draft.most && options.sequences < WYRM_DRAFT_ROWS)
-        options.outputs = WYRM_DRAFT_ROWS;
-    wyrm_try_drivers(s->model, &options);
+    if (!args->model.name) {
+        const wyrm_engine_options options = engine_options_of(args);
+        wyrm_try_drivers(NULL, &options);
+    }
+    TRY(server_prepare(&args->server, &s->server, err));
     interrupt_defer();
-    TRY(server_start(&args->server, &s->server, err));
-    s->awake = !args->no_wake_lock && wake_lock_take();
-
-    TRY(engine_open_announced(s->model, &options, &s->engine, err));
-    const wyrm_engine_info engine = wyrm_engine_describe(s->engine);
-    wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
-    scheduling.queue = args->server.queue;
-    scheduling.cache = args->cache;
-    TRY(wyrm_scheduler_open(s->engine, &scheduling, &s->scheduler, err));
-
+    TRY(server_listen(s->server, err));
+    if (args->model.name)
+        TRY(load_named(s->server, err));
     terminal_prefer_log(WYRM_LOG_INFO);
-    server_ready(s->server, s->scheduler, &engine);
+    server_open(s->server);
     /* The signal may go to another thread, so this one cannot simply sleep until it comes. */
     while (!interrupt_pending())
-        poll(NULL, 0, 250);
+        server_tend(s->server, 0.25);
     return WYRM_OK;
 }
 
@@ -192,16 +220,6 @@ static wyrm_status serve_run(void *parsed, operands rest, wyrm_error *err) {
     service s = {0};
     const wyrm_status status = serve(args, &s, err);
     server_stop(s.server);
-    if (s.scheduler) {
-        wyrm_scheduler_close(s.scheduler);
-        profile_print(s.engine, "all requests");
-    }
-    if (s.awake)
-        wake_lock_release();
-    wyrm_engine_close(s.engine);
-    json_decref(args->server.template_variables);
-    wyrm_chat_free(s.chat);
-    wyrm_model_close(s.model);
     key_ring_free(&s.keys);
     return status;
 }
@@ -209,10 +227,11 @@ static wyrm_status serve_run(void *parsed, operands rest, wyrm_error *err) {
 const command serve_command = {
     .name = "serve",
     .summary = "serve an HTTP API and a chat page",
-    .usage = "MODEL",
+    .usage = "[MODEL]",
     .description =
         "Serves the APIs of OpenAI, Anthropic and llama-server, and a chat page, at "
-        "http://127.0.0.1:8080. Prompts are cached, on disk too, without being asked. It admits only you: by "
+        "http://127.0.0.1:8080. With no MODEL it serves all in 'wyrm list', loading each when a request "
+        "names it. Prompts are cached, on disk too, without being asked. It admits only you: by "
         "your user on Linux, and otherwise by the key that 'wyrm key' prints. Ctrl-C stops it.",
     .groups = serve_groups,
     .args_size = sizeof(serve_args),

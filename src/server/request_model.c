@@ -1,0 +1,74 @@
+/* How a request gets its model, and gives it back. */
+#include "base/util.h"
+#include "server/fields.h"
+#include "server/request.h"
+
+#include <math.h>
+
+str request_model_name(const request *r) {
+    const char *query = request_query(r, "model");
+    const str field = json_member_str(r->json, "model");
+    return field.len || !query ? field : str_of(query);
+}
+
+/* What cannot be opened or loaded is no fault of the request's. */
+static wyrm_status blame_server(request *r, wyrm_status status) {
+    if (status != WYRM_OK && status != WYRM_ERR_BUSY && status != WYRM_ERR_CANCELLED)
+        r->status = status == WYRM_ERR_MEMORY ? 503 : 500;
+    return status;
+}
+
+wyrm_status request_find_model(request *r, str name, model_file *file, wyrm_error *err) {
+    const wyrm_status status = model_file_find(&r->server->options, name, file, err);
+    if (status == WYRM_ERR_IO)
+        r->status = 404;
+    return status;
+}
+
+wyrm_status request_hold_model(request *r, str name, wyrm_error *err) {
+    model_file file;
+    TRY(field_text(r->json, "model", &(str){0}, err));
+    TRY(request_find_model(r, name, &file, err));
+    return blame_server(r, table_hold(r->server->models, &file, &r->model, &r->context, err));
+}
+
+static bool has_left(void *user) {
+    request *r = user;
+    if (request_abandoned(r))
+        r->status = STATUS_CLIENT_LEFT;
+    return r->status == STATUS_CLIENT_LEFT;
+}
+
+wyrm_status request_load_model(request *r, wyrm_error *err) {
+    model_table *models = r->server->models;
+    const int queue = r->server->options.queue;
+    const load_request how = {r->model->settings.engine.sequences + queue - (r->keyless ? queue / 4 : 0),
+                              has_left, r};
+    const double started = clock_seconds();
+    TRY(blame_server(r, table_use(models, r->model, &how, &r->loaded, err)));
+    r->works = true;
+    r->load_seconds = clock_seconds() - started;
+    r->context = r->loaded->info.options.context;
+    if (!r->sets_keep && request_is_owners(r))
+        table_keep(models, r->model, NAN);
+    return WYRM_OK;
+}
+
+void request_peek_model(request *r) {
+    r->loaded = table_peek(r->server->models, r->model);
+}
+
+void request_keep_model(request *r, double seconds) {
+    r->sets_keep = true;
+    if (request_is_owners(r))
+        table_keep(r->server->models, r->model, seconds);
+}
+
+void request_release_model(request *r) {
+    if (r->loaded)
+        table_end_use(r->server->models, r->model, r->works);
+    if (r->model)
+        table_release(r->server->models, r->model);
+    r->loaded = NULL;
+    r->model = NULL;
+}
