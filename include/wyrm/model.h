@@ -17,6 +17,15 @@ WYRM_API wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_
 WYRM_API wyrm_status wyrm_model_open_named(const char *name, wyrm_model **model, wyrm_error *err);
 WYRM_API void wyrm_model_close(wyrm_model *model);
 
+/* Which of an input's rows make its embedding or its score. These are the numbers of GGUF's pooling_type. */
+typedef enum wyrm_pooling {
+    WYRM_POOLING_DEFAULT,
+    WYRM_POOLING_MEAN,
+    WYRM_POOLING_FIRST,
+    WYRM_POOLING_LAST,
+    WYRM_POOLING_RANK,
+} wyrm_pooling;
+
 typedef struct wyrm_model_info {
     const char *path;
     const char *name; /* from the file, else empty */

@@ -49,6 +49,7 @@ WYRM_API void wyrm_tokens_free(wyrm_tokens *tokens);
 enum {
     WYRM_TOKENIZE_BOS = 1,     /* begin with BOS if the model expects it, and never twice */
     WYRM_TOKENIZE_SPECIAL = 2, /* text that spells a control token becomes that token */
+    WYRM_TOKENIZE_EOS = 4,     /* end with EOS if the model expects it, as one that embeds may */
 };
 
 /* Appends the tokens of `text`, which may hold any bytes. */

@@ -21,7 +21,7 @@ static const option tokenize_options[] = {
     OPTION("--stdin", NULL, CUSTOM, tokenize_args, text, "read the text from standard input",
            .parse = prompt_add_bytes, .implied = "-"),
     OPTION("--ids --json", NULL, ON, tokenize_args, ids, "print only the ids, as [1, 2, 3]"),
-    OPTION("--no-bos", NULL, ON, tokenize_args, no_bos, "do not begin with the model's BOS token"),
+    OPTION("--no-bos", NULL, ON, tokenize_args, no_bos, "add neither the model's BOS token nor its EOS"),
     OPTION("--no-parse-special", NULL, ON, tokenize_args, no_special,
            "keep the spellings of control tokens as text"),
     OPTION("--no-escape", NULL, ON, tokenize_args, no_escape, "keep \\n and the like in -p as they are"),
@@ -65,8 +65,8 @@ static void print_token(const wyrm_vocab *vocab, wyrm_token token) {
 
 static wyrm_status print_tokens(const tokenize_args *args, const wyrm_vocab *vocab, str text,
                                 wyrm_error *err) {
-    const unsigned flags =
-        (args->no_bos ? 0 : WYRM_TOKENIZE_BOS) | (args->no_special ? 0 : WYRM_TOKENIZE_SPECIAL);
+    const unsigned flags = (args->no_bos ? 0 : WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_EOS) |
+                           (args->no_special ? 0 : WYRM_TOKENIZE_SPECIAL);
     wyrm_tokens tokens = {0};
     const wyrm_status status = wyrm_tokenize(vocab, text.ptr, text.len, flags, &tokens, err);
     if (status == WYRM_OK && args->ids) {

@@ -17,7 +17,13 @@ typedef struct checkpoint {
     json_t *config, *tokenizer;
     json_t *tokenizer_config, *generation_config; /* may be NULL */
     str chat_template;                            /* of chat_template.jinja; may be empty */
+    /* Those of sentence-transformers, which may be NULL: modules.json, its pooling module's config.json, and
+     * sentence_bert_config.json. */
+    json_t *modules, *pooling_config, *sentence_config;
 } checkpoint;
+
+/* Whether an entry of modules.json is of this class, such as "Pooling". */
+bool module_is(const json_t *module, const char *class_name);
 
 /* The lengths that tensors' sides have. */
 typedef enum extent {
@@ -29,6 +35,8 @@ typedef enum extent {
     EXTENT_QUERIES,
     EXTENT_KEYS,
     EXTENT_EXPERTS,
+    EXTENT_POSITIONS,
+    EXTENT_TOKEN_TYPES,
     EXTENT_END,
 } extent;
 
@@ -45,6 +53,8 @@ typedef enum family_part {
     PART_ADJACENT_PAIRS = 32, /* GGUF's RoPE pairs neighbours, where the checkpoint pairs a head's halves */
     PART_ROPE_FREQS = 64,     /* its GGUF files may have a tensor for Llama 3's scaling */
     PART_ROPE_GAPS = 128,     /* no RoPE in every fourth layer, which no GGUF key can change */
+    PART_ENCODER = 256,       /* BERT's keys and tensors, in place of a decoder's */
+    PART_CLASSIFIER = 512,    /* a pooler and a head that scores */
 } family_part;
 
 typedef struct family {
@@ -88,8 +98,8 @@ wyrm_status convert_weights(conversion *c, safetensors *weights, const char *pat
 
 /* The part of the second step that does not need the tokens, and what it leaves to the rest. */
 typedef struct text_pipeline {
-    bool is_sentencepiece, splits_at_spaces;
-    int64_t first_token; /* that the post-processor adds, or -1 */
+    bool is_sentencepiece, splits_at_spaces, is_wordpiece;
+    int64_t first_token, last_token; /* that the post-processor adds, or -1 */
 } text_pipeline;
 
 wyrm_status convert_pipeline(gguf_writer *w, const checkpoint *source, text_pipeline *found, wyrm_error *err);

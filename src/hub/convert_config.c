@@ -2,6 +2,7 @@
 #include "hub/convert.h"
 
 #include "base/util.h"
+#include "wyrm/model.h"
 
 #include <float.h>
 #include <math.h>
@@ -16,7 +17,9 @@ static const family families[] = {
     {"qwen3", PART_GLU | PART_QK_NORM, 1e4},
     {"granite", PART_GLU | PART_ADJACENT_PAIRS | PART_MULTIPLIERS, 1e4},
     {"granitemoe", PART_EXPERTS | PART_ADJACENT_PAIRS | PART_MULTIPLIERS, 1e4},
+    {"bert", PART_ENCODER, 0},
 };
+static const family bert_reranker = {"bert", PART_ENCODER | PART_CLASSIFIER, 0};
 
 /* Numbers that only change their names. The defaults are those of transformers, which are not GGUF's. */
 static const struct number_rule {
@@ -34,6 +37,7 @@ static const struct number_rule {
 static const recipe recipes[] = {
     {"Q8_0", 7, TYPE_Q8_0, TYPE_Q8_0},
     {"Q4_0", 2, TYPE_Q4_0, TYPE_Q6_K},
+    {"F16", 1, TYPE_F16, TYPE_F16},
 };
 
 const recipe *recipe_find(const char *name) {
@@ -105,7 +109,7 @@ static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_
         return fail_family(type, err);
     if (json_member(config, "quantization_config") || json_member(config, "quantization"))
         return CANNOT_CONVERT(err, "%s", "weights that are already quantised");
-    if (activation.len && !str_is(activation, "silu"))
+    if (activation.len && !str_is(activation, family_has(c->family, PART_ENCODER) ? "gelu" : "silu"))
         return CANNOT_CONVERT(err, "the activation '%.*s'", STR_ARG(activation));
     c->is_tied = json_is_true(json_member(config, "tie_word_embeddings"));
     c->must_have_output = json_is_false(json_member(config, "tie_word_embeddings"));
@@ -138,7 +142,6 @@ static wyrm_status convert_shape(conversion *c, const json_t *config, wyrm_error
     put_count(c, "attention.head_count_kv", n_kv_heads);
     put_count(c, "attention.key_length", e[EXTENT_HEAD]);
     put_count(c, "attention.value_length", e[EXTENT_HEAD]);
-    put_count(c, "rope.dimension_count", e[EXTENT_HEAD]);
     return WYRM_OK;
 }
 
@@ -247,10 +250,71 @@ static void convert_sampling(gguf_writer *w, const json_t *generation) {
         gguf_put_i32(w, "general.sampling.top_k", (int32_t)top_k);
 }
 
+/* Without modules.json, sentence-transformers takes the mean. Its later releases name the mode, and earlier
+ * ones have a switch for each. */
+static wyrm_status read_pooling(const checkpoint *source, int64_t *pooling, wyrm_error *err) {
+    static const char *const modes[][2] = {[WYRM_POOLING_MEAN] = {"mean", "pooling_mode_mean_tokens"},
+                                           [WYRM_POOLING_FIRST] = {"cls", "pooling_mode_cls_token"},
+                                           [WYRM_POOLING_LAST] = {"lasttoken", "pooling_mode_lasttoken"}};
+    for (size_t i = 0; i < json_array_size(source->modules); i++) {
+        const json_t *module = json_array_get(source->modules, i);
+        if (!module_is(module, "Transformer") && !module_is(module, "Pooling") &&
+            !module_is(module, "Normalize"))
+            return CANNOT_CONVERT(err, "the module '%.*s'", STR_ARG(json_member_str(module, "type")));
+    }
+    *pooling = source->modules ? 0 : WYRM_POOLING_MEAN;
+    for (int mode = WYRM_POOLING_MEAN; mode <= WYRM_POOLING_LAST; mode++)
+        if (str_is(json_member_str(source->pooling_config, "pooling_mode"), modes[mode][0]) ||
+            json_is_true(json_member(source->pooling_config, modes[mode][1])))
+            *pooling = mode;
+    int n_switches = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach(source->pooling_config, name, value) {
+        n_switches += strncmp(name, "pooling_mode_", strlen("pooling_mode_")) == 0 && json_is_true(value);
+    }
+    if (!*pooling || n_switches > 1)
+        return CANNOT_CONVERT(err, "%s", "pooling other than the mean, the first token or the last");
+    return WYRM_OK;
+}
+
+static wyrm_status convert_encoder(conversion *c, const checkpoint *source, wyrm_error *err) {
+    const json_t *config = source->config;
+    const str positions = json_member_str(config, "position_embedding_type");
+    if ((positions.len && !str_is(positions, "absolute")) || json_is_true(json_member(config, "is_decoder")))
+        return CANNOT_CONVERT(err, "%s", "a BERT with relative positions or causal attention");
+    int64_t *e = c->extents, pooling = WYRM_POOLING_RANK;
+    if (!str_is(json_str(json_array_get(json_member(config, "architectures"), 0)),
+                "BertForSequenceClassification"))
+        TRY(read_pooling(source, &pooling, err));
+    else if (json_object_size(json_member(config, "id2label")) == 1)
+        c->family = &bert_reranker;
+    else
+        return CANNOT_CONVERT(err, "%s", "a classifier of several labels, only a reranker with one");
+    double eps;
+    TRY(get_real(config, "layer_norm_eps", 1e-12, &eps, err));
+    TRY(get_count(config, "max_position_embeddings", 512, MAX_WIDTH, &e[EXTENT_POSITIONS], err));
+    TRY(get_count(config, "type_vocab_size", 2, MAX_WIDTH, &e[EXTENT_TOKEN_TYPES], err));
+    put_real(c, "attention.layer_norm_epsilon", eps);
+    put_count(c, "context_length", e[EXTENT_POSITIONS]);
+    put_count(c, "pooling_type", pooling);
+    gguf_put_bool(&c->writer, family_key(c, "attention.causal").text, false);
+    gguf_put_u32(&c->writer, "tokenizer.ggml.token_type_count", (uint32_t)e[EXTENT_TOKEN_TYPES]);
+    return WYRM_OK;
+}
+
+bool module_is(const json_t *module, const char *class_name) {
+    const char *type = json_member_str(module, "type").ptr, *dot = strrchr(type, '.');
+    return dot && strcmp(dot + 1, class_name) == 0;
+}
+
 wyrm_status convert_config(conversion *c, const checkpoint *source, wyrm_error *err) {
     const json_t *config = source->config;
     TRY(convert_family(c, source, err));
     TRY(convert_shape(c, config, err));
+    if (family_has(c->family, PART_ENCODER))
+        return convert_encoder(c, source, err);
+    put_count(c, "rope.dimension_count", c->extents[EXTENT_HEAD]);
     TRY(convert_numbers(c, config, err));
     if (family_has(c->family, PART_EXPERTS))
         TRY(convert_experts(c, config, err));

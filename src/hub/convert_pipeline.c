@@ -151,6 +151,15 @@ static bool is_the_text(const json_t *item) {
     return json_member(item, "Sequence") || json_member(item, "seq");
 }
 
+/* The one token that an item of a post-processor's template stands for, or -1. */
+static int64_t token_of(const json_t *step, const json_t *item) {
+    const json_t *named = json_member(item, "SpecialToken");
+    if (named)
+        item = json_member(json_member(step, "special_tokens"), json_member_str(named, "id").ptr);
+    const json_t *ids = json_member(item, "ids");
+    return json_array_size(ids) == 1 ? json_count(json_array_get(ids, 0)) : -1;
+}
+
 /* A post-processor may put one token in front of the text, and nothing else. */
 static wyrm_status read_post_processor(const json_t *step, int64_t *first_token, wyrm_error *err) {
     const json_t *parts = json_member(step, "processors"), *items = json_member(step, "single");
@@ -161,19 +170,77 @@ static wyrm_status read_post_processor(const json_t *step, int64_t *first_token,
     if (!step || member_is(step, "type", "Sequence") || member_is(step, "type", "ByteLevel") ||
         (count == 1 && ends_with_text))
         return WYRM_OK;
-    const json_t *item = json_array_get(items, 0), *named = json_member(item, "SpecialToken");
-    if (named)
-        item = json_member(json_member(step, "special_tokens"), json_member_str(named, "id").ptr);
-    const json_t *ids = json_member(item, "ids");
-    if (count != 2 || !ends_with_text || json_array_size(ids) != 1 || *first_token >= 0)
+    const int64_t token = token_of(step, json_array_get(items, 0));
+    if (count != 2 || !ends_with_text || token < 0 || *first_token >= 0)
         return CANNOT_CONVERT(err, "a post_processor (%.100s) that adds more than a BOS token",
                               member_or(step, "type", ""));
-    *first_token = json_count(json_array_get(ids, 0));
+    *first_token = token;
     return WYRM_OK;
+}
+
+/* Whether a template is as `shape` says: 'A' is a text, 'C' and 'S' are the first and the last token, and
+ * those in lower case are of the second type. */
+static bool has_shape(const json_t *step, const char *name, const char *shape, const text_pipeline *found) {
+    const json_t *items = json_member(step, name);
+    bool fits = json_array_size(items) == strlen(shape);
+    for (size_t i = 0; fits && shape[i]; i++) {
+        const json_t *item = json_array_get(items, i),
+                     *inner = json_member(item, is_the_text(item) ? "Sequence" : "SpecialToken");
+        const int64_t token = shape[i] == 'C' ? found->first_token : found->last_token;
+        fits = json_count(json_member(inner ? inner : item, "type_id")) == (shape[i] >= 'a') &&
+               (strchr("Aa", shape[i]) ? is_the_text(item) : token_of(step, item) == token);
+    }
+    return fits;
+}
+
+static wyrm_status read_bert_post_processor(const json_t *step, text_pipeline *found, wyrm_error *err) {
+    if (member_is(step, "type", "BertProcessing")) {
+        found->first_token = json_count(json_array_get(json_member(step, "cls"), 1));
+        found->last_token = json_count(json_array_get(json_member(step, "sep"), 1));
+        return WYRM_OK;
+    }
+    found->first_token = token_of(step, json_array_get(json_member(step, "single"), 0));
+    found->last_token = token_of(step, json_array_get(json_member(step, "single"), 2));
+    if (!has_shape(step, "single", "CAS", found) || !has_shape(step, "pair", "CASas", found))
+        return CANNOT_CONVERT(err, "%s", "a post_processor other than BERT's [CLS] A [SEP] B [SEP]");
+    return WYRM_OK;
+}
+
+/* A switch in tokenizer_config.json overrides the normalizer's own, as it does in transformers. */
+static bool bert_switch(const checkpoint *source, const char *configured, const char *own, bool fallback) {
+    const json_t *value = json_member(source->tokenizer_config, configured);
+    value = value ? value : json_member(json_member(source->tokenizer, "normalizer"), own);
+    return value ? json_is_true(value) : fallback;
+}
+
+static wyrm_status convert_wordpiece(gguf_writer *w, const checkpoint *source, text_pipeline *found,
+                                     wyrm_error *err) {
+    const json_t *model = json_member(source->tokenizer, "model"),
+                 *normalizer = json_member(source->tokenizer, "normalizer");
+    if (!member_is(normalizer, "type", "BertNormalizer") ||
+        !json_is_true(json_member(normalizer, "clean_text")) ||
+        !bert_switch(source, "tokenize_chinese_chars", "handle_chinese_chars", true) ||
+        !member_is(json_member(source->tokenizer, "pre_tokenizer"), "type", "BertPreTokenizer") ||
+        !member_is(model, "continuing_subword_prefix", "##") ||
+        json_count(json_member(model, "max_input_chars_per_word")) != 100)
+        return CANNOT_CONVERT(err, "%s", "a WordPiece tokenizer with other settings than BERT's");
+    const bool lowers = bert_switch(source, "do_lower_case", "lowercase", true);
+    *found = (text_pipeline){.is_wordpiece = true};
+    gguf_put_string(w, "tokenizer.ggml.model", str_of("bert"));
+    gguf_put_string(w, "tokenizer.ggml.pre", str_of("default"));
+    gguf_put_bool(w, "tokenizer.ggml.normalizer.lowercase",
+                  lowers || json_is_true(json_member(source->sentence_config, "do_lower_case")));
+    gguf_put_bool(w, "tokenizer.ggml.normalizer.strip_accents",
+                  bert_switch(source, "strip_accents", "strip_accents", lowers));
+    gguf_put_bool(w, "tokenizer.wyrm.hugging_face_rules", true);
+    return read_bert_post_processor(json_member(source->tokenizer, "post_processor"), found, err);
 }
 
 wyrm_status convert_pipeline(gguf_writer *w, const checkpoint *source, text_pipeline *found,
                              wyrm_error *err) {
+    /* Files from before 2021 give their model no type. */
+    if (json_member(json_member(source->tokenizer, "model"), "max_input_chars_per_word"))
+        return convert_wordpiece(w, source, found, err);
     steps s = {0};
     const struct kind *kind;
     describe(source->tokenizer, &s);
@@ -181,7 +248,7 @@ wyrm_status convert_pipeline(gguf_writer *w, const checkpoint *source, text_pipe
     strbuf_free(&s.text);
     TRY(status);
     TRY(check_settings(source, kind, err));
-    *found = (text_pipeline){kind->spaces != NULL, s.splits_at_spaces, .first_token = -1};
+    *found = (text_pipeline){kind->spaces != NULL, s.splits_at_spaces, .first_token = -1, .last_token = -1};
     gguf_put_string(w, "tokenizer.ggml.model", str_of(kind->pre ? "gpt2" : "llama"));
     gguf_put_string(w, "tokenizer.ggml.pre", str_of(kind->pre ? kind->pre : "default"));
     gguf_put_bool(w, "tokenizer.ggml.add_space_prefix", kind->has_prefix);

@@ -30,6 +30,7 @@ typedef struct vocab {
     token *tokens;
     int64_t count;
     strbuf scratch;
+    arena spellings;
 } vocab;
 
 static wyrm_status set_token(vocab *v, int64_t id, token t, wyrm_error *err) {
@@ -113,7 +114,9 @@ static void add_named_token(vocab *v, const json_t *name) {
     const str text = text_named(name);
     const int64_t id = json_count(json_member(json_member(v->model, "vocab"), text.ptr));
     if (id >= 0 && v->tokens[id].kind == KIND_NORMAL && str_equal(v->tokens[id].text, text))
-        v->tokens[id] = (token){text, added_kind(v, text, is_between(text, "<", ">")), NEVER_MERGED, name};
+        v->tokens[id] =
+            (token){text, added_kind(v, text, v->pipeline.is_wordpiece || is_between(text, "<", ">")),
+                    NEVER_MERGED, name};
 }
 
 static void add_named_tokens(vocab *v) {
@@ -224,6 +227,31 @@ static void write_setting(const vocab *v, const char *setting) {
             gguf_item_i32(v->writer, (int32_t)id);
 }
 
+/* GGUF marks the pieces that begin a word, where WordPiece marks the others. Added tokens stay as they are.
+ */
+static wyrm_status respell_pieces(vocab *v, wyrm_error *err) {
+    for (token *t = v->tokens; t < v->tokens + v->count; t++) {
+        if (!t->text.ptr || t->kind == KIND_CONTROL)
+            continue;
+        strbuf_truncate(&v->scratch, 0);
+        strbuf_printf(&v->scratch, "%s%s", t->kind == KIND_NORMAL ? SPACE_MARK : "##", t->text.ptr);
+        if (v->scratch.failed)
+            return FAIL_MEMORY(err);
+        if (t->kind != KIND_NORMAL) {
+            if (json_member(json_member(v->model, "vocab"), v->scratch.data))
+                return CANNOT_CONVERT(err, "the added token '%.*s', which is also a word's ending",
+                                      STR_ARG(t->text));
+        } else if (t->text.len > 2 && is_between(t->text, "##", "")) {
+            t->text = (str){t->text.ptr + 2, t->text.len - 2};
+        } else {
+            t->text = (str){arena_string(&v->spellings, v->scratch.data, v->scratch.len), v->scratch.len};
+            if (!t->text.ptr)
+                return FAIL_MEMORY(err);
+        }
+    }
+    return WYRM_OK;
+}
+
 static void write_tokens(const vocab *v) {
     gguf_begin_array(v->writer, "tokenizer.ggml.tokens", GGUF_STRING, (size_t)v->count);
     for (int64_t id = 0; id < v->count; id++) {
@@ -302,6 +330,24 @@ static wyrm_status write_roles(const vocab *v, wyrm_error *err) {
     return WYRM_OK;
 }
 
+/* llama.cpp joins a pair of texts by EOS, and ends a single one by the separator. */
+static wyrm_status write_wordpiece_roles(const vocab *v, wyrm_error *err) {
+    const int64_t first = v->pipeline.first_token, last = v->pipeline.last_token,
+                  unknown = find_token(v, json_member_str(v->model, "unk_token"));
+    if (first < 0 || first >= v->count || last < 0 || last >= v->count || unknown < 0)
+        return CHECKPOINT_DAMAGED(err, "%s", "its tokenizer lacks [CLS], [SEP] or [UNK]");
+    gguf_put_bool(v->writer, "tokenizer.ggml.add_bos_token", true);
+    gguf_put_bool(v->writer, "tokenizer.ggml.add_eos_token", true);
+    gguf_put_bool(v->writer, "tokenizer.ggml.add_sep_token", false);
+    put_id(v, "bos", first);
+    put_id(v, "eos", last);
+    put_id(v, "seperator", last);
+    put_id(v, "unknown", unknown);
+    put_id(v, "padding", role_id(v, "pad", -1));
+    put_id(v, "mask", role_id(v, "mask", -1));
+    return WYRM_OK;
+}
+
 static void write_templates(const vocab *v) {
     const json_t *templates = json_member(v->source->tokenizer_config, "chat_template");
     const str usual =
@@ -316,13 +362,18 @@ static void write_templates(const vocab *v) {
 static wyrm_status convert_all(vocab *v, wyrm_error *err) {
     TRY(convert_pipeline(v->writer, v->source, &v->pipeline, err));
     TRY(collect_tokens(v, err));
-    TRY(check_bytes(v, err));
-    TRY(convert_merges(v, err));
+    if (v->pipeline.is_wordpiece) {
+        TRY(write_wordpiece_roles(v, err));
+        TRY(respell_pieces(v, err));
+    } else {
+        TRY(check_bytes(v, err));
+        TRY(convert_merges(v, err));
+    }
     write_tokens(v);
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         write_setting(v, settings[i]);
     write_templates(v);
-    return write_roles(v, err);
+    return v->pipeline.is_wordpiece ? WYRM_OK : write_roles(v, err);
 }
 
 wyrm_status convert_vocab(conversion *c, const checkpoint *source, wyrm_error *err) {
@@ -332,5 +383,6 @@ wyrm_status convert_vocab(conversion *c, const checkpoint *source, wyrm_error *e
     const wyrm_status status = v.tokens ? convert_all(&v, err) : FAIL_MEMORY(err);
     free(v.tokens);
     strbuf_free(&v.scratch);
+    arena_free(&v.spellings);
     return status;
 }

@@ -18,7 +18,7 @@ typedef enum role {
     ROLE_VALUE,
     ROLE_EMBEDDING,
     ROLE_OUTPUT,
-    ROLE_ROUTER,
+    ROLE_EXACT, /* small, and kept in F32 */
     /* A matrix for each expert. The last two are the halves of one in the checkpoint. */
     ROLE_STACK,
     ROLE_STACK_TOP,
@@ -52,7 +52,7 @@ static const tensor_rule layer_rules[] = {
     {"mlp.gate_proj", "ffn_gate", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN, PART_GLU},
     {"mlp.up_proj", "ffn_up", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN, PART_GLU},
     {"mlp.down_proj", "ffn_down", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_PLAIN, PART_GLU},
-    {EXPERTS "router.layer", "ffn_gate_inp", EXTENT_EXPERTS, EXTENT_EMBEDDING, ROLE_ROUTER, PART_EXPERTS},
+    {EXPERTS "router.layer", "ffn_gate_inp", EXTENT_EXPERTS, EXTENT_EMBEDDING, ROLE_EXACT, PART_EXPERTS},
     {EXPERTS "input_linear", "ffn_gate_exps", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_STACK_TOP,
      PART_EXPERTS},
     {EXPERTS "input_linear", "ffn_up_exps", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_STACK_BOTTOM,
@@ -60,6 +60,51 @@ static const tensor_rule layer_rules[] = {
     {EXPERTS "output_linear", "ffn_down_exps", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_STACK,
      PART_EXPERTS},
 };
+
+static const tensor_rule bert_global_rules[] = {
+    {"embeddings.word_embeddings", "token_embd", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_EMBEDDING, PART_ANY},
+    {"embeddings.position_embeddings", "position_embd", EXTENT_POSITIONS, EXTENT_EMBEDDING, ROLE_EXACT,
+     PART_ANY},
+    {"embeddings.token_type_embeddings", "token_types", EXTENT_TOKEN_TYPES, EXTENT_EMBEDDING, ROLE_EXACT,
+     PART_ANY},
+    {"embeddings.LayerNorm", "token_embd_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"pooler.dense", "cls", EXTENT_EMBEDDING, EXTENT_EMBEDDING, ROLE_EXACT, PART_CLASSIFIER},
+    {"classifier", "cls.output", EXTENT_ONE, EXTENT_EMBEDDING, ROLE_EXACT, PART_CLASSIFIER},
+};
+
+static const tensor_rule bert_layer_rules[] = {
+    {"attention.self.query", "attn_q", EXTENT_QUERIES, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"attention.self.key", "attn_k", EXTENT_KEYS, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"attention.self.value", "attn_v", EXTENT_KEYS, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"attention.output.dense", "attn_output", EXTENT_EMBEDDING, EXTENT_QUERIES, ROLE_PLAIN, PART_ANY},
+    {"attention.output.LayerNorm", "attn_output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"intermediate.dense", "ffn_up", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"output.dense", "ffn_down", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_PLAIN, PART_ANY},
+    {"output.LayerNorm", "layer_output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+};
+
+/* How a kind of network names its tensors. */
+typedef struct tensor_scheme {
+    const tensor_rule *globals, *layers;
+    size_t n_globals, n_layers;
+    const char *wrapper;  /* in front of a name, if a model with a head contains the network */
+    const char *layer;    /* in front of a layer's number */
+    bool has_biases;      /* on every norm and matrix, but for the tables of embeddings */
+    const char *spare[4]; /* parts of the names of tensors that do not change the results */
+} tensor_scheme;
+
+#define RULES(globals, layers) globals, layers, COUNT_OF(globals), COUNT_OF(layers)
+
+static const tensor_scheme *scheme_of(const conversion *c) {
+    static const tensor_scheme decoder = {
+        RULES(global_rules, layer_rules), "", "model.layers.", false, {".rotary_emb.inv_freq"}};
+    static const tensor_scheme bert = {RULES(bert_global_rules, bert_layer_rules),
+                                       "bert.",
+                                       "encoder.layer.",
+                                       true,
+                                       {"pooler.dense.", "cls.predictions.", "cls.seq_relationship."}};
+    return family_has(c->family, PART_ENCODER) ? &bert : &decoder;
+}
 
 /* The same rows of each of the source's matrices. */
 typedef struct copy {
@@ -77,9 +122,9 @@ typedef struct weights_job {
     const watcher *watch;
 } weights_job;
 
-/* Vectors and routers stay exact. Rows that do not fill a type's blocks take the next finer one. */
+/* Vectors stay exact. Rows that do not fill a type's blocks take the next finer one. */
 static const tensor_type *stored_type(const conversion *c, role r, int64_t width) {
-    if (width == 1 || r == ROLE_ROUTER)
+    if (width == 1 || r == ROLE_EXACT)
         return type_by_id(TYPE_F32);
     const bool is_head = r == ROLE_OUTPUT || (r == ROLE_EMBEDDING && c->is_tied);
     const type_id choices[] = {is_head ? c->recipe->output : c->recipe->matrices, TYPE_Q8_0, TYPE_F16};
@@ -103,11 +148,25 @@ static uint64_t rule_bytes(const conversion *c, const tensor_rule *rule) {
 
 uint64_t convert_estimate_bytes(const conversion *c) {
     uint64_t bytes = c->writer.values.len;
-    for (size_t i = 0; i < COUNT_OF(global_rules); i++)
-        bytes += rule_bytes(c, &global_rules[i]);
-    for (size_t i = 0; i < COUNT_OF(layer_rules); i++)
-        bytes += (uint64_t)c->n_layers * rule_bytes(c, &layer_rules[i]);
+    const tensor_scheme *s = scheme_of(c);
+    for (size_t i = 0; i < s->n_globals; i++)
+        bytes += rule_bytes(c, &s->globals[i]);
+    for (size_t i = 0; i < s->n_layers; i++)
+        bytes += (uint64_t)c->n_layers * rule_bytes(c, &s->layers[i]);
     return bytes;
+}
+
+/* The oldest checkpoints call a norm's weight and bias gamma and beta. */
+static safetensor *find_source(const weights_job *job, const char *stem, bool is_bias) {
+    static const char *const kinds[][2] = {{"weight", "bias"}, {"gamma", "beta"}};
+    safetensor *found = NULL;
+    for (size_t i = 0; !found && i < 2 * COUNT_OF(kinds); i++) {
+        char name[2 * NAME_BYTES];
+        snprintf(name, sizeof name, "%s%s.%s", i % 2 ? scheme_of(job->c)->wrapper : "", stem,
+                 kinds[i / 2][is_bias]);
+        found = safetensors_find(job->weights, name);
+    }
+    return found;
 }
 
 /* A `layer` of -1 means a global tensor. */
@@ -117,15 +176,15 @@ static wyrm_status declare(weights_job *job, const tensor_rule *rule, int layer,
     const char *kind = is_bias ? "bias" : "weight";
     char from[NAME_BYTES], to[NAME_BYTES];
     if (layer < 0) {
-        snprintf(from, sizeof from, "%s.%s", rule->from, kind);
+        snprintf(from, sizeof from, "%s", rule->from);
         snprintf(to, sizeof to, "%s.%s", rule->to, kind);
     } else {
-        snprintf(from, sizeof from, "model.layers.%d.%s.%s", layer, rule->from, kind);
+        snprintf(from, sizeof from, "%s%d.%s", scheme_of(c)->layer, layer, rule->from);
         snprintf(to, sizeof to, "blk.%d.%s.%s", layer, rule->to, kind);
     }
-    safetensor *source = safetensors_find(job->weights, from);
+    safetensor *source = find_source(job, from, is_bias);
     if (!source)
-        return is_required ? CHECKPOINT_DAMAGED(err, "tensor %s is missing", from) : WYRM_OK;
+        return is_required ? CHECKPOINT_DAMAGED(err, "tensor %s.%s is missing", from, kind) : WYRM_OK;
     source->used = true;
     if (rule->role == ROLE_OUTPUT && c->is_tied)
         return WYRM_OK; /* a second copy of the embedding */
@@ -133,7 +192,8 @@ static wyrm_status declare(weights_job *job, const tensor_rule *rule, int layer,
     const int64_t dims[] = {width, rows, matrix_count(c, rule)};
     if (source->width != width || source->rows != (rule->role > ROLE_STACK ? 2 * rows : rows) ||
         source->count != dims[2])
-        return CHECKPOINT_DAMAGED(err, "tensor %s does not have the shape that config.json gives", from);
+        return CHECKPOINT_DAMAGED(err, "tensor %s does not have the shape that config.json gives",
+                                  source->name);
     const tensor_type *type = stored_type(c, rule->role, width);
     const bool is_vector = width == 1;
     gguf_declare_tensor(&c->writer, to, type, (rule->role >= ROLE_STACK ? 3 : 2) - is_vector,
@@ -144,32 +204,42 @@ static wyrm_status declare(weights_job *job, const tensor_rule *rule, int layer,
     return WYRM_OK;
 }
 
-static wyrm_status declare_layer(weights_job *job, int layer, wyrm_error *err) {
+static wyrm_status declare_rules(weights_job *job, const tensor_rule *rules, size_t count, int layer,
+                                 wyrm_error *err) {
     const family *f = job->c->family;
-    for (const tensor_rule *rule = layer_rules; rule < layer_rules + COUNT_OF(layer_rules); rule++) {
+    for (const tensor_rule *rule = rules; rule < rules + count; rule++) {
         if (!family_has(f, rule->part))
             continue;
-        TRY(declare(job, rule, layer, false, true, err));
-        if (rule->width != EXTENT_ONE && rule->part != PART_EXPERTS)
+        TRY(declare(job, rule, layer, false, rule->role != ROLE_OUTPUT || job->c->must_have_output, err));
+        if (scheme_of(job->c)->has_biases)
+            TRY(declare(job, rule, layer, true, !strstr(rule->from, "_embeddings"), err));
+        else if (layer >= 0 && rule->width != EXTENT_ONE && rule->part != PART_EXPERTS)
             TRY(declare(job, rule, layer, true, family_has(f, PART_QKV_BIAS) && rule->role != ROLE_PLAIN,
                         err));
     }
     return WYRM_OK;
 }
 
+static bool is_spare(const tensor_scheme *s, const safetensor *t) {
+    for (size_t i = 0; i < COUNT_OF(s->spare) && s->spare[i]; i++)
+        if (strstr(t->name, s->spare[i]))
+            return true;
+    return false;
+}
+
 static wyrm_status declare_all(weights_job *job, wyrm_error *err) {
     conversion *c = job->c;
+    const tensor_scheme *s = scheme_of(c);
     c->is_tied |= !c->must_have_output && !safetensors_find(job->weights, "lm_head.weight");
     if (c->n_rope_divisors)
         gguf_declare_tensor(&c->writer, "rope_freqs.weight", type_by_id(TYPE_F32), 1,
                             &(int64_t){c->n_rope_divisors});
-    for (const tensor_rule *rule = global_rules; rule < global_rules + COUNT_OF(global_rules); rule++)
-        TRY(declare(job, rule, -1, false, rule->role != ROLE_OUTPUT || c->must_have_output, err));
+    TRY(declare_rules(job, s->globals, s->n_globals, -1, err));
     for (int layer = 0; layer < c->n_layers; layer++)
-        TRY(declare_layer(job, layer, err));
-    /* Leaving a tensor out would change the model, except for the RoPE table that old checkpoints store. */
+        TRY(declare_rules(job, s->layers, s->n_layers, layer, err));
+    /* Leaving a tensor out would change the model. */
     for (const safetensor *t = job->weights->tensors; t < job->weights->tensors + job->weights->count; t++)
-        if (!t->used && !strstr(t->name, ".rotary_emb.inv_freq"))
+        if (!t->used && !is_spare(s, t))
             return CANNOT_CONVERT(err, "tensor %.200s, which a %s model does not have", t->name,
                                   c->family->name);
     return WYRM_OK;

@@ -95,7 +95,9 @@ wyrm_status safetensors_add(safetensors *set, const char *path, wyrm_error *err)
     close(fd);
     const char *name;
     json_object_foreach(header, name, entry) {
-        if (status == WYRM_OK && strcmp(name, "__metadata__") != 0)
+        /* Older BERT checkpoints store the integers 0, 1, 2... as a tensor. */
+        if (status == WYRM_OK && strcmp(name, "__metadata__") != 0 &&
+            !strstr(name, "embeddings.position_ids"))
             status = add_tensor(set, name, entry, &data, err);
     }
     json_decref(header);

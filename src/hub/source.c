@@ -87,6 +87,19 @@ static wyrm_status add_shards(source *s, wyrm_error *err) {
     return s->n_files ? WYRM_OK : CHECKPOINT_DAMAGED(err, "%s", "its index of shards is empty");
 }
 
+static wyrm_status read_modules(source *s, checkpoint *c, wyrm_error *err) {
+    TRY(read_json(s, "modules.json", &c->modules, err));
+    for (size_t i = 0; i < json_array_size(c->modules) && !c->pooling_config; i++) {
+        const json_t *module = json_array_get(c->modules, i);
+        char path[PATH_BYTES];
+        if (!module_is(module, "Pooling"))
+            continue;
+        TRY(path_format(path, err, "%s/config.json", json_member_str(module, "path").ptr));
+        TRY(read_json(s, path, &c->pooling_config, err));
+    }
+    return read_json(s, "sentence_bert_config.json", &c->sentence_config, err);
+}
+
 static wyrm_status read_checkpoint(source *s, checkpoint *c, strbuf *template, wyrm_error *err) {
     TRY(read_json(s, "config.json", &c->config, err));
     if (!c->config && !s->repo.is_listed)
@@ -95,6 +108,8 @@ static wyrm_status read_checkpoint(source *s, checkpoint *c, strbuf *template, w
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "%s holds no model that wyrm can use; pull a GGUF repository",
                     s->repo.id);
     TRY(read_json(s, "generation_config.json", &c->generation_config, err));
+    if (str_is(json_member_str(c->config, "model_type"), "bert"))
+        TRY(read_modules(s, c, err));
     TRY(convert_config(&s->conversion, c, err));
     TRY(add_shards(s, err));
     TRY(read_json(s, "tokenizer.json", &c->tokenizer, err));
@@ -116,6 +131,9 @@ static wyrm_status open_checkpoint(source *s, wyrm_error *err) {
     json_decref(c.generation_config);
     json_decref(c.tokenizer);
     json_decref(c.tokenizer_config);
+    json_decref(c.modules);
+    json_decref(c.pooling_config);
+    json_decref(c.sentence_config);
     strbuf_free(&template);
     return status;
 }
@@ -130,7 +148,7 @@ static wyrm_status fail_quant(const repo *r, const char *quant, wyrm_error *err)
                   names.data);
     else
         error_set(err, WYRM_ERR_IO,
-                  "%s has no GGUF files, and wyrm converts only to Q8_0 and Q4_0; ask for one of those",
+                  "%s has no GGUF files, and wyrm converts only to Q8_0, Q4_0 and F16; ask for one of those",
                   r->id);
     strbuf_free(&names);
     return WYRM_ERR_IO;

@@ -175,7 +175,7 @@ def test_converts_again_only_when_the_repository_changes(wyrm, hub):
     convert(wyrm, hub, files | {"chat_template.jinja": b"new"})
     assert metadata(path)["tokenizer.chat_template"] == "new"
     assert sorted(file.suffix for file in path.parent.iterdir()) == [".gguf", ".json"]
-    assert "converts only to Q8_0 and Q4_0" in wyrm.fails("pull", "a/b:Q5_0")
+    assert "converts only to Q8_0, Q4_0 and F16" in wyrm.fails("pull", "a/b:Q5_0")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 #include "text/tokenizer/merge.h"
 #include "text/tokenizer/normalize.h"
 #include "text/tokenizer/spelling.h"
+#include "text/tokenizer/wordpiece.h"
 
 #include <stdlib.h>
 
@@ -96,6 +97,8 @@ static wyrm_status merge_stretch(encoder *e, passage *p, size_t start, size_t en
         return splitter_run(m->vocab->splitter, text, merge_piece, m, m->err);
     if (m->vocab->model == VOCAB_GEMMA4)
         return merge_lines(m, text);
+    if (m->vocab->model == VOCAB_WORDPIECE)
+        return wordpiece_encode(m->vocab, text, m->tokens, m->err);
     return merger_run(m, text, needs_space(e, text) ? MERGE_SPACE_FIRST : 0);
 }
 
@@ -127,18 +130,22 @@ static wyrm_status normalize_stretch(encoder *e, passage *p, size_t start, size_
     return encode_passage(e, (passage){strbuf_view(&e->normalized), e->ranges, count, true}, merge_stretch);
 }
 
-static wyrm_status encode(encoder *e, passage p, bool wants_bos) {
+static wyrm_status encode(encoder *e, passage p, unsigned flags) {
     const wyrm_vocab *vocab = e->m.vocab;
+    const bool wants_bos = (flags & WYRM_TOKENIZE_BOS) && vocab->adds_bos;
     wyrm_tokens *tokens = e->m.tokens;
     if (wants_bos)
         TRY(wyrm_tokens_append(tokens, &vocab->bos, 1, e->m.err));
     const size_t first = tokens->count;
-    const bool normalizes =
-        vocab->uses_nfc || vocab->spaces == SPACES_NORMALIZED || vocab->normalized_specials.count;
+    const bool normalizes = vocab->uses_nfc || vocab->model == VOCAB_WORDPIECE ||
+                            vocab->spaces == SPACES_NORMALIZED || vocab->normalized_specials.count;
     TRY(encode_passage(e, p, normalizes ? normalize_stretch : merge_stretch));
     if (wants_bos && tokens->count > first && tokens->ids[first] == vocab->bos)
         memmove(tokens->ids + first, tokens->ids + first + 1,
                 (--tokens->count - first) * sizeof *tokens->ids);
+    const bool has_eos = tokens->count > first && tokens->ids[tokens->count - 1] == vocab->eos;
+    if ((flags & WYRM_TOKENIZE_EOS) && vocab->adds_eos && !has_eos)
+        return wyrm_tokens_append(tokens, &vocab->eos, 1, e->m.err);
     return WYRM_OK;
 }
 
@@ -155,8 +162,7 @@ wyrm_status wyrm_tokenize_guarded(const wyrm_vocab *vocab, const char *text, siz
     }
     const size_t count_before = tokens->count;
     encoder e = {.m = {.vocab = vocab, .tokens = tokens, .err = err}};
-    const wyrm_status status = encode(&e, (passage){{text, length}, plain, n_plain, false},
-                                      (flags & WYRM_TOKENIZE_BOS) && vocab->adds_bos);
+    const wyrm_status status = encode(&e, (passage){{text, length}, plain, n_plain, false}, flags);
     if (status != WYRM_OK)
         tokens->count = count_before;
     else if (e.m.dropped)

@@ -3,6 +3,7 @@
 #include "base/utf8.h"
 #include "text/tokenizer/spelling.h"
 #include "text/tokenizer/vocab.h"
+#include "text/tokenizer/wordpiece.h"
 
 #include <stdlib.h>
 #include <utf8proc.h>
@@ -50,6 +51,10 @@ static size_t compose_some(str text, strbuf *out) {
 }
 
 void normalize_append(const wyrm_vocab *vocab, str text, strbuf *out) {
+    if (vocab->model == VOCAB_WORDPIECE) {
+        wordpiece_normalize(vocab, text, out);
+        return;
+    }
     for (size_t at = 0; at < text.len;) {
         const char *space =
             vocab->spaces == SPACES_NORMALIZED ? memchr(text.ptr + at, ' ', text.len - at) : NULL;

@@ -3,8 +3,11 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "wyrm/model.h"
 
 #include <stdio.h>
+
+#define SEPARATOR "seperator" /* as GGUF spells it */
 
 static const char *const ENDINGS[] = {
     "<|eot_id|>",
@@ -126,7 +129,45 @@ static wyrm_status read_flags(wyrm_vocab *vocab, const gguf *file, wyrm_error *e
     return WYRM_OK;
 }
 
-wyrm_status vocab_assign_roles(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
+/* Every text lies between [CLS] and [SEP], whatever the file says of adding them or of EOS. */
+static wyrm_status assign_wordpiece_roles(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
+    vocab->bos = find_as_control(vocab, "[CLS]");
+    vocab->eos = find_as_control(vocab, "[SEP]");
+    vocab->unknown = find_as_control(vocab, "[UNK]");
+    TRY(read_id(vocab, file, "bos", &vocab->bos, err));
+    TRY(read_id(vocab, file, "cls", &vocab->bos, err));
+    TRY(read_id(vocab, file, SEPARATOR, &vocab->eos, err));
+    TRY(read_id(vocab, file, "unknown", &vocab->unknown, err));
+    if (vocab->bos == WYRM_NO_TOKEN || vocab->eos == WYRM_NO_TOKEN || vocab->unknown == WYRM_NO_TOKEN)
+        return GGUF_DAMAGED(file, err, "its WordPiece vocabulary lacks [CLS], [SEP] or [UNK]");
+    vocab->adds_bos = vocab->adds_eos = true;
+    return WYRM_OK;
+}
+
+static int64_t architecture_number(const gguf *file, const char *name, int64_t fallback) {
+    str architecture = str_of("");
+    char key[256];
+    gguf_get_string(file, "general.architecture", &architecture, NULL);
+    snprintf(key, sizeof key, "%.*s.%s", STR_ARG(architecture), name);
+    gguf_get_int(file, key, &fallback, NULL);
+    return fallback;
+}
+
+/* A model that generates gets no EOS, whatever its file says. One that pools its last token was trained with
+ * EOS there, which early files of Qwen3-Embedding do not mention. */
+static wyrm_status read_closing_tokens(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
+    const int64_t pooling = architecture_number(file, "pooling_type", 0);
+    if (pooling <= 0 && architecture_number(file, "attention.causal", 1))
+        return WYRM_OK;
+    bool separates = false;
+    vocab->adds_eos = pooling == WYRM_POOLING_LAST;
+    TRY(gguf_get_bool(file, "tokenizer.ggml.add_eos_token", &vocab->adds_eos, err));
+    TRY(gguf_get_bool(file, "tokenizer.ggml.add_sep_token", &separates, err));
+    vocab->adds_eos &= vocab->eos != WYRM_NO_TOKEN;
+    return separates ? read_id(vocab, file, SEPARATOR, &vocab->separator, err) : WYRM_OK;
+}
+
+static wyrm_status assign_usual_roles(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
     const bool has_defaults = vocab->model == VOCAB_SENTENCEPIECE && vocab->size > 2;
     vocab->bos = has_defaults ? 1 : WYRM_NO_TOKEN;
     vocab->eos = has_defaults ? 2 : WYRM_NO_TOKEN;
@@ -135,6 +176,12 @@ wyrm_status vocab_assign_roles(wyrm_vocab *vocab, const gguf *file, wyrm_error *
     TRY(gguf_get_bool(file, "tokenizer.ggml.add_bos_token", &vocab->adds_bos, err));
     /* Early Gemma 4 files say no, but the model needs it. */
     vocab->adds_bos = (vocab->adds_bos || vocab->model == VOCAB_GEMMA4) && vocab->bos != WYRM_NO_TOKEN;
+    return read_closing_tokens(vocab, file, err);
+}
+
+wyrm_status vocab_assign_roles(wyrm_vocab *vocab, const gguf *file, wyrm_error *err) {
+    vocab->separator = vocab->unknown = WYRM_NO_TOKEN;
+    TRY((vocab->model == VOCAB_WORDPIECE ? assign_wordpiece_roles : assign_usual_roles)(vocab, file, err));
     TRY(find_endings(vocab, file, err));
     TRY(find_infill(vocab, file, err));
     return read_flags(vocab, file, err);

@@ -43,6 +43,8 @@ wyrm_status special_set_build(special_set *set, const wyrm_vocab *vocab, bool no
             continue;
         if (normalized)
             spelling = normalized_copy(vocab, spelling, &set->spellings);
+        if (spelling.ptr && spelling.len == 0)
+            continue;
         if (!spelling.ptr || !ARRAY_RESERVE(set->entries, capacity, (size_t)set->count + 1))
             return FAIL_MEMORY(err);
         set->entries[set->count++] = (special_token){spelling, token, -1};

@@ -13,7 +13,7 @@
 static wyrm_status unsupported(const gguf *file, const char *what, str name, wyrm_error *err) {
     return FAIL(err, WYRM_ERR_UNSUPPORTED,
                 "'%s' uses the %s '%.*s', which wyrm does not have; choose a Qwen, Gemma, Llama, Phi, LFM2, "
-                "Mistral or SmolLM model",
+                "Mistral, SmolLM or BERT model",
                 file->path, what, STR_ARG(name));
 }
 
@@ -73,6 +73,12 @@ static wyrm_status read_model(wyrm_vocab *vocab, const gguf *file, wyrm_error *e
         TRY(read_pre_tokenizer(vocab, file, err));
     } else if (str_is(model, "gemma4")) {
         vocab->model = VOCAB_GEMMA4;
+    } else if (str_is(model, "bert")) {
+        vocab->model = VOCAB_WORDPIECE;
+        vocab->adds_space = vocab->lowers_case = true;
+        TRY(gguf_get_bool(file, "tokenizer.ggml.normalizer.lowercase", &vocab->lowers_case, err));
+        vocab->strips_accents = vocab->lowers_case;
+        return gguf_get_bool(file, "tokenizer.ggml.normalizer.strip_accents", &vocab->strips_accents, err);
     } else {
         return unsupported(file, "tokenizer", model, err);
     }

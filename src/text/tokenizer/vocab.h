@@ -11,6 +11,7 @@ typedef enum vocab_model {
     VOCAB_SENTENCEPIECE, /* joins characters by the score of the result */
     VOCAB_BYTE_BPE,      /* joins bytes by the rank of the pair, within the pieces of a pattern */
     VOCAB_GEMMA4,        /* joins characters by the rank of the pair, within lines */
+    VOCAB_WORDPIECE,     /* takes the longest pieces of each word */
 } vocab_model;
 
 /* As numbered in tokenizer.ggml.token_type. */
@@ -55,8 +56,11 @@ struct wyrm_vocab {
     uint32_t *text_starts;    /* [size + 1] */
     wyrm_token byte_tokens[256];
     wyrm_token bos, eos, infill[VOCAB_INFILL_MARKERS];
+    wyrm_token separator; /* follows EOS between the texts of a pair, or WYRM_NO_TOKEN */
+    wyrm_token unknown;   /* of VOCAB_WORDPIECE, as are the next two */
+    bool lowers_case, strips_accents;
     int n_ending, n_suppressed;
-    bool adds_bos, adds_space, whole_first, uses_nfc;
+    bool adds_bos, adds_eos, adds_space, whole_first, uses_nfc;
     /* Special tokens are taken from left to right, not longest first, and SentencePiece goes by merges. */
     bool has_hugging_face_rules;
     space_rule spaces;
