@@ -44,7 +44,10 @@ typedef struct step {
      * is `resumable`. With a first_op above 0 the step goes on from where the last submit stopped, and is
      * otherwise the same. Only the last part has a result. */
     int first_op, end_op;
+    bool revocable; /* `take_back` may follow; it has at most MOST_REVOCABLE_ROWS */
 } step;
+
+enum { MOST_REVOCABLE_ROWS = 16 };
 
 static inline int step_end_op(const step *s, const plan *p) {
     return s->end_op ? s->end_op : p->n_ops;
@@ -137,6 +140,10 @@ typedef struct backend {
     wyrm_status (*write_page)(program *prog, page_pool pool, int page, const void *portable, wyrm_error *err);
     wyrm_status (*read_state)(program *prog, int sequence, float *portable, wyrm_error *err);
     wyrm_status (*write_state)(program *prog, int sequence, const float *portable, wyrm_error *err);
+    /* Optional: `first_row` is where a sequence began in the last step, which was revocable. Its recurrent
+     * state becomes what it was after `n_rows` of its rows, which is at least one but not all. No weight is
+     * read. */
+    wyrm_status (*take_back)(program *prog, int first_row, int n_rows, wyrm_error *err);
 } backend;
 
 extern const backend backend_ref;    /* plain C: the definition of every op */

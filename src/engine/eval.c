@@ -98,7 +98,9 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
         const int room = t->lane == first->lane ? l->options.batch - s.n_rows : 0;
         if ((t->rows = MIN(room, t->input.count - t->done)) > 0)
             TRY(add_rows(e, t, &s, err));
+        s.revocable |= t->rows > 1 && t->input.outputs > 1;
     }
+    s.revocable &= s.n_rows <= MOST_REVOCABLE_ROWS && lane_takes_back(l);
     step_result result;
     governor_before_step(&e->governor);
     const double started = clock_seconds();

@@ -165,6 +165,7 @@ static int find_bad_scores(const step *s, const step_result *result, int n_token
 
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
     step s = *whole;
+    l->n_revocable = 0;
     for (stage *st = l->stages; st < stages_end(l); st++) {
         if (st->plan.starts_at_outputs && s.n_outputs == 0)
             break;
@@ -178,6 +179,22 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
     const int bad = find_bad_scores(&s, result, n_tokens);
     TRY_DEVICE(l, expect_finite(l, bad < 0, "logits", bad, s.n_rows), err);
     l->has_worked = true;
+    l->n_revocable = s.revocable ? s.n_rows : 0;
+    memcpy(l->revocable, s.rows, (size_t)l->n_revocable * sizeof *s.rows);
+    return WYRM_OK;
+}
+
+bool lane_takes_back(const lane *l) {
+    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
+        if (st->plan.n_states && !st->device->backend->take_back)
+            return false;
+    return l->layout.state_floats > 0;
+}
+
+wyrm_status lane_take_back(lane *l, int first_row, int n_rows, wyrm_error *err) {
+    for (stage *st = l->stages; st < stages_end(l); st++)
+        if (st->plan.n_states)
+            TRY_DEVICE(l, st->device->backend->take_back(st->program, first_row, n_rows, &l->fault), err);
     return WYRM_OK;
 }
 

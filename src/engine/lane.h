@@ -40,6 +40,9 @@ typedef struct lane {
     arena memory;
 
     int n_pages[N_POOLS];
+    /* The rows of its last step, if they can be taken back. */
+    step_row revocable[MOST_REVOCABLE_ROWS];
+    int n_revocable;
     forecast forecast;
     wyrm_error fault;
     const char *not_finite;   /* what was, if that is the fault */
@@ -94,6 +97,11 @@ void lane_blame(const lane *l);
 wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err);
 /* Logits that are not finite, and listed tokens that do not exist, are faults too. */
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err);
+
+/* Whether its devices keep the recurrent state of each row of a revocable step. */
+bool lane_takes_back(const lane *l);
+/* As the back ends' take_back. */
+wyrm_status lane_take_back(lane *l, int first_row, int n_rows, wyrm_error *err);
 
 /* What is read is finite: in its first `rows` positions, for a page. */
 wyrm_status lane_read_page(lane *l, page_pool pool, int page, int rows, void *portable, wyrm_error *err);

@@ -25,10 +25,40 @@ static wyrm_status write_state(wyrm_engine *e, int index, const float *state, wy
     return engine_recover(e, &cause, err);
 }
 
+bool sequence_must_save_state(wyrm_engine *e, int index, int count) {
+    return engine_state_bytes(e) && !lane_takes_back(&e->lanes[choose_lane(e, index, count)]);
+}
+
+/* Where the sequence began in the lane's last step, if that has the state at `length`; else -1. */
+static int first_revocable_row(const wyrm_engine *e, int index, int on_lane, int length) {
+    const lane *l = &e->lanes[on_lane];
+    const sequence *s = &e->sequences[index];
+    int first = -1, end = 0;
+    for (int row = 0; row < l->n_revocable; row++)
+        if (l->revocable[row].sequence == index) {
+            first = first < 0 ? row : first;
+            end = l->revocable[row].position + 1;
+        }
+    const bool holds = first >= 0 && s->state_lanes >> on_lane & 1 && end == s->length && length < end;
+    return holds && l->revocable[first].position < length ? first : -1;
+}
+
 wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err) {
     TRY(engine_check(e, index, err));
     sequence *s = &e->sequences[index];
-    if (state && s->lost == 0 && sequence_has_window_at(e, s, length)) {
+    const bool in_place = s->lost == 0 && sequence_has_window_at(e, s, length);
+    for (int i = 0, first; in_place && !state && i < MAX_LANES; i++) {
+        if ((first = first_revocable_row(e, index, i, length)) < 0)
+            continue;
+        lane *l = &e->lanes[i];
+        sequence_cut(e, s, length);
+        s->state_lanes = 1U << i;
+        wyrm_error cause;
+        if (lane_take_back(l, first, length - l->revocable[first].position, &cause) == WYRM_OK)
+            return WYRM_OK;
+        return engine_recover(e, &cause, err);
+    }
+    if (state && in_place) {
         sequence_cut(e, s, length);
         return write_state(e, index, state, err);
     }

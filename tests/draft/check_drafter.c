@@ -1,12 +1,14 @@
 /* check_drafter MODEL DEVICE: a drafter gives what wyrm_eval does, token by token. */
 #include "../unit/unit.h"
 
+#include "engine/sequence.h"
+
 #include <math.h>
 #include <string.h>
 
 enum { PERIOD = 40, PROMPT = 100, CONTEXT = 240 };
 
-static const char *device;
+static const char *device_name;
 static wyrm_model *model;
 static wyrm_token text[CONTEXT + 1];
 static wyrm_error err;
@@ -19,7 +21,7 @@ typedef struct rig {
 /* With as many checkpoints as a sequence keeps. */
 static wyrm_engine *open_and_read(int outputs) {
     wyrm_engine_options options = wyrm_engine_defaults();
-    options.device = device;
+    options.device = device_name;
     options.threads = 1;
     options.context = CONTEXT;
     options.outputs = outputs;
@@ -50,7 +52,7 @@ static int close_rig(void **state) {
 /* A GPU's kernels for one row and for several round differently. */
 static void assert_same(wyrm_scores got, wyrm_scores expected) {
     assert_int_equal(got.count, expected.count);
-    if (strcmp(device, "opencl") != 0)
+    if (strcmp(device_name, "opencl") != 0)
         assert_memory_equal(got.logits, expected.logits, (size_t)got.count * sizeof *got.logits);
     for (int i = 0; i < got.count; i++)
         assert_true(fabsf(got.logits[i] - expected.logits[i]) < 0.02f);
@@ -96,6 +98,18 @@ static void replies_end_within_a_draft_and_at_the_end_of_the_context(void **stat
     }
 }
 
+static void a_miss_reads_nothing_again(void **state) {
+    const rig *r = *state;
+    if (strcmp(device_name, "opencl") == 0)
+        skip();
+    feed(r, PROMPT, PROMPT + 3);
+    const uint64_t steps = wyrm_engine_describe(r->engine).steps;
+    const wyrm_draft_counts counts = finish(r, PROMPT + 3);
+    assert_true(counts.accepted < counts.tokens);
+    assert_int_equal(wyrm_engine_describe(r->engine).steps, steps);
+    assert_int_equal(engine_sequence(r->engine, 0)->lost, 0);
+}
+
 static void a_bad_token_loses_nothing(void **state) {
     const rig *r = *state;
     feed(r, PROMPT, PROMPT + 2);
@@ -108,13 +122,14 @@ static void a_bad_token_loses_nothing(void **state) {
 int main(int argc, char **argv) {
     if (argc != 3 || wyrm_model_open(argv[1], &model, &err) != WYRM_OK)
         return 1;
-    device = argv[2];
+    device_name = argv[2];
     /* The misses fall at many places in a draft, two of them side by side. */
     for (int i = 0; i <= CONTEXT; i++)
         text[i] = i > PROMPT && (i % 37 == 0 || i == 112 || i == 191) ? i : i % PERIOD;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(replies_end_within_a_draft_and_at_the_end_of_the_context, open_rig,
                                         close_rig),
+        cmocka_unit_test_setup_teardown(a_miss_reads_nothing_again, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(a_bad_token_loses_nothing, open_rig, close_rig),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -214,10 +214,26 @@ static wyrm_status repeat_step(trial *t, step_result result, int n_rows, wyrm_er
     return WYRM_OK;
 }
 
+/* Drops the later half of the last sequence's rows. The next steps show whether its state is right. */
+static wyrm_status take_back_rows(trial *t, wyrm_error *err) {
+    const int end = t->step.n_rows, sequence = t->rows[end - 1].sequence;
+    int first = 0;
+    while (t->rows[first].sequence != sequence)
+        first++;
+    const int dropped = (end - first) / 2;
+    t->lengths[sequence] -= dropped;
+    program *both[] = {t->tested, t->ref};
+    for (int i = 0; i < 2 && dropped > 0; i++)
+        TRY(both[i]->device->backend->take_back(both[i], first, end - first - dropped, err));
+    return WYRM_OK;
+}
+
 /* `want` already holds the distinct rows' results if rows are independent. */
 static wyrm_status try_step(trial *t, int number, step_result *want, wyrm_error *err) {
     const int n_rows = t->f->batches[number];
     TRY(lay_out_step(t, number, n_rows, err));
+    t->step.revocable =
+        t->f->plan.n_states && t->tested->device->backend->take_back && n_rows <= MOST_REVOCABLE_ROWS;
     for (int r = 0; r < n_rows; r++) {
         float *row = t->stream + (size_t)r * t->stride;
         t->drawn[r] = t->independent_rows ? random_below(&t->random, DISTINCT_ROWS) : r;
@@ -241,6 +257,8 @@ static wyrm_status try_step(trial *t, int number, step_result *want, wyrm_error 
             return WYRM_ERR_DEVICE;
         }
     }
+    if (t->step.revocable)
+        return take_back_rows(t, err);
     const bool repeatable = t->f->plan.n_states == 0 && (n_rows == 1 || n_rows == 3 || n_rows == 33);
     return repeatable ? repeat_step(t, got, n_results, err) : WYRM_OK;
 }

@@ -147,14 +147,15 @@ static bool bind_ops(cpu_program *p) {
     const weights *next = p->weights.all;
     for (int i = 0; i < p->plan->n_ops; i++) {
         const op *o = &p->plan->ops[i];
-        p->ops[i] = (cpu_op){o, next, NULL};
+        p->ops[i] = (cpu_op){.op = o, .weights = next};
         next += op_matrix_count(o);
         p->base.weight_bytes += op_weight_bytes(o);
         if (o->kind != OP_SHORT_CONV && o->kind != OP_DELTA_NET)
             continue;
         const convolution *conv = o->kind == OP_SHORT_CONV ? &o->short_conv.conv : &o->delta_net.conv;
         float *taps = ARENA_NEW(&p->tables, float, conv->channels * conv->n_taps);
-        if (!taps)
+        p->ops[i].inputs = ARENA_NEW(&p->tables, float, recurrent_input_floats(o));
+        if (!taps || !p->ops[i].inputs)
             return false;
         for (int j = 0; j < conv->channels * conv->n_taps; j++)
             taps[j % conv->n_taps * conv->channels + j / conv->n_taps] = conv->taps[j];
@@ -175,6 +176,8 @@ static size_t carve_region(cpu_program *p, int threads) {
     p->base.scratch_bytes = c.used;
     p->states = carve(&c, (size_t)p->limits.sequences, p->state_floats * sizeof(float));
     p->base.state_bytes = c.used - p->base.scratch_bytes;
+    /* These take no memory until a sequence has a draft. */
+    p->earlier_states = carve(&c, (size_t)p->limits.sequences, p->state_floats * sizeof(float));
     return c.used;
 }
 
@@ -239,6 +242,8 @@ static wyrm_status cpu_submit(program *prog, const step *s, wyrm_error *err) {
     const streaming wish = prog->device->streaming;
     p->kernels.streaming = wish.streams ? wish : p->usual_streaming;
     p->step = s;
+    if (s->revocable)
+        memcpy(p->revocable_rows, s->rows, (size_t)s->n_rows * sizeof *s->rows);
     return WYRM_OK;
 }
 
@@ -317,6 +322,15 @@ static wyrm_status cpu_write_state(program *prog, int sequence, const float *por
     return WYRM_OK;
 }
 
+static wyrm_status cpu_take_back(program *prog, int first_row, int n_rows, wyrm_error *err) {
+    (void)err;
+    cpu_program *p = (cpu_program *)prog;
+    p->threads = enter_pool((cpu_device *)prog->device, false);
+    recurrent_take_back(p, first_row, n_rows);
+    pool_leave(p->pool);
+    return WYRM_OK;
+}
+
 const backend backend_cpu = {
     .name = "cpu",
     .driver = &cpu_driver,
@@ -336,4 +350,5 @@ const backend backend_cpu = {
     .write_page = cpu_write_page,
     .read_state = cpu_read_state,
     .write_state = cpu_write_state,
+    .take_back = cpu_take_back,
 };

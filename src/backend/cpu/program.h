@@ -23,6 +23,7 @@ typedef struct cpu_op {
     const op *op;
     const weights *weights; /* of its matrices, in the order of its fields */
     const float *taps;      /* its convolution's, as [tap][channel] */
+    float *inputs;          /* what moved its state in the last revocable step, row by row */
 } cpu_op;
 
 typedef struct cpu_program {
@@ -43,12 +44,14 @@ typedef struct cpu_program {
     float *buffers[MAX_BUFFERS];
     float *states; /* [sequence][state_floats] */
     size_t state_floats;
+    float *earlier_states; /* likewise, from before the last revocable step */
     uint8_t *shared, *own; /* scratch that lasts for one op: for all threads, and for each */
     size_t shared_bytes, own_bytes;
 
     const step *step;
     step_row *rows; /* those of the step that the next op sees */
     int n_rows, threads;
+    step_row revocable_rows[MOST_REVOCABLE_ROWS];
 } cpu_program;
 
 static inline float *operand_row(const cpu_program *p, operand x, int row) {
@@ -71,6 +74,11 @@ static inline void run_job(cpu_program *p, pool_task *task, void *context, int c
 /* out = factor * rms(x; weight), where `weight` may be NULL. */
 void normalise(const cpu_kernels *k, float *out, const float *x, const float *weight, int n, float eps,
                float factor);
+
+/* recurrent.c: the floats of a cpu_op's `inputs`, and the back end's take_back, for a pool that is entered.
+ */
+size_t recurrent_input_floats(const op *o);
+void recurrent_take_back(cpu_program *p, int first_row, int n_rows);
 
 typedef struct op_runner {
     /* Carves the most scratch that the op can need. */

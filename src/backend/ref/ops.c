@@ -259,6 +259,15 @@ static float *state_before(ref_program *p, int index, int row) {
     return state;
 }
 
+static void keep_row_state(ref_program *p, int index, int row) {
+    if (!p->step->revocable)
+        return;
+    const recurrent_state *layout = &p->plan->states[index];
+    const int32_t sequence = p->row_sequences[row] = p->rows[row].sequence;
+    memcpy(p->row_states + (size_t)row * p->state_floats + layout->offset,
+           p->states + (size_t)sequence * p->state_floats + layout->offset, layout->floats * sizeof(float));
+}
+
 /* Gives one token's result, and moves its input `u` into the history. */
 static void convolve(const convolution *conv, float *history, const float *u, float *y) {
     const int n = conv->channels;
@@ -285,6 +294,7 @@ static void short_conv(ref_program *p, const op_short_conv *o) {
         convolve(&o->conv, state_before(p, o->state, r), u, out);
         for (int i = 0; i < n; i++)
             out[i] *= c[i];
+        keep_row_state(p, o->state, r);
     }
 }
 
@@ -474,8 +484,10 @@ void ref_run_op(ref_program *p, const op *o) {
         short_conv(p, &o->short_conv);
         break;
     case OP_DELTA_NET:
-        for (int r = 0; r < p->n_rows; r++)
+        for (int r = 0; r < p->n_rows; r++) {
             delta_net_row(p, &o->delta_net, r);
+            keep_row_state(p, o->delta_net.state, r);
+        }
         break;
     case OP_EXPERTS:
         prepare_inputs(p, &o->experts.in);

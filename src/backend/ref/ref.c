@@ -75,10 +75,11 @@ static bool allocate(ref_program *p) {
     }
     p->base.state_bytes = (size_t)p->limits.sequences * p->state_floats * sizeof(float);
     p->states = arena_alloc(&p->memory, p->base.state_bytes, 1);
+    p->row_states = ARENA_NEW(&p->memory, float, MOST_REVOCABLE_ROWS * p->state_floats);
     p->rows = ARENA_NEW(&p->memory, step_row, p->limits.rows);
     if (((ref_device *)p->base.device)->profile)
         ok = ok && (p->base.profile = ARENA_NEW(&p->memory, op_profile, pl->n_ops));
-    return ok && p->states && p->rows;
+    return ok && p->states && p->row_states && p->rows;
 }
 
 static wyrm_status ref_load(device *dev, const plan *pl, const program_limits *limits, const char *kernels,
@@ -185,6 +186,12 @@ static wyrm_status ref_write_state(program *prog, int sequence, const float *por
     return WYRM_OK;
 }
 
+static wyrm_status ref_take_back(program *prog, int first_row, int n_rows, wyrm_error *err) {
+    const ref_program *p = (ref_program *)prog;
+    const int row = first_row + n_rows - 1;
+    return ref_write_state(prog, p->row_sequences[row], p->row_states + (size_t)row * p->state_floats, err);
+}
+
 const backend backend_ref = {
     .name = "ref",
     .driver = &(const backend_driver){.title = "CPU"},
@@ -203,4 +210,5 @@ const backend backend_ref = {
     .write_page = ref_write_page,
     .read_state = ref_read_state,
     .write_state = ref_write_state,
+    .take_back = ref_take_back,
 };

@@ -17,6 +17,8 @@ typedef struct ref_program {
     int n_pages[N_POOLS];
     float *states; /* [sequence][state_floats], in the portable form */
     size_t state_floats;
+    float *row_states; /* [MOST_REVOCABLE_ROWS][state_floats]: after each row of a revocable step */
+    int32_t row_sequences[MOST_REVOCABLE_ROWS];
 
     float *inputs;    /* [rows][widest]: a projection's normed input */
     float *temp[4];   /* [widest] each */

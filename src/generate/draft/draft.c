@@ -59,7 +59,9 @@ static bool saved_is_stale(const draft *d) {
 
 wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err) {
     const int length = length_read(d), drafted = d->offer.chosen;
-    if (drafted && d->saved && (d->saved_length != length || saved_is_stale(d))) {
+    if (!drafted || !sequence_must_save_state(d->engine, d->sequence, d->offer.unread + drafted)) {
+        d->saved_length = -1;
+    } else if (d->saved_length != length || saved_is_stale(d)) {
         d->saved_length = -1;
         TRY(sequence_read_state(d->engine, d->sequence, d->saved, err));
         d->saved_length = length;
@@ -89,9 +91,9 @@ wyrm_status draft_settle(draft *d, wyrm_error *err) {
     /* After a step that failed, the sequence is short of `first`. */
     if (!drafted || length_read(d) <= MAX(d->used, d->first))
         return WYRM_OK;
-    const wyrm_status status =
-        sequence_take_back(d->engine, d->sequence, d->saved ? d->saved_length : d->used,
-                           saved_is_stale(d) ? NULL : d->saved, err);
+    const bool saved = d->saved_length >= 0;
+    const wyrm_status status = sequence_take_back(d->engine, d->sequence, saved ? d->saved_length : d->used,
+                                                  saved && !saved_is_stale(d) ? d->saved : NULL, err);
     if (status != WYRM_OK)
         wyrm_sequence_rewind(d->engine, d->sequence, 0, NULL);
     return status;

@@ -53,8 +53,8 @@ static inline int draft_shortlist(const wyrm_input *input, int shortlist) {
 /* Which of the input's outputs follows the text as it is now, or -1 if the step has not read that. */
 int draft_next_output(draft *d);
 
-/* Takes back the rows whose scores were not used. A recurrent model goes back to the start of the step, and
- * the next input has the accepted tokens again. */
+/* Takes back the rows whose scores were not used. On a device that keeps no state for each row, a recurrent
+ * model goes back to the start of the step, and the next input has the accepted tokens again. */
 wyrm_status draft_settle(draft *d, wyrm_error *err);
 
 /* In place of draft_settle, when the caller has cut the sequence back itself. */

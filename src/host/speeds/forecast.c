@@ -31,7 +31,7 @@ void forecast_add_device(forecast *f, const device *dev, bool has_experts, float
                       : dev->shares_host_memory ? 0.25f
                                                 : 0.11f;
     /* Of moving a byte of state, against reading a byte of weights. */
-    const float state_byte = !offloads ? 4 : dev->shares_host_memory ? 20 : 100;
+    const float state_byte = dev->backend->take_back ? 0 : !offloads ? 4 : dev->shares_host_memory ? 20 : 100;
     assumed_cost *c = &f->assumed;
     c->row = MAX(c->row, row);
     c->entry = MAX(c->entry, few_rows ? 0.6f : 0); /* a GPU's kernels for a few rows always compute four */
