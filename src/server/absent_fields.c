@@ -19,7 +19,7 @@ static const struct absent_field {
     const char *advice;
     double low, high;
 } absent_fields[] = {
-#define SAMPLERS "wyrm samples with penalties, top-k, top-p, min-p and temperature only"
+#define SAMPLERS "wyrm lacks this way of sampling; use top_p, min_p or typical_p"
     {"images image_data multimodal_data audio", ALL, "wyrm reads and writes only text", 0, 0},
     {"lora", ALL, "merge the adapter into the model's file first", 0, 0},
     {"functions function_call", ALL, "use 'tools' and 'tool_choice'", 0, 0},
@@ -37,9 +37,8 @@ static const struct absent_field {
     {"reasoning_budget_message", ALL, "reasoning is ended with the template's own marker", 0, 0},
     {"post_sampling_probs", ALL, "log-probabilities are the model's own, before sampling", 0, 0},
     {"n n_cmpl best_of", ALL, "send several requests at once instead, and they will share the prompt", 1, 1},
-    {"mirostat mirostat_mode dry_multiplier xtc_probability dynatemp_range", ALL, SAMPLERS, 0, 0},
-    {"typical_p typ_p tfs_z", ALL, SAMPLERS, 1, INFINITY},
-    {"top_n_sigma adaptive_target", ALL, SAMPLERS, -INFINITY, 0},
+    {"tfs_z", ALL, SAMPLERS, 1, INFINITY},
+    {"adaptive_target", ALL, SAMPLERS, -INFINITY, 0},
     {"min_keep", ALL, SAMPLERS, 0, 1},
     {"system", ALL & ~ROUTE_ANTHROPIC, "send a message whose role is system to /v1/chat/completions", 0, 0},
     {"output_config output_format", ALL & ~ROUTE_ANTHROPIC, "use 'response_format'", 0, 0},

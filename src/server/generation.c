@@ -5,7 +5,6 @@
 #include "base/util.h"
 #include "server/fields.h"
 #include "server/prompts.h"
-#include "server/settings.h"
 
 #include <limits.h>
 #include <math.h>
@@ -86,6 +85,7 @@ void generation_free(generation *g) {
         return;
     if (g->job)
         end_job(g);
+    settings_free(&g->settings);
     wyrm_prompt_free(g->chat);
     wyrm_tokens_free(&g->prompt);
     wyrm_tokens_free(&g->tokens);
@@ -327,11 +327,10 @@ static wyrm_status check_share(const request *r, wyrm_error *err) {
     return FAIL(err, WYRM_ERR_BUSY, "too many requests without a key are waiting; try again later");
 }
 
-static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
+static wyrm_status submit(generation *g, wyrm_error *err) {
+    settings *s = &g->settings;
     TRY(check_share(g->request, err));
     TRY(settings_read(g->request, s, err));
-    g->sampling = s->job.sampling;
-    g->max_tokens = s->job.max_tokens;
     g->alternatives = s->job.logprobs;
     s->job.prompt = g->chat;
     if (!g->chat) {
@@ -346,10 +345,7 @@ static wyrm_status submit(generation *g, settings *s, wyrm_error *err) {
 }
 
 wyrm_status generation_answer(generation *g, wyrm_error *err) {
-    settings s = {0};
-    const wyrm_status status = submit(g, &s, err);
-    settings_free(&s);
-    TRY(status);
+    TRY(submit(g, err));
     if (g->stream) {
         if (g->dialect->begin)
             g->dialect->begin(g);

@@ -4,7 +4,7 @@
 #define SERVER_GENERATION_H
 
 #include "server/output.h"
-#include "server/request.h"
+#include "server/settings.h"
 
 typedef struct generation generation;
 
@@ -37,8 +37,8 @@ struct generation {
     /* What was asked. */
     wyrm_tokens prompt;
     wyrm_prompt *chat; /* NULL for a raw prompt */
-    wyrm_sampling sampling;
-    int max_tokens, least_indent, most_ms;
+    settings settings;
+    int least_indent, most_ms;
     int alternatives; /* to report beside each token; -1 for no log-probabilities */
     bool stream, include_usage, return_progress, return_tokens, timings_per_token, hides_reasoning;
 

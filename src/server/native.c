@@ -2,7 +2,6 @@
 #include "server/fields.h"
 #include "server/generation.h"
 #include "server/prompts.h"
-#include "server/settings.h"
 
 static json_t *describe_ending(const generation *g) {
     const served_model *model = g->request->model;
@@ -11,7 +10,7 @@ static json_t *describe_ending(const generation *g) {
                      json_spelling(model->vocab, &g->prompt), "stop_type", stop_type, "stopping_word",
                      json_text(strbuf_view(&g->stop_word)), "truncated", g->finish == WYRM_FINISH_CONTEXT,
                      "tokens_cached", g->figures.cached, "generation_settings",
-                     settings_describe(&g->sampling, g->max_tokens));
+                     settings_describe(&g->settings.job.sampling, g->settings.job.max_tokens));
 }
 
 /* Each token is reported once: with the text that it completes, or at the end. */

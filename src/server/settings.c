@@ -5,20 +5,62 @@
 #include "base/util.h"
 #include "server/fields.h"
 
+#include <float.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
+/* llama-server's samplers in wyrm's order, with their letters. */
+enum { PENALTIES, DRY, TOP_N_SIGMA, TOP_K, TYPICAL, TOP_P, MIN_P, XTC, TEMPERATURE, N_SAMPLERS };
+static const char sampler_letters[] = "edskypmxt";
+static const char *const sampler_names[] = {"penalties", "dry",   "top_n_sigma", "top_k",      "typ_p",
+                                            "top_p",     "min_p", "xtc",         "temperature"};
+
+static const struct sampling_number {
+    const char *name, *other_name;
+    size_t offset;
+    bool whole;
+    float min, max;
+} sampling_numbers[] = {
+#define REAL(field, ...) offsetof(wyrm_sampling, field), false, __VA_ARGS__
+#define WHOLE(field, ...) offsetof(wyrm_sampling, field), true, __VA_ARGS__
+    {"temperature", NULL, REAL(temperature, -1, 100)},
+    {"top_k", NULL, WHOLE(top_k, -1, FLT_MAX)},
+    {"top_p", NULL, REAL(top_p, 0, 1)},
+    {"min_p", NULL, REAL(min_p, 0, 1)},
+    {"repeat_penalty", "repetition_penalty", REAL(repeat_penalty, 0.01f, 100)},
+    {"repeat_last_n", NULL, WHOLE(repeat_last_n, -1, FLT_MAX)},
+    {"presence_penalty", NULL, REAL(presence_penalty, -100, 100)},
+    {"frequency_penalty", NULL, REAL(frequency_penalty, -100, 100)},
+    {"dry_multiplier", NULL, REAL(dry_multiplier, 0, 100)},
+    {"dry_base", NULL, REAL(dry_base, 0, 100)},
+    {"dry_allowed_length", NULL, WHOLE(dry_allowed_length, 0, FLT_MAX)},
+    {"dry_penalty_last_n", NULL, WHOLE(dry_last_n, -1, FLT_MAX)},
+    {"top_n_sigma", NULL, REAL(top_n_sigma, -100, 100)},
+    {"typical_p", "typ_p", REAL(typical_p, 0, 100)},
+    {"xtc_probability", NULL, REAL(xtc_probability, 0, 1)},
+    {"xtc_threshold", NULL, REAL(xtc_threshold, 0, 1)},
+    {"dynatemp_range", NULL, REAL(dynatemp_range, 0, 100)},
+    {"dynatemp_exponent", NULL, REAL(dynatemp_exponent, 0, 100)},
+    {"mirostat", "mirostat_mode", WHOLE(mirostat, 0, 2)},
+    {"mirostat_tau", NULL, REAL(mirostat_tau, 0, 100)},
+    {"mirostat_eta", NULL, REAL(mirostat_eta, 0, 100)},
+};
+
+static wyrm_status read_number(const json_t *body, const char *key, const struct sampling_number *number,
+                               wyrm_sampling *s, wyrm_error *err) {
+    void *field = (char *)s + number->offset;
+    return number->whole ? field_int(body, key, (int)number->min, (int)fmin(number->max, INT_MAX), field, err)
+                         : field_float(body, key, number->min, number->max, field, err);
+}
+
 static wyrm_status read_sampling(const json_t *body, wyrm_sampling *s, wyrm_error *err) {
-    TRY(field_float(body, "temperature", -1, 100, &s->temperature, err));
-    TRY(field_int(body, "top_k", -1, INT_MAX, &s->top_k, err));
-    TRY(field_float(body, "top_p", 0, 1, &s->top_p, err));
-    TRY(field_float(body, "min_p", 0, 1, &s->min_p, err));
-    TRY(field_float(body, "repetition_penalty", 0.01f, 100, &s->repeat_penalty, err));
-    TRY(field_float(body, "repeat_penalty", 0.01f, 100, &s->repeat_penalty, err));
-    TRY(field_int(body, "repeat_last_n", -1, INT_MAX, &s->repeat_last_n, err));
-    TRY(field_float(body, "presence_penalty", -100, 100, &s->presence_penalty, err));
-    TRY(field_float(body, "frequency_penalty", -100, 100, &s->frequency_penalty, err));
+    for (const struct sampling_number *n = sampling_numbers;
+         n < sampling_numbers + COUNT_OF(sampling_numbers); n++) {
+        if (n->other_name)
+            TRY(read_number(body, n->other_name, n, s, err));
+        TRY(read_number(body, n->name, n, s, err));
+    }
     TRY(field_bool(body, "ignore_eos", &s->ignore_eos, err));
     const json_t *seed = json_member(body, "seed");
     if (seed && (!json_is_number(seed) || json_number_value(seed) != floor(json_number_value(seed))))
@@ -29,33 +71,40 @@ static wyrm_status read_sampling(const json_t *body, wyrm_sampling *s, wyrm_erro
     return WYRM_OK;
 }
 
-/* llama-server's samplers in wyrm's order, by their letters and names. Its others are off, or refused. */
 static wyrm_status read_samplers(const json_t *body, wyrm_sampling *s, wyrm_error *err) {
-    enum { PENALTIES, TOP_K, TOP_P, MIN_P, TEMPERATURE, N_SAMPLERS };
-    static const char letters[] = "ekpmt";
-    static const char *const names[] = {"penalties", "top_k", "top_p", "min_p", "temperature"};
     const json_t *given = json_member(body, "samplers");
     if (!field_is_set(given))
         return WYRM_OK;
     const bool penalizes = s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0;
-    const bool active[] = {penalizes, s->top_k > 0, s->top_p < 1, s->min_p > 0, s->temperature != 1};
+    const bool active[] = {
+        penalizes,    s->dry_multiplier > 0,  s->top_n_sigma > 0,
+        s->top_k > 0, s->typical_p < 1,       s->top_p < 1,
+        s->min_p > 0, s->xtc_probability > 0, s->temperature != 1 || s->dynatemp_range > 0};
     bool listed[N_SAMPLERS] = {0}, valid = json_is_string(given) || json_is_array(given);
     for (size_t i = 0, last = 0; i < json_str(given).len + json_array_size(given); i++) {
         const json_t *name = json_array_get(given, i);
         valid &= !name || json_is_string(name);
         for (size_t k = 0; k < N_SAMPLERS; k++)
-            if (active[k] &&
-                (name ? str_is(json_str(name), names[k]) : json_str(given).ptr[i] == letters[k])) {
+            if (active[k] && (name ? str_is(json_str(name), sampler_names[k])
+                                   : json_str(given).ptr[i] == sampler_letters[k])) {
                 valid &= k >= last;
                 listed[last = k] = true;
             }
     }
     if (!valid)
-        return field_fail("samplers", "names in the order penalties, top_k, top_p, min_p, temperature", err);
+        return field_fail(
+            "samplers",
+            "names in the order penalties, dry, top_n_sigma, top_k, typ_p, top_p, min_p, xtc, temperature",
+            err);
     if (!listed[PENALTIES]) {
         s->repeat_penalty = 1;
         s->presence_penalty = s->frequency_penalty = 0;
     }
+    s->dry_multiplier = listed[DRY] ? s->dry_multiplier : 0;
+    s->top_n_sigma = listed[TOP_N_SIGMA] ? s->top_n_sigma : -1;
+    s->typical_p = listed[TYPICAL] ? s->typical_p : 1;
+    s->xtc_probability = listed[XTC] ? s->xtc_probability : 0;
+    s->dynatemp_range = listed[TEMPERATURE] ? s->dynatemp_range : 0;
     s->top_k = listed[TOP_K] ? s->top_k : 0;
     s->top_p = listed[TOP_P] ? s->top_p : 1;
     s->min_p = listed[MIN_P] ? s->min_p : 0;
@@ -114,20 +163,39 @@ static bool is_c_string(const json_t *value) {
     return json_is_string(value) && strlen(json_str(value).ptr) == json_str(value).len;
 }
 
-static wyrm_status read_stops(const json_t *body, const char *key, settings *s, wyrm_error *err) {
-    const json_t *stop = json_member(body, key);
-    const size_t count = json_is_array(stop) ? json_array_size(stop) : stop != NULL;
-    const bool too_many = s->job.n_stops + count > WYRM_MAX_STOPS;
-    for (size_t i = 0; i < count; i++) {
-        const json_t *text = json_is_array(stop) ? json_array_get(stop, i) : stop;
+/* Adds to the `*count` texts that there are, leaving out empty ones. */
+static wyrm_status read_texts(const json_t *body, const char *key, size_t most, const char **texts,
+                              size_t *count, wyrm_error *err) {
+    const json_t *given = json_member(body, key);
+    const size_t more = json_is_array(given) ? json_array_size(given) : given != NULL;
+    const bool too_many = *count + more > most;
+    for (size_t i = 0; i < more; i++) {
+        const json_t *text = json_is_array(given) ? json_array_get(given, i) : given;
         if (!is_c_string(text) || too_many)
-            return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' must be a string without NUL, or an array of up to %d",
-                        key, WYRM_MAX_STOPS);
+            return FAIL(err, WYRM_ERR_ARGUMENT, "'%s' must be a string without NUL, or an array of up to %zu",
+                        key, most);
         if (json_str(text).len)
-            s->stops[s->job.n_stops++] = json_str(text).ptr;
+            texts[(*count)++] = json_str(text).ptr;
     }
-    s->job.stops = s->stops;
     return WYRM_OK;
+}
+
+static wyrm_status read_stops(const json_t *body, settings *s, wyrm_error *err) {
+    s->job.stops = s->stops;
+    TRY(read_texts(body, "stop", WYRM_MAX_STOPS, s->stops, &s->job.n_stops, err));
+    return read_texts(body, "stop_sequences", WYRM_MAX_STOPS, s->stops, &s->job.n_stops, err);
+}
+
+static wyrm_status read_breakers(const json_t *body, settings *s, wyrm_error *err) {
+    static const char key[] = "dry_sequence_breakers";
+    wyrm_sampling *sampling = &s->job.sampling;
+    if (sampling->dry_multiplier == 0 || !json_member(body, key))
+        return WYRM_OK;
+    if (!json_is_array(json_member(body, key))) /* some servers take an array that is spelled in a string */
+        return field_fail(key, "an array of strings", err);
+    sampling->dry_breakers = s->breakers;
+    sampling->n_dry_breakers = 0;
+    return read_texts(body, key, WYRM_MAX_DRY_BREAKERS, s->breakers, &sampling->n_dry_breakers, err);
 }
 
 /* `what` is a token id, or text whose tokens are all meant. */
@@ -238,8 +306,8 @@ wyrm_status settings_read(const request *r, settings *s, wyrm_error *err) {
     TRY(read_limits(r->json, job, err));
     TRY(read_draft(r->json, &job->draft, err));
     TRY(read_logprobs(r->json, &job->logprobs, err));
-    TRY(read_stops(r->json, "stop", s, err));
-    TRY(read_stops(r->json, "stop_sequences", s, err));
+    TRY(read_stops(r->json, s, err));
+    TRY(read_breakers(r->json, s, err));
     TRY(read_biases(r, s, err));
     TRY(read_grammar(r, s, err));
     TRY(field_int(r->json, "id_slot", -1, r->loaded->info.options.sequences - 1, &job->slot, err));
@@ -257,10 +325,16 @@ static double rounded(float value) {
 }
 
 json_t *settings_describe(const wyrm_sampling *s, int max_tokens) {
-    return json_pack("{s:f, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:b, s:I, s:i}", "temperature",
-                     rounded(s->temperature), "top_k", s->top_k, "top_p", rounded(s->top_p), "min_p",
-                     rounded(s->min_p), "repeat_penalty", rounded(s->repeat_penalty), "repeat_last_n",
-                     s->repeat_last_n, "presence_penalty", rounded(s->presence_penalty), "frequency_penalty",
-                     rounded(s->frequency_penalty), "ignore_eos", s->ignore_eos, "seed", (json_int_t)s->seed,
-                     "n_predict", max_tokens);
+    json_t *breakers = json_array();
+    for (size_t i = 0; i < s->n_dry_breakers; i++)
+        json_push(&breakers, json_text(str_of(s->dry_breakers[i])));
+    json_t *all = json_pack("{s:o, s:b, s:I, s:i}", "dry_sequence_breakers", breakers, "ignore_eos",
+                            s->ignore_eos, "seed", (json_int_t)s->seed, "n_predict", max_tokens);
+    for (const struct sampling_number *n = sampling_numbers;
+         n < sampling_numbers + COUNT_OF(sampling_numbers); n++) {
+        const void *field = (const char *)s + n->offset;
+        json_put(&all, n->name,
+                 n->whole ? json_integer(*(const int *)field) : json_real(rounded(*(const float *)field)));
+    }
+    return all;
 }

@@ -8,6 +8,7 @@
 typedef struct settings {
     wyrm_request job;
     const char *stops[WYRM_MAX_STOPS];
+    const char *breakers[WYRM_MAX_DRY_BREAKERS];
     wyrm_bias *biases;
     size_t biases_capacity;
     char *schema_text;

@@ -45,10 +45,7 @@ def test_what_cannot_be_obeyed_is_refused_by_name(server, path):
         "stop_token_ids": [1],
         "min_tokens": 5,
         "best_of": 2,
-        "mirostat": 2,
-        "dry_multiplier": 0.8,
-        "typical_p": 0.9,
-        "top_n_sigma": 1,
+        "tfs_z": 0.9,
         "samplers": ["temperature", "top_k"],
     }
     mistyped = {
@@ -63,6 +60,7 @@ def test_what_cannot_be_obeyed_is_refused_by_name(server, path):
         "response_format": "json",
         "n_indent": "4",
         "xtc_probability": "0",
+        "mirostat": 3,
     }
     for name, value in {**absent, **mistyped}.items():
         assert f"'{name}'" in refusal(server, path, **{name: value})
