@@ -6,6 +6,7 @@
 #include "platform/folders.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 enum { RECORD_LIMIT = 1 << 20 };
@@ -55,12 +56,22 @@ void standing_forget_passes(void) {
     forget(VARIANT_VERDICTS);
 }
 
-wyrm_status standing_prove(device *dev, wyrm_error *err) {
-    if (dev->proved || standing_has_passed(PASS_MATCHED, dev->identity))
+static wyrm_status prove(device *dev, const char *check, const char *subject, wyrm_error *err) {
+    if (standing_has_passed(PASS_MATCHED, subject))
         return WYRM_OK;
-    TRY(check_device(dev, &(check_options){.seed = 1, .filter = "head capped"}, err));
-    standing_note_pass(PASS_MATCHED, dev->identity);
+    TRY(check_device(dev, &(check_options){.seed = 1, .filter = check}, err));
+    standing_note_pass(PASS_MATCHED, subject);
     return WYRM_OK;
+}
+
+wyrm_status standing_prove(device *dev, wyrm_error *err) {
+    return dev->proved ? WYRM_OK : prove(dev, "head capped", dev->identity, err);
+}
+
+wyrm_status standing_prove_encoding(device *dev, wyrm_error *err) {
+    char subject[sizeof dev->identity + 16];
+    snprintf(subject, sizeof subject, "encoding %s", dev->identity);
+    return prove(dev, "encoder layers", subject, err);
 }
 
 /* The subject is the system's fingerprint, which names the firmware and the drivers' files. */

@@ -20,6 +20,8 @@ void standing_forget_passes(void);
 /* A driver can report success and compute nothing, so an open device runs one small case, unless one with its
  * identity has passed it. */
 wyrm_status standing_prove(device *dev, wyrm_error *err);
+/* Likewise for the ops that only encoders use. */
+wyrm_status standing_prove_encoding(device *dev, wyrm_error *err);
 
 /* What has given wrong results in `wyrm verify` is revoked, in every release, until it passes or the firmware
  * or a driver changes. `record` names the file. */

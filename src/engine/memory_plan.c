@@ -83,6 +83,8 @@ static shortfall find_shortfall(const lane *l, const wyrm_engine_options *option
 
 static int rows_for_short_steps(const lane *l) {
     int rows = l->options.batch;
+    if (l->layout.model->is_encoder) /* whose steps are cut between ops instead */
+        return rows;
     for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
         rows = device_step_rows(st->device, plan_row_work(&st->plan), rows);
     return rows;
@@ -103,6 +105,11 @@ static shortfall fit_context(const lane *l, wyrm_engine_options *options, int le
 }
 
 static wyrm_status refuse(const lane *l, shortfall s, int context, wyrm_error *err) {
+    if (l->layout.model->is_encoder)
+        return FAIL(err, WYRM_ERR_MEMORY,
+                    "the encoder needs %.0f MiB for %d rows at once, but %s holds %.0f; give it less at "
+                    "once, or close other programs",
+                    total(s.needs) / MIB, context, s.where, s.room / MIB);
     const bool weights_dominate =
         s.needs.weights > s.needs.cache && stage_is_offloaded(&l->stages[l->n_stages - 1]);
     return FAIL(err, WYRM_ERR_MEMORY,

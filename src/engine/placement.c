@@ -5,7 +5,6 @@
 #include "base/util.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 static const device_speed *speed_of(const speed_table *table, const backend *b, bool mapped) {
     for (const device_speed *s = table->speeds; s < table->speeds + table->count; s++)
@@ -183,11 +182,6 @@ static void explain_choice(wyrm_engine *e, const device_choice *ranked, int coun
              prefill_speed(rival, options), 1 / rival->reply_token, rival->backend->driver->title);
 }
 
-static bool probe_is_refused(void) {
-    const char *wish = getenv("WYRM_PROBE");
-    return wish && strcmp(wish, "0") == 0;
-}
-
 /* Leaves as spares the devices that were timed, the best first, and then the CPU if it is not among them.
  * Without speeds nothing is ranked, and the spares keep the order of the candidates. */
 static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, const layout *y,
@@ -195,7 +189,7 @@ static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, cons
     placement *p = &e->placement;
     const backend_list usable = devices_for_auto(&e->model->text, options, &p->speeds.failures);
     const backend *const *candidates = usable.items;
-    const bool probes = candidates[1] && !probe_is_refused();
+    const bool probes = candidates[1] && speeds_may_probe();
     speeds_find(e->model, options, candidates, probes, &p->speeds);
     for (int i = 0; candidates[i] && !probes; i++) {
         if (!speed_of(&p->speeds, candidates[i], false)) {

@@ -114,7 +114,8 @@ static const char *tensor_name(const loader *l, const char *base, const char *su
     if (l->layer == GLOBAL)
         snprintf(name, NAME_BYTES, "%s%s", base, suffix);
     else
-        snprintf(name, NAME_BYTES, "blk.%d.%s%s", l->layer, base, suffix);
+        snprintf(name, NAME_BYTES, "%sblk.%d.%s%s", l->layer_prefix ? l->layer_prefix : "", l->layer, base,
+                 suffix);
     return name;
 }
 
@@ -125,6 +126,27 @@ static bool tensor_exists(const loader *l, const char *base, const char *suffix)
 
 bool has_tensor(const loader *l, const char *name) {
     return tensor_exists(l, name, "");
+}
+
+int tensor_size(loader *l, const char *base, int dimension) {
+    char name[NAME_BYTES];
+    const gguf_tensor *t = gguf_find_tensor(l->file, tensor_name(l, base, "", name));
+    if (!t)
+        DAMAGED(l, "tensor '%s' is missing", name);
+    else if (t->dims[dimension] < 1 || t->dims[dimension] > MAX_SIZE)
+        DAMAGED(l, "tensor '%s' has an impossible size", name);
+    return t && l->status == WYRM_OK ? (int)t->dims[dimension] : 1;
+}
+
+enum { FLATTENED = 0 }; /* as a count */
+
+static bool has_shape(const gguf_tensor *t, int cols, int rows, int count) {
+    if (count != FLATTENED)
+        return t->dims[0] == cols && t->dims[1] == rows && t->dims[2] == count && t->dims[3] == 1;
+    int64_t sizes[2] = {t->dims[0], 1};
+    for (int i = 1; i < GGUF_MAX_DIMS; i++)
+        sizes[sizes[0] >= cols] *= t->dims[i];
+    return sizes[0] == cols && sizes[1] == rows;
 }
 
 /* NULL after any failure. */
@@ -143,11 +165,12 @@ static const gguf_tensor *read_tensor(loader *l, const char *base, const char *s
                          "'%s': tensor '%s' has the unsupported type %s; download the Q4_0, Q4_K_M or Q8_0 "
                          "file of this model",
                          l->file->path, name, t->type ? t->type->name : unknown);
-    } else if (t->dims[0] != cols || t->dims[1] != rows || t->dims[2] != count || t->dims[3] != 1) {
+    } else if (!has_shape(t, cols, rows, count)) {
         DAMAGED(l,
                 "tensor '%s' is %" PRId64 " x %" PRId64 " x %" PRId64
                 ", but the model's sizes call for %d x %d x %d",
-                name, t->dims[0], t->dims[1], t->dims[2] * t->dims[3], cols, rows, count);
+                name, t->dims[0], t->dims[1], t->dims[2] * t->dims[3], cols, rows,
+                count == FLATTENED ? 1 : count);
     }
     if (l->status != WYRM_OK)
         return NULL;
@@ -183,6 +206,23 @@ norm read_norm(loader *l, const char *name) {
     return (norm){l->norm_kind, read_vector(l, name, l->tower->width), .eps = l->eps};
 }
 
+norm read_biased_norm(loader *l, const char *name, int width) {
+    norm n = {l->norm_kind, decode_tensor(l, name, ".weight", width, 1), .eps = l->eps};
+    if (n.kind == NORM_LAYER && tensor_exists(l, name, ".bias"))
+        n.bias = decode_tensor(l, name, ".bias", width, 1);
+    return n;
+}
+
+float read_scalar(loader *l, const char *name, const char *suffix) {
+    const gguf_tensor *t = read_tensor(l, name, suffix, 1, 1, 1);
+    float value = 0;
+    if (t)
+        type_decode(t->type, t->data, &value, 1);
+    if (isnan(value))
+        DAMAGED(l, "tensor '%.*s' is not a number", STR_ARG(t->name));
+    return value;
+}
+
 void check_taps(loader *l, int n_taps) {
     refuse_if(l, n_taps < 2 || n_taps > 8, "a convolution of fewer than 2 or more than 8 taps");
 }
@@ -199,6 +239,11 @@ projection read_projection(loader *l, const char *name, int cols, int rows) {
     return (projection){{t->type, t->data, cols, rows, .mapped = true},
                         .bias = tensor_exists(l, name, ".bias") ? decode_tensor(l, name, ".bias", rows, 1)
                                                                 : NULL};
+}
+
+matrix read_flattened(loader *l, const char *name, int cols, int rows) {
+    const gguf_tensor *t = read_tensor(l, name, "", cols, rows, FLATTENED);
+    return t ? (matrix){t->type, t->data, cols, rows, .mapped = true} : (matrix){0};
 }
 
 projection projection_slice(projection whole, int first_row, int rows) {

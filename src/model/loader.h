@@ -10,11 +10,12 @@
 typedef struct loader {
     const gguf *file;
     tower *tower;
-    int layer;             /* whose keys and tensors are meant, or GLOBAL */
-    float eps;             /* of the norms that are read from now on */
-    norm_kind norm_kind;   /* likewise */
-    activation activation; /* likewise, of the blocks */
-    bool *was_read;        /* for each tensor of the file */
+    int layer;                /* whose keys and tensors are meant, or GLOBAL */
+    const char *layer_prefix; /* what comes before "blk.N." in its tensors' names, or NULL */
+    float eps;                /* of the norms that are read from now on */
+    norm_kind norm_kind;      /* likewise */
+    activation activation;    /* likewise, of the blocks */
+    bool *was_read;           /* for each tensor of the file */
     wyrm_status status;
     wyrm_error *err;
 } loader;
@@ -45,13 +46,21 @@ int size_product(loader *l, int a, int b);
 
 /* Tensors are named without "blk.N." in front. Matrices and projections leave off ".weight" too. */
 bool has_tensor(const loader *l, const char *name);
+/* One of its dimensions, the fastest being 0; or 1 after a failure, such as its absence. */
+int tensor_size(loader *l, const char *name, int dimension);
 const float *read_floats(loader *l, const char *name, int cols, int rows);
 const float *read_vector(loader *l, const char *name, int count);
 const float *read_optional_vector(loader *l, const char *name, int count);
 norm read_norm(loader *l, const char *name); /* of the tower's width */
+/* Of any width, with its bias if it is a layer norm and has one. The name leaves off ".weight". */
+norm read_biased_norm(loader *l, const char *name, int width);
+/* A tensor of one value, which may be infinite. */
+float read_scalar(loader *l, const char *name, const char *suffix);
 void check_taps(loader *l, int n_taps);
 const float *read_taps(loader *l, const char *name, int n_taps, int channels);
 projection read_projection(loader *l, const char *name, int cols, int rows); /* with its bias, if any */
+/* A tensor of any shape whose first dimensions make up `cols`, and the others `rows`. The name is in full. */
+matrix read_flattened(loader *l, const char *name, int cols, int rows);
 projection projection_slice(projection whole, int first_row, int rows);
 /* Rows first_row to first_row + rows of each of `count` stacked matrices of `all_rows` rows. */
 const matrix *read_stack(loader *l, const char *name, int cols, int all_rows, int count, int first_row,

@@ -79,10 +79,10 @@ static uint64_t hash_driver(uint64_t hash, const backend *b) {
     return hash;
 }
 
-speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o, const backend *b,
+static speed_record begin(const tower *t, const char *label, const wyrm_engine_options *o, const backend *b,
                           bool mapped) {
     const uint64_t machine = machine_key();
-    uint64_t key = hash_shape(machine, &model->text);
+    uint64_t key = hash_shape(machine, t);
     key = hash_text(hash_text(key, b->name), o->kernels ? o->kernels : "");
     key = HASH_NUMBERS(key, mapped, o->key_type, o->value_type, MIN(o->batch, TELLING_BATCH));
     /* Android allows fewer cores in the background, where neither speeds nor masks from the foreground hold.
@@ -97,7 +97,19 @@ speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o,
     speed_record r = {
         .key = key, .machine = machine, .time = wall_nanoseconds() / SECOND_NS, .speed.mapped = mapped};
     snprintf(r.device, sizeof r.device, "%s", b->name);
-    snprintf(r.model, sizeof r.model, "%s %s, %d layers of %d", model->info.architecture,
-             model->info.quantization, model->text.n_layers, model->text.width);
+    snprintf(r.model, sizeof r.model, "%s %s, %d layers of %d", t->architecture, label, t->n_layers,
+             t->width);
+    return r;
+}
+
+speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *o, const backend *b,
+                          bool mapped) {
+    return begin(&model->text, model->info.quantization, o, b, mapped);
+}
+
+/* The same tower may also be run as a text model. */
+speed_record record_begin_encoder(const tower *t, const wyrm_engine_options *o, const backend *b) {
+    speed_record r = begin(t, "encoder", o, b, false);
+    r.key = hash_text(r.key, "encoder");
     return r;
 }

@@ -46,5 +46,6 @@ uint64_t machine_key(void);
 /* A record with its key, names and time, and no result yet. It loads no driver. */
 speed_record record_begin(const wyrm_model *model, const wyrm_engine_options *options, const backend *b,
                           bool mapped);
+speed_record record_begin_encoder(const tower *t, const wyrm_engine_options *options, const backend *b);
 
 #endif

@@ -9,6 +9,9 @@
 #include "model/model.h"
 #include "platform/cores.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 /* A failure is remembered for a while, and a lack of memory only briefly. */
 enum { FAILURE_SECONDS = 24 * 3600, SHORTAGE_SECONDS = 600 };
 #define PROBE_SECONDS 2.0
@@ -58,6 +61,17 @@ static bool look_up_stored(lookup *lookups, int count) {
     return status == WYRM_OK || status == WYRM_ERR_FORMAT;
 }
 
+bool speeds_may_probe(void) {
+    const char *wish = getenv("WYRM_PROBE");
+    return !wish || strcmp(wish, "0") != 0;
+}
+
+static void store(const speed_record *records, int count) {
+    wyrm_error why;
+    if (records_store(records, count, &why) != WYRM_OK)
+        LOG_WARNING("the devices will be timed again at the next start: %s", why.message);
+}
+
 static void probe_together(timed_device *devices, int count, double seconds) {
     for (int i = 0; i < count; i++)
         timed_device_open(&devices[i], 0, PROBE_STEP_SECONDS);
@@ -101,8 +115,8 @@ static void probe_unknown(const wyrm_model *model, const wyrm_engine_options *op
         unknown[i]->record.failure = devices[i].failure;
         records[i] = unknown[i]->record;
     }
-    if (may_store && records_store(records, count, &why) != WYRM_OK)
-        LOG_WARNING("the devices will be timed again at the next start: %s", why.message);
+    if (may_store)
+        store(records, count);
 }
 
 static double mix(double host, double own, double host_share) {
@@ -174,4 +188,42 @@ void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
         if (shares)
             share_with_host(speed, &host->record.speed, &share);
     }
+}
+
+static double row_seconds(const lookup *f) {
+    return has_speed(f) ? f->record.speed.prompt_token : INFINITY;
+}
+
+backend_list speeds_rank_for_encoder(const tower *t, const wyrm_engine_options *options,
+                                     const backend_list *candidates, encoder_timer *timer, void *user,
+                                     exclusions *left_out) {
+    lookup lookups[MAX_DEVICES];
+    int count = 0;
+    for (const backend *const *b = candidates->items; *b; b++)
+        lookups[count++] = (lookup){*b, record_begin_encoder(t, options, *b), false};
+    const bool may_store = look_up_stored(lookups, count);
+    for (lookup *f = lookups; f < lookups + count; f++) {
+        if (f->known)
+            continue;
+        if (!speeds_may_probe())
+            return *candidates;
+        LOG_INFO("timing the encoder on the %s, once", f->backend->driver->title);
+        if (timer(user, f->backend, &f->record.speed.prompt_token, &f->record.failure) == WYRM_OK)
+            f->record.failure = (wyrm_error){0};
+        f->known = true;
+        if (may_store)
+            store(&f->record, 1);
+    }
+    backend_list ranked = {0};
+    for (int listed = 0; count > 0;) {
+        lookup *best = lookups;
+        for (lookup *f = lookups; f < lookups + count; f++)
+            best = row_seconds(f) < row_seconds(best) ? f : best;
+        if (has_speed(best) || best->backend == backend_fallback())
+            ranked.items[listed++] = best->backend;
+        else
+            exclusions_add(left_out, best->backend, &best->record.failure);
+        *best = lookups[--count];
+    }
+    return ranked;
 }

@@ -50,6 +50,18 @@ typedef struct speed_table {
 void speeds_find(const wyrm_model *model, const wyrm_engine_options *options,
                  const backend *const *candidates, bool probe, speed_table *table);
 
+/* What one row of an encoder takes on a device, in seconds. */
+typedef wyrm_status encoder_timer(void *user, const backend *b, double *row_seconds, wyrm_error *err);
+
+/* The candidates from the fastest, by their stored speeds. Those that have none are timed first, and that is
+ * stored. One that fails is left out, unless it is the fallback. */
+backend_list speeds_rank_for_encoder(const tower *t, const wyrm_engine_options *options,
+                                     const backend_list *candidates, encoder_timer *timer, void *user,
+                                     exclusions *left_out);
+
+/* WYRM_PROBE=0 forbids timing anything unasked. */
+bool speeds_may_probe(void);
+
 /* estimate.c: sets `generation` and `basis` of a model that has not been timed, from those that have. It
  * needs `fit`, and the bytes of weights that a token reads. */
 void estimate_generation(wyrm_estimate *estimate, double token_bytes);
