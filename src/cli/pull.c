@@ -8,8 +8,7 @@
 #include "hub/catalog.h"
 
 typedef struct pull_args {
-    const char *output;
-    sha256 checksum;
+    pull_request request;
     bool json;
 } pull_args;
 
@@ -20,11 +19,13 @@ static wyrm_status parse_checksum(const char *text, void *field, wyrm_error *err
 }
 
 static const option pull_options[] = {
-    OPTION("-o --output", "FILE", FILE, pull_args, output,
+    OPTION("-o --output", "FILE", FILE, pull_args, request.output,
            "write this file, or into this folder, instead of wyrm's own"),
-    OPTION("--sha256", "HEX", CUSTOM, pull_args, checksum,
+    OPTION("--sha256", "HEX", CUSTOM, pull_args, request.checksum,
            "the checksum that the download must have; of the first file, if there are several",
            .parse = parse_checksum),
+    OPTION("--no-mmproj", NULL, ON, pull_args, request.skips[COMPANION_PROJECTOR],
+           "leave out the projector, which the model needs only for images"),
     OPTION("--json", NULL, ON, pull_args, json, "print the result as JSON"),
     {0},
 };
@@ -68,8 +69,10 @@ static wyrm_status pull_run(void *untyped, operands rest, wyrm_error *err) {
     pull_result result;
     terminal_prefer_log(WYRM_LOG_INFO);
     interrupt_defer();
-    TRY(pull(&(pull_request){rest.items[0], args->output, args->checksum, {show_progress, &m}}, &result,
-             err));
+    pull_request request = args->request;
+    request.source = rest.items[0];
+    request.watch = (watcher){show_progress, &m};
+    TRY(pull(&request, &result, err));
     progress_finish(&m.bar);
     const char *name = catalog_shortest_name(result.name);
     if (args->json)
@@ -80,7 +83,7 @@ static wyrm_status pull_run(void *untyped, operands rest, wyrm_error *err) {
     terminal_note("%s %s (%s, %s); try 'wyrm run %s'", name,
                   result.was_current ? "is up to date" : "is ready", format_size(result.bytes).text,
                   result.is_verified ? "SHA-256 verified" : "no checksum to compare with",
-                  args->output ? result.path : name);
+                  request.output ? result.path : name);
     terminal_write(stdout, str_of(result.path));
     putchar('\n');
     return WYRM_OK;

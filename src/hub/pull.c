@@ -39,6 +39,16 @@ static wyrm_status staged_path(const pull_job *job, int part, char *path, wyrm_e
     return gguf_name_format((gguf_name){str_of(stem), part + 1, job->n_parts}, path, err);
 }
 
+static wyrm_status staged_companion(const pull_job *job, companion_kind kind, char *path, wyrm_error *err) {
+    return path_format(path, err, "%s/%s", job->workspace.path, companions[kind].mark);
+}
+
+static wyrm_status final_companion(const pull_job *job, companion_kind kind, char *path, wyrm_error *err) {
+    char model[PATH_BYTES];
+    TRY(final_path(job, 0, model, err));
+    return companion_path(model, kind, path, err);
+}
+
 static wyrm_status download_path(const pull_job *job, size_t index, char *path, wyrm_error *err) {
     if (job->source.needs_conversion)
         return path_format(path, err, "%s/shard-%zu.safetensors", job->workspace.path, index + 1);
@@ -67,8 +77,9 @@ static wyrm_status claim_output(pull_job *job, wyrm_error *err) {
     return workspace_open(&job->workspace, job->stem, ".wyrm-part", &job->request->watch, err);
 }
 
+static const file_kind model_kind = {.name = "a GGUF file", .magic = "GGUF"};
+
 static wyrm_status check_outputs(const pull_job *job, wyrm_error *err) {
-    static const file_kind model_kind = {.name = "a GGUF file", .magic = "GGUF"};
     for (int part = 0; job->request->output && part < job->n_parts; part++) {
         char path[PATH_BYTES];
         TRY(final_path(job, part, path, err));
@@ -274,6 +285,39 @@ static wyrm_status fetch_model(pull_job *job, wyrm_error *err) {
     return move_into_place(job, err);
 }
 
+/* Without a checksum, the size has to do. */
+static wyrm_status check_companion(const pull_job *job, const remote_file *file, const char *path,
+                                   bool *is_current, wyrm_error *err) {
+    struct stat info;
+    *is_current = stat(path, &info) == 0 && (file->size < 0 || info.st_size == file->size);
+    if (!*is_current || !sha256_known(&file->checksum))
+        return WYRM_OK;
+    sha256 digest;
+    TRY(sha256_of_file(path, &job->request->watch, &digest, err));
+    *is_current = sha256_match(&digest, &file->checksum);
+    return WYRM_OK;
+}
+
+/* After the model, which works without it if this is interrupted. */
+static wyrm_status fetch_companion(pull_job *job, companion_kind kind, pull_result *result, wyrm_error *err) {
+    remote_file *file = &job->source.companions[kind];
+    char staged[PATH_BYTES], path[PATH_BYTES], activity[64];
+    bool is_current;
+    TRY(staged_companion(job, kind, staged, err));
+    TRY(final_companion(job, kind, path, err));
+    TRY(check_companion(job, file, path, &is_current, err));
+    if (is_current)
+        return WYRM_OK;
+    result->was_current = false;
+    if (job->request->output)
+        TRY(file_check_output(path, &model_kind, false, err));
+    const uint64_t needed = (uint64_t)MAX(file->size, 0), held = folder_bytes(job->workspace.path);
+    TRY(check_free_space(job->workspace.path, needed - MIN(needed, held), err));
+    snprintf(activity, sizeof activity, "downloading the %s", companions[kind].title);
+    TRY(download(job->client, file, staged, activity, &job->request->watch, &(sha256){0}, err));
+    return rename(staged, path) == 0 ? WYRM_OK : file_fail(err, "write", path);
+}
+
 static wyrm_status describe_result(const pull_job *job, pull_result *result, wyrm_error *err) {
     memcpy(result->name, job->source.name, sizeof result->name);
     result->checksum = job->digests[0];
@@ -285,6 +329,7 @@ static wyrm_status describe_result(const pull_job *job, pull_result *result, wyr
             return file_fail(err, "read", result->path);
         result->bytes += (uint64_t)info.st_size;
     }
+    result->bytes += companion_bytes(result->path);
     return WYRM_OK;
 }
 
@@ -307,6 +352,9 @@ static wyrm_status run_job(pull_job *job, pull_result *result, wyrm_error *err) 
     TRY(claim_place(job, &result->was_current, err));
     if (!result->was_current)
         TRY(fetch_model(job, err));
+    for (int kind = 0; kind < N_COMPANIONS; kind++)
+        if (s->companions[kind].url && !request->skips[kind])
+            TRY(fetch_companion(job, kind, result, err));
     workspace_clear(&job->workspace);
     return describe_result(job, result, err);
 }

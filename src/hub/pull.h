@@ -10,13 +10,14 @@ typedef struct pull_request {
     const char *output; /* a file or a folder; NULL for the store */
     sha256 checksum;    /* of the first file that is downloaded; may be unknown */
     watcher watch;
+    bool skips[N_COMPANIONS];
 } pull_request;
 
 typedef struct pull_result {
     char name[MODEL_NAME_BYTES];
     char path[PATH_BYTES]; /* this and the checksum are of the first part */
     sha256 checksum;
-    uint64_t bytes;
+    uint64_t bytes;   /* with its companions */
     bool was_current; /* so no weights were downloaded */
     bool is_verified; /* against checksums from the hub or the user */
 } pull_result;

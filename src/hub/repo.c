@@ -254,6 +254,38 @@ wyrm_status repo_find_gguf(const repo *r, const char **quant, const char **path,
     return WYRM_OK;
 }
 
+/* How much of the model's name another repeats, in whole words, since a repository may hold several. */
+static int shared_name(str name, str model) {
+    size_t most = 0;
+    for (size_t len = 1; len < model.len; len++)
+        if (strchr("-.", model.ptr[len]) && memmem(name.ptr, name.len, model.ptr, len))
+            most = len;
+    return (int)most;
+}
+
+const char *repo_find_companion(const repo *r, const char *model, const char *mark) {
+    static const char *const worst_first[] = {"F32", "BF16", "F16", "Q8_0"};
+    enum { RANKS = COUNT_OF(worst_first) + 1 };
+    gguf_name own, name;
+    gguf_name_parse(model, &own);
+    const char *best = NULL;
+    int best_fit = -1;
+    for (const repo_file *file = r->files; file < r->files + r->n_files; file++) {
+        if (likeness_of(file, &name) != NO_MODEL || !gguf_name_parse(file->path, &name) || name.n_parts > 1 ||
+            !strcasestr(file->path, mark))
+            continue;
+        int rank = RANKS - 1;
+        while (rank > 0 && !quant_fit(name.stem, worst_first[rank - 1]))
+            rank--;
+        const int fit = shared_name(name.stem, without_folder(own.stem)) * RANKS + rank;
+        if (fit > best_fit) {
+            best = file->path;
+            best_fit = fit;
+        }
+    }
+    return best && !strcasestr(model, mark) ? best : NULL;
+}
+
 void repo_name_ggufs(const repo *r, strbuf *names) {
     const likeness least = least_likeness(r);
     gguf_name name;

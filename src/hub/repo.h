@@ -42,6 +42,9 @@ wyrm_status repo_read(repo *r, const char *path, strbuf *text, wyrm_error *err);
  * NULL if there is none. */
 wyrm_status repo_find_gguf(const repo *r, const char **quant, const char **path, wyrm_error *err);
 
+/* The GGUF file with `mark` in its path that goes best with the file `model`, or NULL. */
+const char *repo_find_companion(const repo *r, const char *model, const char *mark);
+
 /* Appends the names of the GGUF models, separated by commas. */
 void repo_name_ggufs(const repo *r, strbuf *names);
 

@@ -38,6 +38,11 @@ static wyrm_status add_gguf_parts(source *s, const char *first, wyrm_error *err)
         TRY(gguf_name_format(name, path, err));
         TRY(add_repo_file(s, path, err));
     }
+    for (int kind = 0; kind < N_COMPANIONS; kind++) {
+        const char *path = repo_find_companion(&s->repo, first, companions[kind].mark);
+        if (path)
+            TRY(repo_locate(&s->repo, path, &s->companions[kind], err));
+    }
     return WYRM_OK;
 }
 

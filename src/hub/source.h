@@ -11,6 +11,7 @@ typedef struct source {
     bool is_url;
     remote_file *files; /* the parts of a GGUF model, or the shards of a checkpoint */
     size_t n_files, capacity;
+    remote_file companions[N_COMPANIONS]; /* without a URL if the repository has none */
     bool needs_conversion;
     conversion conversion; /* all but its last step is done */
     strbuf small_files;    /* the checksums of what else went into the conversion */

@@ -50,6 +50,30 @@ wyrm_status gguf_name_format(gguf_name name, char *path, wyrm_error *err) {
     return path_format(path, err, "%.*s-%05d-of-%05d.gguf", len, name.stem.ptr, name.part, name.n_parts);
 }
 
+const companion_names companions[N_COMPANIONS] = {[COMPANION_PROJECTOR] = {"mmproj", "projector"}};
+
+wyrm_status companion_path(const char *model, companion_kind kind, char *path, wyrm_error *err) {
+    gguf_name name;
+    gguf_name_parse(model, &name);
+    return path_format(path, err, "%.*s.%s", (int)MIN(name.stem.len, PATH_BYTES), name.stem.ptr,
+                       companions[kind].mark);
+}
+
+bool companion_find(const char *model, companion_kind kind, char *path) {
+    return companion_path(model, kind, path, NULL) == WYRM_OK && access(path, F_OK) == 0;
+}
+
+uint64_t companion_bytes(const char *model) {
+    uint64_t bytes = 0;
+    for (int kind = 0; kind < N_COMPANIONS; kind++) {
+        char path[PATH_BYTES];
+        struct stat info;
+        if (companion_find(model, kind, path) && stat(path, &info) == 0)
+            bytes += (uint64_t)info.st_size;
+    }
+    return bytes;
+}
+
 uint64_t folder_bytes(const char *path) {
     uint64_t bytes = 0;
     DIR *folder = opendir(path);
@@ -102,8 +126,10 @@ static wyrm_status add_entry(store *s, const char *entry, wyrm_error *err) {
         return FAIL_MEMORY(err);
     model->bytes += is_model ? (uint64_t)info.st_size : folder_bytes(path);
     model->modified = MAX(model->modified, info.st_mtime);
-    if (is_model && name.part == 1)
+    if (is_model && name.part == 1) {
         memcpy(model->file, entry, strlen(entry) + 1);
+        model->bytes += companion_bytes(path);
+    }
     return WYRM_OK;
 }
 
@@ -199,13 +225,25 @@ wyrm_status store_remove_parts(const store *s, const char *stem, int n_parts_kep
     return status;
 }
 
+/* Before the model, without which they would not be listed. */
+static wyrm_status remove_companions(const char *stem, wyrm_error *err) {
+    char model[PATH_BYTES], path[PATH_BYTES];
+    TRY(path_format(model, err, "%s.gguf", stem));
+    for (int kind = 0; kind < N_COMPANIONS; kind++)
+        if (companion_find(model, kind, path) && unlink(path) != 0)
+            return file_fail(err, "delete", path);
+    return WYRM_OK;
+}
+
 wyrm_status store_remove(const store *s, const stored_model *model, wyrm_error *err) {
     char stem[PATH_BYTES], receipt[PATH_BYTES];
     TRY(path_format(stem, err, "%s/%s", s->folder, model->stem));
     TRY(path_format(receipt, err, "%s.json", stem));
     workspace unfinished;
     TRY(workspace_open(&unfinished, stem, ".part", NULL, err));
-    const wyrm_status status = store_remove_parts(s, model->stem, 0, err);
+    wyrm_status status = remove_companions(stem, err);
+    if (status == WYRM_OK)
+        status = store_remove_parts(s, model->stem, 0, err);
     if (status == WYRM_OK) {
         unlink(receipt);
         workspace_clear(&unfinished);

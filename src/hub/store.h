@@ -1,6 +1,6 @@
 /* The folder of pulled models. A model is STEM.gguf, or STEM-00001-of-0000N.gguf and the parts after it.
- * Beside it may be STEM.json, which says where it came from, and STEM.part, the folder of an unfinished
- * pull. The stem is the model's name, with OWNER/REPO:QUANT spelled OWNER+REPO@QUANT. */
+ * Beside it may be its companions; STEM.json, which says where it came from; and STEM.part, the folder of an
+ * unfinished pull. The stem is the model's name, with OWNER/REPO:QUANT spelled OWNER+REPO@QUANT. */
 #ifndef HUB_STORE_H
 #define HUB_STORE_H
 
@@ -13,6 +13,23 @@ enum { MODEL_NAME_BYTES = 256 };
 /* Turns a model argument, a path or the name of a pulled model, into a path, in a buffer of PATH_BYTES. */
 wyrm_status store_resolve(const char *argument, char *path, wyrm_error *err);
 
+/* A further GGUF file that is pulled, found and removed with its model, as STEM.MARK. */
+typedef enum companion_kind { COMPANION_PROJECTOR, N_COMPANIONS } companion_kind;
+
+typedef struct companion_names {
+    const char *mark; /* also the word that tells such a file in a repository */
+    const char *title;
+} companion_names;
+
+extern const companion_names companions[N_COMPANIONS];
+
+/* Where the companion of any model file belongs, in a buffer of PATH_BYTES. */
+wyrm_status companion_path(const char *model, companion_kind kind, char *path, wyrm_error *err);
+/* The same, and whether it is there. */
+bool companion_find(const char *model, companion_kind kind, char *path);
+/* Of all that it has. */
+uint64_t companion_bytes(const char *model);
+
 typedef struct model_name {
     char text[MODEL_NAME_BYTES];
 } model_name;
@@ -24,7 +41,7 @@ typedef struct stored_model {
     char name[MODEL_NAME_BYTES];
     char file[MODEL_NAME_BYTES]; /* the first part; empty while there is only an unfinished pull */
     char stem[MODEL_NAME_BYTES];
-    uint64_t bytes; /* on disk, an unfinished pull included */
+    uint64_t bytes; /* on disk, companions and an unfinished pull included */
     time_t modified;
 } stored_model;
 
