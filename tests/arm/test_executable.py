@@ -27,6 +27,8 @@ def unpack_libraries():
     root = CACHE / f"arm64-{zlib.crc32(' '.join(packages).encode()):08x}"
     if not root.exists():
         debian_packages.unpack(root, "arm64", packages)
+    if not (settings := root / "usr/include/jconfig.h").exists():  # in a folder that libjpeg.pc leaves out
+        settings.symlink_to("aarch64-linux-gnu/jconfig.h")
     return root
 
 

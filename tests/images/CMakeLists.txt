@@ -1,0 +1,5 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(decode_image decode_image.c)
+target_link_libraries(decode_image PRIVATE wyrm_engine)
