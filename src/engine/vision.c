@@ -1,0 +1,113 @@
+#include "engine/vision.h"
+
+#include "backend/backends.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "engine/encoder.h"
+
+#include <stdlib.h>
+
+struct vision {
+    const projector *opened;
+    wyrm_engine_options options;
+
+    int capacity; /* in a tile's rows; 0 while nothing is loaded */
+    projector loaded;
+    encoder *patches, *merger;
+};
+
+wyrm_status vision_open(const projector *p, const wyrm_engine_options *options, vision **opened,
+                        wyrm_error *err) {
+    if (!(*opened = malloc(sizeof **opened)))
+        return FAIL_MEMORY(err);
+    **opened = (vision){.opened = p, .options = *options};
+    return WYRM_OK;
+}
+
+static void unload(vision *v) {
+    encoder_close(v->merger);
+    encoder_close(v->patches);
+    projector_unload(&v->loaded);
+    *v = (vision){.opened = v->opened, .options = v->options};
+}
+
+void vision_close(vision *v) {
+    if (v)
+        unload(v);
+    free(v);
+}
+
+static wyrm_status load(vision *v, int rows, wyrm_error *err) {
+    const projector *p = &v->loaded;
+    TRY(projector_load(v->opened, &v->loaded, err));
+    const encoder_limits limits = {rows * p->merge * p->merge, 1};
+    TRY(encoder_open(&p->patches, p->file, &v->options, limits, &v->patches, err));
+    /* The merger is too small a part of the work to repay a device. */
+    const device *dev = encoder_program(v->patches)->device;
+    wyrm_engine_options options = v->options;
+    options.device = (dev->backend->driver->offloads ? backend_fallback() : dev->backend)->name;
+    options.kernels = dev->backend->driver->offloads ? NULL : options.kernels;
+    TRY(encoder_open(&p->merger, p->file, &options, (encoder_limits){rows, 1}, &v->merger, err));
+    LOG_INFO("%s image encoder on %s (%s): %d layers, %.0f MiB of weights", p->kind, dev->backend->name,
+             dev->name, p->patches.n_layers, (double)encoder_program(v->patches)->weight_bytes / MIB);
+    v->capacity = rows;
+    return WYRM_OK;
+}
+
+static wyrm_status make_room(vision *v, int rows, wyrm_error *err) {
+    if (rows <= v->capacity)
+        return WYRM_OK;
+    unload(v);
+    /* With room to spare, so that the next image of this budget needs no new load. */
+    const int usual = v->opened->usual_tile_rows;
+    const wyrm_status status = load(v, rows <= usual ? usual : ROUND_UP(rows + rows / 8, PAGE_TOKENS), err);
+    if (status != WYRM_OK) {
+        unload(v);
+        error_prefix(err, "cannot load the image encoder");
+    }
+    return status;
+}
+
+static wyrm_status fill_patches(vision *v, const image_tile *tile, const image *source, int count,
+                                wyrm_error *err) {
+    image resized[COUNT_OF(tile->further)] = {0};
+    const image *canvas = source;
+    wyrm_status status = WYRM_OK;
+    for (size_t i = 0; i < COUNT_OF(resized) && status == WYRM_OK; i++) {
+        const image_shape shape = tile->further[i];
+        if (shape.width == 0 || (shape.width == canvas->width && shape.height == canvas->height))
+            continue;
+        status = image_resize(canvas, shape, &resized[i], err);
+        canvas = &resized[i];
+    }
+    const layout *y = encoder_layout(v->patches);
+    for (int i = 0; i < count && status == WYRM_OK; i++) {
+        float *row = encoder_row(v->patches, i);
+        projector_fill_patch(
+            &v->loaded, tile, canvas, i,
+            (patch_row){row + y->residual.offset, row + y->input.offset, row + y->rope[0].offset});
+    }
+    matrix_release(&v->loaded.positions);
+    for (size_t i = 0; i < COUNT_OF(resized); i++)
+        image_free(&resized[i]);
+    return status;
+}
+
+wyrm_status vision_encode(vision *v, const image_tile *tile, const image *source, interrupter stop,
+                          float *rows, wyrm_error *err) {
+    const int count = tile->columns * tile->rows, square = v->opened->merge * v->opened->merge;
+    const int patches = count * square;
+    TRY(make_room(v, count, err));
+    TRY(fill_patches(v, tile, source, patches, err));
+    step_result result;
+    TRY(encoder_run(v->patches, &patches, 1, stop, &result, err));
+    for (int i = 0; i < count; i++)
+        projector_merge(&v->loaded, result.values + (size_t)(i * square) * (size_t)result.stride,
+                        result.stride,
+                        encoder_row(v->merger, i) + encoder_layout(v->merger)->residual.offset);
+    TRY(encoder_run(v->merger, &count, 1, stop, &result, err));
+    for (size_t i = 0; i < (size_t)count; i++)
+        memcpy(rows + i * (size_t)result.width, result.values + i * (size_t)result.stride,
+               (size_t)result.width * sizeof *rows);
+    return WYRM_OK;
+}
