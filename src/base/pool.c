@@ -45,11 +45,20 @@ struct thread_pool {
 
 static thread_pool shared;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER; /* also held to open and close */
+static pthread_mutex_t next_in_line = PTHREAD_MUTEX_INITIALIZER;
 
 static _Thread_local struct {
     bool has_turn, pinned;
     cpu_set_t cores;
+    pool_use use;
 } caller;
+
+/* A mutex alone is not fair: whoever lets it go can take it again before a waiter has woken. */
+static void take_turn(void) {
+    pthread_mutex_lock(&next_in_line);
+    pthread_mutex_lock(&turn);
+    pthread_mutex_unlock(&next_in_line);
+}
 
 static void wake(worker *w) {
     if (atomic_load(&w->asleep) && atomic_exchange(&w->asleep, 0))
@@ -169,6 +178,7 @@ static void *work(void *argument) {
 static void forget_in_child(void) {
     shared.users = 0;
     pthread_mutex_init(&turn, NULL);
+    pthread_mutex_init(&next_in_line, NULL);
 }
 
 static void watch_forks(void) {
@@ -180,7 +190,7 @@ wyrm_status pool_open(int size, thread_pool **out, wyrm_error *err) {
     pthread_once(&once, watch_forks);
     thread_pool *pool = &shared;
     CPU_ZERO(&caller.cores);
-    pthread_mutex_lock(&turn);
+    take_turn();
     if (pool->users == 0) {
         memset(pool, 0, sizeof *pool);
         pool->size = 1;
@@ -215,7 +225,7 @@ wyrm_status pool_open(int size, thread_pool **out, wyrm_error *err) {
 void pool_close(thread_pool *pool) {
     if (!pool)
         return;
-    pthread_mutex_lock(&turn);
+    take_turn();
     if (--pool->users == 0) {
         atomic_store(&pool->closing, true);
         for (int i = 1; i < pool->size; i++)
@@ -227,9 +237,10 @@ void pool_close(thread_pool *pool) {
 }
 
 void pool_enter(thread_pool *pool, pool_use use) {
+    caller.use = use;
     caller.has_turn = use.threads > 1;
     if (caller.has_turn) {
-        pthread_mutex_lock(&turn);
+        take_turn();
         atomic_store(&pool->active, MIN(use.threads, pool->size));
         atomic_store(&pool->mask, use.mask);
         atomic_store(&pool->strict, use.strict);
@@ -252,6 +263,11 @@ void pool_leave(thread_pool *pool) {
     if (caller.has_turn)
         pthread_mutex_unlock(&turn);
     caller.pinned = caller.has_turn = false;
+}
+
+void pool_yield(thread_pool *pool) {
+    pool_leave(pool);
+    pool_enter(pool, caller.use);
 }
 
 void pool_run(thread_pool *pool, pool_task *task, void *context, int count) {

@@ -30,6 +30,8 @@ typedef struct pool_use {
 void pool_enter(thread_pool *pool, pool_use use);
 /* Also gives the caller its own cores back. */
 void pool_leave(thread_pool *pool);
+/* Between the jobs of a long turn, lets whoever is waiting have one. */
+void pool_yield(thread_pool *pool);
 
 /* Runs tasks 0 to count - 1, and returns when all are done. Each thread goes through a share of them in
  * order, so that what it reads ahead is for its own next task, and then helps with the other shares. */

@@ -2,12 +2,7 @@
 #ifndef CLI_ESTIMATES_H
 #define CLI_ESTIMATES_H
 
-#include "wyrm.h"
-
-#include <jansson.h>
-
-/* NULL if memory ran out. */
-json_t *estimate_as_json(const wyrm_estimate *estimate);
+#include "server/catalog.h"
 
 typedef struct speed_text {
     char text[24];

@@ -1,22 +1,9 @@
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "hub/catalog.h"
-#include "hub/store.h"
-#include "wyrm.h"
+#include "server/model_names.h"
 
 #include <limits.h>
-#include <unistd.h>
-
-/* Before the file goes, since the file tells which prompts are its. */
-static wyrm_status remove_prompts(const store *s, const stored_model *model, wyrm_error *err) {
-    char path[PATH_BYTES];
-    if (!*model->file)
-        return WYRM_OK;
-    TRY(path_format(path, err, "%s/%s", s->folder, model->file));
-    const wyrm_status status = wyrm_cache_clear(path, &(uint64_t){0}, err);
-    /* A file that is no model, or cannot be read, must still be removable. */
-    return status == WYRM_ERR_FORMAT || access(path, R_OK) != 0 ? WYRM_OK : status;
-}
 
 static wyrm_status remove_named(store *s, operands names, wyrm_error *err) {
     const stored_model *model;
@@ -25,8 +12,7 @@ static wyrm_status remove_named(store *s, operands names, wyrm_error *err) {
         TRY(store_find(s, names.items[i], &model, err));
     for (int i = 0; i < names.count; i++) {
         TRY(store_find(s, names.items[i], &model, err));
-        TRY(remove_prompts(s, model, err));
-        TRY(store_remove(s, model, err));
+        TRY(model_remove(s, model, err));
         terminal_note("removed %s (%s)", catalog_shortest_name(model->name), format_size(model->bytes).text);
     }
     return WYRM_OK;

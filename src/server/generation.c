@@ -349,7 +349,7 @@ wyrm_status generation_answer(generation *g, wyrm_error *err) {
     if (g->stream) {
         if (g->dialect->begin)
             g->dialect->begin(g);
-        return respond_stream(g->request, true, read_output, g, err);
+        return respond_stream(g->request, EVENTS_TYPE, read_output, g, err);
     }
     while (g->job)
         TRY(advance(g, err));
@@ -357,7 +357,7 @@ wyrm_status generation_answer(generation *g, wyrm_error *err) {
     if (!g->out.n_gaps)
         return respond_json(g->request, reply, err);
     json_append(&g->out.text, reply);
-    return g->out.text.failed ? FAIL_MEMORY(err) : respond_stream(g->request, false, read_output, g, err);
+    return g->out.text.failed ? FAIL_MEMORY(err) : respond_stream(g->request, JSON_TYPE, read_output, g, err);
 }
 
 wyrm_status generation_answer_chat(generation *g, wyrm_error *err) {

@@ -11,6 +11,9 @@ typedef json_t *row_writer(const model_file *file, const model_summary *summary)
 wyrm_status listing_gather(const request *r, row_writer *write, json_t **rows, wyrm_error *err);
 wyrm_status listing_describe(request *r, str name, row_writer *write, json_t **row, wyrm_error *err);
 
+/* The body's `model`, or the `name` of older clients. */
+wyrm_status ollama_name(const request *r, str *name, wyrm_error *err);
+
 /* In Ollama's words. */
 json_t *listing_capabilities(unsigned abilities);
 time_t listing_date(const model_file *file);

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static bool read_stamp(const char *path, file_stamp *stamp) {
     struct stat info;
@@ -38,15 +39,20 @@ bool model_file_stored(const store *s, const stored_model *model, model_file *fi
            read_stamp(file->path, &file->stamp);
 }
 
-static str without_tag(str name) {
+str model_name_bare(str name) {
+    static const char *const hubs[] = {"hf.co/", "huggingface.co/"};
     const size_t tag = strlen(":latest");
-    const bool tagged = name.len > tag && memcmp(name.ptr + name.len - tag, ":latest", tag) == 0;
-    return (str){name.ptr, name.len - (tagged ? tag : 0)};
+    if (name.len > tag && memcmp(name.ptr + name.len - tag, ":latest", tag) == 0)
+        name.len -= tag;
+    for (size_t i = 0, len; i < COUNT_OF(hubs); i++)
+        if (name.len > (len = strlen(hubs[i])) && memcmp(name.ptr, hubs[i], len) == 0)
+            return (str){name.ptr + len, name.len - len};
+    return name;
 }
 
 wyrm_status model_name_find(const store *s, str name, const stored_model **model, wyrm_error *err) {
     model_name wanted;
-    name = without_tag(name);
+    name = model_name_bare(name);
     if (!name.len || name.len >= sizeof wanted.text || memchr(name.ptr, 0, name.len))
         return FAIL(err, WYRM_ERR_IO, "no pulled model has that name; 'wyrm list' shows the names");
     snprintf(wanted.text, sizeof wanted.text, "%.*s", STR_ARG(name));
@@ -103,7 +109,7 @@ static wyrm_status find_stored(const store *s, str name, model_file *file, wyrm_
 wyrm_status model_file_find(const server_options *options, str name, model_file *file, wyrm_error *err) {
     if (options->model_path) {
         TRY(model_file_named(options, file, err));
-        if (!name.len || str_is(name, options->alias) || str_is(without_tag(name), options->alias))
+        if (!name.len || str_is(name, options->alias) || str_is(model_name_bare(name), options->alias))
             return WYRM_OK;
     }
     store s;
@@ -130,4 +136,20 @@ wyrm_status model_files_visit(const server_options *options, model_visitor *visi
             status = visit(user, &file, err);
     store_close(&s);
     return status;
+}
+
+/* Before the file goes, since the file tells which prompts are its. */
+static wyrm_status remove_prompts(const store *s, const stored_model *model, wyrm_error *err) {
+    char path[PATH_BYTES];
+    if (!*model->file)
+        return WYRM_OK;
+    TRY(path_format(path, err, "%s/%s", s->folder, model->file));
+    const wyrm_status status = wyrm_cache_clear(path, &(uint64_t){0}, err);
+    /* A file that is no model, or cannot be read, must still be removable. */
+    return status == WYRM_ERR_FORMAT || access(path, R_OK) != 0 ? WYRM_OK : status;
+}
+
+wyrm_status model_remove(const store *s, const stored_model *model, wyrm_error *err) {
+    TRY(remove_prompts(s, model, err));
+    return store_remove(s, model, err);
 }

@@ -17,7 +17,9 @@ wyrm_status model_file_named(const server_options *options, model_file *file, wy
 /* False for an unfinished pull, or if the file has just gone. */
 bool model_file_stored(const store *s, const stored_model *model, model_file *file);
 
-/* As store_find, but also with the ":latest" that Ollama's clients add. */
+/* Without the "hf.co/" and ":latest" that Ollama's clients add. */
+str model_name_bare(str name);
+/* As store_find, for a name that may have those. */
 wyrm_status model_name_find(const store *s, str name, const stored_model **model, wyrm_error *err);
 
 /* The model that answers to `name`, which may be empty. WYRM_ERR_IO means that none does. */
@@ -27,6 +29,9 @@ wyrm_status model_file_find(const server_options *options, str name, model_file 
 typedef wyrm_status model_visitor(void *user, const model_file *file, wyrm_error *err);
 wyrm_status model_files_visit(const server_options *options, model_visitor *visit, void *user,
                               wyrm_error *err);
+
+/* As store_remove, and the prompts that are stored for it go too. */
+wyrm_status model_remove(const store *s, const stored_model *model, wyrm_error *err);
 
 /* Whether two are the same version of one file, and whether the path still leads to this one. */
 bool model_file_is(const model_file *a, const model_file *b);

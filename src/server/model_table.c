@@ -49,6 +49,7 @@ struct model_table {
     waiter *waiters;          /* oldest first */
     entry *leaving;           /* it must make way once its users are done, and so takes no new ones */
     wyrm_scheduler_info past; /* counts of the models that were unloaded */
+    int errands;              /* that need the wake lock */
     bool stopping;
 };
 
@@ -92,8 +93,7 @@ static wyrm_status hold(model_table *t, entry *e, wyrm_error *err) {
     pthread_mutex_unlock(&t->lock);
     pthread_mutex_lock(&e->opening);
     const wyrm_status status =
-        e->model.file ? WYRM_OK
-                      : served_model_open(&e->model, e->file.name.text, e->file.path, t->options, err);
+        e->model.file ? WYRM_OK : served_model_open(&e->model, &e->file, t->options, err);
     pthread_mutex_unlock(&e->opening);
     pthread_mutex_lock(&t->lock);
     if (status != WYRM_OK) {
@@ -243,6 +243,22 @@ wyrm_status table_summarize(model_table *t, const model_file *file, model_summar
     return status;
 }
 
+uint64_t table_loaded_bytes(model_table *t) {
+    uint64_t bytes = 0;
+    pthread_mutex_lock(&t->lock);
+    for (const entry *e = t->entries; e; e = e->next)
+        bytes += summary_of(e).bytes;
+    pthread_mutex_unlock(&t->lock);
+    return bytes;
+}
+
+void table_stay_awake(model_table *t, bool begins) {
+    pthread_mutex_lock(&t->lock);
+    t->errands += begins ? 1 : -1;
+    pthread_cond_signal(&t->work);
+    pthread_mutex_unlock(&t->lock);
+}
+
 static void add_counts(wyrm_scheduler_info *sum, wyrm_scheduler_info more) {
     sum->running += more.running;
     sum->queued += more.queued;
@@ -304,8 +320,7 @@ static wyrm_status load(model_table *t, entry *e, wyrm_error *err) {
     e->state = MODEL_LOADING;
     e->holders++;
     pthread_mutex_unlock(&t->lock);
-    if (t->options->wake_lock)
-        wake_lock_ask(&t->awake);
+    wake_lock_ask(&t->awake);
     const wyrm_status status = served_model_load(&e->model, &e->loaded, err);
     pthread_mutex_lock(&t->lock);
     e->state = status == WYRM_OK ? MODEL_LOADED : before;
@@ -422,15 +437,15 @@ static void forget_outdated(model_table *t) {
 void table_tend(model_table *t, double seconds) {
     pthread_mutex_lock(&t->lock);
     forget_outdated(t);
-    const bool idle = !serve_waiters(t) && !unload_idle(t);
-    const bool asleep = idle && !count_loaded(t);
-    if (idle && !(asleep && t->awake.held))
+    if (!serve_waiters(t) && !unload_idle(t))
         condition_wait_until(&t->work, &t->lock, clock_seconds() + seconds);
+    const bool awake = count_loaded(t) || t->waiters || t->errands;
     pthread_mutex_unlock(&t->lock);
-    if (asleep)
-        wake_lock_release(&t->awake);
+    if (awake)
+        wake_lock_ask(&t->awake);
     else
-        wake_lock_settle(&t->awake, false);
+        wake_lock_release(&t->awake);
+    wake_lock_settle(&t->awake, false);
 }
 
 wyrm_status table_load_named(model_table *t, wyrm_error *err) {
@@ -455,7 +470,8 @@ wyrm_status table_open(const server_options *options, model_table **table, wyrm_
     model_table *t = *table = malloc(sizeof *t);
     if (!t)
         return FAIL_MEMORY(err);
-    *t = (model_table){.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *t = (model_table){
+        .options = options, .awake.shunned = !options->wake_lock, .lock = PTHREAD_MUTEX_INITIALIZER};
     condition_init(&t->work);
     condition_init(&t->answers);
     if (!options->model_path)

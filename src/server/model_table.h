@@ -3,7 +3,6 @@
 #ifndef SERVER_MODEL_TABLE_H
 #define SERVER_MODEL_TABLE_H
 
-#include "server/model_names.h"
 #include "server/served_model.h"
 
 typedef struct model_table model_table;
@@ -57,6 +56,12 @@ typedef struct model_summary {
 
 /* Loads nothing, and opens a file only the first time. Fails for one that is no model that wyrm can run. */
 wyrm_status table_summarize(model_table *t, const model_file *file, model_summary *summary, wyrm_error *err);
+
+/* The memory of the loaded models, as they were loaded. */
+uint64_t table_loaded_bytes(model_table *t);
+
+/* Keeps the wake lock between a call with true and one with false, even if no model is loaded. */
+void table_stay_awake(model_table *t, bool begins);
 
 /* The sums over all models since the start. `failed` is set only for the named model. */
 wyrm_scheduler_info table_counts(model_table *t);

@@ -68,6 +68,8 @@ json_t *request_failure(request *r, const wyrm_error *failure) {
     /* Any message but the engine's own may quote the request. */
     const bool engines = r->generation && r->status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
     snprintf(r->note, sizeof r->note, "%.250s", engines ? failure->message : type);
+    if (r->route && r->route->flags & ROUTE_OLLAMA)
+        return json_pack("{s:o}", "error", json_text(str_of(failure->message)));
     json_t *error = json_pack("{s:i, s:o, s:s}", "code", r->status, "message",
                               json_text(str_of(failure->message)), "type", type);
     if (overflow)

@@ -34,6 +34,7 @@ struct server {
 };
 
 typedef struct request request;
+typedef struct pulling pulling;
 typedef wyrm_status handler(request *r, wyrm_error *err);
 
 enum {
@@ -46,9 +47,10 @@ enum {
     ROUTE_CHAT = 32,
     ROUTE_TEXT = 64,
     ROUTE_INFILL = 128,
-    ROUTE_MODEL = 256,  /* holds the model that the request names */
-    ROUTE_ENGINE = 512, /* and loads it */
-    ROUTE_OWNER = 1024, /* is refused to anyone else */
+    ROUTE_MODEL = 256,   /* holds the model that the request names */
+    ROUTE_ENGINE = 512,  /* and loads it */
+    ROUTE_OWNER = 1024,  /* is refused to anyone else */
+    ROUTE_OLLAMA = 2048, /* errors take Ollama's shape */
 };
 
 typedef struct route {
@@ -83,6 +85,7 @@ struct request {
     size_t overflow_tokens; /* of a prompt that was too long */
     char note[256];         /* for the log line, which quotes nothing of a request */
     struct generation *generation;
+    pulling *pulling;
 };
 
 /* For the log only, as is customary. */
@@ -128,6 +131,12 @@ handler text_tokenize, text_detokenize, text_apply_template;
 handler info_health, info_props, info_metrics;
 handler models_list, models_describe, models_load, models_unload;
 handler slots_list, slots_act;
+handler ollama_version, ollama_tags, ollama_ps, ollama_show, ollama_delete;
+handler ollama_pull;
+handler catalog_list;
+
+/* Stops a pull that has not ended. NULL is allowed. */
+void pulling_free(pulling *p);
 
 /* Sets `r->route`, even if the method is the wrong one. */
 wyrm_status route_find(request *r, wyrm_error *err);
@@ -135,9 +144,12 @@ wyrm_status route_find(request *r, wyrm_error *err);
 /* Takes over `value`. */
 wyrm_status respond_json(request *r, json_t *value, wyrm_error *err);
 wyrm_status respond_bytes(request *r, const char *type, str bytes, wyrm_error *err);
-/* Server-sent events or one JSON value, which `read` supplies in the manner of MHD_ContentReaderCallback. */
+#define JSON_TYPE "application/json; charset=utf-8"
+#define EVENTS_TYPE "text/event-stream"
+#define LINES_TYPE "application/x-ndjson"
+/* A body of one of those types, which `read` supplies in the manner of MHD_ContentReaderCallback. */
 typedef ssize_t stream_reader(void *user, uint64_t position, char *buffer, size_t size);
-wyrm_status respond_stream(request *r, bool events, stream_reader *read, void *user, wyrm_error *err);
+wyrm_status respond_stream(request *r, const char *type, stream_reader *read, void *user, wyrm_error *err);
 
 /* In a shape that clients of both APIs read. */
 #define OUT_OF_MEMORY_JSON                                                        \

@@ -2,7 +2,6 @@
 
 #include <microhttpd.h>
 
-#define JSON_TYPE "application/json; charset=utf-8"
 #define RETRY_SECONDS "2"
 
 static void add_cors_headers(const request *r, struct MHD_Response *response) {
@@ -14,7 +13,7 @@ static void add_cors_headers(const request *r, struct MHD_Response *response) {
     if (strcmp(r->method, "OPTIONS") != 0)
         return;
     const char *headers = request_header(r, "Access-Control-Request-Headers");
-    MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST");
+    MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     MHD_add_response_header(response, "Access-Control-Allow-Headers", headers && *headers ? headers : "*");
 }
 
@@ -62,9 +61,8 @@ wyrm_status respond_json(request *r, json_t *value, wyrm_error *err) {
     return status;
 }
 
-wyrm_status respond_stream(request *r, bool events, stream_reader *read, void *user, wyrm_error *err) {
-    return queue(r, events ? "text/event-stream" : JSON_TYPE,
-                 MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 16384, read, user, NULL), err);
+wyrm_status respond_stream(request *r, const char *type, stream_reader *read, void *user, wyrm_error *err) {
+    return queue(r, type, MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 16384, read, user, NULL), err);
 }
 
 wyrm_status respond_prepare(server *srv, wyrm_error *err) {

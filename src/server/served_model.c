@@ -27,19 +27,18 @@ static void gather_facts(served_model *m) {
     snprintf(m->facts.quantization, sizeof m->facts.quantization, "%s", info->quantization);
 }
 
-static wyrm_status open_parts(served_model *m, const char *path, const server_options *options,
-                              wyrm_error *err) {
-    TRY(wyrm_model_open(path, &m->file, err));
+static wyrm_status open_parts(served_model *m, const server_options *options, wyrm_error *err) {
+    TRY(wyrm_model_open(m->source->path, &m->file, err));
     m->vocab = wyrm_model_vocab(m->file);
     TRY(options->configure(options->user, m->file, &m->settings, err));
     gather_facts(m);
     return WYRM_OK;
 }
 
-wyrm_status served_model_open(served_model *m, const char *name, const char *path,
-                              const server_options *options, wyrm_error *err) {
-    *m = (served_model){.name = name};
-    const wyrm_status status = open_parts(m, path, options, err);
+wyrm_status served_model_open(served_model *m, const model_file *source, const server_options *options,
+                              wyrm_error *err) {
+    *m = (served_model){.source = source, .name = source->name.text};
+    const wyrm_status status = open_parts(m, options, err);
     if (status != WYRM_OK)
         served_model_close(m);
     return status;

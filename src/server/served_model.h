@@ -3,8 +3,7 @@
 #ifndef SERVER_SERVED_MODEL_H
 #define SERVER_SERVED_MODEL_H
 
-#include "hub/store.h"
-#include "server/server.h"
+#include "server/model_names.h"
 
 enum { CAN_COMPLETE = 1, CAN_CHAT = 2, CAN_THINK = 4, CAN_INSERT = 8, CAN_SEE = 16, CAN_EMBED = 32 };
 
@@ -19,16 +18,17 @@ typedef struct model_facts {
 
 /* It never changes while it is open, so requests share it. */
 typedef struct served_model {
-    const char *name;
+    const model_file *source;
+    const char *name; /* the source's */
     wyrm_model *file;
     const wyrm_vocab *vocab;
     model_settings settings;
     model_facts facts;
 } served_model;
 
-/* `name` must outlive the model. A failure leaves nothing to close. */
-wyrm_status served_model_open(served_model *m, const char *name, const char *path,
-                              const server_options *options, wyrm_error *err);
+/* `source` must outlive the model. A failure leaves nothing to close. */
+wyrm_status served_model_open(served_model *m, const model_file *source, const server_options *options,
+                              wyrm_error *err);
 void served_model_close(served_model *m);
 
 /* Whether it would load in the memory that is free now, with its weights packed and its whole context. */

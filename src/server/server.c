@@ -148,6 +148,7 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
         return;
     }
     generation_free(r->generation);
+    pulling_free(r->pulling);
     request_release_model(r);
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (r->body_unread)
@@ -241,14 +242,21 @@ wyrm_status server_prepare(const server_options *options, server **result, wyrm_
     return list_tenants(srv, err);
 }
 
+void server_local_url(const server *srv, char *url, size_t size) {
+    const char *loopback = strstr(srv->url, "//0.0.0.0:") ? "http://127.0.0.1"
+                           : strstr(srv->url, "//[::]:")  ? "http://[::1]"
+                                                          : "";
+    snprintf(url, size, "%s%s", loopback, *loopback ? strrchr(srv->url, ':') : srv->url);
+}
+
 /* A browser sends a fragment to no server, and the page takes it out of the address bar. */
 static void announce_page(const server *srv) {
-    const bool everywhere = strstr(srv->url, "//0.0.0.0:") || strstr(srv->url, "//[::]:");
+    char url[sizeof srv->url];
+    server_local_url(srv, url, sizeof url);
     strbuf key = {0};
     for (const char *c = srv->options.keys[0].text; *c; c++)
         strbuf_printf(&key, isalnum((uint8_t)*c) || strchr("-_", *c) ? "%c" : "%%%02X", (uint8_t)*c);
-    LOG_INFO("the chat page, with the owner's key: %s%s/#key=%s", everywhere ? "http://127.0.0.1" : "",
-             everywhere ? strrchr(srv->url, ':') : srv->url, strbuf_view(&key).ptr);
+    LOG_INFO("the chat page, with the owner's key: %s/#key=%s", url, strbuf_view(&key).ptr);
     strbuf_free(&key);
 }
 
@@ -275,7 +283,8 @@ void server_open(server *srv) {
         announce_named(srv->models, named);
     else
         LOG_INFO("serving the models in 'wyrm list', each loaded when a request names it");
-    announce_page(srv);
+    if (!srv->options.hide_key)
+        announce_page(srv);
     LOG_INFO("listening on %s", srv->url);
 }
 

@@ -37,6 +37,7 @@ typedef struct server_options {
     size_t n_keys;
     bool admit_same_user; /* as the owner */
     bool admit_keyless;   /* anyone else, as one more tenant */
+    bool hide_key;        /* the log has no link to the page */
     const char *allowed_hosts, *allowed_origins;
     const char *slot_folder; /* NULL turns slot files off */
 
@@ -56,6 +57,9 @@ wyrm_status server_prepare(const server_options *options, server **result, wyrm_
 
 /* It answers 503 until server_open. */
 wyrm_status server_listen(server *srv, wyrm_error *err);
+
+/* Where programs on this machine reach it. */
+void server_local_url(const server *srv, char *url, size_t size);
 
 /* Loads the named model, if there is one. */
 wyrm_status server_load(server *srv, wyrm_error *err);

@@ -54,10 +54,12 @@ static bool await_tool(wake_lock *lock, bool wait) {
 
 void wake_lock_ask(wake_lock *lock) {
     char path[PATH_BYTES];
-    if (lock->held || !find_tool("termux-wake-lock", path))
+    if (lock->asked || lock->shunned)
         return;
-    lock->held = true;
-    start_tool(lock, path);
+    lock->asked = true;
+    lock->held = find_tool("termux-wake-lock", path);
+    if (lock->held)
+        start_tool(lock, path);
 }
 
 void wake_lock_settle(wake_lock *lock, bool wait) {
@@ -70,6 +72,7 @@ void wake_lock_settle(wake_lock *lock, bool wait) {
 void wake_lock_release(wake_lock *lock) {
     char path[PATH_BYTES];
     wake_lock_settle(lock, true);
+    lock->asked = false;
     if (!lock->held)
         return;
     lock->held = false;

@@ -8,7 +8,9 @@
 
 /* Start from {0}. */
 typedef struct wake_lock {
-    bool held;       /* or asked for */
+    bool shunned;    /* it is never asked for */
+    bool asked;      /* since it was last released, whatever came of that */
+    bool held;       /* as far as is known */
     pid_t tool;      /* that is still at work, or 0 */
     double deadline; /* for it */
 } wake_lock;

@@ -32,6 +32,6 @@ def serve(wyrm, tool_model):
 def gated(wyrm, tool_model):
     """The same, for a server that is held before its first step."""
     with contextlib.ExitStack() as stack:
-        yield lambda *flags, env=None: stack.enter_context(
-            GatedServer(wyrm.home, tool_model, "-t", 1, *flags, env=env)
+        yield lambda *flags, model=tool_model, env=None: stack.enter_context(
+            GatedServer(wyrm.home, model, "-t", 1, *flags, env=env)
         )

@@ -5,6 +5,7 @@ import json
 import os
 import queue
 import re
+import shutil
 import subprocess
 import threading
 import time
@@ -52,6 +53,16 @@ def write_tool_model(path, architecture="qwen2"):
     return model.write(path)
 
 
+def install(home, name, model):
+    """Puts a copy of a file among the pulled models."""
+    (home / "models").mkdir(parents=True, exist_ok=True)
+    return shutil.copy(model, home / "models" / f"{name}.gguf")
+
+
+def states(server):
+    return {model["id"]: model["status"]["value"] for model in server("/v1/models")["data"]}
+
+
 def saying(text):
     """The field that makes any model say exactly this."""
     return {"grammar": f"root ::= {json.dumps(text, ensure_ascii=False)}"}
@@ -82,7 +93,8 @@ class Reply:
 
 class Server:
     def __init__(self, wyrm, model, *flags, env=None):
-        command = [wyrm.path, "serve", model, "--port", 0, "--device", "cpu", "--seed", 1, *flags]
+        named = [model] if model else []
+        command = [wyrm.path, "serve", *named, "--port", 0, "--device", "cpu", "--seed", 1, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)), stderr=subprocess.PIPE, env=wyrm.environment(env), errors="replace"
         )

@@ -57,6 +57,7 @@ static bool add_pieces(pack_job *job, const weights *w) {
 static void pack_all(pack_job *job, const weight_store *store, thread_pool *pool) {
     for (; job->first < job->count; job->first += ROUND_PIECES) {
         pool_run(pool, pack_piece, job, (int)MIN(ROUND_PIECES, job->count - job->first));
+        pool_yield(pool); /* another model may be replying */
         const weights *last = job->pieces[MIN(job->first + ROUND_PIECES, job->count) - 1].weights;
         const bool done = job->first + ROUND_PIECES >= job->count;
         /* Between rounds, only recent matrices can be neighbours; a model may have thousands. */

@@ -24,6 +24,7 @@ static const option key_options[] = {
            "require one of these keys, of you too; the first is the owner's (LLAMA_API_KEY)"),
     OPTION("--api-key-file", "FILE", FILE, key_args, file,
            "further keys, one to a line; # begins a comment (LLAMA_ARG_API_KEY_FILE)"),
+    OPTION("--hide-key", NULL, ON, key_args, hide, "do not print the page's link, which has the owner's key"),
     OPTION("--no-api-key", NULL, ON, key_args, admit_keyless,
            "also admit anyone without a key, to a prompt cache that they share"),
     {0},
@@ -48,14 +49,17 @@ static const char *name_tenant(key_ring *ring, str key) {
     return name;
 }
 
-static wyrm_status add_key(key_ring *ring, str text, wyrm_error *err) {
+static wyrm_status add_key_for(key_ring *ring, str text, bool owner, wyrm_error *err) {
     const server_key key = {arena_string(&ring->memory, text.ptr, text.len),
-                            ring->count ? name_tenant(ring, text) : NULL};
-    if (!key.text || (ring->count && !key.tenant) ||
-        !ARRAY_RESERVE(ring->keys, ring->capacity, ring->count + 1))
+                            owner ? NULL : name_tenant(ring, text)};
+    if (!key.text || (!owner && !key.tenant) || !ARRAY_RESERVE(ring->keys, ring->capacity, ring->count + 1))
         return FAIL_MEMORY(err);
     ring->keys[ring->count++] = key;
     return WYRM_OK;
+}
+
+static wyrm_status add_key(key_ring *ring, str text, wyrm_error *err) {
+    return add_key_for(ring, text, ring->count == 0, err);
 }
 
 static str trimmed(str text) {
@@ -189,6 +193,7 @@ static wyrm_status add_owner(const key_args *args, bool must_last, key_ring *rin
     char key[KEY_LENGTH + 1];
     TRY(make_key(key, err));
     const wyrm_status status = settle_key(key, err);
+    ring->stored = status == WYRM_OK;
     if (status != WYRM_OK && must_last)
         return status;
     if (status != WYRM_OK)
@@ -200,7 +205,11 @@ wyrm_status key_ring_gather(const key_args *args, key_ring *ring, wyrm_error *er
     const char *file = flag_or_variable(args->file, "LLAMA_ARG_API_KEY_FILE");
     TRY(add_owner(args, false, ring, err));
     ring->given |= file != NULL;
-    return file ? add_file(ring, file, err) : WYRM_OK;
+    if (file)
+        TRY(add_file(ring, file, err));
+    char key[KEY_LENGTH + 1];
+    TRY(make_key(key, err));
+    return add_key_for(ring, str_of(key), true, err);
 }
 
 void key_ring_free(key_ring *ring) {

@@ -8,7 +8,7 @@
 
 typedef struct key_args {
     const char *list, *file;
-    bool admit_keyless;
+    bool admit_keyless, hide;
 } key_args;
 
 extern const option_group key_group;
@@ -17,11 +17,13 @@ extern const option_group key_group;
 typedef struct key_ring {
     server_key *keys;
     size_t count, capacity;
-    bool given; /* some came from a flag or a variable */
+    bool given;  /* some came from a flag or a variable */
+    bool stored; /* the owner's is the one that `wyrm key` keeps */
     arena memory;
 } key_ring;
 
-/* Free the ring even if this fails. */
+/* The last key is a second one for the owner, which lasts only for this run. Free the ring even if this
+ * fails. */
 wyrm_status key_ring_gather(const key_args *args, key_ring *ring, wyrm_error *err);
 void key_ring_free(key_ring *ring);
 

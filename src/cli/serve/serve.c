@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/flags/groups.h"
 #include "cli/serve/key.h"
+#include "cli/serve/running.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/store.h"
@@ -101,6 +102,8 @@ typedef struct service {
     char model_path[PATH_BYTES];
     model_name name;
     server *server;
+    running_server record;
+    int record_fd;
 } service;
 
 static bool means_off(const char *value) {
@@ -180,6 +183,7 @@ static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
     options->n_keys = s->keys.count;
     options->admit_same_user = !s->keys.given;
     options->admit_keyless = args->keys.admit_keyless;
+    options->hide_key = args->keys.hide;
     options->configure = configure_model;
     options->user = args;
     return options->slot_folder ? folder_create(options->slot_folder, err) : WYRM_OK;
@@ -191,6 +195,16 @@ static wyrm_status load_named(server *srv, wyrm_error *err) {
     const wyrm_status status = server_load(srv, err);
     progress_finish(&bar);
     return status;
+}
+
+static void publish(service *s) {
+    running_server *record = &s->record;
+    wyrm_error why;
+    server_local_url(s->server, record->url, sizeof record->url);
+    snprintf(record->key, sizeof record->key, "%s", s->keys.keys[s->keys.count - 1].text);
+    record->has_stored_key = s->keys.stored;
+    if (running_publish(record, &s->record_fd, &why) != WYRM_OK)
+        LOG_INFO("other wyrm commands will not find this server: %s", why.message);
 }
 
 static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
@@ -205,6 +219,7 @@ static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
     if (args->model.name)
         TRY(load_named(s->server, err));
     terminal_prefer_log(WYRM_LOG_INFO);
+    publish(s);
     server_open(s->server);
     /* The signal may go to another thread, so this one cannot simply sleep until it comes. */
     while (!interrupt_pending())
@@ -217,8 +232,9 @@ static wyrm_status serve_run(void *parsed, operands rest, wyrm_error *err) {
     serve_args *args = parsed;
     if (!engine_args_begin(&args->engine, args->engine.options.device))
         return WYRM_OK;
-    service s = {0};
+    service s = {.record_fd = -1};
     const wyrm_status status = serve(args, &s, err);
+    running_withdraw(&s.record, s.record_fd);
     server_stop(s.server);
     key_ring_free(&s.keys);
     return status;
