@@ -36,6 +36,19 @@ def clock(tmp_path: Path) -> Clock:
 
 
 @pytest.fixture
+def with_free(tmp_path):
+    """The environment of a machine on which so many MiB are left beyond the reserve of 1024."""
+
+    def environment(mib):
+        (tmp_path / "proc").mkdir(exist_ok=True)
+        meminfo = f"MemTotal: {12 << 20} kB\nMemAvailable: {int((1024 + mib) * 1024)} kB\n"
+        (tmp_path / "proc" / "meminfo").write_text(meminfo)
+        return {"WYRM_SYSROOT": str(tmp_path)}
+
+    return environment
+
+
+@pytest.fixture
 def compiled_kernels(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> None:
     """Gives the home earlier tests' OpenCL programs. Even from its own cache, PoCL takes 0.1 s for each."""
     shared = tmp_path_factory.getbasetemp() / "kernels"

@@ -9,7 +9,7 @@ enum { WYRM_DEFAULT_CONTEXT = 16384 }; /* the most that a `context` of -1 gives 
 
 typedef enum wyrm_fit {
     WYRM_FIT_PACKED,   /* in the memory that is free now */
-    WYRM_FIT_MAPPED,   /* only with weights read from the mapped file, which is slower */
+    WYRM_FIT_MAPPED,   /* only with weights read from the file, which is slower */
     WYRM_FIT_TOO_LARGE /* it would be refused, or be read from storage again and again */
 } wyrm_fit;
 
@@ -19,7 +19,7 @@ typedef struct wyrm_estimate {
     uint64_t other_bytes; /* scratch, and the KV cache of a full `context`; 0 if the model would be refused */
     int context;
     uint64_t free_bytes; /* less a reserve for the system; 0 if unknown */
-    double generation;   /* tokens a second in a short context; 0 if no speed is stored */
+    double generation;   /* tokens a second in a short context; 0 if no stored speed tells */
     char basis[128];     /* the stored speed that this was scaled from */
 } wyrm_estimate;
 

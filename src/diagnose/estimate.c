@@ -6,6 +6,7 @@
 #include "engine/sequence.h"
 #include "host/speeds/sample.h"
 #include "model/model.h"
+#include "platform/android.h"
 
 /* Without the file, a cache and scratch for this context are taken to be those of a usual 3B model. */
 enum { ASSUMED_CONTEXT = 4096 };
@@ -25,16 +26,21 @@ wyrm_estimate wyrm_estimate_size(uint64_t weight_bytes, uint64_t token_bytes) {
     const memory_budget budget = budget_now();
     const double bytes = (double)weight_bytes + ASSUMED_OTHER_BYTES;
     const bool can_map = ASSUMED_OTHER_BYTES <= budget.room && !budget_evicts(budget, bytes);
+    /* Only a mixture of experts reads less than all its weights for a token. */
+    const bool streams = bytes > budget.room && token_bytes < weight_bytes &&
+                         !(can_map && android_present()) &&
+                         (double)token_bytes + ASSUMED_OTHER_BYTES <= budget.room;
     wyrm_estimate estimate = {
         .fit = bytes <= budget.room ? WYRM_FIT_PACKED
-               : can_map            ? WYRM_FIT_MAPPED
+               : can_map || streams ? WYRM_FIT_MAPPED
                                     : WYRM_FIT_TOO_LARGE,
         .context = ASSUMED_CONTEXT,
         .weight_bytes = weight_bytes,
         .other_bytes = (uint64_t)ASSUMED_OTHER_BYTES,
         .free_bytes = free_bytes(budget),
     };
-    estimate_generation(&estimate, (double)token_bytes);
+    if (!streams)
+        estimate_generation(&estimate, (double)token_bytes);
     return estimate;
 }
 
@@ -47,7 +53,9 @@ static void read_lane(const lane *l, wyrm_estimate *estimate) {
     estimate->context = MAX(l->options.context, 0);
     estimate->weight_bytes = (uint64_t)MAX(l->fit.weight_bytes, work.bytes);
     estimate->other_bytes = (uint64_t)(l->claim.whole - l->fit.weight_bytes);
-    estimate_generation(estimate, work.reply_bytes);
+    /* No stored speed tells how fast the storage is. */
+    if (l->fit.resident_share == 0)
+        estimate_generation(estimate, work.reply_bytes);
 }
 
 wyrm_status wyrm_estimate_model(const wyrm_model *model, const wyrm_engine_options *options,

@@ -22,6 +22,7 @@ static wyrm_status plan_stages(lane *l, const tower *model, wyrm_error *err) {
     TRY(layout_for_options(&l->layout, model, &l->options, err));
     for (stage *st = l->stages; st < l->stages + l->n_stages; st++) {
         st->range.mapped_expert_layers = l->options.mapped_expert_layers;
+        st->range.resident_share = stage_is_offloaded(st) ? 0 : l->fit.resident_share;
         TRY(plan_build(&l->layout, st->range, &l->memory, &st->plan, err));
         TRY(backend_check_plan(st->device->backend, &st->plan, err));
     }

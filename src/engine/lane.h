@@ -26,7 +26,8 @@ typedef struct memory_fit {
     double weight_bytes, room; /* of the host's memory: packed, and free */
     bool shortened;            /* the default context */
     bool maps_experts, maps_all;
-    bool evicts; /* the weights that stay in the file cannot all be in memory at once */
+    double resident_share; /* if not 0, so much of the experts is packed, and the rest read from storage */
+    bool evicts;           /* the weights that stay in the file cannot all be in memory at once */
 } memory_fit;
 
 /* Start from {0}. It must not move once it has a device, which points at its options. */

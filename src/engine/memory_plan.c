@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "platform/android.h"
 
 enum { DEFAULT_CONTEXT = 16384, USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };
 
@@ -26,21 +27,32 @@ static double total(needs n) {
     return n.weights + n.cache + n.scratch;
 }
 
+/* Of the experts that the CPU does not pack. A token reads at most `widest` bytes in one layer. */
+typedef struct unpacked_experts {
+    double bytes, widest;
+} unpacked_experts;
+
+static unpacked_experts experts_in_file(const lane *l, const stage *st, const wyrm_engine_options *options) {
+    const tower *model = l->layout.model;
+    unpacked_experts found = {0};
+    for (const block *b = model->blocks; !stage_is_offloaded(st) && b < model->blocks + model->n_blocks; b++)
+        if (b->kind == BLOCK_EXPERTS && b->layer >= st->range.first &&
+            b->layer < MIN(st->range.end, options->mapped_expert_layers)) {
+            const double each = (double)expert_bytes(&b->experts);
+            found.bytes += each * b->experts.count;
+            found.widest = MAX(found.widest, each * b->experts.used);
+        }
+    return found;
+}
+
 static double packed_bytes(const lane *l, const stage *st, const wyrm_engine_options *options) {
-    const bool on_host = !stage_is_offloaded(st);
     if (!stage_packs_weights(st, options))
         return 0;
     size_t (*const exact)(const op *) = st->device->backend->packed_bytes;
     double bytes = 0;
     for (int i = 0; i < st->plan.n_ops; i++)
         bytes += (double)(exact ? exact : op_weight_bytes)(&st->plan.ops[i]);
-    const tower *model = l->layout.model;
-    for (const block *b = model->blocks; on_host && b < model->blocks + model->n_blocks; b++)
-        if (b->kind == BLOCK_EXPERTS && b->layer >= st->range.first &&
-            b->layer < MIN(st->range.end, options->mapped_expert_layers))
-            bytes -= (double)(matrix_bytes(b->experts.gate) + matrix_bytes(b->experts.up) +
-                              matrix_bytes(b->experts.down)) *
-                     b->experts.count;
+    bytes -= experts_in_file(l, st, options).bytes;
     return exact ? bytes : 1.05 * bytes; /* packing may add this much to the common types */
 }
 
@@ -90,15 +102,16 @@ static int rows_for_short_steps(const lane *l) {
     return rows;
 }
 
-/* Halves a default context, down to `least`, until everything fits. */
-static shortfall fit_context(const lane *l, wyrm_engine_options *options, int least, double host_room) {
+/* Halves a default context, down to `least`, until everything fits and its cache is at most `most_cache`. */
+static shortfall fit_context(const lane *l, wyrm_engine_options *options, int least, double host_room,
+                             double most_cache) {
     const int asked = l->options.context;
     options->context =
         asked > 0 ? asked : MIN(l->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
     for (;;) {
         options->batch = (int)MIN(rows_for_short_steps(l), (int64_t)options->context * options->sequences);
         const shortfall s = find_shortfall(l, options, host_room);
-        if (!s.where || asked >= 0 || options->context <= least)
+        if ((!s.where && s.needs.cache <= most_cache) || asked >= 0 || options->context <= least)
             return s;
         options->context = MAX(least, options->context / 2);
     }
@@ -126,6 +139,10 @@ void lane_announce_fit(const lane *l) {
         LOG_WARNING(
             "only %.0f MiB of memory is free, so the weights are read from the mapped file, which is slower",
             l->fit.room / MIB);
+    else if (l->fit.resident_share > 0)
+        LOG_WARNING("only %.0f MiB of memory is free, so the most used experts (%.0f%%) stay in it, and the "
+                    "others are read from storage",
+                    l->fit.room / MIB, 100 * MIN(1, l->fit.resident_share));
     else if (l->fit.maps_experts)
         LOG_WARNING("only %.0f MiB of memory is free, so the experts are read from the mapped file",
                     l->fit.room / MIB);
@@ -134,11 +151,16 @@ void lane_announce_fit(const lane *l) {
                     MIN(l->layout.model->context, DEFAULT_CONTEXT));
 }
 
-static bool mapped_weights_evict(const lane *l, double anonymous, memory_budget budget) {
+static bool mapped_weights_evict(const lane *l, const wyrm_engine_options *options, double anonymous,
+                                 memory_budget budget) {
     double mapped = 0;
-    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
-        for (int i = 0; !stage_packs_weights(st, &l->options) && i < st->plan.n_ops; i++)
-            mapped += (double)op_weight_bytes(&st->plan.ops[i]);
+    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++) {
+        if (stage_packs_weights(st, options))
+            mapped += experts_in_file(l, st, options).bytes;
+        else
+            for (int i = 0; i < st->plan.n_ops; i++)
+                mapped += (double)op_weight_bytes(&st->plan.ops[i]);
+    }
     return mapped > 0 && budget_evicts(budget, anonymous + mapped);
 }
 
@@ -148,6 +170,27 @@ static bool has_host_experts(const lane *l) {
         if (st->plan.ops[i].kind == OP_EXPERTS)
             return true;
     return false;
+}
+
+/* Gives the experts what memory the rest leaves, and returns the share of them that this holds, or 0 if they
+ * are better left mapped. An eighth goes to neither, for a draft model or an encoder, and the default context
+ * gives way until its cache is no larger. */
+static double stream_experts(const lane *l, wyrm_engine_options *options, memory_budget budget,
+                             shortfall *s) {
+    const stage *host = &l->stages[0];
+    const bool stays_mapped = android_present() && !mapped_weights_evict(l, options, total(s->needs), budget);
+    if (stays_mapped || !stage_packs_weights(host, options))
+        return 0;
+    wyrm_engine_options shorter = *options;
+    shortfall rest = fit_context(l, &shorter, USEFUL_CONTEXT, budget.room, budget.room / 8);
+    const unpacked_experts experts = experts_in_file(l, host, options);
+    const double bytes = MIN((budget.room - total(rest.needs)) * 7 / 8, 1.05 * experts.bytes);
+    if (bytes < 2 * experts.widest)
+        return 0;
+    rest.needs.weights += bytes;
+    *s = rest;
+    *options = shorter;
+    return bytes / experts.bytes;
 }
 
 wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
@@ -163,16 +206,19 @@ wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
             options.mapped_expert_layers = model->n_layers;
         if (way == ALL_MAPPED && l->stages[0].device->backend->driver->threaded)
             options.no_repack = true;
-        s = fit_context(l, &options, way == ALL_MAPPED ? LEAST_CONTEXT : USEFUL_CONTEXT, room);
+        s = fit_context(l, &options, way == ALL_MAPPED ? LEAST_CONTEXT : USEFUL_CONTEXT, room, room);
         if (!s.where) {
+            const bool maps_experts = options.mapped_expert_layers != l->options.mapped_expert_layers;
+            const double share = maps_experts ? stream_experts(l, &options, budget, &s) : 0;
             l->fit = (memory_fit){
                 .weight_bytes = s.needs.weights,
                 .room = room,
                 .shortened = l->options.context < 0 && options.context < MIN(model->context, DEFAULT_CONTEXT),
-                .maps_experts = options.mapped_expert_layers != l->options.mapped_expert_layers,
-                .maps_all = options.no_repack != l->options.no_repack};
+                .maps_experts = maps_experts,
+                .maps_all = options.no_repack != l->options.no_repack,
+                .resident_share = share,
+                .evicts = share == 0 && mapped_weights_evict(l, &options, total(s.needs), budget)};
             l->options = options;
-            l->fit.evicts = mapped_weights_evict(l, total(s.needs), budget);
             budget_end_claim(&l->claim, total(s.needs));
             return WYRM_OK;
         }

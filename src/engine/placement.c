@@ -136,7 +136,7 @@ static bool pair_fits(const wyrm_engine *e, const device_choice *choice) {
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++) {
         const memory_fit *fit = &l->fit;
         const bool mapped = !backend_offloads(lane_device(l)->backend) && l->options.no_repack;
-        if (fit->shortened || fit->evicts || (mapped && !choice->second->mapped))
+        if (fit->shortened || fit->evicts || fit->resident_share > 0 || (mapped && !choice->second->mapped))
             return false;
     }
     return true;

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -22,7 +23,8 @@ struct watch {
     _Atomic size_t size;
     atomic_bool changed;
 
-    bool touched; /* inotify has reported new attributes since `stamp` */
+    bool touched;       /* inotify has reported new attributes since `stamp` */
+    bool read_directly; /* the descriptor has been set up for watch_read */
     int fd;
     int number; /* inotify's, or -1 */
     file_stamp stamp;
@@ -36,13 +38,21 @@ static int events = -1; /* never closed, which takes the kernel some millisecond
 static struct sigaction earlier_action;
 static bool handling;
 
+static watch *watch_at(const void *address) {
+    for (watch *w = watches; w < watches + n_watches; w++) {
+        const uint8_t *data = w->data;
+        if (data && (uintptr_t)address - (uintptr_t)data < w->size)
+            return w;
+    }
+    return NULL;
+}
+
 static void on_bus_error(int number, siginfo_t *info, void *context) {
-    for (watch *w = watches; info->si_code == BUS_ADRERR && w < watches + n_watches; w++) {
-        void *data = (void *)w->data;
-        if (!data || (uintptr_t)info->si_addr - (uintptr_t)data >= w->size)
-            continue;
+    watch *w = info->si_code == BUS_ADRERR ? watch_at(info->si_addr) : NULL;
+    if (w) {
         w->changed = true;
-        if (mmap(data, w->size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+        if (mmap((void *)w->data, w->size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+            MAP_FAILED)
             return;
     }
     if (earlier_action.sa_flags & SA_SIGINFO) {
@@ -94,7 +104,7 @@ static watch *add_watch(const char *path, const mapping *map, int fd, const stru
     w->number = inotify_add_watch(events, path, IN_MODIFY | IN_ATTRIB);
     w->stamp = map->stamp;
     w->links = info->st_nlink;
-    w->touched = false;
+    w->touched = w->read_directly = false;
     w->changed = info->st_ino != map->stamp.inode;
     w->size = map->size;
     w->data = map->data;
@@ -164,4 +174,40 @@ bool watch_saw_change(watch *w) {
         judge(w, &info);
     pthread_mutex_unlock(&lock);
     return w->changed;
+}
+
+size_t watch_buffer_bytes(size_t size) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return ROUND_UP(size, page) + page;
+}
+
+/* A file system that has no direct reads, such as Android's shared storage, is at least not read ahead. */
+static int direct_descriptor(watch *w) {
+    pthread_mutex_lock(&lock);
+    if (!w->read_directly && fcntl(w->fd, F_SETFL, O_DIRECT) != 0)
+        posix_fadvise(w->fd, 0, 0, POSIX_FADV_RANDOM);
+    w->read_directly = true;
+    pthread_mutex_unlock(&lock);
+    return w->fd;
+}
+
+wyrm_status watch_read(const uint8_t *data, size_t size, uint8_t *buffer, const uint8_t **copy,
+                       wyrm_error *err) {
+    watch *w = watch_at(data);
+    const int fd = direct_descriptor(w);
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), offset = (size_t)(data - w->data);
+    const size_t lead = offset % page, whole = ROUND_UP(lead + size, page);
+    for (size_t done = 0; done < lead + size;) {
+        const ssize_t got = pread(fd, buffer + done, whole - done, (off_t)(offset - lead + done));
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got <= 0)
+            return FAIL(err, WYRM_ERR_IO,
+                        "cannot read the model's weights from storage: %s; check the storage and the file, "
+                        "and start again",
+                        got ? strerror(errno) : "the file ends early");
+        done += (size_t)got;
+    }
+    *copy = buffer + lead;
+    return WYRM_OK;
 }

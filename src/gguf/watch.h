@@ -17,4 +17,10 @@ void watch_stop(watch *w);
  * ask. */
 bool watch_saw_change(watch *w);
 
+/* Reads what lies under part of a watched mapping straight from storage, so that the page cache neither grows
+ * nor reads ahead. `buffer` is page-aligned and has watch_buffer_bytes(size); `*copy` points into it. */
+wyrm_status watch_read(const uint8_t *data, size_t size, uint8_t *buffer, const uint8_t **copy,
+                       wyrm_error *err);
+size_t watch_buffer_bytes(size_t size);
+
 #endif

@@ -74,6 +74,10 @@ size_t tower_state_floats(const tower *t) {
     return floats;
 }
 
+size_t expert_bytes(const experts_part *e) {
+    return matrix_bytes(e->gate) + matrix_bytes(e->up) + matrix_bytes(e->down);
+}
+
 bool has_experts(const tower *t) {
     for (int i = 0; i < t->n_blocks; i++)
         if (t->blocks[i].kind == BLOCK_EXPERTS)

@@ -184,5 +184,7 @@ size_t block_state_floats(const block *b);
 int tower_window(const tower *t);
 size_t tower_state_floats(const tower *t);
 bool has_experts(const tower *t);
+/* Of one routed expert, in the file. */
+size_t expert_bytes(const experts_part *e);
 
 #endif

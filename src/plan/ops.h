@@ -165,7 +165,9 @@ typedef struct op_experts {
     activation activation;
     operand out;
     bool accumulate;
-    bool keep_mapped; /* the CPU should run them from the file */
+    bool keep_mapped;      /* the CPU should not pack them all, but run them from the file */
+    size_t resident_bytes; /* if not 0, it then keeps this much of them packed, and reads the rest from
+                              storage */
 } op_experts;
 
 typedef enum op_kind {

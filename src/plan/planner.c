@@ -313,6 +313,8 @@ static operand plan_routed_experts(planner *p, const block *b, operand out) {
         .out = out,
         .accumulate = out.buffer == BUFFER_STREAM,
         .keep_mapped = b->layer < p->range.mapped_expert_layers,
+        .resident_bytes =
+            (size_t)ceil(p->range.resident_share * (double)(expert_bytes(e) * (size_t)e->count)),
     };
     return router->parts[1].out;
 }

@@ -1,5 +1,7 @@
 #include "platform/system.h"
 
+#include "base/util.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,18 +42,59 @@ bool system_read_int(int64_t *value, const char *format, ...) {
     return found;
 }
 
-static uint64_t meminfo_bytes(const char *meminfo, const char *label) {
-    const char *line = strstr(meminfo, label);
-    return line ? strtoull(line + strlen(label), NULL, 10) * 1024 : 0;
+static bool read_text(strbuf *text, const char *folder, const char *name) {
+    char path[PATH_BYTES];
+    text->len = 0;
+    return system_path(path, "%s/%s", folder, name) &&
+           file_read(path, SYSTEM_FILE_LIMIT, text, NULL) == WYRM_OK;
+}
+
+static uint64_t number_after(const char *text, const char *label) {
+    const char *line = strstr(text, label);
+    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+/* Where a version of control groups names this process's group, and keeps its limit and its anonymous bytes.
+ */
+typedef struct cgroup_files {
+    const char *line, *root, *limit, *anonymous;
+} cgroup_files;
+
+/* A container or a service may be given less than the machine has, by its own group or by one above it. */
+static void apply_limits(system_memory *memory, const char *groups, const cgroup_files *files) {
+    char folder[PATH_BYTES];
+    const char *own = strstr(groups, files->line);
+    own = own ? own + strlen(files->line) : NULL;
+    if (!own || path_format(folder, NULL, "%s/%.*s", files->root, (int)strcspn(own, "\n"), own) != WYRM_OK)
+        return;
+    strbuf stat = {0};
+    for (char *end = folder + strlen(folder); end >= folder + strlen(files->root);
+         end = strrchr(folder, '/')) {
+        *end = '\0';
+        int64_t limit;
+        if (!system_read_int(&limit, "%s/%s", folder, files->limit) || (uint64_t)limit >= memory->total)
+            continue;
+        const uint64_t used =
+            read_text(&stat, folder, "memory.stat") ? number_after(stat.data, files->anonymous) : 0;
+        memory->total = (uint64_t)limit;
+        memory->available = MIN(memory->available, memory->total - MIN(used, memory->total));
+    }
+    strbuf_free(&stat);
 }
 
 system_memory system_memory_now(void) {
+    static const cgroup_files versions[] = {
+        {":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "},
+        {"0::/", "/sys/fs/cgroup", "memory.max", "anon "},
+    };
     system_memory memory = {0};
-    char path[PATH_BYTES];
     strbuf text = {0};
-    if (system_path(path, "/proc/meminfo") && file_read(path, SYSTEM_FILE_LIMIT, &text, NULL) == WYRM_OK)
-        memory =
-            (system_memory){meminfo_bytes(text.data, "MemTotal:"), meminfo_bytes(text.data, "MemAvailable:")};
+    if (read_text(&text, "/proc", "meminfo"))
+        memory = (system_memory){number_after(text.data, "MemTotal:") * 1024,
+                                 number_after(text.data, "MemAvailable:") * 1024};
+    if (read_text(&text, "/proc", "self/cgroup"))
+        for (size_t i = 0; i < COUNT_OF(versions); i++)
+            apply_limits(&memory, text.data, &versions[i]);
     strbuf_free(&text);
     return memory;
 }

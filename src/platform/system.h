@@ -11,7 +11,7 @@ bool system_path(char *path, const char *format, ...) PRINTF_LIKE(2);
 /* The number that a system file begins with. */
 bool system_read_int(int64_t *value, const char *format, ...) PRINTF_LIKE(2);
 
-/* In bytes; 0 if unknown. */
+/* In bytes, within the limit of the process's control group; 0 if unknown. */
 typedef struct system_memory {
     uint64_t total, available;
 } system_memory;

@@ -1,5 +1,6 @@
 """Sequences on every back end, the memory plan and the example program."""
 
+import json
 import re
 from pathlib import Path
 
@@ -31,19 +32,6 @@ def test_the_example_prints_what_run_does(wyrm, real_model):
     assert example.startswith(" Paris") and example.strip() == run.strip()
 
 
-@pytest.fixture
-def with_free(tmp_path):
-    """The environment of a machine on which so many MiB are left beyond the reserve of 1024."""
-
-    def environment(mib):
-        (tmp_path / "proc").mkdir(exist_ok=True)
-        meminfo = f"MemTotal: {12 << 20} kB\nMemAvailable: {int((1024 + mib) * 1024)} kB\n"
-        (tmp_path / "proc" / "meminfo").write_text(meminfo)
-        return {"WYRM_SYSROOT": str(tmp_path)}
-
-    return environment
-
-
 @pytest.mark.parametrize(
     ("mib", "said"),
     [
@@ -64,16 +52,25 @@ def test_a_context_that_was_asked_for_is_refused_with_figures(wyrm, real_model, 
     assert "cache 180 for 8192 tokens" in line and "holds 100" in line and "-c" in line
 
 
-def test_experts_go_to_the_file_before_anything_else(wyrm, with_free, tmp_path):
-    model = tiny_models.Model(
-        "llama", 1, {"expert_count": 64, "expert_used_count": 2, "feed_forward_length": 256}
-    )
-    model.attention(0)
-    model.experts(0, 256)  # 12 MiB
-    path = model.write(tmp_path / "experts.gguf")
-    tight = wyrm("run", path, *GENERATE, "-c", 64, env=with_free(5))
-    assert "the experts are read from the mapped file" in tight.stderr
-    assert tight.stdout == wyrm("run", path, *GENERATE, "-c", 64).stdout
+@pytest.mark.parametrize(
+    ("line", "root", "limit", "none", "stat"),
+    [
+        ("0::/app/job", "", "memory.max", "max", "anon {}\nfile 9999999999\nactive_anon 1\n"),
+        ("4:memory:/app/job", "memory", "memory.limit_in_bytes", 1 << 62, "rss 1\ntotal_rss {}\n"),
+    ],
+    ids=["v2", "v1"],
+)
+def test_a_control_groups_limit_counts(wyrm, tiny_model, with_free, tmp_path, line, root, limit, none, stat):
+    env = with_free(8000)
+    above = tmp_path / "sys/fs/cgroup" / root / "app"
+    (above / "job").mkdir(parents=True)
+    (above / "job" / limit).write_text(f"{none}\n")
+    (above / limit).write_text(f"{1200 << 20}\n")
+    (above / "memory.stat").write_text(stat.format(300 << 20))
+    (tmp_path / "proc/self").mkdir()
+    (tmp_path / "proc/self/cgroup").write_text(f"7:pids:/other\n{line}\n")
+    estimate = json.loads(wyrm("show", tiny_model, "--json", env=env).stdout)["estimate"]
+    assert estimate["free_bytes"] == (1200 - 300 - 100) << 20  # a twelfth is the reserve
 
 
 def test_the_embedding_table_does_not_stay_resident(wyrm, tmp_path):

@@ -170,6 +170,19 @@ static wyrm_status start_and_step(world *w, wyrm_error *err) {
     return WYRM_OK;
 }
 
+/* An engine that has failed to read its weights is not asked again. */
+static wyrm_status start_and_generate(world *w, wyrm_error *err) {
+    wyrm_engine_close(w->engine);
+    w->engine = NULL;
+    TRY(open_engine(w, err));
+    for (int i = 0; i < REPLY_TOKENS; i++) {
+        TRY(wyrm_eval(w->engine, &(wyrm_input){0, w->tokens.ids + i, 1, 1}, 1, 0, err));
+        const wyrm_scores scores = wyrm_engine_scores(w->engine, 0);
+        note(w, scores.logits, (size_t)scores.count * sizeof(float));
+    }
+    return WYRM_OK;
+}
+
 static wyrm_status open_drafter(world *w, wyrm_error *err) {
     return wyrm_drafter_new(w->engine, 0, NULL, &w->drafter, err);
 }
@@ -412,6 +425,7 @@ const scenario scenarios[] = {
      PROMPT_TOKENS - 1},
     /* The first start compiles and checks its kernels, and the second finds them stored. */
     {"gpu", {open_model, tokenize, start_and_step, start_and_step}, 2, 0},
+    {"streamed", {open_model, tokenize, start_and_generate}, 2, 0},
     {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
     {"tuning", {store_a_speed, store_another_speed, read_speeds}, 1, 0},
     {"machine", {describe_machine}, 0, 0},

@@ -45,6 +45,19 @@ def test_an_opencl_device(sweep, tmp_path):
     sweep(model, "gpu", ALL, device="opencl", env=env, harmless=["file"])
 
 
+def test_reading_experts_from_storage(sweep, wyrm, with_free, tmp_path):
+    model = tiny_models.Model("llama", 1, {"expert_count": 64, "expert_used_count": 2})
+    model.attention(0)
+    model.experts(0, tiny_models.HIDDEN)
+    path, env = model.write(tmp_path / "model.gguf"), with_free(4)
+    assert (
+        "read from storage"
+        in wyrm("run", path, "-no-cnv", "-p", "A", "-n", 1, "-c", 256, "-ub", 48, env=env).stderr
+    )
+    # glibc keeps a block with each stack that it caches, and by default not for this many threads.
+    sweep(path, "streamed", ALL, env=env | {"GLIBC_TUNABLES": f"glibc.pthread.stack_cache_size={1 << 30}"})
+
+
 def test_drafting(sweep, tiny):
     """On `ref`, since the CPU drafts only when the clock says that it pays."""
     sweep(tiny("lfm2-window"), "draft", ["memory"], device="ref")

@@ -136,6 +136,7 @@ static double cpu_bandwidth(device *base) {
 
 static void cpu_unload(program *prog) {
     cpu_program *p = (cpu_program *)prog;
+    expert_cache_close(p->experts);
     weights_free(&p->weights);
     cache_close(&p->caches);
     region_free(p->region, p->region_bytes);
@@ -221,12 +222,14 @@ static wyrm_status cpu_load(device *base, const plan *pl, const program_limits *
         weights_load(&p->weights, pl, &p->kernels, !dev->options->no_repack, p->pool, &p->tables) &&
         bind_ops(p);
     pool_leave(dev->pool);
-    if (!loaded) {
+    /* Outside the pool, or the cache's readers would inherit this thread's cores. */
+    const bool locked = loaded && dev->options->mlock && weights_lock(&p->weights, pl);
+    const wyrm_status status =
+        loaded ? expert_cache_open(pl, &p->weights, &p->kernels, locked, &p->experts, err) : FAIL_MEMORY(err);
+    if (status != WYRM_OK) {
         cpu_unload(&p->base);
-        return FAIL_MEMORY(err);
+        return status;
     }
-    if (dev->options->mlock)
-        weights_lock(&p->weights);
     *prog = &p->base;
     return WYRM_OK;
 }
@@ -266,7 +269,6 @@ static void run_op(cpu_program *p, const cpu_op *o) {
 }
 
 static wyrm_status cpu_wait(program *prog, step_result *result, wyrm_error *err) {
-    (void)err;
     cpu_program *p = (cpu_program *)prog;
     const plan *pl = p->plan;
     if (pl->starts_at_outputs) {
@@ -279,7 +281,8 @@ static wyrm_status cpu_wait(program *prog, step_result *result, wyrm_error *err)
     if (p->n_rows > 0 && p->step->first_op == 0)
         memcpy(p->buffers[BUFFER_STREAM], p->step->stream,
                (size_t)p->n_rows * (size_t)pl->strides[BUFFER_STREAM] * sizeof(float));
-    for (int i = p->step->first_op; i < step_end_op(p->step, pl) && p->n_rows > 0; i++) {
+    const int end = step_end_op(p->step, pl);
+    for (int i = p->step->first_op; i < end && p->n_rows > 0 && p->failure.status == WYRM_OK; i++) {
         const double start = prog->profile ? clock_seconds() : 0;
         const uint64_t launches = prog->launches;
         run_op(p, &p->ops[i]);
@@ -289,6 +292,8 @@ static wyrm_status cpu_wait(program *prog, step_result *result, wyrm_error *err)
         }
     }
     pool_leave(p->pool);
+    if (p->failure.status != WYRM_OK)
+        return FAIL(err, p->failure.status, "%s", p->failure.message);
     prog->waits++;
     *result =
         (step_result){operand_row(p, pl->result, 0), NULL, pl->result.width, pl->strides[pl->result.buffer]};

@@ -22,12 +22,19 @@ typedef struct experts_job {
     float *probabilities; /* likewise */
     slot *slots;          /* likewise */
     int *counts, *next;   /* [n_experts] */
-    batch *batches;
-    share *shares; /* [slot] */
-    float *hidden; /* [slot][an expert's width] */
+    int *chosen;          /* [n_chosen] experts, ascending */
+    share *shares;        /* [slot] */
+    float *hidden;        /* [slot][an expert's width] */
     inputs in, hidden_in;
-    int n_batches, task_rows;
+    int n_chosen, block_tokens, task_rows;
+    const int *now; /* [n_now]: the experts that the tasks run */
+    int n_now;
 } experts_job;
+
+static batch batch_now(const experts_job *job, int index) {
+    const int e = job->now[index];
+    return (batch){e, job->next[e] - job->counts[e], job->counts[e]};
+}
 
 static void carve_job(experts_job *job, const cpu_program *p, const op_experts *o, carver *shared) {
     const int choices = p->limits.rows * o->n_used;
@@ -37,7 +44,7 @@ static void carve_job(experts_job *job, const cpu_program *p, const op_experts *
     job->slots = CARVE(shared, slot, choices);
     job->counts = CARVE(shared, int, o->n_experts);
     job->next = CARVE(shared, int, o->n_experts);
-    job->batches = CARVE(shared, batch, o->n_experts);
+    job->chosen = CARVE(shared, int, o->n_experts);
     job->shares = CARVE(shared, share, slots);
     job->hidden = carve(shared, (size_t)slots * (size_t)o->gate->rows, sizeof(float));
     job->in = inputs_carve(shared, &p->kernels, (const matrix *[]){o->gate, o->up}, 2, slots);
@@ -132,7 +139,7 @@ static int assign_slots(experts_job *job) {
     for (int e = 0, first = 0; e < o->n_experts; first += ROUND_UP(job->counts[e], TILE_TOKENS), e++) {
         job->next[e] = first;
         if (job->counts[e])
-            job->batches[job->n_batches++] = (batch){e, first, job->counts[e]};
+            job->chosen[job->n_chosen++] = e;
         largest = MAX(largest, job->counts[e]);
     }
     for (int i = 0; i < choices; i++) {
@@ -154,11 +161,11 @@ static void gather_task(void *context, int row, int thread) {
         memset(operand_row(p, o->out, row), 0, (size_t)o->out.width * sizeof(float));
 }
 
-static block block_for(const experts_job *job, const matrix *m, int part, const batch *b, int token) {
+static block block_for(const experts_job *job, const matrix *m, int part, batch b, int token) {
     const inputs *in = m == job->op->down ? &job->hidden_in : &job->in;
     const int row = part * job->task_rows;
-    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(in, b->first + token, b->tokens),
-                   MIN(BLOCK_TOKENS, b->tokens - token)};
+    return (block){row, MIN(job->task_rows, m->rows - row), slot_among(in, b.first + token, b.tokens),
+                   MIN(BLOCK_TOKENS, b.tokens - token)};
 }
 
 static float *hidden_row(const experts_job *job, int index) {
@@ -169,12 +176,12 @@ static void expand_task(void *context, int task, int thread) {
     const experts_job *job = context;
     const cpu_kernels *k = &job->program->kernels;
     const int parts = DIV_UP(job->op->gate->rows, job->task_rows);
-    const batch *chosen = &job->batches[task / parts];
+    const batch chosen = batch_now(job, task / parts);
     const workspace w = workspace_of(job, thread);
-    for (int token = 0; token < chosen->tokens; token += BLOCK_TOKENS) {
+    for (int token = 0; token < chosen.tokens; token += BLOCK_TOKENS) {
         const block b = block_for(job, job->op->gate, task % parts, chosen, token);
-        multiply_block(k, &job->gate[chosen->expert], &job->in, b, &w, w.results[0]);
-        multiply_block(k, &job->up[chosen->expert], &job->in, b, &w, w.results[1]);
+        multiply_block(k, &job->gate[chosen.expert], &job->in, b, &w, w.results[0]);
+        multiply_block(k, &job->up[chosen.expert], &job->in, b, &w, w.results[1]);
         for (int t = 0; t < b.tokens; t++) {
             const size_t at = (size_t)t * block_stride(b);
             k->gate(hidden_row(job, b.first.index + t) + b.first_row, w.results[0] + at,
@@ -185,11 +192,11 @@ static void expand_task(void *context, int task, int thread) {
 
 static void store_hidden_task(void *context, int task, int thread) {
     const experts_job *job = context;
-    const batch *b = &job->batches[task];
+    const batch b = batch_now(job, task);
     const workspace w = workspace_of(job, thread);
-    for (int i = b->first; i < b->first + b->tokens; i++)
+    for (int i = b.first; i < b.first + b.tokens; i++)
         inputs_store(&job->program->kernels, &job->hidden_in, hidden_row(job, i), NULL, 0,
-                     (slot[]){slot_among(&job->hidden_in, i, b->tokens)}, 1, &w);
+                     (slot[]){slot_among(&job->hidden_in, i, b.tokens)}, 1, &w);
 }
 
 /* A task owns some columns of the output and adds every expert to them, always in the same order. */
@@ -197,16 +204,64 @@ static void contract_task(void *context, int task, int thread) {
     const experts_job *job = context;
     const cpu_program *p = job->program;
     const workspace w = workspace_of(job, thread);
-    for (const batch *chosen = job->batches; chosen < job->batches + job->n_batches; chosen++)
-        for (int token = 0; token < chosen->tokens; token += BLOCK_TOKENS) {
+    for (int i = 0; i < job->n_now; i++) {
+        const batch chosen = batch_now(job, i);
+        for (int token = 0; token < chosen.tokens; token += BLOCK_TOKENS) {
             const block b = block_for(job, job->op->down, task, chosen, token);
-            multiply_block(&p->kernels, &job->down[chosen->expert], &job->hidden_in, b, &w, w.results[0]);
+            multiply_block(&p->kernels, &job->down[chosen.expert], &job->hidden_in, b, &w, w.results[0]);
             for (int t = 0; t < b.tokens; t++) {
                 const share *s = &job->shares[b.first.index + t];
                 p->kernels.blend(operand_row(p, job->op->out, s->row) + b.first_row, 1,
                                  w.results[0] + (size_t)t * block_stride(b), s->weight, b.rows);
             }
         }
+    }
+}
+
+static void expand(experts_job *job, const int *experts, int count) {
+    const matrix *gate = job->op->gate;
+    job->now = experts;
+    job->task_rows = block_rows(job->program, gate->rows * count, gate->cols, job->block_tokens);
+    run_job(job->program, expand_task, job, count * DIV_UP(gate->rows, job->task_rows));
+    run_job(job->program, store_hidden_task, job, count);
+}
+
+static void contract(experts_job *job, const int *experts, int count) {
+    const matrix *down = job->op->down;
+    job->now = experts;
+    job->n_now = count;
+    job->task_rows = block_rows(job->program, down->rows, down->cols, job->block_tokens);
+    run_job(job->program, contract_task, job, DIV_UP(down->rows, job->task_rows));
+}
+
+/* Experts are expanded as they arrive, but summed in their own order, which keeps every bit. */
+static wyrm_status run_group(experts_job *job, expert_layer *layer, const int *experts, int count,
+                             wyrm_error *err) {
+    int arrivals[MOST_GROUP_EXPERTS];
+    memcpy(arrivals, experts, (size_t)count * sizeof *experts);
+    for (expert_part part = 0; part < N_EXPERT_PARTS; part++)
+        for (int done = 0, ready; done < count; done += ready) {
+            TRY(expert_layer_await(layer, part, arrivals + done, count - done, &ready, err));
+            if (part == EXPERT_GATE_UP)
+                expand(job, arrivals + done, ready);
+        }
+    contract(job, experts, count);
+    expert_layer_release(layer, experts, count);
+    return WYRM_OK;
+}
+
+/* Each group is read while the one before it is multiplied. */
+static wyrm_status run_streamed(experts_job *job, wyrm_error *err) {
+    expert_layer *layer =
+        expert_cache_begin(job->program->experts, job->op, job->counts, job->program->n_rows);
+    const int size = expert_layer_group_size(layer), count = job->n_chosen;
+    expert_layer_hold(layer, job->chosen, MIN(size, count));
+    for (int first = 0; first < count; first += size) {
+        const int next = MIN(first + size, count);
+        expert_layer_hold(layer, job->chosen + next, MIN(size, count - next));
+        TRY(run_group(job, layer, job->chosen + first, next - first, err));
+    }
+    return WYRM_OK;
 }
 
 static void run_experts(cpu_program *p, const cpu_op *bound) {
@@ -218,13 +273,15 @@ static void run_experts(cpu_program *p, const cpu_op *bound) {
     carve_job(&job, p, o, &shared);
 
     run_job(p, route_task, &job, p->n_rows);
-    const int largest = assign_slots(&job), tokens = MIN(largest, BLOCK_TOKENS);
+    const int largest = assign_slots(&job);
+    job.block_tokens = MIN(largest, BLOCK_TOKENS);
     run_job(p, gather_task, &job, p->n_rows);
-    job.task_rows = block_rows(p, o->gate->rows * job.n_batches, o->gate->cols, tokens);
-    run_job(p, expand_task, &job, job.n_batches * DIV_UP(o->gate->rows, job.task_rows));
-    run_job(p, store_hidden_task, &job, job.n_batches);
-    job.task_rows = block_rows(p, o->down->rows, o->down->cols, tokens);
-    run_job(p, contract_task, &job, DIV_UP(o->down->rows, job.task_rows));
+    if (op_is_streamed(bound->op)) {
+        run_streamed(&job, &p->failure);
+        return;
+    }
+    expand(&job, job.chosen, job.n_chosen);
+    contract(&job, job.chosen, job.n_chosen);
 }
 
 const op_runner experts_runner = {measure_experts, run_experts};

@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/cache.h"
-#include "backend/cpu/weights.h"
+#include "backend/cpu/expert_cache.h"
 
 /* Hands out successive parts of some memory. Without a base it only measures. */
 typedef struct carver {
@@ -37,6 +37,7 @@ typedef struct cpu_program {
     arena tables;
     cpu_op *ops;
     weight_store weights;
+    expert_cache *experts; /* NULL unless some are read from storage */
     cache_store caches;
 
     uint8_t *region; /* holds all that follows */
@@ -52,6 +53,7 @@ typedef struct cpu_program {
     step_row *rows; /* those of the step that the next op sees */
     int n_rows, threads;
     step_row revocable_rows[MOST_REVOCABLE_ROWS];
+    wyrm_error failure; /* set by an op that cannot go on */
 } cpu_program;
 
 static inline float *operand_row(const cpu_program *p, operand x, int row) {

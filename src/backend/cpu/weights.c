@@ -11,8 +11,19 @@
 /* A task packs about this much and then releases its source, which bounds what is resident twice. */
 enum { PIECE_BYTES = 4 << 20, ROUND_PIECES = 32, PANEL_ALIGN = 128 };
 
-static size_t panels_bytes(const cpu_kernels *k, const matrix *m) {
+size_t weights_packed_bytes(const cpu_kernels *k, const matrix *m) {
     return ROUND_UP((size_t)ROUND_UP(m->rows, k->panel_rows) * packed_bytes(m->type, m->cols), PANEL_ALIGN);
+}
+
+void weights_pack_rows(const cpu_kernels *k, const weights *w, int first_row, const matrix *rows) {
+    const int lanes = k->panel_rows;
+    for (int row = 0; row < rows->rows; row += lanes) {
+        const panel_source source = {matrix_row(rows, row), matrix_row_bytes(rows),
+                                     MIN(lanes, rows->rows - row), rows->cols,
+                                     matrix_row(rows, MIN(row + lanes, rows->rows))};
+        k->types[rows->type->id].pack(&source, w->panels + (size_t)(first_row + row) *
+                                                               packed_bytes(rows->type, rows->cols));
+    }
 }
 
 typedef struct piece {
@@ -31,14 +42,7 @@ static void pack_piece(void *context, int task, int thread) {
     const pack_job *job = context;
     const piece *part = &job->pieces[job->first + (size_t)task];
     const matrix m = matrix_slice(part->weights->source, part->first_row, part->rows);
-    const int lanes = job->kernels->panel_rows;
-    for (int row = 0; row < m.rows; row += lanes) {
-        const panel_source source = {matrix_row(&m, row), matrix_row_bytes(&m), MIN(lanes, m.rows - row),
-                                     m.cols, matrix_row(&m, MIN(row + lanes, m.rows))};
-        uint8_t *panel =
-            part->weights->panels + (size_t)(part->first_row + row) * packed_bytes(m.type, m.cols);
-        job->kernels->types[m.type->id].pack(&source, panel);
-    }
+    weights_pack_rows(job->kernels, part->weights, part->first_row, &m);
     matrix_release(&m);
 }
 
@@ -80,7 +84,7 @@ bool weights_load(weight_store *store, const plan *p, const cpu_kernels *k, bool
     int count = 0;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++)
         for (int i = 0; i < op_matrix_count(o); i++, count++)
-            store->region_bytes += is_packed(o, repack) ? panels_bytes(k, op_matrix(o, i)) : 0;
+            store->region_bytes += is_packed(o, repack) ? weights_packed_bytes(k, op_matrix(o, i)) : 0;
     store->all = ARENA_NEW(tables, weights, count);
     store->region = region_alloc(store->region_bytes);
     if (!store->all || !store->region)
@@ -96,7 +100,7 @@ bool weights_load(weight_store *store, const plan *p, const cpu_kernels *k, bool
             w->source = op_matrix(o, i);
             if (is_packed(o, repack)) {
                 w->panels = next;
-                next += panels_bytes(k, w->source);
+                next += weights_packed_bytes(k, w->source);
                 ok = ok && add_pieces(&job, w);
             }
         }
@@ -106,14 +110,22 @@ bool weights_load(weight_store *store, const plan *p, const cpu_kernels *k, bool
     return ok;
 }
 
-void weights_lock(const weight_store *store) {
-    bool locked = mlock(store->region, store->region_bytes) == 0;
-    for (int i = 0; i < store->count && locked; i++)
-        if (!store->all[i].panels)
-            locked = mlock(store->all[i].source->data, matrix_bytes(store->all[i].source)) == 0;
+bool region_lock(const void *region, size_t bytes) {
+    const bool locked = mlock(region, bytes) == 0;
     if (!locked)
         LOG_WARNING("cannot lock the weights in memory: %s; raise `ulimit -l`, or leave out --mlock",
                     strerror(errno));
+    return locked;
+}
+
+bool weights_lock(const weight_store *store, const plan *p) {
+    bool locked = region_lock(store->region, store->region_bytes);
+    const weights *w = store->all;
+    for (const op *o = p->ops; o < p->ops + p->n_ops; o++)
+        for (int i = 0; i < op_matrix_count(o); i++, w++)
+            if (locked && !w->panels && !op_is_streamed(o))
+                locked = region_lock(w->source->data, matrix_bytes(w->source));
+    return locked;
 }
 
 void weights_free(weight_store *store) {
