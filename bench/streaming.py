@@ -3,9 +3,9 @@
 
     streaming.py build/wyrm MODEL [--times 3] [--rounds N] [-- FLAGS FOR wyrm run]
 
-The limit is the model's size divided by --times, and is that of a control group made under this process's own,
-so it needs the right to make one. The file's pages are dropped before each run. Exits with 1 if streaming is
-under 2.5 times as fast as the better way of mapping, or changes the greedy text.
+The limit is the model's size divided by --times, and is that of a control group made under this process's
+own, so it needs the right to make one. The file's pages are dropped before each run. Exits with 1 if
+streaming is under 2.5 times as fast as the better way of mapping, or changes the greedy text.
 """
 
 import argparse

@@ -38,6 +38,11 @@ static void note_text(world *w, const char *text) {
     w->answer = hash_text(w->answer, text ? text : "none");
 }
 
+/* The C library keeps one after not finding Android's symbols. */
+static void free_linker_message(void) {
+    (void)!dlsym(RTLD_DEFAULT, "free");
+}
+
 /* Steps clear away what a failed attempt left, so these two may be called at any time. */
 static void free_jobs(world *w) {
     for (size_t i = 0; i < COUNT_OF(w->jobs); i++) {
@@ -174,7 +179,9 @@ static wyrm_status start_and_step(world *w, wyrm_error *err) {
 static wyrm_status start_and_generate(world *w, wyrm_error *err) {
     wyrm_engine_close(w->engine);
     w->engine = NULL;
-    TRY(open_engine(w, err));
+    const wyrm_status status = open_engine(w, err);
+    free_linker_message();
+    TRY(status);
     for (int i = 0; i < REPLY_TOKENS; i++) {
         TRY(wyrm_eval(w->engine, &(wyrm_input){0, w->tokens.ids + i, 1, 1}, 1, 0, err));
         const wyrm_scores scores = wyrm_engine_scores(w->engine, 0);
@@ -408,7 +415,7 @@ static wyrm_status restore_slot(world *w, wyrm_error *err) {
 static wyrm_status describe_machine(world *w, wyrm_error *err) {
     char *json;
     const wyrm_status status = wyrm_machine(&json, err);
-    (void)!dlsym(RTLD_DEFAULT, "free"); /* frees the C library's message on not finding Android's symbols */
+    free_linker_message();
     TRY(status);
     for (const char *colon = json; (colon = strstr(colon + 1, "\": "));)
         note(w, colon - 2, 2);

@@ -12,7 +12,7 @@
 enum {
     READERS = 4,          /* flash reaches its full speed only with several reads in flight */
     READ_BYTES = 1 << 20, /* in one read, unless a panel is larger */
-    HALF_LIFE = 32,       /* in tokens, of a choice's weight in an expert's use */
+    HALF_LIFE = 16,       /* in tokens, of a choice's weight in an expert's use; best on Granite's routing */
     MATRICES = 3,         /* gate, up and down */
     MOST_READS = 2 * MOST_GROUP_EXPERTS * MATRICES,
 };
