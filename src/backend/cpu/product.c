@@ -4,6 +4,7 @@
 
 enum {
     FEW_TOKENS = 16,           /* whose inputs stay in cache while whole panels stream past */
+    PASS_TOKENS = 2,           /* that a kernel multiplies as quantised weights stream past */
     TASKS_PER_THREAD = 12,     /* so that unequal cores end together */
     LEAST_TASK_WORK = 1 << 16, /* in products: below this, handing a task over costs more than it saves */
     MOST_TASK_ROWS = 1024,
@@ -240,6 +241,7 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
 
     /* Several streams each take a run of the panels, and a strip at a time in turn. */
     const bool streamed = m->panels && b.first.loose;
+    const bool passes = form != FORM_FLOATS && b.tokens > PASS_TOKENS;
     const int n_panels = DIV_UP(b.rows, k->panel_rows),
               streams = streamed ? MIN(k->streaming.streams, n_panels) : 1;
     span next[MOST_STREAMS];
@@ -253,7 +255,8 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
         const span s = next[i];
         if (s.row >= ends[i])
             continue;
-        const int len = streamed && streams == 1 ? span_len(&w->list, n_outliers, cols, s) : STRIP_LEN;
+        const int len =
+            streamed && streams == 1 && !passes ? span_len(&w->list, n_outliers, cols, s) : STRIP_LEN;
         next[i] = next_span(k, b, cols, len, s);
         product p = {
             .a = a + (size_t)s.col / STRIP_LEN * a_strip,
@@ -266,9 +269,10 @@ void multiply_block(const cpu_kernels *k, const weights *m, const inputs *in, bl
             .ahead_block_bytes = block_bytes,
         };
         const uint8_t *panel = m->panels ? packed_at(m, sizes, s) : pack_span(k, m->source, s, &p, w->panel);
-        /* A block is not read in order, so all of it should have arrived before it begins. */
+        /* A block is not read in order, so all of it should have arrived before it begins. So should a strip
+         * of which the first pass reads everything. */
         if (m->panels && !tiled)
-            p.ahead = panel + block_bytes + k->streaming.prefetch_bytes;
+            p.ahead = panel + (passes ? sizes[1] : block_bytes) + k->streaming.prefetch_bytes;
         if (tiled) {
             kernels->expand(panel, p.len, w->strip);
             kernels->multiply_strip(w->strip, &p);

@@ -84,6 +84,21 @@ INLINE bool streams_two(block_format f) {
            f.id == TYPE_Q4_K || f.id == TYPE_Q6_K || is_low_bit(f);
 }
 
+/* More tokens than a kernel holds take several passes over the same weights. If the first asked for all that
+ * is wanted next, the memory would rest during the others. So each asks for its share, at this pace. */
+typedef struct lookahead {
+    const uint8_t *next;
+    size_t block_bytes; /* to move on by, for each block that is multiplied */
+} lookahead;
+
+/* For the pass that takes `tokens` from `first` on. */
+INLINE lookahead share_ahead(block_format f, const product *p, int first, int tokens) {
+    if (tokens >= p->tokens)
+        return (lookahead){p->ahead, (size_t)block_bytes(f)};
+    const int share = DIV_UP(block_bytes(f), p->tokens);
+    return (lookahead){p->ahead + first * share * (p->len / f.len), (size_t)(tokens * share)};
+}
+
 /* For each token t and each vector v. */
 #define FOR_TILE(tokens) UNROLLED for (int t = 0; t < (tokens); t++) UNROLLED for (int v = 0; v < 2; v++)
 

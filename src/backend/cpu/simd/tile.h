@@ -300,7 +300,7 @@ INLINE void interleave(const chunk *chunks, int count, int token, tile_chunk *ti
  * nibbles to unpack and only 32 weights to share the rest of its cost. */
 INLINE int most_loose(block_format f) {
     if (WIDENS)
-        return !streams_two(f) ? 4 : f.top <= 15 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
+        return !streams_two(f) ? 4 : f.top <= 15 || f.id == TYPE_Q8_0 ? 16 : f.id == TYPE_Q5_0 ? 6 : 11;
     if (UNSIGNED_CODES && streams_two(f))
         return 6;
     return ROW_VECTORS > 2 && (f.len == BLOCK_MAX_LEN || f.top == 255) ? 4 : 3;

@@ -134,10 +134,11 @@ INLINE void multiply_stream(block_format f, int tokens, const uint8_t *block, co
     const bool kept = f.len < BLOCK_MAX_LEN;
     vf c[2][2];
     move_sums(kept ? tokens : 0, c, out, false);
-    const uint8_t *ahead = p->ahead;
-    for (int left = p->len / f.len; left > 0; left--, block += block_bytes(f), ahead += block_bytes(f)) {
+    lookahead ahead = share_ahead(f, p, first, tokens);
+    for (int left = p->len / f.len; left > 0;
+         left--, block += block_bytes(f), ahead.next += ahead.block_bytes) {
         vi sums[2][2] = {{{0}}};
-        sum_block(f, tokens, block, ahead, a, sums);
+        sum_block(f, tokens, block, ahead.next, a, sums);
         move_sums(kept ? 0 : tokens, c, out, false);
         FOR_TILE(tokens) {
             c[t][v] = add_scaled(c[t][v], sums[t][v], block_d(f, (block_view){block, v}), vf_splat(a[t]->d));

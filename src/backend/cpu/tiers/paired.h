@@ -61,13 +61,13 @@ INLINE void stream_pair(block_format f, int tokens, const uint8_t *block, bool w
 INLINE void stream_pairs(block_format f, int tokens, const uint8_t *block, const product *p, int first) {
     const uint8_t *chunks = (const uint8_t *)p->a + (size_t)first * p->a_stride;
     const chunk *a[2] = {(const chunk *)chunks, (const chunk *)(chunks + (size_t)(tokens - 1) * p->a_stride)};
-    const uint8_t *ahead = p->ahead;
+    lookahead ahead = share_ahead(f, p, first, tokens);
     for (int col = 0; col < p->len; col += STRIP_LEN) {
         vf c[2][2] = {{{0}}};
         int left = MIN(STRIP_LEN, p->len - col);
         ROLLED for (; left >= PAIR_LEN; left -= PAIR_LEN, block += 2 * block_bytes(f), a[0] += 2, a[1] += 2) {
-            prefetch(ahead, 0, 2 * block_bytes(f));
-            ahead += 2 * block_bytes(f);
+            prefetch(ahead.next, 0, 2 * block_bytes(f));
+            ahead.next += 2 * ahead.block_bytes;
             stream_pair(f, tokens, block, true, a, c);
         }
         if (left)
