@@ -4,6 +4,7 @@
  * op: the step's number, the op's name, its rows, how often the model runs it, and the bytes that it writes.
  * CACHE is the number of a tensor type, and DMA is 1 or 0. */
 #include "backend/hexagon/host/program.h"
+#include "base/random.h"
 #include "base/util.h"
 #include "plan/planner.h"
 
@@ -16,10 +17,12 @@ static int written_floats(const op *o) {
     int floats = 0;
     for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
         floats += o->matmul.parts[i].weight.rows;
-    return o->kind == OP_GLU          ? o->glu.out.width
-           : o->kind == OP_NORM       ? o->norm.out.width
-           : o->kind == OP_GATE       ? o->gate.out.width
-           : o->kind == OP_ATTENTION  ? o->attention.out.width
+    return o->kind == OP_GLU         ? o->glu.out.width
+           : o->kind == OP_NORM      ? o->norm.out.width
+           : o->kind == OP_GATE      ? o->gate.out.width
+           : o->kind == OP_ATTENTION ? o->attention.out.width
+           : o->kind == OP_EXPERTS
+               ? o->experts.out.width + o->experts.n_used * (o->experts.gate->rows + o->experts.out.width)
            : o->kind == OP_SHORT_CONV ? o->short_conv.out.width
            : o->kind == OP_DELTA_NET  ? o->delta_net.out.width + o->delta_net.qkv.width
                                       : floats;
@@ -30,6 +33,15 @@ static void key_of(const op *o, int rows, char key[KEY_BYTES]) {
     const bool attends = o->kind == OP_ATTENTION;
     snprintf(key, KEY_BYTES, "%s %d %zu %d %d %d", o->name, rows, op_weight_bytes(o), written_floats(o),
              attends ? o->attention.window : 0, attends ? o->attention.k.width : 0);
+}
+
+/* Every expert is as likely as any other, and the choices are the same in every run. */
+static void fill_router(const npu_program *p, operand router, int n_rows) {
+    float *logits = (float *)(p->main.data + p->buffers[router.buffer]) + router.offset;
+    uint64_t random = 1;
+    for (int row = 0; row < n_rows; row++, logits += p->plan->strides[router.buffer])
+        for (int e = 0; e < router.width; e++)
+            logits[e] = (float)random_unit(&random);
 }
 
 /* The step ends at position `end`. */
@@ -53,6 +65,8 @@ static wyrm_status run_alone(device *npu, const char *tier, plan p, op o, int n_
     const int n_pages = DIV_UP(end, PAGE_TOKENS);
     program *prog;
     TRY(backend_npu.load(npu, &p, &(program_limits){n_rows, n_rows, 1, n_pages}, tier, &prog, err));
+    if (o.kind == OP_EXPERTS)
+        fill_router((npu_program *)prog, o.experts.router, n_rows);
     float *stream = calloc((size_t)n_rows * (size_t)p.strides[BUFFER_STREAM], sizeof *stream);
     wyrm_status status = stream ? WYRM_OK : FAIL_MEMORY(err);
     if (status == WYRM_OK && p.n_caches)
@@ -112,7 +126,7 @@ static wyrm_status run(char **argv, wyrm_error *err) {
     TRY(gguf_open(argv[1], &file, err));
     TRY(tower_read(file, &model, err));
     TRY(layout_init(&y, &model, cache, cache, MOST_PAGES * PAGE_TOKENS, err));
-    TRY(plan_build(&y, (plan_range){0, model.n_layers + 1, 0}, &memory, &p, err));
+    TRY(plan_build(&y, (plan_range){.end = model.n_layers + 1}, &memory, &p, err));
     TRY(npu_session_open(&(uint32_t){0}, err));
     for (int i = 0; argv[5 + 2 * i]; i++)
         TRY(run_step(&npu.base, argv[2], &p, i, (int)strtol(argv[5 + 2 * i], NULL, 10),

@@ -25,6 +25,14 @@ static float any_float(void) {
     return rand() % 500 ? ldexpf((rand() % 2 ? 1 : -1) * (1 + (float)drand48()), exponent) : 0;
 }
 
+static double exact_gate(activation kind, double x) {
+    if (kind == ACTIVATION_GELU_ERF)
+        return (1 + erf(x / sqrt(2))) / 2;
+    if (kind == ACTIVATION_GELU)
+        x = 1.5957691216 * (x + 0.044715 * x * x * x);
+    return 1 / (1 + exp(kind == ACTIVATION_GELU_QUICK ? -1.702 * x : -x));
+}
+
 static void try_gate(activation kind) {
     static struct {
         vec unused, table[2];
@@ -40,9 +48,8 @@ static void try_gate(activation kind) {
             x.f[i] = any_float();
         y.all = f4_gate(&g, x.all);
         for (int i = 0; i < FOUR_LANES; i++) {
-            const double v = x.f[i],
-                         u = kind == ACTIVATION_GELU ? 1.5957691216 * (v + 0.044715 * v * v * v) : v;
-            expect_near("a gate", v, y.f[i], v < -16 ? 0 : 1 / (1 + exp(-u)), v < -16 ? 0 : 1.5e-5);
+            const double v = x.f[i];
+            expect_near("a gate", v, y.f[i], v < -16 ? 0 : exact_gate(kind, v), v < -16 ? 0 : 1.5e-5);
         }
     }
 }
@@ -52,12 +59,15 @@ static void try_exponentials(void) {
         lanes x;
         for (int i = 0; i < LANES; i++)
             x.f[i] = any_float();
-        const lanes falls = {f_exp(x.v | INT32_MIN)}, capped = {f_half_tanh(x.v)};
+        const lanes falls = {f_exp(x.v | INT32_MIN)}, capped = {f_half_tanh(x.v)},
+                    sigmoids = {f_sigmoid(x.v)};
         for (int i = 0; i < LANES; i++) {
             const double want = exp(-fabs(x.f[i]));
             expect_near("exp", x.f[i], falls.f[i], want, 5e-7 * want + 2e-35);
             expect_near("the scalar exp", x.f[i], exponential(-fabsf(x.f[i])), want, 1e-5 * want + 1e-35);
             expect_near("tanh", x.f[i] / 2, capped.f[i], tanh(x.f[i] / 2), 2e-7);
+            const double sigmoid = (x.f[i] < 0 ? want : 1) / (1 + want);
+            expect_near("the sigmoid", x.f[i], sigmoids.f[i], sigmoid, 5e-7 * sigmoid + 2e-35);
         }
     }
 }
@@ -94,8 +104,8 @@ static void try_softmax(int count) {
 int main(void) {
     for (int early = 0; early < 2; early++) {
         model_early_qfloat = early;
-        try_gate(ACTIVATION_SILU);
-        try_gate(ACTIVATION_GELU);
+        for (activation kind = ACTIVATION_SILU; kind <= ACTIVATION_GELU_QUICK; kind++)
+            try_gate(kind);
         try_exponentials();
         for (int round = 0; round < 400; round++)
             try_softmax(4 + round % 8 * 4);

@@ -115,8 +115,7 @@ static void compare(const npu_program *p, const op *o, operand out) {
             matches += fabsf(got[i] - want[i]) <= 0x1p-17 * (fabsf(want[i]) + sqrt(size / out.width));
         worst = isfinite(error) ? fmax(worst, sqrt(error / size)) : INFINITY;
     }
-    printf("%s %g %g\n", o->kind == OP_ATTENTION ? "attention" : o->name,
-           (double)matches / (mirror->n_rows * out.width), worst);
+    printf("%s %g %g\n", o->name, (double)matches / (mirror->n_rows * out.width), worst);
 }
 
 static void compare_results(const npu_program *p, const op *o) {
@@ -126,6 +125,7 @@ static void compare_results(const npu_program *p, const op *o) {
         compare(p, o,
                 o->kind == OP_GLU          ? o->glu.out
                 : o->kind == OP_NORM       ? o->norm.out
+                : o->kind == OP_EXPERTS    ? o->experts.out
                 : o->kind == OP_GATE       ? o->gate.out
                 : o->kind == OP_ATTENTION  ? o->attention.out
                 : o->kind == OP_SHORT_CONV ? o->short_conv.out
@@ -143,9 +143,9 @@ static wyrm_status submit_to_both(program *prog, const step *s, wyrm_error *err)
 static wyrm_status wait_op_by_op(program *prog, step_result *result, wyrm_error *err) {
     const npu_program *p = (npu_program *)prog;
     dsp_program *header = program_header(p);
-    const dsp_program whole = *header;
-    header->n_ops = 1;
-    for (const op *o = p->plan->ops; o < p->plan->ops + p->plan->n_ops; o++, header->ops += sizeof(dsp_op)) {
+    for (const op *o = p->plan->ops; o < p->plan->ops + p->plan->n_ops; o++) {
+        header->first_op = (int)(o - p->plan->ops);
+        header->end_op = header->first_op + 1;
         for (int b = 0; b < MAX_BUFFERS; b++)
             memcpy(mirror->buffers[b], npu_buffer(p, b),
                    sizeof(float) * (size_t)(mirror->n_rows * p->plan->strides[b]));
@@ -153,7 +153,6 @@ static wyrm_status wait_op_by_op(program *prog, step_result *result, wyrm_error 
         TRY(backend_npu.wait(prog, result, err));
         compare_results(p, o);
     }
-    *header = whole;
     return WYRM_OK;
 }
 

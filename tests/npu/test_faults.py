@@ -8,6 +8,7 @@ import time
 
 import pytest
 from models import tiny_models
+from models.test_rotation import rotated
 from npu.rig import Dsp, dsp_settings
 from phone.simulation import GALAXY_S24
 from support import BUILD, ROOT
@@ -300,11 +301,11 @@ def test_tuning_does_not_admit_an_npu_that_fails(make_phone, small_model):
     assert not phone.report("doctor")["npu"]["verified"]
 
 
-def test_a_model_with_experts_goes_elsewhere_and_costs_no_verification(generate, tiny):
-    phone = generate.phone
+def test_a_model_that_it_declines_goes_elsewhere_and_costs_no_verification(generate, tmp_path):
+    phone, model = generate.phone, rotated("qwen3").write(tmp_path / "m.gguf")
     mark_verified(phone)
-    assert notes(phone(*arguments(tiny("qwen3moe")))) == []
-    assert "experts" in phone.report("verify", tiny("qwen3moe"))["skipped"][-1]["reason"]
+    assert notes(phone(*arguments(model))) == []
+    assert "rotate" in phone.report("verify", model)["skipped"][-1]["reason"]
     assert phone.report("doctor")["npu"]["verified"]
 
 

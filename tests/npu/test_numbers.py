@@ -94,21 +94,17 @@ def test_the_host_build_gives_the_same_bits_as_qemu(make_phone, tmp_path, tier, 
     assert native.any() and native.tobytes() == emulated.tobytes()
 
 
-def test_experts_are_declined(make_phone, tiny):
-    phone = make_phone()
-    assert (
-        "skip experts Q4_K" in run_on(phone, BUILD / "check_kernels", "npu", "--case", "experts Q4_K").stdout
-    )
-    result = phone("run", tiny("qwen3moe"), "-no-cnv", "-p", "A", "--device", "HTP0", code=1)
-    assert "lacks the op 'experts'" in result.stderr
-
-
 @pytest.mark.parametrize(
     ("name", "dsp", "tier", "n_tokens"),
     [
         *[(name, Dsp.SHIPPED, "integer", BATCH) for name in ("qwen35", "gemma4", "cohere2", "spark2_5")],
         *[(name, Dsp.NATIVE, "qfloat", N_TOKENS) for name in ("qwen35", "gemma4", "lfm2", "lfm3")],
         *[(name, Dsp.NATIVE, "hmx", N_TOKENS) for name in ("llama", "gemma4", "granite", "cohere2")],
+        ("bailingmoe3", Dsp.SHIPPED, "integer", 5),
+        *[
+            (name, Dsp.NATIVE, "qfloat", N_TOKENS)
+            for name in ("qwen3moe", "gemma4-experts", "granitemoe", "qwen35moe", "lfm2moe", "bailingmoe3")
+        ],
     ],
 )
 def test_a_whole_model_matches(make_phone, tiny, name, dsp, tier, n_tokens):
@@ -117,20 +113,31 @@ def test_a_whole_model_matches(make_phone, tiny, name, dsp, tier, n_tokens):
     assert worst_row_error(got, saved_logits(phone, tiny(name), "ref", n_tokens)) < 0.005
 
 
+def op_by_op(phone, model) -> list[list[str]]:
+    done = run_on(phone, BUILD / "npu_op_by_op", model, BATCH, *tiny_models.PROMPT_TOKENS[:N_TOKENS])
+    assert done.returncode == 0 and done.stdout.count("head ") == 3, done.stderr
+    return [line.split() for line in done.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("name", ["qwen3moe", "gemma4-experts", "granitemoe", "bailingmoe3"])
+def test_experts_on_hmx_match_op_by_op(make_phone, tiny, tmp_path, monkeypatch, name):
+    """Halves turn a router's near ties, so both sides are given the same router logits."""
+    monkeypatch.chdir(tmp_path)
+    errors = [float(worst_row) for op, _, worst_row in op_by_op(make_phone(), tiny(name)) if op == "experts"]
+    assert errors and max(errors) < 3 * 2**-11
+
+
 @pytest.mark.parametrize("name", ["lfm2", "qwen35", "gemma4"])
 def test_hmx_loses_only_what_its_halves_must(make_phone, tiny, tmp_path, monkeypatch, name):
     """The recurrent models magnify roundings so much that halves alone take them past 0.005. Two runs in
     halves drift apart too, once one value rounds the other way, so only single ops compare tightly."""
     phone = make_phone()
     monkeypatch.chdir(tmp_path)
-    done = run_on(phone, BUILD / "npu_op_by_op", tiny(name), BATCH, *tiny_models.PROMPT_TOKENS[:N_TOKENS])
-    assert done.returncode == 0 and done.stdout.count("head") == 3, done.stderr
-    for line in done.stdout.splitlines():
-        op, matching, worst_row = line.split()
+    for op, matching, worst_row in op_by_op(phone, tiny(name)):
         if op == "attention":  # its reference rounds none of the queries, scores, shares and results
-            assert float(worst_row) < 3 * 2**-11, line
+            assert float(worst_row) < 3 * 2**-11, op
         else:
-            assert float(matching) > 0.9 and float(worst_row) < 2**-10, line
+            assert float(matching) > 0.9 and float(worst_row) < 2**-10, op
 
     got = saved_logits(phone, tiny(name), "npu", N_TOKENS, "-ub", BATCH)
     assert got.tobytes() == (tmp_path / "npu").read_bytes(), "those ops are the whole run's"

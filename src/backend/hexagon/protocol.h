@@ -81,6 +81,7 @@ typedef struct dsp_reply {
  * range, or 0 if there are offsets. A slice of floats has a vector for
  * each column, or for each two if they are of 16 bits. */
 enum { SLICE_COLUMNS = 64 };
+#define LEAST_F16_UNIT 0x1p-7f /* so that what scales such a row for HMX is itself a half */
 enum { CODES_PLAIN, CODES_TABLE, CODES_TABLE_POWERS }; /* the last has powers of two as its scales */
 
 /* name, then the fields of form_shape */
@@ -156,7 +157,9 @@ enum {
     DSP_SHORT_CONV,
     DSP_DELTA_NET,
     DSP_KEEP_OUTPUTS,
-    DSP_GATE_RUNS
+    DSP_GATE_RUNS,
+    DSP_EXPERTS,
+    DSP_CLAMP
 };
 
 /* An activation is x * gate(x), where gate(x) = 1 - gate(-x); SiLU's gate is the sigmoid. From 0 down, the
@@ -184,12 +187,33 @@ typedef struct dsp_matmul {
     float eps, softcap;
 } dsp_matmul;
 
+/* A choice is one of a row's n_used experts. The two products are a gated one and a matmul by the first
+ * expert's matrices, with a row for each choice; that of the second is of whole fours. */
+enum { DSP_EXPERTS_MOST = 1024, DSP_EXPERT_GROUPS = 64 };
+
+typedef struct dsp_experts {
+    dsp_operand router, out;
+    uint32_t products;     /* two dsp_ops */
+    uint32_t expert_bytes; /* from one expert's matrices to the next one's */
+    uint32_t bias, scales;
+    uint32_t chosen, shares; /* scratch, [row][n_used]: integers and floats */
+    uint32_t sources, rows;  /* scratch, for each row of the products: the step's row, and its dsp_row */
+    int32_t n_experts, n_used, sigmoid, unnormalised, groups, groups_used, accumulate;
+    float least_sum; /* of the shares, where they are divided by it */
+} dsp_experts;
+
 typedef struct dsp_norm {
     dsp_operand in, out;
-    uint32_t weight;
+    uint32_t weight, bias;
     int32_t group, accumulate, centred;
     float eps, scale;
 } dsp_norm;
+
+typedef struct dsp_clamp {
+    dsp_operand in, out, factor;
+    dsp_gate gate;
+    float low, high;
+} dsp_clamp;
 
 typedef struct dsp_gate_runs {
     dsp_operand in, gates, out;
@@ -244,7 +268,7 @@ typedef struct dsp_attention {
     dsp_cache cache;
     dsp_gate sigmoid;
     uint32_t q_norm, k_norm;
-    int32_t heads, kv_heads, head_size, window, adjacent, v_norm, gated;
+    int32_t heads, kv_heads, head_size, window, adjacent, v_norm, gated, sees_ahead;
     float eps, scale;
 } dsp_attention;
 
@@ -257,8 +281,8 @@ typedef struct dsp_recurrent {
     uint32_t state, state_bytes;
     uint32_t taps; /* [n_taps][fours_up(channels)] */
     uint32_t decay, alpha_bias, norm;
-    int32_t channels, n_taps, key_heads, value_heads, head_size;
-    float eps;
+    int32_t channels, n_taps, key_heads, value_heads, head_size, by_channel;
+    float eps, least_log_decay;
 } dsp_recurrent;
 
 typedef struct dsp_op {
@@ -267,7 +291,9 @@ typedef struct dsp_op {
     uint32_t microseconds;
     union {
         dsp_matmul matmul;
+        dsp_experts experts;
         dsp_norm norm;
+        dsp_clamp clamp;
         dsp_gate_runs gate_runs;
         dsp_attention attention;
         dsp_recurrent recurrent;
@@ -288,6 +314,7 @@ typedef struct dsp_program {
     uint32_t apart[31];
     uint32_t ops, buffers, rows, outputs, pages[2];
     int32_t n_ops, n_rows, n_outputs, pages_per_sequence;
+    int32_t first_op, end_op; /* of this call; a step may take several */
     dsp_operand stream, result;
     uint32_t spoilt;                 /* a flag for each sequence: see SOUND_LIMIT */
     uint32_t shared;                 /* scratch for all workers */

@@ -206,7 +206,7 @@ LOOPING void f4_weigh_rows(const vec *rows, int count, const float *xs, const fl
 #define WRITTEN(i) FINISH(i) STORE_NEW(to, AT(r, i))
 
 /* A row's last steps are left to the first three packets of the next. */
-#define UPDATE_ROW(first, second, third)                                  \
+#define UPDATE_ROW(first, second, third, NEXT_FADE)                       \
     PACKET(FADED(0) LOAD(AT(a, 0), rows) first)                           \
     PACKET(CHANGED(0, 30) second)                                         \
     PACKET(FADED(1) LOAD(AT(a, 1), rows) third)                           \
@@ -215,26 +215,35 @@ LOOPING void f4_weigh_rows(const vec *rows, int count, const float *xs, const fl
     PACKET(CHANGED(2, 30) COLLECT(r, 1, 31))                              \
     PACKET(FADED(3) WRITTEN(0))                                           \
     PACKET(CHANGED(3, 31) COLLECT(r, 2, 30) LOAD(AT(a, 3), rows))         \
+    NEXT_FADE()                                                           \
     PACKET(WRITTEN(1) SPLAT(V(x), word) LOAD_WORD(word, xs))
 
-/* Row i, of at least two, becomes itself times `fade`, plus `change` times xs[i]. It reads ahead likewise. */
-LOOPING void f4_update_rows(vec *to, int count, vec fade, const four *changes, const float *xs) {
-    const four change = *changes;
-    const vec *rows = to;
-    const int rounds = count - 1;
-    four r, a;
-    vec x;
-    int32_t word;
-    STORING_CHAIN(
-          PACKET(LOAD(AT(a, 0), rows) LOAD_WORD(word, xs))
-          PACKET(LOAD(AT(a, 1), rows) LOAD_WORD(word, xs) SPLAT(V(x), word))
-          PACKET(LOAD(AT(a, 2), rows)) PACKET(LOAD(AT(a, 3), rows))
-          UPDATE_ROW(, , )
-          LOOP(rounds, UPDATE_ROW(COLLECT(r, 3, 31), WRITTEN(2), WRITTEN(3)))
-          PACKET(COLLECT(r, 3, 31)) PACKET(WRITTEN(2)) PACKET(WRITTEN(3)),
-          (FOUR(OUT_AT, r), FOUR(OUT_AT, a), OUT(x), OUT_WORD(word), CURSOR(rows), CURSOR(to), CURSOR(xs)),
-          (FOUR(IN_AT, change), IN(fade), IN_WORD(rounds)), "v30", "v31", "lc0", "sa0", "memory");
-}
+/* Row i, of at least two, becomes itself times its fade, plus `change` times xs[i]. It reads ahead likewise. */
+#define UPDATE_ROWS(name, NEXT_FADE)                                                                           \
+    LOOPING void name(vec *to, int count, const float *fades, const four *changes, const float *xs) {          \
+        const four change = *changes;                                                                          \
+        const vec *rows = to;                                                                                  \
+        const int rounds = count - 1;                                                                          \
+        four r, a;                                                                                             \
+        vec x, fade;                                                                                           \
+        int32_t word, fade_word;                                                                               \
+        STORING_CHAIN(                                                                                         \
+            PACKET(LOAD(AT(a, 0), rows) LOAD_WORD(word, xs))                                                   \
+            PACKET(LOAD(AT(a, 1), rows) LOAD_WORD(fade_word, fades))                                           \
+            PACKET(LOAD(AT(a, 2), rows) LOAD_WORD(word, xs) SPLAT(V(x), word))                                 \
+            PACKET(LOAD(AT(a, 3), rows) LOAD_WORD(fade_word, fades) SPLAT(V(fade), fade_word))                 \
+            UPDATE_ROW(, , , NEXT_FADE)                                                                        \
+            LOOP(rounds, UPDATE_ROW(COLLECT(r, 3, 31), WRITTEN(2), WRITTEN(3), NEXT_FADE))                     \
+            PACKET(COLLECT(r, 3, 31)) PACKET(WRITTEN(2)) PACKET(WRITTEN(3)),                                   \
+            (FOUR(OUT_AT, r), FOUR(OUT_AT, a), OUT(x), OUT(fade), OUT_WORD(word), OUT_WORD(fade_word),         \
+             CURSOR(rows), CURSOR(to), CURSOR(xs), CURSOR(fades)),                                             \
+            (FOUR(IN_AT, change), IN_WORD(rounds)), "v30", "v31", "lc0", "sa0", "memory");                     \
+    }
+
+#define SAME_FADE()
+#define OWN_FADE() PACKET(SPLAT(V(fade), fade_word) LOAD_WORD(fade_word, fades))
+UPDATE_ROWS(f4_update_rows, SAME_FADE)
+UPDATE_ROWS(f4_update_each_row, OWN_FADE)
 // clang-format on
 
 #endif

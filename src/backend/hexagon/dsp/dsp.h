@@ -100,6 +100,7 @@ typedef struct context {
     uint8_t *buffer; /* the op's own */
     dsp_row *rows;
     int n_rows;
+    const int32_t *sources; /* the row of its input that each row of a product reads; NULL for its own */
     resources held;
 } context;
 

@@ -4,5 +4,5 @@
 #include "kernels/ops.h"
 
 void integer_run_op(context *c) {
-    run_op(c);
+    run_op(c, matmul);
 }

@@ -6,14 +6,11 @@
 #include "kernels/ops.h"
 
 void qfloat_run_op(context *c) {
-    const int kind = c->op->kind;
     const bool hmx = c->held.features & FEATURE_HMX;
-    if (hmx && (kind == DSP_MATMUL || kind == DSP_GLU) && c->n_rows >= HMX_LEAST_ROWS && hmx_matmul(c))
-        return;
-    if (hmx && kind == DSP_ATTENTION)
+    if (hmx && c->op->kind == DSP_ATTENTION)
         hmx_attention(c);
     else
-        run_op(c);
+        run_op(c, hmx ? hmx_matmul : matmul);
 }
 
 void transfer_start(transfer *t, void *to, const void *from, uint32_t bytes, uint32_t route) {

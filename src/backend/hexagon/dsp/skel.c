@@ -86,12 +86,12 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
     c.rows = place(&c, program->rows);
     dsp_op *ops = place(&c, program->ops);
     const dsp_buffer *buffers = place(&c, program->buffers);
-    for (int row = 0; row < c.n_rows; row++)
+    for (int row = 0; program->first_op == 0 && row < c.n_rows; row++)
         if (c.rows[row].position == 0)
             ((int32_t *)place(&c, program->spoilt))[c.rows[row].sequence] = false;
     if (held->features & FEATURE_HMX)
         hmx_start(held);
-    for (dsp_op *o = ops; o < ops + program->n_ops && c.n_rows > 0; o++) {
+    for (dsp_op *o = ops + program->first_op; o < ops + program->end_op && c.n_rows > 0; o++) {
         const uint32_t start = microseconds();
         c.op = o;
         if (o->buffer >= 0 &&
@@ -109,7 +109,9 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
         qurt_mem_cache_clean((uintptr_t)&program->heartbeat, sizeof program->heartbeat, CACHE_FLUSH,
                              DATA_CACHE);
     }
-    show_spoilt_rows(&c);
+    program->n_rows = c.n_rows;
+    if (program->end_op == program->n_ops)
+        show_spoilt_rows(&c);
     if (held->features & FEATURE_HMX && !hmx_is_sound(held))
         reply_fail(reply, "HMX got a known product wrong", 0);
 }

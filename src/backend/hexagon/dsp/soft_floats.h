@@ -92,10 +92,15 @@ INLINE void f4_weigh_rows(const vec *rows, int count, const float *xs, const flo
     }
 }
 
-INLINE void f4_update_rows(vec *to, int count, vec fade, const four *changes, const float *xs) {
+INLINE void f4_update_each_row(vec *to, int count, const float *fades, const four *changes, const float *xs) {
     for (int i = 0; i < 4 * count; i++)
-        to[i] = f_add(f_multiply(to[i], fade),
+        to[i] = f_add(f_multiply(to[i], Q6_V_vsplat_R(((const int32_t *)fades)[i / 4])),
                       f_multiply(changes->v[i % 4], Q6_V_vsplat_R(((const int32_t *)xs)[i / 4])));
+}
+
+INLINE void f4_update_rows(vec *to, int count, const float *fade, const four *changes, const float *xs) {
+    for (int i = 0; i < count; i++)
+        f4_update_each_row(to + 4 * i, 1, fade, changes, xs + i);
 }
 
 #define MULTIPLIERS_ARE_FLOATS

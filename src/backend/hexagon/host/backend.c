@@ -62,8 +62,7 @@ static const char *npu_variant(const device *dev, int index) {
 
 static bool npu_variant_serves(const device *dev, const char *variant, const op *o) {
     (void)dev;
-    return strcmp(variant, "hmx") != 0 || o->kind == OP_MATMUL || o->kind == OP_GLU ||
-           o->kind == OP_ATTENTION;
+    return strcmp(variant, "hmx") != 0 || op_matrix_count(o) > 0 || o->kind == OP_ATTENTION;
 }
 
 static uint32_t chosen_features(const npu_device *dev, const char *kernels) {
@@ -156,6 +155,10 @@ static wyrm_status npu_submit(program *prog, const step *s, wyrm_error *err) {
     npu_program *p = (npu_program *)prog;
     uint8_t *memory = p->main.data;
     dsp_program *header = program_header(p);
+    header->first_op = s->first_op;
+    header->end_op = step_end_op(s, p->plan);
+    if (s->first_op > 0)
+        return WYRM_OK;
     const bool at_outputs = p->plan->starts_at_outputs;
     header->n_rows = at_outputs ? s->n_outputs : s->n_rows;
     header->n_outputs = s->n_outputs;
@@ -187,10 +190,11 @@ static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err)
         return FAIL(err, WYRM_ERR_DEVICE, "%s; run 'wyrm verify --device npu', or use --device cpu",
                     why.message);
     }
-    const int done = (int)MIN(reply.value, (uint32_t)p->plan->n_ops);
+    const int first = program_header(p)->first_op;
+    const int done = (int)MIN(reply.value, (uint32_t)(p->plan->n_ops - first));
     prog->launches += (uint64_t)done;
     prog->waits++;
-    for (int i = 0; prog->profile && i < done; i++) {
+    for (int i = first; prog->profile && i < first + done; i++) {
         prog->profile[i].seconds += 1e-6 * program_ops(p)[i].microseconds;
         prog->profile[i].launches++;
     }
@@ -205,12 +209,14 @@ static void npu_blame(device *dev, const char *cause) {
 const backend backend_npu = {
     .name = "npu",
     .driver = &npu_driver,
-    .features = DENSE_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM,
+    .features = DENSE_FEATURES | EXPERT_FEATURES | ENCODER_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM,
+    .cuts_steps = true,
     .open = npu_open,
     .close = npu_close,
     .variant = npu_variant,
     .variant_serves = npu_variant_serves,
     .packed_bytes = npu_packed_bytes,
+    .extra_scratch = npu_extra_scratch,
     .load = npu_load,
     .unload = npu_unload,
     .reserve = npu_reserve,

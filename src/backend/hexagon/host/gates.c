@@ -13,6 +13,14 @@ static double gelu_tail(double x) {
     return silu_tail(2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
 }
 
+static double erf_tail(double x) {
+    return erfc(x / M_SQRT2) / 2;
+}
+
+static double quick_tail(double x) {
+    return silu_tail(1.702 * x);
+}
+
 /* The polynomial in t that meets `tail` at Chebyshev's points, where t is from -1 to 1 over the segment. */
 static void fit(double (*tail)(double), int segment, int bits, double terms[TERMS]) {
     double nodes[TERMS];
@@ -50,8 +58,9 @@ int gate_tabulate(activation kind, uint16_t *table) {
     case ACTIVATION_GELU:
         return tabulate(gelu_tail, 1, table);
     case ACTIVATION_GELU_ERF:
+        return tabulate(erf_tail, 1, table);
     case ACTIVATION_GELU_QUICK:
-        break;
+        return tabulate(quick_tail, 1, table);
     }
     return -1;
 }

@@ -8,6 +8,8 @@ enum { PACKING_THREADS = 4 };
 
 _Static_assert((int)DSP_PAGE_TOKENS == (int)PAGE_TOKENS && sizeof(dsp_row) == sizeof(step_row),
                "steps are copied as they are");
+_Static_assert((int)DSP_EXPERTS_MOST == (int)MAX_EXPERTS && (int)DSP_EXPERT_GROUPS == (int)MAX_EXPERT_GROUPS,
+               "the DSP has room for any model's");
 
 typedef struct lowering {
     npu_program *p;
@@ -16,6 +18,7 @@ typedef struct lowering {
     thread_pool *pool;
     int weights; /* the segment being filled, or -1 */
     uint32_t shared_bytes, private_bytes;
+    uint32_t expert_scratch; /* the place of what every layer's experts use in turn */
     wyrm_error refusal;
 } lowering;
 
@@ -74,10 +77,18 @@ static void place_caches(npu_program *p) {
 }
 
 size_t npu_packed_bytes(const op *o) {
-    size_t bytes = o->kind == OP_GLU ? pack_bytes(&o->glu.gate) + pack_bytes(&o->glu.up) : 0;
-    for (int i = 0; o->kind == OP_MATMUL && i < o->matmul.n_parts; i++)
-        bytes += pack_bytes(&o->matmul.parts[i].weight);
+    size_t bytes = 0;
+    for (int i = 0; i < op_matrix_count(o); i++)
+        bytes += pack_bytes(op_matrix(o, i));
     return bytes;
+}
+
+/* `shift` is added to the part's place. */
+static void pack(lowering *l, const op *o, const matrix *m, const dsp_matrix *part, size_t shift) {
+    if (l->main && !pack_matrix(l->pool, m, part, l->p->segments[l->weights].memory.data + shift))
+        error_set(&l->refusal, WYRM_ERR_FORMAT,
+                  "a weight of the op '%s' is not finite, so the model is damaged; download it again",
+                  o->name);
 }
 
 static void add_part(lowering *l, const op *o, dsp_matmul *d, const matrix *m, const float *bias,
@@ -97,10 +108,7 @@ static void add_part(lowering *l, const op *o, dsp_matmul *d, const matrix *m, c
     part->table = m->type->levels ? take(l, VECTOR_BYTES) : 0;
     if (l->main && part->table)
         pack_table(m->type, (uint16_t *)(l->main + part->table));
-    if (l->main && !pack_matrix(l->pool, m, part, s->memory.data))
-        error_set(&l->refusal, WYRM_ERR_FORMAT,
-                  "a weight of the op '%s' is not finite, so the model is damaged; download it again",
-                  o->name);
+    pack(l, o, m, part, 0);
 }
 
 static dsp_op lacking(lowering *l, const char *what, const op *o) {
@@ -114,9 +122,16 @@ static dsp_gate add_gate(lowering *l, activation kind) {
     return (dsp_gate){at, gate_tabulate(kind, l->main ? (uint16_t *)(l->main + at) : NULL)};
 }
 
+static dsp_gate add_activation(lowering *l, const op *o, activation kind) {
+    const dsp_gate gate = add_gate(l, kind);
+    if (gate.segment_bits < 0)
+        lacking(l, "the activation of", o);
+    return gate;
+}
+
+/* Into the segment being filled, which has room. */
 static dsp_op lower_product(lowering *l, const op *o) {
     const normed_input *in = o->kind == OP_GLU ? &o->glu.in : &o->matmul.in;
-    l->weights = segment_for(l->p, l->weights, npu_packed_bytes(o), 1);
     l->private_bytes = MAX(l->private_bytes, row_private_bytes(in->x.width));
     l->shared_bytes = MAX(l->shared_bytes, matmul_shared_bytes(in->x.width));
     dsp_matmul d = {.in = operand_of(l, in->x), .norm = add_floats(l, in->norm, in->x.width), .eps = in->eps};
@@ -125,9 +140,7 @@ static dsp_op lower_product(lowering *l, const op *o) {
         if (o->glu.up.data)
             add_part(l, o, &d, &o->glu.up, o->glu.up_bias, o->glu.out);
         d.factor = operand_of(l, o->glu.factor);
-        d.gate = add_gate(l, o->glu.activation);
-        if (d.gate.segment_bits < 0)
-            return lacking(l, "the activation of", o);
+        d.gate = add_activation(l, o, o->glu.activation);
     } else {
         for (const struct matmul_part *part = o->matmul.parts; d.n_parts < o->matmul.n_parts; part++)
             add_part(l, o, &d, &part->weight, part->bias, part->out);
@@ -137,18 +150,104 @@ static dsp_op lower_product(lowering *l, const op *o) {
     return (dsp_op){.kind = o->kind == OP_GLU ? DSP_GLU : DSP_MATMUL, .buffer = l->weights, .matmul = d};
 }
 
+/* Places in the experts' scratch, each of which has something for every choice of every row. */
+typedef struct expert_scratch {
+    size_t chosen, shares, sources, rows, hidden, results, end;
+} expert_scratch;
+
+static expert_scratch lay_out_experts(const op_experts *o, int rows, size_t at) {
+    const size_t words = sizeof(int32_t) * ROUND_UP((size_t)rows * (size_t)o->n_used, LANES);
+    expert_scratch s = {
+        .chosen = at, .shares = at + words, .sources = at + 2 * words, .rows = at + 3 * words};
+    s.hidden = s.rows + words * (sizeof(dsp_row) / sizeof(int32_t));
+    s.results = s.hidden + words * (size_t)lanes_up(o->gate->rows);
+    s.end = s.results + words * (size_t)fours_up(o->out.width);
+    return s;
+}
+
+size_t npu_extra_scratch(const device *dev, const plan *p, const program_limits *limits) {
+    (void)dev;
+    size_t bytes = 0;
+    for (const op *o = p->ops; o < p->ops + p->n_ops; o++)
+        if (o->kind == OP_EXPERTS)
+            bytes = MAX(bytes, lay_out_experts(&o->experts, limits->rows, 0).end);
+    return bytes;
+}
+
+/* The first expert is lowered as a dense feed-forward, and each of the others follows it in the same form. */
+static void lower_expert_products(lowering *l, const op *o, expert_scratch scratch, dsp_experts *d) {
+    const op_experts *e = &o->experts;
+    const op gated = {OP_GLU, o->name, .glu = {e->in, *e->gate, *e->up, .activation = e->activation}};
+    const op down = {OP_MATMUL, o->name,
+                     .matmul = {.in.x.width = e->gate->rows, .n_parts = 1, .parts = {{.weight = *e->down}}}};
+    segment *s = &l->p->segments[l->weights];
+    const size_t start = s->bytes;
+    dsp_op products[2];
+    products[0] = lower_product(l, &gated);
+    products[1] = lower_product(l, &down);
+    dsp_matmul *first = &products[0].matmul, *second = &products[1].matmul;
+    first->outs[0] = second->in =
+        (dsp_operand){(uint32_t)scratch.hidden, lanes_up(e->gate->rows), e->gate->rows};
+    second->outs[0] = (dsp_operand){(uint32_t)scratch.results, fours_up(e->out.width), e->out.width};
+    d->products = take(l, sizeof products);
+    if (l->main)
+        memcpy(l->main + d->products, products, sizeof products);
+    d->expert_bytes = (uint32_t)(s->bytes - start);
+    for (int i = 1; i < e->n_experts; i++, s->bytes += d->expert_bytes) {
+        pack(l, o, &e->gate[i], &first->parts[0], s->bytes - start);
+        pack(l, o, &e->up[i], &first->parts[1], s->bytes - start);
+        pack(l, o, &e->down[i], &second->parts[0], s->bytes - start);
+    }
+}
+
+static dsp_op lower_experts(lowering *l, const op *o) {
+    const op_experts *e = &o->experts;
+    l->private_bytes = MAX(l->private_bytes, row_private_bytes(MAX(e->n_experts, e->out.width)));
+    const expert_scratch scratch = lay_out_experts(e, l->p->limits.rows, l->expert_scratch);
+    dsp_experts d = {
+        .router = operand_of(l, e->router),
+        .out = operand_of(l, e->out),
+        .chosen = (uint32_t)scratch.chosen,
+        .shares = (uint32_t)scratch.shares,
+        .sources = (uint32_t)scratch.sources,
+        .rows = (uint32_t)scratch.rows,
+        .n_experts = e->n_experts,
+        .n_used = e->n_used,
+        .sigmoid = e->routing.sigmoid,
+        .unnormalised = e->routing.sigmoid && e->routing.unnormalised,
+        .groups = e->routing.groups,
+        .groups_used = e->routing.groups_used,
+        .accumulate = e->accumulate,
+        .least_sum = LEAST_SHARES,
+    };
+    d.bias = add_floats(l, e->routing.bias, e->n_experts);
+    d.scales = add_floats(l, e->scales, e->n_experts);
+    lower_expert_products(l, o, scratch, &d);
+    return (dsp_op){.kind = DSP_EXPERTS, .buffer = l->weights, .experts = d};
+}
+
 static dsp_op lower_norm(lowering *l, const op_norm *o) {
     if (o->centred)
         l->private_bytes = MAX(l->private_bytes, row_private_bytes(o->group));
-    const dsp_norm d = {operand_of(l, o->in),
-                        operand_of(l, o->out),
-                        add_floats(l, o->weight, o->group),
-                        o->group,
-                        o->accumulate,
-                        o->centred,
-                        o->eps,
-                        o->scale};
+    dsp_norm d = {.in = operand_of(l, o->in),
+                  .out = operand_of(l, o->out),
+                  .group = o->group,
+                  .accumulate = o->accumulate,
+                  .centred = o->centred,
+                  .eps = o->eps,
+                  .scale = o->scale};
+    d.weight = add_floats(l, o->weight, o->group);
+    d.bias = add_floats(l, o->bias, o->group);
     return (dsp_op){.kind = DSP_NORM, .buffer = -1, .norm = d};
+}
+
+static dsp_op lower_clamp(lowering *l, const op *o) {
+    const op_clamp *c = &o->clamp;
+    dsp_clamp d = {operand_of(l, c->in), operand_of(l, c->out), operand_of(l, c->factor),
+                   .low = c->bounds.low, .high = c->bounds.high};
+    if (c->factor.width)
+        d.gate = add_activation(l, o, c->activation);
+    return (dsp_op){.kind = DSP_CLAMP, .buffer = -1, .clamp = d};
 }
 
 static dsp_op lower_gate(const lowering *l, const op_gate *o) {
@@ -177,6 +276,7 @@ static dsp_op lower_attention(lowering *l, const op_attention *o) {
         .adjacent = o->pairing == ROPE_ADJACENT,
         .v_norm = o->v_norm,
         .gated = o->gated,
+        .sees_ahead = o->sees_ahead,
         .eps = o->eps,
         .scale = o->scale,
     };
@@ -204,7 +304,7 @@ static dsp_recurrent lower_convolution(lowering *l, const convolution *conv, ope
 }
 
 static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
-    l->private_bytes = MAX(l->private_bytes, row_private_bytes(o->head_size));
+    l->private_bytes = MAX(l->private_bytes, 2 * row_private_bytes(o->head_size));
     const size_t matrices = (size_t)o->value_heads * (size_t)o->head_size * (size_t)fours_up(o->head_size);
     dsp_recurrent d = lower_convolution(l, &o->conv, o->qkv, o->out, matrices);
     d.silu = add_gate(l, ACTIVATION_SILU);
@@ -212,16 +312,20 @@ static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
     d.alpha = operand_of(l, o->alpha);
     d.beta = operand_of(l, o->beta);
     d.decay = add_floats(l, o->decay, o->value_heads);
-    d.alpha_bias = add_floats(l, o->alpha_bias, o->value_heads);
+    d.alpha_bias = add_floats(l, o->alpha_bias, o->alpha.width);
     d.norm = add_floats(l, o->norm, o->head_size);
     d.key_heads = o->key_heads;
     d.value_heads = o->value_heads;
     d.head_size = o->head_size;
+    d.by_channel = o->by_channel;
     d.eps = o->eps;
+    d.least_log_decay = o->least_log_decay;
     return (dsp_op){.kind = DSP_DELTA_NET, .buffer = -1, .recurrent = d};
 }
 
 static dsp_op lower_op(lowering *l, const op *o) {
+    if (op_matrix_count(o) > 0)
+        l->weights = segment_for(l->p, l->weights, npu_packed_bytes(o), 1);
     switch (o->kind) {
     case OP_MATMUL:
     case OP_GLU:
@@ -242,7 +346,9 @@ static dsp_op lower_op(lowering *l, const op *o) {
     case OP_KEEP_OUTPUTS:
         return (dsp_op){.kind = DSP_KEEP_OUTPUTS, .buffer = -1};
     case OP_CLAMP:
+        return lower_clamp(l, o);
     case OP_EXPERTS:
+        return lower_experts(l, o);
     case OP_ROTATE:
         break;
     }
@@ -270,7 +376,8 @@ static void lower_plan(lowering *l) {
         p->buffers[i] = take(l, sizeof(float) * (size_t)rows * (size_t)pl->strides[i]);
     }
     header.spoilt = take(l, sizeof(int32_t) * (size_t)limits->sequences);
-    header.result = operand_of(l, pl->result);
+    l->expert_scratch = take(l, npu_extra_scratch(p->base.device, pl, limits));
+    header.result = operand_of(l, pl->encoded.width ? pl->encoded : pl->result);
     header.stream = operand_of(l, (operand){BUFFER_STREAM, 0, pl->strides[BUFFER_STREAM]});
     for (int i = 0; i < pl->n_ops; i++) {
         const dsp_op lowered = lower_op(l, &pl->ops[i]);

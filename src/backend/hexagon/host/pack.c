@@ -49,7 +49,7 @@ void pack_table(const tensor_type *type, uint16_t *table) {
 static void pack_float_row(const matrix *m, int row, uint32_t *lane) {
     const int size = m->type->block_bytes;
     const uint8_t *data = matrix_row(m, row);
-    float top = 0x1p-100f, values[SLICE_COLUMNS];
+    float top = m->type->id == TYPE_F16 ? LEAST_F16_UNIT : 0x1p-100f, values[SLICE_COLUMNS];
     for (int first = 0; first < m->cols; first += SLICE_COLUMNS) {
         const int count = MIN(SLICE_COLUMNS, m->cols - first);
         type_decode(m->type, data + first * size, values, (size_t)count);

@@ -53,6 +53,7 @@ static inline dsp_op *program_ops(const npu_program *p) {
 /* lower.c: lays the plan out in shared memory and packs its weights. */
 wyrm_status program_lower(npu_program *p, wyrm_error *err);
 size_t npu_packed_bytes(const op *o);
+size_t npu_extra_scratch(const device *dev, const plan *p, const program_limits *limits);
 /* Tells the DSP where a segment now is. */
 void program_publish(const npu_program *p, int index);
 

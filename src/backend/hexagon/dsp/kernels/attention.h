@@ -75,14 +75,26 @@ static void finish_query(const context *c, int row, int head, const vec *result)
     }
 }
 
-INLINE int first_visible(const dsp_attention *o, int position) {
-    return o->window ? MAX(0, position - o->window + 1) : 0;
+/* The positions that a row sees. Neither bound falls from one row of a sequence to the next. */
+typedef struct reach {
+    int first, end;
+} reach;
+
+INLINE reach reach_of(const context *c, int row) {
+    const dsp_attention *o = &c->op->attention;
+    const int position = c->rows[row].position, ahead = o->sees_ahead ? c->rows[row].ahead : 0;
+    if (!o->window)
+        return (reach){0, position + ahead + 1};
+    return (reach){MAX(0, position - o->window + 1), position + MIN(ahead + 1, o->window)};
 }
 
-/* Of scores for the positions from `start`, keeps those that `position` can see. */
-INLINE vec mask_scores(const dsp_attention *o, vec scores, int start, int position) {
-    const vec seen = first_lanes(position + 1 - start, scores, splat(LOWEST));
-    return first_lanes(first_visible(o, position) - start, splat(LOWEST), seen);
+/* Of the lanes for the positions from `start`, those in reach come from `seen`. */
+INLINE vec mask_lanes(reach r, int start, vec seen, vec hidden) {
+    return first_lanes(r.first - start, hidden, first_lanes(r.end - start, seen, hidden));
+}
+
+INLINE int count_pages(reach r) {
+    return (r.end - 1) / PAGE + 1 - r.first / PAGE;
 }
 
 /* One query's softmax over some pages. `sum` has a padded head's vectors. */
@@ -108,11 +120,11 @@ INLINE running_softmax *softmax_at(const row_spans *s, void *array, int index) {
 
 /* `count` positions from `start` are in use. */
 static void weigh_page(const dsp_attention *o, running_softmax *r, const vec *keys, const vec *q, int start,
-                       int count, int position) {
+                       int count, reach seen) {
     vec scores[2] = {splat(LOWEST), splat(LOWEST)};
     for (int half = 0; half * LANES < count; half++) {
         const vec all = f_dot_halves(keys + half * lanes_up(o->head_size) / 2, q, o->head_size);
-        scores[half] = mask_scores(o, all, start + half * LANES, position);
+        scores[half] = mask_lanes(seen, start + half * LANES, all, splat(LOWEST));
     }
     const float page_top = highest(f_max(scores[0], scores[1])), top = MAX(r->top, page_top);
     r->fade = top > r->top ? exponential(r->top - top) : 1;
@@ -157,8 +169,9 @@ static void attend_task(void *job, int task, int worker) {
     const context *c = s->c;
     const dsp_attention *o = &c->op->attention;
     const int span = task % s->n_spans, kv_head = task / s->n_spans % o->kv_heads;
-    const int row = s->first_row + task / s->n_spans / o->kv_heads, position = c->rows[row].position;
-    const int first = first_visible(o, position) / PAGE, n_pages = position / PAGE + 1 - first;
+    const int row = s->first_row + task / s->n_spans / o->kv_heads;
+    const reach seen = reach_of(c, row);
+    const int first = seen.first / PAGE, n_pages = count_pages(seen);
     const int end = first + n_pages * (span + 1) / s->n_spans, sequence = c->rows[row].sequence;
     vec *queries = private_of(c, worker), *spare = queries + s->group * s->vectors;
     void *own = s->n_spans > 1 ? (void *)softmax_at(s, place(c, c->program->shared), task * s->group)
@@ -183,11 +196,10 @@ static void attend_task(void *job, int task, int worker) {
         const uint8_t *cached = cached_head(c, sequence, page, kv_head);
         if (page + 1 < end)
             prefetch(cached_head(c, sequence, page + 1, kv_head), page_bytes);
-        const int count = MIN(PAGE, position + 1 - page * PAGE);
+        const int count = MIN(PAGE, seen.end - page * PAGE);
         const vec *keys = cache_tiles(o, cached, false, spare);
         for (int i = 0; i < s->group; i++)
-            weigh_page(o, softmax_at(s, own, i), keys, queries + i * s->vectors, page * PAGE, count,
-                       position);
+            weigh_page(o, softmax_at(s, own, i), keys, queries + i * s->vectors, page * PAGE, count, seen);
         const vec *values = cache_tiles(o, cached, true, spare);
         for (int i = 0; i < s->group; i++)
             add_page(o, softmax_at(s, own, i), values, count);
@@ -210,8 +222,7 @@ static void attend_rows(const context *c, int first, int count) {
     if (count == 0)
         return;
     const dsp_attention *o = &c->op->attention;
-    const int tasks = count * o->kv_heads, position = c->rows[first].position;
-    const int pages = position / PAGE + 1 - first_visible(o, position) / PAGE;
+    const int tasks = count * o->kv_heads, pages = count_pages(reach_of(c, first));
     row_spans s = {c, first, o->heads / o->kv_heads, MAX(1, MIN(pages, MAX_WORKERS / tasks)),
                    fours_up(o->head_size) / LANES};
     workers_run(attend_task, &s, tasks * s.n_spans);

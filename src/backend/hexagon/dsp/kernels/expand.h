@@ -106,6 +106,12 @@ static void expand(const context *c, const dsp_matrix *m, vec units, const vec *
     switch (m->form) { QUANTISED_FORMS(EXPAND) }
     const vec factor = Q6_V_vsplat_R((254U + WEIGHT_BITS) << 23) - units; /* 2^WEIGHT_BITS / unit */
     const int form = m->form;
+    if (form == FORM_F16) { /* a slice is two tiles already, and the factor is within a half's range */
+        const vec half_factor = both_halves((factor - (112 << 23)) >> 13, 0);
+        for (int pair = 0; pair < count * SLICE_COLUMNS / 2; pair += 4)
+            scatter4(out + pair, 1, f4_scale_halves(gather4(blocks + pair, 1), half_factor));
+        return;
+    }
     for (int pair = 0; pair < count * SLICE_COLUMNS / 2; pair += 4) {
         four even, odd;
         EACH(i) float_columns(form, blocks, pair + i, &even.v[i], &odd.v[i]);

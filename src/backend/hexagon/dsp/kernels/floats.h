@@ -185,11 +185,23 @@ INLINE vec f_exp(vec x) {
     return f_from_int(e.fraction) - (30 << 23) - e.binades;
 }
 
+/* As Q30. */
+INLINE vec fixed_of(falling e) {
+    return Q6_Vw_vasr_VwVw(e.fraction, Q6_Vw_vmin_VwVw(e.binades >> 23, Q6_V_vsplat_R(31)));
+}
+
 /* tanh(x / 2), which is (1 - u) / (1 + u) with u = e^-x. A cap multiplies its error, so no gate would do. */
 static vec f_half_tanh(vec x) {
-    const falling e = exp_falling(x);
-    const vec u = Q6_Vw_vasr_VwVw(e.fraction, Q6_Vw_vmin_VwVw(e.binades >> 23, Q6_V_vsplat_R(31)));
+    const vec u = fixed_of(exp_falling(x));
     return (f_from_int(times_q31((1 << 30) - u, reciprocal(u)) | 1) - (30 << 23)) | (x & INT32_MIN);
+}
+
+/* To a float's precision, even where it is small: a gate's table is too coarse to rank by. */
+static vec f_sigmoid(vec x) {
+    const falling e = exp_falling(x);
+    const vec of_size = reciprocal(fixed_of(e)), negative = x >> 31;
+    const vec below_zero = f_from_int(times_q31(e.fraction, of_size)) - (30 << 23) - e.binades;
+    return (below_zero & negative) | ((f_from_int(of_size) - (31 << 23)) & ~negative);
 }
 
 /* To a float's precision, on the scalar unit, whose floats are IEEE's. It gives 0 below 2^-120. */

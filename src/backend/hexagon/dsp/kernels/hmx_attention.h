@@ -32,7 +32,8 @@ typedef struct tiled_attention {
 
 /* Scalars are slow to read from VTCM, and too many for a stack. */
 static struct query {
-    int row, head, position;
+    int row, head;
+    reach seen;
     float top, weight; /* so far */
 } queries[HMX_QUERIES];
 static softmax_sum chunk_sums[CHUNKS_IN_FLIGHT][HMX_QUERIES];
@@ -90,26 +91,24 @@ static void bring_page(const tiled_attention *a, int chunk, int slot, bool value
         vtcm_copy(&a->c->held, to, tiles, 2 * a->depth * TILE_BYTES);
 }
 
-/* All ones in the lanes of the tile from position `start` that `position` cannot see. */
-INLINE vec hidden_lanes(const dsp_attention *o, int start, int position) {
-    const vec all = Q6_V_vsplat_R(-1), none = Q6_V_vzero();
-    return first_lanes(first_visible(o, position) - start, all, first_lanes(position + 1 - start, none, all));
+/* All ones in the lanes of the tile from position `start` that are out of reach. */
+INLINE vec hidden_lanes(reach r, int start) {
+    return mask_lanes(r, start, Q6_V_vzero(), Q6_V_vsplat_R(-1));
 }
 
 /* Only the tiles at the two ends hold positions that either query cannot see. */
 static void weigh_pair(const tiled_attention *a, int chunk, int pair) {
-    const dsp_attention *o = &a->c->op->attention;
     const int start = (a->first_page + chunk * a->chunk_pages) * PAGE, stored = 2 * pages_in_chunk(a, chunk);
-    const int early = queries[2 * pair].position, late = queries[2 * pair + 1].position;
-    const int count = MIN(stored + 3, MAX(0, late - start + 4 * LANES) >> 5) & ~3;
-    const int first_clear = MAX(0, first_visible(o, late) - start + LANES - 1) >> 5;
-    const int end_clear = MAX(0, early + 1 - start) >> 5;
+    const reach early = queries[2 * pair].seen, late = queries[2 * pair + 1].seen;
+    const int count = MIN(stored + 3, MAX(0, late.end - 1 - start + 4 * LANES) >> 5) & ~3;
+    const int first_clear = MAX(0, late.first - start + LANES - 1) >> 5;
+    const int end_clear = MAX(0, early.end - start) >> 5;
     vec *scores = pair_in(a->scores[chunk % CHUNKS_IN_FLIGHT], 2 * a->chunk_pages, pair);
     for (int t = 0; t < count; t++) {
         if (t == first_clear && (t = MAX(t, end_clear)) >= count)
             break;
-        scores[t * TILE_VECTORS] |= Q6_Vh_vshuffe_VhVh(hidden_lanes(o, start + t * LANES, late),
-                                                       hidden_lanes(o, start + t * LANES, early));
+        scores[t * TILE_VECTORS] |=
+            Q6_Vh_vshuffe_VhVh(hidden_lanes(late, start + t * LANES), hidden_lanes(early, start + t * LANES));
     }
     softmax_pair(scores, count, &chunk_sums[chunk % CHUNKS_IN_FLIGHT][2 * pair]);
     for (int t = count; t < stored; t++)
@@ -199,8 +198,8 @@ static void multiply_values(const tiled_attention *a, int chunk, int tile) {
 /* The rows of a tile past the last pair hold what was there before, and no other row depends on them. */
 static void attend_queries(tiled_attention *a) {
     a->query_tiles = DIV_UP(a->n_queries, LANES);
-    a->first_page = first_visible(&a->c->op->attention, queries[0].position) / PAGE;
-    a->end_page = queries[a->n_queries - 1].position / PAGE + 1;
+    a->first_page = queries[0].seen.first / PAGE;
+    a->end_page = (queries[a->n_queries - 1].seen.end - 1) / PAGE + 1;
     if (a->n_queries % 2)
         queries[a->n_queries] = queries[a->n_queries - 1];
     workers_run(query_task, a, count_pairs(a));
@@ -252,8 +251,7 @@ static void attend_sequence(tiled_attention *a, int first, int end) {
                     attend_queries(a);
                     a->n_queries = 0;
                 }
-                queries[a->n_queries++] =
-                    (struct query){row, a->kv_head * a->group + head, c->rows[row].position};
+                queries[a->n_queries++] = (struct query){row, a->kv_head * a->group + head, reach_of(c, row)};
             }
         }
         attend_queries(a);
@@ -272,7 +270,8 @@ static void hmx_attention(context *c) {
         for (count = 1; first + count < c->n_rows && run[count].sequence == run->sequence &&
                         run[count].position == run->position + count;)
             count++;
-        const int seen = MIN(HMX_LEAST_WORK, run->position + 1 - first_visible(o, run->position));
+        const reach r = reach_of(c, first);
+        const int seen = MIN(HMX_LEAST_WORK, r.end - r.first);
         if (a.most_queries > 0 &&
             (count >= LEAST_QUERY_ROWS || count * a.group * seen * a.depth >= HMX_LEAST_WORK)) {
             attend_rows(c, left_to_hvx, first - left_to_hvx);

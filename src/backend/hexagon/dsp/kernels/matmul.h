@@ -5,6 +5,47 @@
 #include "gates.h"
 #include "inputs.h"
 
+enum { HMX_LEAST_ROWS = 3 }; /* expanding a weight costs less than three products with it on HVX */
+
+/* Consecutive rows of a product that share their weights: all of a step's, or those of one expert. Each group
+ * begins where the one before it ends. */
+typedef struct row_group {
+    uint32_t weights; /* what is added to its matrices' places */
+    int first, count;
+} row_group;
+
+typedef void grouped_product(const context *c, const row_group *groups, const row_group *end);
+
+/* The groups, or parts of them, whose inputs are held at one time. */
+typedef struct pass {
+    const row_group *next, *end; /* those still to come */
+    int taken;                   /* of the next one's rows */
+    int n_groups;
+    row_group groups[INPUT_ROWS];
+} pass;
+
+INLINE void begin_passes(pass *p, const row_group *groups, const row_group *end) {
+    p->next = groups;
+    p->end = end;
+    p->taken = 0;
+}
+
+/* A group takes a multiple of `grain` rows of the room. Each part of one reads the weights again, so it is
+ * cut only if it is longer than `longest`. False once all are done. */
+INLINE bool next_pass(pass *p, int room, int longest, int grain) {
+    for (p->n_groups = 0; p->next < p->end;) {
+        const int count = MIN(longest, p->next->count - p->taken);
+        if ((room -= (count + grain - 1) & -grain) < 0)
+            break;
+        p->groups[p->n_groups++] = (row_group){p->next->weights, p->next->first + p->taken, count};
+        if ((p->taken += count) == p->next->count) {
+            p->next++;
+            p->taken = 0;
+        }
+    }
+    return p->n_groups > 0;
+}
+
 /* Work is dealt out in units: one panel, or for a gated product the same panel of each of its matrices. An
  * op's units follow one another in memory. */
 typedef struct unit {
@@ -48,22 +89,23 @@ INLINE uint32_t panel_place(const context *c, int part, int panel) {
     return m->at + panel * m->panel_stride;
 }
 
-/* Consecutive units, wherever they are to be read. */
+/* Consecutive units of a group's weights, wherever they are to be read. */
 typedef struct unit_run {
+    const row_group *group;
     int first, end;
-    uint32_t at, bytes; /* in the op's buffer */
+    uint32_t at, bytes; /* in its weights */
     const uint8_t *data;
 } unit_run;
 
 /* Starts them on their way into `room` by DMA. If that is NULL, they are read where they lie. */
-static unit_run fetch_units(const context *c, int first, int end, transfer *t, void *room) {
-    if (first >= end)
-        return (unit_run){first, first};
+static unit_run fetch_units(const context *c, const row_group *group, int first, int end, transfer *t,
+                            void *room) {
     const unit from = find_unit(c, first), to = find_unit(c, end);
     const uint32_t at = panel_place(c, from.part, from.panel), bytes = panel_place(c, to.part, to.panel) - at;
+    const uint8_t *data = c->buffer + group->weights + at;
     if (room)
-        transfer_start(t, room, c->buffer + at, bytes, PAST_THE_CACHE);
-    return (unit_run){first, end, at, bytes, room ? room : c->buffer + at};
+        transfer_start(t, room, data, bytes, PAST_THE_CACHE);
+    return (unit_run){group, first, end, at, bytes, room ? room : data};
 }
 
 INLINE const vec *panel_in(const context *c, const unit_run *run, int part, int panel) {
@@ -79,9 +121,11 @@ static void finish_unit(const context *c, unit u, int row, vec *y) {
             y[i] = f_add(y[i], ((const vec *)place(c, o->parts[u.part + i].bias))[u.panel]);
     vec result = y[0];
     if (c->op->kind == DSP_GLU) {
-        const vec up = o->n_parts == 2 ? y[1] : load(row_of(c, o->factor, row) + first, count);
         const gate g = gate_of(c, &o->gate);
-        result = f_multiply(f_multiply(result, f4_gate(&g, four_of(result)).v[0]), up);
+        result = f_multiply(result, f4_gate(&g, four_of(result)).v[0]);
+        if (o->n_parts == 2 || o->factor.width)
+            result =
+                f_multiply(result, o->n_parts == 2 ? y[1] : load(row_of(c, o->factor, row) + first, count));
     }
     if (o->softcap > 0) {
         const vec not_finite = f_abs(result) >= splat(SOUND_LIMIT); /* must not be capped out of sight */
@@ -125,7 +169,10 @@ enum { RUN_BYTES = 32768 };
 
 typedef struct product {
     input_rows in;
-    int n_rows, n_units, run_units;
+    pass pass;
+    int inputs[INPUT_ROWS]; /* which of `in` each row of the pass reads */
+    int n_units, run_units;
+    int group_units;     /* units are numbered on through the groups, each of which has whole runs */
     uint32_t room_bytes; /* each worker has two such in VTCM; 0 if the weights come through the cache */
     shared_tasks quantising, describing;
     atomic_int next_unit;
@@ -143,21 +190,30 @@ INLINE vec multiply_panel(const product *p, const dsp_matrix *m, const vec *pane
 
 static void multiply_run(const product *p, const unit_run *run) {
     const context *c = p->in.c;
+    const int first = run->group->first, count = run->group->count;
+    const int *inputs = p->inputs + (first - p->pass.groups[0].first);
     for (int index = run->first; index < run->end; index++) {
         const unit u = find_unit(c, index);
-        for (int row = 0; row < p->n_rows; row++) {
+        for (int row = 0; row < count; row++) {
             vec y[2];
             for (int i = 0, part = u.part; i < unit_panels(c); i++, part++)
-                y[i] = multiply_panel(p, &c->op->matmul.parts[part], panel_in(c, run, part, u.panel), row);
-            finish_unit(c, u, p->in.first_row + row, y);
+                y[i] = multiply_panel(p, &c->op->matmul.parts[part], panel_in(c, run, part, u.panel),
+                                      inputs[row]);
+            finish_unit(c, u, first + row, y);
         }
     }
 }
 
+/* It has no group if none is left. */
 static unit_run take_run(product *p, transfer *t, int room) {
     const context *c = p->in.c;
-    const int first = atomic_fetch_add(&p->next_unit, p->run_units);
-    const unit_run run = fetch_units(c, first, MIN(first + p->run_units, p->n_units), t,
+    int first = atomic_fetch_add(&p->next_unit, p->run_units);
+    if (first >= p->pass.n_groups * p->group_units)
+        return (unit_run){NULL};
+    const row_group *group = p->pass.groups;
+    for (; first >= p->group_units; first -= p->group_units)
+        group++;
+    const unit_run run = fetch_units(c, group, first, MIN(first + p->run_units, p->n_units), t,
                                      p->room_bytes ? c->held.vtcm + VTCM_KEPT + room * p->room_bytes : NULL);
     if (!p->room_bytes)
         prefetch(run.data, run.bytes);
@@ -171,9 +227,9 @@ static void product_task(void *job, int task, int worker) {
     product *p = job;
     transfer t;
     unit_run next = take_run(p, &t, 2 * worker);
-    workers_share(&p->quantising, quantise_piece, &p->in, p->n_rows * ROW_PIECES, worker);
-    workers_share(&p->describing, describe_piece, &p->in, p->n_rows * ROW_PIECES, worker);
-    for (int turn = 1; next.first < next.end; turn ^= 1) {
+    workers_share(&p->quantising, quantise_piece, &p->in, p->in.n_rows * ROW_PIECES, worker);
+    workers_share(&p->describing, describe_piece, &p->in, p->in.n_rows * ROW_PIECES, worker);
+    for (int turn = 1; next.group; turn ^= 1) {
         const unit_run run = next;
         if (p->room_bytes)
             transfer_wait();
@@ -182,7 +238,23 @@ static void product_task(void *job, int task, int worker) {
     }
 }
 
-static void matmul(const context *c) {
+/* An input that several experts read is quantised once. */
+static void list_inputs(product *p) {
+    const int32_t *sources = p->in.c->sources;
+    const row_group *last = &p->pass.groups[p->pass.n_groups - 1];
+    int n = 0;
+    for (int row = p->pass.groups[0].first, *input = p->inputs; row < last->first + last->count; row++) {
+        int i = sources ? 0 : n;
+        while (i < n && sources[p->in.rows[i]] != sources[row])
+            i++;
+        if (i == n)
+            p->in.rows[n++] = row;
+        *input++ = i;
+    }
+    p->in.n_rows = n;
+}
+
+static void matmul(const context *c, const row_group *groups, const row_group *end) {
     const dsp_matmul *o = &c->op->matmul;
     const uint32_t unit_bytes = largest_unit_bytes(c);
     product p; /* too large to clear for every token */
@@ -194,13 +266,15 @@ static void matmul(const context *c) {
         if (o->parts[i].form >= FORM_F16)
             p.in.floats = p.in.blocks + 2 * INPUT_ROWS * p.in.n_fours;
     p.n_units = count_units(c);
-    p.run_units = MAX(1, (int)MIN(RUN_BYTES / unit_bytes, (uint32_t)p.n_units / MAX_WORKERS));
+    p.run_units =
+        MAX(1, (int)MIN(RUN_BYTES / unit_bytes, (uint32_t)(p.n_units * (end - groups)) / MAX_WORKERS));
+    p.group_units = DIV_UP(p.n_units, p.run_units) * p.run_units;
     p.room_bytes = p.run_units * unit_bytes;
     if (!(c->held.features & FEATURE_DMA) ||
         VTCM_KEPT + 2 * workers_count() * p.room_bytes > c->held.vtcm_bytes)
         p.room_bytes = 0;
-    for (p.in.first_row = 0; p.in.first_row < c->n_rows; p.in.first_row += INPUT_ROWS) {
-        p.n_rows = MIN(INPUT_ROWS, c->n_rows - p.in.first_row);
+    for (begin_passes(&p.pass, groups, end); next_pass(&p.pass, INPUT_ROWS, INPUT_ROWS, 1);) {
+        list_inputs(&p);
         p.quantising = p.describing = (shared_tasks){0};
         p.next_unit = 0;
         workers_run(product_task, &p, workers_count());

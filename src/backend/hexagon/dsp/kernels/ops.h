@@ -3,7 +3,7 @@
 #define HEXAGON_OPS_H
 
 #include "attention.h"
-#include "matmul.h"
+#include "experts.h"
 #include "recurrent.h"
 
 static const float *centre(vec *out, const float *x, int n) {
@@ -20,7 +20,7 @@ static void norm_task(void *job, int row, int worker) {
     const context *c = job;
     const dsp_norm *o = &c->op->norm;
     const int n = o->group;
-    const vec *weights = place(c, o->weight), scale = splat(o->scale);
+    const vec *weights = place(c, o->weight), *bias = place(c, o->bias), scale = splat(o->scale);
     const bool accumulates = o->accumulate, scales = o->scale != 1;
     prefetch(row_of(c, o->in, row), o->in.width * sizeof(float));
     if (accumulates)
@@ -34,9 +34,35 @@ static void norm_task(void *job, int row, int worker) {
         check_size(c, row, squares);
         for (int i = 0; i < n; i += FOUR_LANES) {
             const four x = f4_scale(load4(in + i, n - i), factor), w = gather4(weights + i / LANES, 1);
-            const four y = accumulates ? f4_add_product(load4(out + i, FOUR_LANES), x, w) : f4_multiply(x, w);
+            four y = accumulates ? f4_add_product(load4(out + i, FOUR_LANES), x, w)
+                     : bias      ? f4_add_product(gather4(bias + i / LANES, 1), x, w)
+                                 : f4_multiply(x, w);
+            if (accumulates && bias)
+                y = f4_add(y, gather4(bias + i / LANES, 1));
             store4(out + i, scales ? f4_multiply(y, four_of(scale)) : y, n - i);
         }
+    }
+}
+
+/* What is not finite must not be clamped out of sight. */
+static void clamp_task(void *job, int row, int worker) {
+    (void)worker;
+    const context *c = job;
+    const dsp_clamp *o = &c->op->clamp;
+    const float *in = row_of(c, o->in, row), *factor = o->factor.width ? row_of(c, o->factor, row) : NULL;
+    float *out = row_of(c, o->out, row);
+    const int n = o->out.width;
+    const vec low = ordered(splat(o->low)), high = ordered(splat(o->high));
+    const gate g = factor ? gate_of(c, &o->gate) : (gate){0};
+    prefetch(in, n * sizeof(float));
+    prefetch(factor, o->factor.width * sizeof(float));
+    for (int i = 0; i < n; i += FOUR_LANES) {
+        four x = load4(in + i, n - i);
+        EACH(j) {
+            const vec clamped = ordered(Q6_Vw_vmin_VwVw(Q6_Vw_vmax_VwVw(ordered(x.v[j]), low), high));
+            x.v[j] = Q6_V_vmux_QVV(Q6_Q_vcmp_gt_VwVw(splat(SOUND_LIMIT), f_abs(x.v[j])), clamped, x.v[j]);
+        }
+        store4(out + i, factor ? f4_multiply(f4_activate(&g, x), load4(factor + i, n - i)) : x, n - i);
     }
 }
 
@@ -54,14 +80,21 @@ static void gate_runs_task(void *job, int row, int worker) {
     }
 }
 
-static void run_op(context *c) {
+static void run_op(context *c, grouped_product *multiply) {
+    const row_group all = {.count = c->n_rows};
     switch (c->op->kind) {
     case DSP_MATMUL:
     case DSP_GLU:
-        matmul(c);
+        multiply(c, &all, &all + 1);
+        break;
+    case DSP_EXPERTS:
+        experts(c, multiply);
         break;
     case DSP_NORM:
         workers_run(norm_task, c, c->n_rows);
+        break;
+    case DSP_CLAMP:
+        workers_run(clamp_task, c, c->n_rows);
         break;
     case DSP_GATE_RUNS:
         workers_run(gate_runs_task, c, c->n_rows);

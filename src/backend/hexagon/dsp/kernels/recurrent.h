@@ -62,6 +62,31 @@ static float softplus(float x) {
     return MAX(x, 0) + 2 * z * series;
 }
 
+/* Works out the fade of each key, and q and k times those, as rows of `stride` vectors. */
+static void fade_channels(const context *c, int row, int head, const float *q, const float *k, vec *out,
+                          int stride) {
+    const dsp_recurrent *o = &c->op->recurrent;
+    const int size = o->head_size;
+    const float *alpha = row_of(c, o->alpha, row) + head * size,
+                *bias = (float *)place(c, o->alpha_bias) + head * size;
+    const float rate = ((const float *)place(c, o->decay))[head];
+    for (int i = 0; i < size; i += FOUR_LANES, out += 4) {
+        four x = f4_scale(f4_add(load4(alpha + i, size - i), load4(bias + i, size - i)), rate);
+        EACH(j) x.v[j] = f_sigmoid(x.v[j]);
+        x = f4_scale(x, o->least_log_decay);
+        EACH(j) x.v[j] = f_exp(x.v[j]);
+        scatter4(out, 1, x);
+        scatter4(out + stride, 1, f4_multiply(x, load4(q + i, size - i)));
+        scatter4(out + 2 * stride, 1, f4_multiply(x, load4(k + i, size - i)));
+    }
+}
+
+static float fade_of_head(const context *c, int row, int head) {
+    const dsp_recurrent *o = &c->op->recurrent;
+    const float alpha = row_of(c, o->alpha, row)[head] + ((const float *)place(c, o->alpha_bias))[head];
+    return exponential(((const float *)place(c, o->decay))[head] * softplus(alpha));
+}
+
 /* Both products are taken with the state as it was, in one pass, and a second pass changes it. */
 static void delta_step(const context *c, int row, int head, int key_head, vec *result) {
     const dsp_recurrent *o = &c->op->recurrent;
@@ -75,20 +100,26 @@ static void delta_step(const context *c, int row, int head, int key_head, vec *r
         prefetch_rows(q + o->in.stride, size * sizeof(float), o->key_heads * size * sizeof(float), 3);
     const float q_scale = inverse_root((dot_product(q, q, size) + 1e-6f) * (float)size);
     const float k_scale = inverse_root(dot_product(k, k, size) + 1e-6f), overlap = dot_product(k, q, size);
-    const float alpha = row_of(c, o->alpha, row)[head] + ((const float *)place(c, o->alpha_bias))[head];
-    const float decay = exponential(((const float *)place(c, o->decay))[head] * softplus(alpha));
+    const int padded = fours_up(size);
+    const bool by_channel = o->by_channel;
+    const float decay = by_channel ? 1 : fade_of_head(c, row, head);
+    float *fades = (float *)result + padded;
+    if (by_channel)
+        fade_channels(c, row, head, q, k, (vec *)fades, padded / LANES);
+    else
+        *fades = decay;
     const float beta = k_scale / (1 + exponential(MIN(80, -row_of(c, o->beta, row)[head])));
     for (int i = 0; c->rows[row].position == 0 && i < vectors; i++)
         a[i] = Q6_V_vzero();
     for (int first = 0; first < size; first += FOUR_LANES, a += 4 * size) {
         four sums[2];
-        f4_weigh_rows(a, size, k, q, sums);
+        f4_weigh_rows(a, size, by_channel ? fades + 2 * padded : k, by_channel ? fades + padded : q, sums);
         const four change = f4_scale(
             f4_add_product(load4(v + first, size - first), sums[0], four_of(splat(-k_scale * decay))), beta);
         scatter4(
             result + first / LANES, 1,
             f4_add_product(f4_scale(sums[1], decay * q_scale), change, four_of(splat(overlap * q_scale))));
-        f4_update_rows(a, size, splat(decay), &change, k);
+        (by_channel ? f4_update_each_row : f4_update_rows)(a, size, fades, &change, k);
     }
 }
 
@@ -103,10 +134,13 @@ static void delta_head_task(void *job, int head, int worker) {
         delta_step(c, row, head, key_head, result);
         copy_normed(result, (const float *)result, size, true, place(c, o->norm), o->eps);
         const gate silu = gate_of(c, &o->silu);
-        for (int d = 0; d < size; d += FOUR_LANES)
+        for (int d = 0; d < size; d += FOUR_LANES) {
+            const four x = load4(z + d, size - d), sigmoid = f4_gate(&silu, x);
             store4(row_of(c, o->out, row) + head * size + d,
-                   f4_multiply(gather4(result + d / LANES, 1), f4_activate(&silu, load4(z + d, size - d))),
+                   f4_multiply(gather4(result + d / LANES, 1),
+                               o->by_channel ? sigmoid : f4_multiply(x, sigmoid)),
                    size - d);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ enum {
     HIDDEN_SCORE = 0xFFFF, /* below every other, and below LEAST_TOP by more than FAINTEST */
     LEAST_TOP = 0xFB00,
     TOP_BINADES = 10, /* the highest score's share is 2^10 until the shares are added up */
-    FAINTEST = 24,    /* a score that is this far below the highest has no share */
+    FAINTEST = 25,    /* a score that is this far below the highest has no share */
 };
 
 /* Of one query's scores s, with shares x as they are left: the sum of 2^(s - top), and 2^(s - top) / x. */

@@ -5,7 +5,6 @@
 #include "floats.h"
 
 enum { TILE_VECTORS = TILE_BYTES / VECTOR_BYTES, HMX_DEPTH = 32 };
-enum { HMX_LEAST_ROWS = 3 }; /* expanding a weight costs less than three products with it on HVX */
 enum { TILE_BIAS, TILE_MINUS_ONES, TILE_FREE = VTCM_KEPT / TILE_BYTES };
 
 INLINE vec *vtcm_tile(const resources *held, int index) {
