@@ -20,6 +20,7 @@ typedef struct checkpoint {
     /* Those of sentence-transformers, which may be NULL: modules.json, its pooling module's config.json, and
      * sentence_bert_config.json. */
     json_t *modules, *pooling_config, *sentence_config;
+    json_t *preprocessor_config; /* of a model that takes images */
 } checkpoint;
 
 /* Whether an entry of modules.json is of this class, such as "Pooling". */
@@ -37,6 +38,10 @@ typedef enum extent {
     EXTENT_EXPERTS,
     EXTENT_POSITIONS,
     EXTENT_TOKEN_TYPES,
+    EXTENT_PATCH_SIDE,
+    EXTENT_PATCH,
+    EXTENT_MERGED,
+    EXTENT_TEXT,
     EXTENT_END,
 } extent;
 
@@ -55,6 +60,7 @@ typedef enum family_part {
     PART_ROPE_GAPS = 128,     /* no RoPE in every fourth layer, which no GGUF key can change */
     PART_ENCODER = 256,       /* BERT's keys and tensors, in place of a decoder's */
     PART_CLASSIFIER = 512,    /* a pooler and a head that scores */
+    PART_PATCHES = 1024,      /* an image encoder's, likewise */
 } family_part;
 
 typedef struct family {
@@ -84,9 +90,16 @@ typedef struct conversion {
     const family *family;
     int64_t n_layers, extents[EXTENT_END];
     bool is_tied, must_have_output;
+    bool is_beside_projector; /* in the same checkpoint */
     float rope_divisors[MAX_HEAD_LEN / 2];
     int n_rope_divisors; /* 0 unless the scaling is Llama 3's */
 } conversion;
+
+/* Whether the checkpoint holds an image encoder, beside a text model that its "text_config" describes. */
+bool checkpoint_takes_images(const checkpoint *source);
+/* For such a checkpoint, before the first step: prepares the projector, which then needs only the last step,
+ * and leaves `source` describing the text model. */
+wyrm_status convert_projector(conversion *text, conversion *projector, checkpoint *source, wyrm_error *err);
 
 /* The three steps, in order. */
 wyrm_status convert_config(conversion *c, const checkpoint *source, wyrm_error *err);

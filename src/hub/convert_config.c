@@ -20,6 +20,7 @@ static const family families[] = {
     {"bert", PART_ENCODER, 0},
 };
 static const family bert_reranker = {"bert", PART_ENCODER | PART_CLASSIFIER, 0};
+static const family image_encoder = {"clip.vision", PART_PATCHES, 0};
 
 /* Numbers that only change their names. The defaults are those of transformers, which are not GGUF's. */
 static const struct number_rule {
@@ -95,7 +96,14 @@ static wyrm_status fail_family(str type, wyrm_error *err) {
     char names[COUNT_OF(families) * 32] = "";
     for (size_t i = 0, len = 0; i < COUNT_OF(families); i++, len = strlen(names))
         snprintf(names + len, sizeof names - len, "%s%s", i ? ", " : "", families[i].name);
-    return CANNOT_CONVERT(err, "the '%.*s' family, only %s", STR_ARG(type), names);
+    return CANNOT_CONVERT(err, "the '%.*s' family, only %s and SmolVLM", STR_ARG(type), names);
+}
+
+static void put_identity(conversion *c, str architecture, const checkpoint *source) {
+    gguf_put_string(&c->writer, "general.architecture", architecture);
+    gguf_put_string(&c->writer, "general.name", str_of(source->name));
+    gguf_put_u32(&c->writer, "general.file_type", c->recipe->file_type);
+    gguf_put_u32(&c->writer, "general.quantization_version", 2);
 }
 
 static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_error *err) {
@@ -113,10 +121,7 @@ static wyrm_status convert_family(conversion *c, const checkpoint *source, wyrm_
         return CANNOT_CONVERT(err, "the activation '%.*s'", STR_ARG(activation));
     c->is_tied = json_is_true(json_member(config, "tie_word_embeddings"));
     c->must_have_output = json_is_false(json_member(config, "tie_word_embeddings"));
-    gguf_put_string(&c->writer, "general.architecture", type);
-    gguf_put_string(&c->writer, "general.name", str_of(source->name));
-    gguf_put_u32(&c->writer, "general.file_type", c->recipe->file_type);
-    gguf_put_u32(&c->writer, "general.quantization_version", 2);
+    put_identity(c, type, source);
     return WYRM_OK;
 }
 
@@ -306,6 +311,95 @@ static wyrm_status convert_encoder(conversion *c, const checkpoint *source, wyrm
 bool module_is(const json_t *module, const char *class_name) {
     const char *type = json_member_str(module, "type").ptr, *dot = strrchr(type, '.');
     return dot && strcmp(dot + 1, class_name) == 0;
+}
+
+bool checkpoint_takes_images(const checkpoint *source) {
+    const str type = json_member_str(source->config, "model_type");
+    return str_is(type, "idefics3") || str_is(type, "smolvlm");
+}
+
+static wyrm_status convert_colours(conversion *c, const json_t *preprocessor, const char *name,
+                                   wyrm_error *err) {
+    const json_t *values = json_member(preprocessor, name);
+    gguf_begin_array(&c->writer, family_key(c, name).text, GGUF_F32, 3);
+    for (size_t i = 0; i < 3; i++) {
+        const double value = json_number_value(json_array_get(values, i));
+        if (json_array_size(values) != 3 || value < 0 || value > 1)
+            return CHECKPOINT_DAMAGED(err, "%s in preprocessor_config.json is missing or out of range", name);
+        gguf_item_f32(&c->writer, (float)value);
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status convert_preprocessor(conversion *c, const json_t *preprocessor, int64_t image_size,
+                                        wyrm_error *err) {
+    enum { LANCZOS = 1 };
+    TRY(convert_colours(c, preprocessor, "image_mean", err));
+    TRY(convert_colours(c, preprocessor, "image_std", err));
+    TRY(require_default(preprocessor, "resample", LANCZOS, err));
+    const int64_t longest = json_count(json_member(json_member(preprocessor, "size"), "longest_edge"));
+    if (json_count(json_member(json_member(preprocessor, "max_image_size"), "longest_edge")) != image_size ||
+        longest < image_size || longest > MAX_WIDTH || longest % image_size != 0)
+        return CANNOT_CONVERT(err, "%s",
+                              "a model whose preprocessor_config.json has sizes that its encoder has not");
+    put_count(c, "preproc_image_size", longest);
+    return WYRM_OK;
+}
+
+static wyrm_status convert_image_encoder(conversion *c, const checkpoint *source, wyrm_error *err) {
+    enum { MAX_PATCH = 64, MAX_MERGE = 8, MAX_IMAGE = 2048 };
+    const json_t *config = json_member(source->config, "vision_config");
+    const str activation = json_member_str(config, "hidden_act");
+    if (activation.len && !str_is(activation, "gelu_pytorch_tanh"))
+        return CANNOT_CONVERT(err, "the activation '%.*s'", STR_ARG(activation));
+    int64_t *e = c->extents, n_heads, image_size, merge;
+    double eps;
+    TRY(get_count(config, "num_hidden_layers", 12, MAX_LAYERS, &c->n_layers, err));
+    TRY(get_count(config, "hidden_size", 1152, MAX_WIDTH, &e[EXTENT_EMBEDDING], err));
+    TRY(get_count(config, "intermediate_size", 3072, MAX_WIDTH, &e[EXTENT_FEED_FORWARD], err));
+    TRY(get_count(config, "num_attention_heads", 16, MAX_HEADS, &n_heads, err));
+    TRY(get_count(config, "patch_size", 32, MAX_PATCH, &e[EXTENT_PATCH_SIDE], err));
+    TRY(get_count(config, "image_size", 224, MAX_IMAGE, &image_size, err));
+    TRY(get_real(config, "layer_norm_eps", 1e-6, &eps, err));
+    TRY(get_count(source->config, "scale_factor", 2, MAX_MERGE, &merge, err));
+    TRY(get_count(json_member(source->config, "text_config"), "hidden_size", 0, MAX_WIDTH, &e[EXTENT_TEXT],
+                  err));
+    const int64_t side = image_size / e[EXTENT_PATCH_SIDE];
+    e[EXTENT_ONE] = 1;
+    e[EXTENT_POSITIONS] = side * side;
+    e[EXTENT_PATCH] = 3 * e[EXTENT_PATCH_SIDE] * e[EXTENT_PATCH_SIDE];
+    e[EXTENT_MERGED] = merge * merge * e[EXTENT_EMBEDDING];
+    put_count(c, "block_count", c->n_layers);
+    put_count(c, "embedding_length", e[EXTENT_EMBEDDING]);
+    put_count(c, "feed_forward_length", e[EXTENT_FEED_FORWARD]);
+    put_count(c, "projection_dim", e[EXTENT_TEXT]);
+    put_count(c, "attention.head_count", n_heads);
+    put_real(c, "attention.layer_norm_epsilon", eps);
+    put_count(c, "patch_size", e[EXTENT_PATCH_SIDE]);
+    put_count(c, "image_size", image_size);
+    put_count(c, "projector.scale_factor", merge);
+    return convert_preprocessor(c, source->preprocessor_config, image_size, err);
+}
+
+wyrm_status convert_projector(conversion *text, conversion *projector, checkpoint *source, wyrm_error *err) {
+    /* An encoder in four bits sees too little. */
+    projector->recipe = text->recipe->matrices == TYPE_F16 ? text->recipe : recipe_find("Q8_0");
+    projector->family = &image_encoder;
+    put_identity(projector, str_of("clip"), source);
+    gguf_put_string(&projector->writer, "general.type", str_of("mmproj"));
+    gguf_put_string(&projector->writer, "clip.projector_type", str_of("idefics3"));
+    gguf_put_bool(&projector->writer, "clip.has_vision_encoder", true);
+    gguf_put_bool(&projector->writer, "clip.use_gelu", true);
+    TRY(convert_image_encoder(projector, source, err));
+
+    json_t *whole = source->config;
+    source->config = json_incref(json_member(whole, "text_config"));
+    const bool is_tied = json_is_true(json_member(whole, "tie_word_embeddings"));
+    json_decref(whole);
+    text->is_beside_projector = true;
+    return json_object_set(source->config, "tie_word_embeddings", json_boolean(is_tied)) == 0
+               ? WYRM_OK
+               : FAIL_MEMORY(err);
 }
 
 wyrm_status convert_config(conversion *c, const checkpoint *source, wyrm_error *err) {

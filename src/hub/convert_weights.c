@@ -18,7 +18,8 @@ typedef enum role {
     ROLE_VALUE,
     ROLE_EMBEDDING,
     ROLE_OUTPUT,
-    ROLE_EXACT, /* small, and kept in F32 */
+    ROLE_EXACT,   /* small, and kept in F32 */
+    ROLE_FILTERS, /* likewise, and stored in the shape of a convolution over a patch */
     /* A matrix for each expert. The last two are the halves of one in the checkpoint. */
     ROLE_STACK,
     ROLE_STACK_TOP,
@@ -35,6 +36,12 @@ typedef struct tensor_rule {
 static const tensor_rule global_rules[] = {
     {"model.embed_tokens", "token_embd", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_EMBEDDING, PART_ANY},
     {"model.norm", "output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"lm_head", "output", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_OUTPUT, PART_ANY},
+};
+
+static const tensor_rule inner_global_rules[] = {
+    {"model.text_model.embed_tokens", "token_embd", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_EMBEDDING, PART_ANY},
+    {"model.text_model.norm", "output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
     {"lm_head", "output", EXTENT_VOCAB, EXTENT_EMBEDDING, ROLE_OUTPUT, PART_ANY},
 };
 
@@ -83,13 +90,36 @@ static const tensor_rule bert_layer_rules[] = {
     {"output.LayerNorm", "layer_output_norm", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
 };
 
+#define VISION "model.vision_model."
+#define CONNECTOR "model.connector."
+
+static const tensor_rule vision_global_rules[] = {
+    {VISION "embeddings.patch_embedding", "v.patch_embd", EXTENT_EMBEDDING, EXTENT_PATCH, ROLE_FILTERS,
+     PART_ANY},
+    {VISION "embeddings.position_embedding", "v.position_embd", EXTENT_POSITIONS, EXTENT_EMBEDDING,
+     ROLE_EXACT, PART_ANY},
+    {VISION "post_layernorm", "v.post_ln", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {CONNECTOR "modality_projection.proj", "mm.model.fc", EXTENT_TEXT, EXTENT_MERGED, ROLE_PLAIN, PART_ANY},
+};
+
+static const tensor_rule vision_layer_rules[] = {
+    {"layer_norm1", "ln1", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"self_attn.q_proj", "attn_q", EXTENT_EMBEDDING, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"self_attn.k_proj", "attn_k", EXTENT_EMBEDDING, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"self_attn.v_proj", "attn_v", EXTENT_EMBEDDING, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"self_attn.out_proj", "attn_out", EXTENT_EMBEDDING, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"layer_norm2", "ln2", EXTENT_EMBEDDING, EXTENT_ONE, ROLE_PLAIN, PART_ANY},
+    {"mlp.fc1", "ffn_up", EXTENT_FEED_FORWARD, EXTENT_EMBEDDING, ROLE_PLAIN, PART_ANY},
+    {"mlp.fc2", "ffn_down", EXTENT_EMBEDDING, EXTENT_FEED_FORWARD, ROLE_PLAIN, PART_ANY},
+};
+
 /* How a kind of network names its tensors. */
 typedef struct tensor_scheme {
     const tensor_rule *globals, *layers;
     size_t n_globals, n_layers;
     const char *wrapper;  /* in front of a name, if a model with a head contains the network */
     const char *layer;    /* in front of a layer's number */
-    bool has_biases;      /* on every norm and matrix, but for the tables of embeddings */
+    bool has_biases;      /* on every norm and matrix, but for tables of embeddings and a projector's last */
     const char *spare[4]; /* parts of the names of tensors that do not change the results */
 } tensor_scheme;
 
@@ -103,7 +133,16 @@ static const tensor_scheme *scheme_of(const conversion *c) {
                                        "encoder.layer.",
                                        true,
                                        {"pooler.dense.", "cls.predictions.", "cls.seq_relationship."}};
-    return family_has(c->family, PART_ENCODER) ? &bert : &decoder;
+    static const tensor_scheme inner = {
+        RULES(inner_global_rules, layer_rules), "", "model.text_model.layers.", false, {VISION, CONNECTOR}};
+    static const tensor_scheme vision = {RULES(vision_global_rules, vision_layer_rules),
+                                         "",
+                                         VISION "encoder.layers.",
+                                         true,
+                                         {"model.text_model.", "lm_head."}};
+    if (family_has(c->family, PART_PATCHES))
+        return &vision;
+    return family_has(c->family, PART_ENCODER) ? &bert : c->is_beside_projector ? &inner : &decoder;
 }
 
 /* The same rows of each of the source's matrices. */
@@ -124,7 +163,7 @@ typedef struct weights_job {
 
 /* Vectors stay exact. Rows that do not fill a type's blocks take the next finer one. */
 static const tensor_type *stored_type(const conversion *c, role r, int64_t width) {
-    if (width == 1 || r == ROLE_EXACT)
+    if (width == 1 || r == ROLE_EXACT || r == ROLE_FILTERS)
         return type_by_id(TYPE_F32);
     const bool is_head = r == ROLE_OUTPUT || (r == ROLE_EMBEDDING && c->is_tied);
     const type_id choices[] = {is_head ? c->recipe->output : c->recipe->matrices, TYPE_Q8_0, TYPE_F16};
@@ -180,7 +219,8 @@ static wyrm_status declare(weights_job *job, const tensor_rule *rule, int layer,
         snprintf(to, sizeof to, "%s.%s", rule->to, kind);
     } else {
         snprintf(from, sizeof from, "%s%d.%s", scheme_of(c)->layer, layer, rule->from);
-        snprintf(to, sizeof to, "blk.%d.%s.%s", layer, rule->to, kind);
+        snprintf(to, sizeof to, "%sblk.%d.%s.%s", family_has(c->family, PART_PATCHES) ? "v." : "", layer,
+                 rule->to, kind);
     }
     safetensor *source = find_source(job, from, is_bias);
     if (!source)
@@ -196,8 +236,12 @@ static wyrm_status declare(weights_job *job, const tensor_rule *rule, int layer,
                                   source->name);
     const tensor_type *type = stored_type(c, rule->role, width);
     const bool is_vector = width == 1;
-    gguf_declare_tensor(&c->writer, to, type, (rule->role >= ROLE_STACK ? 3 : 2) - is_vector,
-                        dims + is_vector);
+    const int64_t side = c->extents[EXTENT_PATCH_SIDE];
+    if (rule->role == ROLE_FILTERS && !is_bias)
+        gguf_declare_tensor(&c->writer, to, type, 4, (int64_t[]){side, side, 3, rows});
+    else
+        gguf_declare_tensor(&c->writer, to, type, (rule->role >= ROLE_STACK ? 3 : 2) - is_vector,
+                            dims + is_vector);
     job->copies[job->n_copies++] =
         (copy){source, type, rule->role == ROLE_STACK_BOTTOM ? rows : 0, rows,
                rule->role == ROLE_ROTATED && family_has(c->family, PART_ADJACENT_PAIRS)};
@@ -212,7 +256,10 @@ static wyrm_status declare_rules(weights_job *job, const tensor_rule *rules, siz
             continue;
         TRY(declare(job, rule, layer, false, rule->role != ROLE_OUTPUT || job->c->must_have_output, err));
         if (scheme_of(job->c)->has_biases)
-            TRY(declare(job, rule, layer, true, !strstr(rule->from, "_embeddings"), err));
+            TRY(declare(job, rule, layer, true,
+                        !strstr(rule->from, "_embeddings") && rule->rows != EXTENT_POSITIONS &&
+                            rule->rows != EXTENT_TEXT,
+                        err));
         else if (layer >= 0 && rule->width != EXTENT_ONE && rule->part != PART_EXPERTS)
             TRY(declare(job, rule, layer, true, family_has(f, PART_QKV_BIAS) && rule->role != ROLE_PLAIN,
                         err));

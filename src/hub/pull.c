@@ -23,7 +23,8 @@ typedef struct pull_job {
     json_t *receipt; /* of the copy in the store, if there is one */
     sha256 origin;   /* of the URL, which may hold a secret */
     int n_parts;
-    sha256 *digests; /* of each part of the result */
+    sha256 *digests;         /* of each part of the result */
+    sha256 projector_digest; /* if one is converted */
 } pull_job;
 
 /* These count parts from 0. */
@@ -47,6 +48,10 @@ static wyrm_status final_companion(const pull_job *job, companion_kind kind, cha
     char model[PATH_BYTES];
     TRY(final_path(job, 0, model, err));
     return companion_path(model, kind, path, err);
+}
+
+static bool converts_projector(const pull_job *job) {
+    return job->source.projector.family && !job->request->skips[COMPANION_PROJECTOR];
 }
 
 static wyrm_status download_path(const pull_job *job, size_t index, char *path, wyrm_error *err) {
@@ -85,7 +90,11 @@ static wyrm_status check_outputs(const pull_job *job, wyrm_error *err) {
         TRY(final_path(job, part, path, err));
         TRY(file_check_output(path, &model_kind, false, err));
     }
-    return WYRM_OK;
+    if (!job->request->output || !converts_projector(job))
+        return WYRM_OK;
+    char path[PATH_BYTES];
+    TRY(final_companion(job, COMPANION_PROJECTOR, path, err));
+    return file_check_output(path, &model_kind, false, err);
 }
 
 static wyrm_status claim_name(pull_job *job, wyrm_error *err) {
@@ -131,6 +140,20 @@ static wyrm_status version_of(const source *s, sha256 *version, wyrm_error *err)
     return status;
 }
 
+/* A converted projector's digest follows the model's in the receipt. */
+static wyrm_status check_projector(const pull_job *job, const json_t *digests, bool *is_current,
+                                   wyrm_error *err) {
+    const sha256 wanted = sha256_parse(json_str(json_array_get(digests, 1)));
+    char path[PATH_BYTES];
+    TRY(final_companion(job, COMPANION_PROJECTOR, path, err));
+    if (!sha256_known(&wanted) || access(path, R_OK) != 0)
+        return WYRM_OK;
+    sha256 digest;
+    TRY(sha256_of_file(path, &job->request->watch, &digest, err));
+    *is_current = sha256_match(&wanted, &digest);
+    return WYRM_OK;
+}
+
 /* Whether the model is already in place, the same as the source's, and undamaged. */
 static wyrm_status check_current(pull_job *job, bool *is_current, wyrm_error *err) {
     source *s = &job->source;
@@ -155,6 +178,8 @@ static wyrm_status check_current(pull_job *job, bool *is_current, wyrm_error *er
         if (!sha256_match(&wanted, &job->digests[part]))
             return WYRM_OK;
     }
+    if (converts_projector(job))
+        return check_projector(job, digests, is_current, err);
     *is_current = true;
     return WYRM_OK;
 }
@@ -183,6 +208,7 @@ static wyrm_status claim_place(pull_job *job, bool *is_current, wyrm_error *err)
 static wyrm_status download_all(pull_job *job, wyrm_error *err) {
     source *s = &job->source;
     uint64_t needed = s->needs_conversion ? convert_estimate_bytes(&s->conversion) : 0;
+    needed += converts_projector(job) ? convert_estimate_bytes(&s->projector) : 0;
     for (size_t i = 0; i < s->n_files; i++)
         needed += (uint64_t)MAX(s->files[i].size, 0);
     const uint64_t held = folder_bytes(job->workspace.path);
@@ -203,6 +229,11 @@ static wyrm_status convert_shards(pull_job *job, safetensors *weights, wyrm_erro
     for (size_t i = 0; i < job->source.n_files; i++) {
         TRY(download_path(job, i, path, err));
         TRY(safetensors_add(weights, path, err));
+    }
+    if (converts_projector(job)) {
+        TRY(staged_companion(job, COMPANION_PROJECTOR, path, err));
+        TRY(convert_weights(&job->source.projector, weights, path, &job->request->watch, err));
+        TRY(sha256_of_file(path, &job->request->watch, &job->projector_digest, err));
     }
     TRY(staged_path(job, 0, path, err));
     TRY(convert_weights(&job->source.conversion, weights, path, &job->request->watch, err));
@@ -248,6 +279,8 @@ static wyrm_status write_receipt(const pull_job *job, wyrm_error *err) {
     json_t *digests = json_array();
     for (int part = 0; part < job->n_parts; part++)
         json_push(&digests, json_string(job->digests[part].hex));
+    if (converts_projector(job))
+        json_push(&digests, json_string(job->projector_digest.hex));
     return sidecar_write(
         job->receipt_path,
         json_pack("{ss ss so}", "origin", job->origin.hex, "version", version.hex, "sha256", digests), err);
@@ -258,6 +291,12 @@ static wyrm_status move_into_place(const pull_job *job, wyrm_error *err) {
     char from[PATH_BYTES], to[PATH_BYTES];
     if (!job->request->output)
         TRY(write_receipt(job, err));
+    if (converts_projector(job)) {
+        TRY(staged_companion(job, COMPANION_PROJECTOR, from, err));
+        TRY(final_companion(job, COMPANION_PROJECTOR, to, err));
+        if (rename(from, to) != 0)
+            return file_fail(err, "write", to);
+    }
     TRY(final_path(job, 0, to, err));
     if (job->n_parts > 1 && unlink(to) != 0 && errno != ENOENT)
         return file_fail(err, "replace", to);

@@ -43,12 +43,16 @@ static wyrm_status add_tensor(safetensors *set, const char *name, const json_t *
     const str dtype = json_member_str(entry, "dtype");
     safetensor t = {.path = data->path, .type = type_named(dtype)};
     const size_t n_dims = json_array_size(shape), is_stack = n_dims == 3;
-    if (!t.type || n_dims < 1 || n_dims > 3)
+    if (!t.type || n_dims < 1 || n_dims > 4)
         return CANNOT_CONVERT(err, "tensor %.200s, of type '%.*s' and %zu dimensions", name, STR_ARG(dtype),
                               n_dims);
     t.count = is_stack ? json_count(json_array_get(shape, 0)) : 1;
     t.rows = json_count(json_array_get(shape, is_stack));
     t.width = n_dims > 1 ? json_count(json_array_get(shape, n_dims - 1)) : 1;
+    for (size_t i = 1; n_dims == 4 && i < 3; i++) {
+        const int64_t side = json_count(json_array_get(shape, i));
+        t.width = side > 0 && side <= UINT16_MAX && t.width <= INT32_MAX ? t.width * side : 0;
+    }
     const int64_t begin = json_count(json_array_get(offsets, 0)),
                   end = json_count(json_array_get(offsets, 1));
     const int64_t row_bytes = t.width * t.type->block_bytes;

@@ -9,9 +9,10 @@
 
 typedef struct safetensor {
     const char *name;
-    const char *path;           /* of its file */
-    const tensor_type *type;    /* F32, F16 or BF16 */
-    int64_t count, rows, width; /* of matrices; a vector is one of width 1 */
+    const char *path;        /* of its file */
+    const tensor_type *type; /* F32, F16 or BF16 */
+    int64_t count, rows,
+        width; /* of matrices; a vector is one of width 1, and a convolution has a row for each filter */
     int64_t offset;
     bool used; /* for the caller */
 } safetensor;

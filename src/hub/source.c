@@ -115,6 +115,10 @@ static wyrm_status read_checkpoint(source *s, checkpoint *c, strbuf *template, w
     TRY(read_json(s, "generation_config.json", &c->generation_config, err));
     if (str_is(json_member_str(c->config, "model_type"), "bert"))
         TRY(read_modules(s, c, err));
+    if (checkpoint_takes_images(c)) {
+        TRY(read_json(s, "preprocessor_config.json", &c->preprocessor_config, err));
+        TRY(convert_projector(&s->conversion, &s->projector, c, err));
+    }
     TRY(convert_config(&s->conversion, c, err));
     TRY(add_shards(s, err));
     TRY(read_json(s, "tokenizer.json", &c->tokenizer, err));
@@ -139,6 +143,7 @@ static wyrm_status open_checkpoint(source *s, wyrm_error *err) {
     json_decref(c.modules);
     json_decref(c.pooling_config);
     json_decref(c.sentence_config);
+    json_decref(c.preprocessor_config);
     strbuf_free(&template);
     return status;
 }
@@ -271,6 +276,7 @@ wyrm_status source_open(source *s, http_client *client, const char *text, wyrm_e
 void source_close(source *s) {
     free(s->files);
     gguf_writer_free(&s->conversion.writer);
+    gguf_writer_free(&s->projector.writer);
     strbuf_free(&s->small_files);
     repo_close(&s->repo);
     arena_free(&s->strings);

@@ -14,6 +14,7 @@ typedef struct source {
     remote_file companions[N_COMPANIONS]; /* without a URL if the repository has none */
     bool needs_conversion;
     conversion conversion; /* all but its last step is done */
+    conversion projector;  /* likewise; without a family if the checkpoint has none */
     strbuf small_files;    /* the checksums of what else went into the conversion */
     repo repo;
     arena strings;
