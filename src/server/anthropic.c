@@ -38,11 +38,6 @@ static json_t *call_block(const tool_call *call, json_t *input) {
                      json_text(strbuf_view(&call->name)), "input", input);
 }
 
-/* As the model wrote them, so that no number loses a digit. */
-static void write_arguments(generation *g, size_t index, strbuf *out) {
-    strbuf_append(out, g->calls[index].arguments.data, g->calls[index].arguments.len);
-}
-
 /* A call that was cut short is left out, since any `input` would look complete. */
 static json_t *whole(generation *g) {
     json_t *blocks = json_array();
@@ -52,7 +47,7 @@ static json_t *whole(generation *g) {
         json_push(&blocks, text_block(strbuf_view(&g->content)));
     for (size_t i = 0; i < g->n_calls; i++)
         if (g->calls[i].whole)
-            json_push(&blocks, call_block(&g->calls[i], output_gap(&g->out, write_arguments, i, i + 1)));
+            json_push(&blocks, call_block(&g->calls[i], generation_arguments(g, i)));
     return json_merge(message(g, blocks), ending(g));
 }
 
@@ -120,9 +115,10 @@ static const dialect anthropic = {.begin = stream_begin,
 
 wyrm_status anthropic_messages(request *r, wyrm_error *err) {
     TRY(chat_request_from_anthropic(r, err));
-    TRY(generation_new(r, &anthropic, err));
-    r->generation->hides_reasoning = !chat_request_thinks(r->json);
-    return generation_answer_chat(r->generation, err);
+    generation *g;
+    TRY(generation_new(r, &anthropic, &g, err));
+    g->hides_reasoning = !chat_request_thinks(r->json);
+    return answer_chat(g, err);
 }
 
 wyrm_status anthropic_count_tokens(request *r, wyrm_error *err) {

@@ -12,6 +12,7 @@ enum { CHEAP_MESSAGES = 2048 };
 typedef struct scan {
     int depth, values, n_messages;
     str key; /* the last one */
+    const char *messages_key;
     bool in_messages;
     int exact_depth; /* of the `const` or `enum` that is being read, or 0 */
     strbuf mended;   /* the text up to `copied`, once something has had to grow */
@@ -43,7 +44,7 @@ static char *pass_string(char *at) {
 static void note_key(scan *s, str key) {
     s->key = key;
     if (s->depth == 1)
-        s->in_messages = str_is(key, "messages");
+        s->in_messages = str_is(key, s->messages_key);
     if (!s->exact_depth || s->depth <= s->exact_depth)
         s->exact_depth = str_is(key, "const") || str_is(key, "enum") ? s->depth : 0;
 }
@@ -110,7 +111,9 @@ wyrm_status guard_parse_body(request *r, wyrm_error *err) {
     if (memchr(r->body.data, 0, MIN(r->body.len, 4))) /* the high byte of the first character */
         return REFUSE(r, err, 400, "the body looks like UTF-16; send it as UTF-8");
     char *start = r->body.data + utf8_mark_length(r->body.data, r->body.len);
-    scan s = {.key = str_of(""), .copied = start};
+    scan s = {.key = str_of(""),
+              .messages_key = r->route->flags & ROUTE_RESPONSES ? "input" : "messages",
+              .copied = start};
     wyrm_status status = scan_text(r, &s, start, err);
     str text = {s.copied, r->body.len - (size_t)(s.copied - r->body.data)};
     if (s.copied != start) {

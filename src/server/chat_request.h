@@ -6,6 +6,18 @@
 
 wyrm_status chat_request_from_openai(request *r, wyrm_error *err);
 wyrm_status chat_request_from_anthropic(request *r, wyrm_error *err);
+/* responses_request.c. `*origins`, which the caller frees in any case, maps each tool's name in the prompt to
+ * the `type`, `name` and `namespace` of a call to it. */
+wyrm_status chat_request_from_responses(request *r, json_t **origins, wyrm_error *err);
+/* ollama_request.c. A raw prompt or a fill-in becomes a request for a completion, without "messages". */
+wyrm_status chat_request_from_ollama(request *r, bool is_chat, wyrm_error *err);
+/* Applies the body's `keep_alive` to the model that is held. */
+wyrm_status ollama_keep_alive(request *r, bool *unloads, wyrm_error *err);
+
+/* A part of a message's content, from a data URL or bare base64. */
+static inline json_t *chat_request_image(json_t *url) {
+    return json_pack("{s:s, s:{s:O}}", "type", "image_url", "image_url", "url", url);
+}
 
 /* Whether a request in that shape turns reasoning on. */
 bool chat_request_thinks(const json_t *body);

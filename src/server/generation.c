@@ -8,13 +8,7 @@
 
 #include <limits.h>
 #include <math.h>
-#include <microhttpd.h>
 #include <stdlib.h>
-
-/* How often a waiting request looks whether its client is still there. */
-enum { WATCH_MS = 20 };
-/* Clients give up on a silent stream. */
-static const double keep_alive_seconds = 2;
 
 static void make_id(generation *g, char *id) {
     static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
@@ -23,12 +17,19 @@ static void make_id(generation *g, char *id) {
     id[ID_BYTES - 1] = '\0';
 }
 
-wyrm_status generation_new(request *r, const dialect *d, wyrm_error *err) {
+wyrm_status generation_new(request *r, const dialect *d, generation **result, wyrm_error *err) {
     TRY(prompt_check_fit(r, err));
-    generation *g = r->generation = calloc(1, sizeof *g);
+    if (!r->answer && !(r->answer = calloc(1, sizeof *r->answer)))
+        return FAIL_MEMORY(err);
+    generation **last = &r->answer->choices;
+    while (*last)
+        last = &(*last)->next;
+    generation *g = *result = *last = calloc(1, sizeof *g);
     if (!g)
         return FAIL_MEMORY(err);
+    r->answer->unended++;
     g->request = r;
+    g->answer = r->answer;
     g->dialect = d;
     g->indent = -1;
     g->created = time(NULL);
@@ -45,6 +46,23 @@ wyrm_status generation_new(request *r, const dialect *d, wyrm_error *err) {
     TRY(field_bool(r->json, "return_tokens", &g->return_tokens, err));
     TRY(field_bool(r->json, "return_progress", &g->return_progress, err));
     return field_bool(r->json, "timings_per_token", &g->timings_per_token, err);
+}
+
+wyrm_status generation_repeat(generation *g, wyrm_error *err) {
+    generation *copy = malloc(sizeof *copy);
+    if (!copy)
+        return FAIL_MEMORY(err);
+    *copy = *g;
+    g->next = copy;
+    g->answer->unended++;
+    copy->repeat++;
+    copy->random = random_next(&g->random);
+    copy->prompt = (wyrm_tokens){0};
+    copy->content = (strbuf){0};
+    if (g->content.len) /* an echo */
+        strbuf_append(&copy->content, g->content.data, g->content.len);
+    return copy->content.failed ? FAIL_MEMORY(err)
+                                : wyrm_tokens_append(&copy->prompt, g->prompt.ids, g->prompt.count, err);
 }
 
 /* The first token comes with the prompt, so it is not part of the speed of generation. */
@@ -70,23 +88,51 @@ static void tally(const generation *g, bool ended) {
     pthread_mutex_unlock(&g->request->server->tally_lock);
 }
 
-static void end_job(generation *g) {
-    const wyrm_usage *u = &g->figures;
+/* With a seed, each repeat of a prompt takes the next one. */
+wyrm_status generation_start(generation *g, wyrm_error *err) {
+    wyrm_request job = g->answer->settings.job;
+    if (job.sampling.seed != WYRM_RANDOM_SEED)
+        job.sampling.seed += (uint64_t)g->repeat;
+    job.prompt = g->chat;
+    if (!g->chat) {
+        job.tokens = g->prompt.ids;
+        job.n_tokens = g->prompt.count;
+    }
+    TRY(wyrm_scheduler_submit(g->request->loaded->scheduler, &job, &g->job, err));
+    g->answer->running++;
+    tally(g, false);
+    return WYRM_OK;
+}
+
+wyrm_usage answer_usage(const answer *a) {
+    wyrm_usage sum = {0};
+    for (const generation *g = a->choices; g; g = g->next) {
+        sum.prompt += g->repeat ? 0 : (int)g->prompt.count;
+        sum.cached += g->repeat ? 0 : g->figures.cached;
+        sum.generated += g->figures.generated;
+    }
+    return sum;
+}
+
+void generation_end(generation *g) {
+    g->answer->unended -= !g->ended;
+    g->ended = true;
+    if (!g->job)
+        return;
     tally(g, true);
     wyrm_job_free(g->job);
     g->job = NULL;
+    g->answer->running--;
+    const wyrm_usage sum = answer_usage(g->answer), *first = &g->answer->choices->figures;
     snprintf(g->request->note, sizeof g->request->note,
-             "prompt %zu (%d cached, %.1f t/s), reply %d (%.1f t/s)", g->prompt.count, u->cached,
-             per_second(u->computed, u->prompt_seconds), u->generated, generation_speed(u));
+             "prompt %d (%d cached, %.1f t/s), reply %d (%.1f t/s)", sum.prompt, sum.cached,
+             per_second(first->computed, first->prompt_seconds), sum.generated, generation_speed(first));
 }
 
-void generation_free(generation *g) {
-    if (!g)
-        return;
-    if (g->job)
-        end_job(g);
-    settings_free(&g->settings);
-    wyrm_prompt_free(g->chat);
+static void generation_free(generation *g) {
+    if (!g->repeat)
+        wyrm_prompt_free(g->chat);
+    json_decref(g->memo);
     wyrm_tokens_free(&g->prompt);
     wyrm_tokens_free(&g->tokens);
     for (size_t i = 0; i < g->n_calls; i++) {
@@ -98,8 +144,35 @@ void generation_free(generation *g) {
     strbuf_free(&g->content);
     strbuf_free(&g->reasoning);
     strbuf_free(&g->stop_word);
-    output_free(&g->out);
     free(g);
+}
+
+void answer_free(answer *a) {
+    if (!a)
+        return;
+    for (generation *g = a->choices; g; g = g->next)
+        generation_end(g);
+    for (generation *g = a->choices, *next; g; g = next) {
+        next = g->next;
+        generation_free(g);
+    }
+    settings_free(&a->settings);
+    output_free(&a->out);
+    free(a);
+}
+
+/* In JSON a line can end only between values. */
+static void write_arguments(generation *g, size_t index, strbuf *out) {
+    for (const char *c = g->calls[index].arguments.data; *c; c++)
+        strbuf_putc(out, (char)(*c == '\n' || *c == '\r' ? ' ' : *c));
+}
+
+json_t *generation_arguments(generation *g, size_t call) {
+    return output_gap(&g->answer->out, g, write_arguments, call, call + 1);
+}
+
+static int alternatives(const generation *g) {
+    return g->answer->settings.job.logprobs;
 }
 
 json_t *generation_timings(const generation *g) {
@@ -123,25 +196,26 @@ static void send_progress(generation *g) {
 }
 
 void generation_send(generation *g, const char *name, json_t *data) {
-    strbuf *out = &g->out.text;
+    strbuf *out = &g->answer->out.text;
     if (name)
         strbuf_printf(out, "event: %s\n", name);
-    strbuf_puts(out, "data: ");
+    strbuf_puts(out, g->dialect->in_lines ? "" : "data: ");
     json_append(out, data);
-    strbuf_puts(out, "\n\n");
+    strbuf_puts(out, g->dialect->in_lines ? "\n" : "\n\n");
+    g->answer->n_events++;
     g->reported = g->tokens.count;
 }
 
 const wyrm_logprob *generation_scores(const generation *g, size_t index) {
-    return g->logprobs + index * (size_t)(g->alternatives + 2);
+    return g->logprobs + index * (size_t)(alternatives(g) + 2);
 }
 
 bool generation_has_logprobs(const generation *g) {
-    return g->alternatives >= 0 && g->reported < g->tokens.count;
+    return alternatives(g) >= 0 && g->reported < g->tokens.count;
 }
 
 json_t *generation_list(generation *g, item_writer *write) {
-    return json_pack("[o]", output_gap(&g->out, write, g->reported, g->tokens.count));
+    return json_pack("[o]", output_gap(&g->answer->out, g, write, g->reported, g->tokens.count));
 }
 
 static json_t *describe_logprob(const wyrm_vocab *vocab, wyrm_logprob choice) {
@@ -167,13 +241,13 @@ static wyrm_logprob bounded(wyrm_logprob choice) {
 }
 
 static wyrm_status add_token(generation *g, const wyrm_event *event, wyrm_error *err) {
-    if (g->alternatives >= 0) {
-        const size_t stride = (size_t)g->alternatives + 2;
+    if (alternatives(g) >= 0) {
+        const size_t stride = (size_t)alternatives(g) + 2;
         if (!ARRAY_RESERVE(g->logprobs, g->logprobs_capacity, (g->tokens.count + 1) * stride))
             return FAIL_MEMORY(err);
         wyrm_logprob *scores = g->logprobs + g->tokens.count * stride;
         *scores++ = bounded(event->token);
-        for (int i = 0; i < MIN(event->n_best, g->alternatives); i++)
+        for (int i = 0; i < MIN(event->n_best, alternatives(g)); i++)
             *scores++ = bounded(event->best[i]);
         scores->token = WYRM_NO_TOKEN;
     }
@@ -198,6 +272,8 @@ static bool clip(generation *g, wyrm_delta *delta) {
 }
 
 static wyrm_status add_delta(generation *g, const wyrm_delta *delta, wyrm_error *err) {
+    if (delta->kind == WYRM_DELTA_REASONING)
+        g->reasoning_tokens = g->tokens.count;
     if (delta->kind == WYRM_DELTA_REASONING && g->hides_reasoning)
         return WYRM_OK;
     strbuf *text = delta->kind == WYRM_DELTA_REASONING ? &g->reasoning : &g->content;
@@ -222,6 +298,7 @@ static wyrm_status end_reply(generation *g, const wyrm_event *end, wyrm_error *e
     const bool stopped = end->finish == WYRM_FINISH_STOP,
                own_grammar = json_member_str(g->request->json, "grammar").len;
     g->finish = end->finish;
+    g->cut_off = end->cut_off;
     g->cut = end->finish == WYRM_FINISH_LIMIT || end->finish == WYRM_FINISH_CONTEXT ||
              (end->cut_off && !(stopped && own_grammar));
     for (size_t i = 0; i < g->n_calls; i++) {
@@ -234,13 +311,13 @@ static wyrm_status end_reply(generation *g, const wyrm_event *end, wyrm_error *e
     }
     if (stopped)
         strbuf_puts(&g->stop_word, end->stop);
-    end_job(g);
+    generation_end(g);
     if (g->stream)
         g->dialect->end(g);
     return WYRM_OK;
 }
 
-static wyrm_status take_event(generation *g, const wyrm_event *event, wyrm_error *err) {
+wyrm_status generation_take(generation *g, const wyrm_event *event, wyrm_error *err) {
     g->figures = event->usage;
     if (event->kind == WYRM_EVENT_PROGRESS && g->stream && g->return_progress && g->dialect->empty_chunk)
         send_progress(g);
@@ -259,109 +336,4 @@ static wyrm_status take_event(generation *g, const wyrm_event *event, wyrm_error
         return end_reply(g, event, err);
     *err = *event->error;
     return err->status;
-}
-
-/* Takes the next event, if one comes soon. A failure ends the job. */
-static wyrm_status advance(generation *g, wyrm_error *err) {
-    const wyrm_event *event = wyrm_job_next(g->job, WATCH_MS);
-    wyrm_status status = event ? take_event(g, event, err) : WYRM_OK;
-    if (status == WYRM_OK && g->job && request_abandoned(g->request))
-        status = REFUSE(g->request, err, STATUS_CLIENT_LEFT, "the client left");
-    if (status != WYRM_OK && g->job)
-        end_job(g);
-    return status;
-}
-
-/* In place of events that there was no memory for. */
-static str last_words(const generation *g) {
-    return str_of(g->dialect->error_event ? "event: error\ndata: " OUT_OF_MEMORY_JSON "\n\n"
-                                          : "data: " OUT_OF_MEMORY_JSON "\n\n");
-}
-
-/* A comment has no blank line after it, which some clients would take for an event without data. */
-static void keep_alive(generation *g) {
-    if (g->dialect->keep_alive)
-        g->dialect->keep_alive(g);
-    else
-        strbuf_puts(&g->out.text, ":\n");
-}
-
-static void await_events(generation *g, double due) {
-    request_pause_timeout(g->request, true);
-    for (wyrm_error err; g->job && !g->out.text.len && !g->out.text.failed;) {
-        if (clock_seconds() >= due)
-            keep_alive(g);
-        else if (advance(g, &err) != WYRM_OK && g->request->status != STATUS_CLIENT_LEFT)
-            generation_send(g, g->dialect->error_event, request_failure(g->request, &err));
-    }
-    request_pause_timeout(g->request, false);
-}
-
-static ssize_t read_output(void *user, uint64_t position, char *buffer, size_t size) {
-    generation *g = user;
-    size_t filled = output_read(&g->out, g, buffer, size);
-    if (!filled) {
-        /* The headers leave with the first bytes of the body, so those must not wait. */
-        await_events(g, position ? clock_seconds() + keep_alive_seconds : 0);
-        filled = output_read(&g->out, g, buffer, size);
-    }
-    if (g->request->status == STATUS_CLIENT_LEFT || g->out.item.failed)
-        return MHD_CONTENT_READER_END_WITH_ERROR;
-    if (g->out.text.failed) {
-        const str words = last_words(g);
-        filled = MIN(size, words.len - g->last_words_sent);
-        memcpy(buffer, words.ptr + g->last_words_sent, filled);
-        g->last_words_sent += filled;
-    }
-    return filled ? (ssize_t)filled : MHD_CONTENT_READER_END_OF_STREAM;
-}
-
-/* Callers without a key leave a quarter of the queue to those who have one. */
-static wyrm_status check_share(const request *r, wyrm_error *err) {
-    server *srv = r->server;
-    pthread_mutex_lock(&srv->tally_lock);
-    const int waiting = r->tenant->tally.running - r->loaded->info.options.sequences;
-    pthread_mutex_unlock(&srv->tally_lock);
-    if (!r->keyless || waiting < srv->options.queue - srv->options.queue / 4)
-        return WYRM_OK;
-    return FAIL(err, WYRM_ERR_BUSY, "too many requests without a key are waiting; try again later");
-}
-
-static wyrm_status submit(generation *g, wyrm_error *err) {
-    settings *s = &g->settings;
-    TRY(check_share(g->request, err));
-    TRY(settings_read(g->request, s, err));
-    g->alternatives = s->job.logprobs;
-    s->job.prompt = g->chat;
-    if (!g->chat) {
-        s->job.tokens = g->prompt.ids;
-        s->job.n_tokens = g->prompt.count;
-    }
-    const wyrm_status status = wyrm_scheduler_submit(g->request->loaded->scheduler, &s->job, &g->job, err);
-    if (status == WYRM_OK)
-        tally(g, false);
-    return status == WYRM_ERR_CONTEXT ? request_refuse_overflow(g->request, "", g->prompt.count, err)
-                                      : status;
-}
-
-wyrm_status generation_answer(generation *g, wyrm_error *err) {
-    TRY(submit(g, err));
-    if (g->stream) {
-        if (g->dialect->begin)
-            g->dialect->begin(g);
-        return respond_stream(g->request, EVENTS_TYPE, read_output, g, err);
-    }
-    while (g->job)
-        TRY(advance(g, err));
-    json_t *reply = g->dialect->whole(g);
-    if (!g->out.n_gaps)
-        return respond_json(g->request, reply, err);
-    json_append(&g->out.text, reply);
-    return g->out.text.failed ? FAIL_MEMORY(err) : respond_stream(g->request, JSON_TYPE, read_output, g, err);
-}
-
-wyrm_status generation_answer_chat(generation *g, wyrm_error *err) {
-    TRY(prompt_from_messages(g->request, &g->chat, err));
-    TRY(wyrm_tokens_append(&g->prompt, g->chat->tokens, g->chat->n_tokens, err));
-    return generation_answer(g, err);
 }

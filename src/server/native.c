@@ -5,19 +5,20 @@
 
 static json_t *describe_ending(const generation *g) {
     const served_model *model = g->request->model;
+    const wyrm_request *job = &g->answer->settings.job;
     const char *stop_type = g->cut ? "limit" : g->finish == WYRM_FINISH_STOP ? "word" : "eos";
     return json_pack("{s:o, s:o, s:s, s:o, s:b, s:i, s:o}", "model", json_text(str_of(model->name)), "prompt",
                      json_spelling(model->vocab, &g->prompt), "stop_type", stop_type, "stopping_word",
                      json_text(strbuf_view(&g->stop_word)), "truncated", g->finish == WYRM_FINISH_CONTEXT,
                      "tokens_cached", g->figures.cached, "generation_settings",
-                     settings_describe(&g->settings.job.sampling, g->settings.job.max_tokens));
+                     settings_describe(&job->sampling, job->max_tokens));
 }
 
 /* Each token is reported once: with the text that it completes, or at the end. */
 json_t *native_describe(generation *g, str content, bool last) {
     const size_t n_tokens = g->stream || g->return_tokens ? g->tokens.count - g->reported : 0;
     json_t *result = json_pack(
-        "{s:i, s:o, s:o, s:b, s:i, s:i, s:i}", "index", 0, "content", json_text(content), "tokens",
+        "{s:i, s:o, s:o, s:b, s:i, s:i, s:i}", "index", g->index, "content", json_text(content), "tokens",
         json_tokens(n_tokens ? g->tokens.ids + g->reported : NULL, n_tokens), "stop", last, "id_slot",
         g->figures.slot, "tokens_predicted", g->figures.generated, "tokens_evaluated", (int)g->prompt.count);
     if (generation_has_logprobs(g))
@@ -34,7 +35,7 @@ static json_t *find_field(json_t *object, const char *path) {
     return value && path[len] ? find_field(value, path + len + 1) : value;
 }
 
-static json_t *whole(generation *g) {
+static json_t *describe_result(generation *g) {
     json_t *all = native_describe(g, g->stream ? str_of("") : strbuf_view(&g->content), true);
     const json_t *paths = json_member(g->request->json, "response_fields");
     if (!all || !json_array_size(paths))
@@ -50,6 +51,15 @@ static json_t *whole(generation *g) {
     return chosen;
 }
 
+static json_t *whole(generation *first) {
+    if (!first->next)
+        return describe_result(first);
+    json_t *results = json_array();
+    for (generation *g = first; g; g = g->next)
+        json_push(&results, describe_result(g));
+    return results;
+}
+
 static json_t *empty_chunk(generation *g) {
     return native_describe(g, str_of(""), false);
 }
@@ -59,13 +69,16 @@ static void stream_delta(generation *g, const wyrm_delta *delta) {
 }
 
 static void stream_end(generation *g) {
-    generation_send(g, NULL, whole(g));
+    generation_send(g, NULL, describe_result(g));
 }
 
-static const dialect native = {
-    .empty_chunk = empty_chunk, .delta = stream_delta, .end = stream_end, .whole = whole};
+static const dialect native = {.empty_chunk = empty_chunk,
+                               .delta = stream_delta,
+                               .end = stream_end,
+                               .whole = whole,
+                               .has_choices = true};
 
-static wyrm_status begin(request *r, wyrm_error *err) {
+static wyrm_status check_fields(const request *r, wyrm_error *err) {
     const json_t *paths = json_member(r->json, "response_fields");
     bool valid = !paths || json_is_array(paths);
     for (size_t i = 0; i < json_array_size(paths); i++)
@@ -74,17 +87,18 @@ static wyrm_status begin(request *r, wyrm_error *err) {
         return field_fail("response_fields", "an array of strings", err);
     if (field_is_set(json_member(r->json, "echo")))
         return FAIL(err, WYRM_ERR_ARGUMENT, "'echo' is not supported here; use /v1/completions");
-    return generation_new(r, &native, err);
+    return WYRM_OK;
 }
 
 wyrm_status native_completion(request *r, wyrm_error *err) {
-    TRY(begin(r, err));
-    TRY(prompt_from_text(r, &r->generation->prompt, err));
-    return generation_answer(r->generation, err);
+    TRY(check_fields(r, err));
+    return answer_text(r, &native, err);
 }
 
 wyrm_status native_infill(request *r, wyrm_error *err) {
-    TRY(begin(r, err));
-    TRY(prompt_for_infill(r, "input_prefix", "prompt", "input_suffix", &r->generation->prompt, err));
-    return generation_answer(r->generation, err);
+    generation *g;
+    TRY(check_fields(r, err));
+    TRY(generation_new(r, &native, &g, err));
+    TRY(prompt_for_infill(r, "input_prefix", "prompt", "input_suffix", &g->prompt, err));
+    return answer_send(r, err);
 }

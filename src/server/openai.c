@@ -1,21 +1,20 @@
 /* /v1/chat/completions and /v1/completions. */
 #include "server/chat_request.h"
-#include "server/fields.h"
 #include "server/generation.h"
-#include "server/prompts.h"
 
 static const char *finish_reason(const generation *g) {
     return g->cut ? "length" : g->n_calls ? "tool_calls" : "stop";
 }
 
 static json_t *usage(const generation *g) {
-    const int prompt = (int)g->prompt.count;
-    return json_pack("{s:i, s:i, s:i, s:{s:i}}", "prompt_tokens", prompt, "completion_tokens",
-                     g->figures.generated, "total_tokens", prompt + g->figures.generated,
-                     "prompt_tokens_details", "cached_tokens", g->figures.cached);
+    const wyrm_usage u = answer_usage(g->answer);
+    return json_pack("{s:i, s:i, s:i, s:{s:i}}", "prompt_tokens", u.prompt, "completion_tokens", u.generated,
+                     "total_tokens", u.prompt + u.generated, "prompt_tokens_details", "cached_tokens",
+                     u.cached);
 }
 
-static json_t *envelope(const generation *g, json_t *choices) {
+static json_t *envelope(const answer *a, json_t *choices) {
+    const generation *g = a->choices;
     const char *object = !g->chat    ? "text_completion"
                          : g->stream ? "chat.completion.chunk"
                                      : "chat.completion";
@@ -77,12 +76,15 @@ static bool is_shared_route(const generation *g) {
 }
 
 /* `body` is a delta, a message or a completion's text. */
-static json_t *with_choice(generation *g, json_t *body, const char *reason) {
+static json_t *describe_choice(generation *g, json_t *body, const char *reason) {
     const char *key = !g->chat ? "text" : g->stream ? "delta" : "message";
+    return json_pack("{s:i, s:o, s:o, s:s?}", "index", g->index, key, body, "logprobs", describe_logprobs(g),
+                     "finish_reason", reason);
+}
+
+static json_t *with_choice(generation *g, json_t *body, const char *reason) {
     json_t *more = is_shared_route(g) ? native_describe(g, json_str(body), reason != NULL) : json_object();
-    return json_merge(envelope(g, json_pack("[{s:i, s:o, s:o, s:s?}]", "index", 0, key, body, "logprobs",
-                                            describe_logprobs(g), "finish_reason", reason)),
-                      more);
+    return json_merge(envelope(g->answer, json_pack("[o]", describe_choice(g, body, reason))), more);
 }
 
 static json_t *no_change(const generation *g) {
@@ -128,15 +130,16 @@ static void stream_delta(generation *g, const wyrm_delta *delta) {
 
 static void stream_end(generation *g) {
     json_t *chunk = with_choice(g, no_change(g), finish_reason(g));
-    if (g->include_usage) {
+    const bool last = !g->answer->unended;
+    if (last && g->include_usage) {
         generation_send(g, NULL, chunk);
-        chunk = envelope(g, json_array());
+        chunk = envelope(g->answer, json_array());
         json_put(&chunk, "usage", usage(g));
     }
     json_put(&chunk, "timings", generation_timings(g));
     generation_send(g, NULL, chunk);
-    if (!is_shared_route(g))
-        strbuf_puts(&g->out.text, "data: [DONE]\n\n");
+    if (last && !is_shared_route(g))
+        strbuf_puts(&g->answer->out.text, "data: [DONE]\n\n");
 }
 
 static json_t *chat_message(const generation *g) {
@@ -154,35 +157,33 @@ static json_t *chat_message(const generation *g) {
     return message;
 }
 
-static json_t *whole(generation *g) {
-    json_t *body = g->chat ? chat_message(g) : json_text(strbuf_view(&g->content));
-    return json_merge(with_choice(g, body, finish_reason(g)),
-                      json_pack("{s:o, s:o}", "usage", usage(g), "timings", generation_timings(g)));
+static json_t *whole(generation *first) {
+    json_t *choices = json_array();
+    for (generation *g = first; g; g = g->next)
+        json_push(&choices,
+                  describe_choice(g, g->chat ? chat_message(g) : json_text(strbuf_view(&g->content)),
+                                  finish_reason(g)));
+    json_t *reply = envelope(first->answer, choices);
+    if (is_shared_route(first))
+        reply = json_merge(reply, native_describe(first, strbuf_view(&first->content), true));
+    return json_merge(reply,
+                      json_pack("{s:o, s:o}", "usage", usage(first), "timings", generation_timings(first)));
 }
 
 static const dialect openai = {.begin = stream_begin,
                                .empty_chunk = empty_chunk,
                                .delta = stream_delta,
                                .end = stream_end,
-                               .whole = whole};
+                               .whole = whole,
+                               .has_choices = true};
 
 wyrm_status openai_chat(request *r, wyrm_error *err) {
     TRY(chat_request_from_openai(r, err));
-    TRY(generation_new(r, &openai, err));
-    return generation_answer_chat(r->generation, err);
+    generation *g;
+    TRY(generation_new(r, &openai, &g, err));
+    return answer_chat(g, err);
 }
 
 wyrm_status openai_completion(request *r, wyrm_error *err) {
-    TRY(generation_new(r, &openai, err));
-    generation *g = r->generation;
-    bool echo = false;
-    TRY(field_bool(r->json, "echo", &echo, err));
-    if (echo &&
-        (!json_is_string(json_member(r->json, "prompt")) || field_is_set(json_member(r->json, "logprobs"))))
-        return FAIL(err, WYRM_ERR_ARGUMENT, "'echo' needs a string as the prompt, and no 'logprobs'");
-    if (echo)
-        strbuf_append(&g->content, json_member_str(r->json, "prompt").ptr,
-                      json_member_str(r->json, "prompt").len);
-    TRY(prompt_from_text(r, &g->prompt, err));
-    return generation_answer(g, err);
+    return answer_text(r, &openai, err);
 }

@@ -10,14 +10,14 @@
 #define GAP_KEY "\x01"
 static const char gap_opening[] = "{\"\\u0001\":";
 
-json_t *output_gap(output *o, item_writer *write, size_t first, size_t end) {
+json_t *output_gap(output *o, struct generation *g, item_writer *write, size_t first, size_t end) {
     if (!ARRAY_RESERVE(o->gaps, o->capacity, o->n_gaps + 1))
         return NULL;
-    o->gaps[o->n_gaps] = (gap){write, first, first, end};
+    o->gaps[o->n_gaps] = (gap){g, write, first, first, end};
     return json_pack("{s:I}", GAP_KEY, (json_int_t)o->n_gaps++);
 }
 
-static str next_bytes(output *o, struct generation *g, size_t most) {
+static str next_bytes(output *o, size_t most) {
     for (;;) {
         if (o->text.failed || o->item.failed)
             return str_of("");
@@ -29,7 +29,7 @@ static str next_bytes(output *o, struct generation *g, size_t most) {
         if (o->open.next < o->open.end) {
             strbuf_truncate(&o->item, o->item_read = 0);
             strbuf_puts(&o->item, o->open.next > o->open.first ? "," : "");
-            o->open.write(g, o->open.next++, &o->item);
+            o->open.write(o->open.choice, o->open.next++, &o->item);
             continue;
         }
         const char *rest = strbuf_view(&o->text).ptr + o->text_read;
@@ -46,9 +46,9 @@ static str next_bytes(output *o, struct generation *g, size_t most) {
     }
 }
 
-size_t output_read(output *o, struct generation *g, char *buffer, size_t size) {
+size_t output_read(output *o, char *buffer, size_t size) {
     size_t filled = 0;
-    for (str bytes; filled < size && (bytes = next_bytes(o, g, size - filled)).len; filled += bytes.len)
+    for (str bytes; filled < size && (bytes = next_bytes(o, size - filled)).len; filled += bytes.len)
         memcpy(buffer + filled, bytes.ptr, bytes.len);
     if (filled < size)
         strbuf_truncate(&o->text, o->text_read = o->n_gaps = 0);

@@ -9,6 +9,7 @@ struct generation;
 typedef void item_writer(struct generation *g, size_t index, strbuf *out);
 
 typedef struct gap {
+    struct generation *choice;
     item_writer *write;
     size_t first, next, end;
 } gap;
@@ -22,10 +23,10 @@ typedef struct output {
 } output;
 
 /* A value that stands for the items from `first` to `end`, with commas between them; or NULL. */
-json_t *output_gap(output *o, item_writer *write, size_t first, size_t end);
+json_t *output_gap(output *o, struct generation *g, item_writer *write, size_t first, size_t end);
 
 /* Returns 0 once everything has been read, or if `text` or `item` has failed. */
-size_t output_read(output *o, struct generation *g, char *buffer, size_t size);
+size_t output_read(output *o, char *buffer, size_t size);
 void output_free(output *o);
 
 #endif

@@ -85,19 +85,12 @@ wyrm_status prompt_from_messages(request *r, wyrm_prompt **prompt, wyrm_error *e
 }
 
 wyrm_status prompt_from_text(request *r, wyrm_tokens *tokens, wyrm_error *err) {
-    const json_t *prompt = json_member(r->json, "prompt");
     str suffix = str_of("");
     TRY(field_text(r->json, "suffix", &suffix, err));
     if (suffix.len)
         return prompt_for_infill(r, "prompt", NULL, "suffix", tokens, err);
     if (field_is_set(json_member(r->json, "input_extra")))
         return FAIL(err, WYRM_ERR_ARGUMENT, "'input_extra' is for a fill-in; add a 'suffix', or use /infill");
-    size_t n_strings = 0;
-    while (json_is_string(json_array_get(prompt, n_strings)))
-        n_strings++;
-    if (n_strings > 1 && n_strings == json_array_size(prompt))
-        return FAIL(err, WYRM_ERR_ARGUMENT,
-                    "'prompt' holds several prompts; send each in a request of its own");
     TRY(field_tokens(r->json, "prompt", r->model->vocab, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL, tokens,
                      err));
     return tokens->count ? WYRM_OK : field_fail("prompt", "given, and not empty", err);

@@ -66,7 +66,7 @@ json_t *request_failure(request *r, const wyrm_error *failure) {
     const char *type =
         overflow && !anthropic ? "exceed_context_size_error" : error_type(r->status, anthropic);
     /* Any message but the engine's own may quote the request. */
-    const bool engines = r->generation && r->status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
+    const bool engines = r->answer && r->status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
     snprintf(r->note, sizeof r->note, "%.250s", engines ? failure->message : type);
     if (r->route && r->route->flags & ROUTE_OLLAMA)
         return json_pack("{s:o}", "error", json_text(str_of(failure->message)));

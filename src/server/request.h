@@ -47,10 +47,11 @@ enum {
     ROUTE_CHAT = 32,
     ROUTE_TEXT = 64,
     ROUTE_INFILL = 128,
-    ROUTE_MODEL = 256,   /* holds the model that the request names */
-    ROUTE_ENGINE = 512,  /* and loads it */
-    ROUTE_OWNER = 1024,  /* is refused to anyone else */
-    ROUTE_OLLAMA = 2048, /* errors take Ollama's shape */
+    ROUTE_MODEL = 256,         /* holds the model that the request names */
+    ROUTE_ENGINE = 512,        /* and loads it */
+    ROUTE_OWNER = 1024,        /* is refused to anyone else */
+    ROUTE_OLLAMA = 2048,       /* errors take Ollama's shape */
+    ROUTE_RESPONSES = 1 << 14, /* the prompt is made of the items of /v1/responses */
 };
 
 typedef struct route {
@@ -84,7 +85,7 @@ struct request {
     bool responded;
     size_t overflow_tokens; /* of a prompt that was too long */
     char note[256];         /* for the log line, which quotes nothing of a request */
-    struct generation *generation;
+    struct answer *answer;
     pulling *pulling;
 };
 
@@ -125,6 +126,8 @@ void request_pause_timeout(const request *r, bool paused);
 
 /* The handlers, by the file that has them. */
 handler openai_chat, openai_completion;
+handler responses_create;
+handler ollama_chat, ollama_generate;
 handler native_completion, native_infill;
 handler anthropic_messages, anthropic_count_tokens;
 handler text_tokenize, text_detokenize, text_apply_template;
@@ -152,9 +155,10 @@ typedef ssize_t stream_reader(void *user, uint64_t position, char *buffer, size_
 wyrm_status respond_stream(request *r, const char *type, stream_reader *read, void *user, wyrm_error *err);
 
 /* In a shape that clients of both APIs read. */
-#define OUT_OF_MEMORY_JSON                                                        \
-    "{\"type\":\"error\",\"error\":{\"code\":503,\"type\":\"unavailable_error\"," \
-    "\"message\":\"the server is out of memory; close other programs, and try again\"}}"
+#define OUT_OF_MEMORY_MESSAGE "the server is out of memory; close other programs, and try again"
+#define OUT_OF_MEMORY_JSON                                                                    \
+    "{\"type\":\"error\",\"error\":{\"code\":503,\"type\":\"unavailable_error\",\"message\":" \
+    "\"" OUT_OF_MEMORY_MESSAGE "\"}}"
 /* A 503 that needs no memory once it has been prepared. Returns whether it is on its way. */
 wyrm_status respond_prepare(server *srv, wyrm_error *err);
 bool respond_out_of_memory(const server *srv, struct MHD_Connection *connection);

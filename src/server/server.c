@@ -147,7 +147,7 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
         drain(srv, connection);
         return;
     }
-    generation_free(r->generation);
+    answer_free(r->answer);
     pulling_free(r->pulling);
     request_release_model(r);
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);

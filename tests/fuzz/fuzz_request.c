@@ -20,7 +20,7 @@ struct MHD_Response {
     MHD_ContentReaderCallback read;
     void *user;
     int owners;
-    bool is_json;
+    bool is_json, in_lines;
 };
 
 const char *MHD_lookup_connection_value(struct MHD_Connection *c, enum MHD_ValueKind kind, const char *key) {
@@ -62,6 +62,7 @@ struct MHD_Response *MHD_create_response_from_buffer(size_t size, void *bytes,
 
 enum MHD_Result MHD_add_response_header(struct MHD_Response *response, const char *name, const char *value) {
     response->is_json |= strcmp(name, "Content-Type") == 0 && strstr(value, "application/json");
+    response->in_lines |= strcmp(value, LINES_TYPE) == 0;
     return MHD_YES;
 }
 
@@ -168,6 +169,8 @@ static void check_response(struct MHD_Response *response) {
         require_json(response->body.data, response->body.len);
     if (response->is_json || !response->read)
         return;
+    for (const char *at = response->body.data; response->in_lines && *at; at += strcspn(at, "\n") + 1)
+        require_json(at, strcspn(at, "\n"));
     for (const char *at = response->body.data; (at = strstr(at, "\ndata: {")); at++)
         require_json(at + strlen("\ndata: "), strcspn(at + strlen("\ndata: "), "\n"));
 }

@@ -221,8 +221,38 @@ def requests(fixtures: Path) -> Iterator[bytes]:
     yield from (post("/v1/messages", anthropic | more) for more in [{}, stream])
     called = saying('<think>a</think>b<tool_call>{"name":"f","arguments":{"x":"é"}}</tool_call>')
     openai = {"messages": [harness.user("Hi")], "tools": [reference.tool("f", {}, ())]}
-    for path, body in ("/v1/messages", anthropic), ("/v1/chat/completions", openai), ("/responses", {}):
+    for path, body in ("/v1/messages", anthropic), ("/v1/chat/completions", openai):
         yield from (post(path, body | called | more) for more in [{}, stream])
+    custom = {"type": "custom", "name": "f", "format": {"syntax": "lark", "definition": "start: /a/"}}
+    space = {"type": "namespace", "name": "n", "tools": [{"type": "function", "name": "g", "strict": True}]}
+    items = [
+        {"role": "developer", "content": [{"type": "input_text", "text": "Be"}, {"type": "input_file"}]},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}]},
+        {"type": "message", "role": "assistant", "content": "So"},
+        {"type": "function_call", "namespace": "n", "name": "g", "call_id": "1", "arguments": "{}"},
+        {"type": "custom_tool_call", "name": "f", "call_id": "2", "input": "a"},
+        {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_text", "text": "ok"}]},
+    ]
+    responses = {"instructions": "Be", "input": items, "tools": [custom, space, {"type": "web_search"}]}
+    for more in {"reasoning": {"summary": "auto"}} | stream, stream, {}:
+        yield post("/v1/responses", responses | called | more)
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": [custom]}
+    yield post("/v1/responses", responses | {"tool_choice": choice, "text": {"format": {"type": "text"}}})
+    made = {
+        "role": "assistant",
+        "thinking": "hm",
+        "tool_calls": [{"function": {"name": "f", "arguments": {}}}],
+    }
+    turns = [harness.user("Hi"), made, {"role": "tool", "tool_name": "f", "images": ["AAAA"]}]
+    yield post(
+        "/api/chat", openai | {"messages": turns, "options": called, "think": True, "keep_alive": "1h3m"}
+    )
+    yield post("/api/chat", {"messages": turns[:1], "format": schema, "stream": False, "logprobs": True})
+    for more in {"system": "Be", "format": "json"}, {"raw": True}, {"suffix": "b"}, {"prompt": ""}:
+        yield post("/api/generate", {"prompt": "a", "options": {"num_predict": 2}} | more)
+    samplers = {"dry_multiplier": 1, "dry_sequence_breakers": ["ab"], "top_n_sigma": 1, "typical_p": 0.5}
+    samplers |= {"xtc_probability": 1, "dynatemp_range": 1, "prompt": ["aaaa", [1, 2]], "n": 3}
+    yield from (post("/completions", samplers | more) for more in [{"mirostat": 1}, {"mirostat": 2}, stream])
     yield post("/v1/messages/count_tokens", anthropic)
     yield post("/apply-template", {"messages": [harness.user([{"type": "text", "text": "Hi"}])]})
     for path in ["/completion", "/v1/completions"]:

@@ -12,6 +12,7 @@ MESSAGES = "/v1/messages"
 BODIES = {
     CHAT: {"messages": HELLO},
     MESSAGES: {"messages": HELLO},
+    "/v1/responses": {"input": "A"},
     "/v1/completions": {"prompt": "A"},
     "/completion": {"prompt": "A"},
     "/infill": {"input_prefix": "A", "input_suffix": "B"},
@@ -115,6 +116,17 @@ def test_constraints_are_obeyed(server):
     for fields in {"output_format": YES["json_schema"]}, {"json_schema": {"const": "yes"}}:
         thinking = {"thinking": {"type": "enabled", "budget_tokens": 2}, "logit_bias": [["A", 100]]}
         assert server(MESSAGES, {"messages": HELLO, **thinking, **fields})["content"][-1]["text"] == '"yes"'
+
+
+def test_samplers_are_set_by_flags_and_fields(serve):
+    running = serve("--temp", 0, "--dry-multiplier", 100, "--dry-sequence-breaker", "7", "--mirostat-ent", 3)
+    loop = {"prompt": "5555", "n_predict": 1, "logit_bias": [["5", 50]]}
+    assert running("/completion", loop)["content"] != "5"
+    for field in {"dry_sequence_breakers": ["5"]}, {"dry_allowed_length": 4}, {"samplers": "kt"}:
+        assert running("/completion", {**loop, **field})["content"] == "5", field
+    given = {"top_n_sigma": 2, "typical_p": 0.5, "xtc_probability": 0.25, "dynatemp_range": 1, "mirostat": 2}
+    used = running("/completion", {**loop, **given})["generation_settings"]
+    assert used.items() >= {**given, "mirostat_tau": 3, "dry_sequence_breakers": ["7"]}.items()
 
 
 def test_an_editors_limits(server):
@@ -242,7 +254,8 @@ def test_a_value_that_breaks_its_schema_is_an_error(server, path):
     schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
     body = {**BODIES[path], "json_schema": schema}
     assert "uniqueItems" in server.send(path, body).json["error"]["message"]
-    assert "uniqueItems" in server.send(path, {**body, "stream": True}).events[-1]["error"]["message"]
+    last = server.send(path, {**body, "stream": True}).events[-1]
+    assert "uniqueItems" in last.get("response", last)["error"]["message"]
 
 
 def test_a_calls_numbers_keep_their_digits(server):
