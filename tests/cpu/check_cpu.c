@@ -21,6 +21,7 @@ typedef struct setting {
 
 static const setting at_once = {{.threads = 1}, {MOST_ROWS}, {0}};
 static const setting piecemeal = {{.threads = 64, .no_repack = true, .poll = 1}, {1, 6, 2, 17, 3, 1, 4}, {0}};
+static const setting in_threads = {{.threads = 64, .no_repack = true, .poll = 1}, {MOST_ROWS}, {0}};
 static const setting in_streams = {{.threads = 1}, {1, 2, 31}, {512, 3}};
 
 static wyrm_status run_steps(program *prog, const plan *p, const int *sizes, int n_rows, const float *stream,
@@ -93,7 +94,8 @@ static wyrm_status check_same_bits(fixture *f, const char *tier, wyrm_error *err
     for (int r = 0; r < n_rows; r++)
         fixture_fill_row(f, &f->random, stream + r * stride);
     TRY(run(&f->plan, tier, &at_once, n_rows, stream, results, err));
-    TRY(run(&f->plan, tier, &piecemeal, n_rows, stream, results + n_rows * width, err));
+    TRY(run(&f->plan, tier, f->whole_inputs ? &in_threads : &piecemeal, n_rows, stream,
+            results + n_rows * width, err));
     TRY(compare_bits(f, results, n_rows, "piecemeal", err));
     if (!f->plan.n_caches && !f->plan.n_states) {
         TRY(run(&f->plan, tier, &in_streams, n_rows, stream, results + n_rows * width, err));

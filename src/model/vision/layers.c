@@ -93,9 +93,10 @@ static void add_patch_feed_forward(loader *l) {
     const bool gated = has_tensor(l, "ffn_gate.weight");
     const bool clamped = b->after.kind != NORM_NONE && gated && has_tensor(l, "ffn_gate.input_min");
     const projection up = read_clamped(l, swapped ? "ffn_down" : "ffn_up", width, hidden, clamped);
-    b->glu = (glu_part){.gate = gated ? read_clamped(l, "ffn_gate", width, hidden, clamped) : up,
-                        .up = gated ? up : (projection){0},
-                        .activation = l->activation};
+    b->glu.gate = gated ? read_clamped(l, "ffn_gate", width, hidden, clamped) : up;
+    if (gated)
+        b->glu.up = up;
+    b->glu.activation = l->activation;
     b->glu.down = read_clamped(l, swapped ? "ffn_up" : "ffn_down", hidden, width, clamped);
 }
 

@@ -1,0 +1,5 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+add_executable(encode_image encode_image.c)
+target_link_libraries(encode_image PRIVATE wyrm_engine)

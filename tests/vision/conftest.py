@@ -1,0 +1,11 @@
+import functools
+
+import pytest
+from vision import tiny_projectors
+
+
+@pytest.fixture(scope="session")
+def pair(tmp_path_factory):
+    """Gives the paths of a tiny text model and its projector."""
+    folder = tmp_path_factory.mktemp("pairs")
+    return functools.cache(lambda name: tiny_projectors.write_pair(name, folder))
