@@ -19,6 +19,7 @@ extern "C" {
 #include "wyrm/core.h"
 #include "wyrm/device.h"
 #include "wyrm/draft.h"
+#include "wyrm/embed.h"
 #include "wyrm/engine.h"
 #include "wyrm/estimate.h"
 #include "wyrm/grammar.h"

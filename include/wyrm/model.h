@@ -17,6 +17,9 @@ WYRM_API wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_
 WYRM_API wyrm_status wyrm_model_open_named(const char *name, wyrm_model **model, wyrm_error *err);
 WYRM_API void wyrm_model_close(wyrm_model *model);
 
+/* What a model is for. The first takes a wyrm_engine, and the others a wyrm_embedder. */
+typedef enum wyrm_task { WYRM_TASK_GENERATE, WYRM_TASK_EMBED, WYRM_TASK_RANK } wyrm_task;
+
 /* Which of an input's rows make its embedding or its score. These are the numbers of GGUF's pooling_type. */
 typedef enum wyrm_pooling {
     WYRM_POOLING_DEFAULT,
@@ -36,11 +39,16 @@ typedef struct wyrm_model_info {
     int context; /* that it was trained for */
     uint64_t parameters, bytes;
     bool rewinds; /* false if it has sliding or recurrent layers: see wyrm_sequence_rewind */
+    wyrm_task task;
+    int dimensions; /* of an embedding; 1 for a reranker's score, and 0 for a model that generates */
 } wyrm_model_info;
 
 /* These belong to the model. */
 WYRM_API const wyrm_model_info *wyrm_model_describe(const wyrm_model *model);
 WYRM_API const wyrm_vocab *wyrm_model_vocab(const wyrm_model *model);
+
+/* Fails with WYRM_ERR_UNSUPPORTED, saying what the model is for, unless that is `task`. */
+WYRM_API wyrm_status wyrm_model_check_task(const wyrm_model *model, wyrm_task task, wyrm_error *err);
 
 typedef struct wyrm_type_share {
     const char *name; /* such as "Q6_K" */

@@ -59,6 +59,7 @@ static wyrm_status read_prompt(const cache_args *args, const char *path, warming
     if (w->text.failed)
         return FAIL_MEMORY(err);
     TRY(wyrm_model_open(path, &w->model, err));
+    TRY(wyrm_model_check_task(w->model, WYRM_TASK_GENERATE, err));
     const str text = strbuf_view(&w->text);
     if (!is_request(args->file, text.ptr))
         return wyrm_tokenize(wyrm_model_vocab(w->model), text.ptr, text.len,

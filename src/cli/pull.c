@@ -3,6 +3,7 @@
 #include "base/json_values.h"
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/flags/groups.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/catalog.h"
@@ -80,10 +81,15 @@ static wyrm_status pull_run(void *untyped, operands rest, wyrm_error *err) {
                                     "bytes", (json_int_t)result.bytes, "sha256", result.checksum.hex,
                                     "verified", result.is_verified, "downloaded", !result.was_current),
                           err);
-    terminal_note("%s %s (%s, %s); try 'wyrm run %s'", name,
+    static const char *const operands_for[] = {[WYRM_TASK_GENERATE] = "",
+                                               [WYRM_TASK_EMBED] = " TEXT",
+                                               [WYRM_TASK_RANK] = " --query QUESTION TEXT..."};
+    const wyrm_task task = task_of_file(result.path);
+    terminal_note("%s %s (%s, %s); try 'wyrm %s %s%s'", name,
                   result.was_current ? "is up to date" : "is ready", format_size(result.bytes).text,
                   result.is_verified ? "SHA-256 verified" : "no checksum to compare with",
-                  request.output ? result.path : name);
+                  task == WYRM_TASK_GENERATE ? "run" : "embed", request.output ? result.path : name,
+                  operands_for[task]);
     terminal_write(stdout, str_of(result.path));
     putchar('\n');
     return WYRM_OK;

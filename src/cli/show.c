@@ -51,6 +51,10 @@ static void note_ability(facts *f, const char *name, bool has_it) {
 }
 
 static wyrm_status find_abilities(const wyrm_model *model, facts *f, wyrm_error *err) {
+    note_ability(f, "embedding", f->info->task == WYRM_TASK_EMBED);
+    note_ability(f, "rerank", f->info->task == WYRM_TASK_RANK);
+    if (f->n_abilities)
+        return WYRM_OK;
     const wyrm_vocab *vocab = wyrm_model_vocab(model);
     wyrm_chat *chat = NULL;
     const wyrm_status status =
@@ -89,7 +93,7 @@ static json_t *facts_as_json(const facts *f) {
                      *f->call_format ? f->call_format : NULL, "estimate", estimate_as_json(&f->estimate));
 }
 
-static void print_estimate(const wyrm_estimate *e) {
+static void print_estimate(const wyrm_estimate *e, bool generates) {
     static const char *const verdicts[] = {
         [WYRM_FIT_PACKED] = "yes",
         [WYRM_FIT_MAPPED] = "only with weights read from the file, which is slower",
@@ -103,7 +107,7 @@ static void print_estimate(const wyrm_estimate *e) {
     if (e->generation > 0)
         print_masked("generation    about %s t/s, estimated from %s\n", format_speed(e->generation).text,
                      e->basis);
-    else if (e->fit != WYRM_FIT_TOO_LARGE)
+    else if (generates && e->fit != WYRM_FIT_TOO_LARGE)
         puts("generation    unknown until 'wyrm tune' has timed a model here");
 }
 
@@ -120,7 +124,7 @@ static void print_facts(const facts *f) {
     for (int i = 0; i < f->n_abilities; i++)
         printf("%s%s", i ? ", " : "abilities     ", f->abilities[i]);
     putchar('\n');
-    print_estimate(&f->estimate);
+    print_estimate(&f->estimate, m->task == WYRM_TASK_GENERATE);
 }
 
 static wyrm_status show(const show_args *args, const wyrm_model *model, wyrm_error *err) {

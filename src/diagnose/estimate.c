@@ -2,6 +2,7 @@
 #include "host/speeds/speeds.h"
 
 #include "base/util.h"
+#include "engine/embedder.h"
 #include "engine/lane.h"
 #include "engine/sequence.h"
 #include "host/speeds/sample.h"
@@ -54,7 +55,7 @@ static void read_lane(const lane *l, wyrm_estimate *estimate) {
     estimate->weight_bytes = (uint64_t)MAX(l->fit.weight_bytes, work.bytes);
     estimate->other_bytes = (uint64_t)(l->claim.whole - l->fit.weight_bytes);
     /* No stored speed tells how fast the storage is. */
-    if (l->fit.resident_share == 0)
+    if (l->fit.resident_share == 0 && !l->layout.model->is_encoder)
         estimate_generation(estimate, work.reply_bytes);
 }
 
@@ -63,6 +64,8 @@ wyrm_status wyrm_estimate_model(const wyrm_model *model, const wyrm_engine_optio
     wyrm_engine_options o = options ? *options : wyrm_engine_defaults();
     TRY(engine_check_options(&o, err));
     o.outputs = o.outputs ? o.outputs : o.sequences;
+    if (model->text.is_encoder)
+        o = encoder_lane_options(o, embedder_limits(model, &o));
     *estimate = (wyrm_estimate){.free_bytes = free_bytes(budget_now())};
     lane l = {0};
     wyrm_status status = lane_plan(&l, backend_fallback(), &model->text, &o, err);

@@ -248,6 +248,10 @@ wyrm_status wyrm_verify(const wyrm_verify_options *options, char **json, wyrm_er
     wyrm_model *opened = NULL;
     if (model)
         TRY(wyrm_model_open(model, &opened, err));
+    if (opened && wyrm_model_check_task(opened, WYRM_TASK_GENERATE, err) != WYRM_OK) {
+        wyrm_model_close(opened);
+        return WYRM_ERR_UNSUPPORTED;
+    }
     verification v = {.model = opened, .options = options, .devices = json_array(), .skipped = json_array()};
     if (every)
         verify_every_device(&v);

@@ -104,7 +104,7 @@ static backend_list rank_devices(const encoder *e, exclusions *left_out) {
     return speeds_rank_for_encoder(e->model, &e->options, &usable, time_sample, &sample, left_out);
 }
 
-static wyrm_engine_options options_for(wyrm_engine_options o, encoder_limits limits) {
+wyrm_engine_options encoder_lane_options(wyrm_engine_options o, encoder_limits limits) {
     o.gpu_layers = o.gpu_layers == 0 ? 0 : -1;
     o.context = o.batch = o.outputs = limits.rows;
     o.sequences = limits.inputs;
@@ -141,7 +141,8 @@ wyrm_status encoder_open(const tower *t, const gguf *file, const wyrm_engine_opt
     encoder *e = malloc(sizeof *e);
     if (!e)
         return FAIL_MEMORY(err);
-    *e = (encoder){.model = t, .file = file, .options = options_for(*options, limits), .limits = limits};
+    *e = (encoder){
+        .model = t, .file = file, .options = encoder_lane_options(*options, limits), .limits = limits};
     const wyrm_status status = start(e, err);
     if (status == WYRM_OK)
         *opened = e;

@@ -21,6 +21,9 @@ wyrm_status encoder_open(const tower *t, const gguf *file, const wyrm_engine_opt
                          encoder_limits limits, encoder **opened, wyrm_error *err);
 void encoder_close(encoder *e);
 
+/* What its lane is planned with. */
+wyrm_engine_options encoder_lane_options(wyrm_engine_options o, encoder_limits limits);
+
 /* NULL if the last device that could take over has failed. */
 const program *encoder_program(const encoder *e);
 

@@ -97,6 +97,7 @@ static wyrm_status adopt_lanes(wyrm_engine *e, wyrm_error *err) {
 }
 
 static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, const tuner *watcher, wyrm_error *err) {
+    TRY(wyrm_model_check_task(e->model, WYRM_TASK_GENERATE, err));
     TRY(engine_check_options(&options, err));
     options.device = options.device ? options.device : "auto";
     options.batch = MIN(options.batch, MAX_BATCH);

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/util.h"
+#include "model/readout.h"
 #include "text/tokenizer/vocab.h"
 
 #include <stdlib.h>
@@ -37,6 +38,38 @@ static const char *quantization_name(const wyrm_model *m) {
     wyrm_type_share largest = {.name = "F32"};
     wyrm_model_types(m, &largest, 1);
     return largest.name;
+}
+
+static wyrm_status read_task(wyrm_model *m, wyrm_error *err) {
+    const score_kind score = m->text.readout.score;
+    if (!m->text.is_encoder)
+        return WYRM_OK;
+    m->info.task = score == SCORE_NONE ? WYRM_TASK_EMBED : WYRM_TASK_RANK;
+    m->info.dimensions = readout_width(&m->text);
+    TRY(gguf_get_string(m->file, "tokenizer.chat_template.rerank", &m->rerank_template, err));
+    if (score == SCORE_YES_OR_NO && !m->rerank_template.len)
+        return GGUF_DAMAGED(m->file, err, "it has no template for reranking");
+    return WYRM_OK;
+}
+
+wyrm_status wyrm_model_check_task(const wyrm_model *model, wyrm_task task, wyrm_error *err) {
+    static const struct {
+        const char *kind, *use, *example;
+    } tasks[] = {
+        [WYRM_TASK_GENERATE] = {"a model that generates text", "'wyrm run' or /v1/chat/completions",
+                                "one from 'wyrm list --available'"},
+        [WYRM_TASK_EMBED] = {"an embedding model", "'wyrm embed' or /v1/embeddings",
+                             "sentence-transformers/all-MiniLM-L6-v2"},
+        [WYRM_TASK_RANK] = {"a reranker", "'wyrm embed --query' or /v1/rerank",
+                            "cross-encoder/ms-marco-MiniLM-L6-v2"},
+    };
+    const wyrm_task own = model->info.task;
+    if ((unsigned)task >= COUNT_OF(tasks))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "there is no task %d; pass a wyrm_task", (int)task);
+    if (task == own)
+        return WYRM_OK;
+    return FAIL(err, WYRM_ERR_UNSUPPORTED, "this is %s, not %s; use it with %s, or pull %s", tasks[own].kind,
+                tasks[task].kind, tasks[own].use, tasks[task].example);
 }
 
 static wyrm_status read_info(wyrm_model *m, wyrm_error *err) {
@@ -96,7 +129,8 @@ static wyrm_status read_model(wyrm_model *m, const char *path, wyrm_error *err) 
     TRY(tower_read(m->file, &m->text, err));
     TRY(vocab_load(m->file, &m->vocab, err));
     m->sampling = read_sampling(m->file);
-    return read_info(m, err);
+    TRY(read_info(m, err));
+    return read_task(m, err);
 }
 
 wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *err) {

@@ -10,6 +10,7 @@ struct wyrm_model {
     wyrm_vocab *vocab;
     wyrm_model_info info;
     wyrm_sampling sampling;
+    str rerank_template; /* empty if special tokens join a query and a document */
     arena strings;
 };
 

@@ -4,11 +4,13 @@
 
 #define ARCHITECTURE_ROW(name) {#name, describe_##name},
 #define ARCHITECTURE_WORD(name) " " #name
+#define ENCODER_ROW(name, spelling) {spelling, describe_##name},
+#define ENCODER_WORD(name, spelling) " " spelling
 
 static const struct architecture {
     const char *name;
     void (*describe)(loader *l);
-} architectures[] = {ARCHITECTURES(ARCHITECTURE_ROW)};
+} architectures[] = {ARCHITECTURES(ARCHITECTURE_ROW) ENCODERS(ENCODER_ROW)};
 
 wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err) {
     *t = (tower){0};
@@ -34,7 +36,7 @@ wyrm_status tower_read(const gguf *file, tower *t, wyrm_error *err) {
     return FAIL(
         err, WYRM_ERR_UNSUPPORTED,
         "'%s' has the unsupported architecture '%.*s'; download a model that is one of:" ARCHITECTURES(
-            ARCHITECTURE_WORD),
+            ARCHITECTURE_WORD) ENCODERS(ENCODER_WORD),
         file->path, STR_ARG(name));
 }
 

@@ -8,6 +8,7 @@
 #include "gguf/reader.h"
 #include "model/kinds.h"
 #include "model/rotation.h"
+#include "wyrm/model.h"
 
 typedef struct clamps {
     bounds in, out;
@@ -142,6 +143,20 @@ typedef struct layer_embeddings {
     norm norm;
 } layer_embeddings;
 
+typedef enum score_kind {
+    SCORE_NONE,      /* the result is an embedding */
+    SCORE_LOGIT,     /* tanh comes between the two projections */
+    SCORE_YES_OR_NO, /* the softmax of two logits, and of that the first */
+} score_kind;
+
+/* What becomes of the rows of an encoder of text: they are pooled, and go through each projection. */
+typedef struct readout {
+    wyrm_pooling pooling; /* the mean, the first or the last */
+    projection dense[2];
+    int n_dense;
+    score_kind score;
+} readout;
+
 typedef struct tower {
     arena memory;
     const char *architecture;
@@ -158,6 +173,7 @@ typedef struct tower {
 
     matrix embedding; /* one row for each token */
     float embedding_scale;
+    matrix positions, token_types; /* of an encoder of text: a row of each is added to that */
     layer_embeddings per_layer;
 
     norm output_norm;
@@ -165,6 +181,8 @@ typedef struct tower {
     activation hidden_activation;
     projection output;
     float softcap; /* of the logits; 0 for none */
+
+    readout readout;
 
     rotations rotations;
 } tower;

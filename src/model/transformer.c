@@ -20,15 +20,31 @@ void read_outline(loader *l, const char *output_norm) {
         REQUIRED);
     t->softcap = key_float(l, "final_logit_softcapping", 0);
     t->embedding_scale = 1;
-    refuse_if(l, !key_count(l, "attention.causal", 1), "an encoder, which generates no text");
+    refuse_if(l, !t->is_encoder && !key_count(l, "attention.causal", 1), "this architecture as an encoder");
 
     const gguf_value *tokens = gguf_find(l->file, "tokenizer.ggml.tokens");
     expect(l, tokens && tokens->count > 0 && tokens->count <= MAX_SIZE, "it has no vocabulary");
     const int n_tokens = l->status == WYRM_OK ? (int)tokens->count : 1;
     t->embedding = read_projection(l, "token_embd", t->width, n_tokens).weight;
-    t->output_norm = read_norm(l, output_norm);
+    if (output_norm)
+        t->output_norm = read_norm(l, output_norm);
+    if (t->is_encoder)
+        return;
     t->output = has_tensor(l, "output.weight") ? read_projection(l, "output", t->width, n_tokens)
                                                : (projection){.weight = t->embedding};
+}
+
+bool read_pooling(loader *l, wyrm_pooling fallback) {
+    const int named = key_count(l, "pooling_type", 0), pooling = named ? named : (int)fallback;
+    refuse_if(l, pooling > WYRM_POOLING_RANK, "this kind of pooling");
+    l->tower->readout.pooling = (wyrm_pooling)pooling;
+    return pooling == WYRM_POOLING_RANK;
+}
+
+void add_dense(loader *l, const char *name, int rows) {
+    readout *r = &l->tower->readout;
+    const int cols = r->n_dense ? r->dense[r->n_dense - 1].weight.rows : l->tower->width;
+    r->dense[r->n_dense++] = read_projection(l, name, cols, rows);
 }
 
 void scale_logits(loader *l, float factor) {
@@ -71,7 +87,7 @@ bool layer_slides(loader *l, int default_period) {
 
 block *add_attention(loader *l, attention_form form) {
     const int width = l->tower->width;
-    block *b = add_block(l, BLOCK_ATTENTION, read_norm(l, "attn_norm.weight"));
+    block *b = add_block(l, BLOCK_ATTENTION, form.unnormed ? (norm){0} : read_norm(l, "attn_norm.weight"));
     attention_part *a = &b->attention;
     *a = (attention_part){
         .head_size = form.head_size, .gated = form.gated, .cache_layer = l->layer, .eps = l->eps};

@@ -4,8 +4,14 @@
 
 #include "model/loader.h"
 
-/* Sizes, the embedding and the output head; makes room for the blocks. Comes first. */
+/* Sizes, the embedding and the output head; makes room for the blocks. Comes first, once `is_encoder` is set.
+ * An encoder has no output matrix, and its norm may be NULL. */
 void read_outline(loader *l, const char *output_norm);
+
+/* For an encoder of text. The first sets the pooling, and returns whether the file says to rank instead. The
+ * second adds a projection to the readout. */
+bool read_pooling(loader *l, wyrm_pooling fallback);
+void add_dense(loader *l, const char *name, int rows);
 
 /* By way of the output norm's weights. */
 void scale_logits(loader *l, float factor);
@@ -26,6 +32,7 @@ typedef struct attention_form {
     bool qk_norm, gated, head_gate;
     bool queries_only;    /* it reads another layer's cache */
     bool optional_values; /* attn_v may be absent */
+    bool unnormed;        /* there is no attn_norm */
 } attention_form;
 
 /* By the file's pattern, which is a period or a flag for each layer. The last of a period does not slide. */
@@ -52,7 +59,12 @@ void read_plain_transformer(loader *l, rope_pairing pairing, bool qk_norm);
     X(mistral3) X(phi3) X(qwen2) X(qwen3) X(qwen35) X(qwen35moe) X(qwen3moe) X(smollm3) X(spark2_5)
 // clang-format on
 
+/* With their names in a file, which are not C's. */
+#define ENCODERS(X) X(bert, "bert") X(gemma_embedding, "gemma-embedding") X(nomic_bert, "nomic-bert")
+
 #define DECLARE_ARCHITECTURE(name) void describe_##name(loader *l);
+#define DECLARE_ENCODER(name, spelling) DECLARE_ARCHITECTURE(name)
 ARCHITECTURES(DECLARE_ARCHITECTURE)
+ENCODERS(DECLARE_ENCODER)
 
 #endif

@@ -126,8 +126,10 @@ wyrm_status field_tokens(const json_t *object, const char *key, const wyrm_vocab
         field = json_array_get(field, 0);
     if (field && !json_is_array(field))
         return append_item(json_is_string(field) ? field : NULL, key, vocab, flags, tokens, err);
-    for (size_t i = 0; i < json_array_size(field); i++)
-        TRY(append_item(json_array_get(field, i), key, vocab,
-                        i ? flags & ~(unsigned)WYRM_TOKENIZE_BOS : flags, tokens, err));
+    for (size_t i = 0; i < json_array_size(field); i++) {
+        const unsigned inner =
+            (i ? WYRM_TOKENIZE_BOS : 0) | (i + 1 < json_array_size(field) ? WYRM_TOKENIZE_EOS : 0);
+        TRY(append_item(json_array_get(field, i), key, vocab, flags & ~inner, tokens, err));
+    }
     return WYRM_OK;
 }

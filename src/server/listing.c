@@ -14,7 +14,8 @@ json_t *listing_capabilities(unsigned abilities) {
         unsigned ability;
         const char *name;
     } names[] = {{CAN_COMPLETE, "completion"}, {CAN_CHAT, "tools"}, {CAN_THINK, "thinking"},
-                 {CAN_INSERT, "insert"},       {CAN_SEE, "vision"}, {CAN_EMBED, "embedding"}};
+                 {CAN_INSERT, "insert"},       {CAN_SEE, "vision"}, {CAN_EMBED, "embedding"},
+                 {CAN_RANK, "rerank"}};
     json_t *list = json_array();
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (abilities & names[i].ability)
@@ -108,11 +109,16 @@ wyrm_status models_list(request *r, wyrm_error *err) {
                         err);
 }
 
-wyrm_status models_load(request *r, wyrm_error *err) {
+static wyrm_status report_success(request *r, wyrm_error *err) {
     return respond_json(r, json_pack("{s:b}", "success", true), err);
+}
+
+wyrm_status models_load(request *r, wyrm_error *err) {
+    TRY(request_load_any_model(r, err));
+    return report_success(r, err);
 }
 
 wyrm_status models_unload(request *r, wyrm_error *err) {
     request_keep_model(r, 0);
-    return models_load(r, err);
+    return report_success(r, err);
 }

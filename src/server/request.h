@@ -112,6 +112,10 @@ wyrm_status request_find_model(request *r, str name, model_file *file, wyrm_erro
  * nothing, and then `r->loaded`, which may have to wait for another model's requests to end. */
 wyrm_status request_hold_model(request *r, str name, wyrm_error *err);
 wyrm_status request_load_model(request *r, wyrm_error *err);
+/* The second refuses a model that does not generate, and this does not. */
+wyrm_status request_load_any_model(request *r, wyrm_error *err);
+/* How many requests may be at the held model, or waiting for it, before this one is turned away. */
+int request_most_waiting(const request *r);
 /* In place of the second: sets `r->loaded` only if the model is loaded, and does not count as using it. */
 void request_peek_model(request *r);
 /* The held model is unloaded after this long idle, or never if it is negative. Only the owner is heeded. */
@@ -133,6 +137,7 @@ handler anthropic_messages, anthropic_count_tokens;
 handler text_tokenize, text_detokenize, text_apply_template;
 handler info_health, info_props, info_metrics;
 handler models_list, models_describe, models_load, models_unload;
+handler embeddings_create, embeddings_rerank;
 handler slots_list, slots_act;
 handler ollama_version, ollama_tags, ollama_ps, ollama_show, ollama_delete;
 handler ollama_pull;
@@ -146,6 +151,7 @@ wyrm_status route_find(request *r, wyrm_error *err);
 
 /* Takes over `value`. */
 wyrm_status respond_json(request *r, json_t *value, wyrm_error *err);
+wyrm_status respond_json_text(request *r, const strbuf *text, wyrm_error *err);
 wyrm_status respond_bytes(request *r, const char *type, str bytes, wyrm_error *err);
 #define JSON_TYPE "application/json; charset=utf-8"
 #define EVENTS_TYPE "text/event-stream"

@@ -39,11 +39,14 @@ static bool has_left(void *user) {
     return r->status == STATUS_CLIENT_LEFT;
 }
 
-wyrm_status request_load_model(request *r, wyrm_error *err) {
-    model_table *models = r->server->models;
+int request_most_waiting(const request *r) {
     const int queue = r->server->options.queue;
-    const load_request how = {r->model->settings.engine.sequences + queue - (r->keyless ? queue / 4 : 0),
-                              has_left, r};
+    return r->model->settings.engine.sequences + queue - (r->keyless ? queue / 4 : 0);
+}
+
+wyrm_status request_load_any_model(request *r, wyrm_error *err) {
+    model_table *models = r->server->models;
+    const load_request how = {request_most_waiting(r), has_left, r};
     const double started = clock_seconds();
     TRY(blame_server(r, table_use(models, r->model, &how, &r->loaded, err)));
     r->works = true;
@@ -52,6 +55,11 @@ wyrm_status request_load_model(request *r, wyrm_error *err) {
     if (!r->sets_keep && request_is_owners(r))
         table_keep(models, r->model, NAN);
     return WYRM_OK;
+}
+
+wyrm_status request_load_model(request *r, wyrm_error *err) {
+    TRY(wyrm_model_check_task(r->model->file, WYRM_TASK_GENERATE, err));
+    return request_load_any_model(r, err);
 }
 
 void request_peek_model(request *r) {

@@ -52,11 +52,14 @@ wyrm_status respond_bytes(request *r, const char *type, str bytes, wyrm_error *e
                  MHD_create_response_from_buffer(bytes.len, (void *)bytes.ptr, MHD_RESPMEM_MUST_COPY), err);
 }
 
+wyrm_status respond_json_text(request *r, const strbuf *text, wyrm_error *err) {
+    return text->failed ? FAIL_MEMORY(err) : respond_bytes(r, JSON_TYPE, strbuf_view(text), err);
+}
+
 wyrm_status respond_json(request *r, json_t *value, wyrm_error *err) {
     strbuf body = {0};
     json_append(&body, value);
-    const wyrm_status status =
-        body.failed ? FAIL_MEMORY(err) : respond_bytes(r, JSON_TYPE, strbuf_view(&body), err);
+    const wyrm_status status = respond_json_text(r, &body, err);
     strbuf_free(&body);
     return status;
 }

@@ -24,10 +24,6 @@ static wyrm_status answer_preflight(request *r, wyrm_error *err) {
     return respond_bytes(r, "text/plain", str_of(""), err);
 }
 
-static wyrm_status not_offered(request *r, wyrm_error *err) {
-    return REFUSE(r, err, 501, "wyrm has no %s; /v1/chat/completions generates text", r->path);
-}
-
 enum {
     PAGE = ROUTE_PUBLIC | ROUTE_STATIC,
     READS = ROUTE_JSON | ROUTE_MODEL, /* with the tokenizer and the template */
@@ -48,14 +44,17 @@ static const route routes[] = {
     {"POST", "/apply-template", text_apply_template, READS | ROUTE_CHAT},
     {"GET", "/health", info_health, ROUTE_PUBLIC | ROUTE_POLLED},
     {"GET", "/models", models_list, 0},
-    {"POST", "/models/load", models_load, COMPUTES},
+    {"POST", "/models/load", models_load, READS},
     {"POST", "/models/unload", models_unload, READS | ROUTE_OWNER},
     {"GET", "/models/*", models_describe, 0},
     {"GET", "/props", info_props, 0},
     {"GET", "/metrics", info_metrics, ROUTE_POLLED},
     {"GET", "/slots", slots_list, ROUTE_MODEL | ROUTE_POLLED},
     {"POST", "/slots/*", slots_act, ROUTE_ENGINE},
-    {"POST", "/embeddings", not_offered, 0},
+    {"POST", "/embeddings", embeddings_create, READS},
+    {"POST", "/embedding", embeddings_create, READS},
+    {"POST", "/rerank", embeddings_rerank, READS},
+    {"POST", "/reranking", embeddings_rerank, READS},
     {"POST", "/responses", responses_create, COMPUTES | ROUTE_RESPONSES},
     {"POST", "/api/chat", ollama_chat, READS | ROUTE_OLLAMA},
     {"POST", "/api/generate", ollama_generate, READS | ROUTE_OLLAMA},

@@ -5,6 +5,9 @@
 #include <jansson.h>
 
 static unsigned abilities_of(const served_model *m) {
+    const wyrm_task task = wyrm_model_describe(m->file)->task;
+    if (task != WYRM_TASK_GENERATE)
+        return task == WYRM_TASK_EMBED ? CAN_EMBED : CAN_RANK;
     const wyrm_chat *chat = m->settings.chat;
     return CAN_COMPLETE | (chat ? CAN_CHAT : 0) |
            (chat && wyrm_chat_describe(chat)->reasons ? CAN_THINK : 0) |
@@ -23,6 +26,8 @@ static void gather_facts(served_model *m) {
         .context = asked > 0 ? asked : MIN(info->context, asked == 0 ? INT32_MAX : WYRM_DEFAULT_CONTEXT),
         .abilities = abilities_of(m),
     };
+    if (info->task != WYRM_TASK_GENERATE)
+        m->facts.context = wyrm_embedder_context(m->file, &m->settings.engine);
     snprintf(m->facts.architecture, sizeof m->facts.architecture, "%s", info->architecture);
     snprintf(m->facts.quantization, sizeof m->facts.quantization, "%s", info->quantization);
 }
@@ -60,13 +65,31 @@ bool served_model_fits(const served_model *m) {
     return estimate.fit == WYRM_FIT_PACKED && estimate.context >= m->facts.context;
 }
 
+static wyrm_status load_embedder(const served_model *m, loaded_model *loaded, wyrm_error *err) {
+    TRY(wyrm_embedder_open(m->file, &m->settings.engine, &loaded->embedder, err));
+    const wyrm_embedder_info own = wyrm_embedder_describe(loaded->embedder);
+    loaded->info = (wyrm_engine_info){.model = m->file,
+                                      .options = m->settings.engine,
+                                      .device_name = own.device_name,
+                                      .offloaded_bytes = own.offloaded ? own.weight_bytes : 0,
+                                      .weight_bytes = own.weight_bytes,
+                                      .scratch_bytes = own.scratch_bytes,
+                                      .reason = ""};
+    loaded->info.options.device = own.device;
+    loaded->info.options.context = own.context;
+    return WYRM_OK;
+}
+
 static wyrm_status load_parts(const served_model *m, loaded_model *loaded, wyrm_error *err) {
+    if (!(m->facts.abilities & CAN_COMPLETE))
+        return load_embedder(m, loaded, err);
     TRY(wyrm_engine_open(m->file, &m->settings.engine, &loaded->engine, err));
     loaded->info = wyrm_engine_describe(loaded->engine);
     return wyrm_scheduler_open(loaded->engine, &m->settings.scheduling, &loaded->scheduler, err);
 }
 
 static void close_parts(loaded_model *loaded) {
+    wyrm_embedder_close(loaded->embedder);
     wyrm_engine_close(loaded->engine);
     *loaded = (loaded_model){0};
 }
@@ -81,15 +104,30 @@ wyrm_status served_model_load(const served_model *m, loaded_model *loaded, wyrm_
 
 void served_model_unload(const served_model *m, loaded_model *loaded) {
     wyrm_scheduler_close(loaded->scheduler);
-    if (m->settings.report)
+    if (m->settings.report && loaded->engine)
         m->settings.report(loaded->engine, "all requests");
     close_parts(loaded);
 }
 
 wyrm_scheduler_info loaded_model_counts(const loaded_model *loaded) {
-    return wyrm_scheduler_describe(loaded->scheduler);
+    if (loaded->scheduler)
+        return wyrm_scheduler_describe(loaded->scheduler);
+    const wyrm_embedder_info own = wyrm_embedder_describe(loaded->embedder);
+    return (wyrm_scheduler_info){.device = own.device,
+                                 .device_name = own.device_name,
+                                 .running = own.waiting > 0,
+                                 .queued = MAX(own.waiting - 1, 0),
+                                 .jobs = own.calls,
+                                 .steps = own.steps,
+                                 .computed = own.tokens,
+                                 .prompt_seconds = own.seconds,
+                                 .failed = own.failed,
+                                 .offloaded_layers =
+                                     own.offloaded ? wyrm_model_describe(loaded->info.model)->layers + 1 : 0};
 }
 
+/* An embedder's requests see for themselves that the server is stopping. */
 void loaded_model_stop(const loaded_model *loaded) {
-    wyrm_scheduler_stop(loaded->scheduler);
+    if (loaded->scheduler)
+        wyrm_scheduler_stop(loaded->scheduler);
 }

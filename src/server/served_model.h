@@ -5,7 +5,15 @@
 
 #include "server/model_names.h"
 
-enum { CAN_COMPLETE = 1, CAN_CHAT = 2, CAN_THINK = 4, CAN_INSERT = 8, CAN_SEE = 16, CAN_EMBED = 32 };
+enum {
+    CAN_COMPLETE = 1,
+    CAN_CHAT = 2,
+    CAN_THINK = 4,
+    CAN_INSERT = 8,
+    CAN_SEE = 16,
+    CAN_EMBED = 32,
+    CAN_RANK = 64
+};
 
 /* What listings say of a model. It has no pointers, and is kept while the model is closed. */
 typedef struct model_facts {
@@ -37,6 +45,7 @@ bool served_model_fits(const served_model *m);
 typedef struct loaded_model {
     wyrm_engine *engine;
     wyrm_scheduler *scheduler; /* it has the engine to itself */
+    wyrm_embedder *embedder;   /* in place of those two, for a model that does not generate */
     wyrm_engine_info info;     /* as it was loaded */
 } loaded_model;
 

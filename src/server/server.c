@@ -266,7 +266,7 @@ wyrm_status server_load(server *srv, wyrm_error *err) {
 
 static void announce_named(model_table *models, const served_model *named) {
     const wyrm_engine_info *engine = &table_peek(models, named)->info;
-    if (!named->settings.chat)
+    if (!named->settings.chat && named->facts.abilities & CAN_COMPLETE)
         LOG_WARNING("only raw completions will work: %s", named->settings.chat_fault.message);
     LOG_INFO("%s on %s, context %d", named->name, engine->options.device, engine->options.context);
     if (*engine->reason)

@@ -25,6 +25,7 @@ typedef struct model_settings {
     int max_tokens, reasoning_budget; /* negative for no limit */
     bool inline_reasoning;
     struct json_t *template_variables;
+    wyrm_embed_request embedding;
 } model_settings;
 
 /* Lists are separated by commas, and NULL if empty. Everything here outlives the server. */

@@ -10,7 +10,7 @@ wyrm_status slots_list(request *r, wyrm_error *err) {
     request_peek_model(r);
     json_t *slots = json_array();
     for (int id = 0; id < r->model->settings.engine.sequences; id++) {
-        const wyrm_slot_info slot = r->loaded
+        const wyrm_slot_info slot = r->loaded && r->loaded->scheduler
                                         ? wyrm_slot_describe_for(r->loaded->scheduler, r->tenant->name, id)
                                         : (wyrm_slot_info){0};
         json_push(&slots, json_pack("{s:i, s:i, s:b, s:i, s:I, s:i, s:i, s:i, s:[{s:i}]}", "id", id, "n_ctx",

@@ -32,7 +32,8 @@ wyrm_status text_tokenize(request *r, wyrm_error *err) {
     TRY(field_bool(r->json, "add_special", &bos, err));
     TRY(field_bool(r->json, "parse_special", &special, err));
     TRY(field_bool(r->json, "with_pieces", &pieces, err));
-    const unsigned flags = (bos ? WYRM_TOKENIZE_BOS : 0) | (special ? WYRM_TOKENIZE_SPECIAL : 0);
+    const unsigned flags =
+        (bos ? WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_EOS : 0) | (special ? WYRM_TOKENIZE_SPECIAL : 0);
     wyrm_tokens tokens = {0};
     wyrm_status status = field_tokens(r->json, "content", r->model->vocab, flags, &tokens, err);
     if (status == WYRM_OK && tokens.count > JSON_MOST_VALUES)

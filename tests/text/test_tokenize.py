@@ -81,7 +81,7 @@ def test_a_byte_without_a_token_is_reported(wyrm, real_model):
     ("changes", "message"),
     [
         ({"model": None}, "holds no tokenizer"),
-        ({"model": "bert"}, "the tokenizer 'bert'"),
+        ({"model": "t5"}, "the tokenizer 't5'"),
         ({"pre": "qwen"}, "the pre-tokenizer 'qwen'"),
         ({"pre": 3}, "tokenizer.ggml.pre"),
         ({"tokens": None}, "tokenizer.ggml.tokens is missing"),

@@ -72,6 +72,7 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
     char path[PATH_BYTES];
     TRY(model_args_path(&args->model, path, err));
     TRY(wyrm_model_open(path, &s->model, err));
+    TRY(wyrm_model_check_task(s->model, WYRM_TASK_GENERATE, err));
     s->vocab = wyrm_model_vocab(s->model);
     const int asked = args->engine.options.context;
     s->context = asked > 0 ? asked : wyrm_model_describe(s->model)->context;

@@ -13,7 +13,9 @@ extern const option_group model_group;
 
 /* Finds the file, for a buffer of PATH_BYTES. It is a usage error if no model was named. */
 wyrm_status model_args_path(const model_args *args, char *path, wyrm_error *err);
-/* The installed model that was used last. WYRM_ERR_ARGUMENT if there is none. */
+/* What the file's model is for; generating, if it cannot be opened. */
+wyrm_task task_of_file(const char *path);
+/* The installed model that generates and was used last. WYRM_ERR_ARGUMENT if there is none. */
 wyrm_status find_latest_model(char *path, wyrm_error *err);
 
 /* Devices, threads and memory. */
@@ -41,6 +43,9 @@ void profile_print(wyrm_engine *engine, const char *title);
 
 /* The prompt cache. Its struct is a wyrm_cache_options. */
 extern const option_group cache_group;
+
+/* Pooling and normalising. Its struct is a wyrm_embed_request. */
+extern const option_group embedding_group;
 
 typedef struct draft_args {
     wyrm_draft_options options;

@@ -42,27 +42,44 @@ wyrm_status model_args_path(const model_args *args, char *path, wyrm_error *err)
     return args->name && *args->name ? store_resolve(args->name, path, err) : fail_unnamed(err);
 }
 
-/* The one read last, where the file system notes that, and otherwise the one pulled last. */
-wyrm_status find_latest_model(char *path, wyrm_error *err) {
-    store s;
-    wyrm_status status = store_open(&s, err);
-    const stored_model *latest = NULL;
+wyrm_task task_of_file(const char *path) {
+    wyrm_model *model;
+    if (wyrm_model_open(path, &model, NULL) != WYRM_OK)
+        return WYRM_TASK_GENERATE;
+    const wyrm_task task = wyrm_model_describe(model)->task;
+    wyrm_model_close(model);
+    return task;
+}
+
+/* The one read last, where the file system notes that, and otherwise the one pulled last. Sets `path`. */
+static stored_model *find_latest(const store *s, char *path) {
+    stored_model *latest = NULL;
     int64_t latest_use = 0;
-    for (size_t i = 0; status == WYRM_OK && i < s.n_models; i++) {
-        const stored_model *m = &s.models[i];
+    for (stored_model *m = s->models; m < s->models + s->n_models; m++) {
+        char own[PATH_BYTES];
         struct stat info;
-        if (!*m->file || path_format(path, NULL, "%s/%s", s.folder, m->file) != WYRM_OK ||
-            stat(path, &info) != 0)
+        if (!*m->file || path_format(own, NULL, "%s/%s", s->folder, m->file) != WYRM_OK ||
+            stat(own, &info) != 0)
             continue;
         const int64_t used = MAX(nanoseconds(info.st_atim), nanoseconds(info.st_mtim));
         if (!latest || used > latest_use) {
             latest = m;
             latest_use = used;
+            memcpy(path, own, strlen(own) + 1);
         }
     }
+    return latest;
+}
+
+/* Opening a file counts as reading it, so they are looked into only from the latest down. */
+wyrm_status find_latest_model(char *path, wyrm_error *err) {
+    store s;
+    wyrm_status status = store_open(&s, err);
+    stored_model *latest = NULL;
+    while (status == WYRM_OK && (latest = find_latest(&s, path)) && task_of_file(path) != WYRM_TASK_GENERATE)
+        *latest->file = '\0';
     if (latest) {
         terminal_note("measuring %s, the latest model in 'wyrm list'", catalog_shortest_name(latest->name));
-        status = path_format(path, err, "%s/%s", s.folder, latest->file);
     } else if (status == WYRM_OK) {
         status = FAIL(err, WYRM_ERR_ARGUMENT,
                       "there is no model to tune for; name a GGUF file, or get one with 'wyrm pull'");

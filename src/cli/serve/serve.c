@@ -25,6 +25,7 @@ typedef struct serve_args {
     template_args template;
     sampling_args sampling;
     draft_args draft;
+    wyrm_embed_request embedding;
     wyrm_cache_options cache;
     engine_args engine;
     key_args keys;
@@ -86,15 +87,11 @@ static void serve_defaults(void *untyped) {
 static const option_group serve_group = {"Server", serve_options, serve_defaults};
 
 static const group_use serve_groups[] = {
-    {&model_group, offsetof(serve_args, model)},
-    {&serve_group, 0},
-    {&key_group, offsetof(serve_args, keys)},
-    {&cache_group, offsetof(serve_args, cache)},
-    {&template_group, offsetof(serve_args, template)},
-    {&sampling_group, offsetof(serve_args, sampling)},
-    {&draft_group, offsetof(serve_args, draft)},
-    {&engine_group, offsetof(serve_args, engine)},
-    {0},
+    {&model_group, offsetof(serve_args, model)},       {&serve_group, 0},
+    {&key_group, offsetof(serve_args, keys)},          {&cache_group, offsetof(serve_args, cache)},
+    {&template_group, offsetof(serve_args, template)}, {&sampling_group, offsetof(serve_args, sampling)},
+    {&draft_group, offsetof(serve_args, draft)},       {&embedding_group, offsetof(serve_args, embedding)},
+    {&engine_group, offsetof(serve_args, engine)},     {0},
 };
 
 typedef struct service {
@@ -142,7 +139,9 @@ static wyrm_engine_options engine_options_of(const serve_args *args) {
 static wyrm_status configure_model(const void *user, wyrm_model *model, model_settings *s, wyrm_error *err) {
     const serve_args *args = user;
     /* A model whose own template is unusable can still complete raw prompts. */
-    const wyrm_status status = template_args_open(&args->template, model, &s->chat, &s->chat_fault);
+    const bool generates = wyrm_model_check_task(model, WYRM_TASK_GENERATE, &s->chat_fault) == WYRM_OK;
+    const wyrm_status status =
+        generates ? template_args_open(&args->template, model, &s->chat, &s->chat_fault) : WYRM_OK;
     if (status != WYRM_OK && (args->template.file || status == WYRM_ERR_MEMORY))
         return FAIL(err, status == WYRM_ERR_MEMORY ? status : WYRM_ERR_FORMAT, "%s", s->chat_fault.message);
     s->engine = engine_options_of(args);
@@ -155,6 +154,7 @@ static wyrm_status configure_model(const void *user, wyrm_model *model, model_se
     s->report = profile_print;
     s->sampling = sampling_args_resolve(&args->sampling, model);
     s->draft = draft_args_options(&args->draft);
+    s->embedding = args->embedding;
     s->max_tokens = args->max_tokens;
     s->reasoning_budget = args->reasoning_budget;
     s->inline_reasoning = args->reasoning_format == FORMAT_NONE;

@@ -282,6 +282,7 @@ static wyrm_status store_results(tuning *t, device_set *set, wyrm_error *err) {
 }
 
 static wyrm_status tune(tuning *t, device_set *set, char **json, wyrm_error *err) {
+    TRY(wyrm_model_check_task(t->model, WYRM_TASK_GENERATE, err));
     TRY(engine_check_options(&t->engine, err));
     TRY(records_check_writable(err));
     TRY(sample_build(&set->sample, &t->model->text, &t->engine, sample_usual_bytes(), err));

@@ -1,0 +1,19 @@
+/* EmbeddingGemma: Gemma 3 with attention both ways, and two matrices after the pooling. */
+#include "model/transformer.h"
+
+void describe_gemma_embedding(loader *l) {
+    tower *t = l->tower;
+    t->is_encoder = true;
+    describe_gemma3(l);
+    refuse_if(l, read_pooling(l, WYRM_POOLING_MEAN), "a Gemma that reranks");
+    for (block *b = t->blocks; b < t->blocks + t->n_blocks; b++)
+        if (b->kind == BLOCK_ATTENTION) {
+            b->attention.sees_ahead = true;
+            /* The file's window spans both sides. */
+            b->attention.window = b->attention.window ? b->attention.window / 2 + 1 : 0;
+        }
+    if (has_tensor(l, "dense_2.weight"))
+        add_dense(l, "dense_2", tensor_size(l, "dense_2.weight", 1));
+    if (has_tensor(l, "dense_3.weight"))
+        add_dense(l, "dense_3", tensor_size(l, "dense_3.weight", 1));
+}
