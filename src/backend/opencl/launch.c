@@ -75,8 +75,8 @@ static bool size_grid(const gpu_grid *grid, gpu_view view, size_t global[3]) {
     if (view.rows < grid->least_rows || (grid->most_rows && view.rows > grid->most_rows))
         return false;
     const int per_row = MAX(grid->per_row, 1), tile = MAX(grid->tile, 1);
-    const int groups =
-        grid->fixed ? per_row : DIV_UP(view.rows * per_row, tile) + (grid->by_runs ? view.runs - 1 : 0);
+    const int items = view.rows * per_row;
+    const int groups = grid->fixed ? per_row : grid->experts ? ROUTE_TILES(items, grid->experts, tile) : DIV_UP(items, tile) + (grid->by_runs ? view.runs - 1 : 0);
     const int splits =
         grid->splits ? KV_SPLITS(grid->budget, view.rows, MIN(view.pages, grid->most_pages)) : 1;
     global[0] = (size_t)groups * (size_t)grid->lanes;

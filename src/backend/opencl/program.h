@@ -27,6 +27,7 @@ typedef struct gpu_grid {
     int per_row, tile;
     bool by_runs; /* no tile crosses from one sequence to the next */
     bool fixed;   /* axis 0 has `per_row` groups, whatever the step */
+    int experts;  /* items are routes, and no tile crosses from one of so many experts to the next */
     int groups1, groups2;
     int least_rows, most_rows; /* of the steps that need the launch, where they are not 0 */
     /* For attention, as KV_SPLITS takes them. */
@@ -88,6 +89,7 @@ typedef enum gpu_scratch_slot {
     SCRATCH_INPUT,
     SCRATCH_PARTIAL,
     SCRATCH_ROUTES,
+    SCRATCH_ROUTE_TILES,
     SCRATCH_HIDDEN,
     SCRATCH_ON_CHIP,
     N_SCRATCH_SLOTS,

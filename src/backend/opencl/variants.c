@@ -4,7 +4,8 @@
 
 #include <stdio.h>
 
-enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS, ANY_BYTES = WORK_QUANTISED | WORK_EXPERTS };
+enum { ANY_MATRIX = WORK_QUANTISED | WORK_FLOATS, ANY_EXPERTS = WORK_QUANTISED_EXPERTS | WORK_FLOAT_EXPERTS };
+enum { ANY_BYTES = WORK_QUANTISED | WORK_QUANTISED_EXPERTS };
 enum { LARGE_MATRIX = 1 << 19 };
 
 /* Not a row of the table: forcing or banning this name overrides the device's `specialise`. */
@@ -47,6 +48,7 @@ bool gpu_job_is_large(const gpu_device *dev, const gpu_job *job) {
 
 #define GEMV gpu_emit_gemv
 #define GEMM gpu_emit_gemm
+#define GROUPED gpu_emit_grouped
 
 /* Best first for an Adreno, by what has been published about it. Each job ends in a plain variant. */
 // clang-format off
@@ -68,6 +70,13 @@ static const gpu_variant variants[] = {
     {"gemm_float", GEMM, MANY, ANY_MATRIX,
         .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
+    {"grouped_int8", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, .races = true, .int8 = true,
+        .lanes = 64, .other_lanes = 128, .tokens = 32, .rows = 2, .ahead = 1},
+    {"grouped_int8_tall", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, NULL, always, .races = true, .int8 = true,
+        .lanes = 64, .other_lanes = 128, .tokens = 16, .rows = 4, .ahead = 2},
+    {"grouped_float", GROUPED, MANY, ANY_EXPERTS,
+        .lanes = 64, .tokens = 16, .rows = 2, .ahead = 1},
+
     {"few_image", GEMV, FEW, WORK_QUANTISED, gpu_has_images, .for_adreno = true, .int8 = true, .input_image = true,
         .lanes = 128, .tokens = 4, .rows = 4, .ahead = 1},
     {"few_int8", GEMV, FEW, WORK_QUANTISED, .int8 = true,
@@ -87,7 +96,7 @@ static const gpu_variant variants[] = {
         .lanes = 256, .tokens = 1, .rows = 1, .ahead = 2},
     {"gemv_staged", GEMV, ONE | FEW, WORK_QUANTISED, .int8 = true,
         .lanes = 256, .tokens = 2, .rows = 1, .ahead = 2},
-    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | WORK_EXPERTS,
+    {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | ANY_EXPERTS,
         .lanes = 128, .other_lanes = 256, .tokens = 1, .rows = 1, .ahead = 1},
 
     {"two_gemm_wave", gpu_emit_two_gemm, MANY, WORK_ATTENTION, gpu_may_have_wave_memory,
@@ -129,7 +138,7 @@ static unsigned op_work(const gpu_variant *v, const op *o) {
     if (o->kind == OP_GLU)
         work = matrix_work(v, &o->glu.gate) | matrix_work(v, &o->glu.up);
     if (o->kind == OP_EXPERTS && matrix_work(v, o->experts.gate))
-        work = WORK_EXPERTS;
+        work = o->experts.gate->type->split ? WORK_QUANTISED_EXPERTS : WORK_FLOAT_EXPERTS;
     if (o->kind == OP_ATTENTION && (!v->fitted || o->attention.head_size == 128))
         work = WORK_ATTENTION;
     return work;
@@ -152,7 +161,9 @@ static unsigned work_of(const gpu_job *job) {
     const gpu_product *p = job->product;
     if (!p)
         return WORK_ATTENTION;
-    return (FORM_IS_FLOAT(p->part_form[0]) ? WORK_FLOATS : WORK_QUANTISED) | (p->routed ? WORK_EXPERTS : 0);
+    if (FORM_IS_FLOAT(p->part_form[0]))
+        return p->routed ? WORK_FLOAT_EXPERTS : WORK_FLOATS;
+    return p->routed ? WORK_QUANTISED_EXPERTS : WORK_QUANTISED;
 }
 
 enum { RANK_FORCED, RANK_ASKED, RANK_SUITED, RANK_USUAL, RANK_LAST, N_RANKS };

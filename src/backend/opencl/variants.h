@@ -60,7 +60,13 @@ typedef struct gpu_variant gpu_variant;
 typedef wyrm_status gpu_emit_fn(gpu_program *prog, gpu_list *list, const gpu_variant *variant,
                                 const gpu_job *job, wyrm_error *err);
 
-typedef enum gpu_work { WORK_QUANTISED = 1, WORK_FLOATS = 2, WORK_EXPERTS = 4, WORK_ATTENTION = 8 } gpu_work;
+typedef enum gpu_work {
+    WORK_QUANTISED = 1,
+    WORK_FLOATS = 2,
+    WORK_QUANTISED_EXPERTS = 4,
+    WORK_FLOAT_EXPERTS = 8,
+    WORK_ATTENTION = 16,
+} gpu_work;
 
 enum { ONE = 1 << BATCH_ONE, FEW = 1 << BATCH_FEW, MANY = 1 << BATCH_MANY, ANY_BATCH = ONE | FEW | MANY };
 
@@ -112,7 +118,7 @@ bool gpu_job_is_large(const gpu_device *dev, const gpu_job *job);
 bool gpu_specialises(const gpu_program *prog);
 
 /* product.c */
-gpu_emit_fn gpu_emit_gemv, gpu_emit_gemm;
+gpu_emit_fn gpu_emit_gemv, gpu_emit_gemm, gpu_emit_grouped;
 gpu_source gpu_product_source(const char *kernel, const unsigned char *text, bool int8, int dot);
 /* Appends the kernel that fills the variant's STAGED_INPUT, in tiles of `pitch` tokens. */
 wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, const gpu_variant *v,

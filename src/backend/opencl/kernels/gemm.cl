@@ -18,40 +18,7 @@
 /* After the codes come four planes of floats: the first half's scale and negated min, and the second's. */
 #define FACTOR(plane, cell) ((local float *)shared)[(8 + (plane)) * LANES + (cell)]
 
-/* Vendor attributes go only with the vendor's dot, so that the other variants build if they do not. Left to
- * itself, an Adreno may run 64 tokens on half of a wave of 128. */
-#if DOT == DOT_QCOM && defined(cl_qcom_reqd_sub_group_size) && WIDTH == 64
-#pragma OPENCL EXTENSION cl_qcom_reqd_sub_group_size : enable
-#define WAVE __attribute__((qcom_reqd_sub_group_size("half")))
-#else
-#define WAVE
-#endif
-/* Asks the 800 series for the local memory that broadcasts fastest. */
-#ifdef LOCAL_CONTROL
-#pragma OPENCL EXTENSION cl_qcom_local_memory_control : enable
-#define BROADCAST __attribute__((qcom_local_memory_control(0)))
-#else
-#define BROADCAST
-#endif
-
 #if INT8
-INLINE int4 add_words(int4 sums, const uint4 *codes, int word, uint x) {
-#define WORD(v) (word == 0 ? (v).x : word == 1 ? (v).y : word == 2 ? (v).z : (v).w)
-    return (int4)(byte_dot(WORD(codes[0]), x, sums.x), byte_dot(WORD(codes[1]), x, sums.y),
-                  byte_dot(WORD(codes[2]), x, sums.z), byte_dot(WORD(codes[3]), x, sums.w));
-}
-
-/* Four rows at a time, so that no dot waits for the one before it. */
-INLINE int4 dot_rows(int4 sums, const uint4 *codes, uint4 x) {
-#if DOT == DOT_PLAIN
-    return (int4)(byte_dot16(codes[0], x, sums.x), byte_dot16(codes[1], x, sums.y),
-                  byte_dot16(codes[2], x, sums.z), byte_dot16(codes[3], x, sums.w));
-#else
-    return add_words(add_words(add_words(add_words(sums, codes, 0, x.x), codes, 1, x.y), codes, 2, x.z),
-                     codes, 3, x.w);
-#endif
-}
-
 /* One block of a lane's tokens. */
 typedef struct {
     uint4 rows[TOKENS][3];
@@ -91,11 +58,10 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, inputs in,
                                     SHARED(h, first + 3)};
             const bool halves = form & FORM_HALVES;
             UNROLL
-            for (int t = 0; t < TOKENS; t++)
-                dots[t] = dot_rows(h == 0   ? (int4)start[t].x
-                                   : halves ? (int4)start[t].y
-                                            : dots[t],
-                                   codes, in.rows[t][h]);
+            for (int t = 0; t < TOKENS; t++) {
+                const uint4 x[4] = {in.rows[t][h], in.rows[t][h], in.rows[t][h], in.rows[t][h]};
+                dots[t] = four_byte_dots(codes, x, h == 0 ? (int4)start[t].x : halves ? (int4)start[t].y : dots[t]);
+            }
             if (h == 0 && !halves)
                 continue;
             const int plane = halves ? 2 * h : 0;
@@ -103,7 +69,7 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, inputs in,
                          min = form & FORM_MIN ? factors[(plane + 1) * LANES / 4 + r] : 0;
             UNROLL
             for (int t = 0; t < TOKENS; t++) {
-                sums[t][r] += by * scale_sums(form, dots[t], scale[t]);
+                sums[t][r] += by * scale_sums(form, dots[t], (float4)scale[t]);
                 if (form & FORM_MIN)
                     sums[t][r] += min * (plane ? total[t].y : total[t].x);
             }

@@ -11,7 +11,6 @@
 
 #define TILE_LANES (ROWS > 1 ? TILE_ROWS / 2 : TILE_ROWS)
 #define LANE_TILES (ROWS > 2 ? ROWS / 2 : 1)
-#define OWN_ROW(first, r) ((first) + (r) / 2 * TILE_ROWS + (r) % 2)
 
 #if TOKENS > 1
 #define SOURCE STAGED_INPUT
@@ -32,20 +31,6 @@ typedef struct {
 } lane_work;
 
 #if INT8
-INLINE void fetch_rows(int form, PANEL, int row, int block, packed_block *p) {
-    if (ROWS == 1)
-        p[0] = fetch_block(form, PANEL_ARGS, row, block);
-    UNROLL
-    for (int r = 0; r + 1 < ROWS; r += 2)
-        fetch_pair(form, PANEL_ARGS, OWN_ROW(row, r), block, p + r);
-}
-
-INLINE void unpack_rows(int form, const packed_block *p, int row, byte_block *b) {
-    UNROLL
-    for (int r = 0; r < ROWS; r++)
-        b[r] = unpack_block(form, p[r], ROWS > 1 ? r : row);
-}
-
 INLINE void multiply_block(int form, const byte_block *b, int blocks, lane_work w, int block, SOURCE,
                            float sums[TOKENS][ROWS]) {
     UNROLL

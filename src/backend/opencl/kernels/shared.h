@@ -57,6 +57,12 @@
 #define FINISH_GELU 16
 #define FINISH_CAPPED 32
 
+/* grouped.cl's tiles of `size` routes to one expert. So many hold any `routes` routes to `experts` experts,
+ * and each is its expert, its count of routes, and those. */
+#define ROUTE_TILES(routes, experts, size) \
+    ((routes) / (size) + (experts) < (routes) ? (routes) / (size) + (experts) : (routes))
+#define ROUTE_TILE_WORDS(size) (2 + (size))
+
 /* A cache is [page][KV head][K, V], in chunks of 8 values: K as [chunk][position] and V as
  * [position][chunk], the order in which lanes read each. A type is named by the 32-bit words in a chunk. The
  * quantised ones follow their chunks with a half scale for every 4, in the same order. */

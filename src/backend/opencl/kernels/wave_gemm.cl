@@ -83,7 +83,7 @@ gemm_wave_int8(constant float4 *expanded UNIFORM, WEIGHTS, FINISH, int first_pan
                     if (h == 0 && !(FORM & FORM_HALVES))
                         continue;
                     float4 *sum = &sums[side * (SLOT_ROWS / 4) + r];
-                    *sum += on_chip[slot + PLANE(own, 1) + r] * scale_sums(FORM, dots, meta.x);
+                    *sum += on_chip[slot + PLANE(own, 1) + r] * scale_sums(FORM, dots, (float4)meta.x);
                     if (FORM & FORM_MIN)
                         *sum += on_chip[slot + PLANE(own, 2) + r] * (h ? total.y : total.x);
                 }

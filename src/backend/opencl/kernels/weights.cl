@@ -9,6 +9,22 @@
 #pragma OPENCL EXTENSION cl_khr_integer_dot_product : enable
 #endif
 
+/* Vendor attributes go only with the vendor's dot, so that the other variants build if they do not. Left to
+ * itself, an Adreno may run a WIDTH of 64 lanes on half of a wave of 128. */
+#if DOT == DOT_QCOM && defined(cl_qcom_reqd_sub_group_size) && WIDTH == 64
+#pragma OPENCL EXTENSION cl_qcom_reqd_sub_group_size : enable
+#define WAVE __attribute__((qcom_reqd_sub_group_size("half")))
+#else
+#define WAVE
+#endif
+/* Asks the 800 series for the local memory that broadcasts fastest. */
+#ifdef LOCAL_CONTROL
+#pragma OPENCL EXTENSION cl_qcom_local_memory_control : enable
+#define BROADCAST __attribute__((qcom_local_memory_control(0)))
+#else
+#define BROADCAST
+#endif
+
 /* Four unsigned codes times four signed activations: the signs that every Adreno multiplies natively. */
 INLINE int byte_dot(uint codes, uint x, int sum) {
 #if DOT == DOT_QCOM
@@ -34,6 +50,21 @@ INLINE int byte_dot16(uint4 codes, uint4 x, int sum) {
 #else
     return byte_dot(codes.w, x.w,
                     byte_dot(codes.z, x.z, byte_dot(codes.y, x.y, byte_dot(codes.x, x.x, sum))));
+#endif
+}
+
+/* Four of those side by side, so that no dot waits for the one before it. */
+INLINE int4 four_byte_dots(const uint4 *codes, const uint4 *x, int4 sums) {
+#define FOUR_DOTS(dot, part)                                                                        \
+    (int4)(dot(codes[0].part, x[0].part, sums.x), dot(codes[1].part, x[1].part, sums.y), \
+           dot(codes[2].part, x[2].part, sums.z), dot(codes[3].part, x[3].part, sums.w))
+#if DOT == DOT_PLAIN
+    return FOUR_DOTS(byte_dot16, xyzw);
+#else
+    sums = FOUR_DOTS(byte_dot, x);
+    sums = FOUR_DOTS(byte_dot, y);
+    sums = FOUR_DOTS(byte_dot, z);
+    return FOUR_DOTS(byte_dot, w);
 #endif
 }
 
@@ -235,6 +266,25 @@ INLINE byte_block unpack_block(int form, packed_block p, int row) {
     return b;
 }
 
+#ifdef ROWS
+/* For lanes that take ROWS rows: one, a pair, or the same pair of two tiles. */
+#define OWN_ROW(first, r) ((first) + (r) / 2 * TILE_ROWS + (r) % 2)
+
+INLINE void fetch_rows(int form, PANEL, int row, int block, packed_block *p) {
+    if (ROWS == 1)
+        p[0] = fetch_block(form, PANEL_ARGS, row, block);
+    UNROLL
+    for (int r = 0; r + 1 < ROWS; r += 2)
+        fetch_pair(form, PANEL_ARGS, OWN_ROW(row, r), block, p + r);
+}
+
+INLINE void unpack_rows(int form, const packed_block *p, int row, byte_block *b) {
+    UNROLL
+    for (int r = 0; r < ROWS; r++)
+        b[r] = unpack_block(form, p[r], ROWS > 1 ? r : row);
+}
+#endif
+
 INLINE float4 widen_codes(uint codes, float zero, float scale, float min) {
     return ((float4)(codes & 255, codes >> 8 & 255, codes >> 16 & 255, codes >> 24) - zero) * scale - min;
 }
@@ -327,8 +377,8 @@ INLINE uint4 quantize16(const float4 *v, float peak, float2 *meta) {
  * usual.
  */
 #define SUM_START(form) (FORM_LOW_BITS(form) > 2 ? as_int(ROUNDER) : 0)
-INLINE float4 scale_sums(int form, int4 sums, float scale) {
-    const float offset = -ROUNDER * scale;
+INLINE float4 scale_sums(int form, int4 sums, float4 scale) {
+    const float4 offset = -ROUNDER * scale;
     return SUM_START(form) ? as_float4(sums) * scale + offset : convert_float4(sums) * scale;
 }
 
