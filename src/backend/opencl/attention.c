@@ -8,7 +8,7 @@ enum { STORE_LANES = 64, MERGE_LANES = 128, SLOT_LANES = 16 };
 int attention_flags(const op_attention *o) {
     return (o->q_norm ? ATTEND_Q_NORM : 0) | (o->k_norm ? ATTEND_K_NORM : 0) |
            (o->v_norm ? ATTEND_V_NORM : 0) | (o->gated ? ATTEND_GATED : 0) |
-           (o->pairing == ROPE_HALVES ? ATTEND_HALVES : 0);
+           (o->pairing == ROPE_HALVES ? ATTEND_HALVES : 0) | (o->sees_ahead ? ATTEND_AHEAD : 0);
 }
 
 gpu_source attention_source(const gpu_program *prog, const op_attention *o, const char *kernel,
@@ -103,7 +103,8 @@ wyrm_status gpu_emit_flash(gpu_program *prog, gpu_list *list, const gpu_variant 
 
     /* Pages are split until every compute unit has a few groups. */
     const int wanted = prog->dev->compute_units * (prog->dev->family == GPU_ADRENO ? 4 : 2);
-    const int most_pages = o->window ? DIV_UP(o->window, PAGE_TOKENS) + 1 : prog->limits.pages_per_sequence;
+    const int most_pages = o->window ? DIV_UP(o->window, PAGE_TOKENS) * (o->sees_ahead ? 2 : 1) + 1
+                                     : prog->limits.pages_per_sequence;
     const gpu_grid grid = {.lanes = v->lanes,
                            .per_row = group,
                            .tile = queries,

@@ -76,7 +76,9 @@ static bool size_grid(const gpu_grid *grid, gpu_view view, size_t global[3]) {
         return false;
     const int per_row = MAX(grid->per_row, 1), tile = MAX(grid->tile, 1);
     const int items = view.rows * per_row;
-    const int groups = grid->fixed ? per_row : grid->experts ? ROUTE_TILES(items, grid->experts, tile) : DIV_UP(items, tile) + (grid->by_runs ? view.runs - 1 : 0);
+    const int groups = grid->fixed     ? per_row
+                       : grid->experts ? ROUTE_TILES(items, grid->experts, tile)
+                                       : DIV_UP(items, tile) + (grid->by_runs ? view.runs - 1 : 0);
     const int splits =
         grid->splits ? KV_SPLITS(grid->budget, view.rows, MIN(view.pages, grid->most_pages)) : 1;
     global[0] = (size_t)groups * (size_t)grid->lanes;
@@ -105,9 +107,11 @@ cl_int gpu_launch_enqueue(gpu_program *prog, cl_command_queue queue, gpu_launch 
 
 wyrm_status gpu_list_run(gpu_program *prog, gpu_list *list, gpu_view view, wyrm_error *err) {
     const gpu_device *dev = prog->dev;
-    if (list->n_recordings > 0)
+    if (list->n_recordings > 0 && prog->first_op == 0 && prog->end_op == 0)
         return gpu_list_replay(prog, list, err);
     for (size_t i = 0; i < list->count; i++) {
+        if (list->launches[i].op < prog->first_op || (prog->end_op && list->launches[i].op >= prog->end_op))
+            continue;
         cl_int code = gpu_launch_enqueue(prog, dev->queue, &list->launches[i], view, &prog->base.launches);
         if (code == CL_SUCCESS && i % flush_intervals[list->batch] == 1)
             code = dev->cl.clFlush(dev->queue);

@@ -187,19 +187,18 @@ static wyrm_status begin_product(gpu_program *prog, const normed_input *in, gpu_
     return gpu_upload(prog, in->norm, (size_t)in->x.width, &p->norm, err);
 }
 
-static int finish_of(activation a) {
-    int finish = 0;
+int gpu_activation_flags(activation a) {
     switch (a) { /* with no default, so that the compiler points out a new one */
     case ACTIVATION_SILU:
         break;
     case ACTIVATION_GELU:
-        finish = FINISH_GELU;
-        break;
+        return FINISH_GELU;
     case ACTIVATION_GELU_ERF:
+        return FINISH_GELU_ERF;
     case ACTIVATION_GELU_QUICK:
-        break;
+        return FINISH_GELU_QUICK;
     }
-    return finish;
+    return 0;
 }
 
 wyrm_status gpu_bind_matmul(gpu_program *prog, const op_matmul *o, wyrm_error *err) {
@@ -220,6 +219,8 @@ wyrm_status gpu_bind_glu(gpu_program *prog, const op_glu *o, wyrm_error *err) {
     if (o->up.data && o->up.type == o->gate.type) {
         gate.up = o->up;
         gate.up_bias = o->up_bias;
+    } else if (!o->up.data && o->factor.width == 0) {
+        common.finish = FINISH_UNGATED;
     } else {
         /* An up matrix of another type goes first, and leaves the factor in `out`. */
         if (o->up.data)
@@ -229,7 +230,7 @@ wyrm_status gpu_bind_glu(gpu_program *prog, const op_glu *o, wyrm_error *err) {
         common.factor = gpu_place_of(prog, o->up.data ? o->out : o->factor);
         common.factor.offset -= o->out.offset;
     }
-    common.finish |= finish_of(o->activation);
+    common.finish |= gpu_activation_flags(o->activation);
     return bind_parts(prog, &gate, 1, &common, err);
 }
 
@@ -269,7 +270,7 @@ static wyrm_status prepare_experts(gpu_program *prog, const op_experts *o, gpu_p
     const bool woven = o->gate->type == o->up->type &&
                        part_bytes(&(gpu_part){.weight = *o->gate, .up = *o->up}) * (size_t)o->n_experts <=
                            prog->dev->max_buffer;
-    gate->finish = finish_of(o->activation) | (woven ? 0 : FINISH_FACTOR);
+    gate->finish = gpu_activation_flags(o->activation) | (woven ? 0 : FINISH_FACTOR);
     if (!woven)
         TRY(upload_experts(prog, o->n_experts, o->up, NULL, up, err));
     TRY(upload_experts(prog, o->n_experts, o->gate, woven ? o->up : NULL, gate, err));

@@ -101,7 +101,8 @@ wyrm_status gpu_memory_create(gpu_program *prog, wyrm_error *err) {
     program *base = &prog->base;
     prog->views[SIDE_ROWS] = DIV_UP(N_POOLS * limits->sequences * limits->pages_per_sequence, 4);
     prog->views[SIDE_OUTPUTS] = prog->views[SIDE_ROWS] + 1 + limits->rows;
-    const size_t step_bytes = 16 * (size_t)(prog->views[SIDE_OUTPUTS] + 1 + limits->outputs);
+    prog->output_indices = prog->views[SIDE_OUTPUTS] + 1 + limits->outputs;
+    const size_t step_bytes = 16 * (size_t)(prog->output_indices + DIV_UP(limits->outputs, 4));
     TRY(allocate_zeros(prog, step_bytes, &base->scratch_bytes, &prog->step, err));
     for (int i = 0; i < MAX_BUFFERS; i++)
         if (p->strides[i] > 0)

@@ -57,6 +57,7 @@ static wyrm_status bind_op(gpu_program *prog, const op *o, wyrm_error *err) {
     case OP_ROTATE:
         return gpu_bind_rotate(prog, &o->rotate, err);
     case OP_CLAMP:
+        return gpu_bind_clamp(prog, &o->clamp, err);
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -130,7 +131,8 @@ static wyrm_status load(device *dev, const plan *p, const program_limits *limits
     {.name = (backend_name),                                                                 \
      .driver = &opencl_driver,                                                               \
      .features = DENSE_FEATURES | EXPERT_FEATURES | NEEDS_OP(OP_GATE) | NEEDS_CENTRED_NORM | \
-                 NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS,                                       \
+                 NEEDS_OP(OP_ROTATE) | NEEDS_LOW_BITS | ENCODER_FEATURES,                    \
+     .cuts_steps = true,                                                                     \
      .open = (open_function),                                                                \
      .close = gpu_device_close,                                                              \
      .variant = gpu_variant_name,                                                            \

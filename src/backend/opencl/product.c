@@ -26,14 +26,16 @@ static int dot_of(const gpu_program *prog, const gpu_variant *v) {
 wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product *p, const gpu_variant *v,
                            int pitch, cl_mem *staged, wyrm_error *err) {
     const int blocks = DIV_UP(p->cols, BLOCK_COLS), per_row = p->routed ? p->routed / p->sharing : 1;
-    const size_t units =
-        (size_t)blocks * (v->int8 ? BYTE_UNITS : FLOAT_UNITS) * (size_t)ROUND_UP(list->most_rows * per_row, pitch);
+    const size_t units = (size_t)blocks * (v->int8 ? BYTE_UNITS : FLOAT_UNITS) *
+                         (size_t)ROUND_UP(list->most_rows * per_row, pitch);
     TRY(gpu_scratch(prog, SCRATCH_INPUT, units * 16, staged, err));
     const gpu_source source = gpu_product_source("stage", opencl_stage, v->int8, DOT_PLAIN);
     TRY(gpu_list_add(
-        prog, list, &source, (gpu_grid){.lanes = STAGE_LANES, .per_row = per_row, .groups1 = DIV_UP(blocks, STAGE_LANES)},
+        prog, list, &source,
+        (gpu_grid){.lanes = STAGE_LANES, .per_row = per_row, .groups1 = DIV_UP(blocks, STAGE_LANES)},
         GPU_ARGS(ARG_NORMED_INPUT(p), ARG_INT(p->cols), ARG_BUFFER(*staged), ARG_INT(pitch),
-                 ARG_INT(list->batch == BATCH_MANY || p->routed), ARG_INT(v->unsigned_inputs ? 0x80808080 : 0)),
+                 ARG_INT(list->batch == BATCH_MANY || p->routed),
+                 ARG_INT(v->unsigned_inputs ? 0x80808080 : 0)),
         err));
     return v->input_image ? gpu_image_of(prog, *staged, CL_UNSIGNED_INT32, units, staged, err) : WYRM_OK;
 }
@@ -183,7 +185,8 @@ static gpu_source broadcast_source(const gpu_program *prog, const gpu_variant *v
         gpu_source_define(&source, "FORM", form);
     if (v->int8 && dot_of(prog, v) == DOT_QCOM && prog->dev->model >= 800)
         gpu_source_define(&source, "SINGLE_WAVES", 1);
-    if (v->int8 && dot_of(prog, v) == DOT_QCOM && gpu_has_extension(prog->dev, "cl_qcom_local_memory_control"))
+    if (v->int8 && dot_of(prog, v) == DOT_QCOM &&
+        gpu_has_extension(prog->dev, "cl_qcom_local_memory_control"))
         gpu_source_define(&source, "LOCAL_CONTROL", 1);
     return source;
 }
@@ -218,14 +221,14 @@ wyrm_status gpu_emit_grouped(gpu_program *prog, gpu_list *list, const gpu_varian
     const int experts = job->op->experts.n_experts;
     const size_t most_tiles = (size_t)ROUTE_TILES(list->most_rows * p->routed, experts, v->tokens);
     cl_mem staged, tiles;
-    TRY(gpu_scratch(prog, SCRATCH_ROUTE_TILES, most_tiles * (size_t)ROUTE_TILE_WORDS(v->tokens) * sizeof(cl_int),
-                    &tiles, err));
+    TRY(gpu_scratch(prog, SCRATCH_ROUTE_TILES,
+                    most_tiles * (size_t)ROUTE_TILE_WORDS(v->tokens) * sizeof(cl_int), &tiles, err));
     TRY(gpu_emit_stage(prog, list, p, v, 1, &staged, err));
     gpu_source source = broadcast_source(prog, v, "group_routes", opencl_grouped, p->part_form[0]);
     gpu_source_define(&source, "STRIDE", v->ahead);
-    TRY(gpu_list_add(prog, list, &source, (gpu_grid){.lanes = v->lanes, .per_row = experts, .fixed = true},
-                     GPU_ARGS(ARG_STEP(prog, list), ARG_INT(p->routed), ARG_BUFFER(p->routes), ARG_BUFFER(tiles)),
-                     err));
+    TRY(gpu_list_add(
+        prog, list, &source, (gpu_grid){.lanes = v->lanes, .per_row = experts, .fixed = true},
+        GPU_ARGS(ARG_STEP(prog, list), ARG_INT(p->routed), ARG_BUFFER(p->routes), ARG_BUFFER(tiles)), err));
     source.kernel = "grouped";
     const gpu_grid grid = {.lanes = v->lanes,
                            .per_row = p->routed,

@@ -67,13 +67,16 @@ typedef struct gpu_place {
     int offset, stride;
 } gpu_place;
 
-/* An op_norm's launch: sum = scale * (base + rms(branch; weight)) over each `size` of `width` columns. */
+/* An op_norm's launch: sum = scale * (base + rms(branch; weight) + bias) over each `size` of `width` columns.
+ */
 typedef struct gpu_norm {
     gpu_place branch, base, sum; /* no buffer in `base` for none */
     cl_mem weight;
     int width, size;
     float eps, scale;
-    bool centred, sigmoid_gate; /* for gpu_emit_norm alone */
+    /* For gpu_emit_norm alone. */
+    bool centred, sigmoid_gate;
+    cl_mem bias; /* or NULL */
 } gpu_norm;
 
 /* While a list for one row is bound: the latest norm that was left to the product after it. */
@@ -128,14 +131,16 @@ typedef struct gpu_program {
     gpu_deferred deferred;
     int most_shortlist; /* 0 if the result cannot be shortlisted */
 
-    /* The step buffer is the page tables, then a view of each side. */
+    /* The step buffer is the page tables, then a view of each side, then the outputs' indices among the rows.
+     */
     cl_mem step, shortlists;
-    int views[N_SIDES]; /* where each begins, in units of 16 bytes */
+    int views[N_SIDES], output_indices; /* where each begins, in units of 16 bytes */
     gpu_mailbox step_copy, stream_copy, result_copy;
     step_result result;
     double row_work, step_work; /* multiply-adds */
     marker first_run;
     gpu_list *running[N_SIDES];
+    int first_op, end_op; /* of the part of a step that is running; end_op is 0 if that goes to the end */
 } gpu_program;
 
 static inline gpu_program *gpu_program_of(const program *prog) {
@@ -209,7 +214,7 @@ wyrm_status gpu_list_bind_cache(gpu_program *prog, gpu_list *list, int cache, wy
 /* Enqueues a launch and counts it, unless the step does not need it. */
 cl_int gpu_launch_enqueue(gpu_program *prog, cl_command_queue queue, gpu_launch *launch, gpu_view view,
                           uint64_t *count);
-/* Enqueues a list for a step that `view` describes. */
+/* Enqueues a list, or what the running part has of it, for a step that `view` describes. */
 wyrm_status gpu_list_run(gpu_program *prog, gpu_list *list, gpu_view view, wyrm_error *err);
 /* Once they have finished, adds its launches to the profile. */
 void gpu_list_account(gpu_program *prog, gpu_list *list);
@@ -236,6 +241,9 @@ wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err);
 wyrm_status gpu_bind_rotate(gpu_program *prog, const op_rotate *o, wyrm_error *err);
 wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err);
 wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_error *err);
+wyrm_status gpu_bind_clamp(gpu_program *prog, const op_clamp *o, wyrm_error *err);
+/* Its FINISH_ flags. */
+int gpu_activation_flags(activation a);
 /* `gate` has no buffer, or is what the result is multiplied by after SiLU. */
 wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, gpu_place gate,
                           wyrm_error *err);

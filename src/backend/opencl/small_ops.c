@@ -1,5 +1,5 @@
-/* Binds the ops that have only one kernel each: norms, gates, rotations, recurrent layers and the choice of
- * outputs.
+/* Binds the ops that have only one kernel each: norms, gates, clamps, rotations, recurrent layers and the
+ * choice of outputs.
  */
 #include "backend/opencl/program.h"
 
@@ -24,9 +24,10 @@ wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, 
         gpu_source_define(&source, "SIGMOID_GATE", 1);
     return gpu_list_add(prog, list, &source, (gpu_grid){.lanes = ROW_LANES, .groups1 = n->width / n->size},
                         GPU_ARGS(ARG_PLACE(n->branch), ARG_PLACE(base), ARG_PLACE(n->sum), ARG_PLACE(factor),
-                                 ARG_BUFFER(n->weight), ARG_INT(n->size), ARG_FLOAT(n->eps),
-                                 ARG_FLOAT(n->scale), ARG_INT(n->base.buffer != NULL),
-                                 ARG_INT(gate.buffer != NULL)),
+                                 ARG_BUFFER(n->weight), ARG_BUFFER(n->bias ? n->bias : n->weight),
+                                 ARG_INT(n->size), ARG_FLOAT(n->eps), ARG_FLOAT(n->scale),
+                                 ARG_INT(n->base.buffer != NULL), ARG_INT(gate.buffer != NULL),
+                                 ARG_INT(n->bias != NULL)),
                         err);
 }
 
@@ -40,6 +41,8 @@ static wyrm_status prepare_norm(gpu_program *prog, const op_norm *o, gpu_norm *n
                     .eps = o->eps,
                     .scale = o->scale,
                     .centred = o->centred};
+    if (o->bias)
+        TRY(gpu_upload(prog, o->bias, (size_t)o->group, &n->bias, err));
     return gpu_upload(prog, o->weight, (size_t)o->group, &n->weight, err);
 }
 
@@ -57,7 +60,7 @@ static bool can_take(const plan *p, int index, const op_norm *o) {
     const operand x = next->kind == OP_GLU ? next->glu.in.x : next->matmul.in.x;
     const bool reads_factor =
         next->kind == OP_GLU && next->glu.factor.width > 0 && op_writes(&p->ops[index - 1], next->glu.factor);
-    return o->accumulate && !o->centred && o->group == o->in.width && same_operand(x, o->out) &&
+    return o->accumulate && !o->centred && !o->bias && o->group == o->in.width && same_operand(x, o->out) &&
            !reads_factor && !op_writes(next, o->in) && op_matrix(next, 0)->rows <= MOST_ROWS;
 }
 
@@ -137,6 +140,19 @@ wyrm_status gpu_bind_gate(gpu_program *prog, const op_gate *o, wyrm_error *err) 
                                   ARG_OPERAND(prog, o->out), ARG_INT(o->out.width),
                                   ARG_INT(o->in.width / o->gates.width),
                                   ARG_INT(o->out.width / o->gates.width)),
+                         err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status gpu_bind_clamp(gpu_program *prog, const op_clamp *o, wyrm_error *err) {
+    const int finish = o->factor.width ? FINISH_FACTOR | gpu_activation_flags(o->activation) : 0;
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "clamp_rows", .text = opencl_rows},
+                         (gpu_grid){.lanes = ROW_LANES, .groups1 = DIV_UP(o->out.width, 4 * ROW_LANES)},
+                         GPU_ARGS(ARG_OPERAND(prog, o->in), ARG_OPERAND(prog, o->factor),
+                                  ARG_OPERAND(prog, o->out), ARG_INT(o->out.width), ARG_FLOAT(o->bounds.low),
+                                  ARG_FLOAT(o->bounds.high), ARG_INT(finish)),
                          err));
     }
     return WYRM_OK;
@@ -249,7 +265,7 @@ wyrm_status gpu_bind_outputs(gpu_program *prog, wyrm_error *err) {
         TRY(gpu_list_add(
             prog, &prog->keep, &(gpu_source){.kernel = "keep_outputs", .text = opencl_rows},
             (gpu_grid){.lanes = ROW_LANES, .per_row = DIV_UP(stream.stride, 4 * ROW_LANES), .fixed = true},
-            GPU_ARGS(ARG_STEP(prog, &prog->keep), ARG_PLACE(stream)), err));
+            GPU_ARGS(ARG_STEP(prog, &prog->keep), ARG_INT(prog->output_indices), ARG_PLACE(stream)), err));
         prog->keep.launches[0].op = prog->first_output_op;
     }
     return p->result.buffer == BUFFER_STREAM ? WYRM_OK : bind_select(prog, err);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 typedef struct view_row {
-    int32_t sequence, position, left_in_run, index;
+    int32_t sequence, position, left_in_run, ahead;
 } view_row;
 
 static gpu_view *view_of(const gpu_program *prog, gpu_side side) {
@@ -16,12 +16,12 @@ static gpu_view describe_side(const gpu_program *prog, const step *s, gpu_side s
     gpu_view view = {.rows = side == SIDE_ROWS ? s->n_rows : s->n_outputs, .shortlist = shortlist};
     view_row *rows = (view_row *)(view_of(prog, side) + 1);
     for (int i = view.rows - 1; i >= 0; i--) {
-        const int index = side == SIDE_ROWS ? i : s->outputs[i];
-        const step_row row = s->rows[index];
+        const step_row row = s->rows[side == SIDE_ROWS ? i : s->outputs[i]];
         const bool ends_run = i == view.rows - 1 || rows[i + 1].sequence != row.sequence;
-        rows[i] = (view_row){row.sequence, row.position, ends_run ? 1 : rows[i + 1].left_in_run + 1, index};
+        rows[i] =
+            (view_row){row.sequence, row.position, ends_run ? 1 : rows[i + 1].left_in_run + 1, row.ahead};
         view.runs += ends_run;
-        view.pages = MAX(view.pages, row.position / PAGE_TOKENS + 1);
+        view.pages = MAX(view.pages, (row.position + row.ahead) / PAGE_TOKENS + 1);
     }
     return *view_of(prog, side) = view;
 }
@@ -48,6 +48,8 @@ static wyrm_status send_step(gpu_program *prog, const step *s, wyrm_error *err) 
                          (size_t)p->strides[BUFFER_STREAM] * sizeof(float);
     const void *stream = memcpy(prog->stream_copy.data, s->stream, bytes); /* which outlives a hang */
     copy_page_tables(prog, s);
+    for (int i = 0; prog->running[SIDE_OUTPUTS] && i < s->n_outputs; i++)
+        ((int32_t *)prog->step_copy.data)[4 * prog->output_indices + i] = s->outputs[i];
     TRY(send(prog, prog->step, prog->step_copy.data, prog->step_copy.bytes, err));
     return send(prog, prog->buffers[BUFFER_STREAM], stream, bytes, err);
 }
@@ -105,10 +107,13 @@ wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err) {
     if (!prog->running[SIDE_ROWS] && !prog->running[SIDE_OUTPUTS])
         return WYRM_OK;
 
+    prog->first_op = s->first_op;
+    prog->end_op = s->end_op < p->n_ops ? s->end_op : 0;
     prog->step_work = rows.rows * prog->row_work;
     TRY(gpu_answers(prog->dev, err));
     TRY(cover_first_run(prog, err));
-    TRY(send_step(prog, s, err));
+    if (prog->first_op == 0)
+        TRY(send_step(prog, s, err));
     if (prog->running[SIDE_ROWS])
         TRY(gpu_list_run(prog, prog->running[SIDE_ROWS], rows, err));
     if (prog->running[SIDE_OUTPUTS]) {
@@ -116,7 +121,7 @@ wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err) {
             TRY(gpu_list_run(prog, &prog->keep, outputs, err));
         TRY(gpu_list_run(prog, prog->running[SIDE_OUTPUTS], outputs, err));
     }
-    if (!keeps || outputs.rows > 0)
+    if (prog->end_op == 0 && (!keeps || outputs.rows > 0))
         TRY(fetch_result(prog, keeps ? outputs : rows, err));
     return gpu_status(prog->dev, prog->dev->cl.clFlush(prog->dev->queue), "start a step", err);
 }
@@ -128,7 +133,7 @@ wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err) {
     marker_end(&prog->first_run, code == CL_SUCCESS);
     TRY(gpu_status(prog->dev, code, "finish a step", err));
     for (int side = 0; side < N_SIDES; side++) {
-        if (prog->running[side])
+        if (prog->running[side] && prog->end_op == 0)
             prog->running[side]->has_run = true;
         if (prog->running[side] && base->profile)
             gpu_list_account(prog, prog->running[side]);

@@ -174,7 +174,8 @@ wyrm_status attention_trial_step(gpu_trial *t, gpu_list *list, int rows, wyrm_er
     const size_t stride = (size_t)own->f.plan.strides[BUFFER_STREAM];
     const int history = history_of(t, rows);
     for (int r = 0; r < rows; r++) {
-        own->rows[r] = (step_row){t->prog.limits.sequences - 1, .position = history + r};
+        /* The first quarter is causal, and the rest a span. */
+        own->rows[r] = (step_row){t->prog.limits.sequences - 1, history + r, r < rows / 4 ? 0 : rows - 1 - r};
         fixture_fill_row(&own->f, &t->random, own->stream + (size_t)r * stride);
     }
     int32_t samples[MOST_SAMPLES];

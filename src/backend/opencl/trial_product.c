@@ -167,8 +167,10 @@ static wyrm_status send_inputs(gpu_trial *t, int rows, wyrm_error *err) {
         fill_input(own, &t->random, own->x + first + p->x.offset);
     for (size_t i = 0; i < out_floats(p, rows); i++)
         own->out[i] = before(p, i);
+    /* In the step that is not timed, the last expert is crowded. */
+    const int period = rows == t->rows[1] ? tokens : 3;
     for (int i = 0; i < tokens; i++)
-        own->routes[i] = i == 0 ? experts - 1 : random_below(&t->random, experts);
+        own->routes[i] = i % period == 0 ? experts - 1 : random_below(&t->random, experts);
     own->input_token = -1;
     t->view = (gpu_view){.rows = rows, .runs = 1, .pages = 1};
     TRY(gpu_buffer_write(dev, t->prog.step, 0, &t->view, sizeof t->view, err));
@@ -205,9 +207,17 @@ static estimate multiply(product_trial *own, const matrix *m, const float *bias,
     return (estimate){sum + (bias ? bias[row] : 0), ALLOWED_SHARE * sqrt(terms) + LEAST_HALF * sqrt(inputs)};
 }
 
-static estimate gate(estimate y, estimate factor, bool gelu) {
-    const double z = gelu ? 1.5957691216 * (y.value + 0.044715 * pow(y.value, 3)) : y.value;
-    const double active = y.value / (1 + exp(-z));
+static double activate(double y, int finish) {
+    if (finish & FINISH_GELU_ERF)
+        return y / 2 * erfc(-y / sqrt(2));
+    const double slope = finish & FINISH_GELU         ? 1.5957691216 * (1 + 0.044715 * y * y)
+                         : finish & FINISH_GELU_QUICK ? 1.702
+                                                      : 1;
+    return y / (1 + exp(-slope * y));
+}
+
+static estimate gate(estimate y, estimate factor, int finish) {
+    const double active = activate(y.value, finish);
     return (estimate){active * factor.value,
                       STEEPEST_ACTIVATION * y.allowed * (fabs(factor.value) + factor.allowed) +
                           fabs(active) * factor.allowed};
@@ -226,9 +236,9 @@ static wyrm_status compare(product_trial *own, int token, int part, int row, wyr
     estimate y = multiply(own, p->routed ? &p->experts[expert] : &from->weight, from->bias, row);
     if (p->finish & FINISH_GATED)
         y = gate(y, multiply(own, p->routed ? &p->expert_ups[expert] : &from->up, from->up_bias, row),
-                 p->finish & FINISH_GELU);
-    if (p->finish & FINISH_FACTOR)
-        y = gate(y, (estimate){pattern(index), 0}, p->finish & FINISH_GELU);
+                 p->finish);
+    if (p->finish & (FINISH_FACTOR | FINISH_UNGATED))
+        y = gate(y, (estimate){p->finish & FINISH_FACTOR ? pattern(index) : 1, 0}, p->finish);
     if (p->softcap > 0)
         y.value = p->softcap * tanh(y.value / p->softcap);
     const double added = p->finish & FINISH_ACCUMULATE ? pattern(index) : 0, want = y.value + added;

@@ -67,13 +67,17 @@ static const gpu_variant variants[] = {
         .lanes = 128, .other_lanes = 256},
     {"gemm_half", gpu_emit_half_gemm, MANY, ANY_MATRIX, gpu_has_images, .for_adreno = true,
         .lanes = 128, .other_lanes = 256, .tokens = 4},
+    {"gemm_float_tiled", GEMM, MANY, WORK_FLOATS, not_adreno, always,
+        .lanes = 32, .tokens = 2, .rows = 16, .row_waves = 1, .k_waves = 4},
     {"gemm_float", GEMM, MANY, ANY_MATRIX,
         .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
     {"grouped_int8", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, .races = true, .int8 = true,
         .lanes = 64, .other_lanes = 128, .tokens = 32, .rows = 2, .ahead = 1},
-    {"grouped_int8_tall", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, NULL, always, .races = true, .int8 = true,
-        .lanes = 64, .other_lanes = 128, .tokens = 16, .rows = 4, .ahead = 2},
+    {"grouped_int8_tall", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, is_adreno, .races = true, .int8 = true,
+        .lanes = 64, .other_lanes = 128, .tokens = 16, .rows = 4, .ahead = 1},
+    {"grouped_int8_wide", GROUPED, MANY, WORK_QUANTISED_EXPERTS, not_adreno, always, .int8 = true,
+        .lanes = 128, .tokens = 16, .rows = 2, .ahead = 2},
     {"grouped_float", GROUPED, MANY, ANY_EXPERTS,
         .lanes = 64, .tokens = 16, .rows = 2, .ahead = 1},
 
@@ -229,6 +233,11 @@ static size_t attention_bytes(const gpu_device *dev, const program_limits *limit
     return 0;
 }
 
+/* Each route has a row of hidden values, the same rounded, and a row of results. */
+static size_t routes_bytes(const op_experts *o, int rows) {
+    return (size_t)rows * (size_t)o->n_used * (size_t)(o->down->cols * 3 / 2 + o->down->rows) * sizeof(float);
+}
+
 static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
     if (o->kind == OP_GLU)
         return gpu_expanded_bytes(dev, DIV_UP(2 * o->glu.gate.rows, PANEL_ROWS), o->glu.gate.cols);
@@ -238,7 +247,8 @@ static size_t op_expanded_bytes(const gpu_device *dev, const op *o) {
     return panels ? gpu_expanded_bytes(dev, panels, o->matmul.parts[0].weight.cols) : 0;
 }
 
-/* Expanded weights and attention's scores share one buffer, whose smaller forerunners stay. */
+/* Expanded weights, attention's scores and experts' results share one buffer, whose smaller forerunners stay.
+ */
 size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits *limits) {
     const gpu_device *dev = gpu_device_of(base);
     bool expands = false;
@@ -252,6 +262,8 @@ size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits
         size_t bytes = 0;
         if (rows > FEW_ROWS && o->kind == OP_ATTENTION)
             bytes = attention_bytes(dev, limits, rows, &o->attention);
+        else if (o->kind == OP_EXPERTS)
+            bytes = routes_bytes(&o->experts, rows);
         else if (rows > FEW_ROWS && expands)
             bytes = op_expanded_bytes(dev, o);
         total += bytes > largest ? bytes : 0;

@@ -24,6 +24,18 @@
 #define VALUES_AT(page, head) (KEYS_AT(page, head) + KV_WORDS(KEY_TYPE, CHUNKS))
 #define SCALES(base, type, chunks) ((global ushort *)((base) + (chunks) * KV_PAGE * (type)))
 
+/* A row sees the `count` positions that end at `last`, of which some may lie before 0. */
+typedef struct {
+    int last;
+    uint count;
+} sight;
+
+INLINE sight sight_of(int4 step_row, int flags, int window) {
+    const int ahead = flags & ATTEND_AHEAD ? min(step_row.w, window - 1) : 0;
+    return (sight){step_row.y + ahead, (uint)window + ahead};
+}
+#define SIGHT(row) sight_of(STEP_ROW(row), flags, window)
+
 INLINE float4 widen_q8(uint w) {
     return (float4)((int)(w << 24) >> 24, (int)(w << 16) >> 24, (int)(w << 8) >> 24, (int)w >> 24);
 }

@@ -28,7 +28,7 @@
 
 /* What changes between steps. From `view` on, it describes either all the rows or the output rows: first
  * (rows, runs, pages in the longest sequence, shortlist), then for each row (sequence, position, rows left in
- * its run, index among all the rows). A run is the rows of one sequence. */
+ * its run, positions that it may see ahead). A run is the rows of one sequence. */
 #define STEP global const int4 *step, int view
 #define STEP_ROWS (step[view].x)
 #define STEP_PAGES (step[view].z)
@@ -154,3 +154,16 @@ INLINE float group_sum(float value, local float *shared, int lanes) {
 #define LOCAL_FLOATS(name, count) local float name[count] __attribute__((aligned(16)))
 
 #define SIGMOID(x) (1.0f / (1.0f + exp(fmin(-(x), 80.0f))))
+
+/* Every activation is y * sigmoid(y * slope). For the exact GELU the slope is a polynomial in y^2, fitted so
+ * that the result is off by less than 1e-7. */
+#define ERF_SLOPE(s)                       \
+    (1.595769f +                           \
+     (s) * (7.2667823e-2f +                \
+            (s) * (-6.5909449e-5f +        \
+                   (s) * (-1.1055591e-4f + \
+                          (s) * (7.9462297e-6f + (s) * (-2.6729394e-7f + (s) * 3.6187312e-9f))))))
+#define ACTIVATE(y, finish)                                                                           \
+    ((y) * SIGMOID((finish) & FINISH_GELU       ? 1.5957691216f * ((y) + 0.044715f * (y) * (y) * (y)) \
+                   : (finish) & FINISH_GELU_ERF ? (y) * ERF_SLOPE((y) * (y))                          \
+                                                : (y) * ((finish) & FINISH_GELU_QUICK ? 1.702f : 1)))

@@ -91,9 +91,9 @@ INLINE void fetch_page(page_share *fetched, global uint *keys, global uint *valu
 #endif
 }
 
-/* LOWEST for each of four positions from `first` that a query at `position` cannot see. */
-INLINE float4 mask_scores(float4 s, int first, int position, int window) {
-#define SEEN(i) ((uint)(position - first - i) < (uint)window)
+/* LOWEST for each of four positions from `first` that a query cannot see. */
+INLINE float4 mask_scores(float4 s, int first, sight seen) {
+#define SEEN(i) ((uint)(seen.last - first - i) < seen.count)
     return (float4)(SEEN(0) ? s.x : LOWEST, SEEN(1) ? s.y : LOWEST, SEEN(2) ? s.z : LOWEST,
                     SEEN(3) ? s.w : LOWEST);
 }
@@ -127,7 +127,8 @@ flash(CACHE, STEP, HEADS, TURN, INPUT(k), INPUT(v), INPUT(q), INPUT(q_rope), OUT
     const int slot = LANE / 16, item = min(first_item + slot, last_item), row = ROW_OF(item);
     const int sequence = STEP_ROW(row).x, position = STEP_ROW(row).y;
     const int first_page = max(STEP_ROW(ROW_OF(first_item)).y - window + 1, 0) / KV_PAGE + split;
-    const int last_page = queries && split < splits ? STEP_ROW(ROW_OF(last_item)).y / KV_PAGE : -1;
+    const int last_page = queries && split < splits ? SIGHT(ROW_OF(last_item)).last / KV_PAGE : -1;
+    const sight seen = SIGHT(row);
     local float *vector = vectors + slot * 8 * CHUNKS;
 
     /* A lone row's key and value are stored by the one group that goes on to read them. */
@@ -167,7 +168,7 @@ flash(CACHE, STEP, HEADS, TURN, INPUT(k), INPUT(v), INPUT(q), INPUT(q_rope), OUT
             UNROLL
             for (int i = 0; i < PARTS; i++)
                 s += scores[i * QUERIES * 16 + LANE];
-            s = mask_scores(s * gain, index * KV_PAGE + LANE % 16 * 4, position, window);
+            s = mask_scores(s * gain, index * KV_PAGE + LANE % 16 * 4, seen);
             notes[LANE] = max4(s);
         }
         SYNC();

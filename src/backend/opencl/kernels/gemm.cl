@@ -60,7 +60,10 @@ INLINE void multiply(int form, local const uint4 *shared, int cell, inputs in,
             UNROLL
             for (int t = 0; t < TOKENS; t++) {
                 const uint4 x[4] = {in.rows[t][h], in.rows[t][h], in.rows[t][h], in.rows[t][h]};
-                dots[t] = four_byte_dots(codes, x, h == 0 ? (int4)start[t].x : halves ? (int4)start[t].y : dots[t]);
+                dots[t] = four_byte_dots(codes, x,
+                                         h == 0   ? (int4)start[t].x
+                                         : halves ? (int4)start[t].y
+                                                  : dots[t]);
             }
             if (h == 0 && !halves)
                 continue;

@@ -283,7 +283,7 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
         own_token < tokens && output < OF_PART(part_rows, index) && !(finish & FINISH_GATED && LANE & 4);
     const int column = OF_PART(part_column, index) + output;
 #define OTHER (finish & FINISH_FACTOR ? ROW(factor, token + own_token) : ROW(out, token + own_token))[column]
-    float own_bias = 0, up_bias = 0, other = 0;
+    float own_bias = 0, up_bias = 0, other = 1;
     if (finishes && finish & FINISH_BIAS) {
         own_bias = bias[own_row];
         up_bias = finish & FINISH_GATED ? bias[own_row + 4] : 0;
@@ -335,7 +335,7 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
         float y = gain * add_slices(PARTIAL(sum), slices) + own_bias;
         if (finish & FINISH_GATED)
             other = gain * add_slices(PARTIAL(sum + 4), slices) + up_bias;
-        if (finish & (FINISH_GATED | FINISH_FACTOR))
+        if (finish & (FINISH_GATED | FINISH_FACTOR | FINISH_UNGATED))
             y = ACTIVATE(y, finish) * other;
         if (finish & FINISH_CAPPED)
             y = softcap * tanh(y / softcap);

@@ -1,5 +1,5 @@
-/* Products of experts with many tokens. `group_routes` sorts the step's routes into tiles of up to TOKENS that
- * go to one expert, and a group of `grouped` multiplies one tile by LANES * ROWS of that expert's rows.
+/* Products of experts with many tokens. `group_routes` sorts the step's routes into tiles of up to TOKENS
+ * that go to one expert, and a group of `grouped` multiplies one tile by LANES * ROWS of that expert's rows.
  *
  * An expert has too few tokens to fill a wave, so here lanes are rows. A lane unpacks its own into registers:
  * a pair, or the same pair of two tiles of rows. All lanes want the same input, which is a broadcast from
@@ -7,7 +7,7 @@
 
 #define LANES WIDTH
 #define GROUP_ROWS (LANES * ROWS)
-#define DEPTH (LANES / TOKENS) /* blocks in local memory at a time: a lane copies one block of one token */
+#define DEPTH (LANES / TOKENS)   /* blocks in local memory at a time: a lane copies one block of one token */
 #define ROUND (TILE_ROWS / ROWS) /* tokens whose sums make a tile of rows for each lane to finish */
 
 #define RECORD(tile) (tiles + (tile) * ROUTE_TILE_WORDS(TOKENS))
@@ -79,15 +79,14 @@ INLINE float4 multiply_four(int form, const byte_block *b, local const uint4 *ce
         dots = four_byte_dots(codes, x, dots);
         if (h == 0 && !halves)
             continue;
-        sums += (float4)(FOUR(BY)) * scale_sums(form, dots, (float4)(FOUR(SCALE)));
+        sums += (float4)(FOUR(BY))*scale_sums(form, dots, (float4)(FOUR(SCALE)));
         if (form & FORM_MIN)
-            sums -= (float4)(FOUR(MIN_OF)) * as_float4(start);
+            sums -= (float4)(FOUR(MIN_OF))*as_float4(start);
     }
     return sums;
 }
 #else
-INLINE float4 multiply_four(int form, float4 w[ROWS][8], local const uint4 *cell, int first,
-                            float4 sums) {
+INLINE float4 multiply_four(int form, float4 w[ROWS][8], local const uint4 *cell, int first, float4 sums) {
 #define ADD(sum, j) add_dot4(sum, w[(j) % ROWS][i], as_float4(INPUT_UNIT(i, first + (j) / ROWS)))
     UNROLL
     for (int i = 0; i < 8; i++)

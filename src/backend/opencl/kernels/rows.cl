@@ -8,11 +8,12 @@
 #define GATED(y, z) ((y) * (z) * SIGMOID(z))
 #endif
 
-/* A group takes `size` columns: out = scale * (rms(in) + base if `accumulate`), times silu(gate) if `gated`.
- * SIGMOID_GATE makes that sigmoid(gate), and CENTRED takes the mean from `in`. */
+/* A group takes `size` columns: out = scale * (rms(in) + bias if `biased` + base if `accumulate`), times
+ * silu(gate) if `gated`. SIGMOID_GATE makes that sigmoid(gate), and CENTRED takes the mean from `in`. */
 KERNEL(LANES)
-norm(INPUT(in), INPUT(base), OUTPUT(out), INPUT(gate), global const float *restrict weight, int size,
-     float eps, float scale, int accumulate, int gated) {
+norm(INPUT(in), INPUT(base), OUTPUT(out), INPUT(gate), global const float *restrict weight,
+     global const float *restrict bias, int size, float eps, float scale, int accumulate, int gated,
+     int biased) {
     LOCAL_FLOATS(shared, LANES + 16);
     const int row = GROUP(0), first = GROUP(1) * size;
     global const float *from = ROW(in, row) + first;
@@ -35,7 +36,8 @@ norm(INPUT(in), INPUT(base), OUTPUT(out), INPUT(gate), global const float *restr
     const float gain = rsqrt(group_sum(squares, shared, LANES) / size + eps);
 #define AT(type, row) (*(global type *)((row) + i))
 #define FINISH(type)                                                                                \
-    const type added = accumulate ? AT(const type, ROW(base, row) + first) : (type)0;               \
+    const type added = (accumulate ? AT(const type, ROW(base, row) + first) : (type)0) +            \
+                       (biased ? AT(const type, bias) : (type)0);                                   \
     const type y = scale * (AT(const type, weight) * (AT(const type, from) - mean) * gain + added); \
     const type z = gated ? AT(const type, ROW(gate, row) + first) : (type)0;                        \
     AT(type, to) = gated ? GATED(y, z) : y
@@ -54,11 +56,25 @@ KERNEL(LANES) gate_runs(INPUT(in), INPUT(gates), OUTPUT(out), int width, int in_
     [column] = ROW(in, row)[column + index * (in_run - run)] * SIGMOID(ROW(gates, row)[index]);
 }
 
-/* A lane moves its four columns of each output row in turn, so that none is overwritten before it is read. */
-KERNEL(LANES) keep_outputs(STEP, OUTPUT(stream)) {
+/* A lane takes four columns, padding included. Unlike clamp(), the comparisons keep a NaN. */
+KERNEL(LANES)
+clamp_rows(INPUT(in), INPUT(factor), OUTPUT(out), int width, float low, float high, int finish) {
+    const int row = GROUP(0), column = 4 * (GROUP(1) * LANES + LANE);
+    if (column >= width)
+        return;
+    const float4 x = LOAD4(ROW(in, row) + column);
+    const float4 y = select(select(x, (float4)low, x < low), (float4)high, x > high);
+    STORE4(ROW(out, row) + column,
+           finish & FINISH_FACTOR ? ACTIVATE(y, finish) * LOAD4(ROW(factor, row) + column) : y);
+}
+
+/* A lane moves its four columns of each output row in turn, so that none is overwritten before it is read.
+ * The rows' indices lie in the step buffer from `indices` on. */
+KERNEL(LANES) keep_outputs(STEP, int indices, OUTPUT(stream)) {
+    global const int *kept = (global const int *)(step + indices);
     const int column = 4 * (int)get_global_id(0);
     for (int row = 0; row < (column < stream_at.y ? STEP_ROWS : 0); row++)
-        STORE4(ROW(stream, row) + column, LOAD4(ROW(stream, STEP_ROW(row).w) + column));
+        STORE4(ROW(stream, row) + column, LOAD4(ROW(stream, kept[row]) + column));
 }
 
 /* Reads `units` units of 16 bytes, to measure the memory. */

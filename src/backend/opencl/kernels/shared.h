@@ -52,10 +52,14 @@
 /* What a matrix product does with y = weight * in + bias. */
 #define FINISH_BIAS 1
 #define FINISH_ACCUMULATE 2
-#define FINISH_GATED 4  /* a tile holds 4 gate rows, then their 4 up rows */
-#define FINISH_FACTOR 8 /* activation(y) * factor */
-#define FINISH_GELU 16
+#define FINISH_GATED 4    /* a tile holds 4 gate rows, then their 4 up rows */
+#define FINISH_FACTOR 8   /* activation(y) * factor */
+#define FINISH_UNGATED 16 /* activation(y) */
 #define FINISH_CAPPED 32
+/* The activation, if it is not SiLU. */
+#define FINISH_GELU 64
+#define FINISH_GELU_ERF 128
+#define FINISH_GELU_QUICK 256
 
 /* grouped.cl's tiles of `size` routes to one expert. So many hold any `routes` routes to `experts` experts,
  * and each is its expert, its count of routes, and those. */
@@ -91,6 +95,7 @@
 #define ATTEND_GATED 8
 #define ATTEND_HALVES 16 /* RoPE pairs (i, i + n) */
 #define ATTEND_STORES 32 /* the one row's k and v have yet to enter the cache */
+#define ATTEND_AHEAD 64
 
 #define SELECT_SPAN 4096 /* values that one work-group selects from */
 #define SELECT_MOST 100

@@ -136,7 +136,7 @@ KERNEL(128) cut_squares(CACHE, STEP, HEADS, CHUNKED, global uint4 *expanded) {
     LOCAL_FLOATS(peaks, 128 + 16);
     const int3 run = find_tile(step, view, GROUP(2), 1, WHOLE_RUN);
     const int sequence = STEP_ROW(run.x).x, head = GROUP(1) / 2;
-    const int first = first_seen(STEP_ROW(run.x).y, window), last = STEP_ROW(run.x + max(run.y - 1, 0)).y;
+    const int first = first_seen(STEP_ROW(run.x).y, window), last = SIGHT(run.x + max(run.y - 1, 0)).last;
     const int start = 32 * (first / 32 + chunk_index * span + GROUP(0));
     const bool is_key = GROUP(1) % 2 == 0;
     const int items = run.y > 0 && start <= last ? SQUARE * BANDS : 0;
@@ -200,7 +200,7 @@ typedef struct {
     int start, first, last; /* `start` is the chunk's first position */
 } query_tile;
 
-INLINE query_tile find_queries(STEP, int group, CHUNKED) {
+INLINE query_tile find_queries(STEP, int group, int flags, CHUNKED) {
     const int3 found = find_tile(step, view, GROUP(2), group, QUERIES);
     query_tile t;
     t.row = found.x;
@@ -210,7 +210,7 @@ INLINE query_tile find_queries(STEP, int group, CHUNKED) {
     const int base = first_seen(STEP_ROW(t.row).y, window) / 32 + chunk_index * span;
     t.start = 32 * base;
     t.first = first_seen(STEP_ROW(t.row + t.first_item / group).y, window) / 32 - base;
-    t.last = t.queries ? STEP_ROW(t.row + (t.first_item + t.queries - 1) / group).y / 32 - base : -1;
+    t.last = t.queries ? SIGHT(t.row + (t.first_item + t.queries - 1) / group).last / 32 - base : -1;
     return t;
 }
 
@@ -291,9 +291,10 @@ INLINE void multiply(float8 sums[EACH][4], const float *gains, global const uint
     }
 }
 
-/* LOWEST for each of eight positions that cannot be seen from `ahead` positions after the first. */
-INLINE float8 mask8(float8 s, int ahead, int window) {
-    return select((float8)LOWEST, s, as_uint8(ahead - (int8)(0, 1, 2, 3, 4, 5, 6, 7)) < (uint)window);
+/* LOWEST for each of eight positions that is not among the `count` that end `ahead` positions after the
+ * first. */
+INLINE float8 mask8(float8 s, int ahead, uint count) {
+    return select((float8)LOWEST, s, as_uint8(ahead - (int8)(0, 1, 2, 3, 4, 5, 6, 7)) < count);
 }
 
 /* A wave takes a tile and a block, and leaves odds against each query's peak in that block. */
@@ -304,7 +305,7 @@ PRODUCT_KERNEL score(STEP, HEADS, CHUNKED, global const uint4 *restrict turned, 
                      global uint4 *expanded) {
     local uint4 shared[WAVES * SQUARE];
 #endif
-    const query_tile t = find_queries(step, view, heads / kv_heads, span, chunk_index, window);
+    const query_tile t = find_queries(step, view, heads / kv_heads, flags, span, chunk_index, window);
     const int query = LANE % WIDTH, first = GROUP(0) * WAVES, block = first + LANE / WIDTH;
     const int last = min(t.last, span - 1), bands = first <= last && first + WAVES > t.first ? BANDS : 0;
     const bool works = block >= t.first && block <= last;
@@ -326,16 +327,17 @@ PRODUCT_KERNEL score(STEP, HEADS, CHUNKED, global const uint4 *restrict turned, 
     UNROLL
     for (int i = 0; i < EACH; i++) {
         const int own = query + i * WIDTH, item = t.first_item + min(own, t.queries - 1);
-        const int ahead = STEP_ROW(t.row + item / (heads / kv_heads)).y - (t.start + 32 * block);
+        const sight seen = SIGHT(t.row + item / (heads / kv_heads));
+        const int ahead = seen.last - (t.start + 32 * block);
         const float gain = as_float(from[4 * BANDS * QUERIES + i * WIDTH].x) * SCALES_OF(at)[0];
         float8 *s = sums[i], total = 0;
         UNROLL
         for (int j = 0; j < 4; j++)
             s[j] *= gain;
-        if (ahead < 31 || ahead >= window) {
+        if (ahead < 31 || (uint)ahead >= seen.count) {
             UNROLL
             for (int j = 0; j < 4; j++)
-                s[j] = mask8(s[j], ahead - 8 * j, window);
+                s[j] = mask8(s[j], ahead - 8 * j, seen.count);
         }
         const float peak = max8(fmax(fmax(s[0], s[1]), fmax(s[2], s[3])));
         UNROLL
@@ -383,7 +385,7 @@ PRODUCT_KERNEL weigh(STEP, HEADS, CHUNKED, global uint4 *odds, int first_carried
     local uint4 shared[WAVES * SQUARE];
 #endif
     const int group = heads / kv_heads, query = LANE % WIDTH, wave = LANE / WIDTH;
-    const query_tile t = find_queries(step, view, group, span, chunk_index, window);
+    const query_tile t = find_queries(step, view, group, flags, span, chunk_index, window);
     const int first = max(t.first, 0), last = min(t.last, span - 1);
     const bool leads = wave == 0 && first <= last;
     global float4 *carried =

@@ -55,7 +55,7 @@ INLINE int byte_dot16(uint4 codes, uint4 x, int sum) {
 
 /* Four of those side by side, so that no dot waits for the one before it. */
 INLINE int4 four_byte_dots(const uint4 *codes, const uint4 *x, int4 sums) {
-#define FOUR_DOTS(dot, part)                                                                        \
+#define FOUR_DOTS(dot, part)                                                             \
     (int4)(dot(codes[0].part, x[0].part, sums.x), dot(codes[1].part, x[1].part, sums.y), \
            dot(codes[2].part, x[2].part, sums.z), dot(codes[3].part, x[3].part, sums.w))
 #if DOT == DOT_PLAIN
@@ -385,10 +385,6 @@ INLINE float4 scale_sums(int form, int4 sums, float4 scale) {
 #define FINISH OUTPUT(out), INPUT(factor), global const float *restrict bias, int finish, float softcap
 #define FINISH_ARGS out, out_at, factor, factor_at, bias, finish, softcap
 
-/* GELU's tanh form is a sigmoid too. */
-#define ACTIVATE(y, finish) \
-    ((y) * SIGMOID((finish) & FINISH_GELU ? 1.5957691216f * ((y) + 0.044715f * (y) * (y) * (y)) : (y)))
-
 /* Tile `index` of `count`. A loop over tiles can so stay rolled, and yet index no array at run time. */
 INLINE float8 pick_tile(const float8 *tiles, int count, int index) {
     float8 tile = tiles[0];
@@ -408,13 +404,17 @@ INLINE void finish_tile(float8 y, int token, int row, int4 part_panel, int4 part
     global float *to = ROW(out, token) + (OF_PART(part_column, panel) + first);
     if (finish & FINISH_BIAS)
         y += (float8)(LOAD4(bias + row), LOAD4(bias + row + 4));
+    if (finish & (FINISH_GATED | FINISH_FACTOR | FINISH_UNGATED))
+        y.lo = ACTIVATE(y.lo, finish);
     if (finish & FINISH_GATED) {
-        STORE4(to, ACTIVATE(y.lo, finish) * y.hi);
+        STORE4(to, y.lo * y.hi);
         return;
     }
+    if (finish & (FINISH_FACTOR | FINISH_UNGATED))
+        y.hi = ACTIVATE(y.hi, finish);
     if (finish & FINISH_FACTOR) {
         global const float *by = ROW(factor, token) + (OF_PART(part_column, panel) + first);
-        y = (float8)(ACTIVATE(y.lo, finish) * LOAD4(by), ACTIVATE(y.hi, finish) * LOAD4(by + 4));
+        y *= (float8)(LOAD4(by), LOAD4(by + 4));
     }
     if (finish & FINISH_CAPPED)
         y = softcap * tanh(y / softcap);
