@@ -17,9 +17,9 @@ import argparse
 import re
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from math import prod
+from math import comb, prod
 from pathlib import Path
 
 import adreno_compiler
@@ -53,6 +53,7 @@ CHIPS[830] = Chip(1536 * 1.1e9, 56e9, True)
 @dataclass
 class Code:
     slots: float = 0
+    other_slots: float = 0  # those between branches where little is multiplied
     idle: int = 0
     macs: int = 0
     local_bytes: int = 0
@@ -73,7 +74,7 @@ class Kernel:
 
 def count(lines: list[str]) -> Code:
     bytewise = any("dp4acc" in line for line in lines)
-    code = Code()
+    code, at_branch = Code(), Code()
     for line in lines:
         found = re.fullmatch(r"((?:\(\w+\) ?)*)([a-z][\w.]*)( .*)?", line)
         if not found:
@@ -89,6 +90,9 @@ def count(lines: list[str]) -> Code:
             code.macs += (1 + repeats) * (4 if bytewise else 1)
         if name.startswith("ldl."):
             code.local_bytes += int(operands.split()[-1]) * int(name[5:]) // 8
+        if "#l" in operands or line is lines[-1]:
+            code.other_slots += code.slots - at_branch.slots if code.macs - at_branch.macs < 32 else 0
+            at_branch = replace(code)
     return code
 
 
@@ -155,6 +159,7 @@ class Counted:
     macs: float = 0  # padding included
     bytes: float = 0
     repeats: int = 1  # of the hot loops, where there are no MACs to go by
+    short_trips: float = 0  # further trips round them, on which the multiplications are skipped
 
     def argument(self, name: str, word: int = 0) -> int:
         return self.launch.arguments[self.kernel.arguments.index(name)][word]
@@ -164,13 +169,29 @@ class Counted:
         step, view = self.launch.step, 4 * self.argument("view")
         return [step[view + 4 * row + 5] for row in range(step[view])]
 
-    def size_up(self, peers: int) -> None:
+    def tiles_of_routes(self, size: int) -> float:
+        """For `group_routes`: how many are expected, if every row chooses its experts at random."""
+        rows, experts = len(self.step_rows()), self.launch.groups[0]
+        p = self.argument("used") / experts
+        return experts * sum(
+            comb(rows, n) * p**n * (1 - p) ** (rows - n) * -(-n // size) for n in range(rows + 1)
+        )
+
+    def size_up(self, peers: int, before: "Counted") -> None:
         """`peers` launches share this one's work."""
         x, defined = self.launch, self.launch.program.defined
         if x.kernel == "gemv":
             tokens, cols = x.groups[0] * defined("TOKENS"), self.argument("more", 12)
             weights = x.groups[1] * (8 << self.argument("tile_shift")) * cols
             self.macs, self.bytes = tokens * weights, x.groups[0] * weights * weight_bytes(defined("FORM"))
+        elif x.kernel == "grouped":
+            weights, tokens = self.argument("panels") * 64 * self.argument("cols"), defined("TOKENS")
+            tiles, padded = (before.tiles_of_routes(size) for size in (tokens, 4 // defined("ROWS")))
+            self.macs = padded * 4 // defined("ROWS") * weights
+            self.bytes = tiles * weights * weight_bytes(defined("FORM"))
+            self.short_trips = (tiles * tokens * weights - self.macs) / self.kernel.hot.macs
+        elif x.kernel == "group_routes":
+            self.repeats = 2 * len(self.step_rows()) * self.argument("used") // x.lanes
         elif x.kernel.startswith("gemm"):
             rows, cols = defined("ROWS", 32 if defined("SLOTS") else 8), self.argument("cols")
             self.macs = prod(x.groups) * x.lanes * defined("TOKENS", 1) * rows * cols / defined("K_WAVES", 1)
@@ -211,7 +232,10 @@ class Counted:
 
     @property
     def slots(self) -> float:
-        return self.trips * self.kernel.hot.slots + self.lanes * self.kernel.rest.slots
+        hot = self.kernel.hot
+        return (
+            self.trips * hot.slots + self.short_trips * hot.other_slots + self.lanes * self.kernel.rest.slots
+        )
 
     @property
     def waves(self) -> int:
@@ -221,7 +245,7 @@ class Counted:
         return min(self.kernel.waves, slots, groups * -(-self.launch.lanes // self.kernel.width))
 
     def seconds(self, chip: Chip) -> float:
-        free = chip.broadcasts and self.launch.kernel == "gemm"
+        free = chip.broadcasts and self.launch.kernel in ("gemm", "grouped")
         local = 0 if free else self.trips * self.kernel.hot.local_bytes / LOCAL_BYTES_PER_SLOT
         return max(max(self.slots / BUSY_SHARE, local) / chip.slots, self.bytes / chip.bytes) + GAP_SECONDS
 
@@ -244,8 +268,8 @@ def count_steps(
             runs += [[]] if x.launch.kernel.startswith("gem") else []
             runs[-1].append(x)
         for run in runs:
-            for x in run:
-                x.size_up(sum(other.launch.kernel == x.launch.kernel for other in run))
+            for i, x in enumerate(run):
+                x.size_up(sum(other.launch.kernel == x.launch.kernel for other in run), run[i - 1])
     return counted
 
 
@@ -305,6 +329,7 @@ def report(step: list[Counted], chip: Chip, rows: int, show: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", help="a GGUF file, or SHAPE:MIX as tools/shaped_model.py names them")
+    parser.add_argument("--layers", type=int, default=0, help="of a shape, in place of all")
     parser.add_argument("--adreno", default="730,750,830")
     parser.add_argument("--steps", default="512@0,1@0,4@0", help="rows, and the depth that they follow")
     parser.add_argument("--first", default="", help="variants to take in place of the usual ones")
@@ -318,7 +343,7 @@ def main() -> None:
         gguf, (shape, _, mix) = Path(args.model), args.model.partition(":")
         if shape in shaped_model.SHAPES:
             gguf = Path(folder, "model.gguf")
-            shaped_model.write_model(shape, mix or "q4_0", gguf, hollow=True)
+            shaped_model.write_model(shape, mix or "q4_0", gguf, args.layers, hollow=True)
         for model in map(int, args.adreno.split(",")):
             print(f"# Adreno {model}\n\nAssumed: {CHIPS[model]}\n")
             counted = count_steps(args.build, args.cache, gguf, model, steps, first)

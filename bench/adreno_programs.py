@@ -104,4 +104,4 @@ def steps(
 def family_of(variant: str) -> str:
     """Variants of one family compete for the same work."""
     family = variant.split("_")[0]
-    return family if family in ("gemm", "gemv", "few") else "attention"
+    return family if family in ("gemm", "gemv", "few", "grouped") else "attention"

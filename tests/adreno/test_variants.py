@@ -11,6 +11,9 @@ EVIDENCE = {
     "gemm_int8_khr": ["launch gemm", "-DINT8=1", "-DDOT=2"],
     "gemm_int8_long": ["launch gemm", "-DTOKENS=4"],
     "gemm_wave_int8": ["launch gemm_wave_int8"],
+    "grouped_int8": ["launch grouped", "-DTOKENS=32", "-DDOT=1"],
+    "grouped_int8_tall": ["launch grouped", "-DROWS=4", "-DDOT=1"],
+    "grouped_float": ["launch grouped", "-DINT8=0"],
     "few_image": ["launch gemv", "-DINPUT_IMAGE=1"],
     "gemv_image": ["launch gemv", "-DWEIGHT_IMAGE=1"],
     "gemm_wave": ["launch gemm_wave"],
@@ -30,7 +33,7 @@ def test_every_variant_matches_ref(adreno):
     names = set(adreno("gpu", "--list", program="check_kernels").text.split()) - {"specialised", "recorded"}
     ran = set()
     seen = set()
-    for case in "glu Q4_0", "attention 128":
+    for case in "glu Q4_0", "attention 128", "experts sigmoid":
         ran |= set(check(adreno, "--case", case).split())
         seen |= {name for name, evidence in EVIDENCE.items() if adreno.count(*evidence)}
     adreno("mini matmul", "gemv_fitted", 1, program="check_once")  # check_kernels gives it only large cases
@@ -93,11 +96,13 @@ def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
     }
     names = Wyrm(BUILD / "check_kernels", tmp_path)("opencl", "--list", env=env).text.split()
     families = {"gemm": ("matmul", 17), "few": ("matmul", 2), "gemv": ("matmul", 1)}
-    families |= {"flash": ("attention", 1), "two": ("codes", 17)}
-    runs = [(name, *families[name.split("_")[0]]) for name in names if name != "specialised"]
+    families |= {"flash": ("attention", 1), "two": ("codes", 17), "grouped": ("experts", 17)}
+    cases = {"gemm_float_tiled": ("floats", 17)}
+    runs = [(name, *cases.get(name, families[name.split("_")[0]])) for name in names if name != "specialised"]
     runs += [("flash_narrow", "codes", 3), ("gemv_float", "floats", 1), ("gemv_int8", "experts", 1)]
     runs += [("gemv_int8", case, 1) for case in ("post norms", "centred norm", "gate", "expert groups")]
-    runs += [("gemv_float", "channels", 2)]
+    runs += [("gemv_float", "channels", 2), ("gemv_float", "biased norm", 1), ("gemv_float", "clamp", 1)]
+    runs += [("flash_narrow", "ahead", 3)]
     runs += [("gemv_int8", "head", 3), ("gemv_float", "short conv", 9), ("gemv_float", "delta net", 2)]
     # The last variants of the table are forced too, so that no list of kernels has a first-run check.
     words = [(f"mini {case}", f"{name},gemv_float,flash_narrow", rows) for name, case, rows in runs]

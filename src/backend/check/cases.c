@@ -42,6 +42,7 @@ enum {
     GELU_QUICK = 1 << 18,
     AHEAD = 1 << 19,   /* over spans among causal rows */
     ENCODER = 1 << 20, /* ahead, over whole inputs */
+    OWN_UP_TYPE = 1 << 21,
 };
 
 typedef struct spec {
@@ -376,7 +377,7 @@ static void build_experts(fixture *f, const spec *s) {
     o->out = o->accumulate ? o->in.x : fixture_field(f, FIELD_OUTPUT, width);
     o->router = fixture_field(f, FIELD_INPUT, o->n_experts);
     o->gate = new_experts(f, s->types[0], width, s->size[1], o->n_experts);
-    o->up = new_experts(f, s->types[0], width, s->size[1], o->n_experts);
+    o->up = new_experts(f, s->types[s->flags & OWN_UP_TYPE ? 2 : 0], width, s->size[1], o->n_experts);
     o->down = new_experts(f, s->types[1], s->size[1], width, o->n_experts);
     o->scales = o->accumulate ? NULL : fixture_vector(f, o->n_experts, 1, 0.2f);
     o->routing = (routing){s->flags & SIGMOID, s->flags & UNNORMALISED, new_bias(f, o->n_experts, s->flags),
@@ -516,6 +517,11 @@ static const spec specs[] = {
     {"tier clamp",            build_clamp,     T1(F32),  {37},                     GATED | GELU_ERF,             first_batches},
     {"tier layer norm",       build_norm,      T1(F32),  {37, 37},                 CENTRED | BIASED,             first_batches},
     {"real attention encoder", build_attention, T1(F16), {3, 3, 64, 0, 0, 0},      ENCODER,                      (const int[]){1024, 0}},
+
+    /* Rows are drawn from a few, so some experts are given many of a large batch, and others none. */
+    {"experts crowded",  build_experts, T2(Q8_0, Q5_1),           {32, 160, 13, 2}, 0,           many_batches},
+    {"experts low bits", build_experts, T3(Q2_K, IQ4_NL, Q2_0),   {256, 32, 4, 2},  OWN_UP_TYPE, few_batches},
+    {"experts floats",   build_experts, T2(F16, BF16),            {75, 37, 4, 2},   ACCUMULATES, few_batches},
 };
 // clang-format on
 

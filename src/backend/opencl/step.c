@@ -130,7 +130,7 @@ wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err) {
     gpu_program *prog = gpu_program_of(base);
     const cl_int code = gpu_call_run(prog->dev, &(gpu_call){CALL_FINISH, .work = prog->step_work});
     base->waits++;
-    marker_end(&prog->first_run, code == CL_SUCCESS);
+    marker_end(&prog->first_run, code == CL_SUCCESS && prog->end_op == 0);
     TRY(gpu_status(prog->dev, code, "finish a step", err));
     for (int side = 0; side < N_SIDES; side++) {
         if (prog->running[side] && prog->end_op == 0)
