@@ -190,8 +190,6 @@ class Counted:
             self.macs = padded * 4 // defined("ROWS") * weights
             self.bytes = tiles * weights * weight_bytes(defined("FORM"))
             self.short_trips = (tiles * tokens * weights - self.macs) / self.kernel.hot.macs
-        elif x.kernel == "group_routes":
-            self.repeats = 2 * len(self.step_rows()) * self.argument("used") // x.lanes
         elif x.kernel.startswith("gemm"):
             rows, cols = defined("ROWS", 32 if defined("SLOTS") else 8), self.argument("cols")
             self.macs = prod(x.groups) * x.lanes * defined("TOKENS", 1) * rows * cols / defined("K_WAVES", 1)

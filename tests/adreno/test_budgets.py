@@ -75,3 +75,13 @@ def test_delta_nets_and_wide_heads(count, name, layers, prompt, token):
     many, one = count(name, "q4_0", layers, 750, [PROMPT, ONE])
     assert min(x.waves for x in one if x.launch.kernel == "gemv") >= 8
     assert slots(many) < prompt and slots(one) < token
+
+
+@pytest.mark.parametrize(
+    ("variant", "budget", "local", "prompt"),
+    [("grouped_int8", 0.51, 0.63, 38500), ("grouped_int8_tall", 0.51, 0.32, 38000)],
+)
+def test_experts_in_batches(count, variant, budget, local, prompt):
+    (many,) = count("qwen3-30b-a3b", "q4_0", 2, 750, [PROMPT], variant)
+    assert dearest(many, "grouped") < budget and dearest(many, "grouped", lambda hot: hot.local_bytes) < local
+    assert slots(many) < prompt

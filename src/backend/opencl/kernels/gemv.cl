@@ -28,6 +28,7 @@
 /* A lane's first row in its panel, and its blocks: begin + slice, then every `slices` until `end`. */
 typedef struct {
     int row, slice, slices, begin, end;
+    int tokens;
 } lane_work;
 
 #if INT8
@@ -111,18 +112,24 @@ INLINE void multiply(int form, PANEL, lane_work w, packed_block ahead[AHEAD][ROW
     for (int block = w.begin + w.slice; block < w.end; block += w.slices) {
         float4 weight[8];
         decode_block(form, PANEL_ARGS, w.row, block, weight);
+#if TOKENS > 1
+        /* The branch also keeps a compiler from fetching all the tokens at once, which spills. */
+        UNROLL
+        for (int t = 0; t < TOKENS; t++) {
+            if (t < w.tokens) {
+                UNROLL
+                for (int i = 0; i < 8; i++)
+                    sums[t][0] = add_dot4(sums[t][0], weight[i], as_float4(BYTES(block, i, t)));
+            }
+        }
+#else
         UNROLL
         for (int i = 0; i < 8; i++) {
-#if TOKENS > 1
-            UNROLL
-            for (int t = 0; t < TOKENS; t++)
-                sums[t][0] = add_dot4(sums[t][0], weight[i], as_float4(BYTES(block, i, t)));
-#else
             const int k = block * BLOCK_COLS + 4 * i;
             const float4 v = input4(input, k, cols);
             sums[0][0] = add_dot4(sums[0][0], weight[i], normed ? v * LOAD4(norm + k) : v);
-#endif
         }
+#endif
     }
 }
 #endif
@@ -258,13 +265,13 @@ gemv(global const uint4 *restrict weights, global float *out, global const float
     const int slices = LANES * ROWS / TILE_ROWS >> tile_shift, blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS;
     const int tile = (LANE / TILE_LANES << tile_shift) / (LANES * ROWS / TILE_ROWS) * LANE_TILES;
     const int row = tile * TILE_ROWS + LANE % TILE_LANES * (TILE_ROWS / TILE_LANES);
-    lane_work w = {first_row % PANEL_ROWS + row, LANE / TILE_LANES & (slices - 1), slices, 0, blocks};
     const int index = first_row / PANEL_ROWS, form = OF_PART(part_form, index);
 #if TOKENS > 1
     const int skip = 0, tokens = min(TOKENS, STEP_ROWS - token);
 #else
     const int skip = expert_panels ? routes[token] * expert_panels : 0, tokens = 1;
 #endif
+    lane_work w = {first_row % PANEL_ROWS + row, LANE / TILE_LANES & (slices - 1), slices, 0, blocks, tokens};
 #define FIND_PANEL(form) PANEL_UNIT(index, skip, form, blocks)
 #define FETCH_AHEAD(form) fetch_ahead(form, PANEL_ARGS, w, ahead)
 #define MULTIPLY(form) multiply(form, PANEL_ARGS, w, ahead, SOURCE_ARGS, sums)
