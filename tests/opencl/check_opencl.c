@@ -41,7 +41,7 @@ TEST(a_matrix_larger_than_a_buffer_is_cut_up) {
     static const struct {
         const char *name;
         size_t kib;
-    } cases[] = {{"head", 256}, {"glu Q4_K", 128}, {"experts Q4_K", 300}};
+    } cases[] = {{"head Q6_K", 256}, {"glu Q4_K", 128}, {"experts Q4_K", 300}};
     gpu_device *gpu = gpu_device_of(dev);
     const size_t usual = gpu->max_buffer;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

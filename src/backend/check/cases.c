@@ -406,7 +406,7 @@ static const spec specs[] = {
     {"matmul outliers",     build_matmul, T3(Q4_K, Q6_K, Q4_0), {1280, 33, 17, 5},   SPIKED,          few_batches},
     {"matmul long rows",    build_matmul, T1(Q4_0),             {8480, 17},          NORMED,          first_batches},
     {"matmul many tokens",  build_matmul, T1(Q4_0),             {96, 67},            0,               many_batches},
-    {"head",                build_head,   T1(Q6_K),             {256, 2051},         NORMED,          few_batches},
+    {"head Q6_K",           build_head,   T1(Q6_K),             {256, 2051},         NORMED,          few_batches},
     {"head capped",         build_head,   T1(Q8_0),             {64, 333},           NORMED | CAPPED, few_batches},
 
     {"glu Q4_0",       build_glu, T1(Q4_0),       {288, 131}, 0,             tile_batches},
