@@ -107,7 +107,7 @@ real() {
   stage "Real models from the hub"
   configure release
   ninja -C "$work/release" -j "$jobs" --quiet wyrm text_driver
-  WYRM_BUILD=$work/release pytest -q -s "$@" tests/real/check_weights.py
+  WYRM_BUILD=$work/release pytest -q -s "$@" tests/real/check_*.py
 }
 
 install_packages

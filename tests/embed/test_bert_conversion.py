@@ -9,7 +9,6 @@ from tokenizers import Tokenizer
 
 from text import vocabs
 
-EOS = 4
 HARD = [
     *vocabs.PIECES, "unaffable", "there", "Café", "cafe\u0301", "İ", "ΣΑΣ", "ß", "한", "\uf900", "\U00020000",
     "\U0002b820", "¿", "—", "。", "€", "▁", "a▁the", "##re", "\x00", "\ufffd", "\u00ad", "\ue000", "\u0378",
@@ -23,7 +22,7 @@ SETTINGS = {
 }
 
 
-def tokenize(ask, text: bytes, flags=vocabs.BOS | vocabs.SPECIAL | EOS):
+def tokenize(ask, text: bytes, flags=vocabs.BOS | vocabs.SPECIAL | vocabs.EOS):
     return ask(tokenize=list(text), flags=flags)["ids"]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import shaped_model
 from support import BUILD
 
-BOS, SPECIAL = 1, 2
+BOS, SPECIAL, EOS = 1, 2, 4
 PRE_TOKENIZERS = [
     "llama-bpe", "lfm2", "smaug-bpe", "qwen2", "qwen35", "smollm", "gpt-2", "tekken", "gpt-4o", "falcon",
     "default", "tiny_aya", "glm4", "minicpm5", "bailingmoe2", "spark2_5",
