@@ -11,6 +11,9 @@
 
 #define LONG_STEP_SECONDS 0.25 /* a shorter step may be mostly overhead, and says little of a long one */
 #define LEAST_ROW_COST 0.05f
+#define HOPE \
+    0.8f /* of a stored cost: where the clock can correct it, one that is too high must still be tried */
+#define SMALL_STEP_LOSS 1.25f /* a small model reads its weights this much more slowly */
 
 enum {
     MAX_WORKLOADS = 4,
@@ -20,8 +23,7 @@ enum {
     STALE_STEPS = 32, /* after which a size that is not used gets another chance; doubled by each sample */
 };
 
-/* Stored speeds cannot serve here, since the length of a draft can change a GPU's or an NPU's text. These are
- * on the high side, as a draft that costs more than was thought can be a loss. */
+/* These are on the high side, as a draft that costs more than was thought can be a loss. */
 void forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share) {
     const bool offloads = backend_offloads(dev->backend), few_rows = dev->backend->driver->few_row_kernels;
     /* Off the CPU, experts run a token at a time. */
@@ -37,6 +39,7 @@ void forecast_add_device(forecast *f, const device *dev, bool has_experts, float
     c->entry = MAX(c->entry, few_rows ? 0.6f : 0); /* a GPU's kernels for a few rows always compute four */
     c->state = MAX(c->state, state_byte * state_share);
     c->fixed |= !dev->backend->driver->batch_invariant;
+    c->pairs = !c->fixed;
 }
 
 static double excess_at(const slowdown *s, double now) {
@@ -81,15 +84,24 @@ double forecast_prompt_rate(const forecast *f, int depth) {
     return LEAST_PROMPT_ROWS / measured_prompt(f, depth, LEAST_PROMPT_ROWS);
 }
 
-static int tiled(int rows) {
-    return rows <= TILE_ROWS ? rows : ROUND_UP(rows, TILE_ROWS);
+static int tiled(const forecast *f, int rows) {
+    return rows <= TILE_ROWS ? rows : ROUND_UP(rows, f->assumed.pairs ? 2 : TILE_ROWS);
 }
 
-/* A size that is unknown is taken to do as well as the best that is known, so that it gets tried. */
+static float stored_rows(const device_speed *speed, int rows) {
+    int i = 0;
+    while (i + 1 < TIMED_ROW_COUNTS && 2 << i < rows)
+        i++;
+    const double below = i ? speed->reply_rows[i - 1] : 1;
+    return (float)(below + (speed->reply_rows[i] - below) * (rows - (1 << i)) / (1 << i));
+}
+
+/* Without a stored cost, a size that is unknown is taken to do as well as the best that is known, so that it
+ * gets tried. */
 float forecast_rows(const forecast *f, int rows) {
     if (rows == 1)
         return 1;
-    rows = tiled(rows);
+    rows = tiled(f, rows);
     float row = 0;
     for (int size = 2; size <= WYRM_DRAFT_ROWS; size++) {
         const measured_cost *m = &f->measured[size];
@@ -100,6 +112,8 @@ float forecast_rows(const forecast *f, int rows) {
         const float its_row = MAX((m->cost - 1) / (float)(size - 1), LEAST_ROW_COST);
         row = row > 0 ? MIN(row, its_row) : its_row;
     }
+    if (f->speed.reply_rows[0] > 0)
+        return 1 + (stored_rows(&f->speed, rows) - 1) * (f->assumed.fixed ? 1 : HOPE);
     return 1 + f->assumed.entry + (row > 0 ? row : f->assumed.row) * (float)(rows - 1);
 }
 
@@ -115,7 +129,7 @@ static void learn_rows(forecast *f, int small, int large, double ratio) {
 
 /* Depth and heat change the speed of every step, so only neighbours are compared. */
 static void observe_rows(forecast *f, int rows, double seconds) {
-    rows = tiled(rows);
+    rows = tiled(f, rows);
     f->measured[rows].last_step = ++f->steps;
     if (rows == f->last_rows)
         seconds = MIN(seconds, (seconds + f->last_seconds) / 2);
@@ -133,6 +147,26 @@ static void observe_rows(forecast *f, int rows, double seconds) {
 
 bool forecast_wants_one_row(const forecast *f) {
     return f->last_rows > 1 && f->run % (2 << f->measured[f->last_rows].samples) == 0;
+}
+
+guess_cost forecast_guess(const forecast *model, int depth, const forecast *drafter, int its_depth,
+                          float share) {
+    const device_speed *v = &drafter->speed;
+    const bool stored = model->speed.backend && v->backend;
+    float step = share * SMALL_STEP_LOSS;
+    if (!model->assumed.fixed && model->one_row_seconds > 0 && drafter->one_row_seconds > 0)
+        step = (float)(drafter->one_row_seconds / model->one_row_seconds);
+    else if (stored)
+        step = (float)(measured_reply(v, its_depth, 1) / measured_reply(&model->speed, depth, 1));
+    const float row = stored ? (float)(v->prompt_token / v->reply_token) : drafter->assumed.row / 2;
+    return (guess_cost){step, step * MIN(row, 1)};
+}
+
+/* It falls faster than it rises, since a step may be interrupted but is never hurried. */
+static void observe_one_row(forecast *f, double seconds) {
+    const double before = f->one_row_seconds > 0 ? f->one_row_seconds : seconds;
+    f->one_row_seconds =
+        seconds < before ? (before + seconds) / 2 : MIN(before + (seconds - before) / 4, 1.25 * before);
 }
 
 static void observe_slowdown(forecast *f, int depth, int rows, double seconds, double now) {
@@ -156,6 +190,8 @@ void forecast_observe(forecast *f, const step *s, double seconds, double now) {
     const bool faster = rows >= WYRM_DRAFT_ROWS && rows / seconds > forecast_prompt_rate(f, depth);
     if (!generates && (faster || seconds >= LONG_STEP_SECONDS))
         f->prompt_rate = rows / seconds;
+    if (generates && rows <= WYRM_DRAFT_ROWS)
+        observe_one_row(f, seconds / forecast_rows(f, rows));
     const bool learns = generates && rows <= WYRM_DRAFT_ROWS && !f->assumed.fixed;
     if (!learns || abs(depth - f->last_depth) > WYRM_DRAFT_ROWS)
         f->last_rows = 0;

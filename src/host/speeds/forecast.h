@@ -18,11 +18,13 @@ typedef struct slowdown {
     double seen;   /* by clock_seconds() */
 } slowdown;
 
-/* Of a step of a few rows, in units of a step of one row. */
+/* Of a step of a few rows, in units of a step of one row. The first two serve a device that was never timed.
+ */
 typedef struct assumed_cost {
     float row;   /* for each further row */
     float entry; /* for any at all, by leaving the kernels for one row */
     float state; /* for saving or restoring a sequence's recurrent state */
+    bool pairs;  /* its kernels take rows in twos; otherwise in fours */
     bool fixed;  /* a step's size can change its result, so the clock must not decide it */
 } assumed_cost;
 
@@ -44,7 +46,8 @@ typedef struct forecast {
     int last_rows; /* 0 if the last step is no guide to the next */
     int last_depth;
     double last_seconds;
-    int run; /* steps of that size in a row */
+    int run;                /* steps of that size in a row */
+    double one_row_seconds; /* by its recent steps that generated, or 0 */
 } forecast;
 
 static inline forecast forecast_of(const device_speed *speed, const wyrm_engine_options *options) {
@@ -68,6 +71,15 @@ double forecast_prompt_rate(const forecast *f, int depth);
 float forecast_rows(const forecast *f, int rows);
 /* Whether the next step should have no drafts, so that there is something to compare theirs with. */
 bool forecast_wants_one_row(const forecast *f);
+
+/* What a drafter's step of one row costs, and each further row of it, where the model's costs 1. */
+typedef struct guess_cost {
+    float step, row;
+} guess_cost;
+
+/* `share` is the drafter's weights over the model's, for when either was never timed. */
+guess_cost forecast_guess(const forecast *model, int depth, const forecast *drafter, int its_depth,
+                          float share);
 
 /* The step ended at `now`. */
 void forecast_observe(forecast *f, const step *s, double seconds, double now);

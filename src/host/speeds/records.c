@@ -16,6 +16,7 @@
 
 enum { FORMAT = 1, MOST_FILE_BYTES = 1 << 20, MOST_BATCH = 8192, LOCK_SECONDS = 5, LOCK_PAUSE_NS = 10000000 };
 #define MOST_SECONDS 1e6
+#define MOST_ROWS_COST 1e3
 
 typedef struct speed_field {
     const char *name;
@@ -72,6 +73,17 @@ static bool read_streaming(const json_t *item, streaming *s) {
            is_within(streams, &(speed_field){.least = 1, .most = MOST_STREAMS});
 }
 
+/* All or none. */
+static bool read_reply_rows(const json_t *list, device_speed *speed) {
+    for (int i = 0; list && i < TIMED_ROW_COUNTS; i++) {
+        const json_t *value = json_array_get(list, (size_t)i);
+        if (!is_within(value, &(speed_field){.least = 1, .most = MOST_ROWS_COST}))
+            return false;
+        speed->reply_rows[i] = json_number_value(value);
+    }
+    return true;
+}
+
 static bool read_speed(const json_t *item, device_speed *speed) {
     for (const speed_field *f = times; f < times + COUNT_OF(times); f++) {
         const json_t *value = json_object_get(item, f->name);
@@ -90,6 +102,7 @@ static bool read_speed(const json_t *item, device_speed *speed) {
            (!json_object_get(item, "cpu_mask_batch") ||
             read_hex(item, "cpu_mask_batch", &speed->cpu_mask_batch)) &&
            read_streaming(item, &speed->streaming) &&
+           read_reply_rows(json_object_get(item, "reply_rows"), speed) &&
            read_word(item, "variant", speed->variant, sizeof speed->variant);
 }
 
@@ -190,6 +203,12 @@ json_t *record_describe(const speed_record *record) {
     }
     for (const speed_field *f = counts; f < counts + COUNT_OF(counts); f++)
         json_put(&item, f->name, json_integer(*(const int *)((const char *)speed + f->offset)));
+    if (speed->reply_rows[0] > 0) {
+        json_t *costs = json_array();
+        for (int i = 0; i < TIMED_ROW_COUNTS; i++)
+            json_push(&costs, json_finite(MIN(speed->reply_rows[i], MOST_ROWS_COST)));
+        json_put(&item, "reply_rows", costs);
+    }
     if (speed->token_bytes > 0)
         json_put(&item, "token_bytes", json_integer((json_int_t)speed->token_bytes));
     json_put(&item, "cpu_mask", hex(speed->cpu_mask));

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "host/devices.h"
+#include "host/speeds/speeds.h"
 #include "platform/system.h"
 
 #include <math.h>
@@ -204,7 +205,8 @@ wyrm_status sample_build(sample *s, const tower *model, const wyrm_engine_option
         return FAIL_MEMORY(err);
     choose_depths(s);
     const int rows = MIN(MIN(options->batch, SAMPLE_ROWS), MAX(model->context, 2 * PAGE_TOKENS));
-    s->limits = (program_limits){rows, 1, 1, DIV_UP(s->far + rows, PAGE_TOKENS)};
+    s->limits =
+        (program_limits){rows, MIN(rows, 1 << TIMED_ROW_COUNTS), 1, DIV_UP(s->far + rows, PAGE_TOKENS)};
     if (!prepare_inputs(s))
         return FAIL_MEMORY(err);
     s->own = count_work(&s->plan, s->near, s->far);

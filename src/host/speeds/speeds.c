@@ -125,6 +125,12 @@ static double mix(double host, double own, double host_share) {
 
 /* Stored speeds are for the whole model. With -ngl, the CPU takes its share of each kind of work. */
 static void share_with_host(device_speed *s, const device_speed *host, const plan_work *share) {
+    const double host_time =
+        share->reply_bytes * host->reply_token / mix(host->reply_token, s->reply_token, share->reply_bytes);
+    for (int i = 0; i < TIMED_ROW_COUNTS; i++)
+        s->reply_rows[i] = host->reply_rows[i] > 0 && s->reply_rows[i] > 0
+                               ? mix(host->reply_rows[i], s->reply_rows[i], host_time)
+                               : 0;
     s->reply_token = mix(host->reply_token, s->reply_token, share->reply_bytes);
     s->reply_depth = mix(host->reply_depth, s->reply_depth, share->reply_attention);
     s->prompt_step = mix(host->prompt_step, s->prompt_step, share->row_work);

@@ -5,6 +5,8 @@
 #include "host/devices.h"
 #include "wyrm/estimate.h"
 
+enum { TIMED_ROW_COUNTS = 4 }; /* of steps that generate several rows: 2, 4, 8 and 16 */
+
 /* Times are in seconds, for the whole model. */
 typedef struct device_speed {
     const backend *backend;
@@ -13,6 +15,7 @@ typedef struct device_speed {
 
     /* A generated token at `depth` takes reply_token + depth * reply_depth. */
     double reply_token, reply_depth;
+    double reply_rows[TIMED_ROW_COUNTS]; /* in units of a step of one row; all 0 if unknown */
     double token_bytes; /* of the weights that it reads, for scaling to other models; 0 if unknown */
     /* A step of a prompt takes prompt_step + rows * (prompt_token + mean depth * prompt_depth). */
     double prompt_step, prompt_token, prompt_depth;

@@ -23,7 +23,8 @@ static wyrm_status run_step(const timed_step *ts, const step *input, double *sec
 }
 
 double time_step(const timed_step *ts) {
-    static const int32_t first_row = 0;
+    static const int32_t all_rows[1 << TIMED_ROW_COUNTS] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                            8, 9, 10, 11, 12, 13, 14, 15};
     timed_device *d = ts->on;
     sample *sm = d->sample;
     if (has_failed(d))
@@ -35,8 +36,8 @@ double time_step(const timed_step *ts) {
     const bool lists = ts->program != d->idle && sm->plan.result.width > SHORTLIST;
     const step input = {.rows = sm->rows,
                         .n_rows = ts->rows,
-                        .outputs = &first_row,
-                        .n_outputs = ts->reply,
+                        .outputs = all_rows,
+                        .n_outputs = ts->reply ? ts->rows : 0,
                         .stream = sm->stream + shift * (size_t)sm->layout.stream_stride,
                         .pages = {sm->page_table, sm->page_table},
                         .shortlist = lists ? SHORTLIST : 0};
@@ -243,7 +244,8 @@ void time_steps(timed_step *steps, int count, const time_limit *limit) {
         steps[i].seconds = isfinite(seconds[i]) ? seconds[i] : 0;
 }
 
-enum { IDLE_REPLY, IDLE_PROMPT, REPLY_NEAR, REPLY_FAR, PROMPT_FEW, PROMPT_NEAR, PROMPT_FAR, N_KINDS };
+enum { IDLE_REPLY, IDLE_PROMPT, REPLY_NEAR, REPLY_FAR, PROMPT_FEW, PROMPT_NEAR, PROMPT_FAR, REPLY_ROWS };
+enum { N_KINDS = REPLY_ROWS + TIMED_ROW_COUNTS };
 _Static_assert(MAX_SPEEDS *N_KINDS <= MAX_TIMED_STEPS, "every device's steps fit in one race");
 
 static void list_steps(timed_device *d, timed_step *steps) {
@@ -256,6 +258,9 @@ static void list_steps(timed_device *d, timed_step *steps) {
     steps[PROMPT_FEW] = (timed_step){d, d->program, d->few_rows, s->near, false, setting, 0};
     steps[PROMPT_NEAR] = (timed_step){d, d->program, d->many_rows, s->near, false, setting, 0};
     steps[PROMPT_FAR] = (timed_step){d, d->program, d->many_rows, s->far, false, setting, 0};
+    for (int i = 0; i < TIMED_ROW_COUNTS; i++)
+        steps[REPLY_ROWS + i] =
+            (timed_step){d, d->program, MIN(2 << i, s->limits.outputs), s->near, true, setting, 0};
 }
 
 static double scaled(double seconds, double own, double whole) {
@@ -274,6 +279,17 @@ static void fit_reply(const sample *s, const timed_step *steps, device_speed *sp
     speed->token_bytes = s->whole.reply_bytes;
     speed->reply_token =
         idle + scaled(weights_part(near, idle + slope * s->near), s->own.reply_bytes, s->whole.reply_bytes);
+}
+
+/* More rows are never cheaper. A size that the batch does not allow is taken to save nothing further. */
+static void fit_reply_rows(const sample *s, const timed_step *steps, device_speed *speed) {
+    const double near = steps[REPLY_NEAR].seconds, one = speed->reply_token + steps->on->remap_seconds;
+    double cost = 1;
+    for (int i = 0; i < TIMED_ROW_COUNTS; i++) {
+        const timed_step *several = &steps[REPLY_ROWS + i];
+        const double more = scaled(several->seconds - near, s->own.reply_bytes, s->whole.reply_bytes);
+        speed->reply_rows[i] = cost = fmax(cost, (1 + more / one) * (2 << i) / several->rows);
+    }
 }
 
 static void fit_prompt(const sample *s, const timed_step *steps, device_speed *speed) {
@@ -301,6 +317,7 @@ void time_devices(timed_device *devices, int count, const time_limit *limit) {
     time_steps(steps, n_steps, limit);
     for (const timed_step *own = steps; own < steps + n_steps; own += N_KINDS) {
         fit_reply(own->on->sample, own, &own->on->speed);
+        fit_reply_rows(own->on->sample, own, &own->on->speed);
         fit_prompt(own->on->sample, own, &own->on->speed);
         own->on->speed.reply_token += own->on->remap_seconds;
         own->on->speed.prompt_step += own->on->remap_seconds;

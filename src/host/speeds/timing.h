@@ -48,7 +48,7 @@ typedef struct timed_step {
     timed_device *on;
     program *program;
     int rows, depth;
-    bool reply;          /* its row's logits are wanted */
+    bool reply;          /* its rows' logits are wanted */
     cpu_setting setting; /* 0 for the user's, or else the usual */
     double seconds;      /* for one step */
 } timed_step;
