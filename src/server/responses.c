@@ -90,7 +90,7 @@ static json_t *describe_call(const generation *g, const tool_call *call, bool do
     return item;
 }
 
-static json_t *describe_response(const generation *g, const char *status, json_t *output) {
+static json_t *describe_response(const generation *g, const char *status, json_t *items) {
     json_t *response = json_pack("{s:s+, s:s, s:I, s:o, s:s, s:o, s:n, s:n, s:n, s:b}", "id", "resp_", g->id,
                                  "object", "response", "created_at", (json_int_t)g->created, "model",
                                  json_text(str_of(g->request->model->name)), "status", status, "output",
@@ -98,9 +98,9 @@ static json_t *describe_response(const generation *g, const char *status, json_t
     return json_merge(response, json_incref(json_member(g->memo, "echo")));
 }
 
-static json_t *describe_ending(const generation *g, json_t *output) {
+static json_t *describe_ending(const generation *g, json_t *items) {
     const int prompt = (int)g->prompt.count;
-    json_t *response = describe_response(g, g->cut ? "incomplete" : "completed", output);
+    json_t *response = describe_response(g, g->cut ? "incomplete" : "completed", items);
     json_put(&response, "usage",
              json_pack("{s:i, s:{s:i, s:i}, s:i, s:{s:I}, s:i}", "input_tokens", prompt,
                        "input_tokens_details", "cached_tokens", g->figures.cached, "cache_write_tokens", 0,
@@ -114,16 +114,16 @@ static json_t *describe_ending(const generation *g, json_t *output) {
 /* A call that was cut short is left out, since clients run every call that they are given. */
 static json_t *whole(generation *g) {
     const str thought = strbuf_view(&g->reasoning), said = strbuf_view(&g->content);
-    json_t *output = json_array();
+    json_t *items = json_array();
     if (thought.len)
-        json_push(&output, describe_text(g, form_of(g, WYRM_DELTA_REASONING), 0, &thought,
-                                         g->cut && !said.len && !g->n_calls));
+        json_push(&items, describe_text(g, form_of(g, WYRM_DELTA_REASONING), 0, &thought,
+                                        g->cut && !said.len && !g->n_calls));
     if (said.len)
-        json_push(&output, describe_text(g, &message, thought.len > 0, &said, g->cut && !g->n_calls));
+        json_push(&items, describe_text(g, &message, thought.len > 0, &said, g->cut && !g->n_calls));
     for (size_t i = 0; i < g->n_calls; i++)
         if (g->calls[i].whole)
-            json_push(&output, describe_call(g, &g->calls[i], true));
-    return describe_ending(g, output);
+            json_push(&items, describe_call(g, &g->calls[i], true));
+    return describe_ending(g, items);
 }
 
 static void send_event(generation *g, const char *subject, const char *verb, json_t *fields) {
