@@ -94,7 +94,7 @@ static json_t *describe_response(const generation *g, const char *status, json_t
     json_t *response = json_pack("{s:s+, s:s, s:I, s:o, s:s, s:o, s:n, s:n, s:n, s:b}", "id", "resp_", g->id,
                                  "object", "response", "created_at", (json_int_t)g->created, "model",
                                  json_text(str_of(g->request->model->name)), "status", status, "output",
-                                 output, "error", "incomplete_details", "usage", "store", false);
+                                 items, "error", "incomplete_details", "usage", "store", false);
     return json_merge(response, json_incref(json_member(g->memo, "echo")));
 }
 
