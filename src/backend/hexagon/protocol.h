@@ -279,6 +279,10 @@ typedef struct dsp_recurrent {
     dsp_operand in, z, alpha, beta, out;
     dsp_gate silu;
     uint32_t state, state_bytes;
+    /* From a revocable step: the states before it, and its rows of in, alpha and beta, each of whole fours.
+     */
+    uint32_t earlier;
+    dsp_operand kept;
     uint32_t taps; /* [n_taps][fours_up(channels)] */
     uint32_t decay, alpha_bias, norm;
     int32_t channels, n_taps, key_heads, value_heads, head_size, by_channel;
@@ -309,12 +313,17 @@ typedef struct dsp_row {
  */
 #define SOUND_LIMIT 1e30f
 
+/* A revocable step keeps what the recurrent ops need to run again. Taking back runs only them, from the
+ * earlier state, on the rows that stay. */
+enum { STEP_PLAIN, STEP_REVOCABLE, STEP_TAKING_BACK };
+
 typedef struct dsp_program {
     uint32_t heartbeat; /* counts finished ops, on a cache line of its own */
     uint32_t apart[31];
     uint32_t ops, buffers, rows, outputs, pages[2];
     int32_t n_ops, n_rows, n_outputs, pages_per_sequence;
     int32_t first_op, end_op; /* of this call; a step may take several */
+    int32_t mode, first_kept; /* the second is the row of the revocable step from which to run again */
     dsp_operand stream, result;
     uint32_t spoilt;                 /* a flag for each sequence: see SOUND_LIMIT */
     uint32_t shared;                 /* scratch for all workers */

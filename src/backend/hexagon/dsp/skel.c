@@ -86,12 +86,15 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
     c.rows = place(&c, program->rows);
     dsp_op *ops = place(&c, program->ops);
     const dsp_buffer *buffers = place(&c, program->buffers);
-    for (int row = 0; program->first_op == 0 && row < c.n_rows; row++)
+    const bool whole = program->mode != STEP_TAKING_BACK;
+    for (int row = 0; whole && program->first_op == 0 && row < c.n_rows; row++)
         if (c.rows[row].position == 0)
             ((int32_t *)place(&c, program->spoilt))[c.rows[row].sequence] = false;
     if (held->features & FEATURE_HMX)
         hmx_start(held);
     for (dsp_op *o = ops + program->first_op; o < ops + program->end_op && c.n_rows > 0; o++) {
+        if (!whole && o->kind != DSP_SHORT_CONV && o->kind != DSP_DELTA_NET)
+            continue;
         const uint32_t start = microseconds();
         c.op = o;
         if (o->buffer >= 0 &&
@@ -110,7 +113,7 @@ static void run(uint8_t *memory, const dsp_request *request, const resources *he
                              DATA_CACHE);
     }
     program->n_rows = c.n_rows;
-    if (program->end_op == program->n_ops)
+    if (whole && program->end_op == program->n_ops)
         show_spoilt_rows(&c);
     if (held->features & FEATURE_HMX && !hmx_is_sound(held))
         reply_fail(reply, "HMX got a known product wrong", 0);

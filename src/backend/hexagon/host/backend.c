@@ -159,6 +159,10 @@ static wyrm_status npu_submit(program *prog, const step *s, wyrm_error *err) {
     header->end_op = step_end_op(s, p->plan);
     if (s->first_op > 0)
         return WYRM_OK;
+    header->mode = s->revocable ? STEP_REVOCABLE : STEP_PLAIN;
+    header->first_kept = 0;
+    if (s->revocable)
+        memcpy(p->revocable, s->rows, (size_t)s->n_rows * sizeof *s->rows);
     const bool at_outputs = p->plan->starts_at_outputs;
     header->n_rows = at_outputs ? s->n_outputs : s->n_rows;
     header->n_outputs = s->n_outputs;
@@ -176,20 +180,23 @@ static wyrm_status npu_submit(program *prog, const step *s, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status run(npu_program *p, dsp_reply *reply, wyrm_error *err) {
+    wyrm_error why;
+    if (call(p, reply, &why) == WYRM_OK)
+        return WYRM_OK;
+    npu_record_fault(why.message);
+    if (((npu_device *)p->base.device)->strict)
+        return FAIL(err, WYRM_ERR_DEVICE, "%s", why.message);
+    return FAIL(err, WYRM_ERR_DEVICE, "%s; run 'wyrm verify --device npu', or use --device cpu", why.message);
+}
+
 static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err) {
     npu_program *p = (npu_program *)prog;
     const operand out = p->plan->result;
     *result = (step_result){(const float *)(p->main.data + p->buffers[out.buffer]) + out.offset, NULL,
                             out.width, p->plan->strides[out.buffer]};
     dsp_reply reply;
-    wyrm_error why;
-    if (call(p, &reply, &why) != WYRM_OK) {
-        npu_record_fault(why.message);
-        if (((npu_device *)prog->device)->strict)
-            return FAIL(err, WYRM_ERR_DEVICE, "%s", why.message);
-        return FAIL(err, WYRM_ERR_DEVICE, "%s; run 'wyrm verify --device npu', or use --device cpu",
-                    why.message);
-    }
+    TRY(run(p, &reply, err));
     const int first = program_header(p)->first_op;
     const int done = (int)MIN(reply.value, (uint32_t)(p->plan->n_ops - first));
     prog->launches += (uint64_t)done;
@@ -199,6 +206,18 @@ static wyrm_status npu_wait(program *prog, step_result *result, wyrm_error *err)
         prog->profile[i].launches++;
     }
     return WYRM_OK;
+}
+
+static wyrm_status npu_take_back(program *prog, int first_row, int n_rows, wyrm_error *err) {
+    npu_program *p = (npu_program *)prog;
+    if (p->plan->n_states == 0)
+        return WYRM_OK;
+    dsp_program *header = program_header(p);
+    header->mode = STEP_TAKING_BACK;
+    header->first_kept = first_row;
+    header->n_rows = n_rows;
+    memcpy(p->main.data + header->rows, p->revocable + first_row, (size_t)n_rows * sizeof *p->revocable);
+    return run(p, &(dsp_reply){0}, err);
 }
 
 static void npu_blame(device *dev, const char *cause) {
@@ -228,4 +247,5 @@ const backend backend_npu = {
     .write_page = npu_write_page,
     .read_state = npu_read_state,
     .write_state = npu_write_state,
+    .take_back = npu_take_back,
 };

@@ -165,13 +165,20 @@ static expert_scratch lay_out_experts(const op_experts *o, int rows, size_t at) 
     return s;
 }
 
-size_t npu_extra_scratch(const device *dev, const plan *p, const program_limits *limits) {
-    (void)dev;
+static size_t expert_scratch_bytes(const plan *p, const program_limits *limits) {
     size_t bytes = 0;
     for (const op *o = p->ops; o < p->ops + p->n_ops; o++)
         if (o->kind == OP_EXPERTS)
             bytes = MAX(bytes, lay_out_experts(&o->experts, limits->rows, 0).end);
     return bytes;
+}
+
+size_t npu_extra_scratch(const device *dev, const plan *p, const program_limits *limits) {
+    (void)dev;
+    size_t earlier_floats = 0;
+    for (int i = 0; i < p->n_states; i++)
+        earlier_floats += p->states[i].floats * (size_t)limits->sequences;
+    return expert_scratch_bytes(p, limits) + sizeof(float) * earlier_floats;
 }
 
 /* The first expert is lowered as a dense feed-forward, and each of the others follows it in the same form. */
@@ -303,6 +310,18 @@ static dsp_recurrent lower_convolution(lowering *l, const convolution *conv, ope
     return d;
 }
 
+static void add_revocation(lowering *l, dsp_recurrent *d) {
+    const int floats = fours_up(d->in.width) + fours_up(d->alpha.width) + fours_up(d->beta.width);
+    d->earlier = take(l, (size_t)d->state_bytes * (size_t)l->p->limits.sequences);
+    d->kept = (dsp_operand){take(l, sizeof(float) * (size_t)floats * MOST_REVOCABLE_ROWS), floats, floats};
+}
+
+static dsp_op lower_short_conv(lowering *l, const op_short_conv *o) {
+    dsp_recurrent d = lower_convolution(l, &o->conv, o->in, o->out, 0);
+    add_revocation(l, &d);
+    return (dsp_op){.kind = DSP_SHORT_CONV, .buffer = -1, .recurrent = d};
+}
+
 static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
     l->private_bytes = MAX(l->private_bytes, 2 * row_private_bytes(o->head_size));
     const size_t matrices = (size_t)o->value_heads * (size_t)o->head_size * (size_t)fours_up(o->head_size);
@@ -320,6 +339,7 @@ static dsp_op lower_delta_net(lowering *l, const op_delta_net *o) {
     d.by_channel = o->by_channel;
     d.eps = o->eps;
     d.least_log_decay = o->least_log_decay;
+    add_revocation(l, &d);
     return (dsp_op){.kind = DSP_DELTA_NET, .buffer = -1, .recurrent = d};
 }
 
@@ -337,10 +357,7 @@ static dsp_op lower_op(lowering *l, const op *o) {
     case OP_ATTENTION:
         return lower_attention(l, &o->attention);
     case OP_SHORT_CONV:
-        return (dsp_op){
-            .kind = DSP_SHORT_CONV,
-            .buffer = -1,
-            .recurrent = lower_convolution(l, &o->short_conv.conv, o->short_conv.in, o->short_conv.out, 0)};
+        return lower_short_conv(l, &o->short_conv);
     case OP_DELTA_NET:
         return lower_delta_net(l, &o->delta_net);
     case OP_KEEP_OUTPUTS:
@@ -376,7 +393,7 @@ static void lower_plan(lowering *l) {
         p->buffers[i] = take(l, sizeof(float) * (size_t)rows * (size_t)pl->strides[i]);
     }
     header.spoilt = take(l, sizeof(int32_t) * (size_t)limits->sequences);
-    l->expert_scratch = take(l, npu_extra_scratch(p->base.device, pl, limits));
+    l->expert_scratch = take(l, expert_scratch_bytes(pl, limits));
     header.result = operand_of(l, pl->encoded.width ? pl->encoded : pl->result);
     header.stream = operand_of(l, (operand){BUFFER_STREAM, 0, pl->strides[BUFFER_STREAM]});
     for (int i = 0; i < pl->n_ops; i++) {

@@ -40,6 +40,7 @@ typedef struct npu_program {
         dsp_cache dsp;
     } *caches;
     int n_pages[N_POOLS];
+    step_row revocable[MOST_REVOCABLE_ROWS]; /* the rows of the last such step */
 } npu_program;
 
 static inline dsp_program *program_header(const npu_program *p) {

@@ -104,11 +104,8 @@ static void run_op(context *c, grouped_product *multiply) {
         attend_rows(c, 0, c->n_rows);
         break;
     case DSP_SHORT_CONV:
-        workers_run(short_conv_task, c, DIV_UP(c->op->recurrent.channels, FOUR_LANES));
-        break;
     case DSP_DELTA_NET:
-        workers_run(delta_conv_task, c, DIV_UP(c->op->recurrent.channels, FOUR_LANES));
-        workers_run(delta_head_task, c, c->op->recurrent.value_heads);
+        recur(c);
         break;
     }
 }

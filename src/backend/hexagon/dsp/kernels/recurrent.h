@@ -8,6 +8,46 @@ static vec *state_of(const context *c, int row) {
     return place(c, c->op->recurrent.state + c->rows[row].sequence * c->op->recurrent.state_bytes);
 }
 
+INLINE bool begins_sequence(const context *c, int row) {
+    return row == 0 || c->rows[row].sequence != c->rows[row - 1].sequence;
+}
+
+/* Keeps or restores part of the state before a sequence's first row. A lone row is never taken back. */
+static void exchange_state(const context *c, int row, vec *part, int vectors) {
+    const bool restores = c->program->mode == STEP_TAKING_BACK;
+    if (!restores && (row + 1 == c->n_rows || begins_sequence(c, row + 1)))
+        return;
+    vec *earlier = part + (c->op->recurrent.earlier - c->op->recurrent.state) / VECTOR_BYTES;
+    const vec *from = restores ? earlier : part;
+    vec *to = restores ? part : earlier;
+    for (int i = 0; i < vectors; i += 4)
+        scatter4(to + i, 1, gather4(from + i, 1));
+}
+
+static void exchange_histories(const context *c, int first) {
+    const dsp_recurrent *o = &c->op->recurrent;
+    for (int row = 0; c->program->mode != STEP_PLAIN && row < c->n_rows; row++)
+        for (int t = 0; begins_sequence(c, row) && t < o->n_taps - 1; t++)
+            exchange_state(c, row, state_of(c, row) + (t * fours_up(o->channels) + first) / LANES, 4);
+}
+
+static void exchange_inputs_task(void *job, int row, int worker) {
+    (void)worker;
+    const context *c = job;
+    const dsp_recurrent *o = &c->op->recurrent;
+    const dsp_operand *const inputs[] = {&o->in, &o->alpha, &o->beta};
+    vec *kept = (vec *)row_of(c, o->kept, c->program->first_kept + row);
+    for (int k = 0; k < 3; k++) {
+        float *x = row_of(c, *inputs[k], row);
+        for (int left = inputs[k]->width; left > 0; left -= FOUR_LANES, x += FOUR_LANES, kept += 4) {
+            if (c->program->mode == STEP_TAKING_BACK)
+                store4(x, gather4(kept, 1), left);
+            else
+                scatter4(kept, 1, load4(x, left));
+        }
+    }
+}
+
 /* Gives one token's result for four vectors of channels, and moves its input into the history. */
 INLINE four convolve(const context *c, int row, int first, four u) {
     const dsp_recurrent *o = &c->op->recurrent;
@@ -31,6 +71,7 @@ static void short_conv_task(void *job, int index, int worker) {
     const context *c = job;
     const dsp_recurrent *o = &c->op->recurrent;
     const int n = o->channels, first = index * FOUR_LANES, count = n - first;
+    exchange_histories(c, first);
     for (int row = 0; row < c->n_rows; row++) {
         const float *in = row_of(c, o->in, row) + first;
         const four y = convolve(c, row, first, f4_multiply(load4(in, count), load4(in + 2 * n, count)));
@@ -43,6 +84,7 @@ static void delta_conv_task(void *job, int index, int worker) {
     const context *c = job;
     const dsp_recurrent *o = &c->op->recurrent;
     const int first = index * FOUR_LANES, count = o->channels - first;
+    exchange_histories(c, first);
     const gate silu = gate_of(c, &o->silu);
     prefetch_rows(row_of(c, o->in, 0) + first, MIN(count, FOUR_LANES) * sizeof(float),
                   o->in.stride * sizeof(float), c->n_rows);
@@ -92,8 +134,12 @@ static void delta_step(const context *c, int row, int head, int key_head, vec *r
     const dsp_recurrent *o = &c->op->recurrent;
     const int size = o->head_size, vectors = size * fours_up(size) / LANES;
     vec *a = state_of(c, row) + (o->n_taps - 1) * fours_up(o->channels) / LANES + head * vectors;
-    if (row == 0 || c->rows[row].sequence != c->rows[row - 1].sequence)
-        prefetch(a, vectors * VECTOR_BYTES);
+    if (begins_sequence(c, row)) {
+        const bool restores = c->program->mode == STEP_TAKING_BACK;
+        prefetch((uint8_t *)a + (restores ? o->earlier - o->state : 0), vectors * VECTOR_BYTES);
+        if (c->program->mode != STEP_PLAIN)
+            exchange_state(c, row, a, vectors);
+    }
     const float *in = row_of(c, o->in, row), *q = in + key_head * size;
     const float *k = q + o->key_heads * size, *v = in + (2 * o->key_heads + head) * size;
     if (row + 1 < c->n_rows) /* its q, k and, if there are as many value heads, v */
@@ -142,6 +188,16 @@ static void delta_head_task(void *job, int head, int worker) {
                    size - d);
         }
     }
+}
+
+static void recur(context *c) {
+    const dsp_recurrent *o = &c->op->recurrent;
+    const bool delta_net = c->op->kind == DSP_DELTA_NET;
+    if (c->program->mode != STEP_PLAIN)
+        workers_run(exchange_inputs_task, c, c->n_rows);
+    workers_run(delta_net ? delta_conv_task : short_conv_task, c, DIV_UP(o->channels, FOUR_LANES));
+    if (delta_net)
+        workers_run(delta_head_task, c, o->value_heads);
 }
 
 #endif
