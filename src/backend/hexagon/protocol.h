@@ -181,6 +181,9 @@ static inline int gate_index(int list, int segment) {
 typedef struct dsp_matmul {
     dsp_operand in, factor, outs[4];
     dsp_matrix parts[4];
+    /* Only where several rows read one of the step's: scratch for HMX, with a vector for each of those, whose
+     * first float undoes its scaling, and then its halves. */
+    dsp_operand gathered;
     uint32_t norm;
     dsp_gate gate;
     int32_t n_parts, accumulate;
@@ -197,7 +200,7 @@ typedef struct dsp_experts {
     uint32_t expert_bytes; /* from one expert's matrices to the next one's */
     uint32_t bias, scales;
     uint32_t chosen, shares; /* scratch, [row][n_used]: integers and floats */
-    uint32_t sources, rows;  /* scratch, for each row of the products: the step's row, and its dsp_row */
+    uint32_t owners;         /* scratch: the step's row that each row of the products is for */
     int32_t n_experts, n_used, sigmoid, unnormalised, groups, groups_used, accumulate;
     float least_sum; /* of the shares, where they are divided by it */
 } dsp_experts;

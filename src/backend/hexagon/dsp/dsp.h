@@ -100,7 +100,7 @@ typedef struct context {
     uint8_t *buffer; /* the op's own */
     dsp_row *rows;
     int n_rows;
-    const int32_t *sources; /* the row of its input that each row of a product reads; NULL for its own */
+    const int32_t *owners; /* in experts, the row that each row of a product is for; else NULL */
     resources held;
 } context;
 

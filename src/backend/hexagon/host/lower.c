@@ -150,18 +150,23 @@ static dsp_op lower_product(lowering *l, const op *o) {
     return (dsp_op){.kind = o->kind == OP_GLU ? DSP_GLU : DSP_MATMUL, .buffer = l->weights, .matmul = d};
 }
 
-/* Places in the experts' scratch, each of which has something for every choice of every row. */
+/* Places in the experts' scratch. All but the last have something for every choice of every row. */
 typedef struct expert_scratch {
-    size_t chosen, shares, sources, rows, hidden, results, end;
+    size_t chosen, shares, owners, hidden, results, gathered, end;
 } expert_scratch;
+
+/* In floats: a vector, and the halves in whole fours of vectors. */
+static int gathered_stride(const op_experts *o) {
+    return LANES + fours_up(DIV_UP(o->in.x.width, 2));
+}
 
 static expert_scratch lay_out_experts(const op_experts *o, int rows, size_t at) {
     const size_t words = sizeof(int32_t) * ROUND_UP((size_t)rows * (size_t)o->n_used, LANES);
     expert_scratch s = {
-        .chosen = at, .shares = at + words, .sources = at + 2 * words, .rows = at + 3 * words};
-    s.hidden = s.rows + words * (sizeof(dsp_row) / sizeof(int32_t));
+        .chosen = at, .shares = at + words, .owners = at + 2 * words, .hidden = at + 3 * words};
     s.results = s.hidden + words * (size_t)lanes_up(o->gate->rows);
-    s.end = s.results + words * (size_t)fours_up(o->out.width);
+    s.gathered = s.results + words * (size_t)fours_up(o->out.width);
+    s.end = s.gathered + sizeof(float) * (size_t)rows * (size_t)gathered_stride(o);
     return s;
 }
 
@@ -193,6 +198,7 @@ static void lower_expert_products(lowering *l, const op *o, expert_scratch scrat
     products[0] = lower_product(l, &gated);
     products[1] = lower_product(l, &down);
     dsp_matmul *first = &products[0].matmul, *second = &products[1].matmul;
+    first->gathered = (dsp_operand){(uint32_t)scratch.gathered, gathered_stride(e), e->in.x.width};
     first->outs[0] = second->in =
         (dsp_operand){(uint32_t)scratch.hidden, lanes_up(e->gate->rows), e->gate->rows};
     second->outs[0] = (dsp_operand){(uint32_t)scratch.results, fours_up(e->out.width), e->out.width};
@@ -216,8 +222,7 @@ static dsp_op lower_experts(lowering *l, const op *o) {
         .out = operand_of(l, e->out),
         .chosen = (uint32_t)scratch.chosen,
         .shares = (uint32_t)scratch.shares,
-        .sources = (uint32_t)scratch.sources,
-        .rows = (uint32_t)scratch.rows,
+        .owners = (uint32_t)scratch.owners,
         .n_experts = e->n_experts,
         .n_used = e->n_used,
         .sigmoid = e->routing.sigmoid,

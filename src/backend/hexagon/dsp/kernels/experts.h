@@ -66,9 +66,8 @@ static void route_task(void *job, int row, int worker) {
 static row_group *sort_choices(const context *c, row_group *group) {
     const dsp_experts *o = &c->op->experts;
     const int n = o->n_experts, used = o->n_used, n_choices = c->n_rows * used;
-    int32_t *chosen = place(c, o->chosen), *sources = place(c, o->sources);
+    int32_t *chosen = place(c, o->chosen), *owners = place(c, o->owners);
     int32_t *counts = (int32_t *)private_of(c, 0), *next = counts + n;
-    dsp_row *rows = place(c, o->rows);
     for (int i = 0; i * LANES < n; i++)
         ((vec *)counts)[i] = Q6_V_vzero();
     for (int i = 0; i < n_choices; i++)
@@ -84,8 +83,7 @@ static row_group *sort_choices(const context *c, row_group *group) {
     for (int row = 0; row < c->n_rows; row++) {
         for (int j = 0; j < used; j++, chosen++) {
             *chosen = next[*chosen]++;
-            sources[*chosen] = row;
-            rows[*chosen] = c->rows[row];
+            owners[*chosen] = row;
         }
     }
     return group;
@@ -123,11 +121,9 @@ static void experts(context *c, grouped_product *multiply) {
     const row_group *end = sort_choices(c, groups);
     context choices = *c;
     choices.op = place(c, o->products);
-    choices.rows = place(c, o->rows);
-    choices.sources = place(c, o->sources);
+    choices.owners = place(c, o->owners);
     multiply(&choices, groups, end);
     choices.op++;
-    choices.sources = NULL;
     multiply(&choices, groups, end);
     workers_run(mix_task, c, c->n_rows);
 }

@@ -55,9 +55,10 @@ INLINE int count_batch_panels(const tiled_product *p, const batch *b) {
 }
 
 /* Copies a weighted row, and returns what it is still to be multiplied by. */
-INLINE float measure_input(const context *c, int row, const vec *weights, vec *out, float *factor) {
+INLINE float measure_input(const context *c, int row, int owner, const vec *weights, vec *out,
+                           float *factor) {
     const dsp_matmul *o = &c->op->matmul;
-    const float *x = input_of(c, row);
+    const float *x = row_of(c, o->in, row);
     const int width = o->in.width;
     four squares = four_of(Q6_V_vzero()), sizes = squares;
     for (int first = 0; first < width; first += FOUR_LANES, out += 4) {
@@ -67,7 +68,7 @@ INLINE float measure_input(const context *c, int row, const vec *weights, vec *o
         sizes = f4_add(sizes, v);
     }
     const float sum = total4(sizes), sum_of_squares = weights ? total4(squares) : 0;
-    check_size(c, row, sum + sum_of_squares);
+    check_size(c, owner, sum + sum_of_squares);
     const float norm = weights ? rms_factor(sum_of_squares, width, o->eps) : 1;
     const float power = float_from_bits(float_bits(sum * norm + 1e-25f) & 0x7F800000); /* above half of it */
     *factor = power * 0x1p-14f;
@@ -85,10 +86,12 @@ static void input_task(void *job, int pair, int worker) {
     vec *even = private_of(p->c, worker), *odd = count == 2 ? even + fours_up(o->in.width) / LANES : even;
     float scales[2] = {0, 0}, *factors = p->factors + 2 * pair;
     for (int i = 0; i < count; i++)
-        prefetch(input_of(p->c, row + i), o->in.width * sizeof(float));
+        prefetch(row_of(p->c, o->in, row + i), o->in.width * sizeof(float));
     for (int i = 0; i < count; i++) /* the loop is compiled for each case */
-        scales[i] = weights ? measure_input(p->c, row + i, weights, i ? odd : even, factors + i)
-                            : measure_input(p->c, row + i, NULL, i ? odd : even, factors + i);
+        scales[i] =
+            weights
+                ? measure_input(p->c, row + i, owner_of(p->c, row + i), weights, i ? odd : even, factors + i)
+                : measure_input(p->c, row + i, owner_of(p->c, row + i), NULL, i ? odd : even, factors + i);
     for (int t = 0; count <= 0 && t < depth; t++)
         out[t * TILE_VECTORS] = Q6_V_vzero();
     const vec even_scale = splat(scales[0]), odd_scale = splat(scales[1]);
@@ -96,6 +99,42 @@ static void input_task(void *job, int pair, int worker) {
          left -= 4, even += 4, odd += 4, out += 4 * TILE_VECTORS) {
         const four halves = f4_narrow(gather4(even, 1), even_scale, gather4(odd, 1), odd_scale);
         EACH(i) if (i < 2 || left > 2) out[i * TILE_VECTORS] = halves.v[i];
+    }
+}
+
+/* A row that several experts read becomes halves once. A word holds a column of each of two tiles. */
+static void halve_task(void *job, int row, int worker) {
+    const tiled_product *p = job;
+    const dsp_matmul *o = &p->c->op->matmul;
+    vec *floats = private_of(p->c, worker), *out = (vec *)row_of(p->c, o->gathered, row);
+    prefetch(row_of(p->c, o->in, row), o->in.width * sizeof(float));
+    const vec scale = splat(measure_input(p->c, row, row, place(p->c, o->norm), floats, (float *)out));
+    for (int t = 0; t < p->depth; t += 8)
+        scatter4(out + 1 + t / 2, 1,
+                 f4_narrow(gather4(floats + t, 2), scale, gather4(floats + t + 1, 2), scale));
+}
+
+/* The rows of a tile past its last pair hold what was there before, and no other row depends on them. */
+static void gather_task(void *job, int tile, int worker) {
+    (void)worker;
+    const tiled_product *p = job;
+    const context *c = p->c;
+    const dsp_matmul *o = &c->op->matmul;
+    const int32_t *owners = c->owners + p->tiles[tile].first;
+    const int count = p->tiles[tile].count, depth = p->depth;
+    for (int row = 0; row < count; row += 2) {
+        const vec *even = (const vec *)row_of(c, o->gathered, owners[row]);
+        const vec *odd = (const vec *)row_of(c, o->gathered, owners[MIN(row + 1, count - 1)]);
+        prefetch(even, (1 + depth / 2) * VECTOR_BYTES);
+        prefetch(odd, (1 + depth / 2) * VECTOR_BYTES);
+        p->factors[tile * LANES + row] = *(const float *)even++;
+        p->factors[tile * LANES + row + 1] = *(const float *)odd++;
+        vec *restrict out = p->inputs + tile * depth * TILE_VECTORS + row / 2;
+        for (int left = depth / 2; left > 0; left--, out += 2 * TILE_VECTORS) {
+            const vec low = *even++, high = *odd++;
+            out[0] = Q6_Vh_vshuffe_VhVh(high, low);
+            out[TILE_VECTORS] = Q6_Vh_vshuffo_VhVh(high, low);
+        }
     }
 }
 
@@ -265,7 +304,10 @@ static void multiply_pass(tiled_product *p) {
     transfer t;
     p->phase = -1;
     fetch_batch(p, &t);
-    workers_run(input_task, p, n_tiles * TILE_VECTORS);
+    if (p->c->op->matmul.gathered.at)
+        workers_run(gather_task, p, n_tiles);
+    else
+        workers_run(input_task, p, n_tiles * TILE_VECTORS);
     for (const int end = p->pass.n_groups * DIV_UP(p->n_units, p->batch_units) - FINISHING;
          ++p->phase < end;) {
         const int panels = count_batch_panels(p, &p->batches[batch_index(p, EXPANDING)]);
@@ -321,6 +363,8 @@ static void hmx_matmul(const context *c, const row_group *groups, const row_grou
         p.n_units = count_units(c);
         p.factors = place(c, c->program->shared);
         p.panel_tasks = DIV_UP(p.depth, EXPANDED_IN_TASK);
+        if (c->op->matmul.gathered.at)
+            workers_run(halve_task, &p, c->n_rows);
         begin_passes(&p.pass, groups, rest);
         while (next_pass(&p.pass, p.pass_tiles * LANES, p.group_tiles * LANES, LANES))
             multiply_pass(&p);

@@ -15,7 +15,7 @@ enum { ROW_PIECES = 4 };
 typedef struct input_rows {
     const context *c;
     int n_rows, n_fours;
-    int rows[INPUT_ROWS]; /* a row of the product that reads each */
+    int rows[INPUT_ROWS]; /* of the op's input */
     vec *floats;          /* [row][n_fours][4], or NULL if no matrix takes floats */
     vec *blocks;          /* [row][n_fours][2]: codes and largest sizes, and then input_blocks */
     float squares[INPUT_ROWS][ROW_PIECES], tops[INPUT_ROWS][ROW_PIECES];
@@ -23,8 +23,8 @@ typedef struct input_rows {
     float factors[INPUT_ROWS]; /* and dot_panel's result, besides the unit */
 } input_rows;
 
-INLINE const float *input_of(const context *c, int row) {
-    return row_of(c, c->op->matmul.in, c->sources ? c->sources[row] : row);
+INLINE int owner_of(const context *c, int row) {
+    return c->owners ? c->owners[row] : row;
 }
 
 /* Columns of a row times the norm's weights, if it has any. */
@@ -92,7 +92,7 @@ static void quantise_piece(void *job, int task, int worker) {
     const dsp_matmul *o = &in->c->op->matmul;
     const int row = task / ROW_PIECES, piece = task % ROW_PIECES, width = o->in.width;
     const int end = piece_start(in, piece + 1);
-    const float *x = input_of(in->c, in->rows[row]);
+    const float *x = row_of(in->c, o->in, in->rows[row]);
     const vec *weights = place(in->c, o->norm);
     four squares = four_of(Q6_V_vzero());
     vec tops = Q6_V_vzero();
@@ -123,7 +123,7 @@ static void describe_piece(void *job, int task, int worker) {
     for (int i = piece_start(in, piece); i < end; i++)
         describe_blocks(in->blocks + 2 * (row * in->n_fours + i), to_share);
     if (piece == 0) {
-        check_size(in->c, in->rows[row], squares + tops);
+        check_size(in->c, o->gathered.at ? in->rows[row] : owner_of(in->c, in->rows[row]), squares + tops);
         in->norms[row] = o->norm ? rms_factor(squares, o->in.width, o->eps) : 1;
         in->factors[row] = in->norms[row] * tops * (0x1p-19f / 127);
     }

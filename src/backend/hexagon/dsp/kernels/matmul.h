@@ -240,15 +240,17 @@ static void product_task(void *job, int task, int worker) {
 
 /* An input that several experts read is quantised once. */
 static void list_inputs(product *p) {
-    const int32_t *sources = p->in.c->sources;
+    const context *c = p->in.c;
+    const bool gathers = c->op->matmul.gathered.at;
     const row_group *last = &p->pass.groups[p->pass.n_groups - 1];
     int n = 0;
     for (int row = p->pass.groups[0].first, *input = p->inputs; row < last->first + last->count; row++) {
-        int i = sources ? 0 : n;
-        while (i < n && sources[p->in.rows[i]] != sources[row])
+        const int source = gathers ? c->owners[row] : row;
+        int i = gathers ? 0 : n;
+        while (i < n && p->in.rows[i] != source)
             i++;
         if (i == n)
-            p->in.rows[n++] = row;
+            p->in.rows[n++] = source;
         *input++ = i;
     }
     p->in.n_rows = n;
