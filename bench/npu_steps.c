@@ -2,7 +2,7 @@
  *
  * Usage: npu_steps MODEL TIER CACHE DMA ROWS DEPTH [ROWS DEPTH]... For each step it prints a line for each
  * op: the step's number, the op's name, its rows, how often the model runs it, and the bytes that it writes.
- * CACHE is the number of a tensor type, and DMA is 1 or 0. */
+ * CACHE is the number of a tensor type, and DMA is 1 or 0. An encoder's rows are one input. */
 #include "backend/hexagon/host/program.h"
 #include "base/random.h"
 #include "base/util.h"
@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_ROWS = 512, MOST_PAGES = 1024, MOST_OPS = 1024, HEAD_SHARE = 16, KEY_BYTES = 96 };
+enum { MOST_ROWS = 1024, MOST_PAGES = 1024, MOST_OPS = 1024, HEAD_SHARE = 16, KEY_BYTES = 96 };
 
 static int written_floats(const op *o) {
     int floats = 0;
@@ -19,6 +19,7 @@ static int written_floats(const op *o) {
         floats += o->matmul.parts[i].weight.rows;
     return o->kind == OP_GLU         ? o->glu.out.width
            : o->kind == OP_NORM      ? o->norm.out.width
+           : o->kind == OP_CLAMP     ? o->clamp.out.width
            : o->kind == OP_GATE      ? o->gate.out.width
            : o->kind == OP_ATTENTION ? o->attention.out.width
            : o->kind == OP_EXPERTS
@@ -50,7 +51,7 @@ static wyrm_status run_alone(device *npu, const char *tier, plan p, op o, int n_
     static step_row rows[MOST_ROWS];
     static int32_t pages[MOST_PAGES];
     for (int i = 0; i < n_rows; i++)
-        rows[i].position = end - n_rows + i;
+        rows[i] = (step_row){0, end - n_rows + i, n_rows - 1 - i};
     for (int i = 0; i < MOST_PAGES; i++)
         pages[i] = i;
     p.ops = &o;
@@ -60,7 +61,7 @@ static wyrm_status run_alone(device *npu, const char *tier, plan p, op o, int n_
         p.caches += o.attention.cache;
         o.attention.cache = 0;
     }
-    if (strcmp(o.name, "head") != 0)
+    if (strcmp(o.name, "head") != 0 && p.result.buffer != BUFFER_STREAM)
         p.strides[p.result.buffer] = 0;
     const int n_pages = DIV_UP(end, PAGE_TOKENS);
     program *prog;
@@ -89,7 +90,7 @@ static wyrm_status run_step(device *npu, const char *tier, const plan *p, int nu
         p->n_ops > MOST_OPS)
         return FAIL(err, WYRM_ERR_ARGUMENT, "the step or the model is too large");
     int kept = 0;
-    while (p->ops[kept].kind != OP_KEEP_OUTPUTS)
+    while (kept < p->n_ops && p->ops[kept].kind != OP_KEEP_OUTPUTS)
         kept++;
     for (int i = 0; i < p->n_ops; i++)
         key_of(&p->ops[i], i < kept ? n_rows : 1, keys[i]);
@@ -100,7 +101,7 @@ static wyrm_status run_step(device *npu, const char *tier, const plan *p, int nu
         if (earlier || i == kept)
             continue;
         op o = p->ops[i];
-        if (i == p->n_ops - 1) {
+        if (strcmp(o.name, "head") == 0) {
             o.matmul.parts[0].weight.rows /= HEAD_SHARE;
             times = HEAD_SHARE;
         }
