@@ -23,6 +23,7 @@ extern "C" {
 #include "wyrm/engine.h"
 #include "wyrm/estimate.h"
 #include "wyrm/grammar.h"
+#include "wyrm/image.h"
 #include "wyrm/model.h"
 #include "wyrm/sampler.h"
 #include "wyrm/scheduler.h"

@@ -25,6 +25,7 @@ typedef struct wyrm_chat_info {
     bool system_role;        /* else system text goes into the first user turn */
     bool parallel_calls;     /* the model may make several calls in one reply */
     bool reasons;            /* the template knows of reasoning */
+    bool takes_images;       /* see wyrm_chat_for_model */
 } wyrm_chat_info;
 
 WYRM_API const wyrm_chat_info *wyrm_chat_describe(const wyrm_chat *chat);

@@ -40,7 +40,8 @@ typedef struct wyrm_model_info {
     uint64_t parameters, bytes;
     bool rewinds; /* false if it has sliding or recurrent layers: see wyrm_sequence_rewind */
     wyrm_task task;
-    int dimensions; /* of an embedding; 1 for a reranker's score, and 0 for a model that generates */
+    int dimensions;        /* of an embedding; 1 for a reranker's score, and 0 for a model that generates */
+    const char *projector; /* the path of the file that encodes its images, or NULL */
 } wyrm_model_info;
 
 /* These belong to the model. */

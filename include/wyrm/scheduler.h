@@ -37,6 +37,8 @@ typedef struct wyrm_usage {
     double generate_seconds;      /* since then */
     wyrm_draft_counts draft;
     const char *prompt_device, *reply_device; /* as planned; NULL until it has a slot */
+    int encoded;                              /* rows of images, which are among those computed */
+    double encode_seconds;                    /* a part of prompt_seconds */
 } wyrm_usage;
 
 /* Start from wyrm_request_defaults(). Everything but `prompt` is copied when it is submitted. */

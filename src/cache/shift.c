@@ -16,9 +16,11 @@ static uint32_t bucket_of(const wyrm_token *tokens, int count) {
 }
 
 /* Takes the longest run at each position, keeping the order of the earlier prompt. Returns how many tokens
- * would be reused, the common prefix included, or 0 if there is no run. */
+ * would be reused, the common prefix included, or 0 if there is no run. Nothing moves from an image on. */
 static int find_runs(const wyrm_token *earlier, int length, const wyrm_token *prompt, int count, int least,
                      shift_plan *shifts) {
+    length = text_prefix(earlier, length);
+    count = text_prefix(prompt, count);
     const int shared = common_prefix(earlier, prompt, MIN(length, count));
     const int gram = MIN(least, GRAM_TOKENS);
     /* Chains of the positions in `earlier` with one hash, ascending; 0 ends a chain. */

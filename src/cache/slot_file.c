@@ -4,7 +4,8 @@
 #include "engine/page_form.h"
 #include <xxhash.h>
 
-enum { SLOT_VERSION = 1, MAX_POINTS = 64 };
+/* Version 2 differs only in having image rows among its tokens, and is written only if there are some. */
+enum { TEXT_VERSION = 1, SLOT_VERSION = 2, MAX_POINTS = 64 };
 static const char slot_magic[8] = {'W', 'Y', 'R', 'M', 'S', 'L', 'O', 'T'};
 
 /* Then the tokens, the points' lengths, the full-attention pages, each point's window pages and state, and a
@@ -61,8 +62,8 @@ static wyrm_status put_sequence(saving *out, int index, wyrm_error *err) {
         lengths[n_points] = points[n_points].length;
         n_points += lengths[n_points] > (n_points ? lengths[n_points - 1] : 0);
     }
-    slot_header header = {{0},       SLOT_VERSION, (uint32_t)s->length, n_points, (uint32_t)s->shifted_from,
-                          out->owner};
+    const uint32_t version = text_prefix(s->tokens, s->length) < s->length ? SLOT_VERSION : TEXT_VERSION;
+    slot_header header = {{0}, version, (uint32_t)s->length, n_points, (uint32_t)s->shifted_from, out->owner};
     memcpy(header.magic, slot_magic, sizeof slot_magic);
     TRY(put(out, &header, sizeof header, err));
     TRY(put(out, s->tokens, (size_t)s->length * sizeof *s->tokens, err));
@@ -122,7 +123,9 @@ static bool is_consistent(const wyrm_engine *e, const mapping *map, const slot_h
         return false;
     const slot_view v = view_of(map);
     for (uint32_t i = 0; i < h->length; i++)
-        if (v.tokens[i] < 0 || v.tokens[i] >= wyrm_vocab_size(engine_model(e)->vocab))
+        if (token_is_image_row(v.tokens[i])
+                ? h->version == TEXT_VERSION
+                : v.tokens[i] < 0 || v.tokens[i] >= wyrm_vocab_size(engine_model(e)->vocab))
             return false;
     int length = 0;
     for (uint32_t i = 0; i < h->n_points; i++) {
@@ -165,7 +168,7 @@ wyrm_status slot_file_open(wyrm_cache *c, digest tenant, const char *path, int c
         return FAIL(err, WYRM_ERR_FORMAT, "'%s' is not one of wyrm's slot files; save the slot again", path);
     memcpy(&h, map->data, sizeof h);
     memcpy(&checksum, map->data + map->size - sizeof checksum, sizeof checksum);
-    if (h.version != SLOT_VERSION)
+    if (h.version != TEXT_VERSION && h.version != SLOT_VERSION)
         return FAIL(err, WYRM_ERR_FORMAT, "'%s' is a slot file of version %u; update wyrm", path, h.version);
     const bool intact = XXH3_64bits(map->data, map->size - sizeof checksum) == checksum;
     if (intact && !digest_equal(h.owner, digest_for_tenant(c->identity.value, tenant)))

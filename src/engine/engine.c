@@ -100,6 +100,8 @@ static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, const tune
     TRY(wyrm_model_check_task(e->model, WYRM_TASK_GENERATE, err));
     TRY(engine_check_options(&options, err));
     options.device = options.device ? options.device : "auto";
+    if (!(options.device = arena_string(&e->memory, options.device, strlen(options.device))))
+        return FAIL_MEMORY(err);
     options.batch = MIN(options.batch, MAX_BATCH);
     options.outputs = options.outputs ? options.outputs : options.sequences;
     if (options.kernels &&

@@ -3,20 +3,27 @@
 
 #include "base/util.h"
 
+static bool has_values(const sequence *s, int position) {
+    const span *tile = sequence_span_at(s, position);
+    return tile && tile->values;
+}
+
 static wyrm_status check_input(const wyrm_engine *e, const wyrm_input *in, wyrm_error *err) {
     TRY(engine_check(e, in->sequence, err));
     if (in->count < 0 || in->outputs < 0 || in->outputs > in->count)
         return FAIL(err, WYRM_ERR_ARGUMENT, "an input of %d tokens cannot have %d outputs", in->count,
                     in->outputs);
     const int context = e->options.context;
-    const int length = sequence_length(&e->sequences[in->sequence]);
+    const sequence *s = &e->sequences[in->sequence];
+    const int length = sequence_length(s);
     if (in->count > context - length)
         return FAIL(err, WYRM_ERR_CONTEXT,
                     "%lld tokens do not fit in the context of %d; raise -c or shorten the prompt",
                     (long long)length + in->count, context);
     const int n_tokens = wyrm_vocab_size(e->model->vocab);
     for (int i = 0; i < in->count; i++)
-        if (in->tokens[i] < 0 || in->tokens[i] >= n_tokens)
+        if (token_is_image_row(in->tokens[i]) ? !has_values(s, length + i)
+                                              : in->tokens[i] < 0 || in->tokens[i] >= n_tokens)
             return FAIL(err, WYRM_ERR_ARGUMENT, "token %d is outside the vocabulary of %d", in->tokens[i],
                         n_tokens);
     return WYRM_OK;
@@ -56,14 +63,39 @@ static void release_tables(wyrm_engine *e) {
     matrix_release(&model->per_layer.table);
 }
 
+static int next_rope_position(const wyrm_engine *e, const sequence *s) {
+    int position = s->length;
+    for (int i = 0; e->model->text.ropes[0].axes && i < s->length; i++)
+        position -= !token_takes_position(s->tokens[i]);
+    return position;
+}
+
+/* `position` is the one that text would have here. */
+static void fill_image_row(const wyrm_engine *e, step_row *row, int position, float *stream) {
+    const tower *model = &e->model->text;
+    const span *tile = sequence_span_at(&e->sequences[row->sequence], row->position);
+    const int at = row->position - tile->first;
+    const int corner = position - MIN(at, image_positions(model, tile->columns, tile->rows));
+    const int place[N_AXES] = {model->ropes[0].axes ? corner : position, corner + at / tile->columns,
+                               corner + at % tile->columns};
+    layout_fill_image_row(&e->layout, tile->values + (size_t)at * (size_t)model->width, place, stream);
+    row->ahead = model->joint_rows ? span_end(tile) - 1 - row->position : 0;
+}
+
 static wyrm_status add_rows(wyrm_engine *e, const task *t, step *s, wyrm_error *err) {
     const wyrm_input *in = &t->input;
     const int length = e->sequences[in->sequence].length;
     TRY(sequence_prepare(e, in->sequence, t->rows, t->lane, err));
+    int position = next_rope_position(e, &e->sequences[in->sequence]);
     for (int i = 0; i < t->rows; i++, s->n_rows++) {
+        const wyrm_token token = in->tokens[t->done + i];
+        float *stream = e->stream + (size_t)s->n_rows * (size_t)e->layout.stream_stride;
         e->rows[s->n_rows] = (step_row){in->sequence, .position = length + i};
-        layout_fill_row(&e->layout, in->tokens[t->done + i], length + i,
-                        e->stream + (size_t)s->n_rows * (size_t)e->layout.stream_stride);
+        if (token_is_image_row(token))
+            fill_image_row(e, &e->rows[s->n_rows], position, stream);
+        else
+            layout_fill_row(&e->layout, token, position, stream);
+        position += token_takes_position(token);
         release_tables(e);
         const int output = t->done + i - (in->count - in->outputs);
         if (output >= 0) {
@@ -86,6 +118,18 @@ static void keep_scores(wyrm_engine *e, const step_result *result, int n_outputs
     }
 }
 
+/* For a step that has `used` rows. An image whose rows see one another goes into it whole, or not at all. */
+static int rows_that_fit(const wyrm_engine *e, const task *t, int used) {
+    const lane *l = &e->lanes[t->lane];
+    const int length = e->sequences[t->input.sequence].length;
+    const int rows = MIN(MAX(l->step_rows - used, 0), t->input.count - t->done);
+    const span *cut = rows ? sequence_joint_span(e, t->input.sequence, length + rows) : NULL;
+    if (!cut)
+        return rows;
+    return used + span_end(cut) - length <= l->options.batch ? span_end(cut) - length
+                                                             : MAX(cut->first - length, 0);
+}
+
 /* Takes what fits of the tasks that share the first one's lane. */
 static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int shortlist, wyrm_error *err) {
     lane *l = &e->lanes[first->lane];
@@ -95,8 +139,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
               .pages = {e->page_tables[POOL_FULL], e->page_tables[POOL_WINDOW]},
               .shortlist = shortlist};
     for (task *t = first; t < end; t++) {
-        const int room = t->lane == first->lane ? l->options.batch - s.n_rows : 0;
-        if ((t->rows = MIN(room, t->input.count - t->done)) > 0)
+        if ((t->rows = t->lane == first->lane ? rows_that_fit(e, t, s.n_rows) : 0) > 0)
             TRY(add_rows(e, t, &s, err));
         s.revocable |= t->rows > 1 && t->input.outputs > 1;
     }
@@ -130,6 +173,9 @@ static wyrm_status run_tasks(wyrm_engine *e, task *tasks, int n_tasks, int short
 wyrm_status sequence_catch_up_by(wyrm_engine *e, int index, int most, wyrm_error *err) {
     TRY(engine_check(e, index, err));
     const sequence *s = &e->sequences[index];
+    if (text_prefix(s->tokens + s->length, s->lost) < s->lost)
+        return FAIL(err, WYRM_ERR_DEVICE,
+                    "a device has failed and taken an image with it; submit its prompt again");
     task again = {.input = {index, s->tokens + s->length, MIN(s->lost, most), 0}};
     wyrm_error cause;
     return run_tasks(e, &again, 1, 0, &cause) == WYRM_OK ? WYRM_OK : engine_recover(e, &cause, err);

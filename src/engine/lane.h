@@ -33,6 +33,7 @@ typedef struct memory_fit {
 /* Start from {0}. It must not move once it has a device, which points at its options. */
 typedef struct lane {
     wyrm_engine_options options; /* with every choice resolved */
+    int step_rows;               /* options.batch, unless that is larger only to hold an image whole */
     layout layout;
     stage stages[2];
     int n_stages; /* 0 while the lane is closed */

@@ -135,7 +135,7 @@ int engine_least_batch(const wyrm_engine *e) {
     int batch = e->options.batch;
     for (const lane *l = e->lanes; l < e->lanes + MAX_LANES; l++)
         if (lane_is_open(l))
-            batch = MIN(batch, l->options.batch);
+            batch = MIN(batch, l->step_rows);
     return batch;
 }
 

@@ -109,7 +109,8 @@ static shortfall fit_context(const lane *l, wyrm_engine_options *options, int le
     options->context =
         asked > 0 ? asked : MIN(l->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
     for (;;) {
-        options->batch = (int)MIN(rows_for_short_steps(l), (int64_t)options->context * options->sequences);
+        options->batch = (int)MIN(MAX(rows_for_short_steps(l), l->layout.model->joint_rows),
+                                  (int64_t)options->context * options->sequences);
         const shortfall s = find_shortfall(l, options, host_room);
         if ((!s.where && s.needs.cache <= most_cache) || asked >= 0 || options->context <= least)
             return s;
@@ -218,6 +219,7 @@ wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
                 .maps_all = options.no_repack != l->options.no_repack,
                 .resident_share = share,
                 .evicts = share == 0 && mapped_weights_evict(l, &options, total(s.needs), budget)};
+            l->step_rows = MIN(rows_for_short_steps(l), options.batch);
             l->options = options;
             budget_end_claim(&l->claim, total(s.needs));
             return WYRM_OK;

@@ -13,6 +13,10 @@ const wyrm_engine_options *engine_options(const wyrm_engine *e) {
     return &e->options;
 }
 
+const wyrm_engine_options *engine_asked_options(const wyrm_engine *e) {
+    return &e->placement.asked;
+}
+
 const layout *engine_layout(const wyrm_engine *e) {
     return &e->layout;
 }
@@ -28,6 +32,23 @@ wyrm_status engine_check(const wyrm_engine *e, int index, wyrm_error *err) {
     if (e->failure.status != WYRM_OK)
         return FAIL(err, e->failure.status, "%s", e->failure.message);
     return WYRM_OK;
+}
+
+void sequence_set_spans(wyrm_engine *e, int index, const span *spans, int n_spans) {
+    e->sequences[index].spans = spans;
+    e->sequences[index].n_spans = n_spans;
+}
+
+const span *sequence_span_at(const sequence *s, int position) {
+    for (int i = 0; i < s->n_spans && s->spans[i].first <= position; i++)
+        if (position < span_end(&s->spans[i]))
+            return &s->spans[i];
+    return NULL;
+}
+
+const span *sequence_joint_span(const wyrm_engine *e, int index, int length) {
+    const span *found = e->model->text.joint_rows ? sequence_span_at(&e->sequences[index], length) : NULL;
+    return found && found->first < length ? found : NULL;
 }
 
 const checkpoint *sequence_end_checkpoint(const sequence *s) {

@@ -4,6 +4,7 @@
 #define ENGINE_SEQUENCE_H
 
 #include "base/util.h"
+#include "engine/span.h"
 #include "host/speeds/forecast.h"
 #include "model/model.h"
 #include "plan/layout.h"
@@ -41,7 +42,9 @@ typedef struct sequence {
     int shifted_from; /* if above 0, the cache is only approximate from this position on */
     /* The first tokens whose state was imported, perhaps from a file that anyone may have written. */
     int imported;
-    int rejected; /* what `imported` was when that state proved unusable; see recovery.c */
+    int rejected;      /* what `imported` was when that state proved unusable; see recovery.c */
+    const span *spans; /* borrowed; its image rows can be computed only from these */
+    int n_spans;
 } sequence;
 
 wyrm_status engine_check_options(const wyrm_engine_options *o, wyrm_error *err);
@@ -51,6 +54,8 @@ wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *opti
 
 const wyrm_model *engine_model(const wyrm_engine *e);
 const wyrm_engine_options *engine_options(const wyrm_engine *e);
+/* With its choices still open. */
+const wyrm_engine_options *engine_asked_options(const wyrm_engine *e);
 const layout *engine_layout(const wyrm_engine *e);
 const sequence *engine_sequence(const wyrm_engine *e, int index);
 
@@ -65,6 +70,13 @@ static inline bool engine_has_failed(const wyrm_engine *e) {
 static inline int sequence_length(const sequence *s) {
     return s->length + s->lost;
 }
+
+/* They are in order, and may lie beyond the sequence's end. */
+void sequence_set_spans(wyrm_engine *e, int index, const span *spans, int n_spans);
+/* The one that has the row at `position`, or NULL. */
+const span *sequence_span_at(const sequence *s, int position);
+/* The span that a step would split by ending at `length`, if its rows see one another; else NULL. */
+const span *sequence_joint_span(const wyrm_engine *e, int index, int length);
 
 void sequence_clear(wyrm_engine *e, int index);
 /* The length that wyrm_sequence_rewind would leave. */

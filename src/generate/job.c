@@ -47,7 +47,7 @@ static wyrm_status take_prompt(wyrm_job *job, const wyrm_request *r, wyrm_error 
         }
     }
     const int marks[MAX_MARKS] = {first >= LONG_MESSAGE ? first - CHANGING_TAIL : 0, first, last,
-                                  job->settled};
+                                  job->settled, job_images_end(&job->images)};
     memcpy(job->marks, marks, sizeof marks);
     return wyrm_tokens_append(&job->tokens, tokens, count, err);
 }
@@ -99,14 +99,18 @@ static wyrm_status take_request(wyrm_job *job, const wyrm_request *r, wyrm_error
                             err);
 }
 
-wyrm_status job_create(const wyrm_vocab *vocab, int context, const wyrm_request *request, wyrm_job **job,
+wyrm_status job_create(const wyrm_model *model, int context, const wyrm_request *request, wyrm_job **job,
                        wyrm_error *err) {
     if (!(*job = calloc(1, sizeof **job)))
         return FAIL_MEMORY(err);
-    **job = (wyrm_job){
-        .vocab = vocab, .context = context, .request = *request, .tenant = tenant_digest(request->tenant)};
+    **job = (wyrm_job){.vocab = model->vocab,
+                       .context = context,
+                       .request = *request,
+                       .tenant = tenant_digest(request->tenant)};
     condition_init(&(*job)->changed);
-    const wyrm_status status = take_request(*job, request, err);
+    wyrm_status status = job_images_open(&(*job)->images, model, request, &(*job)->memory, err);
+    if (status == WYRM_OK)
+        status = take_request(*job, request, err);
     if (status != WYRM_OK) {
         job_destroy(*job);
         *job = NULL;
@@ -137,6 +141,7 @@ void job_destroy(wyrm_job *job) {
     wyrm_sampler_free(job->sampler);
     wyrm_grammar_free(job->grammar);
     wyrm_tokens_free(&job->tokens);
+    job_images_close(&job->images);
     arena_free(&job->memory);
     pthread_cond_destroy(&job->changed);
     free(job);

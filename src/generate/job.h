@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "cache/piece.h"
+#include "generate/images.h"
 #include "text/chat/stops.h"
 #include "wyrm/grammar.h"
 #include "wyrm/scheduler.h"
@@ -20,7 +21,7 @@ typedef struct event_list {
     event_node *first, *last;
 } event_list;
 
-enum { MAX_MARKS = 4 };
+enum { MAX_MARKS = 5 };
 
 struct wyrm_job {
     wyrm_scheduler *scheduler;
@@ -35,6 +36,7 @@ struct wyrm_job {
 
     /* The engine thread's, until the job has ended. */
     wyrm_tokens tokens; /* the prompt and the reply so far; its slot has read some of them */
+    job_images images;
     wyrm_sampler *sampler;
     wyrm_grammar *grammar;
     wyrm_decoder *decoder;
@@ -66,7 +68,7 @@ struct wyrm_job {
 };
 
 /* job.c. Checks a request and builds all that it will need, on the caller's thread. */
-wyrm_status job_create(const wyrm_vocab *vocab, int context, const wyrm_request *request, wyrm_job **job,
+wyrm_status job_create(const wyrm_model *model, int context, const wyrm_request *request, wyrm_job **job,
                        wyrm_error *err);
 void job_destroy(wyrm_job *job);
 void event_list_join(event_list *to, event_list *from);

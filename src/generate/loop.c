@@ -10,6 +10,7 @@
 static void vacate(wyrm_scheduler *s, int index) {
     slot *own = &s->slots[index];
     shift_free(s->engine, &own->shifts);
+    sequence_set_spans(s->engine, index, NULL, 0);
     const bool worth_storing = !engine_has_failed(s->engine);
     own->unstored = cache_store_begin(worth_storing ? slot_length(s, index) : 0);
     own->job->ended = true;

@@ -30,11 +30,15 @@ static wyrm_status start(wyrm_scheduler *s, wyrm_scheduler_options options, wyrm
         LOG_WARNING(
             "--cache-reuse does nothing for this model, whose sliding or recurrent layers cannot be shifted");
     TRY(wyrm_cache_open(s->engine, &options.cache, &s->cache, err));
+    const projector *sight = engine_model(s->engine)->projector;
+    if (sight)
+        TRY(vision_open(sight, engine_asked_options(s->engine), &s->vision, err));
     scheduler_note_devices(s);
     return thread_start(&s->thread, scheduler_run, s, err);
 }
 
 static void destroy(wyrm_scheduler *s) {
+    vision_close(s->vision);
     wyrm_cache_close(s->cache);
     pthread_cond_destroy(&s->order_done);
     pthread_cond_destroy(&s->work);
@@ -127,7 +131,7 @@ wyrm_status wyrm_scheduler_submit(wyrm_scheduler *scheduler, const wyrm_request 
     *job = NULL;
     if (request->slot != -1)
         TRY(slot_check(scheduler, request->slot, err));
-    TRY(job_create(engine_model(scheduler->engine)->vocab, scheduler->context, request, job, err));
+    TRY(job_create(engine_model(scheduler->engine), scheduler->context, request, job, err));
     pthread_mutex_lock(&scheduler->lock);
     const wyrm_status status = enqueue(scheduler, *job, err);
     pthread_mutex_unlock(&scheduler->lock);

@@ -49,6 +49,7 @@ typedef struct tenant_count {
 struct wyrm_scheduler {
     wyrm_engine *engine;
     wyrm_cache *cache;
+    vision *vision; /* NULL unless the model has a projector */
     int n_slots, context, batch, queue_limit;
     slot *slots;
     pthread_t thread;

@@ -85,18 +85,25 @@ static int prefill_room(wyrm_scheduler *s, const batch *b, int index) {
     if (!slot_is_in_prefill(s, index))
         return 0;
     int at = slot_length(s, index);
-    const int stop = MIN(next_mark(s, own, at), shift_next(&own->shifts, at));
+    /* An image that is about to be encoded is waited for, so that the steps stay whole. */
+    const int wanted = job_images_wanted(&own->job->images, at);
+    const int unencoded = wanted < 0 ? INT_MAX : own->job->images.spans[wanted].first;
+    const int stop =
+        unencoded < at + s->batch ? at : MIN(next_mark(s, own, at), shift_next(&own->shifts, at));
     for (int i = 0; i < b->n_inputs; i++)
         at += b->inputs[i].sequence == index ? b->inputs[i].count : 0;
-    return MIN(stop, own->prefill_end) - at;
+    return MIN(MIN(stop, unencoded), own->prefill_end) - at;
 }
 
 static void add_prompt(wyrm_scheduler *s, batch *b, int index, int most) {
-    const int count = MIN(most, prefill_room(s, b, index));
+    int count = MIN(most, prefill_room(s, b, index));
     if (count <= 0)
         return;
     const wyrm_job *job = s->slots[index].job;
     wyrm_input *in = input_of(s, b, index);
+    const int length = slot_length(s, index) + in->count;
+    const span *cut = sequence_joint_span(s->engine, index, length + count);
+    count = cut ? span_end(cut) - length : count;
     in->count += count;
     in->outputs = !job->first_token && slot_length(s, index) + in->count == job->usage.prompt &&
                   job->request.max_tokens != 0;
@@ -262,12 +269,42 @@ static void settle_drafts(wyrm_scheduler *s, const batch *b) {
     }
 }
 
+static void ask_job(wyrm_job *job) {
+    if (job->request.before_step && !job->request.before_step(job->request.user, &job->usage))
+        job_finish(job, WYRM_FINISH_INTERRUPT);
+}
+
 void step_ask_jobs(wyrm_scheduler *s) {
-    for (int i = 0; i < s->n_slots; i++) {
-        wyrm_job *job = s->slots[i].job;
-        if (job && job->request.before_step && !job->request.before_step(job->request.user, &job->usage))
-            job_finish(job, WYRM_FINISH_INTERRUPT);
-    }
+    for (int i = 0; i < s->n_slots; i++)
+        if (s->slots[i].job)
+            ask_job(s->slots[i].job);
+}
+
+static bool is_unwanted(void *user) {
+    wyrm_job *job = user;
+    ask_job(job);
+    pthread_mutex_lock(&job->scheduler->lock);
+    const bool cancelled = job->cancelled || job->scheduler->stopping;
+    pthread_mutex_unlock(&job->scheduler->lock);
+    return cancelled || job->finished;
+}
+
+/* One tile for each step, so that the other jobs go on between them. */
+static void encode_tile(wyrm_scheduler *s, int index, wyrm_scheduler_info *counts) {
+    wyrm_job *job = s->slots[index].job;
+    const int length = slot_length(s, index), tile = job_images_wanted(&job->images, length);
+    const span *rows = tile < 0 ? NULL : &job->images.spans[tile];
+    if (!rows || rows->first >= length + s->batch)
+        return;
+    const double started = clock_seconds();
+    const wyrm_status status = job_images_encode(&job->images, tile, engine_model(s->engine), s->vision,
+                                                 (interrupter){is_unwanted, job}, &job->error);
+    const double seconds = clock_seconds() - started;
+    job->usage.encoded += status == WYRM_OK ? span_end(rows) - rows->first : 0;
+    job->usage.encode_seconds += seconds;
+    counts->prompt_seconds += seconds;
+    if (!may_go_on(status))
+        job_finish(job, WYRM_FINISH_ERROR);
 }
 
 void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
@@ -277,6 +314,8 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
             prefill_again(s, i, INT_MAX);
         if (slot_is_in_prefill(s, i))
             shift_moved_runs(s, i, counts);
+        if (slot_is_in_prefill(s, i))
+            encode_tile(s, i, counts);
     }
     add_replies(s, &b);
     add_prompts(s, &b);
@@ -306,5 +345,9 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
 }
 
 wyrm_status step_catch_up(wyrm_scheduler *s, int index, wyrm_error *err) {
+    /* Its images went with its job, so it ends before the first that was lost. */
+    const sequence *held = engine_sequence(s->engine, index);
+    TRY(wyrm_sequence_rewind(s->engine, index,
+                             held->length + text_prefix(held->tokens + held->length, held->lost), err));
     return sequence_catch_up_by(s->engine, index, MAX(rows_in(s, index, SECONDS_SHARED), ROW_UNIT), err);
 }

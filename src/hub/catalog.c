@@ -9,6 +9,8 @@
 static const catalog_model models[] = {
     {"smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", NULL, "the smallest; for a first test", 257,
      137, 137},
+    {"smolvlm-256m", "HuggingFaceTB/SmolVLM-256M-Instruct:Q8_0", NULL, "describes photos, in English", 489,
+     167, 137},
     {"lfm2.5-350m", "LiquidAI/LFM2.5-350M-GGUF:Q4_K_M", "LFM2.5-350M-Q4_K_M.gguf",
      "extraction and tool calls", 219, 219, 219},
     {"smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0", NULL, "short answers in English", 690, 367,

@@ -1,10 +1,10 @@
 #include "hub/store.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "hub/catalog.h"
 #include "hub/workspace.h"
-#include "wyrm/model.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -307,9 +307,27 @@ model_name store_name_of(const char *path) {
     return name;
 }
 
+wyrm_status model_add_own_projector(wyrm_model *model, int max_tokens, wyrm_error *err) {
+    char path[PATH_BYTES];
+    wyrm_error why;
+    if (!companion_find(wyrm_model_describe(model)->path, COMPANION_PROJECTOR, path) ||
+        wyrm_model_add_projector(model, path, max_tokens, &why) == WYRM_OK)
+        return WYRM_OK;
+    if (why.status == WYRM_ERR_MEMORY)
+        return FAIL_MEMORY(err);
+    LOG_WARNING("the model takes no images, since %s", why.message);
+    return WYRM_OK;
+}
+
 wyrm_status wyrm_model_open_named(const char *name, wyrm_model **model, wyrm_error *err) {
     char path[PATH_BYTES];
     *model = NULL;
     TRY(store_resolve(name, path, err));
-    return wyrm_model_open(path, model, err);
+    TRY(wyrm_model_open(path, model, err));
+    const wyrm_status status = model_add_own_projector(*model, 0, err);
+    if (status != WYRM_OK) {
+        wyrm_model_close(*model);
+        *model = NULL;
+    }
+    return status;
 }

@@ -5,6 +5,7 @@
 #define HUB_STORE_H
 
 #include "base/file.h"
+#include "wyrm/image.h"
 
 #include <time.h>
 
@@ -29,6 +30,10 @@ wyrm_status companion_path(const char *model, companion_kind kind, char *path, w
 bool companion_find(const char *model, companion_kind kind, char *path);
 /* Of all that it has. */
 uint64_t companion_bytes(const char *model);
+
+/* Adds the projector that lies beside a model, if there is one. If it cannot be used, that is only a warning.
+ */
+wyrm_status model_add_own_projector(wyrm_model *model, int max_tokens, wyrm_error *err);
 
 typedef struct model_name {
     char text[MODEL_NAME_BYTES];

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "model/readout.h"
 #include "text/tokenizer/vocab.h"
+#include "wyrm/image.h"
 
 #include <stdlib.h>
 
@@ -143,9 +144,35 @@ wyrm_status wyrm_model_open(const char *path, wyrm_model **model, wyrm_error *er
     return status;
 }
 
+wyrm_status wyrm_model_add_projector(wyrm_model *model, const char *path, int max_tokens, wyrm_error *err) {
+    if (max_tokens < 0 || max_tokens > MAX_IMAGE_ROWS)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "an image cannot have %d tokens; choose up to %d", max_tokens,
+                    MAX_IMAGE_ROWS);
+    tower *text = &model->text;
+    if (text->is_encoder)
+        return FAIL(err, WYRM_ERR_UNSUPPORTED,
+                    "'%s' only embeds text, and takes no projector; leave that out", model->info.path);
+    projector *added;
+    TRY(projector_open(path, text, model->vocab, &added, err));
+    projector_close(model->projector);
+    model->projector = added;
+    /* A sliding layer sees no further ahead than behind, which is right only for an image within its window.
+     */
+    const int window = added->sight == SIGHT_CAUSAL ? 0 : tower_window(text);
+    model->image_rows = window ? MIN(max_tokens ? max_tokens : added->default_rows, window) : max_tokens;
+    model->info.projector = added->file->path;
+    text->joint_rows = added->sight == SIGHT_CAUSAL ? 0 : MAX(added->usual_tile_rows, model->image_rows);
+    for (block *b = text->blocks; b < text->blocks + text->n_blocks; b++)
+        if (b->kind == BLOCK_ATTENTION)
+            b->attention.sees_ahead = added->sight == SIGHT_ALL_LAYERS ||
+                                      (added->sight == SIGHT_SLIDING_LAYERS && b->attention.window);
+    return WYRM_OK;
+}
+
 void wyrm_model_close(wyrm_model *model) {
     if (!model)
         return;
+    projector_close(model->projector);
     wyrm_vocab_close(model->vocab);
     tower_free(&model->text);
     arena_free(&model->strings);

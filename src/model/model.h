@@ -1,12 +1,14 @@
 #ifndef MODEL_MODEL_H
 #define MODEL_MODEL_H
 
-#include "model/tower.h"
+#include "model/projector.h"
 #include "wyrm/model.h"
 
 struct wyrm_model {
     gguf *file;
     tower text;
+    projector *projector; /* or NULL */
+    int image_rows;       /* the most for an image, or 0 for the projector's default */
     wyrm_vocab *vocab;
     wyrm_model_info info;
     wyrm_sampling sampling;

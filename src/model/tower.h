@@ -43,7 +43,11 @@ typedef struct rope_table {
     double magnitude;
     /* If set, queries also grow by 1 + query_growth * ln(1 + floor(p / original_context)). */
     double query_growth;
+    /* M-RoPE: which of an image row's three positions turns each pair. NULL if there is only one. */
+    const uint8_t *axes;
 } rope_table;
+
+enum { AXIS_TIME, AXIS_HEIGHT, AXIS_WIDTH, N_AXES };
 
 enum { NO_ROPE = -1, MAX_ROPES = 2 };
 
@@ -164,6 +168,7 @@ typedef struct tower {
     block *blocks; /* in the order in which they run */
     rope_pairing pairing;
     rope_table ropes[MAX_ROPES];
+    int joint_rows; /* if an image's rows see one another, and so share a step, the most of them; else 0 */
 
     /* An encoder remembers nothing: each input is whole in one step, its layers take turns with one cache,
      * and the result is a row for each of its rows. Any part of its head may be absent. */

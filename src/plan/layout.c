@@ -54,11 +54,30 @@ static void fill_embedding(const matrix *table, wyrm_token token, float scale, f
 }
 
 /* In double, since a float angle is off by 0.004 at position 100,000. */
-static void fill_angles(const double *frequency, int pairs, int position, double magnitude, float *values) {
-    for (int i = 0; i < pairs; i++) {
-        const double angle = position * frequency[i];
+static void fill_angles(const layout *y, const rope_table *t, const int position[N_AXES], double magnitude,
+                        float *values) {
+    const double *frequency = y->long_context && t->long_frequency ? t->long_frequency : t->frequency;
+    for (int i = 0; i < t->pairs; i++) {
+        const double angle = position[t->axes ? t->axes[i] : AXIS_TIME] * frequency[i];
         values[i] = (float)(magnitude * cos(angle));
-        values[pairs + i] = (float)(magnitude * sin(angle));
+        values[t->pairs + i] = (float)(magnitude * sin(angle));
+    }
+}
+
+/* All but the residual. */
+static void fill_rest(const layout *y, wyrm_token token, const int position[N_AXES], float *row) {
+    const tower *model = y->model;
+    if (model->per_layer.width)
+        fill_embedding(&model->per_layer.table, token, sqrtf((float)model->per_layer.width),
+                       row + y->per_layer.offset);
+    for (int i = 0; i < MAX_ROPES; i++) {
+        const rope_table *t = &model->ropes[i];
+        fill_angles(y, t, position, t->magnitude, row + y->rope[i].offset);
+        if (t->query_growth > 0) {
+            const int multiples = position[AXIS_TIME] / t->original_context;
+            const double growth = 1 + t->query_growth * log1p(multiples);
+            fill_angles(y, t, position, t->magnitude * growth, row + y->q_rope[i].offset);
+        }
     }
 }
 
@@ -66,17 +85,11 @@ void layout_fill_row(const layout *y, wyrm_token token, int position, float *row
     const tower *model = y->model;
     fill_embedding(&model->embedding, token, model->embedding_scale, row + y->residual.offset);
     rotations_restore_embedding(&model->rotations, row + y->residual.offset, model->width);
-    if (model->per_layer.width)
-        fill_embedding(&model->per_layer.table, token, sqrtf((float)model->per_layer.width),
-                       row + y->per_layer.offset);
-    for (int i = 0; i < MAX_ROPES; i++) {
-        const rope_table *t = &model->ropes[i];
-        const double *frequency = y->long_context && t->long_frequency ? t->long_frequency : t->frequency;
-        fill_angles(frequency, t->pairs, position, t->magnitude, row + y->rope[i].offset);
-        if (t->query_growth > 0) {
-            const int multiples = position / t->original_context;
-            const double growth = 1 + t->query_growth * log1p(multiples);
-            fill_angles(frequency, t->pairs, position, t->magnitude * growth, row + y->q_rope[i].offset);
-        }
-    }
+    fill_rest(y, token, (int[]){position, position, position}, row);
+}
+
+/* Its per-layer embeddings are those of the padding, which is token 0. */
+void layout_fill_image_row(const layout *y, const float *values, const int position[N_AXES], float *row) {
+    memcpy(row + y->residual.offset, values, (size_t)y->model->width * sizeof *values);
+    fill_rest(y, 0, position, row);
 }

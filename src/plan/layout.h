@@ -29,5 +29,7 @@ kv_cache layout_cache(const layout *y, const block *b);
 
 /* Works out one row of the stream. */
 void layout_fill_row(const layout *y, wyrm_token token, int position, float *row);
+/* The same for a row of an image. */
+void layout_fill_image_row(const layout *y, const float *values, const int position[N_AXES], float *row);
 
 #endif

@@ -47,7 +47,7 @@ def test_a_bad_slot_file_leaves_the_slot_alone(serve, tmp_path):
     assert "not one of" in refusal(server, b"")
     assert "damaged" in refusal(server, good[:-9])
     assert "damaged" in refusal(server, good[:999] + bytes([good[999] ^ 1]) + good[1000:])
-    assert "update wyrm" in refusal(server, good[:8] + b"\2" + good[9:])
+    assert "update wyrm" in refusal(server, good[:8] + b"\3" + good[9:])
     assert "another model" in refusal(server, (STORED / "hybrid.slot").read_bytes())
     assert ask(server, PROMPT)[0] == len(PROMPT) - 1
     assert "KV type" in refusal(serve(*flags, "-ctv", "q8_0", model=model), good)

@@ -63,9 +63,9 @@ def test_a_later_saved_chat_is_refused_and_kept(wyrm, tiny, tmp_path, command):
     assert path.read_text() == text
 
 
-def as_version_2(path: Path) -> bytes:
+def as_a_later_version(path: Path) -> bytes:
     data = path.read_bytes()
-    data = data[:8] + b"\2" + data[9:] + b"and more"
+    data = data[:8] + b"\3" + data[9:] + b"and more"
     path.write_bytes(data)
     return data
 
@@ -73,7 +73,7 @@ def as_version_2(path: Path) -> bytes:
 def test_a_later_slot_file_is_refused_and_kept(serve, tmp_path):
     server = serve("--no-cache", "--slot-save-path", tmp_path)
     server("/slots/0?action=save", {"filename": "a"})
-    later = as_version_2(tmp_path / "a")
+    later = as_a_later_version(tmp_path / "a")
     for action in "restore", "save":
         reply = server.send(f"/slots/0?action={action}", {"filename": "a"})
         assert reply.status == 400 and b"update wyrm" in reply.body
@@ -84,7 +84,7 @@ def test_later_pieces_are_passed_over_and_kept(wyrm, serve):
     prompt = tokens(1, 150)
     with serve() as server:
         _, said = ask(server, prompt)
-    later = {path: as_version_2(path) for path in pieces(wyrm)[1:]}
+    later = {path: as_a_later_version(path) for path in pieces(wyrm)[1:]}
     with serve() as server:
         assert ask(server, prompt) == (64, said)
         ask(server, prompt + [token for token, _ in said] + tokens(2, 50))

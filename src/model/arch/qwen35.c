@@ -1,5 +1,4 @@
-/* Qwen3.5: three gated delta-net layers to each layer of gated attention. For text, its sectioned RoPE is
- * the plain one. */
+/* Qwen3.5: three gated delta-net layers to each layer of gated attention. */
 #include "model/transformer.h"
 
 /* The keys borrow Mamba's names, with other meanings. */
@@ -28,12 +27,26 @@ static void add_delta_net(loader *l) {
     n->out = read_projection(l, "ssm_out", values, width);
 }
 
+/* The axes take turns, each for as many pairs as its section has. Text has one position on all three. */
+static const uint8_t *read_axes(loader *l, int pairs) {
+    const gguf_value *sections = find_key(l, "rope.dimension_sections");
+    uint8_t *axes = sections ? loader_alloc(l, (size_t)pairs, 1) : NULL;
+    for (int i = 0; axes && i < pairs; i++) {
+        int64_t count = 0;
+        expect(l, gguf_int_at(sections, (size_t)(i % N_AXES), &count),
+               "its RoPE has fewer than three sections");
+        axes[i] = (uint8_t)(i / N_AXES < count ? i % N_AXES : AXIS_TIME);
+    }
+    return axes;
+}
+
 static void describe(loader *l, bool experts) {
     read_outline(l, "output_norm.weight");
     const int head_size = read_usual_head_size(l);
     const int interval = key_size(l, "full_attention_interval", 4);
     l->tower->pairing = ROPE_HALVES;
     l->tower->ropes[0] = read_rope(l, head_size);
+    l->tower->ropes[0].axes = read_axes(l, l->tower->ropes[0].pairs);
     while (next_layer(l)) {
         if (key_count(l, "attention.recurrent_layers", (l->layer + 1) % interval != 0))
             add_delta_net(l);

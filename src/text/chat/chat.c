@@ -3,6 +3,7 @@
 
 #include "base/utf8.h"
 #include "base/util.h"
+#include "text/chat/images.h"
 #include "text/jinja/interpreter.h"
 
 #include <stdlib.h>
@@ -18,24 +19,11 @@ static jvalue token_spelling(jinja *j, const wyrm_vocab *vocab, wyrm_token token
     return JSTRING(jtext_borrow(j, spelling, false));
 }
 
-static void wrap_content_in_parts(jinja *j, jlist messages) {
-    for (size_t i = 0; i < messages.count; i++) {
-        const jvalue message = jlist_at(&messages, i), part = jdict_new(j, J_DICT),
-                     parts = jlist_new(j, J_LIST);
-        jvalue_set_field(j, part, "type", jvalue_literal(j, "text"));
-        jvalue_set_field(j, part, "text", jvalue_field(j, message, "content"));
-        jlist_push(j, parts.list, part);
-        jvalue_set_field(j, message, "content", parts);
-    }
-}
-
 const jtext *chat_render(jinja *j, const wyrm_chat *chat, jvalue variables, bool generation_prompt) {
-    if (chat->wants_parts)
-        wrap_content_in_parts(j, jvalue_items(j, jvalue_field(j, variables, "messages")));
     jvalue_set_field(j, variables, "bos_token", token_spelling(j, chat->vocab, wyrm_vocab_bos(chat->vocab)));
     jvalue_set_field(j, variables, "eos_token", token_spelling(j, chat->vocab, wyrm_vocab_eos(chat->vocab)));
     jvalue_set_field(j, variables, "add_generation_prompt", JBOOL(generation_prompt));
-    return jinja_render(j, chat->body, variables);
+    return render_with_images(j, chat, variables);
 }
 
 size_t chat_generation_start(str without, str with) {
@@ -222,6 +210,27 @@ static void probe_turn_ends(prober *p) {
     chat->reply_opening = keep(p, (str){with->ptr + start, end - start});
 }
 
+/* The last probe, since it changes how the others' messages would be rendered. */
+static void probe_images(prober *p) {
+    const jtext *text =
+        probe(p,
+              "{\"messages\": [{\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": "
+              "\"Zone\"}, {\"type\": \"image\"}, {\"type\": \"text\", \"text\": \"Ztwo\"}]}]}",
+              true);
+    const char *start = text_after(text, "Zone").ptr, *end = text_after(text, "Ztwo").ptr;
+    if (!start || !end)
+        return;
+    for (end -= strlen("Ztwo"); end > start && strchr(" \n", end[-1]);)
+        end--;
+    while (start < end && strchr(" \n", *start))
+        start++;
+    for (const char *at = start; at < end; at++)
+        if (jtext_marked(text, (size_t)(at - text->ptr))) /* it has only printed the parts */
+            return;
+    if (start < end)
+        p->chat->image_spelling = keep(p, (str){start, (size_t)(end - start)});
+}
+
 static void parse(jinja *j, void *user) {
     wyrm_chat *chat = user;
     chat->body = jinja_parse(j, str_of(chat->info.source));
@@ -246,6 +255,7 @@ static wyrm_status open_template(wyrm_chat *chat, const char *source, wyrm_error
     chat->thinking_switch =
         shows(probe(&p, "{\"enable_thinking\": false, \"messages\": [" TURN("user", "u") "]}", true),
               chat->reasoning->close);
+    probe_images(&p);
     arena_free(&p.j.memory);
     return p.out_of_memory ? FAIL_MEMORY(err) : WYRM_OK;
 }

@@ -6,7 +6,7 @@
 #include "text/chat/format.h"
 #include "text/jinja/json.h"
 #include "text/jinja/syntax.h"
-#include "wyrm/chat.h"
+#include "wyrm/image.h"
 
 enum { CHAT_TURN_KINDS = 3 };
 
@@ -17,6 +17,15 @@ typedef enum tools_input {
     TOOLS_XML_VARIABLE, /* `xml_tools`, in SmolLM3's first template */
     TOOLS_SYSTEM_FIELD, /* as JSON text in the system message's `tools`, in Phi-4-mini's */
 } tools_input;
+
+typedef struct chat_image {
+    str file;
+    size_t number;            /* among the request's, from 1 */
+    const wyrm_token *tokens; /* its markers and its rows */
+    size_t n_tokens;
+    size_t first; /* where those are in the prompt */
+    const struct image_layout *tiling;
+} chat_image;
 
 struct wyrm_chat {
     wyrm_chat_info info;
@@ -42,6 +51,11 @@ struct wyrm_chat {
 
     wyrm_token turn_ends[CHAT_TURN_KINDS]; /* the first control token after each role's text */
     const char *turn_end, *reply_opening;  /* the text after a user's, and then before the assistant's */
+    const char *image_spelling;            /* what it writes for an image part, or NULL */
+
+    /* From wyrm_chat_for_model. Given an image's file, the call fills in its tokens and its tiling. */
+    const wyrm_model *model;
+    wyrm_status (*lay_out_image)(const wyrm_model *model, chat_image *image, arena *memory, wyrm_error *err);
 };
 
 /* Sets the variables that every rendering has, and renders. */
@@ -61,6 +75,7 @@ typedef struct chat_request {
     json_t *response_schema; /* NULL for free text */
     chat_switch thinking;
     bool splits_reasoning, generation_prompt, continues;
+    size_t n_images;
 } chat_request;
 
 /* The caller releases those three, even on failure. */
@@ -69,7 +84,10 @@ wyrm_status chat_request_read(const json_t *root, chat_request *request, wyrm_er
 typedef struct chat_prompt {
     wyrm_prompt shown; /* first, so that the public pointer is this struct's */
     wyrm_tokens tokens;
-    arena memory; /* of what else `shown` points to */
+    arena memory;       /* of what else `shown` points to */
+    chat_image *images; /* as the template shows them */
+    size_t n_images;
+    const wyrm_model *model; /* that they were laid out for */
 
     const call_format *calls;
     const reasoning_format *reasoning;

@@ -3,6 +3,7 @@
 #include "text/chat/messages.h"
 
 #include "base/util.h"
+#include "text/chat/images.h"
 
 #define REFUSE(j, ...) jinja_stop(j, WYRM_ERR_ARGUMENT, __VA_ARGS__)
 
@@ -17,21 +18,29 @@ static jvalue read_role(jinja *j, jvalue role, size_t index) {
     REFUSE(j, "messages[%zu] needs a 'role' of system, developer, user, assistant or tool", index);
 }
 
-static jvalue read_content(jinja *j, jvalue content, size_t index) {
+/* `*images` counts those so far. */
+static jvalue read_content(jinja *j, jvalue content, size_t index, size_t *images) {
     if (content.type == J_STRING)
         return content;
     if (content.type != J_LIST && content.type != J_UNDEFINED)
         REFUSE(j, "the 'content' of messages[%zu] must be a string or an array of text parts", index);
     const jlist parts = jvalue_items(j, content);
     jbuffer out = {0};
+    bool after_text = false;
     for (size_t i = 0; i < parts.count; i++) {
         const jvalue part = jlist_at(&parts, i),
                      text = part.type == J_DICT ? jvalue_field(j, part, "text") : part;
+        if (jvalue_is_text(jvalue_field(j, part, "type"), "image")) {
+            marker_write(j, &out, (*images)++);
+            after_text = false;
+            continue;
+        }
         if (text.type != J_STRING)
-            REFUSE(j, "messages[%zu] has a part that is not text; images, audio and files are not supported",
+            REFUSE(j, "messages[%zu] has a part that is not text, nor {\"type\": \"image\"}; leave it out",
                    index);
-        jbuffer_puts(j, &out, i ? "\n" : "");
+        jbuffer_puts(j, &out, after_text ? "\n" : "");
         jbuffer_append(j, &out, text.text);
+        after_text = true;
     }
     return JSTRING(jbuffer_finish(j, &out));
 }
@@ -69,7 +78,7 @@ static void read_reasoning(jinja *j, jvalue message) {
         jvalue_set_field(j, message, names[i], reasoning);
 }
 
-static jvalue read_message(jinja *j, const json_t *json, size_t index) {
+static jvalue read_message(jinja *j, const json_t *json, size_t index, size_t *images) {
     const jvalue message = jdict_new(j, J_DICT);
     const char *key;
     const json_t *value;
@@ -79,7 +88,8 @@ static jvalue read_message(jinja *j, const json_t *json, size_t index) {
                       jjson_import(j, value, true));
     }
     jvalue_set_field(j, message, "role", read_role(j, jvalue_field(j, message, "role"), index));
-    jvalue_set_field(j, message, "content", read_content(j, jvalue_field(j, message, "content"), index));
+    jvalue_set_field(j, message, "content",
+                     read_content(j, jvalue_field(j, message, "content"), index, images));
     read_reasoning(j, message);
     const jvalue calls = jvalue_field(j, message, "tool_calls");
     if (calls.type != J_UNDEFINED)
@@ -89,8 +99,12 @@ static jvalue read_message(jinja *j, const json_t *json, size_t index) {
 
 jlist chat_messages_read(jinja *j, const chat_request *request) {
     jlist messages = {0};
+    size_t images = 0;
     for (size_t i = 0; i < json_array_size(request->messages); i++)
-        jlist_push(j, &messages, read_message(j, json_array_get(request->messages, i), i));
+        jlist_push(j, &messages, read_message(j, json_array_get(request->messages, i), i, &images));
+    if (images != request->n_images)
+        REFUSE(j, "the messages have %zu image parts, but %zu images were given; give one for each", images,
+               request->n_images);
     return messages;
 }
 

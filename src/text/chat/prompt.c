@@ -1,5 +1,6 @@
 /* From a request to a prompt's text and tokens. */
 #include "base/util.h"
+#include "text/chat/images.h"
 #include "text/chat/messages.h"
 
 #include <stdlib.h>
@@ -18,6 +19,9 @@ typedef struct prompt_job {
     size_t generation; /* in bytes */
     wyrm_range *plain;
     size_t n_plain;
+    chat_image *given; /* the request's images */
+    image_marker markers[WYRM_MAX_IMAGES];
+    size_t n_markers;
 } prompt_job;
 
 /* Made afresh for each rendering, since a template may change what it is given. */
@@ -139,6 +143,11 @@ static void keep_text(jinja *j, prompt_job *job) {
     if (!prompt->shown.text || !job->plain || job->without.failed)
         jinja_stop(j, WYRM_ERR_MEMORY, "out of memory; close other programs");
     job->n_plain = list_marked(job->text, job->plain);
+    for (image_marker m = {0}; job->request->n_images && marker_find(j, job->text, m.end, &m);) {
+        if (m.image >= job->request->n_images || job->n_markers == WYRM_MAX_IMAGES)
+            jinja_stop(j, WYRM_ERR_ARGUMENT, "the chat template makes up images; use the model's own");
+        job->markers[job->n_markers++] = m;
+    }
 }
 
 static void write_text(jinja *j, void *user) {
@@ -215,12 +224,38 @@ static size_t list_boundaries(const wyrm_chat *chat, const wyrm_prompt *prompt, 
     return count;
 }
 
+/* The text from `start` to `end`, whose plain ranges begin at `*plain`. They are used up. */
+static wyrm_status tokenize_between(const prompt_job *job, size_t start, size_t end, wyrm_range **plain,
+                                    wyrm_error *err) {
+    wyrm_range *first = *plain;
+    for (; *plain < job->plain + job->n_plain && (*plain)->start < end; ++*plain)
+        **plain = (wyrm_range){(*plain)->start - start, (*plain)->end - start};
+    return wyrm_tokenize_guarded(job->chat->vocab, job->prompt->shown.text + start, end - start,
+                                 (start ? 0 : WYRM_TOKENIZE_BOS) | WYRM_TOKENIZE_SPECIAL, first,
+                                 (size_t)(*plain - first), &job->prompt->tokens, err);
+}
+
+static wyrm_status tokenize_with_images(const prompt_job *job, wyrm_error *err) {
+    chat_prompt *prompt = job->prompt;
+    if (!(prompt->images = ARENA_NEW(&prompt->memory, chat_image, job->n_markers)))
+        return FAIL_MEMORY(err);
+    wyrm_range *plain = job->plain;
+    size_t at = 0;
+    for (const image_marker *m = job->markers; m < job->markers + job->n_markers; at = m->end, m++) {
+        TRY(tokenize_between(job, at, m->start, &plain, err));
+        chat_image *image = &prompt->images[prompt->n_images++];
+        *image = job->given[m->image];
+        image->first = prompt->tokens.count;
+        TRY(wyrm_tokens_append(&prompt->tokens, image->tokens, image->n_tokens, err));
+    }
+    return tokenize_between(job, at, prompt->shown.length, &plain, err);
+}
+
 static wyrm_status tokenize(const prompt_job *job, wyrm_error *err) {
     chat_prompt *prompt = job->prompt;
     wyrm_prompt *shown = &prompt->shown;
     const wyrm_vocab *vocab = job->chat->vocab;
-    TRY(wyrm_tokenize_guarded(vocab, shown->text, shown->length, WYRM_TOKENIZE_BOS | WYRM_TOKENIZE_SPECIAL,
-                              job->plain, job->n_plain, &prompt->tokens, err));
+    TRY(tokenize_with_images(job, err));
     shown->tokens = prompt->tokens.ids;
     shown->n_tokens = shown->generation = prompt->tokens.count;
     for (size_t behind = 0, len; behind < shown->length - job->generation && shown->generation; behind += len)
@@ -234,9 +269,35 @@ static wyrm_status tokenize(const prompt_job *job, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static wyrm_status build(const wyrm_chat *chat, const json_t *root, chat_prompt *prompt, wyrm_error *err) {
+static wyrm_status take_images(prompt_job *job, const wyrm_image *images, size_t count, wyrm_error *err) {
+    const wyrm_chat *chat = job->chat;
+    arena *memory = &job->prompt->memory;
+    if (count && !chat->info.takes_images)
+        return FAIL(err, WYRM_ERR_ARGUMENT,
+                    "this chat takes no images; give the model a projector, and call wyrm_chat_for_model");
+    if (count > WYRM_MAX_IMAGES)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "there are %zu images; give at most %d", count, WYRM_MAX_IMAGES);
+    job->prompt->model = chat->model;
+    if (!(job->given = ARENA_NEW(memory, chat_image, count)))
+        return FAIL_MEMORY(err);
+    for (size_t i = 0; i < count; i++) {
+        const char *copy = arena_string(memory, images[i].file, images[i].size);
+        job->given[i] = (chat_image){.file = {copy, images[i].size}, .number = i + 1};
+        const wyrm_status status =
+            copy ? chat->lay_out_image(chat->model, &job->given[i], memory, err) : FAIL_MEMORY(err);
+        if (status != WYRM_OK) {
+            error_prefix(err, "image %zu", i + 1);
+            return status;
+        }
+    }
+    return WYRM_OK;
+}
+
+static wyrm_status build(const wyrm_chat *chat, const json_t *root, const wyrm_image *images, size_t n_images,
+                         chat_prompt *prompt, wyrm_error *err) {
     chat_request request;
     wyrm_status status = chat_request_read(root, &request, err);
+    request.n_images = n_images;
     prompt->schemas = request.schemas;
     prompt->strict = request.strict;
     prompt->response_schema = request.response_schema;
@@ -248,6 +309,7 @@ static wyrm_status build(const wyrm_chat *chat, const json_t *root, chat_prompt 
     prompt->splits_reasoning = request.splits_reasoning;
 
     prompt_job job = {.chat = chat, .request = &request, .prompt = prompt};
+    TRY(take_images(&job, images, n_images, err));
     status = render_or_mend(&job, err);
     strbuf_free(&job.without);
     if (status == WYRM_OK)
@@ -262,11 +324,17 @@ static wyrm_status build(const wyrm_chat *chat, const json_t *root, chat_prompt 
 
 wyrm_status wyrm_chat_prompt(const wyrm_chat *chat, const char *request, size_t length, wyrm_prompt **prompt,
                              wyrm_error *err) {
+    return wyrm_chat_prompt_with_images(chat, request, length, NULL, 0, prompt, err);
+}
+
+wyrm_status wyrm_chat_prompt_with_images(const wyrm_chat *chat, const char *request, size_t length,
+                                         const wyrm_image *images, size_t n_images, wyrm_prompt **prompt,
+                                         wyrm_error *err) {
     json_t *root;
     *prompt = NULL;
     TRY(jjson_parse_object((str){request, length}, "the request", WYRM_ERR_ARGUMENT, &root, err));
     chat_prompt *made = calloc(1, sizeof *made);
-    const wyrm_status status = made ? build(chat, root, made, err) : FAIL_MEMORY(err);
+    const wyrm_status status = made ? build(chat, root, images, n_images, made, err) : FAIL_MEMORY(err);
     json_decref(root);
     if (status == WYRM_OK)
         *prompt = &made->shown;
