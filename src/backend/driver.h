@@ -29,6 +29,8 @@ typedef struct backend_driver {
     standing (*look)(wyrm_error *why); /* loads no driver, and leaves revocation to standing_of */
     /* Appends a line that changes whenever measured speeds lose their worth. */
     void (*fingerprint)(strbuf *line);
+    /* Appends a line that names its driver's files, by standing_describe_file. It loads no driver. */
+    void (*describe_files)(strbuf *line);
     /* Restarts the program if this device needs that. Returns false if it will not be used after all. */
     bool (*prepare)(bool automatic);
     /* The checks that could crash, made in child processes before `open` and remembered. Call it before

@@ -2,11 +2,13 @@
 #include "backend/standing.h"
 
 #include "backend/check/check.h"
-#include "backend/opencl/routes.h"
+#include "base/util.h"
+#include "platform/android.h"
 #include "platform/folders.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { RECORD_LIMIT = 1 << 20 };
@@ -74,15 +76,59 @@ wyrm_status standing_prove_encoding(device *dev, wyrm_error *err) {
     return prove(dev, "encoder layers", subject, err);
 }
 
-/* The subject is the system's fingerprint, which names the firmware and the drivers' files. */
-void standing_revoke(const char *record, bool revoked) {
+void standing_describe_file(strbuf *print, const char *path) {
+    struct stat info;
+    if (stat(path, &info) == 0)
+        strbuf_printf(print, " %s=%lld,%lld.%ld", path, (long long)info.st_size,
+                      (long long)info.st_mtim.tv_sec, (long)info.st_mtim.tv_nsec);
+}
+
+static const char *const firmware_properties[] = {"ro.build.fingerprint", "ro.vendor.build.fingerprint"};
+
+/* What a revocation is held against. */
+static void describe_driver(const backend_driver *driver, strbuf *print) {
+    for (size_t i = 0; i < COUNT_OF(firmware_properties); i++)
+        strbuf_printf(print, "%s ", android_property(firmware_properties[i]).text);
+    if (driver->describe_files)
+        driver->describe_files(print);
+}
+
+/* Whether `word` of an earlier description is "PATH=SIZE,TIME" for a file that `now` describes otherwise. Any
+ * package may rewrite the linker's cache, or add to a folder. */
+static bool file_has_changed(str word, const char *now) {
+    const char *equals = memrchr(word.ptr, '=', word.len);
+    char path[PATH_BYTES], named[PATH_BYTES];
+    struct stat info;
+    if (!equals || *word.ptr != '/' ||
+        path_format(path, NULL, "%.*s", (int)(equals - word.ptr), word.ptr) != WYRM_OK ||
+        path_format(named, NULL, " %s=", path) != WYRM_OK || strstr(path, LINKER_CACHE) ||
+        stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    const char *own = strstr(now, named);
+    return own && !(strcspn(own + 1, " \n") == word.len && memcmp(own + 1, word.ptr, word.len) == 0);
+}
+
+/* wyrm's release, the environment, drivers that were added and other devices' drivers make no difference. */
+static bool driver_has_changed(const char *line, const char *now) {
+    for (size_t i = 0; i < COUNT_OF(firmware_properties); i++)
+        if (!strstr(line, android_property(firmware_properties[i]).text))
+            return true;
+    for (const char *word = line; (word = strchr(word, ' '));) {
+        word++;
+        if (file_has_changed((str){word, strcspn(word, " ")}, now))
+            return true;
+    }
+    return false;
+}
+
+void standing_revoke(const backend_driver *driver, const char *record, bool revoked) {
     if (!revoked) {
         forget(record);
         return;
     }
     char path[PATH_BYTES];
     strbuf print = {0};
-    opencl_fingerprint(&print);
+    describe_driver(driver, &print);
     const bool written = !print.failed && look_up(record, print.data, true);
     strbuf_free(&print);
     /* A disk that is too full for the line can usually still hold an empty file. */
@@ -94,20 +140,22 @@ void standing_revoke(const char *record, bool revoked) {
 }
 
 /* Unlike a pass, a revocation must hold when in doubt. */
-bool standing_is_revoked(const char *record) {
+bool standing_is_revoked(const backend_driver *driver, const char *record) {
     char path[PATH_BYTES];
     if (!standing_record_path(path, record, false) || access(path, F_OK) != 0)
         return false;
-    strbuf lines = {0};
-    bool revoked = file_read(path, RECORD_LIMIT, &lines, NULL) != WYRM_OK || lines.len == 0;
+    strbuf lines = {0}, now = {0};
+    describe_driver(driver, &now);
+    bool revoked = now.failed || file_read(path, RECORD_LIMIT, &lines, NULL) != WYRM_OK || lines.len == 0;
     for (char *rest = lines.data, *line; !revoked && (line = strsep(&rest, "\n"));)
-        revoked = *line && !driver_differs_from(line);
+        revoked = *line && !driver_has_changed(line, now.data);
+    strbuf_free(&now);
     strbuf_free(&lines);
     return revoked;
 }
 
 wyrm_status standing_check_revocation(const backend *b, wyrm_error *err) {
-    if (verifying || !b->driver->revocations || !standing_is_revoked(b->driver->revocations))
+    if (verifying || !b->driver->revocations || !standing_is_revoked(b->driver, b->driver->revocations))
         return WYRM_OK;
     return FAIL(
         err, WYRM_ERR_DEVICE,

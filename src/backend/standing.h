@@ -24,9 +24,12 @@ wyrm_status standing_prove(device *dev, wyrm_error *err);
 wyrm_status standing_prove_encoding(device *dev, wyrm_error *err);
 
 /* What has given wrong results in `wyrm verify` is revoked, in every release, until it passes or the firmware
- * or a driver changes. `record` names the file. */
-void standing_revoke(const char *record, bool revoked);
-bool standing_is_revoked(const char *record);
+ * or its own driver changes. `record` names the file. */
+void standing_revoke(const backend_driver *driver, const char *record, bool revoked);
+bool standing_is_revoked(const backend_driver *driver, const char *record);
+/* For a driver's `describe_files`: appends a space and a word that changes with the file, if that exists. */
+void standing_describe_file(strbuf *print, const char *path);
+#define LINKER_CACHE "/etc/ld.so.cache"
 /* Fails, with the reason, if the back end's device is revoked and this process is not verifying it. */
 wyrm_status standing_check_revocation(const backend *b, wyrm_error *err);
 

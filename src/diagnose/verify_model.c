@@ -214,7 +214,7 @@ wyrm_status verify_model(const backend *tested, const wyrm_model *model, int gpu
     comparison c = {.model = model, .gpu_layers = gpu_layers > 0 ? gpu_layers : -1, .report = json_object()};
     const wyrm_status status = compare(&c, tested, err);
     if (tested->driver->revocations && (status == WYRM_OK || c.wrong))
-        standing_revoke(tested->driver->revocations, c.wrong);
+        standing_revoke(tested->driver, tested->driver->revocations, c.wrong);
     free(c.logits);
     wyrm_tokens_free(&c.tokens);
     TRY(verify_send(VERIFY_FIELDS, c.report, err));

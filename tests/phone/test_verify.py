@@ -1,6 +1,7 @@
 """`wyrm verify` passes only what computes correctly."""
 
 import json
+import re
 
 import numpy as np
 from models import tiny_models
@@ -85,6 +86,18 @@ def test_a_revocation_lapses_only_with_the_driver(make_phone, tiny_model):
     with (phone.root / "vendor/lib64/libOpenCL_adreno.so").open("ab") as driver:
         driver.write(b"an update")
     phone(*run)
+
+    # Version 1 of the other devices' records named the GPU's files, which are no reason to lift them.
+    tier = re.search(
+        r"\((\w+)", phone.report("bench", tiny_model, "-dev", "cpu", "-p", 0, "-n", 1)[0]["device_name"]
+    )[1]
+    for name in "npu", tier:
+        record.with_name(f"{name}-revoked").write_text(line)
+    assert "the NPU gave wrong results" in phone(*run[:-1], "npu", code=1).stderr
+    assert "they gave wrong results" in phone(*run[:-1], "cpu", "--kernels", tier, code=1).stderr
+    library = phone.root / "vendor/lib64/libcdsprpc.so"
+    record.with_name("npu-revoked").write_text(f"{line.strip()} {library}=1,1.0\n")
+    assert "wrong results" not in phone(*run[:-1], "npu", code=None).stderr
 
 
 def test_two_crashes_disable_a_step_and_verify_tries_it_again(make_phone, tiny_model):

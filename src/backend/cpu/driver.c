@@ -47,7 +47,7 @@ static int index_of(const char *tier) {
 }
 
 static wyrm_status prove_tier(const char *tier, wyrm_error *err) {
-    if (standing_is_revoked(revocations_of(tier, (char[NAME_BYTES]){0})))
+    if (standing_is_revoked(&cpu_driver, revocations_of(tier, (char[NAME_BYTES]){0})))
         return FAIL(err, WYRM_ERR_DEVICE, "they gave wrong results in 'wyrm verify'");
     /* So that a disk that cannot keep a pass costs one check for each process. */
     static _Atomic uint64_t proved_cores[MOST_TIERS];
@@ -98,7 +98,7 @@ static wyrm_status probe(const wyrm_engine_options *options, wyrm_error *err) {
 }
 
 static void judge_tier(const char *tier, bool correct) {
-    standing_revoke(revocations_of(tier, (char[NAME_BYTES]){0}), !correct);
+    standing_revoke(&cpu_driver, revocations_of(tier, (char[NAME_BYTES]){0}), !correct);
 }
 
 const backend_driver cpu_driver = {

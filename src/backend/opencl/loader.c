@@ -1,5 +1,6 @@
 #include "backend/opencl/loader.h"
 
+#include "backend/opencl/device.h"
 #include "backend/opencl/routes.h"
 #include "backend/standing.h"
 #include "base/log.h"
@@ -90,6 +91,7 @@ static bool prepare(bool automatic) {
 static wyrm_status open_and_prove(const void *options, wyrm_error *err) {
     device *dev;
     TRY(backend_gpu.open(options, &dev, err));
+    gpu_device_of(dev)->unheard = true;
     return standing_prove(dev, err);
 }
 
@@ -127,6 +129,7 @@ const backend_driver opencl_driver = {.title = "GPU",
                                       .tunes_each_shape = true,
                                       .look = look,
                                       .fingerprint = opencl_fingerprint,
+                                      .describe_files = opencl_fingerprint,
                                       .prepare = prepare,
                                       .probe = first_check,
                                       .forget = forget};

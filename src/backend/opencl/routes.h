@@ -80,9 +80,6 @@ void opencl_search_choose(route_choice *choice);
 
 /* Appends one line that changes whenever the driver may have. */
 void opencl_fingerprint(strbuf *print);
-/* Whether a line that ends with an earlier fingerprint shows other firmware, or a driver's file that has
- * since changed. wyrm's release, the environment and drivers that were added make no difference. */
-bool driver_differs_from(const char *line);
 
 void opencl_search_forget(void);
 

@@ -2,6 +2,7 @@
  * is a fault, the route's name, and why there is no GPU. */
 #include "backend/opencl/routes.h"
 
+#include "backend/standing.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "platform/folders.h"
@@ -9,11 +10,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define RECORD_FORMAT "wyrm opencl route 1"
-#define LINKER_CACHE "/etc/ld.so.cache"
 
 enum {
     RECORD_LIMIT = 1 << 20,
@@ -21,20 +20,13 @@ enum {
     FAILURE_SECONDS = 24 * 60 * 60, /* not every cure shows in the fingerprint */
 };
 
-static void describe_file(strbuf *print, const char *path) {
-    struct stat info;
-    if (stat(path, &info) == 0)
-        strbuf_printf(print, " %s=%lld,%lld.%ld", path, (long long)info.st_size,
-                      (long long)info.st_mtim.tv_sec, (long)info.st_mtim.tv_nsec);
-}
-
 static void describe_icd_folder(strbuf *print, const char *path) {
     char file[PATH_BYTES];
-    describe_file(print, path);
+    standing_describe_file(print, path);
     DIR *folder = opendir(path);
     for (const char *name; (name = folder_next(folder));)
         if (path_format(file, NULL, "%s/%s", path, name) == WYRM_OK)
-            describe_file(print, file);
+            standing_describe_file(print, file);
 }
 
 /* Everything cheap to look at that decides which driver loads and which devices it shows. */
@@ -52,7 +44,7 @@ static void describe_system(strbuf *print) {
                   android_property("ro.vendor.build.fingerprint").text);
     for (size_t i = 0; i < COUNT_OF(files); i++)
         if (system_path(path, "%s", files[i]))
-            describe_file(print, path);
+            standing_describe_file(print, path);
     for (size_t i = 0; i < COUNT_OF(nodes); i++)
         strbuf_printf(print, " %d", system_path(path, "%s", nodes[i]) && access(path, R_OK | W_OK) == 0);
     for (size_t i = 0; i < COUNT_OF(variables); i++)
@@ -74,34 +66,6 @@ void opencl_fingerprint(strbuf *print) {
         strbuf_truncate(print, start + strlen(print->data + start));
     }
     strbuf_putc(print, '\n');
-}
-
-/* `word` is "PATH=SIZE,TIME" if describe_file wrote it. Any package may rewrite the linker's cache. */
-static bool file_has_changed(str word) {
-    const char *equals = memrchr(word.ptr, '=', word.len);
-    char path[PATH_BYTES];
-    struct stat info;
-    if (!equals || *word.ptr != '/' ||
-        path_format(path, NULL, "%.*s", (int)(equals - word.ptr), word.ptr) != WYRM_OK ||
-        strstr(path, LINKER_CACHE) || stat(path, &info) != 0 || !S_ISREG(info.st_mode))
-        return false;
-    strbuf now = {0};
-    describe_file(&now, path);
-    const bool changed = !now.failed && now.len > 0 && !str_is(word, now.data + 1);
-    strbuf_free(&now);
-    return changed;
-}
-
-bool driver_differs_from(const char *line) {
-    if (!strstr(line, android_property("ro.build.fingerprint").text) ||
-        !strstr(line, android_property("ro.vendor.build.fingerprint").text))
-        return true;
-    for (const char *word = line; (word = strchr(word, ' '));) {
-        word++;
-        if (file_has_changed((str){word, strcspn(word, " ")}))
-            return true;
-    }
-    return false;
 }
 
 static void begin_record(strbuf *record) {

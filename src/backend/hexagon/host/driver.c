@@ -133,6 +133,12 @@ static void fingerprint(strbuf *line) {
     strbuf_puts(line, identity);
 }
 
+static void describe_files(strbuf *line) {
+    char path[PATH_BYTES];
+    if (system_path(path, VENDOR_FOLDER "/" NPU_DRIVER))
+        standing_describe_file(line, path);
+}
+
 /* If the restart fails, the driver may load all the same. */
 static bool prepare(bool automatic) {
     if (npu_current_standing(NULL) < (automatic ? STANDING_GOOD : STANDING_FAULTED))
@@ -168,6 +174,7 @@ const backend_driver npu_driver = {.title = "NPU",
                                    .offloads = true,
                                    .look = npu_current_standing,
                                    .fingerprint = fingerprint,
+                                   .describe_files = describe_files,
                                    .prepare = prepare,
                                    .probe = first_check,
                                    .judge = npu_judge,
