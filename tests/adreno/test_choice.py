@@ -136,8 +136,9 @@ def test_a_replay_that_is_wrong_is_not_used(adreno, read):
 
 
 def test_a_replay_that_is_wrong_does_not_reach_the_logits(adreno, read):
-    read(fault="replay", faulty="gemv ")
-    assert adreno.count("replay") == 1  # that of the check
+    (warning,) = read(fault="replay", faulty="gemv ")
+    assert "not using recorded queues" in warning
+    assert adreno.count("replay") == 2  # those of the check: in its child process, and again to say so
     assert read() == [] and adreno.count("replay") == 0
 
 

@@ -116,7 +116,8 @@ static wyrm_status vet_recording(choice *c, const gpu_variant *v, wyrm_error *er
         wyrm_error why;
         const wyrm_status status = gpu_trial_check(&c->trial, v, true, &list, &why);
         gpu_list_free(&c->trial.prog, &list);
-        if (status != WYRM_ERR_MEMORY)
+        /* A failure that is safe to repeat is left to the process that can mention it. */
+        if (status == WYRM_OK || (status != WYRM_ERR_MEMORY && (!dev->unheard || dev->hung)))
             ledger_put(&dev->verdicts, key, status == WYRM_OK ? PASSED : FAILED, NULL);
         TRY(gpu_answers(dev, err));
         if (status != WYRM_OK && status != WYRM_ERR_MEMORY) {

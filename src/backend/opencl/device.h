@@ -68,6 +68,7 @@ typedef struct gpu_device {
 
     /* For choose.c. */
     ledger verdicts, winners;
+    bool unheard; /* in the child of a first check, whose warnings nobody sees */
     uint64_t build_key;
     uint64_t mentioned; /* a bit for each row of the table of variants that the user knows was skipped */
     uint64_t *tuned;    /* the shapes that have been since the device was opened */
