@@ -412,7 +412,7 @@ static const spec specs[] = {
     {"glu Q4_0",       build_glu, T1(Q4_0),       {288, 131}, 0,             tile_batches},
     {"glu Q8_0",       build_glu, T1(Q8_0),       {160, 160}, BIASED | GELU, few_batches},
     {"glu Q4_K",       build_glu, T1(Q4_K),       {512, 256}, NORMED,        few_batches},
-    {"glu mixed",      build_glu, T2(Q4_K, Q6_K), {256, 133}, 0,             few_batches},
+    {"glu mixed",      build_glu, T2(Q4_K, Q6_K), {256, 517}, 0,             few_batches},
     {"glu F16 factor", build_glu, T1(F16),        {72, 130},  NO_UP | GELU,  few_batches},
     {"norm",           build_norm, T1(F32),       {1153, 1153}, ACCUMULATES, few_batches},
     {"norm groups",    build_norm, T1(F32),       {120, 24},  0,             few_batches},
