@@ -54,7 +54,7 @@ static json_t *describe_usage(const embeddings *e) {
                      (json_int_t)e->n_tokens);
 }
 
-void embeddings_write_list(strbuf *out, const embeddings *e, const char *model_name, bool base64) {
+void embeddings_write_list(strbuf *out, const embeddings *e, const char *model, bool base64) {
     strbuf_puts(out, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0; i < e->count; i++) {
         strbuf_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "", i);
@@ -64,7 +64,7 @@ void embeddings_write_list(strbuf *out, const embeddings *e, const char *model_n
     strbuf_puts(out, "],\"usage\":");
     json_append(out, describe_usage(e));
     strbuf_puts(out, ",\"model\":");
-    json_t *name = json_text(str_of(model_name));
+    json_t *name = json_text(str_of(model));
     json_encode_to(out, name, JSON_ENCODE_ANY);
     json_decref(name);
     strbuf_putc(out, '}');
@@ -76,7 +76,7 @@ static int by_score(const void *a, const void *b) {
     return *x != *y ? (*x < *y) - (*x > *y) : (x > y) - (x < y);
 }
 
-json_t *embeddings_ranking(const embeddings *scores, const char *model_name, size_t top_n) {
+json_t *embeddings_ranking(const embeddings *scores, const char *model, size_t top_n) {
     const float **order = (const float **)calloc(scores->count + 1, sizeof *order);
     if (!order)
         return NULL;
@@ -89,7 +89,7 @@ json_t *embeddings_ranking(const embeddings *scores, const char *model_name, siz
                                       "relevance_score", (double)*order[i]));
     free((void *)order);
     return json_pack("{s:s, s:o, s:o, s:o}", "object", "list", "results", results, "usage",
-                     describe_usage(scores), "model", json_text(str_of(model_name)));
+                     describe_usage(scores), "model", json_text(str_of(model)));
 }
 
 static wyrm_status read_ids(const json_t *ids, const char *key, arena *memory, wyrm_passage *p,

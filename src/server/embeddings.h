@@ -20,10 +20,10 @@ wyrm_status embeddings_compute(const wyrm_model *model, wyrm_embedder *embedder,
 void embeddings_write_vector(strbuf *out, const embeddings *e, size_t index);
 
 /* Appends OpenAI's reply. */
-void embeddings_write_list(strbuf *out, const embeddings *e, const char *model_name, bool base64);
+void embeddings_write_list(strbuf *out, const embeddings *e, const char *model, bool base64);
 
 /* The reply to a request to rerank: the `top_n` best, in order. NULL if memory has run out. */
-json_t *embeddings_ranking(const embeddings *scores, const char *model_name, size_t top_n);
+json_t *embeddings_ranking(const embeddings *scores, const char *model, size_t top_n);
 
 /* Embeds a field of the body, which is a text, token ids or a list of either, with the body's `dimensions`.
  * The request holds its model, which this loads. */
