@@ -72,7 +72,8 @@ gpu_list *gpu_next_list(gpu_program *prog, gpu_list *previous) {
 
 /* False if the step does not need the launch. */
 static bool size_grid(const gpu_grid *grid, gpu_view view, size_t global[3]) {
-    if (view.rows < grid->least_rows || (grid->most_rows && view.rows > grid->most_rows))
+    if (view.rows < grid->least_rows || (grid->most_rows && view.rows > grid->most_rows) ||
+        (grid->if_revocable && !view.revocable))
         return false;
     const int per_row = MAX(grid->per_row, 1), tile = MAX(grid->tile, 1);
     const int items = view.rows * per_row;

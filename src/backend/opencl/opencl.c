@@ -75,6 +75,7 @@ static void lay_out_lists(gpu_program *prog) {
         for (gpu_batch batch = 0; batch < N_BATCHES; batch++)
             prog->lists[side][batch] = (gpu_list){.side = side, .batch = batch, .most_rows = most[batch]};
     }
+    prog->redo = prog->lists[SIDE_ROWS][BATCH_FEW];
 }
 
 static wyrm_status bind_plan(gpu_program *prog, wyrm_error *err) {
@@ -100,6 +101,7 @@ static void unload(program *base) {
             gpu_list_free(prog, &prog->lists[side][batch]);
     gpu_list_free(prog, &prog->keep);
     gpu_list_free(prog, &prog->select);
+    gpu_list_free(prog, &prog->redo);
     gpu_memory_free(prog);
     if (!prog->dev->hung)
         free(prog);
@@ -147,7 +149,8 @@ static wyrm_status load(device *dev, const plan *p, const program_limits *limits
      .read_page = gpu_read_page,                                                             \
      .write_page = gpu_write_page,                                                           \
      .read_state = gpu_read_state,                                                           \
-     .write_state = gpu_write_state}
+     .write_state = gpu_write_state,                                                         \
+     .take_back = gpu_take_back}
 
 const backend backend_gpu = OPENCL_BACKEND("gpu", open_gpu);
 const backend backend_opencl = OPENCL_BACKEND("opencl", open_any);

@@ -17,7 +17,12 @@ typedef enum gpu_side { SIDE_ROWS, SIDE_OUTPUTS, N_SIDES } gpu_side;
 
 /* The head of one side's part of the step buffer: STEP in kernels/common.cl. */
 typedef struct gpu_view {
-    int32_t rows, runs, pages, shortlist;
+    int32_t rows, runs, pages;
+    union {
+        int32_t shortlist; /* for the outputs */
+        int32_t revocable; /* for the rows */
+        int32_t first_row; /* for the rows that are run again: where they lay in their step */
+    };
 } gpu_view;
 
 /* The work-groups of a launch. Axis 0 follows the step: it has a group for every `tile` items, at `per_row`
@@ -30,6 +35,7 @@ typedef struct gpu_grid {
     int experts;  /* items are routes, and no tile crosses from one of so many experts to the next */
     int groups1, groups2;
     int least_rows, most_rows; /* of the steps that need the launch, where they are not 0 */
+    bool if_revocable;         /* only such steps need it */
     /* For attention, as KV_SPLITS takes them. */
     enum { SPLITS_NONE, SPLITS_ON_AXIS2, SPLITS_REQUIRED } splits;
     int budget, most_pages;
@@ -127,7 +133,8 @@ typedef struct gpu_program {
     int first_output_op; /* n_ops if there is no OP_KEEP_OUTPUTS */
     int n_ops_bound;
     gpu_list lists[N_SIDES][N_BATCHES];
-    gpu_list keep, select;
+    gpu_list keep, select, redo;
+    step_row revocable[MOST_REVOCABLE_ROWS]; /* the rows of the last such step */
     gpu_deferred deferred;
     int most_shortlist; /* 0 if the result cannot be shortlisted */
 
@@ -244,6 +251,9 @@ wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_er
 wyrm_status gpu_bind_clamp(gpu_program *prog, const op_clamp *o, wyrm_error *err);
 /* Its FINISH_ flags. */
 int gpu_activation_flags(activation a);
+/* What the op keeps for gpu_take_back. */
+size_t gpu_kept_bytes(const plan *p, const program_limits *limits, const op *o);
+wyrm_status gpu_prepare_norm(gpu_program *prog, const op_norm *o, gpu_norm *n, wyrm_error *err);
 /* `gate` has no buffer, or is what the result is multiplied by after SiLU. */
 wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, gpu_place gate,
                           wyrm_error *err);
@@ -253,6 +263,7 @@ wyrm_status gpu_bind_outputs(gpu_program *prog, wyrm_error *err);
 /* The rest of the back-end interface, from step.c and state.c. */
 wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err);
 wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err);
+wyrm_status gpu_take_back(program *base, int first_row, int n_rows, wyrm_error *err);
 wyrm_status gpu_reserve(program *base, page_pool pool, int n_pages, wyrm_error *err);
 wyrm_status gpu_read_page(program *prog, page_pool pool, int page, void *portable, wyrm_error *err);
 wyrm_status gpu_write_page(program *prog, page_pool pool, int page, const void *portable, wyrm_error *err);

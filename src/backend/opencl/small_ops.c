@@ -1,18 +1,11 @@
-/* Binds the ops that have only one kernel each: norms, gates, clamps, rotations, recurrent layers and the
- * choice of outputs.
- */
+/* Binds the ops that have only one kernel each: norms, gates, clamps, rotations and the choice of outputs. */
 #include "backend/opencl/program.h"
 
 #include <stdlib.h>
 
-extern const unsigned char opencl_rows[], opencl_rotate[], opencl_convolve[], opencl_delta_net[],
-    opencl_select[];
+extern const unsigned char opencl_rows[], opencl_rotate[], opencl_select[];
 
-enum { ROW_LANES = 64, ROTATE_LANES = 128, DELTA_LANES = 128, DELTA_ROWS = 16, SELECT_LANES = 128 };
-
-static int floats_at_once(int width) {
-    return width % 4 ? 1 : 4;
-}
+enum { ROW_LANES = 64, ROTATE_LANES = 128, SELECT_LANES = 128 };
 
 wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, gpu_place gate,
                           wyrm_error *err) {
@@ -31,7 +24,7 @@ wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, 
                         err);
 }
 
-static wyrm_status prepare_norm(gpu_program *prog, const op_norm *o, gpu_norm *n, wyrm_error *err) {
+wyrm_status gpu_prepare_norm(gpu_program *prog, const op_norm *o, gpu_norm *n, wyrm_error *err) {
     const gpu_place out = gpu_place_of(prog, o->out);
     *n = (gpu_norm){gpu_place_of(prog, o->in),
                     o->accumulate ? out : (gpu_place){0},
@@ -97,7 +90,7 @@ static wyrm_status bind_lone_norm(gpu_program *prog, gpu_list *list, const op_no
 
 wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err) {
     gpu_norm n;
-    TRY(prepare_norm(prog, o, &n, err));
+    TRY(gpu_prepare_norm(prog, o, &n, err));
     FOR_EACH_LIST(list, prog) {
         TRY(list->batch == BATCH_ONE ? bind_lone_norm(prog, list, o, n, err)
                                      : gpu_emit_norm(prog, list, &n, (gpu_place){0}, err));
@@ -154,80 +147,6 @@ wyrm_status gpu_bind_clamp(gpu_program *prog, const op_clamp *o, wyrm_error *err
                                   ARG_OPERAND(prog, o->out), ARG_INT(o->out.width), ARG_FLOAT(o->bounds.low),
                                   ARG_FLOAT(o->bounds.high), ARG_INT(finish)),
                          err));
-    }
-    return WYRM_OK;
-}
-
-static wyrm_status bind_convolution(gpu_program *prog, const convolution *conv, int state, operand in,
-                                    gpu_place out, bool gated, wyrm_error *err) {
-    const size_t channels = (size_t)conv->channels, n_taps = (size_t)conv->n_taps;
-    float *by_tap = malloc(channels * n_taps * sizeof *by_tap);
-    if (!by_tap)
-        return FAIL_MEMORY(err);
-    for (size_t i = 0; i < channels * n_taps; i++)
-        by_tap[i % n_taps * channels + i / n_taps] = conv->taps[i];
-    cl_mem taps;
-    const wyrm_status status = gpu_upload(prog, by_tap, channels * n_taps, &taps, err);
-    free(by_tap);
-    TRY(status);
-
-    gpu_source source = {.kernel = "convolve", .text = opencl_convolve};
-    gpu_source_define(&source, "WIDE", floats_at_once(conv->channels));
-    gpu_source_define(&source, "TAPS", conv->n_taps);
-    gpu_source_define(&source, "GATED", gated);
-    const gpu_grid grid = {.lanes = ROW_LANES,
-                           .tile = CONVOLVE_ROWS,
-                           .by_runs = true,
-                           .groups1 = DIV_UP(conv->channels / floats_at_once(conv->channels), ROW_LANES)};
-    FOR_EACH_LIST(list, prog) {
-        TRY(gpu_list_add(prog, list, &source, grid,
-                         GPU_ARGS(ARG_STEP(prog, list), ARG_OPERAND(prog, in), ARG_PLACE(out),
-                                  ARG_BUFFER(taps), ARG_INT(conv->channels), ARG_BUFFER(prog->states[state]),
-                                  ARG_INT(prog->plan->states[state].floats)),
-                         err));
-    }
-    return WYRM_OK;
-}
-
-wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err) {
-    return bind_convolution(prog, &o->conv, o->state, o->in, gpu_place_of(prog, o->out), true, err);
-}
-
-wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_error *err) {
-    gpu_place qkv = {.stride = ROUND_UP(o->conv.channels, OPERAND_ALIGN)};
-    cl_mem decay, alpha_bias;
-    TRY(gpu_scratch(prog, SCRATCH_HIDDEN, (size_t)prog->limits.rows * (size_t)qkv.stride * sizeof(float),
-                    &qkv.buffer, err));
-    TRY(gpu_upload(prog, o->decay, (size_t)o->value_heads, &decay, err));
-    TRY(gpu_upload(prog, o->alpha_bias, (size_t)o->alpha.width, &alpha_bias, err));
-    TRY(bind_convolution(prog, &o->conv, o->state, o->qkv, qkv, false, err));
-
-    gpu_norm norm;
-    TRY(prepare_norm(prog, &(op_norm){o->out, o->out, o->norm, o->head_size, o->eps, .scale = 1}, &norm,
-                     err));
-    norm.sigmoid_gate = o->by_channel;
-
-    gpu_source source = {.kernel = "delta_net", .text = opencl_delta_net};
-    gpu_source_define(&source, "BY_CHANNEL", o->by_channel);
-    gpu_source_define(&source, "SIZE", o->head_size);
-    /* An Adreno is bound by reading q and k from local memory, and a large GPU by the time of one token. */
-    const int each = prog->dev->family == GPU_ADRENO && o->head_size <= 128 ? 2 : 1;
-    gpu_source_define(&source, "EACH", each);
-    const gpu_grid grid = {.lanes = DELTA_LANES,
-                           .tile = WHOLE_RUN,
-                           .by_runs = true,
-                           .groups1 = o->value_heads,
-                           .groups2 = DIV_UP(o->head_size, each * DELTA_ROWS)};
-    FOR_EACH_LIST(list, prog) {
-        TRY(gpu_list_add(
-            prog, list, &source, grid,
-            GPU_ARGS(ARG_STEP(prog, list), ARG_PLACE(qkv), ARG_OPERAND(prog, o->alpha),
-                     ARG_OPERAND(prog, o->beta), ARG_OPERAND(prog, o->out), ARG_BUFFER(decay),
-                     ARG_BUFFER(alpha_bias), ARG_INT(o->key_heads), ARG_BUFFER(prog->states[o->state]),
-                     ARG_INT(prog->plan->states[o->state].floats),
-                     ARG_INT(o->conv.channels * (o->conv.n_taps - 1)), ARG_FLOAT(o->least_log_decay)),
-            err));
-        TRY(gpu_emit_norm(prog, list, &norm, gpu_place_of(prog, o->z), err));
     }
     return WYRM_OK;
 }

@@ -12,8 +12,9 @@ static gpu_view *view_of(const gpu_program *prog, gpu_side side) {
     return (gpu_view *)prog->step_copy.data + prog->views[side];
 }
 
-static gpu_view describe_side(const gpu_program *prog, const step *s, gpu_side side, int shortlist) {
-    gpu_view view = {.rows = side == SIDE_ROWS ? s->n_rows : s->n_outputs, .shortlist = shortlist};
+/* `view` has only its last field. */
+static gpu_view describe_side(const gpu_program *prog, const step *s, gpu_side side, gpu_view view) {
+    view.rows = side == SIDE_ROWS ? s->n_rows : s->n_outputs;
     view_row *rows = (view_row *)(view_of(prog, side) + 1);
     for (int i = view.rows - 1; i >= 0; i--) {
         const step_row row = s->rows[side == SIDE_ROWS ? i : s->outputs[i]];
@@ -99,14 +100,17 @@ wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err) {
     const plan *p = prog->plan;
     const bool keeps = prog->first_output_op < p->n_ops;
     const int shortlist = s->shortlist <= prog->most_shortlist ? MAX(s->shortlist, 0) : 0;
-    const gpu_view rows = describe_side(prog, s, SIDE_ROWS, shortlist);
-    const gpu_view outputs = keeps ? describe_side(prog, s, SIDE_OUTPUTS, shortlist) : (gpu_view){0};
+    const gpu_view rows = describe_side(prog, s, SIDE_ROWS, (gpu_view){.revocable = s->revocable});
+    const gpu_view outputs =
+        keeps ? describe_side(prog, s, SIDE_OUTPUTS, (gpu_view){.shortlist = shortlist}) : (gpu_view){0};
     prog->running[SIDE_ROWS] = p->starts_at_outputs ? NULL : list_for(prog, SIDE_ROWS, rows.rows);
     prog->running[SIDE_OUTPUTS] = list_for(prog, SIDE_OUTPUTS, outputs.rows);
     prog->result = (step_result){prog->result_copy.data, NULL, p->result.width, p->strides[p->result.buffer]};
     if (!prog->running[SIDE_ROWS] && !prog->running[SIDE_OUTPUTS])
         return WYRM_OK;
 
+    if (s->revocable)
+        memcpy(prog->revocable, s->rows, (size_t)s->n_rows * sizeof *s->rows);
     prog->first_op = s->first_op;
     prog->end_op = s->end_op < p->n_ops ? s->end_op : 0;
     prog->step_work = rows.rows * prog->row_work;
@@ -122,7 +126,7 @@ wyrm_status gpu_submit(program *base, const step *s, wyrm_error *err) {
         TRY(gpu_list_run(prog, prog->running[SIDE_OUTPUTS], outputs, err));
     }
     if (prog->end_op == 0 && (!keeps || outputs.rows > 0))
-        TRY(fetch_result(prog, keeps ? outputs : rows, err));
+        TRY(fetch_result(prog, keeps ? outputs : (gpu_view){.rows = rows.rows}, err));
     return gpu_status(prog->dev, prog->dev->cl.clFlush(prog->dev->queue), "start a step", err);
 }
 
@@ -141,5 +145,18 @@ wyrm_status gpu_wait(program *base, step_result *result, wyrm_error *err) {
     gpu_list_account(prog, &prog->keep);
     gpu_list_account(prog, &prog->select);
     *result = prog->result;
+    return WYRM_OK;
+}
+
+wyrm_status gpu_take_back(program *base, int first_row, int n_rows, wyrm_error *err) {
+    gpu_program *prog = gpu_program_of(base);
+    TRY(gpu_answers(prog->dev, err));
+    const step again = {prog->revocable + first_row, .n_rows = n_rows};
+    const gpu_view view = describe_side(prog, &again, SIDE_ROWS, (gpu_view){.first_row = first_row});
+    TRY(send(prog, prog->step, prog->step_copy.data, prog->step_copy.bytes, err));
+    TRY(gpu_list_run(prog, &prog->redo, view, err));
+    base->waits++;
+    TRY(gpu_status(prog->dev, gpu_finish(prog->dev), "take back drafted rows", err));
+    gpu_list_account(prog, &prog->redo);
     return WYRM_OK;
 }

@@ -267,6 +267,7 @@ size_t gpu_extra_scratch(const device *base, const plan *p, const program_limits
         else if (rows > FEW_ROWS && expands)
             bytes = op_expanded_bytes(dev, o);
         total += bytes > largest ? bytes : 0;
+        total += gpu_kept_bytes(p, limits, o);
         largest = MAX(largest, bytes);
     }
     return total;

@@ -27,13 +27,22 @@
 #define STORE4(pointer, value) (*(global float4 *)(pointer) = (value))
 
 /* What changes between steps. From `view` on, it describes either all the rows or the output rows: first
- * (rows, runs, pages in the longest sequence, shortlist), then for each row (sequence, position, rows left in
- * its run, positions that it may see ahead). A run is the rows of one sequence. */
+ * (rows, runs, pages in the longest sequence, and the last of program.h's gpu_view), then for each row
+ * (sequence, position, rows left in its run, positions that it may see ahead). A run is the rows of one
+ * sequence. */
 #define STEP global const int4 *step, int view
 #define STEP_ROWS (step[view].x)
 #define STEP_PAGES (step[view].z)
 #define STEP_SHORTLIST (step[view].w)
+#define STEP_REVOCABLE (step[view].w)
+#define STEP_FIRST_ROW (step[view].w)
 #define STEP_ROW(row) (step[view + 1 + (row)])
+
+/* Each sequence's recurrent state goes from `old_states` to `states`, which are usually the same. If the
+ * kernel `keeps` and the step is revocable, it is also copied to `earlier_states`. */
+#define STATES(type)                                                                            \
+    global const type *old_states, global type *states, global type *earlier_states, int keeps, \
+        int state_floats
 
 /* Cuts each run, at `per_row` items a row, into tiles of `size` items. Returns (the run's first row, its
  * rows, the first item) of tile `index`, with no rows if there is no such tile. */

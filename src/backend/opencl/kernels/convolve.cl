@@ -12,25 +12,27 @@ typedef float floats;
 #endif
 
 KERNEL(64)
-convolve(STEP, INPUT(in), OUTPUT(out), global const floats *restrict taps, int channels,
-         global floats *states, int state_floats) {
+convolve(STEP, INPUT(in), OUTPUT(out), global const floats *restrict taps, int channels, STATES(floats)) {
     const int3 tile = find_tile(step, view, GROUP(0), 1, CONVOLVE_ROWS);
     const int own = GROUP(1) * 64 + LANE, length = channels / WIDE, rows = tile.y - tile.z;
     if (own >= length || tile.y == 0)
         return;
     const bool fresh = STEP_ROW(tile.x).y == 0;
-    global floats *state = states + (STEP_ROW(tile.x).x * (state_floats / WIDE) + own);
+    const int state = STEP_ROW(tile.x).x * (state_floats / WIDE) + own;
 #define AT(i, part) ((global const floats *)ROW(in, tile.x + (i)))[(part) * length + own]
 #define NEW(i) (GATED ? AT(i, 0) * AT(i, 2) : AT(i, 0))
-#define PAST(i) ((i) >= 0 ? NEW(i) : fresh ? (floats)0 : state[((i) + KEPT) * length])
+#define PAST(i) ((i) >= 0 ? NEW(i) : fresh ? (floats)0 : old_states[state + ((i) + KEPT) * length])
 
     floats tap[TAPS], past[KEPT];
     UNROLL
     for (int t = 0; t < TAPS; t++)
         tap[t] = taps[t * length + own];
     UNROLL
-    for (int t = 0; t < KEPT; t++)
+    for (int t = 0; t < KEPT; t++) {
         past[t] = PAST(tile.z - KEPT + t);
+        if (keeps && STEP_REVOCABLE && tile.z == 0)
+            earlier_states[state + t * length] = past[t];
+    }
     floats next = NEW(tile.z);
     ROLLED
     for (int i = tile.z; i < tile.z + min(rows, CONVOLVE_ROWS); i++) {
@@ -48,5 +50,5 @@ convolve(STEP, INPUT(in), OUTPUT(out), global const floats *restrict taps, int c
     UNROLL
     for (int t = 0; t < KEPT; t++)
         if (tile.z == 0)
-            state[t * length] = rows > CONVOLVE_ROWS ? NEW(tile.y - KEPT + t) : past[t];
+            states[state + t * length] = rows > CONVOLVE_ROWS ? NEW(tile.y - KEPT + t) : past[t];
 }

@@ -48,8 +48,8 @@ INLINE void fetch_token(token_share *own, global const float *row, int head, int
 
 KERNEL(LANES)
 delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const float *restrict decays,
-          global const float *restrict alpha_bias, int key_heads, global float *states, int state_floats,
-          int first_float, float least_log_decay) {
+          global const float *restrict alpha_bias, int key_heads, STATES(float), int first_float,
+          float least_log_decay) {
     local float4 queries[STAGE][SHARE * READERS], keys[STAGE][SHARE * READERS];
 #if BY_CHANNEL
     local float4 column_decays[STAGE][SHARE * READERS];
@@ -62,17 +62,21 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
     const int3 run = find_tile(step, view, GROUP(0), 1, WHOLE_RUN);
     const int head = GROUP(1), part = LANE % 8, r = GROUP(2) * ROWS + LANE / 8;
     const int slot = LANE / READERS, reader = LANE % READERS, last_row = run.x + max(run.y - 1, 0);
-    global float *state =
-        states + (STEP_ROW(run.x).x * state_floats + first_float + (head * SIZE + r) * SIZE + 4 * part);
+    const int state = STEP_ROW(run.x).x * state_floats + first_float + (head * SIZE + r) * SIZE + 4 * part;
 #define HOLDS(e, i) (run.y > 0 && r + 16 * (e) < SIZE && 32 * (i) + 4 * part < SIZE)
-#define HELD(e, i) (state + 16 * (e) * SIZE + 32 * (i))
+#define HELD(all, e, i) ((all) + state + 16 * (e) * SIZE + 32 * (i))
 
     float4 a[EACH][SPAN];
     UNROLL
     for (int e = 0; e < EACH; e++) {
         UNROLL
         for (int i = 0; i < SPAN; i++)
-            a[e][i] = HOLDS(e, i) && STEP_ROW(run.x).y > 0 ? LOAD4(HELD(e, i)) : (float4)0;
+            a[e][i] = HOLDS(e, i) && STEP_ROW(run.x).y > 0 ? LOAD4(HELD(old_states, e, i)) : (float4)0;
+    }
+    UNROLL
+    for (int i = 0; i < EACH * SPAN; i++) {
+        if (keeps && STEP_REVOCABLE && HOLDS(i / SPAN, i % SPAN))
+            STORE4(HELD(earlier_states, i / SPAN, i % SPAN), a[i / SPAN][i % SPAN]);
     }
     token_share own;
     fetch_token(&own, ROW(qkv, min(run.x + slot, last_row)), head, key_heads);
@@ -165,7 +169,7 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
         UNROLL
         for (int i = 0; i < SPAN; i++) {
             if (HOLDS(e, i))
-                STORE4(HELD(e, i), a[e][i]);
+                STORE4(HELD(states, e, i), a[e][i]);
         }
     }
 }

@@ -77,6 +77,20 @@ KERNEL(LANES) keep_outputs(STEP, int indices, OUTPUT(stream)) {
         STORE4(ROW(stream, row) + column, LOAD4(ROW(stream, kept[row]) + column));
 }
 
+/* Puts a row of a, b and c side by side in `kept`, where they end at `ends`; or brings it `back`. */
+KERNEL(LANES) keep_inputs(STEP, OUTPUT(a), OUTPUT(b), OUTPUT(c), int4 ends, OUTPUT(kept), int back) {
+    const int row = GROUP(0), column = 4 * (GROUP(1) * LANES + LANE);
+    if (column >= ends.z)
+        return;
+    global float *own = column < ends.x   ? ROW(a, row) + column
+                        : column < ends.y ? ROW(b, row) + (column - ends.x)
+                                          : ROW(c, row) + (column - ends.y);
+    if (back)
+        STORE4(own, LOAD4(ROW(kept, STEP_FIRST_ROW + row) + column));
+    else
+        STORE4(ROW(kept, row) + column, LOAD4(own));
+}
+
 /* Reads `units` units of 16 bytes, to measure the memory. */
 KERNEL(LANES) read_all(global uint4 *data, int units) {
     uint4 sum = 0;
