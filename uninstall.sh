@@ -62,9 +62,10 @@ if is_build "$build"; then
 fi
 
 if [ -n "${WYRM_HOME:-}" ]; then
-    echo "Models, caches and logs stay in $WYRM_HOME"
+    echo "Models, settings, caches and logs stay in $WYRM_HOME"
 else
     echo "Models stay in ${XDG_DATA_HOME:-~/.local/share}/wyrm/models"
+    echo "Settings stay in ${XDG_CONFIG_HOME:-~/.config}/wyrm"
     echo "Caches and logs stay in ${XDG_CACHE_HOME:-~/.cache}/wyrm and ${XDG_STATE_HOME:-~/.local/state}/wyrm"
 fi
 $confirmed || echo "This was a dry run; add --yes to remove."

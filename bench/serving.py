@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Measure `wyrm serve`: the first token after SIGKILL against cold, and two clients against one.
+"""Measure `wyrm serve`: the first token after SIGKILL and after sleep, and two clients against one.
 
-    serving.py build/wyrm MODEL [--request FILE.json] [--only restart|clients] [-- FLAGS FOR THE SERVER]
+    serving.py build/wyrm MODEL [--request FILE.json] [--only restart|waking|clients] [-- SERVER'S FLAGS]
 
-Exits with 1 if the restart is under 20 times sooner, its text differs, or two clients get under 1.4 times
-the tokens of one. Each figure is also given by the server's CPU time, which a busy machine disturbs less.
+Exits with 1 if the restart is under 20 times sooner, waking takes a second, the text differs, or two clients
+get under 1.4 times the tokens of one. Each figure is also given by the server's CPU time, which a busy
+machine disturbs less.
 """
 
 import argparse
@@ -36,9 +37,15 @@ class Server:
     start_seconds: float
     key: str
 
-    def post(self, path: str, body: Json) -> Any:
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), {"x-api-key": self.key})
+    def post(self, path: str, body: Json | None) -> Any:
+        """Without a body it is a GET."""
+        data = json.dumps(body).encode() if body else None
+        request = urllib.request.Request(self.url + path, data, {"x-api-key": self.key})
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+
+    def anonymous_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("RssAnon:")[1].split()[0]) / 1024
 
     def clocks(self) -> tuple[float, float]:
         """Seconds on the wall, and of the server's CPU time."""
@@ -110,6 +117,25 @@ def measure_restart(command: list[str], request: Json) -> bool:
     return same and cold[0] >= 20 * warm[0]
 
 
+def measure_waking(command: list[str], request: Json) -> bool:
+    """The model's file stays in the system's file cache, and the prompt's files do not."""
+    waits, same = [], True
+    sleepy = [*command, "--sleep-idle-seconds", "1"]
+    with tempfile.TemporaryDirectory() as home, serving(sleepy, home) as server:
+        _, cold_text = first_token(server, request, "cold")
+        for _ in range(ROUNDS):
+            awake = server.anonymous_mib()
+            time.sleep(IDLE_SECONDS + 1)
+            assert json.load(server.post("/props", None))["is_sleeping"]
+            print(f"{awake:.0f} MiB of anonymous memory awake, {server.anonymous_mib():.0f} asleep")
+            drop_from_memory(Path(home))
+            waited, text = first_token(server, request, "after sleep")
+            waits.append(waited[0])
+            same &= text == cold_text
+    print(f"waking takes {statistics.median(waits):.2f} s, and {max(waits):.2f} s at most; same text: {same}")
+    return same and statistics.median(waits) < 1
+
+
 def drop_from_memory(home: Path) -> None:
     """A system that kills for memory has emptied its file cache first."""
     for path in home.glob("prompts/*/*"):
@@ -151,14 +177,15 @@ def main() -> None:
     parser.add_argument("wyrm")
     parser.add_argument("model")
     parser.add_argument("--request", type=Path, help="an OpenAI chat request; by default, some of the docs")
-    parser.add_argument("--only", choices=["restart", "clients"])
+    parser.add_argument("--only", choices=["restart", "waking", "clients"])
     args = parser.parse_args(sys.argv[1:split])
     command = [args.wyrm, "serve", args.model, "--device", "cpu", *sys.argv[split + 1 :]]
     docs = "".join(path.read_text() for path in sorted(Path(__file__).parents[1].glob("docs/*.md")))
     messages = [{"role": "system", "content": docs[:8000]}, {"role": "user", "content": "What is wyrm?"}]
     request = json.loads(args.request.read_text()) if args.request else {"messages": messages}
-    passed = args.only == "clients" or measure_restart(command, request)
-    passed &= args.only == "restart" or measure_clients(command)
+    passed = args.only not in (None, "restart") or measure_restart(command, request)
+    passed &= args.only not in (None, "waking") or measure_waking(command, request)
+    passed &= args.only not in (None, "clients") or measure_clients(command)
     sys.exit(not passed)
 
 

@@ -20,6 +20,14 @@ install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN *.h)
 install(FILES ${PROJECT_BINARY_DIR}/wyrm.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 
+# None of these starts by itself: see docs/service.md. systemd looks under each prefix's share/ for users' units.
+install(DIRECTORY packaging/service/termux-services DESTINATION ${CMAKE_INSTALL_DATADIR}/wyrm
+        USE_SOURCE_PERMISSIONS)
+install(PROGRAMS packaging/service/termux-boot DESTINATION ${CMAKE_INSTALL_DATADIR}/wyrm)
+if(NOT ANDROID)
+  install(FILES packaging/service/wyrm.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
+endif()
+
 # Everything that `cmake --install` needs, without the tests.
 add_custom_target(installed_files ALL)
 add_dependencies(installed_files wyrm wyrm_shared)

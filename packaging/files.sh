@@ -11,7 +11,8 @@ files=$(installed_files "$prefix")
 [ -z "$files" ] || echo "$files" | while read -r file; do
     rm -f "$prefix/$file"
 done
-rmdir "$prefix/include/wyrm" "$prefix/share/wyrm" "$prefix/share/doc/wyrm" 2>/dev/null || true
+rmdir "$prefix/include/wyrm" "$prefix/share/wyrm/termux-services/log" "$prefix/share/wyrm/termux-services" \
+    "$prefix/share/wyrm" "$prefix/share/doc/wyrm" 2>/dev/null || true
 [ "$action" = replace ] || exit 0
 
 umask 022

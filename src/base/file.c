@@ -180,6 +180,7 @@ wyrm_status home_folder(home_kind kind, const char *name, char *path, wyrm_error
         [HOME_DATA] = {"XDG_DATA_HOME", ".local/share"},
         [HOME_CACHE] = {"XDG_CACHE_HOME", ".cache"},
         [HOME_STATE] = {"XDG_STATE_HOME", ".local/state"},
+        [HOME_CONFIG] = {"XDG_CONFIG_HOME", ".config"},
     };
     const char *root = getenv("WYRM_HOME");
     if (root && *root)

@@ -73,9 +73,10 @@ wyrm_status file_check_output(const char *path, const file_kind *kind, bool is_b
 wyrm_status folder_create(const char *path, wyrm_error *err);
 
 typedef enum home_kind {
-    HOME_DATA,  /* what the user would miss: models */
-    HOME_CACHE, /* what can be made again: kernels, prompts */
-    HOME_STATE, /* records of this machine: tuning, logs, history */
+    HOME_DATA,   /* what the user would miss: models */
+    HOME_CACHE,  /* what can be made again: kernels, prompts */
+    HOME_STATE,  /* records of this machine: tuning, logs, history */
+    HOME_CONFIG, /* what the user writes: settings */
 } home_kind;
 
 /* Names the folder `name` under $WYRM_HOME, or else under the XDG folder for `kind`, in a buffer of

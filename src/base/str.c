@@ -4,8 +4,17 @@
 #include "base/utf8.h"
 #include "base/util.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+str str_trim(str s) {
+    while (s.len && isspace((unsigned char)s.ptr[0]))
+        s = (str){s.ptr + 1, s.len - 1};
+    while (s.len && isspace((unsigned char)s.ptr[s.len - 1]))
+        s.len--;
+    return s;
+}
 
 int str_compare(str a, str b) {
     const size_t shared = MIN(a.len, b.len);

@@ -28,6 +28,9 @@ static inline bool str_is(str s, const char *text) {
     return str_equal(s, str_of(text));
 }
 
+/* Without white space at either end. */
+str str_trim(str s);
+
 /* Orders bytewise, a prefix first. */
 int str_compare(str a, str b);
 

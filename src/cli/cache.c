@@ -8,7 +8,7 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/store.h"
-#include "server/server.h"
+#include "server/chat_request.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -40,7 +40,9 @@ typedef struct warming {
 static wyrm_status render_request(const cache_args *args, warming *w, wyrm_error *err) {
     TRY(template_args_open(&args->template, w->model, &w->chat, err));
     json_t *variables = template_args_variables(&args->template);
-    const wyrm_status status = prompt_render(w->chat, variables, w->body, &w->prompt, err);
+    wyrm_status status = chat_request_from_openai(&w->body, err);
+    if (status == WYRM_OK)
+        status = prompt_render(w->chat, variables, w->body, &w->prompt, err);
     json_decref(variables);
     return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
 }
@@ -102,13 +104,13 @@ static wyrm_status read_into_cache(const cache_args *args, warming *w, wyrm_usag
     wyrm_scheduler_options scheduling = wyrm_scheduler_defaults();
     scheduling.cache = args->cache;
     TRY(wyrm_scheduler_open(w->engine, &scheduling, &w->scheduler, err));
-    wyrm_request request = wyrm_request_defaults();
-    request.prompt = w->prompt;
-    request.tokens = w->tokens.ids;
-    request.n_tokens = w->tokens.count;
-    request.max_tokens = 0;
+    wyrm_request job = wyrm_request_defaults();
+    job.prompt = w->prompt;
+    job.tokens = w->tokens.ids;
+    job.n_tokens = w->tokens.count;
+    job.max_tokens = 0;
     interrupt_defer();
-    TRY(wyrm_scheduler_submit(w->scheduler, &request, &w->job, err));
+    TRY(wyrm_scheduler_submit(w->scheduler, &job, &w->job, err));
     TRY(follow(w->job, usage, err));
     return wyrm_scheduler_flush(w->scheduler, err);
 }

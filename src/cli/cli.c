@@ -74,17 +74,22 @@ static void print_version(void) {
 }
 
 static wyrm_status execute(const command *cmd, int argc, char **argv, wyrm_error *err) {
-    void *args = calloc(1, cmd->args_size + 1);
-    operands rest = {.items = (const char **)calloc((size_t)argc + 1, sizeof(char *))};
+    void *args = malloc(cmd->args_size + 1);
+    operands rest = {.items = (const char **)calloc((size_t)argc + 1, sizeof(char *)),
+                     .flags = calloc((size_t)argc + 1, sizeof(given_flag))};
     common_args common = {0};
-    wyrm_status status =
-        args && rest.items ? command_parse(cmd, argc, argv, args, &common, &rest, err) : FAIL_MEMORY(err);
+    if (args)
+        command_defaults(cmd, args);
+    wyrm_status status = args && rest.items && rest.flags
+                             ? command_parse(cmd, argc, argv, args, &common, &rest, err)
+                             : FAIL_MEMORY(err);
     if (common.help)
         help_print_command(stdout, cmd);
     else if (common.version)
         print_version();
     else if (status == WYRM_OK)
         status = cmd->run(args, rest, err);
+    free(rest.flags);
     free((void *)rest.items);
     free(args);
     return status;

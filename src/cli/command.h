@@ -6,10 +6,19 @@
 
 #include <stdio.h>
 
-/* The arguments that are not flags. */
+typedef struct given_flag {
+    const option_group *group;
+    const option *opt;
+} given_flag;
+
+/* The arguments that are not flags, and what else a command may want to know of its command line. */
 typedef struct operands {
     const char **items;
     int count;
+    given_flag *flags; /* those with a job that were given; not kept if this is NULL */
+    int n_flags;
+    int argc; /* all the words after the command, for one that must read them again */
+    char **argv;
 } operands;
 
 typedef struct command {
@@ -35,13 +44,21 @@ typedef struct common_args {
 } common_args;
 extern const option_group common_group;
 
-/* Fills `args`, which is zeroed, and `rest`, which has room for `argc` items. Stops at --help. */
+void command_defaults(const command *cmd, void *args);
+
+/* Changes `args` as the words say, and fills `rest`, whose arrays have room for `argc` items. Stops at
+ * --help. */
 wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args, common_args *common,
                           operands *rest, wyrm_error *err);
 
 /* Does to a group's struct what `flag value` on the command line would. */
 wyrm_status group_set(const option_group *group, const char *flag, const char *value, void *args,
                       wyrm_error *err);
+
+/* The same for a line of a settings file, whose `key` is a flag without its dashes. One that takes no value
+ * takes true, false or NULL here. Also gives the flag's group. */
+wyrm_status command_set(const command *cmd, const char *key, const char *value, void *args,
+                        const option_group **group, wyrm_error *err);
 
 void help_print_commands(FILE *out);
 void help_print_command(FILE *out, const command *cmd);

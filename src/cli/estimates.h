@@ -1,8 +1,6 @@
-/* An estimate of a model's memory and speed, as `list` and `show` print it. */
+/* An estimate of a model's speed, as `list` and `show` print it. */
 #ifndef CLI_ESTIMATES_H
 #define CLI_ESTIMATES_H
-
-#include "server/catalog.h"
 
 typedef struct speed_text {
     char text[24];

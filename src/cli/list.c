@@ -3,8 +3,8 @@
 #include "cli/command.h"
 #include "cli/estimates.h"
 #include "cli/terminal.h"
-#include "hub/catalog.h"
 #include "hub/store.h"
+#include "server/catalog.h"
 
 typedef struct list_args {
     bool available, json;
@@ -20,22 +20,6 @@ static const option list_options[] = {
 static const option_group list_group = {.title = "Listing", .options = list_options};
 static const group_use list_groups[] = {{&list_group, 0}, {0}};
 
-static wyrm_estimate estimate_of(const catalog_model *model) {
-    return wyrm_estimate_size((uint64_t)model->weight_mib << 20, (uint64_t)model->token_mib << 20);
-}
-
-static wyrm_status available_as_json(wyrm_error *err) {
-    json_t *rows = json_array();
-    const catalog_model *model;
-    for (size_t i = 0; (model = catalog_at(i)); i++) {
-        const wyrm_estimate estimate = estimate_of(model);
-        json_push(&rows, json_pack("{ss ss ss sI so}", "name", model->short_name, "source", model->name,
-                                   "note", model->note, "bytes", (json_int_t)model->download_mib << 20,
-                                   "estimate", estimate_as_json(&estimate)));
-    }
-    return json_print(rows, err);
-}
-
 /* Each line of standard output begins with a name, for scripts and completion. */
 static void available_as_text(void) {
     static const char *const fits[] = {
@@ -43,7 +27,7 @@ static void available_as_text(void) {
     bool any_tight = false, any_speed = false;
     const catalog_model *model;
     for (size_t i = 0; (model = catalog_at(i)); i++) {
-        const wyrm_estimate e = estimate_of(model);
+        const wyrm_estimate e = catalog_estimate(model, 0);
         char verdict[48];
         if (e.generation > 0)
             snprintf(verdict, sizeof verdict, "%s, ~%s t/s", fits[e.fit], format_speed(e.generation).text);
@@ -98,7 +82,7 @@ static wyrm_status list_run(void *untyped, operands rest, wyrm_error *err) {
     (void)rest;
     const list_args *args = untyped;
     if (args->available && args->json)
-        return available_as_json(err);
+        return json_print(catalog_as_json(0), err);
     if (args->available) {
         available_as_text();
         return WYRM_OK;

@@ -1,6 +1,7 @@
 /* Reads a command line against a command's tables. */
 #include "cli/command.h"
 #include "cli/suggest.h"
+#include "wyrm.h"
 
 /* Flags of llama.cpp's that cannot be ignored, since they ask for something, and what to do instead. */
 typedef struct absent_flag {
@@ -36,12 +37,14 @@ typedef struct parser {
     common_args *common;
     char **next, **end;
     bool has_model;
+    operands *rest;
 } parser;
 
 /* An option, and the struct of its group. */
 typedef struct match {
     const option *opt;
     void *args;
+    const option_group *group;
 } match;
 
 /* As in llama.cpp, an underscore will do for a dash. */
@@ -75,7 +78,7 @@ static match find_in_command(const command *cmd, void *args, suggestion *flag) {
     for (const group_use *use = cmd->groups; use && use->group; use++) {
         const option *opt = find_in_group(use->group, flag);
         if (opt)
-            return (match){opt, args ? (char *)args + use->offset : NULL};
+            return (match){opt, args ? (char *)args + use->offset : NULL, use->group};
     }
     return (match){0};
 }
@@ -104,7 +107,7 @@ static wyrm_status find_option(const parser *p, str name, match *found, wyrm_err
     suggestion flag = {.typed = name};
     *found = find_in_command(p->cmd, p->args, &flag);
     if (!found->opt)
-        *found = (match){find_in_group(&common_group, &flag), p->common};
+        *found = (match){find_in_group(&common_group, &flag), p->common, &common_group};
     return found->opt ? WYRM_OK : refuse_flag(p->cmd, &flag, err);
 }
 
@@ -118,9 +121,42 @@ static wyrm_status store_named(match m, str name, const char *value, wyrm_error 
 
 wyrm_status group_set(const option_group *group, const char *flag, const char *value, void *args,
                       wyrm_error *err) {
-    const match m = {find_in_group(group, &(suggestion){.typed = str_of(flag)}), args};
+    const match m = {find_in_group(group, &(suggestion){.typed = str_of(flag)}), args, group};
     return m.opt ? store_named(m, str_of(flag), value, err)
                  : FAIL(err, WYRM_ERR_ARGUMENT, "no flag %s", flag);
+}
+
+static match find_setting(const parser *p, const char *prefix, const char *key) {
+    char name[128];
+    match m = {0};
+    snprintf(name, sizeof name, "--%s%s", prefix, key);
+    for (int short_form = 0; short_form < 2 && !m.opt; short_form++)
+        find_option(p, str_of(name + short_form), &m, NULL);
+    return m;
+}
+
+wyrm_status command_set(const command *cmd, const char *key, const char *value, void *args,
+                        const option_group **group, wyrm_error *err) {
+    const parser p = {.cmd = cmd, .args = args, .common = &(common_args){0}};
+    match m = find_setting(&p, "", key);
+    if (!m.opt) {
+        char name[128];
+        snprintf(name, sizeof name, "--%s", key);
+        return find_option(&p, str_of(name), &m, err);
+    }
+    *group = m.group;
+    if (m.opt->value && (value || m.opt->optional))
+        return store_named(m, str_of(key), value ? value : "on", err);
+    if (m.opt->value)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "%s needs a value: %s = %s", key, key, m.opt->value);
+    wyrm_switch on = WYRM_ON;
+    if (value && (parse_switch(value, &on, NULL) != WYRM_OK || on == WYRM_AUTO))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "%s expects true or false", key);
+    if (on == WYRM_OFF)
+        m = strncmp(key, "no-", 3) == 0 ? find_setting(&p, "", key + 3) : find_setting(&p, "no-", key);
+    if (!m.opt || m.opt->value)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "%s can only be turned on; leave the line out", key);
+    return store_named(m, str_of(key), NULL, err);
 }
 
 static wyrm_status parse_flag(parser *p, const char *word, wyrm_error *err) {
@@ -141,10 +177,13 @@ static wyrm_status parse_flag(parser *p, const char *word, wyrm_error *err) {
         value = *p->next++;
     }
     p->has_model |= m.opt->kind == OPTION_MODEL;
+    if (p->rest->flags && m.opt->kind != OPTION_IGNORED)
+        p->rest->flags[p->rest->n_flags++] = (given_flag){m.group, m.opt};
     return store_named(m, name, value, err);
 }
 
-static wyrm_status parse_operand(parser *p, const char *word, operands *rest, wyrm_error *err) {
+static wyrm_status parse_operand(parser *p, const char *word, wyrm_error *err) {
+    operands *rest = p->rest;
     if (p->cmd->model_first && !p->has_model) {
         match m;
         TRY(find_option(p, str_of("--model"), &m, err));
@@ -159,8 +198,8 @@ static wyrm_status parse_operand(parser *p, const char *word, operands *rest, wy
     return WYRM_OK;
 }
 
-wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args, common_args *common,
-                          operands *rest, wyrm_error *err) {
+void command_defaults(const command *cmd, void *args) {
+    memset(args, 0, cmd->args_size);
     /* Backwards, so that a command's own group, which comes first, can change a shared group's defaults. */
     int n_groups = 0;
     while (cmd->groups && cmd->groups[n_groups].group)
@@ -168,13 +207,18 @@ wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args,
     while (n_groups--)
         if (cmd->groups[n_groups].group->defaults)
             cmd->groups[n_groups].group->defaults((char *)args + cmd->groups[n_groups].offset);
+}
 
-    parser p = {.cmd = cmd, .args = args, .common = common, .next = argv, .end = argv + argc};
+wyrm_status command_parse(const command *cmd, int argc, char **argv, void *args, common_args *common,
+                          operands *rest, wyrm_error *err) {
+    rest->argc = argc;
+    rest->argv = argv;
+    parser p = {.cmd = cmd, .args = args, .common = common, .next = argv, .end = argv + argc, .rest = rest};
     bool flags_ended = false;
     while (p.next < p.end) {
         const char *word = *p.next++;
         if (flags_ended || word[0] != '-' || !word[1])
-            TRY(parse_operand(&p, word, rest, err));
+            TRY(parse_operand(&p, word, err));
         else if (strcmp(word, "--") == 0)
             flags_ended = true;
         else

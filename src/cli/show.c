@@ -7,6 +7,7 @@
 #include "cli/flags/groups.h"
 #include "cli/terminal.h"
 #include "hub/store.h"
+#include "server/catalog.h"
 
 enum { MAX_TYPES = 32, MAX_ABILITIES = 8 };
 

@@ -15,7 +15,8 @@
 
 static _Atomic wyrm_log_level shown_level = WYRM_LOG_WARNING;
 static bool level_chosen, silent;
-static atomic_bool bar_visible;
+static atomic_bool bar_visible, timed;
+static _Thread_local bool untimed;
 
 bool is_terminal(FILE *stream) {
     return isatty(fileno(stream));
@@ -116,7 +117,18 @@ static void print_log(void *user, wyrm_log_level level, const char *line) {
     if (level > shown_level || silent)
         return;
     erase_bar();
-    fprintf(stderr, "%s%s\n", level == WYRM_LOG_WARNING ? "wyrm: warning: " : "", line);
+    char date[32] = "";
+    struct tm now;
+    if (timed && !untimed && localtime_r(&(time_t){time(NULL)}, &now))
+        strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S ", &now);
+    fprintf(stderr, "%s%s%s\n", date, level == WYRM_LOG_WARNING ? "wyrm: warning: " : "", line);
+}
+
+void terminal_time_log(bool of_this_thread) {
+    if (!timed)
+        tzset();
+    untimed = !of_this_thread;
+    timed = true;
 }
 
 void terminal_start_log(void) {

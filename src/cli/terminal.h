@@ -38,6 +38,8 @@ wyrm_status output_flush(wyrm_error *err);
 void terminal_show_log(wyrm_log_level level, bool quiet);
 /* Raises the level to `level`, unless a flag has chosen it. */
 void terminal_prefer_log(wyrm_log_level level);
+/* From now on, other threads' lines in the log begin with the local time, and this one's if asked. */
+void terminal_time_log(bool of_this_thread);
 void terminal_start_log(void);
 
 /* A line for the user on standard error, such as a closing summary, unless --quiet was given. */

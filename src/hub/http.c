@@ -65,14 +65,6 @@ static bool address_parse(const char *text, address *a) {
     return ok;
 }
 
-static str trim(str s) {
-    while (s.len && isspace((unsigned char)s.ptr[0]))
-        s = (str){s.ptr + 1, s.len - 1};
-    while (s.len && isspace((unsigned char)s.ptr[s.len - 1]))
-        s.len--;
-    return s;
-}
-
 static bool is_printable(str s) {
     for (size_t i = 0; i < s.len; i++)
         if ((unsigned char)s.ptr[i] < ' ' || (unsigned char)s.ptr[i] > '~')
@@ -82,7 +74,7 @@ static bool is_printable(str s) {
 
 static str environment(const char *name) {
     const char *value = getenv(name);
-    return trim(str_of(value ? value : ""));
+    return str_trim(str_of(value ? value : ""));
 }
 
 static wyrm_status read_settings(http_client *client, wyrm_error *err) {
@@ -146,7 +138,7 @@ static void set_retry_after(http_reply *reply, const char *limit) {
 static size_t on_header(char *bytes, size_t one, size_t size, void *user) {
     exchange *x = user;
     http_reply *reply = x->reply;
-    const str text = trim((str){bytes, one * size});
+    const str text = str_trim((str){bytes, one * size});
     char line[URL_BYTES];
     snprintf(line, sizeof line, "%.*s", (int)text.len, text.ptr);
     const char *value;

@@ -109,8 +109,7 @@ static bool opens_conversation(const json_t *messages) {
     return spoken == 1 && field_is(json_array_get(messages, json_array_size(messages) - 1), "role", "user");
 }
 
-wyrm_status chat_request_from_openai(request *r, wyrm_error *err) {
-    json_t **body = &r->json;
+wyrm_status chat_request_from_openai(json_t **body, wyrm_error *err) {
     TRY(replace_messages(body, json_array(), opens_conversation(json_member(*body, "messages")), err));
     if (field_is(json_member(*body, "tool_choice"), "type", "allowed_tools"))
         TRY(read_allowed_tools(body, err));

@@ -1,10 +1,10 @@
-/* Chat requests, put into the one shape that wyrm_chat_prompt reads. Each replaces `r->json`. */
+/* Chat requests, put into the one shape that wyrm_chat_prompt reads. Each replaces the body. */
 #ifndef SERVER_CHAT_REQUEST_H
 #define SERVER_CHAT_REQUEST_H
 
 #include "server/request.h"
 
-wyrm_status chat_request_from_openai(request *r, wyrm_error *err);
+wyrm_status chat_request_from_openai(json_t **body, wyrm_error *err);
 wyrm_status chat_request_from_anthropic(request *r, wyrm_error *err);
 /* responses_request.c. `*origins`, which the caller frees in any case, maps each tool's name in the prompt to
  * the `type`, `name` and `namespace` of a call to it. */

@@ -27,10 +27,10 @@ bool model_file_is_current(const model_file *file) {
     return read_stamp(file->path, &now) && same_version(now, file->stamp);
 }
 
-wyrm_status model_file_named(const server_options *options, model_file *file, wyrm_error *err) {
-    snprintf(file->name.text, sizeof file->name.text, "%s", options->alias);
-    read_stamp(options->model_path, &file->stamp); /* opening it says what is wrong */
-    return path_format(file->path, err, "%s", options->model_path);
+wyrm_status model_file_at(const char *path, const char *name, model_file *file, wyrm_error *err) {
+    snprintf(file->name.text, sizeof file->name.text, "%s", name);
+    read_stamp(path, &file->stamp); /* opening it says what is wrong */
+    return path_format(file->path, err, "%s", path);
 }
 
 bool model_file_stored(const store *s, const stored_model *model, model_file *file) {
@@ -108,7 +108,7 @@ static wyrm_status find_stored(const store *s, str name, model_file *file, wyrm_
 
 wyrm_status model_file_find(const server_options *options, str name, model_file *file, wyrm_error *err) {
     if (options->model_path) {
-        TRY(model_file_named(options, file, err));
+        TRY(model_file_at(options->model_path, options->alias, file, err));
         if (!name.len || str_is(name, options->alias) || str_is(model_name_bare(name), options->alias))
             return WYRM_OK;
     }
@@ -126,7 +126,7 @@ wyrm_status model_files_visit(const server_options *options, model_visitor *visi
                               wyrm_error *err) {
     model_file file;
     if (options->model_path) {
-        TRY(model_file_named(options, &file, err));
+        TRY(model_file_at(options->model_path, options->alias, &file, err));
         return visit(user, &file, err);
     }
     store s;

@@ -12,8 +12,8 @@ typedef struct model_file {
     file_stamp stamp;
 } model_file;
 
-/* The one that the server was started with. */
-wyrm_status model_file_named(const server_options *options, model_file *file, wyrm_error *err);
+/* For a model that the user named. */
+wyrm_status model_file_at(const char *path, const char *name, model_file *file, wyrm_error *err);
 /* False for an unfinished pull, or if the file has just gone. */
 bool model_file_stored(const store *s, const stored_model *model, model_file *file);
 

@@ -478,7 +478,7 @@ wyrm_status table_open(const server_options *options, model_table **table, wyrm_
         return WYRM_OK;
     model_file file;
     const served_model *model;
-    TRY(model_file_named(options, &file, err));
+    TRY(model_file_at(options->model_path, options->alias, &file, err));
     TRY(table_hold(t, &file, &model, &(int){0}, err));
     t->named = entry_of(model);
     return WYRM_OK;

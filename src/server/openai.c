@@ -72,7 +72,7 @@ static json_t *describe_logprobs(generation *g) {
 
 /* Both kinds of client come here: llama-server's, and OpenAI's with a base that lacks /v1. */
 static bool is_shared_route(const generation *g) {
-    return strcmp(g->request->path, "/completions") == 0;
+    return !g->request->versioned && g->request->route->flags & ROUTE_TEXT;
 }
 
 /* `body` is a delta, a message or a completion's text. */
@@ -178,7 +178,7 @@ static const dialect openai = {.begin = stream_begin,
                                .has_choices = true};
 
 wyrm_status openai_chat(request *r, wyrm_error *err) {
-    TRY(chat_request_from_openai(r, err));
+    TRY(chat_request_from_openai(&r->json, err));
     generation *g;
     TRY(generation_new(r, &openai, &g, err));
     return answer_chat(g, err);

@@ -66,6 +66,7 @@ struct request {
     const route *route; /* NULL if there is none */
     tenant *tenant;     /* NULL if the caller is not admitted */
     bool keyless;
+    bool versioned; /* its path begins with /v1 */
     char method[16], path[256];
     double started;
 
@@ -142,6 +143,7 @@ handler slots_list, slots_act;
 handler ollama_version, ollama_tags, ollama_ps, ollama_show, ollama_delete;
 handler ollama_pull;
 handler catalog_list;
+handler session_begin, session_answer;
 
 /* Stops a pull that has not ended. NULL is allowed. */
 void pulling_free(pulling *p);

@@ -65,6 +65,8 @@ static const route routes[] = {
     {"POST", "/api/pull", ollama_pull, ROUTE_OLLAMA | ROUTE_JSON | ROUTE_OWNER},
     {"DELETE", "/api/delete", ollama_delete, ROUTE_OLLAMA | ROUTE_JSON | ROUTE_OWNER},
     {"GET", "/api/catalog", catalog_list, ROUTE_OLLAMA | ROUTE_OWNER},
+    {"POST", "/session/open", session_begin, READS | ROUTE_OWNER},
+    {"POST", "/session/reply", session_answer, READS | ROUTE_OWNER},
     {"GET", "/", serve_page, PAGE},
     {"GET", "/index.html", serve_page, PAGE},
     {"GET", "/page.css", serve_page, PAGE | ROUTE_POLLED},
@@ -78,7 +80,8 @@ static bool path_matches(const char *pattern, const char *path) {
 }
 
 wyrm_status route_find(request *r, wyrm_error *err) {
-    const char *path = r->path + (strncmp(r->path, "/v1/", 4) == 0 && r->path[4] ? 3 : 0);
+    r->versioned = strncmp(r->path, "/v1/", 4) == 0 && r->path[4];
+    const char *path = r->path + (r->versioned ? 3 : 0);
     const char *method = strcmp(r->method, "HEAD") == 0 ? "GET" : r->method;
     for (const route *candidate = routes; candidate < routes + COUNT_OF(routes); candidate++) {
         const bool same_method = strcmp(candidate->method, method) == 0;

@@ -132,7 +132,7 @@ static void drain(const server *srv, struct MHD_Connection *connection) {
 static void log_request(const request *r, bool finished) {
     const route *to = r->route;
     const bool routine = to && to->flags & ROUTE_POLLED && r->status == 200;
-    const bool versioned = to && strncmp(r->path, "/v1/", 4) == 0 && to->path[0] == '/';
+    const bool versioned = to && r->versioned && to->path[0] == '/';
     log_line(routine ? WYRM_LOG_DEBUG : WYRM_LOG_INFO, "%s %s%s %d %.2fs%s%s", to ? to->method : "unknown",
              versioned ? "/v1" : "", to ? to->path : "route",
              finished || r->status >= 400 ? r->status : STATUS_CLIENT_LEFT, clock_seconds() - r->started,

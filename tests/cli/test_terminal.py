@@ -116,5 +116,5 @@ def test_the_servers_log(wyrm, model):
         server.send(
             "/v1/chat/completions", {"messages": [{"role": CONTROLS, "content": "A"}], "n_predict": 1}
         )
-    assert any(line.startswith("unknown route 404 ") for line in server.log), server.log
+    assert any(" unknown route 404 " in line for line in server.log), server.log
     assert is_harmless("\n".join(server.log).encode())

@@ -95,10 +95,13 @@ class Server:
     def __init__(self, wyrm, model, *flags, env=None):
         named = [model] if model else []
         command = [wyrm.path, "serve", *named, "--port", 0, "--device", "cpu", "--seed", 1, *flags]
-        self.process = subprocess.Popen(
-            list(map(str, command)), stderr=subprocess.PIPE, env=wyrm.environment(env), errors="replace"
+        env = wyrm.environment(env)
+        self.follow(
+            subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, env=env, errors="replace")
         )
-        self.log, self.headers = [], {}
+
+    def follow(self, process):
+        self.process, self.log, self.headers = process, [], {}
         ports = queue.Queue()
         self.reader = threading.Thread(target=self.read_log, args=(ports,), daemon=True)
         self.reader.start()
@@ -107,7 +110,7 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
 
     def read_log(self, ports):
-        with self.process.stderr as lines:
+        with self.process.stderr or self.process.stdout as lines:
             for line in lines:
                 self.log.append(line.rstrip("\n"))
                 if line.startswith("listening on"):

@@ -111,6 +111,6 @@ def test_one_log_line_for_each_request(serve):
     running.send("/a%0Ab")
     eventually(lambda: len(running.log) >= 5)
     running.stop()
-    served, refused = sorted(running.log[3:])
+    served, refused = sorted(re.fullmatch(r"[-\d]{10} [:\d]{8} (.*)", line)[1] for line in running.log[3:])
     assert served.startswith(f"POST {CHAT} 200 ") and "reply 3" in served and "Hello" not in served
     assert refused.startswith("unknown route 404 ")

@@ -52,6 +52,7 @@ static wyrm_status show_text(void *view, bool reasoning, str text, wyrm_error *e
 static wyrm_status generate_reply(chat *c, const wyrm_prompt *prompt, wyrm_error *err) {
     wyrm_request request = c->session->request;
     request.prompt = prompt;
+    c->session->chat_request = c->talk.request;
     /* The prompt's own grammar for the schema leaves room for reasoning. */
     if (json_is_object(c->talk.schema) && json_is_true(json_object_get(c->talk.variables, "enable_thinking")))
         request.schema = NULL;
@@ -165,8 +166,7 @@ static wyrm_status stats_command(chat *c, const char *argument, wyrm_error *err)
     (void)argument, (void)err;
     const session *s = c->session;
     const wyrm_engine_info *info = &s->info;
-    remark(c, "context: %d of %d tokens", s->scheduler ? wyrm_slot_describe(s->scheduler, 0).tokens : 0,
-           s->context);
+    remark(c, "context: %d of %d tokens", session_tokens_held(s), s->context);
     remark(c, "memory: %.0f MiB",
            (double)(info->weight_bytes + info->state_bytes + info->scratch_bytes) / MIB);
     remark(c, "device: %s", info->device_name);
@@ -240,7 +240,7 @@ static wyrm_status settle(chat *c, wyrm_status status, wyrm_error *err) {
     if (signal_number && (!forgiving || signal_number != SIGINT))
         return FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
     interrupt_clear();
-    if (!forgiving || !c->session->engine || ferror(stdout))
+    if (!forgiving || !c->session->started || ferror(stdout))
         return status;
     if (status != WYRM_OK)
         remark(c, "%s", err->message);
@@ -301,6 +301,7 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
     json_decref(c.talk.messages);
     json_decref(c.talk.variables);
     json_decref(c.talk.stored);
+    json_decref(c.talk.request);
     return status;
 }
 

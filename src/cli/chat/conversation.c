@@ -50,7 +50,7 @@ static size_t turn_from(const conversation *c, size_t index) {
     return index;
 }
 
-static wyrm_status render(const conversation *c, const wyrm_chat *chat, size_t first, wyrm_prompt **prompt,
+static wyrm_status render(conversation *c, const wyrm_chat *chat, size_t first, wyrm_prompt **prompt,
                           wyrm_error *err) {
     json_t *messages = json_array();
     for (size_t i = 0; i < json_array_size(c->messages); i++)
@@ -60,6 +60,8 @@ static wyrm_status render(const conversation *c, const wyrm_chat *chat, size_t f
     if (json_is_object(c->schema)) /* so that the reply does not open with reasoning */
         json_put(&body, "response_format",
                  json_pack("{s:s, s:O}", "type", "json_schema", "schema", c->schema));
+    json_decref(c->request);
+    c->request = json_pack("{s:o, s:O}", "chat", json_clone(body), "variables", c->variables);
     wyrm_prompt_free(*prompt);
     *prompt = NULL;
     const wyrm_status status = prompt_render(chat, c->variables, body, prompt, err);
@@ -202,7 +204,7 @@ wyrm_status conversation_save(conversation *c, const char *path, char *aside, wy
 }
 
 wyrm_status conversation_load(conversation *c, const char *path, wyrm_error *err) {
-    conversation loaded = {.variables = c->variables, .schema = c->schema};
+    conversation loaded = {.variables = c->variables, .schema = c->schema, .request = c->request};
     TRY(read_saved(path, &loaded.messages, err));
     loaded.stored = conversation_copy(&loaded);
     const bool lacks_system =

@@ -10,6 +10,7 @@ typedef struct conversation {
     json_t *variables; /* for the template */
     json_t *schema;    /* that replies must meet, or NULL */
     json_t *stored;    /* the messages as last loaded or saved, or NULL */
+    json_t *request;   /* the `chat` and `variables` that the last prompt was rendered from, or NULL */
     size_t forgotten;  /* messages before this one, a system prompt aside, no longer fit the context */
 } conversation;
 

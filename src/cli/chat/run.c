@@ -1,6 +1,7 @@
 /* `wyrm run`: continues a prompt, or converses if the model has a template. */
 #include "cli/chat/run.h"
 
+#include "base/util.h"
 #include "cli/flags/groups.h"
 #include "cli/input.h"
 #include "cli/signals.h"
@@ -72,6 +73,7 @@ static const option run_options[] = {
     RUN("--json", NULL, ON, session.json, "print one turn's text, tokens and timings as JSON"),
     RUN("--save-logits", "FILE", FILE, session.logits_path,
         "write a row of little-endian f32 logits for each prompt token, and take one turn only"),
+    RUN("--no-server", NULL, ON, session.no_server, "load the model here, even if a running server has it"),
     IGNORED_OPTION("--no-warmup", NULL, "there is no trial run"),
     IGNORED_OPTION("--keep", "N", "the context never shifts; a conversation drops whole turns"),
     IGNORED_OPTION("--simple-io", NULL, "line editing is off whenever there is no terminal"),
@@ -195,10 +197,23 @@ static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm
     return status;
 }
 
+/* Whether a server can do as a flag says. It is asked whether its device and context are the ones named. */
+static bool suits_server(given_flag flag) {
+    static const char *const allowed[] = {"-m ", "-dev ", "-c "};
+    for (size_t i = 0; i < COUNT_OF(allowed); i++)
+        if (strncmp(flag.opt->names, allowed[i], strlen(allowed[i])) == 0)
+            return true;
+    return flag.group != &model_group && flag.group != &engine_group && flag.group != &draft_group &&
+           flag.group != &cache_group;
+}
+
 wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
     run_args *args = parsed;
     if (!engine_args_begin(&args->session.engine, args->session.engine.options.device))
         return WYRM_OK;
+    args->session.no_server |= args->session.special || args->session.logits_path;
+    for (int i = 0; i < rest.n_flags; i++)
+        args->session.no_server |= !suits_server(rest.flags[i]);
     if (rest.count)
         TRY(prompt_add_text(rest.items[0], &args->prompt, err));
     session s;

@@ -101,7 +101,7 @@ static wyrm_status open_scheduler(session *s, wyrm_error *err) {
     return wyrm_scheduler_open(s->engine, &options, &s->scheduler, err);
 }
 
-wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
+static wyrm_status start_here(session *s, size_t only_prompt, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(&s->args->engine);
     options.sequences = 1;
     options.expected_prompt = (int)only_prompt;
@@ -115,7 +115,34 @@ wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
     if (*s->info.reason)
         terminal_note("%s", s->info.reason);
     s->context = s->info.options.context;
+    s->started = true;
     return WYRM_OK;
+}
+
+wyrm_status session_start(session *s, size_t only_prompt, wyrm_error *err) {
+    const wyrm_engine_options *asked = &s->args->engine.options;
+    const wyrm_model_info *model = wyrm_model_describe(s->model);
+    const remote_wish wish = {.path = model->path,
+                              .template = s->template ? wyrm_chat_describe(s->template)->source : NULL,
+                              .device = strcmp(asked->device, "auto") == 0 ? NULL : asked->device,
+                              .context = asked->context == 0 ? model->context : asked->context,
+                              .prompt = (int)only_prompt};
+    remote_model *remote = &s->remote;
+    if (s->args->no_server || !remote_find(remote, &wish))
+        return start_here(s, only_prompt, err);
+    terminal_note("through the server at %s; --no-server loads the model here", remote->server.url);
+    s->started = s->is_remote = true;
+    s->context = remote->context;
+    s->info = (wyrm_engine_info){.options = {.device = remote->device, .context = remote->context},
+                                 .device_name = remote->device_name,
+                                 .weight_bytes = remote->bytes};
+    return WYRM_OK;
+}
+
+/* The last token of a reply is not read. */
+int session_tokens_held(const session *s) {
+    return s->scheduler ? wyrm_slot_describe(s->scheduler, 0).tokens
+                        : s->usage.prompt + MAX(s->usage.generated - 1, 0);
 }
 
 void session_close(session *s) {
@@ -154,23 +181,66 @@ static wyrm_status take_text(session *s, const wyrm_event *event, text_sink *sin
     return s->content.failed || s->reasoning.failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
-static wyrm_status follow(session *s, wyrm_job *job, text_sink *sink, void *user, wyrm_error *err) {
-    progress bar = {.label = "Reading", .started = clock_seconds()};
-    const wyrm_event *event = wyrm_job_next(job, -1);
-    if (event->placement && *event->placement)
+typedef struct follower {
+    session *session;
+    text_sink *sink;
+    void *user;
+    progress bar;
+    bool begun, replying;
+} follower;
+
+static wyrm_status take_event(void *user, const wyrm_event *event, wyrm_error *err) {
+    follower *f = user;
+    session *s = f->session;
+    if (!f->begun && event->placement && *event->placement)
         terminal_note("%s", event->placement);
-    for (; event->kind == WYRM_EVENT_PROGRESS; event = wyrm_job_next(job, -1))
-        progress_reading(&bar, &event->usage);
-    progress_finish(&bar);
-    for (; event->kind != WYRM_EVENT_END; event = wyrm_job_next(job, -1))
-        TRY(take_text(s, event, sink, user, err));
+    f->begun = true;
     s->usage = event->usage;
-    s->usage.generate_seconds = MAX(s->usage.generate_seconds - s->profile_seconds, 0);
-    s->finish = event->finish;
-    /* A grammar may have no end, and be meant to stop at a limit. A part of a JSON value is of no use. */
-    s->cut_off = event->cut_off && s->args->schema && event->finish != WYRM_FINISH_INTERRUPT &&
-                 s->request.max_tokens != 0;
-    return take_text(s, event, sink, user, err);
+    if (!f->replying && event->kind == WYRM_EVENT_PROGRESS && !event->n_deltas) {
+        progress_reading(&f->bar, &event->usage);
+        return WYRM_OK;
+    }
+    if (!f->replying)
+        progress_finish(&f->bar);
+    f->replying = true;
+    if (event->kind == WYRM_EVENT_END) {
+        s->usage.generate_seconds = MAX(s->usage.generate_seconds - s->profile_seconds, 0);
+        s->finish = event->finish;
+        /* A grammar may have no end, and be meant to stop at a limit. A part of a JSON value is of no use. */
+        s->cut_off = event->cut_off && s->args->schema && event->finish != WYRM_FINISH_INTERRUPT &&
+                     s->request.max_tokens != 0;
+    }
+    return take_text(s, event, f->sink, f->user, err);
+}
+
+static follower follower_for(session *s, text_sink *sink, void *user) {
+    return (follower){
+        .session = s, .sink = sink, .user = user, .bar = {.label = "Reading", .started = clock_seconds()}};
+}
+
+static wyrm_status follow(follower f, wyrm_job *job, wyrm_error *err) {
+    const wyrm_event *event;
+    do
+        TRY(take_event(&f, event = wyrm_job_next(job, -1), err));
+    while (event->kind != WYRM_EVENT_END);
+    return WYRM_OK;
+}
+
+/* If the server fails before any of the reply has come, the session is no longer remote. */
+static wyrm_status run_remotely(session *s, const wyrm_request *request, text_sink *sink, void *user,
+                                wyrm_error *err) {
+    follower f = follower_for(s, sink, user);
+    const wyrm_status status = remote_reply(&s->remote, request, s->chat_request, take_event, &f, err);
+    if (status == WYRM_ERR_CANCELLED)
+        return take_event(
+            &f, &(wyrm_event){.kind = WYRM_EVENT_END, .usage = s->usage, .finish = WYRM_FINISH_INTERRUPT},
+            err);
+    if (status == WYRM_OK || f.replying)
+        return status;
+    progress_finish(&f.bar);
+    terminal_note("loading the model here, since %s", err->message);
+    s->started = s->is_remote = false;
+    return status;
 }
 
 static wyrm_status run_job(session *s, const wyrm_request *request, text_sink *sink, void *user,
@@ -179,7 +249,7 @@ static wyrm_status run_job(session *s, const wyrm_request *request, text_sink *s
         TRY(open_scheduler(s, err));
     wyrm_job *job;
     TRY(wyrm_scheduler_submit(s->scheduler, request, &job, err));
-    const wyrm_status status = follow(s, job, sink, user, err);
+    const wyrm_status status = follow(follower_for(s, sink, user), job, err);
     wyrm_job_free(job);
     s->info.options.device = wyrm_scheduler_describe(s->scheduler).device;
     return status;
@@ -193,10 +263,17 @@ wyrm_status session_reply(session *s, wyrm_request request, text_sink *sink, voi
     strbuf_truncate(&s->content, 0);
     strbuf_truncate(&s->reasoning, 0);
     TRY(check_length(s, count, err));
-    if (!s->engine)
+    if (!s->started)
         TRY(session_start(s, count, err));
     TRY(check_length(s, count, err));
     interrupt_defer();
+    if (s->is_remote) {
+        const wyrm_status status = run_remotely(s, &request, sink, user, err);
+        if (s->is_remote)
+            return status;
+        TRY(start_here(s, 0, err));
+        TRY(check_length(s, count, err));
+    }
     if (!s->args->logits_path)
         return run_job(s, &request, sink, user, err);
 

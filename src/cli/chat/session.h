@@ -1,8 +1,10 @@
-/* A model loaded for `run` or `chat`, whose every reply is one job of a scheduler. */
+/* The model of `run` or `chat`, whose every reply is one job of a scheduler: its own, or that of a server
+ * which is running already. */
 #ifndef CLI_CHAT_SESSION_H
 #define CLI_CHAT_SESSION_H
 
 #include "base/str.h"
+#include "cli/chat/remote.h"
 #include "cli/flags/groups.h"
 
 enum { MOST_BIASES = 1024 };
@@ -28,6 +30,7 @@ typedef struct session_args {
     bias_list biases;
     const char *logits_path, *grammar, *grammar_file, *schema;
     bool no_escape, special, json;
+    bool no_server; /* asked for, or implied by a flag that a server cannot obey */
 } session_args;
 
 /* Shows more of a reply. */
@@ -38,11 +41,14 @@ typedef struct session {
     wyrm_model *model;
     const wyrm_vocab *vocab;
     wyrm_chat *template; /* NULL for a raw prompt */
-    wyrm_engine *engine;
+    bool started, is_remote;
+    wyrm_engine *engine; /* this and the scheduler are NULL while it is remote */
     wyrm_scheduler *scheduler;
-    int context; /* until the engine starts, the most that it could be */
+    remote_model remote;
+    int context; /* until it starts, the most that it could be */
 
-    wyrm_request request; /* all but the prompt */
+    wyrm_request request;       /* all but the prompt */
+    const json_t *chat_request; /* the conversation's `request`, which the caller sets for each chat prompt */
     strbuf grammar, stop_texts;
     const char *stops[WYRM_MAX_STOPS];
 
@@ -68,6 +74,9 @@ void session_close(session *s);
 /* Replies to the prompt of `request`, which is otherwise the session's, starting the session if need be.
  * Ctrl-C ends the reply early, and is no failure. */
 wyrm_status session_reply(session *s, wyrm_request request, text_sink *sink, void *user, wyrm_error *err);
+
+/* The tokens of the context that are in use. */
+int session_tokens_held(const session *s);
 
 /* Prints the last reply's profile and JSON, as asked, and fails if it was cut off under a schema. */
 wyrm_status session_report(const session *s, wyrm_error *err);

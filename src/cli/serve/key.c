@@ -62,19 +62,11 @@ static wyrm_status add_key(key_ring *ring, str text, wyrm_error *err) {
     return add_key_for(ring, text, ring->count == 0, err);
 }
 
-static str trimmed(str text) {
-    while (text.len && isspace((uint8_t)text.ptr[0]))
-        text = (str){text.ptr + 1, text.len - 1};
-    while (text.len && isspace((uint8_t)text.ptr[text.len - 1]))
-        text.len--;
-    return text;
-}
-
 /* An empty key is most likely an unset variable, and must not make the next one the owner's. */
 static wyrm_status add_list(key_ring *ring, const char *list, const char *source, wyrm_error *err) {
     for (;; list++) {
         const size_t len = strcspn(list, ",");
-        const str key = trimmed((str){list, len});
+        const str key = str_trim((str){list, len});
         if (!key.len)
             return FAIL(err, WYRM_ERR_ARGUMENT, "a key in %s is empty; give one, or leave it out", source);
         for (size_t i = 0; i < key.len; i++)
@@ -107,7 +99,7 @@ static str without_comment(str line) {
     for (size_t i = 0; i < line.len; i++)
         if (line.ptr[i] == '#' && (i == 0 || isspace((uint8_t)line.ptr[i - 1])))
             line.len = i;
-    return trimmed(line);
+    return str_trim(line);
 }
 
 static wyrm_status add_lines(key_ring *ring, const char *path, const char *text, wyrm_error *err) {
@@ -155,7 +147,7 @@ static wyrm_status read_or_store(int fd, const char *path, char *key, wyrm_error
         return file_fail(err, "read", path);
     if (got == 0)
         return dprintf(fd, "%s\n", key) > 0 && fsync(fd) == 0 ? WYRM_OK : file_fail(err, "write", path);
-    const str text = trimmed(str_of(stored));
+    const str text = str_trim(str_of(stored));
     if (text.len != KEY_LENGTH || strncmp(stored, KEY_PREFIX, strlen(KEY_PREFIX)) != 0)
         return FAIL(err, WYRM_ERR_FORMAT, "'%s' is not a key that wyrm made; delete it to get a new one",
                     path);
