@@ -153,13 +153,13 @@ guess_cost forecast_guess(const forecast *model, int depth, const forecast *draf
                           float share) {
     const device_speed *v = &drafter->speed;
     const bool stored = model->speed.backend && v->backend;
-    float step = share * SMALL_STEP_LOSS;
+    float first = share * SMALL_STEP_LOSS;
     if (!model->assumed.fixed && model->one_row_seconds > 0 && drafter->one_row_seconds > 0)
-        step = (float)(drafter->one_row_seconds / model->one_row_seconds);
+        first = (float)(drafter->one_row_seconds / model->one_row_seconds);
     else if (stored)
-        step = (float)(measured_reply(v, its_depth, 1) / measured_reply(&model->speed, depth, 1));
+        first = (float)(measured_reply(v, its_depth, 1) / measured_reply(&model->speed, depth, 1));
     const float row = stored ? (float)(v->prompt_token / v->reply_token) : drafter->assumed.row / 2;
-    return (guess_cost){step, step * MIN(row, 1)};
+    return (guess_cost){first, first * MIN(row, 1)};
 }
 
 /* It falls faster than it rises, since a step may be interrupted but is never hurried. */
