@@ -41,9 +41,8 @@ static wyrm_status time_tokenizing(const char *label, str unit) {
 
 /* The logits are roughly normal and know nothing of the grammar, which is its worst case. A token that could
  * close a string is favoured now and then, so that the text moves on. */
-static wyrm_status time_sampling(const char *label, int top_k, const wyrm_grammar *grammar, float *logits) {
-    wyrm_sampling sampling = wyrm_sampling_defaults();
-    sampling.top_k = top_k;
+static wyrm_status time_settings(const char *label, wyrm_sampling sampling, const wyrm_grammar *grammar,
+                                 float *logits) {
     sampling.seed = 1;
     wyrm_sampler *sampler;
     TRY(wyrm_sampler_new(vocab, &sampling, &sampler, &err));
@@ -69,6 +68,25 @@ static wyrm_status time_sampling(const char *label, int top_k, const wyrm_gramma
     printf("%-32s %8.3f ms a token, %.2f at worst\n", label, total / STEPS, worst);
     wyrm_sampler_free(sampler);
     return status;
+}
+
+static wyrm_status time_sampling(const char *label, int top_k, const wyrm_grammar *grammar, float *logits) {
+    wyrm_sampling sampling = wyrm_sampling_defaults();
+    sampling.top_k = top_k;
+    return time_settings(label, sampling, grammar, logits);
+}
+
+static wyrm_status time_other_samplers(float *logits) {
+    static const char *const labels[] = {"DRY, typical and XTC", "top-n-sigma", "Mirostat 1", "Mirostat 2"};
+    for (int i = 0; i < (int)COUNT_OF(labels); i++) {
+        wyrm_sampling sampling = wyrm_sampling_defaults();
+        if (i == 0)
+            sampling.dry_multiplier = sampling.typical_p = sampling.xtc_probability = 0.8f;
+        sampling.top_n_sigma = i == 1;
+        sampling.mirostat = MAX(i - 1, 0);
+        TRY(time_settings(labels[i], sampling, NULL, logits));
+    }
+    return WYRM_OK;
 }
 
 static wyrm_status time_grammar(float *logits) {
@@ -100,6 +118,7 @@ static wyrm_status time_all(str text, float *logits) {
     TRY(time_sampling("greedy", 1, NULL, logits));
     TRY(time_sampling("default sampling", 40, NULL, logits));
     TRY(time_sampling("top-k off", 0, NULL, logits));
+    TRY(time_other_samplers(logits));
     return time_grammar(logits);
 }
 

@@ -10,28 +10,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-extern const command run_command, chat_command, serve_command, embed_command, key_command, bench_command,
-    pull_command, list_command, show_command, rm_command, cache_command, tokenize_command, template_command,
-    doctor_command, verify_command, tune_command;
+extern const command run_command, chat_command, serve_command, embed_command, key_command, connect_command,
+    bench_command, pull_command, list_command, show_command, rm_command, cache_command, tokenize_command,
+    template_command, doctor_command, verify_command, tune_command;
 
 /* In the order of `wyrm --help`. */
-const command *const commands[] = {&run_command,
-                                   &chat_command,
-                                   &serve_command,
-                                   &embed_command,
-                                   &key_command,
-                                   &bench_command,
-                                   &pull_command,
-                                   &list_command,
-                                   &show_command,
-                                   &rm_command,
-                                   &cache_command,
-                                   &tokenize_command,
-                                   &template_command,
-                                   &doctor_command,
-                                   &verify_command,
-                                   &tune_command,
-                                   NULL};
+const command *const commands[] = {
+    &run_command,      &chat_command,     &serve_command,  &embed_command,  &key_command,  &connect_command,
+    &bench_command,    &pull_command,     &list_command,   &show_command,   &rm_command,   &cache_command,
+    &tokenize_command, &template_command, &doctor_command, &verify_command, &tune_command, NULL};
 
 static wyrm_status parse_verbosity(const char *text, void *field, wyrm_error *err) {
     (void)field;

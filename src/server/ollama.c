@@ -1,10 +1,12 @@
-/* Ollama's /api/chat and /api/generate. A reply to the second has a `response` where the first has a
- * `message`. */
+/* The routes of Ollama's API that compute. /api/generate has a `response` where /api/chat has a `message`. */
 #include "base/util.h"
 #include "server/chat_request.h"
+#include "server/embeddings.h"
 #include "server/fields.h"
 #include "server/generation.h"
 #include "server/listing.h"
+
+#include <stdlib.h>
 
 static bool is_chat(const request *r) {
     return r->route->handle == ollama_chat;
@@ -135,4 +137,55 @@ wyrm_status ollama_generate(request *r, wyrm_error *err) {
                      !field_is_set(json_member(r->json, "suffix")) &&
                      !field_is_set(json_member(r->json, "images")),
                  err);
+}
+
+/* An empty input only loads or unloads the model. */
+static wyrm_status embed_field(request *r, const char *key, embeddings *result, wyrm_error *err) {
+    bool unloads;
+    TRY(ollama_keep_alive(r, &unloads, err));
+    if (field_is_set(json_member(r->json, key)))
+        return request_embed(r, key, result, err);
+    return unloads ? WYRM_OK : request_load_any_model(r, err);
+}
+
+wyrm_status ollama_embed(request *r, wyrm_error *err) {
+    embeddings result = {0};
+    strbuf body = {0};
+    wyrm_status status = embed_field(r, "input", &result, err);
+    if (status == WYRM_OK) {
+        json_append(&body, json_merge(json_pack("{s:o, s:I}", "model", json_text(str_of(r->model->name)),
+                                                "prompt_eval_count", (json_int_t)result.n_tokens),
+                                      describe_times(r)));
+        strbuf_truncate(&body, body.len - !body.failed); /* the closing brace */
+        strbuf_puts(&body, ",\"embeddings\":[");
+        for (size_t i = 0; i < result.count; i++) {
+            strbuf_puts(&body, i ? "," : "");
+            embeddings_write_vector(&body, &result, i);
+        }
+        strbuf_puts(&body, "]}");
+        status = respond_json_text(r, &body, err);
+    }
+    strbuf_free(&body);
+    free(result.values);
+    return status;
+}
+
+/* The older route takes one text, and does not normalise its vector. */
+wyrm_status ollama_embeddings(request *r, wyrm_error *err) {
+    TRY(field_text(r->json, "prompt", &(str){0}, err));
+    if (json_object_set_new(r->json, "embd_normalize", json_integer(-1)) != 0)
+        return FAIL_MEMORY(err);
+    embeddings result = {0};
+    strbuf body = {0};
+    wyrm_status status = embed_field(r, "prompt", &result, err);
+    if (status == WYRM_OK) {
+        strbuf_puts(&body, "{\"embedding\":");
+        if (result.count)
+            embeddings_write_vector(&body, &result, 0);
+        strbuf_puts(&body, result.count ? "}" : "[]}");
+        status = respond_json_text(r, &body, err);
+    }
+    strbuf_free(&body);
+    free(result.values);
+    return status;
 }

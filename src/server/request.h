@@ -132,7 +132,7 @@ void request_pause_timeout(const request *r, bool paused);
 /* The handlers, by the file that has them. */
 handler openai_chat, openai_completion;
 handler responses_create;
-handler ollama_chat, ollama_generate;
+handler ollama_chat, ollama_generate, ollama_embed, ollama_embeddings;
 handler native_completion, native_infill;
 handler anthropic_messages, anthropic_count_tokens;
 handler text_tokenize, text_detokenize, text_apply_template;

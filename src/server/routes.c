@@ -19,6 +19,14 @@ static wyrm_status serve_page(request *r, wyrm_error *err) {
     return respond_bytes(r, "text/html; charset=utf-8", str_of((const char *)page_html), err);
 }
 
+/* An Android app for Ollama, written in Dart, takes an address only if it gets these words. */
+static wyrm_status serve_root(request *r, wyrm_error *err) {
+    const char *agent = request_header(r, "User-Agent");
+    if (agent && strncmp(agent, "Dart/", 5) == 0)
+        return respond_bytes(r, "text/plain; charset=utf-8", str_of("Ollama is running"), err);
+    return serve_page(r, err);
+}
+
 static wyrm_status answer_preflight(request *r, wyrm_error *err) {
     r->status = 204;
     return respond_bytes(r, "text/plain", str_of(""), err);
@@ -58,6 +66,8 @@ static const route routes[] = {
     {"POST", "/responses", responses_create, COMPUTES | ROUTE_RESPONSES},
     {"POST", "/api/chat", ollama_chat, READS | ROUTE_OLLAMA},
     {"POST", "/api/generate", ollama_generate, READS | ROUTE_OLLAMA},
+    {"POST", "/api/embed", ollama_embed, READS | ROUTE_OLLAMA},
+    {"POST", "/api/embeddings", ollama_embeddings, READS | ROUTE_OLLAMA},
     {"GET", "/api/version", ollama_version, ROUTE_OLLAMA | ROUTE_POLLED},
     {"GET", "/api/tags", ollama_tags, ROUTE_OLLAMA | ROUTE_POLLED},
     {"GET", "/api/ps", ollama_ps, ROUTE_OLLAMA | ROUTE_POLLED},
@@ -67,7 +77,7 @@ static const route routes[] = {
     {"GET", "/api/catalog", catalog_list, ROUTE_OLLAMA | ROUTE_OWNER},
     {"POST", "/session/open", session_begin, READS | ROUTE_OWNER},
     {"POST", "/session/reply", session_answer, READS | ROUTE_OWNER},
-    {"GET", "/", serve_page, PAGE},
+    {"GET", "/", serve_root, PAGE},
     {"GET", "/index.html", serve_page, PAGE},
     {"GET", "/page.css", serve_page, PAGE | ROUTE_POLLED},
     {"GET", "/page.js", serve_page, PAGE | ROUTE_POLLED},

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import ollama
 import openai
 import pytest
 from embed.tiny_bert import POSITIONS
@@ -128,3 +129,19 @@ def test_a_server_of_one_embedding_model(wyrm, encoder):
         assert server("/props")["device"]["id"] == "cpu" and not server("/slots")[0]["is_processing"]
         assert b"is an embedding model" in server.send("/apply-template", {"messages": HELLO}).body
         assert not any("warning" in line for line in server.log)
+
+
+def test_ollamas_routes(server, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with ollama.Client(server.url) as client:
+        reply = client.embed("e", TEXTS)
+        assert reply.embeddings == vectors(server(EMBED, {"model": "e", "input": TEXTS})).tolist()
+        assert reply.prompt_eval_count > len(TEXTS) and reply.total_duration > 0
+        assert np.shape(client.embed("e", TEXTS[0], dimensions=8).embeddings) == (1, 8)
+        older = np.array(client.embeddings("e", TEXTS[0]).embedding)
+        assert (
+            np.allclose(unit(older), reply.embeddings[0], atol=1e-5) and abs(np.linalg.norm(older) - 1) > 0.1
+        )
+        assert client.embed("e", "").embeddings == client.embeddings("e").embedding == []
+        with pytest.raises(ollama.ResponseError, match="400"):
+            client.embed("g", "A")

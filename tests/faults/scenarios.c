@@ -396,6 +396,8 @@ static wyrm_status run_two_jobs(world *w, wyrm_error *err) {
     requests[1].prompt = w->prompt;
     requests[1].grammar = "root ::= [a-z]+";
     requests[1].slot = 1;
+    requests[1].sampling.dry_multiplier = requests[1].sampling.typical_p = 0.9f;
+    requests[1].sampling.dry_last_n = 16;
     return run_jobs(w, requests, COUNT_OF(requests), err);
 }
 

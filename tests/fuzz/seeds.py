@@ -250,6 +250,8 @@ def requests(fixtures: Path) -> Iterator[bytes]:
     yield post("/api/chat", {"messages": turns[:1], "format": schema, "stream": False, "logprobs": True})
     for more in {"system": "Be", "format": "json"}, {"raw": True}, {"suffix": "b"}, {"prompt": ""}:
         yield post("/api/generate", {"prompt": "a", "options": {"num_predict": 2}} | more)
+    yield post("/api/embed", {"input": ["a", [1]], "dimensions": 2, "keep_alive": -1})
+    yield from (post(path, {"prompt": ""}) for path in ["/api/embed", "/api/embeddings"])
     samplers = {"dry_multiplier": 1, "dry_sequence_breakers": ["ab"], "top_n_sigma": 1, "typical_p": 0.5}
     samplers |= {"xtc_probability": 1, "dynatemp_range": 1, "prompt": ["aaaa", [1, 2]], "n": 3}
     yield from (post("/completions", samplers | more) for more in [{"mirostat": 1}, {"mirostat": 2}, stream])

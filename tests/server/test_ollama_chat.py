@@ -72,6 +72,10 @@ def test_generate(server, monkeypatch):
             client.generate("any", "A" * 20000)
 
 
+def test_the_android_app_finds_a_server(server):
+    assert server.send("/", headers={"User-Agent": "Dart/3.5 (dart:io)"}).body == b"Ollama is running"
+
+
 def test_an_empty_request_loads_or_unloads(serve):
     running = serve()
     assert running("/api/generate", {"keep_alive": "0s"})["done_reason"] == "unload"

@@ -177,11 +177,7 @@ static const char *flag_or_variable(const char *flag, const char *name) {
 }
 
 /* A server can do with a key that lasts only as long as it runs. */
-static wyrm_status add_owner(const key_args *args, bool must_last, key_ring *ring, wyrm_error *err) {
-    const char *list = flag_or_variable(args->list, "LLAMA_API_KEY");
-    ring->given = list != NULL;
-    if (list)
-        return add_list(ring, list, args->list ? "--api-key" : "LLAMA_API_KEY", err);
+static wyrm_status add_stored(bool must_last, key_ring *ring, wyrm_error *err) {
     char key[KEY_LENGTH + 1];
     TRY(make_key(key, err));
     const wyrm_status status = settle_key(key, err);
@@ -193,6 +189,13 @@ static wyrm_status add_owner(const key_args *args, bool must_last, key_ring *rin
     return add_key(ring, str_of(key), err);
 }
 
+static wyrm_status add_owner(const key_args *args, bool must_last, key_ring *ring, wyrm_error *err) {
+    const char *list = flag_or_variable(args->list, "LLAMA_API_KEY");
+    ring->given = list != NULL;
+    return list ? add_list(ring, list, args->list ? "--api-key" : "LLAMA_API_KEY", err)
+                : add_stored(must_last, ring, err);
+}
+
 wyrm_status key_ring_gather(const key_args *args, key_ring *ring, wyrm_error *err) {
     const char *file = flag_or_variable(args->file, "LLAMA_ARG_API_KEY_FILE");
     TRY(add_owner(args, false, ring, err));
@@ -202,6 +205,15 @@ wyrm_status key_ring_gather(const key_args *args, key_ring *ring, wyrm_error *er
     char key[KEY_LENGTH + 1];
     TRY(make_key(key, err));
     return add_key_for(ring, str_of(key), true, err);
+}
+
+wyrm_status key_ring_for_client(const char *given, bool has_stored_key, key_ring *ring, wyrm_error *err) {
+    if (!given && has_stored_key)
+        return add_stored(true, ring, err);
+    if (!flag_or_variable(given, "LLAMA_API_KEY"))
+        return FAIL(err, WYRM_ERR_IO,
+                    "the server was given its keys, which wyrm does not store; name one with --api-key");
+    return add_owner(&(key_args){.list = given}, true, ring, err);
 }
 
 void key_ring_free(key_ring *ring) {

@@ -25,6 +25,9 @@ typedef struct key_ring {
 /* The last key is a second one for the owner, which lasts only for this run. Free the ring even if this
  * fails. */
 wyrm_status key_ring_gather(const key_args *args, key_ring *ring, wyrm_error *err);
+/* The first is then a key for a client: `given`, or else wyrm's own if the server `has_stored_key`, or else
+ * the first in LLAMA_API_KEY. */
+wyrm_status key_ring_for_client(const char *given, bool has_stored_key, key_ring *ring, wyrm_error *err);
 void key_ring_free(key_ring *ring);
 
 #endif

@@ -114,7 +114,7 @@ int running_list(running_server *servers, int capacity) {
     int count = 0;
     capacity = MIN(capacity, MOST_RUNNING);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        running_server found;
+        running_server found = {0};
         if (!is_record(entry->d_name) ||
             path_format(found.path, NULL, "%s/%s", folder, entry->d_name) != WYRM_OK ||
             !read_record(&found, &started))
@@ -216,7 +216,8 @@ static bool set_up(call *c, const char *path, const char *body) {
            !curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L) &&
            !curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS) &&
            !curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) &&
-           !curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, c->server->key) &&
+           !curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER,
+                             c->server->other_key ? c->server->other_key : c->server->key) &&
            !curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, check_holder) &&
            !curl_easy_setopt(curl, CURLOPT_PREREQDATA, c) &&
            !curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive) &&

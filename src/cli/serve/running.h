@@ -13,6 +13,7 @@ typedef struct running_server {
     char key[64];          /* admits the owner, and is good for this run of the server only */
     bool has_stored_key;   /* the owner's lasting key is wyrm's own, and not one from a flag or a variable */
     bool same_version;     /* as this program */
+    const char *other_key; /* to send in place of `key`, or NULL */
 } running_server;
 
 /* For the server, which fills in `url`, `key` and `has_stored_key`. Withdraw it before the port is closed. */
