@@ -101,15 +101,15 @@ static wyrm_status connect_run(void *parsed, operands rest, wyrm_error *err) {
     if (parse_choice(rest.items[0], CLIENT_NAMES, &index, NULL) != WYRM_OK)
         return FAIL(err, WYRM_ERR_ARGUMENT, "there are no settings for '%.100s'; choose one of " CLIENT_NAMES,
                     rest.items[0]);
-    running_server server;
-    TRY(find_server(args->port, &server, err));
+    running_server found;
+    TRY(find_server(args->port, &found, err));
     key_ring ring = {0};
     json_t *listing = NULL;
-    connection c = {.url = server.url};
-    wyrm_status status = key_ring_for_client(args->key, server.has_stored_key, &ring, err);
+    connection c = {.url = found.url};
+    wyrm_status status = key_ring_for_client(args->key, found.has_stored_key, &ring, err);
     if (status == WYRM_OK) { /* asking with the client's key proves it */
-        c.key = server.other_key = ring.keys[0].text;
-        status = running_ask(&server, "/v1/models", NULL, &listing, err);
+        c.key = found.other_key = ring.keys[0].text;
+        status = running_ask(&found, "/v1/models", NULL, &listing, err);
     }
     if (status == WYRM_OK)
         status = choose_model(json_member(listing, "data"), args->model, &c, err);
