@@ -9,7 +9,9 @@
 typedef struct wyrm_embedder wyrm_embedder;
 
 /* The model must outlive the embedder. Of the options, which may be NULL, `context` is the most tokens in one
- * input, `batch` the tokens that share a step, and those about sequences and caches do not apply. */
+ * input, `batch` the tokens that share a step, and those about sequences and caches do not apply. If only a
+ * few tokens will ever come, as for one query, say so in `expected_prompt`: "auto" then loads no GPU or NPU
+ * for them. */
 WYRM_API wyrm_status wyrm_embedder_open(const wyrm_model *model, const wyrm_engine_options *options,
                                         wyrm_embedder **embedder, wyrm_error *err);
 WYRM_API void wyrm_embedder_close(wyrm_embedder *embedder);

@@ -93,6 +93,14 @@ static wyrm_status gather(const embed_args *args, operands rest, embedding_run *
                     : FAIL(err, WYRM_ERR_ARGUMENT, "no text was given; use TEXT, -f FILE or a pipe");
 }
 
+static int guess_tokens(const embed_args *args, const embedding_run *r) {
+    enum { BYTES_IN_TOKEN = 4 };
+    size_t tokens = r->count * (1 + (args->query ? strlen(args->query) / BYTES_IN_TOKEN : 0));
+    for (size_t i = 0; i < r->count; i++)
+        tokens += r->passages[i].length / BYTES_IN_TOKEN;
+    return (int)MIN(tokens, INT_MAX);
+}
+
 static bool show_progress(void *user, size_t done) {
     embedding_run *r = user;
     progress_update(&r->bar, done, r->count, NULL);
@@ -123,7 +131,8 @@ static wyrm_status embed(embed_args *args, operands rest, embedding_run *r, wyrm
     TRY(wyrm_model_open(path, &r->model, err));
     TRY(wyrm_model_check_task(r->model, args->query ? WYRM_TASK_RANK : WYRM_TASK_EMBED, err));
     TRY(gather(args, rest, r, err));
-    const wyrm_engine_options options = engine_args_options(&args->engine);
+    wyrm_engine_options options = engine_args_options(&args->engine);
+    options.expected_prompt = guess_tokens(args, r);
     TRY(wyrm_embedder_open(r->model, &options, &r->embedder, err));
     wyrm_embed_request *request = &args->request;
     request->passages = r->passages;

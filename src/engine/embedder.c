@@ -21,6 +21,9 @@ enum {
     MAX_TOKEN_BYTES = 256, /* a text with more than this for each token of the context is refused unread */
 };
 
+/* Multiply-adds that a phone's CPU does in less time than another device takes to load. */
+#define LITTLE_WORK 3e10
+
 struct wyrm_embedder {
     const wyrm_model *model;
     int context, batch;
@@ -68,6 +71,9 @@ static wyrm_status start(wyrm_embedder *e, wyrm_engine_options options, wyrm_err
     TRY(engine_check_options(&options, err));
     e->info.context = e->context = wyrm_embedder_context(m, &options);
     e->batch = MIN(options.batch, MAX_ROWS);
+    if ((!options.device || strcmp(options.device, "auto") == 0) && options.expected_prompt > 0 &&
+        options.expected_prompt * (double)m->info.parameters < LITTLE_WORK)
+        options.gpu_layers = 0;
     const size_t stride = (size_t)readout_stride(&m->text);
     e->vectors = calloc(MAX_STEP_INPUTS * stride, sizeof *e->vectors);
     e->scratch = calloc((MAX_STEP_INPUTS + 1) * stride, sizeof *e->scratch);
