@@ -69,6 +69,8 @@ static wyrm_status start(wyrm_embedder *e, wyrm_engine_options options, wyrm_err
     if (m->info.task == WYRM_TASK_GENERATE)
         return wyrm_model_check_task(m, WYRM_TASK_EMBED, err);
     TRY(engine_check_options(&options, err));
+    if (options.profile)
+        LOG_WARNING("only a model that generates can be profiled");
     e->info.context = e->context = wyrm_embedder_context(m, &options);
     e->batch = MIN(options.batch, MAX_ROWS);
     if ((!options.device || strcmp(options.device, "auto") == 0) && options.expected_prompt > 0 &&

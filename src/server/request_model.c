@@ -25,10 +25,41 @@ wyrm_status request_find_model(request *r, str name, model_file *file, wyrm_erro
     return status;
 }
 
+typedef struct candidates {
+    model_table *table;
+    unsigned ability;
+    model_file *last;
+    int count;
+} candidates;
+
+static wyrm_status consider(void *user, const model_file *file, wyrm_error *err) {
+    candidates *c = user;
+    model_summary summary;
+    const wyrm_status status = table_summarize(c->table, file, &summary, err);
+    if (status == WYRM_OK && summary.facts.abilities & c->ability) {
+        *c->last = *file;
+        c->count++;
+    }
+    return status == WYRM_ERR_MEMORY ? status : WYRM_OK;
+}
+
+/* A request need not name the only model that can answer it, so installing an embedder breaks no chat client.
+ */
+static wyrm_status find_unnamed(request *r, model_file *file, wyrm_error *err) {
+    handler *const handle = r->route->handle;
+    const unsigned ability = handle == embeddings_create   ? CAN_EMBED
+                             : handle == embeddings_rerank ? CAN_RANK
+                                                           : CAN_COMPLETE;
+    candidates c = {r->server->models, ability, file, 0};
+    if (!r->server->options.model_path)
+        TRY(model_files_visit(&r->server->options, consider, &c, err));
+    return c.count == 1 ? WYRM_OK : request_find_model(r, str_of(""), file, err);
+}
+
 wyrm_status request_hold_model(request *r, str name, wyrm_error *err) {
     model_file file;
     TRY(field_text(r->json, "model", &(str){0}, err));
-    TRY(request_find_model(r, name, &file, err));
+    TRY(name.len ? request_find_model(r, name, &file, err) : find_unnamed(r, &file, err));
     return blame_server(r, table_hold(r->server->models, &file, &r->model, &r->context, err));
 }
 

@@ -101,6 +101,12 @@ def test_each_model_is_refused_for_what_it_cannot_do(wyrm, encoder, tiny):
     assert json.loads(wyrm("show", reranker, "--json").text)["abilities"] == ["rerank"]
 
 
+def test_pull_suggests_embed_and_tune_passes_over_the_model(wyrm, hub):
+    hub.add_repo("a/b", BERTS["bert mean"].files())
+    assert "try 'wyrm embed a/b:Q8_0 TEXT'" in wyrm("pull", "a/b").stderr
+    assert "no model to tune for" in wyrm.fails("tune", code=2)
+
+
 def with_classifier(model):
     model.matrix("cls.output", WIDTH, 1)
 

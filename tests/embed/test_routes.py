@@ -53,6 +53,12 @@ def test_tokens_give_their_texts_vector_with_or_without_the_special_ones(server)
     assert (vectors(server(EMBED, {"model": "e", "input": [ids[1:-1], TEXTS[1], ids]})) == expected).all()
 
 
+def test_the_only_model_of_a_kind_need_not_be_named(server):
+    assert server(EMBED, {"input": "a"})["model"] == "e"
+    assert server(RERANK, {"query": "a", "documents": ["a"]})["model"] == "r"
+    assert server(CHAT, {"messages": HELLO, "max_tokens": 1})["model"] == "g"
+
+
 @pytest.mark.parametrize("path", ["/embedding", "/embeddings"])
 def test_llama_servers_own_form(server, path):
     reply = server(path, {"model": "e", "content": TEXTS[:2], "embd_normalize": -1})
