@@ -16,6 +16,7 @@
 
 typedef struct cache_args {
     model_args model;
+    image_args image;
     const char *file, *text;
     bool json;
     template_args template;
@@ -40,7 +41,7 @@ typedef struct warming {
 static wyrm_status render_request(const cache_args *args, warming *w, wyrm_error *err) {
     TRY(template_args_open(&args->template, w->model, &w->chat, err));
     json_t *variables = template_args_variables(&args->template);
-    wyrm_status status = chat_request_from_openai(&w->body, err);
+    wyrm_status status = chat_request_from_openai(&w->body, w->chat, err);
     if (status == WYRM_OK)
         status = prompt_render(w->chat, variables, w->body, &w->prompt, err);
     json_decref(variables);
@@ -62,6 +63,7 @@ static wyrm_status read_prompt(const cache_args *args, const char *path, warming
         return FAIL_MEMORY(err);
     TRY(wyrm_model_open(path, &w->model, err));
     TRY(wyrm_model_check_task(w->model, WYRM_TASK_GENERATE, err));
+    TRY(image_args_apply(&args->image, w->model, err));
     const str text = strbuf_view(&w->text);
     if (!is_request(args->file, text.ptr))
         return wyrm_tokenize(wyrm_model_vocab(w->model), text.ptr, text.len,
@@ -157,9 +159,13 @@ static const option own_options[] = {
 };
 static const option_group own_group = {.title = "Prompt and output", .options = own_options};
 static const group_use cache_groups[] = {
-    {&model_group, offsetof(cache_args, model)},   {&own_group, 0},
-    {&cache_group, offsetof(cache_args, cache)},   {&template_group, offsetof(cache_args, template)},
-    {&engine_group, offsetof(cache_args, engine)}, {0},
+    {&model_group, offsetof(cache_args, model)},
+    {&own_group, 0},
+    {&cache_group, offsetof(cache_args, cache)},
+    {&image_group, offsetof(cache_args, image)},
+    {&template_group, offsetof(cache_args, template)},
+    {&engine_group, offsetof(cache_args, engine)},
+    {0},
 };
 
 typedef struct listing {

@@ -10,10 +10,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const size_t input_limit = (size_t)256 << 20;
-
 static wyrm_status too_long(wyrm_error *err) {
-    return FAIL(err, WYRM_ERR_IO, "standard input is over %zu MiB; send less", input_limit >> 20);
+    return FAIL(err, WYRM_ERR_IO, "standard input is over %d MiB; send less", MAX_INPUT_BYTES >> 20);
 }
 
 static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
@@ -24,7 +22,7 @@ static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
         strbuf_append(bytes, block, (size_t)got);
         if (bytes->failed)
             return FAIL_MEMORY(err);
-        if (bytes->len > input_limit)
+        if (bytes->len > MAX_INPUT_BYTES)
             return too_long(err);
     }
     return WYRM_OK;
@@ -33,7 +31,7 @@ static wyrm_status read_standard_input(strbuf *bytes, wyrm_error *err) {
 wyrm_status input_read_bytes(const char *path, strbuf *bytes, wyrm_error *err) {
     strbuf_append(bytes, "", 0);
     const bool is_stdin = strcmp(path, "-") == 0 || strcmp(path, "/dev/stdin") == 0;
-    TRY(is_stdin ? read_standard_input(bytes, err) : file_read(path, input_limit, bytes, err));
+    TRY(is_stdin ? read_standard_input(bytes, err) : file_read(path, MAX_INPUT_BYTES, bytes, err));
     return bytes->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
@@ -99,14 +97,15 @@ static bool ends_line(str bytes, text_encoding known) {
 
 static wyrm_status read_to_line_end(text_place *place, strbuf *text, wyrm_error *err) {
     strbuf bytes = {0};
-    for (int c; bytes.len <= input_limit && (c = getchar()) != EOF;) {
+    for (int c; bytes.len <= MAX_INPUT_BYTES && (c = getchar()) != EOF;) {
         strbuf_putc(&bytes, (char)c);
         if (bytes.failed || ends_line(strbuf_view(&bytes), place->encoding))
             break;
     }
-    const wyrm_status status = bytes.failed              ? FAIL_MEMORY(err)
-                               : bytes.len > input_limit ? too_long(err)
-                                                         : decode("-", strbuf_view(&bytes), place, text, err);
+    const wyrm_status status = bytes.failed ? FAIL_MEMORY(err)
+                               : bytes.len > MAX_INPUT_BYTES
+                                   ? too_long(err)
+                                   : decode("-", strbuf_view(&bytes), place, text, err);
     strbuf_free(&bytes);
     return status;
 }

@@ -4,6 +4,8 @@
 
 #include "base/str.h"
 
+enum { MAX_INPUT_BYTES = 256 << 20 };
+
 /* Appends the file byte for byte. */
 wyrm_status input_read_bytes(const char *path, strbuf *bytes, wyrm_error *err);
 

@@ -25,7 +25,7 @@ static const absent_flag absent_flags[] = {
      "place layers with --device, -ngl and --n-cpu-moe"},
     {"--context-shift", "the context never shifts, so raise -c instead"},
     {"--lora --lora-scaled --control-vector", "merge the adapter into the model's file first"},
-    {"-mm --mmproj --image --audio", "wyrm reads only text"},
+    {"--audio", "wyrm reads only text and images"},
     {"--embedding --embeddings --rerank --reranking --pooling", "use 'wyrm embed' or 'wyrm serve'"},
     {"--ssl-key-file --ssl-cert-file", "put a proxy with TLS in front of wyrm"},
     {0},

@@ -74,6 +74,7 @@ static wyrm_status find_abilities(const wyrm_model *model, facts *f, wyrm_error 
     note_ability(f, "tools", template && strcmp(template->call_format, "generic") != 0);
     note_ability(f, "reasoning", template && template->reasons);
     note_ability(f, "infill", infills);
+    note_ability(f, "images", f->info->projector);
     wyrm_chat_free(chat);
     return WYRM_OK;
 }
@@ -116,6 +117,8 @@ static void print_facts(const facts *f) {
     const wyrm_model_info *m = f->info;
     const double millions = (double)m->parameters * 1e-6;
     print_masked("name          %s\nfile          %s\n", f->name.text, m->path);
+    if (m->projector)
+        print_masked("projector     %s\n", m->projector);
     printf("architecture  %s, %d layers of %d\n", m->architecture, m->layers, m->width);
     printf(millions < 1000 ? "parameters    %.3g M\n" : "parameters    %.3g B\n",
            millions < 1000 ? millions : millions / 1000);
@@ -147,7 +150,9 @@ static wyrm_status show_run(void *untyped, operands rest, wyrm_error *err) {
     wyrm_model *model;
     TRY(model_args_path(&args->model, path, err));
     TRY(wyrm_model_open(path, &model, err));
-    const wyrm_status status = show(args, model, err);
+    wyrm_status status = model_add_own_projector(model, 0, err);
+    if (status == WYRM_OK)
+        status = show(args, model, err);
     wyrm_model_close(model);
     return status;
 }

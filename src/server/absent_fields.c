@@ -20,7 +20,8 @@ static const struct absent_field {
     double low, high;
 } absent_fields[] = {
 #define SAMPLERS "wyrm lacks this way of sampling; use top_p, min_p or typical_p"
-    {"images image_data multimodal_data audio", ALL, "wyrm reads and writes only text", 0, 0},
+    {"images image_data multimodal_data", ALL, "send an image as a part of a chat message", 0, 0},
+    {"audio", ALL, "wyrm neither hears nor speaks", 0, 0},
     {"lora", ALL, "merge the adapter into the model's file first", 0, 0},
     {"functions function_call", ALL, "use 'tools' and 'tool_choice'", 0, 0},
     {"web_search_options mcp_servers container moderation", ALL, "wyrm runs no tools or services itself", 0,

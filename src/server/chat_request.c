@@ -8,9 +8,12 @@ static void copy_field(const json_t *from, const char *key, json_t **body, const
         json_put(body, new_key, json_incref(json_member(from, key)));
 }
 
-static wyrm_status replace_messages(json_t **body, json_t *first, bool strict, wyrm_error *err) {
+static wyrm_status replace_messages(json_t **body, const wyrm_chat *chat, json_t *first, bool strict,
+                                    wyrm_error *err) {
+    const bool keeps_images = chat && wyrm_chat_describe(chat)->takes_images;
     json_t *messages = first;
-    const wyrm_status status = history_read(json_member(*body, "messages"), strict, &messages, err);
+    const wyrm_status status =
+        history_read(json_member(*body, "messages"), strict, keeps_images, &messages, err);
     json_put(body, "messages", messages);
     return status == WYRM_OK && !*body ? FAIL_MEMORY(err) : status;
 }
@@ -109,8 +112,8 @@ static bool opens_conversation(const json_t *messages) {
     return spoken == 1 && field_is(json_array_get(messages, json_array_size(messages) - 1), "role", "user");
 }
 
-wyrm_status chat_request_from_openai(json_t **body, wyrm_error *err) {
-    TRY(replace_messages(body, json_array(), opens_conversation(json_member(*body, "messages")), err));
+wyrm_status chat_request_from_openai(json_t **body, const wyrm_chat *chat, wyrm_error *err) {
+    TRY(replace_messages(body, chat, json_array(), opens_conversation(json_member(*body, "messages")), err));
     if (field_is(json_member(*body, "tool_choice"), "type", "allowed_tools"))
         TRY(read_allowed_tools(body, err));
     return read_common(body, err);
@@ -126,11 +129,11 @@ static str without_billing_note(str text) {
 }
 
 /* Anthropic's clients join a refused message to the next one, so even the first is history. */
-static wyrm_status read_anthropic_messages(json_t **body, wyrm_error *err) {
+static wyrm_status read_anthropic_messages(json_t **body, const wyrm_chat *chat, wyrm_error *err) {
     strbuf system = {0};
     wyrm_status status = history_flatten(*body, "system", &system, err);
     if (status == WYRM_OK)
-        status = replace_messages(body,
+        status = replace_messages(body, chat,
                                   json_member(*body, "system")
                                       ? json_pack("[{s:s, s:o}]", "role", "system", "content",
                                                   json_text(without_billing_note(strbuf_view(&system))))
@@ -214,7 +217,7 @@ static wyrm_status read_anthropic_format(json_t **body, wyrm_error *err) {
 /* Sampling fields have the same names, so wyrm's extra ones work here too. */
 wyrm_status chat_request_from_anthropic(request *r, wyrm_error *err) {
     json_t **body = &r->json;
-    TRY(read_anthropic_messages(body, err));
+    TRY(read_anthropic_messages(body, r->model->settings.chat, err));
     TRY(read_anthropic_tools(body, err));
     TRY(read_anthropic_choice(body, err));
     TRY(read_anthropic_format(body, err));

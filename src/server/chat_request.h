@@ -4,7 +4,7 @@
 
 #include "server/request.h"
 
-wyrm_status chat_request_from_openai(json_t **body, wyrm_error *err);
+wyrm_status chat_request_from_openai(json_t **body, const wyrm_chat *chat, wyrm_error *err);
 wyrm_status chat_request_from_anthropic(request *r, wyrm_error *err);
 /* responses_request.c. `*origins`, which the caller frees in any case, maps each tool's name in the prompt to
  * the `type`, `name` and `namespace` of a call to it. */
@@ -24,7 +24,8 @@ bool chat_request_thinks(const json_t *body);
 
 /* history.c: appends to `*messages`. A client sends its history again with every turn, so what the model
  * cannot take becomes a placeholder. With `strict`, that is refused instead. */
-wyrm_status history_read(const json_t *given, bool strict, json_t **messages, wyrm_error *err);
+wyrm_status history_read(const json_t *given, bool strict, bool keeps_images, json_t **messages,
+                         wyrm_error *err);
 
 /* The text of a member that is a string or an array of blocks. */
 wyrm_status history_flatten(const json_t *object, const char *key, strbuf *text, wyrm_error *err);

@@ -178,12 +178,13 @@ static int alternatives(const generation *g) {
 json_t *generation_timings(const generation *g) {
     const wyrm_usage *u = &g->figures;
     const double reading = per_second(u->computed, u->prompt_seconds), writing = generation_speed(u);
-    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:i, s:i}", "cache_n", u->cached,
-                     "prompt_n", u->computed, "prompt_ms", u->prompt_seconds * 1e3, "prompt_per_token_ms",
-                     per_second(1000, reading), "prompt_per_second", reading, "predicted_n", u->generated,
-                     "predicted_ms", u->generate_seconds * 1e3, "predicted_per_token_ms",
-                     per_second(1000, writing), "predicted_per_second", writing, "draft_n",
-                     (int)u->draft.tokens, "draft_n_accepted", (int)u->draft.accepted);
+    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:i, s:i, s:i, s:f}", "cache_n",
+                     u->cached, "prompt_n", u->computed, "prompt_ms", u->prompt_seconds * 1e3,
+                     "prompt_per_token_ms", per_second(1000, reading), "prompt_per_second", reading,
+                     "predicted_n", u->generated, "predicted_ms", u->generate_seconds * 1e3,
+                     "predicted_per_token_ms", per_second(1000, writing), "predicted_per_second", writing,
+                     "draft_n", (int)u->draft.tokens, "draft_n_accepted", (int)u->draft.accepted, "image_n",
+                     u->encoded, "image_ms", u->encode_seconds * 1e3);
 }
 
 static void send_progress(generation *g) {

@@ -168,5 +168,6 @@ wyrm_status chat_request_from_ollama(request *r, bool is_chat, wyrm_error *err) 
     TRY(status);
     if (!body)
         return FAIL_MEMORY(err);
-    return json_member(body, "messages") ? chat_request_from_openai(&r->json, err) : WYRM_OK;
+    return json_member(body, "messages") ? chat_request_from_openai(&r->json, r->model->settings.chat, err)
+                                         : WYRM_OK;
 }

@@ -178,7 +178,7 @@ static const dialect openai = {.begin = stream_begin,
                                .has_choices = true};
 
 wyrm_status openai_chat(request *r, wyrm_error *err) {
-    TRY(chat_request_from_openai(&r->json, err));
+    TRY(chat_request_from_openai(&r->json, r->model->settings.chat, err));
     generation *g;
     TRY(generation_new(r, &openai, &g, err));
     return answer_chat(g, err);

@@ -3,6 +3,7 @@
 #include "base/utf8.h"
 #include "base/util.h"
 #include "server/fields.h"
+#include "server/images.h"
 
 #include <stdlib.h>
 
@@ -65,10 +66,15 @@ wyrm_status prompt_render(const wyrm_chat *chat, const json_t *defaults, json_t 
         variables = json_merge(variables, json_incref(given));
     if (json_object_set_new(body, "chat_template_kwargs", variables) != 0)
         return FAIL_MEMORY(err);
-    char *text = json_encode(body, JSON_COMPACT);
+    image_list images = {0};
+    wyrm_status status = images_extract(chat, body, &images, err);
+    char *text = status == WYRM_OK ? json_encode(body, JSON_COMPACT) : NULL;
     json_object_del(body, "messages"); /* they are about to be parsed again */
-    const wyrm_status status =
-        text ? wyrm_chat_prompt(chat, text, strlen(text), prompt, err) : FAIL_MEMORY(err);
+    if (status == WYRM_OK)
+        status = text ? wyrm_chat_prompt_with_images(chat, text, strlen(text), images.items, images.count,
+                                                     prompt, err)
+                      : FAIL_MEMORY(err);
+    image_list_free(&images);
     free(text);
     return status;
 }

@@ -183,5 +183,5 @@ wyrm_status chat_request_from_responses(request *r, json_t **origins, wyrm_error
         json_put(body, "response_format", json_incref(format));
     TRY(*body ? read_input(body, err) : FAIL_MEMORY(err));
     TRY(read_tools(body, origins, err));
-    return chat_request_from_openai(&r->json, err);
+    return chat_request_from_openai(&r->json, r->model->settings.chat, err);
 }

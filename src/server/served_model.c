@@ -10,6 +10,7 @@ static unsigned abilities_of(const served_model *m) {
         return task == WYRM_TASK_EMBED ? CAN_EMBED : CAN_RANK;
     const wyrm_chat *chat = m->settings.chat;
     return CAN_COMPLETE | (chat ? CAN_CHAT : 0) |
+           (chat && wyrm_chat_describe(chat)->takes_images ? CAN_SEE : 0) |
            (chat && wyrm_chat_describe(chat)->reasons ? CAN_THINK : 0) |
            (wyrm_vocab_infill(m->vocab, WYRM_INFILL_MIDDLE) != WYRM_NO_TOKEN ? CAN_INSERT : 0);
 }

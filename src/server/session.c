@@ -10,16 +10,17 @@ json_t *session_describe_file(const model_file *file) {
 }
 
 json_t *session_describe_usage(const wyrm_usage *u) {
-    return json_pack("[i, i, i, i, f, f, I, I]", u->prompt, u->cached, u->computed, u->generated,
+    return json_pack("[i, i, i, i, f, f, I, I, i, f]", u->prompt, u->cached, u->computed, u->generated,
                      u->prompt_seconds, u->generate_seconds, (json_int_t)u->draft.tokens,
-                     (json_int_t)u->draft.accepted);
+                     (json_int_t)u->draft.accepted, u->encoded, u->encode_seconds);
 }
 
 wyrm_usage session_read_usage(const json_t *usage) {
     wyrm_usage u = {0};
     json_int_t drafted = 0, accepted = 0;
-    json_unpack((json_t *)usage, "[i, i, i, i, F, F, I, I]", &u.prompt, &u.cached, &u.computed, &u.generated,
-                &u.prompt_seconds, &u.generate_seconds, &drafted, &accepted);
+    json_unpack((json_t *)usage, "[i, i, i, i, F, F, I, I, i, F]", &u.prompt, &u.cached, &u.computed,
+                &u.generated, &u.prompt_seconds, &u.generate_seconds, &drafted, &accepted, &u.encoded,
+                &u.encode_seconds);
     u.draft = (wyrm_draft_counts){.tokens = (uint64_t)drafted, .accepted = (uint64_t)accepted};
     return u;
 }

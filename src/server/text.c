@@ -73,7 +73,7 @@ wyrm_status text_detokenize(request *r, wyrm_error *err) {
 
 wyrm_status text_apply_template(request *r, wyrm_error *err) {
     wyrm_prompt *prompt;
-    TRY(chat_request_from_openai(&r->json, err));
+    TRY(chat_request_from_openai(&r->json, r->model->settings.chat, err));
     TRY(prompt_check_size(r, "messages", err));
     TRY(prompt_from_messages(r, &prompt, err));
     json_t *text = json_text((str){prompt->text, prompt->length});

@@ -163,7 +163,7 @@ def test_editing_pasting_and_history_across_runs(terminal, tmp_path):
 
 def test_a_mistake_costs_nothing(terminal, tmp_path):
     (tmp_path / "notes").write_text("mine")
-    (tmp_path / "future").write_text(json.dumps({"format": "wyrm-chat", "version": 2, "messages": []}))
+    (tmp_path / "future").write_text(json.dumps({"format": "wyrm-chat", "version": 3, "messages": []}))
     t = terminal("-c", 128, *saying("ok"))
     t.enter("first")
     for line, remark in [

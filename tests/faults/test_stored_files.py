@@ -55,7 +55,7 @@ def test_the_history(wyrm, tiny, tmp_path):
 
 @pytest.mark.parametrize("command", ["/load", "/save"])
 def test_a_later_saved_chat_is_refused_and_kept(wyrm, tiny, tmp_path, command):
-    path, text = tmp_path / "chat.json", '{"format": "wyrm-chat", "version": 2, "turns": []}'
+    path, text = tmp_path / "chat.json", '{"format": "wyrm-chat", "version": 3, "turns": []}'
     path.write_text(text)
     assert "update wyrm" in wyrm.fails(
         "chat", tiny("qwen2"), "-dev", "cpu", stdin=f"{command} {path}".encode()

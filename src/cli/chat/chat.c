@@ -162,6 +162,16 @@ static wyrm_status load_command(chat *c, const char *argument, wyrm_error *err) 
     return WYRM_OK;
 }
 
+static wyrm_status image_command(chat *c, const char *argument, wyrm_error *err) {
+    char path[PATH_BYTES];
+    if (!*argument)
+        return FAIL(err, WYRM_ERR_FORMAT, "/image needs a file, as in /image ~/storage/dcim/photo.jpg");
+    TRY(chat_path(argument, path, err));
+    TRY(conversation_attach(&c->talk, c->session->template, path, err));
+    remark(c, "The image goes with your next message.");
+    return WYRM_OK;
+}
+
 static wyrm_status stats_command(chat *c, const char *argument, wyrm_error *err) {
     (void)argument, (void)err;
     const session *s = c->session;
@@ -190,6 +200,7 @@ static const struct {
 } slash_commands[] = {
     {"/clear", "        start again", clear_command, false},
     {"/retry", "        replace the last reply", retry_command, false},
+    {"/image", " FILE   show the model a photo", image_command, true},
     {"/save", " [FILE]  save the conversation", save_command, true},
     {"/load", " [FILE]  go on from a saved one", load_command, true},
     {"/stats", "        speed, context and memory", stats_command, false},
@@ -252,6 +263,8 @@ static wyrm_status settle(chat *c, wyrm_status status, wyrm_error *err) {
 static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyrm_error *err) {
     if (system.len)
         TRY(conversation_add(&c->talk, "system", system, str_of(""), err));
+    for (size_t i = 0; i < c->args->images.count; i++)
+        TRY(conversation_attach(&c->talk, c->session->template, c->args->images.items[i], err));
     if (!first.ptr || !c->args->single_turn)
         TRY(session_start(c->session, 0, err));
     if (editor_is_interactive(c->editor) && !c->args->single_turn) {
@@ -301,6 +314,7 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
     json_decref(c.talk.messages);
     json_decref(c.talk.variables);
     json_decref(c.talk.stored);
+    json_decref(c.talk.attached);
     json_decref(c.talk.request);
     return status;
 }
@@ -317,9 +331,10 @@ const command chat_command = {
     .name = "chat",
     .summary = "converse with a model",
     .usage = "MODEL [MESSAGE]",
-    .description = "Converses, with line editing and history. Ctrl-C stops a reply, Ctrl-D leaves, and /help "
-                   "lists the commands: /clear, /retry, /save, /load and /stats. Without a terminal, each "
-                   "line of standard input is a message.",
+    .description =
+        "Converses, with line editing and history. Ctrl-C stops a reply, Ctrl-D leaves, and /help "
+        "lists the commands: /clear, /retry, /image, /save, /load and /stats. Without a terminal, each "
+        "line of standard input is a message.",
     .groups = run_groups,
     .args_size = sizeof(run_args),
     .model_first = true,

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/util.h"
 #include "cli/input.h"
+#include "server/images.h"
 #include "server/server.h"
 
 #include <stdlib.h>
@@ -11,10 +12,52 @@
 #include <unistd.h>
 
 static const char file_format[] = "wyrm-chat";
-enum { FILE_VERSION = 1 };
+/* In version 2 a message's content may be a list of parts. It is written only if one is. */
+enum { TEXT_VERSION = 1, FILE_VERSION = 2 };
+enum { MAX_IMAGE_MIB = 64 };
+
+static wyrm_status attach(conversation *c, const char *path, str file, wyrm_error *err) {
+    if (wyrm_image_check((wyrm_image){file.ptr, file.len}, err) != WYRM_OK) {
+        error_prefix(err, "cannot use '%s'", path);
+        return err->status;
+    }
+    if (!c->attached)
+        c->attached = json_array();
+    return json_array_append_new(c->attached, image_part(file)) == 0 ? WYRM_OK : FAIL_MEMORY(err);
+}
+
+wyrm_status conversation_attach(conversation *c, const wyrm_chat *chat, const char *path, wyrm_error *err) {
+    if (!wyrm_chat_describe(chat)->takes_images)
+        return FAIL(
+            err, WYRM_ERR_UNSUPPORTED,
+            "this model has no projector, and so reads only text; give one with --mmproj, pull the model "
+            "again if its repository has one, or try 'wyrm pull smolvlm-256m'");
+    strbuf file = {0};
+    wyrm_status status = file_read(path, (size_t)MAX_IMAGE_MIB << 20, &file, err);
+    if (status == WYRM_OK)
+        status = attach(c, path, strbuf_view(&file), err);
+    strbuf_free(&file);
+    return status;
+}
+
+static void drop_attached(conversation *c) {
+    json_decref(c->attached);
+    c->attached = NULL;
+}
+
+/* Images come first, so that the cache serves another question about them. */
+static json_t *user_content(conversation *c, str text) {
+    json_t *parts = c->attached;
+    c->attached = NULL;
+    if (!parts)
+        return json_text(text);
+    json_push(&parts, json_pack("{s:s, s:o}", "type", "text", "text", json_text(text)));
+    return parts;
+}
 
 wyrm_status conversation_add(conversation *c, const char *role, str content, str reasoning, wyrm_error *err) {
-    json_t *message = json_pack("{s:s, s:o}", "role", role, "content", json_text(content));
+    json_t *message = json_pack("{s:s, s:o}", "role", role, "content",
+                                strcmp(role, "user") == 0 ? user_content(c, content) : json_text(content));
     if (reasoning.len)
         json_put(&message, "reasoning_content", json_text(reasoning));
     return json_array_append_new(c->messages, message) == 0 ? WYRM_OK : FAIL_MEMORY(err);
@@ -32,6 +75,7 @@ void conversation_truncate(conversation *c, size_t count) {
 
 void conversation_clear(conversation *c) {
     conversation_truncate(c, conversation_role_is(c, 0, "system"));
+    drop_attached(c);
     json_decref(c->stored);
     c->stored = NULL;
 }
@@ -69,14 +113,19 @@ static wyrm_status render(conversation *c, const wyrm_chat *chat, size_t first, 
     return status == WYRM_ERR_ARGUMENT ? WYRM_ERR_FORMAT : status;
 }
 
-/* A saved chat has all its turns, which may be more text than a prompt can hold. */
+/* A saved chat has all its turns, which may be more than a prompt can hold. */
 static size_t first_worth_rendering(const conversation *c) {
     enum { MOST_TEXT_BYTES = 6 << 20 };
-    size_t first = json_array_size(c->messages), bytes = 0;
+    size_t first = json_array_size(c->messages), bytes = 0, images = 0;
     for (; first > c->forgotten; first--) {
         const json_t *message = json_array_get(c->messages, first - 1);
         bytes += json_member_str(message, "content").len + json_member_str(message, "reasoning_content").len;
-        if (bytes > MOST_TEXT_BYTES)
+        const json_t *parts = json_member(message, "content");
+        for (size_t i = 0; i < json_array_size(parts); i++) {
+            bytes += json_member_str(json_array_get(parts, i), "text").len;
+            images += image_part_url(json_array_get(parts, i)).ptr != NULL;
+        }
+        if (bytes > MOST_TEXT_BYTES || images > WYRM_MAX_IMAGES)
             return turn_from(c, MIN(first, json_array_size(c->messages) - 1));
     }
     return first;
@@ -110,14 +159,16 @@ wyrm_status conversation_prompt(conversation *c, const wyrm_chat *chat, int cont
 static wyrm_status check_saved(const char *path, const json_t *saved, wyrm_error *err) {
     const json_t *messages = json_object_get(saved, "messages");
     const bool is_chat = str_is(json_member_str(saved, "format"), file_format);
-    if (is_chat && json_integer_value(json_object_get(saved, "version")) != FILE_VERSION)
+    const json_int_t version = json_integer_value(json_object_get(saved, "version"));
+    if (is_chat && version != TEXT_VERSION && version != FILE_VERSION)
         return FAIL(err, WYRM_ERR_UNSUPPORTED, "'%s' was saved in another format version; update wyrm", path);
     if (!is_chat || !json_is_array(messages))
         return FAIL(err, WYRM_ERR_FORMAT, "'%s' is not a saved chat; choose another file", path);
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i);
+        const json_t *content = json_object_get(message, "content");
         if (!json_is_string(json_object_get(message, "role")) ||
-            !json_is_string(json_object_get(message, "content")))
+            !(json_is_string(content) || (version > TEXT_VERSION && json_is_array(content))))
             return FAIL(err, WYRM_ERR_FORMAT, "message %zu of '%s' lacks its role or content; mend the file",
                         i + 1, path);
     }
@@ -177,6 +228,21 @@ static wyrm_status set_aside(const char *path, char *aside, wyrm_error *err) {
     return status;
 }
 
+static int version_for(const json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (json_is_array(json_member(json_array_get(messages, i), "content")))
+            return FILE_VERSION;
+    return TEXT_VERSION;
+}
+
+static wyrm_status write_saved(const char *path, str text, wyrm_error *err) {
+    if (text.len > MAX_INPUT_BYTES)
+        return FAIL(err, WYRM_ERR_IO,
+                    "this chat takes %s, too much to be loaded again; /clear begins another",
+                    format_size(text.len).text);
+    return file_replace(path, text.ptr, text.len, err);
+}
+
 wyrm_status conversation_save(conversation *c, const char *path, char *aside, wyrm_error *err) {
     bool another;
     TRY(holds_another(c, path, &another, err));
@@ -189,10 +255,10 @@ wyrm_status conversation_save(conversation *c, const char *path, char *aside, wy
     if (another)
         TRY(set_aside(path, aside, err));
     json_t *stored = conversation_copy(c);
-    json_t *saved =
-        json_pack("{s:s, s:i, s:O}", "format", file_format, "version", FILE_VERSION, "messages", stored);
+    json_t *saved = json_pack("{s:s, s:i, s:O}", "format", file_format, "version", version_for(stored),
+                              "messages", stored);
     char *text = json_encode(saved, JSON_INDENT(1));
-    const wyrm_status status = text ? file_replace(path, text, strlen(text), err) : FAIL_MEMORY(err);
+    const wyrm_status status = text ? write_saved(path, str_of(text), err) : FAIL_MEMORY(err);
     if (status == WYRM_OK) {
         json_decref(c->stored);
         c->stored = json_incref(stored);
@@ -204,7 +270,8 @@ wyrm_status conversation_save(conversation *c, const char *path, char *aside, wy
 }
 
 wyrm_status conversation_load(conversation *c, const char *path, wyrm_error *err) {
-    conversation loaded = {.variables = c->variables, .schema = c->schema, .request = c->request};
+    conversation loaded = {
+        .variables = c->variables, .schema = c->schema, .request = c->request, .attached = c->attached};
     TRY(read_saved(path, &loaded.messages, err));
     loaded.stored = conversation_copy(&loaded);
     const bool lacks_system =

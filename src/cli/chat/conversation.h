@@ -11,10 +11,14 @@ typedef struct conversation {
     json_t *schema;    /* that replies must meet, or NULL */
     json_t *stored;    /* the messages as last loaded or saved, or NULL */
     json_t *request;   /* the `chat` and `variables` that the last prompt was rendered from, or NULL */
+    json_t *attached;  /* image parts for the user's next message, or NULL */
     size_t forgotten;  /* messages before this one, a system prompt aside, no longer fit the context */
 } conversation;
 
-/* `reasoning` may be empty. */
+/* Reads and checks an image file, for the user's next message. */
+wyrm_status conversation_attach(conversation *c, const wyrm_chat *chat, const char *path, wyrm_error *err);
+
+/* `reasoning` may be empty. A user's message takes what is attached. */
 wyrm_status conversation_add(conversation *c, const char *role, str content, str reasoning, wyrm_error *err);
 
 /* Whether there is a message at `index`, and it has this role. */

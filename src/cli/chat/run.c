@@ -37,6 +37,14 @@ static wyrm_status add_bias(const char *text, void *field, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status add_image(const char *text, void *field, wyrm_error *err) {
+    path_list *paths = field;
+    if (paths->count == WYRM_MAX_IMAGES)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "expects at most %d images", WYRM_MAX_IMAGES);
+    paths->items[paths->count++] = text;
+    return WYRM_OK;
+}
+
 #define RUN(names, value, kind, field, ...) OPTION(names, value, kind, run_args, field, __VA_ARGS__)
 
 static const option run_options[] = {
@@ -45,6 +53,8 @@ static const option run_options[] = {
     RUN("-f --file", "FILE", CUSTOM, prompt, "the same from a text file, less its last newline; - is stdin",
         .parse = prompt_add_file),
     RUN("-bf --binary-file", "FILE", CUSTOM, prompt, "the same, byte for byte", .parse = prompt_add_bytes),
+    RUN("--image", "FILE", CUSTOM, images, "a JPEG, PNG or WebP file for the first message; may be repeated",
+        .parse = add_image),
     RUN("-sys --system-prompt", "TEXT", TEXT, system, "a conversation's system prompt"),
     RUN("-sysf --system-prompt-file", "FILE", FILE, system_file, "the same from a file, before that of -sys"),
     RUN("-n --n-predict --predict", "N", INT, session.max_tokens,
@@ -90,6 +100,7 @@ static const option_group run_group = {"Prompt and output", run_options, run_def
 const group_use run_groups[] = {
     {&model_group, offsetof(run_args, session.model)},
     {&run_group, 0},
+    {&image_group, offsetof(run_args, session.image)},
     {&template_group, offsetof(run_args, template)},
     {&sampling_group, offsetof(run_args, session.sampling)},
     {&draft_group, offsetof(run_args, session.draft)},
@@ -159,6 +170,7 @@ static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wy
 
 static wyrm_status check_raw(const run_args *args, wyrm_error *err) {
     const char *flag = args->system || args->system_file     ? "system prompt"
+                       : args->images.count                  ? "--image"
                        : args->template.file                 ? "--chat-template-file"
                        : args->template.variables            ? "--chat-template-kwargs"
                        : args->template.reasoning == WYRM_ON ? "--reasoning"
@@ -180,6 +192,8 @@ static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm
     const bool piped = !is_terminal(stdin);
     args->single_turn |= !converse || args->session.json || args->session.logits_path || captured ||
                          (piped && !args->line_by_line);
+    if (args->images.count && args->session.logits_path)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "--save-logits takes only text; leave out --image");
     TRY(converse ? template_args_open(&args->template, s->model, &s->template, err) : check_raw(args, err));
     TRY(read_texts(args, piped && args->single_turn, texts, err));
     const strbuf *system = &texts->system, *prompt = &texts->prompt;
@@ -204,7 +218,7 @@ static bool suits_server(given_flag flag) {
         if (strncmp(flag.opt->names, allowed[i], strlen(allowed[i])) == 0)
             return true;
     return flag.group != &model_group && flag.group != &engine_group && flag.group != &draft_group &&
-           flag.group != &cache_group;
+           flag.group != &cache_group && flag.group != &image_group;
 }
 
 wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
@@ -241,6 +255,7 @@ const command run_command = {
         "terminal, a model that has a chat template goes on to converse, unless -st is given. "
         "-no-cnv continues the raw prompt instead.\n\n"
         "  wyrm run MODEL -st -p 'Name a colour.'\n"
+        "  wyrm run MODEL --image photo.jpg 'What is this?'\n"
         "  git diff | wyrm run MODEL 'Review this.'\n"
         "  wyrm run MODEL -no-cnv -p 'Once' -n 50",
     .groups = run_groups,

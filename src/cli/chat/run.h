@@ -6,10 +6,16 @@
 #include "cli/command.h"
 #include "cli/prompt.h"
 
+typedef struct path_list {
+    const char *items[WYRM_MAX_IMAGES];
+    size_t count;
+} path_list;
+
 typedef struct run_args {
     session_args session;
     template_args template;
     prompt_parts prompt;
+    path_list images; /* for the first message */
     const char *system, *system_file;
     wyrm_switch converse, colour;
     bool single_turn, hide_prompt;

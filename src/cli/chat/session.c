@@ -73,6 +73,7 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
     TRY(model_args_path(&args->model, path, err));
     TRY(wyrm_model_open(path, &s->model, err));
     TRY(wyrm_model_check_task(s->model, WYRM_TASK_GENERATE, err));
+    TRY(image_args_apply(&args->image, s->model, err));
     s->vocab = wyrm_model_vocab(s->model);
     const int asked = args->engine.options.context;
     s->context = asked > 0 ? asked : wyrm_model_describe(s->model)->context;
@@ -304,8 +305,10 @@ void session_note_speed(const session *s) {
     if (u->draft.tokens)
         snprintf(drafts, sizeof drafts, ", %d of %d drafted tokens accepted", (int)u->draft.accepted,
                  (int)u->draft.tokens);
+    if (u->encoded)
+        terminal_note("images: %d tokens, encoded in %.1f s", u->encoded, u->encode_seconds);
     terminal_note("prompt: %d tokens%s, %.1f t/s", u->computed, cached,
-                  per_second(u->computed, u->prompt_seconds));
+                  per_second(u->computed, u->prompt_seconds - u->encode_seconds));
     terminal_note("reply: %zu tokens%s on %s%s", s->generated.count, speed, s->info.options.device, drafts);
 }
 
@@ -315,14 +318,14 @@ static wyrm_status print_json(const session *s, wyrm_error *err) {
                          : s->finish == WYRM_FINISH_LIMIT || s->finish == WYRM_FINISH_CONTEXT ? "length"
                                                                                               : "stop";
     json_t *result = json_pack(
-        "{s:o, s:o, s:o, s:s, s:s, s:{s:i, s:i, s:f, s:f, s:i, s:f, s:f, s:i, s:i}}", "content",
+        "{s:o, s:o, s:o, s:s, s:s, s:{s:i, s:i, s:f, s:f, s:i, s:f, s:f, s:i, s:i, s:i, s:f}}", "content",
         json_text(strbuf_view(&s->content)), "reasoning_content", json_text(strbuf_view(&s->reasoning)),
         "tokens", json_tokens(s->generated.ids, s->generated.count), "finish_reason", reason, "device",
         s->info.options.device, "timings", "cache_n", u->cached, "prompt_n", u->computed, "prompt_ms",
         u->prompt_seconds * 1e3, "prompt_per_second", per_second(u->computed, u->prompt_seconds),
         "predicted_n", (int)s->generated.count, "predicted_ms", u->generate_seconds * 1e3,
         "predicted_per_second", reply_speed(u), "draft_n", (int)u->draft.tokens, "draft_n_accepted",
-        (int)u->draft.accepted);
+        (int)u->draft.accepted, "image_n", u->encoded, "image_ms", u->encode_seconds * 1e3);
     return json_print(result, err);
 }
 

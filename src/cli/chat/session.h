@@ -21,6 +21,7 @@ typedef struct bias_list {
 
 typedef struct session_args {
     model_args model;
+    image_args image;
     engine_args engine;
     sampling_args sampling;
     draft_args draft;

@@ -18,6 +18,16 @@ wyrm_task task_of_file(const char *path);
 /* The installed model that generates and was used last. WYRM_ERR_ARGUMENT if there is none. */
 wyrm_status find_latest_model(char *path, wyrm_error *err);
 
+typedef struct image_args {
+    const char *projector;
+    int max_tokens;
+    bool off;
+} image_args;
+extern const option_group image_group;
+
+/* Gives a model that has just been opened its projector. */
+wyrm_status image_args_apply(const image_args *args, wyrm_model *model, wyrm_error *err);
+
 /* Devices, threads and memory. */
 typedef struct engine_args {
     wyrm_engine_options options;

@@ -29,9 +29,7 @@ wyrm_status template_args_open(const template_args *args, const wyrm_model *mode
     wyrm_status status = args->file ? input_read_template(args->file, &source, err) : WYRM_OK;
     const bool is_read = args->file && status == WYRM_OK;
     if (status == WYRM_OK)
-        status =
-            wyrm_chat_new(wyrm_model_vocab(model),
-                          args->file ? source.data : wyrm_model_describe(model)->chat_template, chat, err);
+        status = wyrm_chat_for_model(model, args->file ? source.data : NULL, chat, err);
     if (status != WYRM_OK && status != WYRM_ERR_MEMORY && is_read)
         error_prefix(err, "%s", args->file);
     strbuf_free(&source);

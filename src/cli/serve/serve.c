@@ -26,6 +26,7 @@ typedef enum reasoning_format { FORMAT_AUTO, FORMAT_DEEPSEEK, FORMAT_NONE } reas
 typedef struct serve_args {
     server_options server;
     model_args model;
+    image_args image;
     template_args template;
     sampling_args sampling;
     draft_args draft;
@@ -102,17 +103,12 @@ static const option_group serve_group = {"Server", serve_options, serve_defaults
 static const option_group serving_group = {"Each model", serving_options, NULL};
 
 static const group_use serve_groups[] = {
-    {&model_group, offsetof(serve_args, model)},
-    {&serve_group, 0},
-    {&key_group, offsetof(serve_args, keys)},
-    {&serving_group, 0},
-    {&cache_group, offsetof(serve_args, cache)},
-    {&template_group, offsetof(serve_args, template)},
-    {&sampling_group, offsetof(serve_args, sampling)},
-    {&draft_group, offsetof(serve_args, draft)},
-    {&embedding_group, offsetof(serve_args, embedding)},
-    {&engine_group, offsetof(serve_args, engine)},
-    {0},
+    {&model_group, offsetof(serve_args, model)},       {&serve_group, 0},
+    {&key_group, offsetof(serve_args, keys)},          {&serving_group, 0},
+    {&cache_group, offsetof(serve_args, cache)},       {&image_group, offsetof(serve_args, image)},
+    {&template_group, offsetof(serve_args, template)}, {&sampling_group, offsetof(serve_args, sampling)},
+    {&draft_group, offsetof(serve_args, draft)},       {&embedding_group, offsetof(serve_args, embedding)},
+    {&engine_group, offsetof(serve_args, engine)},     {0},
 };
 
 extern const command serve_command;
@@ -261,6 +257,7 @@ static wyrm_engine_options engine_options_of(const serve_args *args) {
 
 static wyrm_status configure_model(const void *user, wyrm_model *model, model_settings *s, wyrm_error *err) {
     const serve_args *args = args_for(user, model);
+    TRY(image_args_apply(&args->image, model, err));
     /* A model whose own template is unusable can still complete raw prompts. */
     const bool generates = wyrm_model_check_task(model, WYRM_TASK_GENERATE, &s->chat_fault) == WYRM_OK;
     const wyrm_status status =
@@ -287,6 +284,8 @@ static wyrm_status configure_model(const void *user, wyrm_model *model, model_se
 
 static wyrm_status name_model(serve_args *args, service *s, wyrm_error *err) {
     server_options *options = &args->server;
+    if (!args->model.name && args->image.projector)
+        return FAIL(err, WYRM_ERR_ARGUMENT, "--mmproj belongs to one model; name that model too");
     if (!args->model.name)
         return options->alias ? FAIL(err, WYRM_ERR_ARGUMENT, "--alias renames one model; name that model too")
                               : WYRM_OK;
