@@ -255,7 +255,7 @@ static inline int strip_bytes(int cache_type) {
     return DSP_PAGE_TOKENS * (2 + code_bytes(cache_type));
 }
 
-/* Bytes from the start of a strip. No byte belongs to two positions, which workers write at once. */
+/* Bytes from the start of a strip. */
 static inline int scale_place(bool value, int position) {
     return 2 * (value ? position : 2 * (position % LANES) + position / LANES);
 }

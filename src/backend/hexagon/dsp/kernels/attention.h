@@ -27,27 +27,63 @@ static void rotate(const dsp_attention *o, float *x, const float *angles) {
     }
 }
 
-/* Also leaves the finished key in the op's `k`, for HMX. */
+/* Rows of one sequence in one half of a page. Also leaves the finished keys in the op's `k`, for HMX. */
+static void write_rows(const context *c, int first, int count, int h, vec *x) {
+    const dsp_attention *o = &c->op->attention;
+    const int size = o->head_size, start = c->rows[first].position % PAGE;
+    const int key_type = o->cache.key_type, value_type = o->cache.value_type;
+    uint8_t *keys = cached_head(c, c->rows[first].sequence, c->rows[first].position / PAGE, h);
+    uint8_t *values = keys + o->cache.key_bytes;
+    vec *squares = x + fours_up(size) / LANES;
+    const float *v = row_of(c, o->v, first) + h * size;
+    float *k = row_of(c, o->k, first) + h * size;
+    const int k_stride = o->k.stride, v_stride = o->v.stride;
+    const bool v_norm = o->v_norm, changes_keys = o->k_norm || o->rope.width;
+    prefetch_rows(v, size * sizeof(float), v_stride * sizeof(float), count);
+    prefetch_rows(k, size * sizeof(float), k_stride * sizeof(float), count);
+    for (int i = 0; i < count; i++, v += v_stride, k += k_stride) {
+        if (v_norm)
+            copy_normed(x, v, size, true, NULL, o->eps);
+        if (value_type == CACHE_F16)
+            write_value(start + i, v_norm ? (const float *)x : v, size, (vec *)values);
+        else
+            encode_head(value_type, true, start + i, v_norm ? (const float *)x : v, size, values);
+        if (changes_keys) {
+            copy_normed(x, k, size, o->k_norm, place(c, o->k_norm), o->eps);
+            rotate(o, (float *)x, row_of(c, o->rope, first + i));
+            for (int d = 0; d < size; d += FOUR_LANES)
+                store4(k + d, gather4(x + d / LANES, 1), size - d);
+        }
+        if (key_type == CACHE_F16)
+            collect_key(start + i, k, size, squares);
+        else
+            encode_head(key_type, false, start + i, k, size, keys);
+    }
+    if (key_type == CACHE_F16)
+        write_keys(start, count, squares, size, (vec *)keys);
+}
+
+INLINE bool begins_half_page(const context *c, int row) {
+    return row == 0 || c->rows[row].position % LANES == 0 ||
+           c->rows[row].sequence != c->rows[row - 1].sequence;
+}
+
+/* Halves are written in whole vectors, so half a page belongs to one task: that of the LANES rows in which it
+ * begins. */
 static void write_task(void *job, int task, int worker) {
     const context *c = job;
-    const dsp_attention *o = &c->op->attention;
-    const int row = task / o->kv_heads, h = task % o->kv_heads, size = o->head_size;
-    const dsp_row self = c->rows[row];
-    uint8_t *head = cached_head(c, self.sequence, self.position / PAGE, h);
-    vec *x = private_of(c, worker);
-    copy_normed(x, row_of(c, o->v, row) + h * size, size, o->v_norm, NULL, o->eps);
-    cache_write(o, head, true, self.position % PAGE, x);
-    float *key = row_of(c, o->k, row) + h * size;
-    copy_normed(x, key, size, o->k_norm, place(c, o->k_norm), o->eps);
-    rotate(o, (float *)x, row_of(c, o->rope, row));
-    cache_write(o, head, false, self.position % PAGE, x);
-    for (int d = 0; d < size; d += FOUR_LANES)
-        store4(key + d, gather4(x + d / LANES, 1), size - d);
+    const int kv_heads = c->op->attention.kv_heads, first = task / kv_heads * LANES;
+    for (int row = first, count; row < MIN(c->n_rows, first + LANES); row += count) {
+        for (count = 1; row + count < c->n_rows && !begins_half_page(c, row + count);)
+            count++;
+        if (begins_half_page(c, row))
+            write_rows(c, row, count, task % kv_heads, private_of(c, worker));
+    }
 }
 
 static void write_cache(context *c) {
     if (c->op->attention.k.width)
-        workers_run(write_task, c, c->n_rows * c->op->attention.kv_heads);
+        workers_run(write_task, c, DIV_UP(c->n_rows, LANES) * c->op->attention.kv_heads);
 }
 
 static const float *raw_query(const context *c, int row, int head) {

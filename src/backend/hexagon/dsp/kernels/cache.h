@@ -46,29 +46,72 @@ INLINE void encode_block(int type, bool value, int position, vec x, uint8_t *str
         first[code_place(type, value, 0, e) - code_place(type, value, 0, 0)] = (uint8_t)codes.words[e];
 }
 
-/* Of 32 dimensions. A key's go down a column of a tile, and a value's along a row. */
-INLINE void write_halves(bool value, vec x, uint16_t *first) {
-    const union {
-        vec v;
-        int32_t words[LANES];
-    } halves = {rounded_to_halves(x)};
-    UNROLLED
-    for (int d = 0; d < LANES; d++)
-        first[value ? tile_index(0, d) : tile_index(d, 0)] = (uint16_t)halves.words[d];
+/* `x` has `size` floats, and then anything. */
+static void encode_head(int type, bool value, int position, const float *x, int size, uint8_t *strip) {
+    for (int d = 0; d < size; d += LANES, strip += strip_bytes(type)) {
+        if (type == CACHE_Q8_0)
+            encode_block(CACHE_Q8_0, value, position, *(const loose_vec *)(x + d), strip);
+        else
+            encode_block(CACHE_Q4_0, value, position, *(const loose_vec *)(x + d), strip);
+    }
 }
 
-/* `x` is padded with zeros to a whole vector. */
-INLINE void cache_write(const dsp_attention *o, uint8_t *head, bool value, int position, const vec *x) {
-    const int type = value ? o->cache.value_type : o->cache.key_type, size = o->head_size;
-    uint8_t *to = head + (value ? o->cache.key_bytes : 0);
-    for (int d = 0; d < size; d += LANES, x++) {
-        if (type == CACHE_F16)
-            write_halves(value, *x,
-                         (uint16_t *)to + (value ? value_index(position, d) : key_index(position, d, size)));
-        else if (type == CACHE_Q8_0)
-            encode_block(CACHE_Q8_0, value, position, *x, to + d / LANES * strip_bytes(CACHE_Q8_0));
-        else
-            encode_block(CACHE_Q4_0, value, position, *x, to + d / LANES * strip_bytes(CACHE_Q4_0));
+/* A value is the low or the high halves of a vector in each tile. */
+INLINE void write_value(int position, const float *x, int size, vec *values) {
+    vec *to = values + position / 2;
+    for (int d = 0; d < size; d += LANES, to += PAGE / 2) {
+        const vec halves = rounded_to_halves(load(x + d, size - d));
+        *to = position % 2 ? Q6_Vh_vshuffe_VhVh(halves, *to) : (*to & ~0xFFFF) | halves;
+    }
+}
+
+/* A key is a column of its tiles. So those of up to LANES positions are first collected as rows, with a
+ * square of LANES vectors for each 64 dimensions. */
+INLINE void collect_key(int position, const float *x, int size, vec *squares) {
+    vec *to = squares + position % LANES;
+    for (int d = 0; d < size; d += 2 * LANES, to += LANES) {
+        const vec low = rounded_to_halves(load(x + d, size - d));
+        const vec high =
+            d + LANES < size ? rounded_to_halves(load(x + d + LANES, size - d - LANES)) : Q6_V_vzero();
+        const HVX_VectorPair dealt = Q6_W_vdeal_VVR(high, low, -4);
+        *to = Q6_Vh_vshuffe_VhVh(Q6_V_hi_W(dealt), Q6_V_lo_W(dealt));
+    }
+}
+
+INLINE void exchange_words(vec *low, vec *high, int apart) {
+    const HVX_VectorPair pair = Q6_W_vshuff_VVR(*high, *low, 4 * apart);
+    *low = Q6_V_lo_W(pair);
+    *high = Q6_V_hi_W(pair);
+}
+
+/* Two of the five rounds that transpose a square of words: between vectors 1 and 2 times `apart`. */
+INLINE void transpose_fours(vec *first, int apart) {
+    four x = gather4(first, apart);
+    exchange_words(&x.v[0], &x.v[1], apart);
+    exchange_words(&x.v[2], &x.v[3], apart);
+    exchange_words(&x.v[0], &x.v[2], 2 * apart);
+    exchange_words(&x.v[1], &x.v[3], 2 * apart);
+    scatter4(first, apart, x);
+}
+
+/* Of `count` positions, which lie in one half of the page. */
+static void write_keys(int position, int count, vec *squares, int size, vec *keys) {
+    const vec all = Q6_V_vsplat_R(-1), none = Q6_V_vzero();
+    const int lane = position % LANES, vectors = lanes_up(size) / 2;
+    const vec ours = first_lanes(lane, none, first_lanes(lane + count, all, none));
+    vec *to = keys + position / LANES * vectors;
+    for (int left = vectors; left > 0; left -= LANES, squares += LANES, to += LANES) {
+        for (int i = 0; i < LANES; i += 4)
+            transpose_fours(squares + i, 1);
+        for (int i = 0; i < 8; i++)
+            transpose_fours(squares + i / 4 * 16 + i % 4, 4);
+        for (int i = 0; i < LANES / 2; i++) {
+            vec low = squares[i], high = squares[i + LANES / 2];
+            exchange_words(&low, &high, LANES / 2);
+            to[i] = (low & ours) | (to[i] & ~ours);
+            if (left >= LANES)
+                to[i + LANES / 2] = (high & ours) | (to[i + LANES / 2] & ~ours);
+        }
     }
 }
 
