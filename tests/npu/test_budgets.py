@@ -49,3 +49,21 @@ def test_generation_without_hmx_or_dma(tmp_path):
 def test_the_ops_of_other_architectures(tmp_path, shape, budgets):
     (prompt,) = count_steps(tmp_path, shape, [(32, 480)])
     assert_within(packets_of(prompt, 32), budgets)
+
+
+def test_experts(tmp_path):
+    prompt, reply = count_steps(tmp_path, "granite-1b-a400m", [(128, 0), (1, 0)])
+    assert_within(packets_of(prompt, 128), {"router": 1e5, "experts": 4e6})
+    assert_within(packets_of(reply, 1), {"router": 9.4e3, "experts": 275e3})
+    each = 3 * 1024 * 512 * 4.5 / 8
+    for counts, used in (prompt, 32), (reply, 8):
+        moved = max(count.dma_bytes for count in counts if count.op == "experts")
+        assert 1 < moved / (used * each) < 1.02, "each expert that is chosen is read once"
+
+
+def test_an_encoder(tmp_path):
+    (counts,) = count_steps(tmp_path, "minilm-l6", [(128, 0)], mix="f16")
+    assert_within(
+        packets_of(counts, 128),
+        {"qkv": 120e3, "attention": 900e3, "norm_after_add": 84e3, "ffn_gate_up": 225e3},
+    )

@@ -72,7 +72,7 @@ def test_gates_exponentials_and_the_softmax_over_their_whole_ranges():
 def test_the_number_of_workers_changes_no_bit(make_phone, tiny, tier):
     phone, flags = make_phone(), ["-ub", BATCH, "--kernels", tier]
     four, one = (
-        saved_logits(phone, tiny("gemma4"), "npu", N_TOKENS, *flags, env={"SIM_TRAITS": traits})
+        saved_logits(phone, tiny("gemma4-experts"), "npu", N_TOKENS, *flags, env={"SIM_TRAITS": traits})
         for traits in ("", "one-unit")
     )
     assert four.any() and four.tobytes() == one.tobytes()
@@ -166,6 +166,16 @@ def test_layers_can_be_split_with_the_cpu(make_phone, tiny):
     phone = make_phone()
     rows = [saved_logits(phone, tiny("llama"), device, BATCH, "-ngl", 2) for device in ("npu", "ref")]
     assert worst_row_error(*rows) < 0.005
+
+
+def test_experts_give_the_same_bits_in_a_small_vtcm_and_a_small_window(make_phone, tiny):
+    """Their rows are then cut into other passes, and their weights mapped anew in every step."""
+    phone, model = make_phone(), tiny("qwen3moe")
+    whole = saved_logits(phone, model, "npu", 200, "-ub", 190)
+    few = len(phone.events("map"))
+    env = {"SIM_TRAITS": "small-vtcm", "WYRM_NPU_WINDOW": "0.1"}
+    assert whole.tobytes() == saved_logits(phone, model, "npu", 200, "-ub", 190, env=env).tobytes()
+    assert len(phone.events("map")) > few
 
 
 def test_a_sliding_window_changes_no_bit(make_phone, tiny_model):
