@@ -218,16 +218,18 @@ static model_summary summary_of(const entry *e) {
     return s;
 }
 
+/* A file that is no model is not read again, but other failures may pass. */
 static wyrm_status learn_facts(model_table *t, entry *e, wyrm_error *err) {
-    if (e->fault.status != WYRM_OK) {
+    if (e->fault.status == WYRM_ERR_FORMAT || e->fault.status == WYRM_ERR_UNSUPPORTED) {
         *err = e->fault;
         return err->status;
     }
     const wyrm_status status = hold(t, e, err);
     if (status == WYRM_OK) {
         let_go(e);
-    } else if (status != WYRM_ERR_MEMORY) {
+    } else if (status != WYRM_ERR_MEMORY && status != e->fault.status) {
         e->fault = *err;
+        e->fault.status = status;
         LOG_WARNING("%s is not listed: %s", e->file.name.text, err->message);
     }
     return status;
@@ -379,7 +381,10 @@ static bool advance(model_table *t, entry *e) {
         const wyrm_status status = load(t, e, &err);
         if (status == WYRM_OK)
             LOG_INFO("loaded %s in %.2f s", e->file.name.text, clock_seconds() - started);
+        err.status = status;
         if (status != WYRM_ERR_MEMORY || !count_loaded(t)) {
+            if (status != WYRM_OK)
+                LOG_WARNING("cannot load %s: %s", e->file.name.text, err.message);
             answer_waiters(t, e, status == WYRM_OK ? NULL : &err);
             return true;
         }

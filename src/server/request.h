@@ -80,7 +80,9 @@ struct request {
     const loaded_model *loaded; /* NULL until it is loaded */
     int context;                /* of that model; 0 while it is not known which */
     double load_seconds;        /* spent waiting for it */
-    bool works, sets_keep;
+    bool works;                 /* it has had the model loaded */
+    bool sets_keep;
+    double keep_seconds;
 
     int status; /* of the response, once that is decided */
     bool responded;
@@ -121,6 +123,8 @@ int request_most_waiting(const request *r);
 void request_peek_model(request *r);
 /* The held model is unloaded after this long idle, or never if it is negative. Only the owner is heeded. */
 void request_keep_model(request *r, double seconds);
+/* After the handler, so that a time of 0 cannot unload a model just before this request uses it. */
+void request_apply_keep(const request *r);
 void request_release_model(request *r);
 
 /* Whether the client has closed its connection. */

@@ -83,8 +83,6 @@ wyrm_status request_load_any_model(request *r, wyrm_error *err) {
     r->works = true;
     r->load_seconds = clock_seconds() - started;
     r->context = r->loaded->info.options.context;
-    if (!r->sets_keep && request_is_owners(r))
-        table_keep(models, r->model, NAN);
     return WYRM_OK;
 }
 
@@ -99,8 +97,12 @@ void request_peek_model(request *r) {
 
 void request_keep_model(request *r, double seconds) {
     r->sets_keep = true;
-    if (request_is_owners(r))
-        table_keep(r->server->models, r->model, seconds);
+    r->keep_seconds = seconds;
+}
+
+void request_apply_keep(const request *r) {
+    if ((r->works || r->sets_keep) && request_is_owners(r))
+        table_keep(r->server->models, r->model, r->sets_keep ? r->keep_seconds : NAN);
 }
 
 void request_release_model(request *r) {

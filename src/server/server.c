@@ -115,6 +115,7 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
     request_pause_timeout(r, true);
     const wyrm_status status = serve(r, &err);
     request_pause_timeout(r, false);
+    request_apply_keep(r);
     return conclude(r, status, &err);
 }
 

@@ -1,12 +1,14 @@
 """A server whose memory runs out at the Nth allocation of a request, and stays out, still says so."""
 
+import contextlib
 import itertools
 import os
 import re
 
 import pytest
 from faults.injection import fired, plan_for
-from server.serving import HELLO
+from hub.conftest import hub  # noqa: F401
+from server.serving import HELLO, install
 
 REPLY = {"max_tokens": 2, "temperature": 0, "ignore_eos": True}
 
@@ -43,3 +45,28 @@ def test_only_libmicrohttpd_closes_without_a_word(wyrm, serve, path, body, strid
         if not fired(wyrm):
             break
     assert re.fullmatch("C+E{5}[EA]*A", outcomes)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "stride"),
+    [
+        ("/api/tags", None, 211),
+        ("/completion", {"model": "qwen3", "prompt": "A", **REPLY}, 211),
+        ("/api/pull", {"model": "some/Tiny-GGUF", "stream": False}, 499),
+    ],
+    ids=["listing", "loading", "pulling"],
+)
+def test_one_failed_allocation_costs_no_model(wyrm, tiny, hub, serve, path, body, stride):  # noqa: F811
+    install(wyrm.home, "qwen3", tiny("qwen3"))
+    hub.add_repo("some/Tiny-GGUF", {"tiny-Q8_0.gguf": tiny("llama").read_bytes()})
+    flags = "--no-cache", "--draft", 0, "-c", 128
+    for n in itertools.count(30, int(os.environ.get("FAULT_STRIDE", stride))):
+        server = serve(*flags, model=None, env=plan_for(wyrm, f"memory {n} serving"))
+        with contextlib.suppress(ConnectionError):
+            server.send(path, body)
+        if not fired(wyrm):
+            assert server.stop() == 0 and n > 30
+            break
+        server(path, body)
+        assert "qwen3" in [model["name"] for model in server("/api/tags")["models"]]
+        assert server.stop() == 0

@@ -10,7 +10,7 @@ function(instrument pattern coverage)
   set_property(SOURCE ${sources} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS ${coverage})
 endfunction()
 set(edges -fsanitize-coverage=inline-8bit-counters,pc-table)
-instrument("gguf/reader|model/|plan/|text/|cache/|host/speeds/|hub/|server/|cli/conversation" ${edges})
+instrument("gguf/reader|model/|plan/|text/|cache/|host/speeds/|hub/|server/|cli/chat/conversation|cli/serve/preset" ${edges})
 instrument("gguf/reader|model/|cache/slot_file" -fsanitize-coverage=trace-cmp)
 
 add_library(fuzz_support STATIC support.c mutate_json.c)
@@ -25,5 +25,5 @@ endforeach()
 target_link_options(fuzz_gguf PRIVATE LINKER:--wrap=file_map,--wrap=file_unmap,--wrap=file_release_pages
                                       LINKER:--wrap=watch_start)
 target_link_options(fuzz_jinja PRIVATE LINKER:--wrap=jinja_render)
-target_link_options(fuzz_request PRIVATE LINKER:--wrap=wyrm_scheduler_submit)
+target_link_options(fuzz_request PRIVATE LINKER:--wrap=wyrm_scheduler_submit,--wrap=pull)
 target_compile_options(fuzz_request PRIVATE ${edges}) # it includes server.c

@@ -4,6 +4,7 @@
 #include "server/server.c"
 
 #include "fuzz/support.h"
+#include "hub/pull.h"
 
 #include <fcntl.h>
 
@@ -98,6 +99,15 @@ wyrm_status __wrap_wyrm_scheduler_submit(wyrm_scheduler *s, const wyrm_request *
     const int most = r->grammar ? MOST_DICTATED : MOST_GENERATED;
     brief.max_tokens = r->max_tokens < 0 ? most : MIN(r->max_tokens, most);
     return __real_wyrm_scheduler_submit(s, &brief, job, err);
+}
+
+wyrm_status __wrap_pull(const pull_request *r, pull_result *result, wyrm_error *err);
+
+/* Nothing is fetched, and no request may have got as far as naming a URL or a file. */
+wyrm_status __wrap_pull(const pull_request *r, pull_result *result, wyrm_error *err) {
+    REQUIRE(!r->output && strchr(r->source, '/') == strrchr(r->source, '/'));
+    *result = (pull_result){.name = "pulled"};
+    return watcher_report(&r->watch, "downloading", 1, 2, err);
 }
 
 static const server_key keys[] = {{"one", NULL}, {"two", "second"}};

@@ -2,6 +2,7 @@
  * each format's function describes the rest. Checksums are made right, so that damage gets past them. */
 #include "cache/slot_file.h"
 #include "cli/chat/conversation.h"
+#include "cli/serve/preset.h"
 #include "fuzz/support.h"
 #include "host/speeds/records.h"
 
@@ -183,9 +184,22 @@ static void try_chat(str input) {
     }
     json_decref(again.stored);
     json_decref(c.stored);
+    json_decref(c.request);
     json_decref(again.messages);
     json_decref(c.messages);
     json_decref(c.variables);
+}
+
+/* The server's settings file. */
+static void try_preset(str input) {
+    preset p = {0};
+    fuzz_ok(preset_parse(&p, input, &fuzz_error));
+    for (size_t i = 0; i < p.count; i++) {
+        const preset_line *line = &p.lines[i];
+        REQUIRE(!strpbrk(line->key, "= \n") && !(line->value && strchr(line->value, '\n')));
+        REQUIRE(line->number > (i ? line[-1].number : 0));
+    }
+    preset_free(&p);
 }
 
 /* A tuning file. What is sound in it must survive being stored again. */
@@ -215,4 +229,6 @@ void fuzz_one(str input) {
         try_chat(input);
     else if (format == 't')
         try_tuning(input);
+    else if (format == 'i')
+        try_preset(input);
 }

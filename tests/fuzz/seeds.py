@@ -282,6 +282,11 @@ def requests(fixtures: Path) -> Iterator[bytes]:
     }
     for path in ["/health", "/v1/models", "/v1/models/fuzz", "/props", "/metrics", "/slots", "/page.css"]:
         yield parts("0key", "GET", path, headers, "")
+    owner = {"X-Api-Key": "one"}
+    yield from (parts("0", "GET", f"/api/{name}", owner, "") for name in ["tags", "ps", "version", "catalog"])
+    for path in ["/api/show", "/api/pull", "/models/load", "/models/unload", "/session/open"]:
+        yield post(path, {"model": "hf.co/a/b:latest", "stream": True, "n_ctx": 1}, **owner)
+    yield parts("0", "DELETE", "/api/delete", owner, {"name": "a"})
     yield parts("0", "OPTIONS", "/", headers | {"Host": "phone.test", "X-Api-Key": "one"}, "")
 
 
@@ -314,6 +319,7 @@ def stored(fixtures: Path) -> Iterator[bytes]:
     speed = dict.fromkeys(times.split(), 0.5) | {"batch": 8, "threads": 2, "threads_batch": 2}
     speed |= {"cpu_mask": "3", "variant": "neon", "mapped": False}
     failure = {"key": "c3", "cause": "memory", "error": "no room"}
+    yield parts("i", 'port = 1 # a\n--jinja\n[*]\n[ a/b:c ]\nkwargs = {"a": "\\" ;"}\nfile = \'~/a\'\n')
     yield parts("t", {"format": 1, "speeds": [record | speed, record | failure]})
 
 
