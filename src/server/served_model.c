@@ -3,6 +3,7 @@
 #include "base/util.h"
 
 #include <jansson.h>
+#include <malloc.h>
 
 static unsigned abilities_of(const served_model *m) {
     const wyrm_task task = wyrm_model_describe(m->file)->task;
@@ -108,6 +109,9 @@ void served_model_unload(const served_model *m, loaded_model *loaded) {
     if (m->settings.report && loaded->engine)
         m->settings.report(loaded->engine, "all requests");
     close_parts(loaded);
+#ifdef __GLIBC__
+    malloc_trim(0); /* it would keep what each thread has freed; Android's allocator gives that back itself */
+#endif
 }
 
 wyrm_scheduler_info loaded_model_counts(const loaded_model *loaded) {
