@@ -1,4 +1,4 @@
-"""Tiny projector files as llama.cpp's converter writes them, with seeded random weights, and their text models.
+"""Tiny projector files as llama.cpp's converter writes them, with seeded weights, and their text models.
 
 model, projector = write_pair("idefics3", folder)
 """
