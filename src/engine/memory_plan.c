@@ -121,8 +121,8 @@ static shortfall fit_context(const lane *l, wyrm_engine_options *options, int le
 static wyrm_status refuse(const lane *l, shortfall s, int context, wyrm_error *err) {
     if (l->layout.model->is_encoder)
         return FAIL(err, WYRM_ERR_MEMORY,
-                    "the encoder needs %.0f MiB for %d rows at once, but %s holds %.0f; give it less at "
-                    "once, or close other programs",
+                    "the encoder needs %.0f MiB for %d rows at once, but %s holds %.0f; lower "
+                    "--image-max-tokens or -ub, or close other programs",
                     total(s.needs) / MIB, context, s.where, s.room / MIB);
     const bool weights_dominate =
         s.needs.weights > s.needs.cache && stage_is_offloaded(&l->stages[l->n_stages - 1]);

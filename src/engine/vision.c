@@ -60,7 +60,12 @@ static wyrm_status make_room(vision *v, int rows, wyrm_error *err) {
     unload(v);
     /* With room to spare, so that the next image of this budget needs no new load. */
     const int usual = v->opened->usual_tile_rows;
-    const wyrm_status status = load(v, rows <= usual ? usual : ROUND_UP(rows + rows / 8, PAGE_TOKENS), err);
+    const int roomy = rows <= usual ? usual : ROUND_UP(rows + rows / 8, PAGE_TOKENS);
+    wyrm_status status = load(v, roomy, err);
+    if (status == WYRM_ERR_MEMORY && rows < roomy) {
+        unload(v);
+        status = load(v, rows, err);
+    }
     if (status != WYRM_OK) {
         unload(v);
         error_prefix(err, "cannot load the image encoder");

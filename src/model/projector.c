@@ -56,6 +56,7 @@ static wyrm_status describe(projector *p, bool rearrange, wyrm_error *err) {
     p->patches = p->merger = (tower){.architecture = "clip.vision", .is_encoder = true};
     loader l = {.file = p->file, .tower = &p->patches, .layer = GLOBAL, .layer_prefix = "v.", .err = err};
     l.was_read = loader_alloc(&l, p->file->n_tensors, sizeof *l.was_read);
+    p->merger.blocks = loader_alloc(&l, 0, sizeof *p->merger.blocks); /* none, but a list to walk */
     p->rules->describe(&l, p);
     for (size_t i = 0; i < p->file->n_tensors && l.status == WYRM_OK; i++)
         if (!l.was_read[i] && changes_rows(&l, &p->file->tensors[i]))

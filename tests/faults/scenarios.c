@@ -1,5 +1,7 @@
+#include "engine/vision.h"
 #include "faults/scenario.h"
 #include "host/speeds/records.h"
+#include "model/model.h"
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -425,6 +427,41 @@ static wyrm_status describe_machine(world *w, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status encode_tile(world *w, const projector *p, arena *memory, vision **v, wyrm_error *err) {
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = w->device;
+    options.threads = 2;
+    image_layout y;
+    TRY(projector_lay_out(p, 50, 30, 4, memory, &y, err));
+    note(w, y.tokens, (size_t)y.n_tokens * sizeof *y.tokens);
+    const image_tile *tile = y.tiles;
+    const size_t count = (size_t)(tile->columns * tile->rows) * (size_t)w->model->text.width;
+    const image source = {tile->source.width, tile->source.height,
+                          ARENA_NEW(memory, uint8_t, 3 * tile->source.width * tile->source.height)};
+    float *rows = ARENA_NEW(memory, float, count);
+    if (!source.rgb || !rows)
+        return FAIL_MEMORY(err);
+    TRY(vision_open(p, &options, v, err));
+    TRY(vision_encode(*v, tile, &source, (interrupter){0}, rows, err));
+    note(w, rows, count * sizeof *rows);
+    return WYRM_OK;
+}
+
+/* With the projector that lies beside the model. */
+static wyrm_status encode_an_image(world *w, wyrm_error *err) {
+    char path[PATH_BYTES];
+    projector *p;
+    TRY(path_format(path, err, "%s.mmproj", w->model_path));
+    TRY(projector_open(path, &w->model->text, w->model->vocab, &p, err));
+    arena memory = {0};
+    vision *v = NULL;
+    const wyrm_status status = encode_tile(w, p, &memory, &v, err);
+    vision_close(v);
+    arena_free(&memory);
+    projector_close(p);
+    return status;
+}
+
 const scenario scenarios[] = {
     {"generate", {open_model, open_engine, tokenize, generate, generate_in_a_copy}, 0, 0},
     {"cache",
@@ -436,6 +473,7 @@ const scenario scenarios[] = {
     {"gpu", {open_model, tokenize, start_and_step, start_and_step}, 2, 0},
     {"streamed", {open_model, tokenize, start_and_generate}, 2, 0},
     {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
+    {"projector", {open_model, encode_an_image}, 1, 0},
     {"tuning", {store_a_speed, store_another_speed, read_speeds}, 1, 0},
     {"machine", {describe_machine}, 0, 0},
     {"tools", {open_model, open_chat, render_with_tools, split_reply}, 1, 0},

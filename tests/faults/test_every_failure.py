@@ -8,6 +8,7 @@ import pytest
 from models import tiny_models
 from server.serving import write_tool_model
 from support import BUILD, ROOT, SANITIZED
+from vision import tiny_projectors
 
 
 @pytest.fixture
@@ -61,6 +62,12 @@ def test_reading_experts_from_storage(sweep, wyrm, with_free, tmp_path):
 def test_drafting(sweep, tiny):
     """On `ref`, since the CPU drafts only when the clock says that it pays."""
     sweep(tiny("lfm2-window"), "draft", ["memory"], device="ref")
+
+
+@pytest.mark.parametrize("name", ["idefics3", "gemma4v"])
+def test_encoding_an_image(sweep, tmp_path, name):
+    tiny_projectors.build(name).write(tmp_path / "model.mmproj")
+    sweep(tiny_projectors.text_model(name).write(tmp_path / "model"), "projector", ["memory"])
 
 
 def test_the_tuning_file(sweep):

@@ -1,9 +1,12 @@
 /* A GGUF file; or an outline of one in two parts of JSON, its keys and {tensor: [type, columns, rows,
  * count]}. An outline's tensors are given the shapes that its keys call for, so any sizes at all reach the
- * planner. A model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. */
+ * planner. A model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. A projector
+ * lays an image out, and encodes a tile. */
+#include "engine/vision.h"
 #include "fuzz/support.h"
 #include "gguf/watch.h"
 #include "gguf/writer.h"
+#include "model/model.h"
 
 #include <sanitizer/asan_interface.h>
 #include <stdio.h>
@@ -45,7 +48,13 @@ wyrm_status __wrap_watch_start(const char *path, const mapping *map, watch **w, 
     return WYRM_OK;
 }
 
+static wyrm_model *sighted; /* has every projector's markers */
+
 void fuzz_prepare(void) {
+    static strbuf bytes;
+    MUST(file_read(fuzz_fixture("sighted.gguf"), SIZE_MAX, &bytes, &fuzz_error));
+    file = strbuf_view(&bytes);
+    MUST(wyrm_model_open("sighted.gguf", &sighted, &fuzz_error));
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
@@ -199,15 +208,53 @@ static void use_model(const wyrm_model *model, size_t choice) {
     wyrm_engine_close(engine);
 }
 
+static void encode(const projector *p, const image_tile *tile, bool on_ref, arena *memory) {
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = on_ref ? "ref" : "cpu";
+    options.threads = options.threads_batch = 1;
+    const image source = {tile->source.width, tile->source.height,
+                          ARENA_NEW(memory, uint8_t, 3 * tile->source.width * tile->source.height)};
+    float *rows = ARENA_NEW(memory, float, tile->columns * tile->rows * sighted->text.width);
+    vision *v;
+    MUST(vision_open(p, &options, &v, &fuzz_error));
+    fuzz_ok(vision_encode(v, tile, &source, (interrupter){0}, rows, &fuzz_error));
+    vision_close(v);
+}
+
+static void use_projector(const projector *p, int choice) {
+    enum { MOST_PATCHES = 256, MOST_VALUES = 1 << 20 };
+    arena memory = {0};
+    image_layout y;
+    MUST(projector_lay_out(p, 1 + choice * 7 % 9000, 1 + choice * 131 % 700, choice % 3 ? MAX_IMAGE_ROWS : 0,
+                           &memory, &y, &fuzz_error));
+    for (const image_tile *t = y.tiles; t < y.tiles + y.n_tiles; t++)
+        REQUIRE(t->columns > 0 && t->rows > 0 && t->columns * t->rows <= MAX_IMAGE_ROWS &&
+                t->first + t->columns * t->rows < y.n_tokens);
+    MUST(projector_lay_out(p, 1 + choice % 50, 1 + choice % 31, 1 + choice % 4, &memory, &y, &fuzz_error));
+    const image_tile *tile = &y.tiles[y.n_tiles - 1];
+    const double square = p->merge * p->merge;
+    if (tile->columns * tile->rows * square <= MOST_PATCHES &&
+        p->usual_tile_rows * square * (p->patches.width + p->patches.input.weight.cols) <= MOST_VALUES)
+        encode(p, tile, choice % 5 == 0, &memory);
+    arena_free(&memory);
+}
+
+static wyrm_status open_as(bool is_projector, const char *path, wyrm_model **model, projector **p) {
+    return is_projector ? projector_open(path, &sighted->text, sighted->vocab, p, &fuzz_error)
+                        : wyrm_model_open(path, model, &fuzz_error);
+}
+
 void fuzz_one(str input) {
     static const char PATH[] = "fuzz-00001-of-00002.gguf";
     str rest = input;
     const str first = fuzz_take_part(&rest);
     json_t *keys = json_loadb(first.ptr, first.len, JSON_ALLOW_NUL, NULL),
            *tensors = json_loadb(rest.ptr, rest.len, 0, NULL);
-    wyrm_model *model;
+    const bool is_projector = json_object_get(keys, "clip.vision.block_count");
+    wyrm_model *model = NULL;
+    projector *p = NULL;
     file = keys ? build(keys, tensors) : input;
-    for (int i = 0; !fuzz_ok(wyrm_model_open(PATH, &model, &fuzz_error)); i++) {
+    for (int i = 0; !fuzz_ok(open_as(is_projector, PATH, &model, &p)); i++) {
         if (!keys || i == MOST_REPAIRS || !repair(tensors))
             break;
         free((void *)file.ptr);
@@ -216,9 +263,12 @@ void fuzz_one(str input) {
     wyrm_vocab *vocab = NULL;
     if (model)
         use_model(model, input.len);
+    else if (p)
+        use_projector(p, (int)input.len);
     else if (!keys && fuzz_ok(wyrm_vocab_open(PATH, &vocab, &fuzz_error)))
         use_vocabulary(vocab);
     wyrm_vocab_close(vocab);
+    projector_close(p);
     wyrm_model_close(model);
     if (keys)
         free((void *)file.ptr);

@@ -1,6 +1,6 @@
 /* The parts are config.json, tokenizer.json, tokenizer_config.json, generation_config.json, a safetensors
  * header, and the start of its data. If the header is not JSON, the last part is the whole file. What is
- * converted must be a sound GGUF file. */
+ * converted must be a sound GGUF file. config.json also stands for preprocessor_config.json. */
 #include "fuzz/support.h"
 #include "hub/convert.h"
 
@@ -56,11 +56,22 @@ void fuzz_one(str input) {
     conversion c = {.recipe = recipe_find(input.len % 2 ? "Q4_0" : "Q8_0")};
     safetensors weights = {0};
     const bool has_weights = read_weights(input, &weights);
-    if (fuzz_ok(convert_config(&c, &source, &fuzz_error)) && c.extents[EXTENT_VOCAB] <= MOST_TOKENS &&
-        fuzz_ok(convert_vocab(&c, &source, &fuzz_error)) && convert_estimate_bytes(&c) && has_weights &&
+    conversion projector = {0};
+    source.preprocessor_config = json_incref(source.config);
+    const bool is_sound =
+        !checkpoint_takes_images(&source) || fuzz_ok(convert_projector(&c, &projector, &source, &fuzz_error));
+    if (is_sound && projector.family && convert_estimate_bytes(&projector) && has_weights &&
+        fuzz_ok(convert_weights(&projector, &weights, fuzz_scratch("model"), &(watcher){go_on, NULL},
+                                &fuzz_error)))
+        check_result(fuzz_scratch("model"));
+    if (is_sound && fuzz_ok(convert_config(&c, &source, &fuzz_error)) &&
+        c.extents[EXTENT_VOCAB] <= MOST_TOKENS && fuzz_ok(convert_vocab(&c, &source, &fuzz_error)) &&
+        convert_estimate_bytes(&c) && has_weights &&
         fuzz_ok(convert_weights(&c, &weights, fuzz_scratch("model"), &(watcher){go_on, NULL}, &fuzz_error)))
         check_result(fuzz_scratch("model"));
     gguf_writer_free(&c.writer);
+    gguf_writer_free(&projector.writer);
+    json_decref(source.preprocessor_config);
     safetensors_free(&weights);
     for (size_t i = 0; i < COUNT_OF(documents); i++)
         json_decref(*documents[i]);

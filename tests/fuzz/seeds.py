@@ -11,6 +11,7 @@ from chat import harness, reference, test_jinja, test_replies
 from models import tiny_models
 from server.serving import saying
 from support import ROOT
+from vision import smolvlm, tiny_projectors
 
 import gguf
 from hub import checkpoints
@@ -99,6 +100,22 @@ def small_vocabulary(model: str) -> dict:
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
 
 
+def projector_outlines(fixtures: Path) -> Iterator[bytes]:
+    sighted = tiny_projectors.text_model("idefics3")
+    markers = list(dict.fromkeys(tokens[0] for *_, tokens in tiny_projectors.PAIRS.values()))
+    sighted.keys["tokenizer.ggml.tokens"][-3 - len(markers) : -3] = markers
+    sighted.write(fixtures / "sighted.gguf")
+    for name in tiny_projectors.PAIRS:
+        p = tiny_projectors.build(name)
+        if name == "lfm2":
+            p.matrix("mm.2", 96, tiny_projectors.TEXT_WIDTH, bias=True)
+        tensors = {}
+        for tensor, (data, kind) in p.tensors.items():
+            shape = (len(data), data[0].size) if data.ndim == 4 else data.shape
+            tensors[tensor] = [int(kind), *[*shape[::-1], 1, 1][:3]]
+        yield parts(p.keys | {"general.architecture": "clip"}, tensors)
+
+
 def gguf_files(fixtures: Path) -> Iterator[bytes]:
     for number, name in enumerate(n for n in tiny_models.BUILDERS if n not in ("gemma3-27b", "llama-narrow")):
         model = tiny_models.build(name)
@@ -117,6 +134,7 @@ def gguf_files(fixtures: Path) -> Iterator[bytes]:
                 *dims,
             ]
         yield parts(keys, tensors)
+    yield from projector_outlines(fixtures)
     for kind, extra in [
         ("llama", {}),
         ("gpt2", {"split.count": 2, "split.no": 0}),
@@ -147,6 +165,12 @@ def checkpoint_files(fixtures: Path) -> Iterator[bytes]:
         header = weights[8 : 8 + struct.unpack_from("<Q", weights)[0]]
         yield parts(*documents, header, weights[-16:])
         yield parts(*documents[:1], "", "", "", "", weights[: 8 + len(header)])
+    made = checkpoints.Checkpoint(settings=small)
+    made.tokenizer["model"]["vocab"] = dict(list(made.tokenizer["model"]["vocab"].items())[-16:])
+    files = smolvlm.files(made, tiny_projectors.idefics3(width=2, heads=1, hidden=2))
+    config = json.loads(files["config.json"]) | json.loads(files.pop("preprocessor_config.json"))
+    _, *documents, weights = files.values()
+    yield parts(config, *documents, weights[8 : 8 + struct.unpack_from("<Q", weights)[0]], "")
 
 
 def small_model(path: Path, arch: str = "llama", keys: dict | None = None) -> Path:
@@ -325,7 +349,7 @@ def stored(fixtures: Path) -> Iterator[bytes]:
 
 # Each target's seeds, the longest input worth trying, and the sources whose literals are its dictionary.
 TARGETS = {
-    "gguf": (gguf_files, 8000, ["model/*.c", "model/arch/*.c", "gguf/reader.c", "text/tokenizer/[rv]*.c"]),
+    "gguf": (gguf_files, 8000, ["model/*.c", "model/*/*.c", "gguf/reader.c", "text/tokenizer/[rv]*.c"]),
     "import": (checkpoint_files, 6000, ["hub/convert*.c", "hub/safetensors.c"]),
     "tokenizer": (tokenizer, 300, ["text/tokenizer/roles.c", "../tests/text/vocabs.py"]),
     "jinja": (jinja, 1500, ["text/jinja/*.c"]),

@@ -28,6 +28,7 @@ typedef struct sim_settings {
     double warming;       /* with each of this many seconds on the clock, its first time is added again */
     double hollow;        /* if not 0, steps of a lone sequence that return nothing compute nothing */
     double window, remap; /* the share of the weights that stays mapped, and seconds to map them all */
+    double work;          /* its step_work */
     double heat;          /* seconds of work after which it is twice as slow, which is the worst */
     /* The call, counted from 1, from which it gives errors, or NaN; and the one that raises `signal`. */
     double fail, nan, die, signal;

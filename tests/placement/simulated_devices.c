@@ -48,6 +48,7 @@ typedef struct sim_program {
     program *inner;
     effort effort;
     int n_results;
+    operand encoded;
     bool other_variant, lone_sequence, skipped, unmapped;
 } sim_program;
 
@@ -96,6 +97,7 @@ static wyrm_status open_as(int kind, const backend *b, const wyrm_engine_options
     snprintf(dev->base.name, sizeof dev->base.name, "simulated %s", names[kind]);
     snprintf(dev->base.identity, sizeof dev->base.identity, "simulated %s", names[kind]);
     dev->base.mapping_limit = (uint64_t)(sims[kind].window * (whole.body_bytes + whole.tail_bytes));
+    dev->base.step_work = sims[kind].work;
     dev->base.streams_weights = sims[kind].streams > 0;
     dev->base.threads = kind == SIM_CPU ? MAX(options->threads, 1) : 0;
     dev->base.threads_batch = kind == SIM_CPU ? MAX(options->threads_batch, 1) : 0;
@@ -143,6 +145,7 @@ static wyrm_status sim_load(device *base, const plan *p, const program_limits *l
     prog->base = *prog->inner;
     prog->base.device = base;
     prog->effort = effort_of(p);
+    prog->encoded = p->encoded;
     prog->other_variant = dev->sim->variant && variant_wish_of(kernels, "other") == VARIANT_FORCED;
     prog->lone_sequence = limits->sequences == 1 && limits->outputs == 1;
     *loaded = &prog->base;
@@ -223,6 +226,8 @@ static wyrm_status sim_wait(program *prog, step_result *result, wyrm_error *err)
         values[i] *= 1.5f;
     if (((sim_program *)prog)->n_results && reached(sim, sim->nan))
         values[result->width / 2] = NAN;
+    if (((sim_program *)prog)->encoded.width && reached(sim, sim->nan))
+        values[((sim_program *)prog)->encoded.offset] = NAN;
     return WYRM_OK;
 }
 
@@ -309,6 +314,7 @@ static void make_drivers(void) {
     const backend __wrap_backend_##id = {.name = #id,                                                 \
                                          .driver = &drivers[kind],                                    \
                                          .features = UINT64_MAX,                                      \
+                                         .cuts_steps = true,                                          \
                                          .open = open_##id,                                           \
                                          .close = sim_close,                                          \
                                          .variant = sim_variant,                                      \
@@ -365,7 +371,7 @@ static void parse_settings(const char *text, sim_settings *sim) {
                   FIELD(fail),    FIELD(nan),    FIELD(die),     FIELD(signal),  FIELD(wrong),
                   FIELD(cores),   FIELD(mask),   FIELD(batch),   FIELD(variant), FIELD(bad_variant),
                   FIELD(warming), FIELD(hollow), FIELD(window),  FIELD(remap),   FIELD(mask_batch),
-                  FIELD(streams)};
+                  FIELD(streams), FIELD(work)};
     for (; *text; text += *text == ',') {
         size_t i = 0;
         while (i < COUNT_OF(fields) && strncmp(text, fields[i].key, strlen(fields[i].key)) != 0)

@@ -28,9 +28,11 @@ def mixed(rows):
 
 @pytest.mark.parametrize(("quant", "mean", "worst"), [("F16", 0.002, 0.02), ("Q8_0", 0.05, 0.3)])
 def test_rows(wyrm, tmp_path, quant, mean, worst):
-    model = Path(Wyrm(BUILD / "wyrm", CACHE / "real")("pull", f"{REPOSITORY}:{quant}", timeout=None).text.strip())
+    model = Path(
+        Wyrm(BUILD / "wyrm", CACHE / "real")("pull", f"{REPOSITORY}:{quant}", timeout=None).text.strip()
+    )
     sample_picture().save(tmp_path / "image.png")
     got = encode(encoder_of(wyrm), (model, model.with_suffix(".mmproj")), tmp_path / "image.png", threads=0)
     errors = row_errors(mixed(got.rows), np.load(RECORDING)["rows"].astype(np.float32))
-    print(f"\n{quant}, {len(errors)} rows: off by {errors.mean():.2g} of their size, and at worst {errors.max():.2g}")
+    print(f"\n{quant}: rows are off by {errors.mean():.2g} of their size, and at worst {errors.max():.2g}")
     assert errors.mean() < mean and errors.max() < worst

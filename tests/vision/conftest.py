@@ -1,6 +1,8 @@
 import functools
 
 import pytest
+from hub.conftest import hub  # noqa: F401
+from npu.conftest import make_phone  # noqa: F401
 from vision import tiny_projectors
 
 

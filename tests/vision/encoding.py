@@ -40,5 +40,5 @@ def encode(program: Wyrm, pair, *inputs, device="cpu", max_rows=0, threads=1, en
     output = program.home / "rows"
     done = program(*pair, device, threads, max_rows, output, *inputs, env=env)
     images = [json.loads(line) for line in done.text.splitlines()]
-    rows = np.fromfile(output, np.float32).reshape(sum(image["text"].count("#") for image in images), -1)
-    return Encoded(images, rows, done.stderr)
+    count = sum(image["text"].count("#") for image in images)
+    return Encoded(images, np.fromfile(output, np.float32).reshape(count, -1), done.stderr)
