@@ -41,7 +41,7 @@ typedef struct wyrm_passage {
     const wyrm_token *tokens;
 } wyrm_passage;
 
-/* Called before each step and during a long one, with the number of passages that are done. True cancels the
+/* Called before each step and now and then, with the number of passages that are done. True cancels the
  * call. */
 typedef bool wyrm_embed_progress_fn(void *user, size_t done);
 

@@ -166,9 +166,16 @@ static wyrm_status tokenize_passage(call *c, wyrm_passage p, input *in, wyrm_err
     return in->end - in->start > context ? refuse_length(c, "tokens", in->end - in->start, err) : WYRM_OK;
 }
 
+static bool is_cancelled(void *user) {
+    const call *c = user;
+    return c->request->progress && c->request->progress(c->request->user, c->done);
+}
+
 static wyrm_status tokenize_all(call *c, wyrm_error *err) {
     const wyrm_embed_request *r = c->request;
     for (size_t i = 0; i < r->count; i++) {
+        if (is_cancelled(c))
+            return FAIL(err, WYRM_ERR_CANCELLED, "interrupted while tokenizing");
         const wyrm_status status = tokenize_passage(c, r->passages[i], &c->inputs[i], err);
         if (status != WYRM_OK && status != WYRM_ERR_MEMORY)
             error_prefix(err, "%s %zu of %zu", c->query ? "document" : "input", i + 1, r->count);
@@ -214,11 +221,6 @@ static void copy_result(const call *c, const float *vector, float *result) {
         result[i] = (float)(vector[i] * scale);
 }
 
-static bool is_cancelled(void *user) {
-    const call *c = user;
-    return c->request->progress && c->request->progress(c->request->user, c->done);
-}
-
 static wyrm_status run_step(call *c, wyrm_error *err) {
     wyrm_embedder *e = c->embedder;
     const tower *t = &e->model->text;
@@ -257,7 +259,8 @@ static wyrm_status take_turn(call *c, wyrm_error *err) {
 
     pthread_mutex_lock(&e->lock);
     describe_device(e);
-    e->info.failed |= status == WYRM_ERR_DEVICE || status == WYRM_ERR_IO;
+    /* The CPU goes on after an input whose rows were not finite. */
+    e->info.failed |= status == WYRM_ERR_IO || (status == WYRM_ERR_DEVICE && e->info.offloaded);
     if (status == WYRM_OK) {
         e->info.calls += first == 0;
         e->info.steps++;
@@ -302,7 +305,8 @@ wyrm_status wyrm_rank(wyrm_embedder *embedder, const char *query, size_t query_l
                       const wyrm_embed_request *request, float *scores, size_t *n_tokens, wyrm_error *err) {
     const wyrm_model *m = embedder->model;
     TRY(wyrm_model_check_task(m, WYRM_TASK_RANK, err));
-    const call c = {embedder,   request,          &(str){query, query_length}, m->text.readout.pooling,
-                    .width = 1, .results = scores};
+    const call c = {
+        embedder,   request,          &(str){query ? query : "", query_length}, m->text.readout.pooling,
+        .width = 1, .results = scores};
     return run_call(c, n_tokens, err);
 }

@@ -6,11 +6,11 @@ void describe_gemma_embedding(loader *l) {
     t->is_encoder = true;
     describe_gemma3(l);
     refuse_if(l, read_pooling(l, WYRM_POOLING_MEAN), "a Gemma that reranks");
-    for (block *b = t->blocks; b < t->blocks + t->n_blocks; b++)
-        if (b->kind == BLOCK_ATTENTION) {
-            b->attention.sees_ahead = true;
-            /* The file's window spans both sides. */
-            b->attention.window = b->attention.window ? b->attention.window / 2 + 1 : 0;
+    for (int i = 0; i < t->n_blocks; i++)
+        if (t->blocks[i].kind == BLOCK_ATTENTION) {
+            attention_part *a = &t->blocks[i].attention;
+            a->sees_ahead = true;
+            a->window = a->window ? a->window / 2 + 1 : 0; /* the file's spans both sides */
         }
     if (has_tensor(l, "dense_2.weight"))
         add_dense(l, "dense_2", tensor_size(l, "dense_2.weight", 1));

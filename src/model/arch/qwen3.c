@@ -10,13 +10,13 @@ static void read_reranker(loader *l) {
 
 void describe_qwen3(loader *l) {
     tower *t = l->tower;
-    t->is_encoder = key_count(l, "pooling_type", 0) > 0;
+    t->is_encoder = key_number(l, "pooling_type") > 0;
     read_plain_transformer(l, ROPE_HALVES, true);
     if (!t->is_encoder)
         return;
     if (read_pooling(l, WYRM_POOLING_LAST))
         read_reranker(l);
-    for (block *b = t->blocks; b < t->blocks + t->n_blocks; b++)
-        if (b->kind == BLOCK_ATTENTION)
-            b->attention.sees_ahead = key_count(l, "attention.causal", 1) == 0;
+    for (int i = 0; i < t->n_blocks; i++)
+        if (t->blocks[i].kind == BLOCK_ATTENTION)
+            t->blocks[i].attention.sees_ahead = key_count(l, "attention.causal", 1) == 0;
 }
