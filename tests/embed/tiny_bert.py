@@ -63,21 +63,21 @@ def make_tokenizer(**normalizer) -> dict:
 
 
 def make_weights(config: dict, ranks: bool) -> dict[str, np.ndarray]:
-    inner = config["intermediate_size"]
-    layer = {f"attention.self.{part}": (WIDTH, WIDTH) for part in ("query", "key", "value")}
-    layer |= {"attention.output.dense": (WIDTH, WIDTH), "attention.output.LayerNorm": (WIDTH,)}
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    layer = {f"attention.self.{part}": (width, width) for part in ("query", "key", "value")}
+    layer |= {"attention.output.dense": (width, width), "attention.output.LayerNorm": (width,)}
     layer |= {
-        "intermediate.dense": (inner, WIDTH),
-        "output.dense": (WIDTH, inner),
-        "output.LayerNorm": (WIDTH,),
+        "intermediate.dense": (inner, width),
+        "output.dense": (width, inner),
+        "output.LayerNorm": (width,),
     }
-    tables = {"word": config["vocab_size"], "position": POSITIONS, "token_type": 2}
-    shapes = {f"embeddings.{name}_embeddings": (rows, WIDTH) for name, rows in tables.items()}
-    shapes |= {"embeddings.LayerNorm": (WIDTH,), "pooler.dense": (WIDTH, WIDTH)}
+    tables = {"word": config["vocab_size"], "position": config["max_position_embeddings"], "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings": (rows, width) for name, rows in tables.items()}
+    shapes |= {"embeddings.LayerNorm": (width,), "pooler.dense": (width, width)}
     for i in range(config["num_hidden_layers"]):
         shapes |= {f"encoder.layer.{i}.{name}": shape for name, shape in layer.items()}
     if ranks:
-        shapes = {f"bert.{name}": shape for name, shape in shapes.items()} | {"classifier": (1, WIDTH)}
+        shapes = {f"bert.{name}": shape for name, shape in shapes.items()} | {"classifier": (1, width)}
     random, weights = np.random.RandomState(1), {}
     for name, shape in shapes.items():
         mean, spread = (1, 0.2) if "Norm" in name else (0, shape[-1] ** -0.5)

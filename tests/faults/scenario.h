@@ -9,6 +9,7 @@ typedef struct world {
     const char *model_path, *device, *slot_path;
     wyrm_model *model;
     wyrm_engine *engine;
+    wyrm_embedder *embedder;
     wyrm_cache *cache;
     wyrm_scheduler *scheduler;
     wyrm_drafter *drafter;

@@ -74,6 +74,7 @@ void world_close(world *w) {
     wyrm_drafter_free(w->drafter);
     wyrm_cache_close(w->cache);
     wyrm_engine_close(w->engine);
+    wyrm_embedder_close(w->embedder);
     wyrm_model_close(w->model);
 }
 
@@ -462,7 +463,28 @@ static wyrm_status encode_an_image(world *w, wyrm_error *err) {
     return status;
 }
 
+static wyrm_status open_embedder(world *w, wyrm_error *err) {
+    wyrm_engine_options options = wyrm_engine_defaults();
+    options.device = w->device;
+    options.context = options.batch = 64;
+    options.threads = options.threads_batch = 2;
+    options.poll = 0;
+    return wyrm_embedder_open(w->model, &options, &w->embedder, err);
+}
+
+static wyrm_status embed_or_rank(world *w, wyrm_error *err) {
+    const wyrm_passage passages[] = {{"Café, there", 12, NULL}, {"the rain 12", 11, NULL}};
+    const wyrm_embed_request request = {.passages = passages, .count = COUNT_OF(passages), .dimensions = 2};
+    float results[2 * COUNT_OF(passages)] = {0};
+    TRY(wyrm_model_describe(w->model)->task == WYRM_TASK_RANK
+            ? wyrm_rank(w->embedder, "the", 3, &request, results, NULL, err)
+            : wyrm_embed(w->embedder, &request, results, NULL, err));
+    note(w, results, sizeof results);
+    return WYRM_OK;
+}
+
 const scenario scenarios[] = {
+    {"embed", {open_model, open_embedder, embed_or_rank}, 0, 0},
     {"generate", {open_model, open_engine, tokenize, generate, generate_in_a_copy}, 0, 0},
     {"cache",
      {open_model, open_engine, tokenize, open_cache, generate_cached, open_cache, generate_cached,

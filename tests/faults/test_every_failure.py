@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+from embed import tiny_encoders
 from models import tiny_models
 from server.serving import write_tool_model
 from support import BUILD, ROOT, SANITIZED
@@ -32,6 +33,11 @@ ALL = ["memory", "file", "thread"]
 @pytest.mark.parametrize("name", ["qwen2", "gemma3", "qwen35"], ids=["dense", "sliding", "recurrent"])
 def test_loading_and_generating(sweep, tiny, name):
     sweep(tiny(name), "generate", ALL if name == "qwen2" else ["memory"])
+
+
+@pytest.mark.parametrize("name", ["nomic-bert", "qwen3 rank"])
+def test_embedding_and_ranking(sweep, tmp_path, name):
+    sweep(tiny_encoders.BUILDERS[name]().write(tmp_path / "model.gguf"), "embed", ["memory"])
 
 
 def test_two_devices(sweep, tiny):

@@ -192,6 +192,21 @@ static void generate(const wyrm_model *model, wyrm_engine *engine) {
     wyrm_grammar_free(grammar);
 }
 
+static void embed(const wyrm_model *model, wyrm_engine_options options) {
+    options.context = options.batch = 24;
+    const wyrm_passage passages[] = {{"ab a", 4, NULL}, {"", 0, NULL}, {"b", 1, NULL}};
+    const wyrm_embed_request request = {.passages = passages, .count = COUNT_OF(passages), .dimensions = 1};
+    float results[COUNT_OF(passages)];
+    wyrm_embedder *e;
+    if (!fuzz_ok(wyrm_embedder_open(model, &options, &e, &fuzz_error)))
+        return;
+    if (wyrm_embedder_describe(e).scratch_bytes < MOST_STATE_BYTES)
+        fuzz_ok(wyrm_model_describe(model)->task == WYRM_TASK_RANK
+                    ? wyrm_rank(e, "a", 1, &request, results, NULL, &fuzz_error)
+                    : wyrm_embed(e, &request, results, NULL, &fuzz_error));
+    wyrm_embedder_close(e);
+}
+
 static void use_model(const wyrm_model *model, size_t choice) {
     use_vocabulary(wyrm_model_vocab(model));
     wyrm_engine_options options = wyrm_engine_defaults();
@@ -200,6 +215,8 @@ static void use_model(const wyrm_model *model, size_t choice) {
     options.key_type = options.value_type = choice % 3 ? WYRM_KV_F16 : WYRM_KV_Q8_0;
     options.context = options.batch = 4;
     options.threads = options.threads_batch = 1;
+    if (wyrm_model_describe(model)->task != WYRM_TASK_GENERATE)
+        embed(model, options);
     wyrm_engine *engine = NULL;
     if (fuzz_ok(wyrm_engine_open(model, &options, &engine, &fuzz_error)) &&
         wyrm_engine_describe(engine).state_bytes + wyrm_engine_describe(engine).scratch_bytes <

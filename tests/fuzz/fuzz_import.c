@@ -1,6 +1,7 @@
 /* The parts are config.json, tokenizer.json, tokenizer_config.json, generation_config.json, a safetensors
  * header, and the start of its data. If the header is not JSON, the last part is the whole file. What is
- * converted must be a sound GGUF file. config.json also stands for preprocessor_config.json. */
+ * converted must be a sound GGUF file. config.json also stands for preprocessor_config.json, and
+ * generation_config.json for the files of sentence-transformers. */
 #include "fuzz/support.h"
 #include "hub/convert.h"
 
@@ -53,6 +54,8 @@ void fuzz_one(str input) {
                             &source.generation_config};
     for (size_t i = 0; i < COUNT_OF(documents); i++)
         fuzz_ok(json_parse(fuzz_take_part(&input), "a part", documents[i], &fuzz_error));
+    source.modules = json_member(source.generation_config, "modules");
+    source.pooling_config = source.sentence_config = source.generation_config;
     conversion c = {.recipe = recipe_find(input.len % 2 ? "Q4_0" : "Q8_0")};
     safetensors weights = {0};
     const bool has_weights = read_weights(input, &weights);

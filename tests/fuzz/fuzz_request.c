@@ -111,26 +111,29 @@ wyrm_status __wrap_pull(const pull_request *r, pull_result *result, wyrm_error *
 }
 
 static const server_key keys[] = {{"one", NULL}, {"two", "second"}};
-static server *srv;
+static server *servers[WYRM_TASK_RANK + 1]; /* with a model for each task */
 static model_settings *served;
 static wyrm_chat *chats[MAX_CHATS];
 static unsigned n_chats;
 
 static wyrm_status configure(const void *user, wyrm_model *model, model_settings *s, wyrm_error *err) {
     (void)user;
-    *(served = s) = (model_settings){.engine = wyrm_engine_defaults(),
-                                     .scheduling = wyrm_scheduler_defaults(),
-                                     .sleep_seconds = -1,
-                                     .sampling = wyrm_sampling_defaults(),
-                                     .max_tokens = -1,
-                                     .reasoning_budget = -1,
-                                     .template_variables = json_object()};
+    *s = (model_settings){.engine = wyrm_engine_defaults(),
+                          .scheduling = wyrm_scheduler_defaults(),
+                          .sleep_seconds = -1,
+                          .sampling = wyrm_sampling_defaults(),
+                          .max_tokens = -1,
+                          .reasoning_budget = -1,
+                          .template_variables = json_object()};
     s->engine.device = "cpu";
     s->engine.context = CONTEXT;
     s->engine.sequences = 2;
     s->engine.threads = s->engine.threads_batch = 1;
     s->scheduling.cache.disk_mib = s->scheduling.cache.memory_mib = 0;
     s->sampling.seed = 1;
+    if (wyrm_model_describe(model)->task != WYRM_TASK_GENERATE)
+        return WYRM_OK;
+    served = s;
     json_t *sources = json_load_file(fuzz_fixture("templates.json"), 0, NULL);
     for (; n_chats < MIN(json_array_size(sources), MAX_CHATS); n_chats++)
         TRY(wyrm_chat_new(wyrm_model_vocab(model), json_string_value(json_array_get(sources, n_chats)),
@@ -140,7 +143,8 @@ static wyrm_status configure(const void *user, wyrm_model *model, model_settings
     return WYRM_OK;
 }
 
-void fuzz_prepare(void) {
+static server *start_server(const char *model) {
+    server *srv;
     server_options options = {.host = "localhost",
                               .body_mib = 1,
                               .keys = keys,
@@ -150,12 +154,19 @@ void fuzz_prepare(void) {
                               .alias = "fuzz",
                               .configure = configure};
     options.slot_folder = strdup(fuzz_scratch(""));
-    options.model_path = strdup(fuzz_fixture("model.gguf"));
+    options.model_path = strdup(fuzz_fixture("%s.gguf", model));
     MUST(server_prepare(&options, &srv, &fuzz_error));
     MUST(server_load(srv, &fuzz_error));
     snprintf(srv->url, sizeof srv->url, "http://127.0.0.1:1");
     srv->loopback = true;
     srv->ready = true;
+    return srv;
+}
+
+void fuzz_prepare(void) {
+    servers[WYRM_TASK_GENERATE] = start_server("model");
+    servers[WYRM_TASK_EMBED] = start_server("embedder");
+    servers[WYRM_TASK_RANK] = start_server("reranker");
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
@@ -188,8 +199,11 @@ static void check_response(struct MHD_Response *response) {
 void fuzz_one(str input) {
     str choice = fuzz_take_part(&input);
     served->chat = chats[fuzz_take_byte(&choice) % n_chats];
-    srv->options.admit_keyless = !choice.len;
     char *method = fuzz_copy(fuzz_take_part(&input), true), *path = fuzz_copy(fuzz_take_part(&input), true);
+    server *srv = servers[strstr(path, "embed")  ? WYRM_TASK_EMBED
+                          : strstr(path, "rank") ? WYRM_TASK_RANK
+                                                 : WYRM_TASK_GENERATE];
+    srv->options.admit_keyless = !choice.len;
     const str headers = fuzz_take_part(&input);
     struct MHD_Connection c = {.headers = json_loadb(headers.ptr, headers.len, 0, NULL)};
     void *state = NULL;

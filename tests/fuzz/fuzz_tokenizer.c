@@ -63,7 +63,7 @@ void fuzz_one(str input) {
         REQUIRE(vocab_has(vocab, tokens.ids[i]));
     if (flags & WYRM_TOKENIZE_BOS && vocab->adds_bos)
         REQUIRE(tokens.count && tokens.ids[0] == vocab->bos);
-    else
+    else if (vocab->model != VOCAB_WORDPIECE) /* which forgets case, accents and spaces */
         check_round_trip(vocab, input, &tokens,
                          flags & WYRM_TOKENIZE_SPECIAL ? plain : (wyrm_range){0, input.len});
     wyrm_tokens_free(&tokens);

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from chat import harness, reference, test_jinja, test_replies
+from embed import tiny_bert, tiny_encoders
 from models import tiny_models
 from server.serving import saying
 from support import ROOT
@@ -84,6 +85,9 @@ def tokenizer(fixtures: Path) -> Iterator[bytes]:
         vocabs.write(fixtures / f"{number}.gguf", kind)
         for flags, text in enumerate(vocabs.recorded_texts()[number::7]):
             yield bytes([number, flags, 3, 9]) + text.encode()
+    tiny_encoders.nomic_bert().write(fixtures / f"{len(vocabs.KINDS)}.gguf")
+    for flags, text in enumerate(vocabs.texts(4, pieces=vocabs.PIECES + tiny_bert.CONTROL)):
+        yield bytes([len(vocabs.KINDS), flags, 3, 9]) + text.encode()
 
 
 def small_vocabulary(model: str) -> dict:
@@ -96,7 +100,7 @@ def small_vocabulary(model: str) -> dict:
         "bos_token_id": 0,
         "eos_token_id": 1,
         "suppress_tokens": [2],
-    }
+    } | ({"seperator_token_id": 1, "unknown_token_id": 2} if model == "bert" else {})
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
 
 
@@ -116,13 +120,28 @@ def projector_outlines(fixtures: Path) -> Iterator[bytes]:
         yield parts(p.keys | {"general.architecture": "clip"}, tensors)
 
 
+def bert_reranker() -> tiny_models.Model:
+    model = tiny_encoders.nomic_bert()
+    model.arch = "bert"
+    model.keys = {key.replace("nomic-", ""): value for key, value in model.keys.items()}
+    model.set({"context_length": 32})
+    model.tensors = {name: tensor for name, tensor in model.tensors.items() if "ffn_gate" not in name}
+    for name, rows in ("position_embd", 32), ("cls", model.width), ("cls.output", 1):
+        model.matrix(name, model.width, rows)
+    return model
+
+
 def gguf_files(fixtures: Path) -> Iterator[bytes]:
-    for number, name in enumerate(n for n in tiny_models.BUILDERS if n not in ("gemma3-27b", "llama-narrow")):
-        model = tiny_models.build(name)
+    models = [
+        tiny_models.build(name) for name in tiny_models.BUILDERS if name not in ("gemma3-27b", "llama-narrow")
+    ]
+    models += [build() for build in [*tiny_encoders.BUILDERS.values(), bert_reranker]]
+    for number, model in enumerate(models):
         keys = {key: value for key, value in model.keys.items() if not key.startswith("tokenizer")}
-        keys |= small_vocabulary(["llama", "gpt2", "gemma4"][number % 3]) | {
-            "general.architecture": model.arch
-        }
+        keys |= small_vocabulary("bert" if "bert" in model.arch else ["llama", "gpt2", "gemma4"][number % 3])
+        keys["general.architecture"] = model.arch
+        if "qwen3.pooling_type" in keys:
+            keys["tokenizer.chat_template.rerank"] = "{query}<s>{document}"
         tensors = {}
         for tensor, (data, kind) in model.tensors.items():
             shape = (
@@ -165,6 +184,21 @@ def checkpoint_files(fixtures: Path) -> Iterator[bytes]:
         header = weights[8 : 8 + struct.unpack_from("<Q", weights)[0]]
         yield parts(*documents, header, weights[-16:])
         yield parts(*documents[:1], "", "", "", "", weights[: 8 + len(header)])
+    for bert in tiny_bert.Bert(), tiny_bert.Bert(None):
+        bert.config |= {
+            "hidden_size": 4,
+            "num_attention_heads": 1,
+            "intermediate_size": 2,
+            "num_hidden_layers": 1,
+        }
+        bert.config |= {"vocab_size": 8, "max_position_embeddings": 4}
+        bert.tokenizer["model"]["vocab"] = {
+            piece: i for i, piece in enumerate([*tiny_bert.CONTROL, "a", "##a"])
+        }
+        weights = checkpoints.safetensors(tiny_bert.make_weights(bert.config, not bert.pooling), "F16")
+        modules = {"modules": bert.documents.get("modules.json"), "pooling_mode_cls_token": True}
+        header = weights[8 : 8 + struct.unpack_from("<Q", weights)[0]].replace(b" ", b"")
+        yield parts(bert.config, bert.tokenizer, {"do_lower_case": True}, modules, header, "")
     made = checkpoints.Checkpoint(settings=small)
     made.tokenizer["model"]["vocab"] = dict(list(made.tokenizer["model"]["vocab"].items())[-16:])
     files = smolvlm.files(made, tiny_projectors.idefics3(width=2, heads=1, hidden=2))
@@ -195,6 +229,8 @@ def small_model(path: Path, arch: str = "llama", keys: dict | None = None) -> Pa
 
 def requests(fixtures: Path) -> Iterator[bytes]:
     small_model(fixtures / "model.gguf")
+    tiny_encoders.nomic_bert().write(fixtures / "embedder.gguf")
+    bert_reranker().write(fixtures / "reranker.gguf")
     strict = "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 is even) %}"
     strict += "{{ raise_exception('alternate') }}{% endif %}{{ m.content[0].text }}<|im_end|>{% endfor %}"
     templates = [*harness.FAMILIES.values(), test_replies.THINKING, strict]
@@ -296,6 +332,10 @@ def requests(fixtures: Path) -> Iterator[bytes]:
         "/infill", {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": ""}]}
     )
     yield post("/tokenize", {"content": "é<|im_end|>", "with_pieces": True, "add_special": True})
+    yield post("/v1/embeddings", {"input": ["é", [2, 9]], "dimensions": 5, "encoding_format": "base64"})
+    yield post("/embedding", {"content": [9], "embd_normalize": -1})
+    ranked = {"query": "a", "top_n": 1, "return_documents": True, "return_text": True}
+    yield from (post("/rerank", ranked | {key: ["b", {"text": ""}]}) for key in ["documents", "texts"])
     yield post("/detokenize", {"tokens": [1, 200]})
     yield from (post("/slots/0", {"filename": "a"}, action=action) for action in ["save", "restore", "erase"])
     headers = {
