@@ -1,7 +1,7 @@
 if(WYRM_KERNELS_ONLY)
   return()
 endif()
-foreach(example chat generate)
+foreach(example chat describe generate)
   add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
   target_link_libraries(example_${example} PRIVATE wyrm_engine)
 endforeach()

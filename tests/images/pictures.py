@@ -46,8 +46,10 @@ def raw_png(pixels: np.ndarray, interlaced=False, size=None) -> bytes:
 
 def as_pillow_sees(file: bytes) -> Image.Image:
     """Upright, and on white."""
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def data_url(file: bytes) -> str:
