@@ -47,15 +47,23 @@ static void available_as_text(void) {
                       : "no speeds are stored yet; for estimates, pull any model and run 'wyrm tune'");
 }
 
+static bool find_projector(const store *s, const stored_model *model, char *path) {
+    char file[PATH_BYTES];
+    return *model->file && path_format(file, NULL, "%s/%s", s->folder, model->file) == WYRM_OK &&
+           companion_find(file, COMPANION_PROJECTOR, path);
+}
+
 static wyrm_status list_as_json(const store *s, wyrm_error *err) {
     json_t *rows = json_array();
     for (size_t i = 0; i < s->n_models; i++) {
         const stored_model *model = &s->models[i];
-        char path[PATH_BYTES + MODEL_NAME_BYTES];
+        char path[PATH_BYTES + MODEL_NAME_BYTES], projector[PATH_BYTES];
         snprintf(path, sizeof path, "%s/%s", s->folder, model->file);
-        json_push(&rows, json_pack("{so so sI sb}", "name", json_of_path(catalog_shortest_name(model->name)),
-                                   "path", *model->file ? json_of_path(path) : json_null(), "bytes",
-                                   (json_int_t)model->bytes, "complete", *model->file != '\0'));
+        json_push(&rows,
+                  json_pack("{so so sI sb so}", "name", json_of_path(catalog_shortest_name(model->name)),
+                            "path", *model->file ? json_of_path(path) : json_null(), "bytes",
+                            (json_int_t)model->bytes, "complete", *model->file != '\0', "projector",
+                            find_projector(s, model, projector) ? json_of_path(projector) : json_null()));
     }
     return json_print(rows, err);
 }
@@ -73,8 +81,8 @@ static void list_as_text(const store *s) {
         if (*model.file && localtime_r(&model.modified, &day))
             strftime(note, sizeof note, "%Y-%m-%d", &day);
         mask_controls(model.name);
-        printf("%-*s  %9s  %s\n", width, catalog_shortest_name(model.name), format_size(model.bytes).text,
-               note);
+        printf("%-*s  %9s  %s%s\n", width, catalog_shortest_name(model.name), format_size(model.bytes).text,
+               note, find_projector(s, &model, (char[PATH_BYTES]){0}) ? "  images" : "");
     }
 }
 

@@ -87,12 +87,13 @@ static json_t *facts_as_json(const facts *f) {
                                     (json_int_t)t->bytes));
     for (int i = 0; i < f->n_abilities; i++)
         json_push(&abilities, json_string(f->abilities[i]));
-    return json_pack("{so so ss si si si sI sI ss so si so ss? so}", "name", json_of_path(f->name.text),
+    return json_pack("{so so ss si si si sI sI ss so si so ss? so so}", "name", json_of_path(f->name.text),
                      "path", json_of_path(m->path), "architecture", m->architecture, "layers", m->layers,
                      "width", m->width, "vocabulary", f->vocabulary, "parameters", (json_int_t)m->parameters,
                      "bytes", (json_int_t)m->bytes, "quantization", m->quantization, "types", types,
                      "context", m->context, "abilities", abilities, "call_format",
-                     *f->call_format ? f->call_format : NULL, "estimate", estimate_as_json(&f->estimate));
+                     *f->call_format ? f->call_format : NULL, "estimate", estimate_as_json(&f->estimate),
+                     "projector", m->projector ? json_of_path(m->projector) : json_null());
 }
 
 static void print_estimate(const wyrm_estimate *e, bool generates) {

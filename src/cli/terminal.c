@@ -192,11 +192,12 @@ void progress_update(progress *bar, uint64_t done, uint64_t total, const char *d
 
 void progress_reading(progress *bar, const wyrm_usage *usage) {
     const int unread = usage->prompt - usage->cached;
-    if (usage->computed == 0 || usage->computed >= unread)
+    const int done = MAX(usage->computed, usage->encoded); /* encoding is most of an image's time */
+    if (done == 0 || done >= unread)
         return;
     char rate[32];
-    snprintf(rate, sizeof rate, "%.0f t/s", per_second(usage->computed, usage->prompt_seconds));
-    progress_update(bar, (uint64_t)usage->computed, (uint64_t)unread, rate);
+    snprintf(rate, sizeof rate, "%.0f t/s", per_second(done, usage->prompt_seconds));
+    progress_update(bar, (uint64_t)done, (uint64_t)unread, rate);
 }
 
 void progress_finish(progress *bar) {

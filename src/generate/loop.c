@@ -42,7 +42,8 @@ static void publish(wyrm_scheduler *s) {
             if (job->cancelled || s->stopping)
                 cancel(job);
             const wyrm_usage *now = &job->usage, *told = &job->progress;
-            if (now->slot != told->slot || now->cached != told->cached || now->computed != told->computed) {
+            if (now->slot != told->slot || now->cached != told->cached || now->computed != told->computed ||
+                now->encoded != told->encoded) {
                 job->progress = *now;
                 job->progress.generated = 0;
                 job->has_progress = true;

@@ -302,6 +302,8 @@ static void encode_tile(wyrm_scheduler *s, int index, wyrm_scheduler_info *count
     const double seconds = clock_seconds() - started;
     job->usage.encoded += status == WYRM_OK ? span_end(rows) - rows->first : 0;
     job->usage.encode_seconds += seconds;
+    if (!job->first_token)
+        job->usage.prompt_seconds = started + seconds - job->started;
     counts->prompt_seconds += seconds;
     if (!may_go_on(status))
         job_finish(job, WYRM_FINISH_ERROR);

@@ -15,6 +15,7 @@ from chat.test_jinja import SNIPPETS, VARIABLES
 from filelock import FileLock
 from hub.checkpoints import Checkpoint
 from hub.mock_hub import Hub
+from images import conversation, test_decoding
 from server.serving import CHAT, HELLO, WEATHER, Server, write_tool_model
 from support import BUILD, CACHE, ROOT, Wyrm, output
 
@@ -161,6 +162,16 @@ def test_a_pull_converts_to_the_same_bytes(arm, wyrm):
         env = {"HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1", "HF_TOKEN": ""}
         digests = [json.loads(each("pull", "a/b", "--json", env=env).text)["sha256"] for each in (arm, wyrm)]
     assert digests[0] == digests[1]
+
+
+def test_images_in_each_format(arm, wyrm, tmp_path):
+    """The libraries have NEON kernels of their own."""
+    run = ["run", conversation.write_pair("gemma3", tmp_path), "WHAT", "-dev", "ref", "--temp", 0, "-n", 8]
+    for name in "progressive", "transparent png", "turned webp":
+        (tmp_path / name).write_bytes(test_decoding.FILES[name])
+        run += ["--image", tmp_path / name]
+    ours, theirs = (json.loads(each(*run, "--json").text) for each in (arm, wyrm))
+    assert ours["tokens"] == theirs["tokens"] and ours["timings"]["image_n"] == 48
 
 
 def test_a_real_model_answers_with_the_words_of_this_machines_build(arm, wyrm, real_model):

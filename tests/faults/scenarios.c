@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/util.h"
+#include "media/decode.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -404,6 +405,45 @@ static wyrm_status run_two_jobs(world *w, wyrm_error *err) {
     return run_jobs(w, requests, COUNT_OF(requests), err);
 }
 
+/* The model's path names an image file. */
+static wyrm_status decode_a_file(world *w, wyrm_error *err) {
+    mapping file;
+    image pixels;
+    TRY(file_map(w->model_path, &file, err));
+    const wyrm_status status = image_decode((str){(const char *)file.data, file.size},
+                                            (image_shape){9, 7, FILTER_BICUBIC}, &pixels, err);
+    if (status == WYRM_OK)
+        note(w, pixels.rgb, (size_t)(3 * pixels.width * pixels.height));
+    image_free(&pixels);
+    file_unmap(&file);
+    return status;
+}
+
+static wyrm_status open_model_and_chat(world *w, wyrm_error *err) {
+    TRY(wyrm_model_open_named(w->model_path, &w->model, err));
+    return wyrm_chat_for_model(w->model, NULL, &w->chat, err);
+}
+
+/* From the file "image". */
+static wyrm_status render_an_image(world *w, wyrm_error *err) {
+    static const char text[] =
+        "{\"messages\": [{\"role\": \"user\", \"content\": [{\"type\": \"image\"}, \"WHAT\"]}]}";
+    mapping file;
+    TRY(file_map("image", &file, err));
+    const wyrm_status status = wyrm_chat_prompt_with_images(
+        w->chat, text, strlen(text), &(wyrm_image){file.data, file.size}, 1, &w->prompt, err);
+    if (status == WYRM_OK)
+        note(w, w->prompt->tokens, w->prompt->n_tokens * sizeof *w->prompt->tokens);
+    file_unmap(&file);
+    return status;
+}
+
+static wyrm_status run_prompt(world *w, wyrm_error *err) {
+    wyrm_request request = raw_request(w);
+    request.prompt = w->prompt;
+    return run_jobs(w, &request, 1, err);
+}
+
 static wyrm_status save_slot(world *w, wyrm_error *err) {
     return wyrm_slot_save(w->scheduler, 0, w->slot_path, &(wyrm_slot_result){0}, err);
 }
@@ -496,6 +536,8 @@ const scenario scenarios[] = {
     {"streamed", {open_model, tokenize, start_and_generate}, 2, 0},
     {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
     {"projector", {open_model, encode_an_image}, 1, 0},
+    {"decode", {decode_a_file}, 0, 0},
+    {"image", {open_model_and_chat, open_engine, render_an_image, open_scheduler, run_prompt}, 2, 0},
     {"tuning", {store_a_speed, store_another_speed, read_speeds}, 1, 0},
     {"machine", {describe_machine}, 0, 0},
     {"tools", {open_model, open_chat, render_with_tools, split_reply}, 1, 0},

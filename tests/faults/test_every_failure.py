@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from embed import tiny_encoders
+from images import conversation, test_decoding
 from models import tiny_models
 from server.serving import write_tool_model
 from support import BUILD, ROOT, SANITIZED
@@ -74,6 +75,22 @@ def test_drafting(sweep, tiny):
 def test_encoding_an_image(sweep, tmp_path, name):
     tiny_projectors.build(name).write(tmp_path / "model.mmproj")
     sweep(tiny_projectors.text_model(name).write(tmp_path / "model"), "projector", ["memory"])
+
+
+@pytest.mark.parametrize("name", ["turned jpeg", "progressive", "turned after its pixels", "turned webp"])
+def test_decoding_an_image(sweep, tmp_path, name):
+    (tmp_path / "image").write_bytes(test_decoding.FILES[name])
+    sweep("image", "decode", ["memory"])
+
+
+def test_a_job_with_an_image(sweep, tmp_path):
+    (tmp_path / "image").write_bytes(test_decoding.PNG)
+    sweep(
+        conversation.write_pair("gemma3", tmp_path),
+        "image",
+        ["memory"],
+        env={"FAULT_STRIDE": os.environ.get("FAULT_STRIDE", "3")},
+    )
 
 
 def test_the_tuning_file(sweep):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from chat import harness, reference, test_jinja, test_replies
 from embed import tiny_bert, tiny_encoders
+from images import test_decoding
 from models import tiny_models
 from server.serving import saying
 from support import ROOT
@@ -387,10 +388,16 @@ def stored(fixtures: Path) -> Iterator[bytes]:
     yield parts("t", {"format": 1, "speeds": [record | speed, record | failure]})
 
 
+def images(_: Path) -> Iterator[bytes]:
+    files = [*test_decoding.FILES.values(), *(file for file, _ in test_decoding.REFUSED)]
+    yield from (bytes([number, 3 * number, number]) + file for number, file in enumerate(files))
+
+
 # Each target's seeds, the longest input worth trying, and the sources whose literals are its dictionary.
 TARGETS = {
     "gguf": (gguf_files, 8000, ["model/*.c", "model/*/*.c", "gguf/reader.c", "text/tokenizer/[rv]*.c"]),
     "import": (checkpoint_files, 6000, ["hub/convert*.c", "hub/safetensors.c"]),
+    "image": (images, 8000, ["media/*.c"]),
     "tokenizer": (tokenizer, 300, ["text/tokenizer/roles.c", "../tests/text/vocabs.py"]),
     "jinja": (jinja, 1500, ["text/jinja/*.c"]),
     "grammar": (grammar, 1000, ["text/grammar/*.c"]),

@@ -15,9 +15,11 @@ def test_a_projector_comes_and_goes_with_its_model(wyrm, hub):
     assert leftovers(wyrm) == ["a+b@Q4_0.gguf", "a+b@Q4_0.json"]
     result = json.loads(wyrm("pull", "a/b", "--json").text)
     assert result["downloaded"] and result["bytes"] == 100 + SIZE and len(hub.gets("m-Q4_0.gguf")) == 1
-    assert [row["bytes"] for row in json.loads(wyrm("list", "--json").text)] == [100 + SIZE]
-    assert not json.loads(wyrm("pull", "a/b", "--json").text)["downloaded"]
     projector = wyrm.home / "models/a+b@Q4_0.mmproj"
+    (row,) = json.loads(wyrm("list", "--json").text)
+    assert (row["bytes"], row["projector"]) == (100 + SIZE, str(projector))
+    assert wyrm("list").text.endswith("  images\n")
+    assert not json.loads(wyrm("pull", "a/b", "--json").text)["downloaded"]
     projector.write_bytes(model(2))
     wyrm("pull", "a/b")
     assert projector.read_bytes() == model(1)

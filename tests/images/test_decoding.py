@@ -89,6 +89,8 @@ def with_webp_size(side: int) -> bytes:
 
 FIRST_SCAN = PROGRESSIVE.index(b"\xff\xda")
 SECOND_SCAN = PROGRESSIVE.index(b"\xff\xc4", FIRST_SCAN)
+# Without the bit that it leaves to a later scan, it may be repeated.
+WHOLE_SCAN = PROGRESSIVE[FIRST_SCAN : FIRST_SCAN + 13] + b"\0" + PROGRESSIVE[FIRST_SCAN + 14 : SECOND_SCAN]
 REFUSED = [
     (b"", "empty"),
     (b"<html>", "give a JPEG, PNG or WebP"),
@@ -105,7 +107,7 @@ REFUSED = [
     (raw_png(DEEP, size=(65501, 1)), "65500 on a side"),
     (raw_png(DEEP, True, (9000, 9000)), "an interlaced PNG may have 64 megapixels"),
     (with_webp_size(4001), "may have 16 megapixels"),
-    (PROGRESSIVE[:FIRST_SCAN] + PROGRESSIVE[FIRST_SCAN:SECOND_SCAN] * 65, "JPEG file"),
+    (PROGRESSIVE[:FIRST_SCAN] + WHOLE_SCAN * 65, "over 64 scans"),
 ]
 
 
