@@ -71,7 +71,9 @@ def prepare_switching(wyrm, file_of):
         needs.append(estimate["weight_bytes"] + estimate["other_bytes"])
         for prompt in PROMPTS:
             flags = "-no-cnv", "-p", prompt, "-n", REPLY_TOKENS, "--temp", 0, "--ignore-eos", "--no-cache"
-            cold[name, prompt] = json.loads(wyrm("run", name, *flags, "-t", 1, "--json").text)["tokens"]
+            cold[name, prompt] = json.loads(wyrm("run", name, *flags, "-dev", "cpu", "-t", 1, "--json").text)[
+                "tokens"
+            ]
     (wyrm.home / "server.ini").write_text("c = 16384\nmodels-max = 0\n[lfm2]\nsleep-idle-seconds = 0\n")
     kib = int((sum(needs) - min(needs) / 2) * 12 / 11 / 1024)  # a twelfth is the system's
     (wyrm.home / "proc").mkdir()

@@ -31,7 +31,21 @@ def loaded(running):
 
 def test_each_name_gets_its_own_model(wyrm, installed, serve):
     running = serve(model=None)
-    flags = "-no-cnv", "-p", PROMPT["prompt"], "-n", 8, "--temp", 0, "-t", 1, "--no-cache", "--json"
+    flags = (
+        "-no-cnv",
+        "-p",
+        PROMPT["prompt"],
+        "-n",
+        8,
+        "--temp",
+        0,
+        "-dev",
+        "cpu",
+        "-t",
+        1,
+        "--no-cache",
+        "--json",
+    )
     own = {name: json.loads(wyrm("run", name, *flags).text)["tokens"] for name in NAMES}
     assert len(set(map(tuple, own.values()))) == 3
     for name in NAMES:

@@ -109,7 +109,7 @@ def test_each_service_file_starts_a_server_that_logs_no_key(wyrm, tmp_path):
         with Started(command, env) as running:
             assert running("/v1/models")["data"] == []
         assert "key=" not in "".join(running.log)
-        assert running.log[-1].startswith("GET") == (command[0] == "wyrm")  # the journal adds times itself
+        assert running.log[-1].startswith("GET") == (command[0] != "sh")  # the journal adds times itself
     log = tmp_path / "var/log/wyrm.log"
     with subprocess.Popen(["sh", SERVICE / "termux-boot"], env=env) as booted:
         eventually(lambda: booted.poll() is not None or (log.exists() and "listening on" in log.read_text()))

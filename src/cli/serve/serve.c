@@ -186,7 +186,8 @@ static wyrm_status apply_line(const preset_line *line, serve_args *args, wyrm_er
 }
 
 static wyrm_status apply_section(const service *s, const char *name, serve_args *args, wyrm_error *err) {
-    for (const preset_line *line = s->preset.lines; line < s->preset.lines + s->preset.count; line++) {
+    for (size_t i = 0; i < s->preset.count; i++) {
+        const preset_line *line = &s->preset.lines[i];
         const bool belongs =
             name && line->section ? strcasecmp(name, line->section) == 0 : name == line->section;
         if (belongs && apply_line(line, args, err) != WYRM_OK) {
@@ -224,9 +225,9 @@ static wyrm_status read_settings(service *s, const char *preset_file, operands w
     TRY(read_variables(s, err));
     TRY(read_preset(s, preset_file, err));
     TRY(gather_args(s, NULL, words, &s->args, err));
-    for (const preset_line *line = s->preset.lines; line < s->preset.lines + s->preset.count; line++)
-        if (line->section)
-            TRY(add_section(s, line->section, words, err));
+    for (size_t i = 0; i < s->preset.count; i++)
+        if (s->preset.lines[i].section)
+            TRY(add_section(s, s->preset.lines[i].section, words, err));
     return WYRM_OK;
 }
 
