@@ -100,7 +100,8 @@ threads() {
   configure threads -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=thread -DWYRM_HEXAGON=OFF
   ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler server_android
   WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" --dist worksteal \
-    -k 'not gpu and not full_disk' "$@" tests/server/test_{soak,lifetime,api,access}.py tests/server/test_models.py::test_a_pull_stops_when_its_client_leaves_and_then_resumes \
+    -k 'not gpu and not full_disk' "$@" tests/embed/test_routes.py \
+    tests/server/test_{soak,lifetime,api,access}.py tests/server/test_models.py::test_a_pull_stops_when_its_client_leaves_and_then_resumes \
     tests/cache/test_{scheduler,disk,forgetting}.py
 }
 

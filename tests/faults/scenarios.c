@@ -119,16 +119,16 @@ static wyrm_status new_sampler(world *w, wyrm_error *err) {
     return wyrm_sampler_new(wyrm_model_vocab(w->model), &sampling, &w->sampler, err);
 }
 
-static wyrm_status continue_from(world *w, int sequence, int kept, wyrm_error *err) {
+static wyrm_status continue_from(world *w, int index, int kept, wyrm_error *err) {
     const int last = PROMPT_TOKENS - 1;
     TRY(new_sampler(w, err));
     TRY(wyrm_sampler_set_history(w->sampler, w->tokens.ids, PROMPT_TOKENS, err));
     if (kept < last)
-        TRY(wyrm_eval(w->engine, &(wyrm_input){sequence, w->tokens.ids + kept, last - kept, 0}, 1, 0, err));
-    TRY(wyrm_sequence_checkpoint(w->engine, sequence, err));
+        TRY(wyrm_eval(w->engine, &(wyrm_input){index, w->tokens.ids + kept, last - kept, 0}, 1, 0, err));
+    TRY(wyrm_sequence_checkpoint(w->engine, index, err));
     wyrm_token token = w->tokens.ids[last];
     for (int i = 0; i < REPLY_TOKENS; i++) {
-        TRY(wyrm_eval(w->engine, &(wyrm_input){sequence, &token, 1, 1}, 1, 0, err));
+        TRY(wyrm_eval(w->engine, &(wyrm_input){index, &token, 1, 1}, 1, 0, err));
         const wyrm_scores scores = wyrm_engine_scores(w->engine, 0);
         note(w, scores.logits, (size_t)scores.count * sizeof(float));
         token = wyrm_sample(w->sampler, scores);
