@@ -51,7 +51,7 @@ if(NOT WYRM_KERNELS_ONLY)
   pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
   file(GLOB projectors CONFIGURE_DEPENDS src/model/vision/*.c)
   add_library(wyrm_engine STATIC src/base/json.c src/base/json_values.c src/model/model.c
-                                 src/model/projector.c ${projectors} src/backend/diagnosis.c)
+                                 src/model/drafters.c src/model/projector.c ${projectors} src/backend/diagnosis.c)
   target_link_libraries(wyrm_engine PUBLIC wyrm_compute PkgConfig::JANSSON)
   add_library(wyrm_frontend STATIC)
   target_link_libraries(wyrm_frontend PUBLIC wyrm_engine)

@@ -48,7 +48,7 @@ static wyrm_status take_steps(run *r, char **words, wyrm_error *err) {
     TRY(layout_init(&r->layout, &r->model, halves, halves, depth + MOST_ROWS, err));
     const int head = r->model.n_layers;
     const plan_range range =
-        strcmp(words[2], "head") == 0 ? (plan_range){head, head + 1, 0} : (plan_range){0, head, 0};
+        strcmp(words[2], "head") == 0 ? (plan_range){head, .end = head + 1} : (plan_range){.end = head};
     TRY(plan_build(&r->layout, range, &r->memory, &r->plan, err));
     device *dev;
     program *prog;

@@ -1,20 +1,25 @@
 #!/usr/bin/env python3
-"""Measure generation with and without drafts: rewriting a file, free prose, and several clients at once.
+"""Measure generation with and without drafts: rewriting a file, sampled prose, and several clients at once.
 
-    drafting.py build/wyrm MODEL [--rounds N] [--only edit|prose|clients] [-- FLAGS FOR THE SERVER]
+    drafting.py build/wyrm MODEL [--draft-model FILE] [--rounds N] [--only TASK...] [-- FLAGS FOR THE SERVER]
 
-Exits with 1 if the rewrite gains under 1.5 times, either of the others loses more than 3%, or greedy text
-differs. Each figure is also given by the server's CPU time, which a busy machine disturbs less.
+A draft model adds greedy prose, fresh code, and prose with a copy of it that is never right. Exits with 1 if
+greedy text differs, the rewrite gains under 1.5 times, greedy prose under 1.3 or code under 1.8, or any other
+task loses more than 3%. Each figure is also given by the server's CPU time, which a busy machine disturbs
+less.
 """
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from serving import Json, Server, serving
+
+import gguf
 
 FILE = '''\
 import csv
@@ -57,6 +62,11 @@ PROSE = [
     "Write a story about a lighthouse keeper who finds a letter.",
     "Explain why the seasons change, to someone who has never thought about it.",
     "Describe a walk through a market town on a rainy morning.",
+]
+CODE = [
+    "Write a Python function that merges two sorted lists into one sorted list. Give only the code.",
+    "Write a C function that finds a value in a sorted array by binary search. Give only the code.",
+    "Write a Python class for a bank account, with deposit, withdraw and balance. Give only the code.",
 ]
 
 
@@ -113,23 +123,47 @@ def prose(number: int, max_tokens: int) -> Json:
     return request(PROSE[number % len(PROSE)], max_tokens) | {"temperature": 0.8, "seed": number}
 
 
+def spoil(model: str, copy: str) -> str:
+    """The copy guesses what the model finds least likely."""
+    shutil.copyfile(model, copy)
+    norm = next(t for t in gguf.GGUFReader(copy, "r+").tensors if t.name == "output_norm.weight")
+    norm.data[:] *= -1
+    return copy
+
+
 def main() -> None:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("wyrm")
     parser.add_argument("model")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--only", choices=["edit", "prose", "clients"])
+    parser.add_argument("--draft-model")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--only", nargs="+", choices=["edit", "sampled", "clients", "prose", "code", "useless"]
+    )
     args = parser.parse_args(sys.argv[1:split])
     crowd = [request(EDIT, 64), prose(0, 64), prose(1, 64)]
     tasks = {
         "edit": ([[request(EDIT, 280)]] * args.rounds, 1.5),
-        "prose": ([[prose(number, 200)] for number in range(2 * args.rounds)], 0.97),
+        "sampled": ([[prose(number, 160)] for number in range(args.rounds)], 0.97),
         "clients": ([crowd] * args.rounds, 0.97),
     }
+    greedy = [[request(text, 160)] for text in PROSE[: args.rounds]]
+    code = [[request(text, 160)] for text in CODE[: args.rounds]]
     command = [args.wyrm, "serve", args.model, "--device", "cpu", "--no-cache", *sys.argv[split + 1 :]]
-    with tempfile.TemporaryDirectory() as home, serving(command, home) as server:
-        passed = [compare(server, name, *task) for name, task in tasks.items() if args.only in (None, name)]
+    passed: list[bool] = []
+    with tempfile.TemporaryDirectory() as home:
+
+        def measure(flags: list[str], tasks: dict[str, tuple[list[list[Json]], float]]) -> None:
+            if names := [name for name in tasks if name in (args.only or tasks)]:
+                with serving([*command, *flags], home) as server:
+                    passed.extend(compare(server, name, *tasks[name]) for name in names)
+
+        if args.draft_model:
+            measure(["-md", args.draft_model], tasks | {"prose": (greedy, 1.3), "code": (code, 1.8)})
+            measure(["-md", spoil(args.draft_model, f"{home}/useless.gguf")], {"useless": (greedy, 0.97)})
+        else:
+            measure([], tasks)
     sys.exit(not all(passed))
 
 

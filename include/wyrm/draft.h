@@ -1,5 +1,6 @@
-/* Speculative decoding with no second model: text that repeats the prompt or the reply is guessed, and
- * several guesses are checked in one step. See docs/drafting.md. Include <wyrm.h>, not this file. */
+/* Speculative decoding: the next tokens are guessed from earlier text, by a small model or by a prediction
+ * head, and several guesses are checked in one step. See docs/drafting.md. Include <wyrm.h>, not this file.
+ */
 #ifndef WYRM_DRAFT_H
 #define WYRM_DRAFT_H
 
@@ -9,10 +10,22 @@
  * with fewer, drafts are shorter. */
 enum { WYRM_DRAFT_ROWS = 16 };
 
+/* Gives a model a draft model, which is a small one with the same tokens, or its prediction head; the file
+ * says which. Call it before opening an engine. One that has more `outputs` than `sequences` then loads it.
+ * An `optional` one is left out if it does not fit, and a draft model also unless the devices' speeds say
+ * that it pays. */
+WYRM_API wyrm_status wyrm_model_add_drafter(wyrm_model *model, const char *path, bool optional,
+                                            wyrm_error *err);
+/* Adds what was pulled, as optional: the model's head, or else the small sibling of a catalog model. */
+WYRM_API wyrm_status wyrm_model_find_drafters(wyrm_model *model, wyrm_error *err);
+/* The wyrm_draft_source bits of all that it has, a head within its own file included. */
+WYRM_API unsigned wyrm_model_drafters(const wyrm_model *model);
+
 /* Start from wyrm_draft_defaults(), since later releases add fields. */
 typedef struct wyrm_draft_options {
-    int most;  /* tokens in a draft; 0 turns drafting off */
-    int least; /* a shorter draft is not checked */
+    int most;       /* tokens in a draft; 0 turns drafting off */
+    int least;      /* a shorter draft is not checked */
+    unsigned skips; /* the wyrm_draft_source bits of those that are not to guess */
 } wyrm_draft_options;
 
 WYRM_API wyrm_draft_options wyrm_draft_defaults(void);

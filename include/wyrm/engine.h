@@ -10,6 +10,23 @@ typedef enum wyrm_switch { WYRM_AUTO, WYRM_ON, WYRM_OFF } wyrm_switch;
 /* Flat out, or resting between steps so that a phone stays below Android's SEVERE level of heat. */
 typedef enum wyrm_power { WYRM_POWER_MAX, WYRM_POWER_SUSTAINED } wyrm_power;
 
+/* What can guess the next tokens: see draft.h. */
+typedef enum wyrm_draft_source {
+    WYRM_DRAFT_NGRAMS = 1,
+    WYRM_DRAFT_MODEL = 2,
+    WYRM_DRAFT_HEAD = 4
+} wyrm_draft_source;
+
+/* How an engine loads its model's draft model and prediction head. */
+typedef struct wyrm_draft_loading {
+    unsigned skips;     /* the wyrm_draft_source bits of those to leave out */
+    const char *device; /* NULL: a draft model goes by the engine's, and a head runs on the CPU */
+    int gpu_layers;
+    int threads;    /* 0 for the engine's */
+    int context;    /* of a draft model, which reads only the end of a longer text; 0 for 1024 */
+    int vocabulary; /* they guess among only this many first tokens; 0 chooses */
+} wyrm_draft_loading;
+
 /* Start from wyrm_engine_defaults(), since later releases add fields. */
 typedef struct wyrm_engine_options {
     /* "auto", "cpu", "gpu", "opencl", "npu" or "ref"; or two, as in "npu:cpu", for prompts and for replies.
@@ -44,6 +61,7 @@ typedef struct wyrm_engine_options {
 
     wyrm_power power;
     uint64_t cpu_mask_batch; /* cores for prompts; 0 for those of `cpu_mask` */
+    wyrm_draft_loading draft;
 } wyrm_engine_options;
 
 WYRM_API wyrm_engine_options wyrm_engine_defaults(void);
@@ -70,6 +88,8 @@ typedef struct wyrm_engine_info {
     uint64_t steps, launches, waits; /* since the engine opened */
     uint64_t handed_bytes;           /* of KV cache, from one of its devices to the other */
     const char *reason; /* why "auto" chose the one device that it loaded; empty if there was no choice */
+    /* Where its draft model and its prediction head run; NULL for one that it lacks. */
+    const char *draft_device, *head_device;
 } wyrm_engine_info;
 
 WYRM_API wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine);

@@ -27,6 +27,8 @@ static const option pull_options[] = {
            .parse = parse_checksum),
     OPTION("--no-mmproj", NULL, ON, pull_args, request.skips[COMPANION_PROJECTOR],
            "leave out the projector, which the model needs only for images"),
+    OPTION("--no-mtp", NULL, ON, pull_args, request.skips[COMPANION_HEAD],
+           "leave out the prediction head, which only drafts for the model"),
     OPTION("--json", NULL, ON, pull_args, json, "print the result as JSON"),
     {0},
 };

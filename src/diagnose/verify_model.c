@@ -85,6 +85,7 @@ static wyrm_status open_engine(const comparison *c, const char *name, wyrm_engin
     options.context = c->n_rows;
     options.sequences = 1;
     options.batch = options.outputs = PROMPT_TOKENS;
+    options.draft.skips = WYRM_DRAFT_MODEL | WYRM_DRAFT_HEAD;
     child_send(VERIFY_NOTE "loading the model on %s", name);
     return wyrm_engine_open(c->model, &options, engine, err);
 }

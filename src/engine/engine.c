@@ -15,8 +15,13 @@ enum {
 };
 
 wyrm_engine_options wyrm_engine_defaults(void) {
-    return (wyrm_engine_options){
-        .device = "auto", .gpu_layers = -1, .context = -1, .sequences = 1, .batch = 512, .poll = 50};
+    return (wyrm_engine_options){.device = "auto",
+                                 .gpu_layers = -1,
+                                 .context = -1,
+                                 .sequences = 1,
+                                 .batch = 512,
+                                 .poll = 50,
+                                 .draft.gpu_layers = -1};
 }
 
 wyrm_status engine_check_options(const wyrm_engine_options *o, wyrm_error *err) {
@@ -30,6 +35,8 @@ wyrm_status engine_check_options(const wyrm_engine_options *o, wyrm_error *err) 
         {"number of outputs", o->outputs, 0, MAX_OUTPUTS},
         {"number of threads", o->threads, 0, MAX_THREADS},
         {"number of batch threads", o->threads_batch, 0, MAX_THREADS},
+        {"number of threads for drafts", o->draft.threads, 0, MAX_THREADS},
+        {"draft model's context", o->draft.context, 0, MAX_CONTEXT},
         {"polling level", o->poll, 0, 100},
         {"recovery setting", (int)o->recovery, WYRM_AUTO, WYRM_OFF},
         {"power mode", (int)o->power, WYRM_POWER_MAX, WYRM_POWER_SUSTAINED},
@@ -102,6 +109,9 @@ static wyrm_status start(wyrm_engine *e, wyrm_engine_options options, const tune
     options.device = options.device ? options.device : "auto";
     if (!(options.device = arena_string(&e->memory, options.device, strlen(options.device))))
         return FAIL_MEMORY(err);
+    const char *drafting = options.draft.device;
+    if (drafting && !(options.draft.device = arena_string(&e->memory, drafting, strlen(drafting))))
+        return FAIL_MEMORY(err);
     options.batch = MIN(options.batch, MAX_BATCH);
     options.outputs = options.outputs ? options.outputs : options.sequences;
     if (options.kernels &&
@@ -135,16 +145,11 @@ wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *opti
     if (status == WYRM_OK)
         *engine = e;
     else
-        wyrm_engine_close(e);
+        engine_close(e);
     return status;
 }
 
-wyrm_status wyrm_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
-                             wyrm_engine **engine, wyrm_error *err) {
-    return engine_open(model, options, NULL, engine, err);
-}
-
-void wyrm_engine_close(wyrm_engine *engine) {
+void engine_close(wyrm_engine *engine) {
     if (!engine)
         return;
     for (int i = 0; engine->sequences && i < engine->limits.sequences; i++)
@@ -165,7 +170,8 @@ static void describe_stage(const stage *st, wyrm_engine_info *info) {
     info->launches += st->program->launches;
     info->waits += st->program->waits;
     if (stage_is_offloaded(st)) {
-        info->offloaded_layers = st->range.end - st->range.first;
+        info->offloaded_layers =
+            MAX(info->offloaded_layers, info->model->text.n_layers + 1 - st->range.first);
         info->offloaded_bytes += st->program->weight_bytes;
     } else {
         info->options.threads = st->device->threads;
@@ -181,6 +187,8 @@ wyrm_engine_info wyrm_engine_describe(const wyrm_engine *engine) {
                              .launches = engine->retired_launches,
                              .waits = engine->retired_waits,
                              .reason = engine->placement.reason};
+    info.draft_device = engine->small ? engine->small->options.device : NULL;
+    info.head_device = engine->head.lane.options.device;
     info.options.threads = info.options.threads_batch = 0;
     for (const lane *l = engine->lanes; l < engine->lanes + MAX_LANES; l++)
         for (int i = 0; i < l->n_stages; i++)

@@ -1,9 +1,11 @@
 /* The engine's insides, for this folder only. Its files call one another in one direction:
- * engine, portable, state, eval, recovery, lane_choice and placement, sequence, pages, lane. */
+ * drafters, engine, portable, state, eval, head, recovery, lane_choice and placement, sequence, pages, lane.
+ */
 #ifndef ENGINE_ENGINE_H
 #define ENGINE_ENGINE_H
 
 #include "base/util.h"
+#include "engine/head.h"
 #include "engine/pages.h"
 #include "engine/sequence.h"
 #include "host/power.h"
@@ -50,6 +52,12 @@ struct wyrm_engine {
     sequence *sequences;
     float *portable_state; /* room for one sequence's */
 
+    wyrm_model
+        small_model; /* a shallow copy of the draft model, with the part of the vocabulary that is scored */
+    wyrm_engine *small;            /* its engine, or NULL */
+    head head;                     /* its lane is closed if there is none */
+    float small_share, head_share; /* the weights that a token reads in each, over the model's */
+
     task *tasks; /* [sequences] */
 
     /* The step being built. */
@@ -70,6 +78,12 @@ static inline bool engine_is_split(const wyrm_engine *e) {
     return lane_is_open(&e->lanes[0]) && lane_is_open(&e->lanes[1]);
 }
 
+/* The wyrm_draft_source bits of those that an engine with these options has a use for. */
+static inline unsigned drafters_wanted(const wyrm_model *model, const wyrm_engine_options *options) {
+    const bool drafts = options->outputs > options->sequences && options->batch > 1;
+    return drafts ? wyrm_model_drafters(model) & ~options->draft.skips : 0;
+}
+
 /* The lane that usually generates, which is where imported state goes. */
 static inline int engine_reply_lane(const wyrm_engine *e) {
     return lane_is_open(&e->lanes[1]);
@@ -87,6 +101,9 @@ void placement_rule_out(wyrm_engine *e, const backend *b);
 wyrm_status placement_replace(wyrm_engine *e, wyrm_error *err);
 /* Brings options.device and device_name up to date with the lanes. */
 wyrm_status engine_name_lanes(wyrm_engine *e, wyrm_error *err);
+
+/* engine.c: leaves the drafters to its caller. */
+void engine_close(wyrm_engine *engine);
 
 /* lane_choice.c: the lane for a sequence's next `count` tokens. */
 int choose_lane(wyrm_engine *e, int index, int count);

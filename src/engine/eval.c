@@ -156,6 +156,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
         if (t->rows > 0)
             sequence_advance(e, &e->sequences[t->input.sequence], t->input.tokens + t->done, t->rows,
                              t->lane);
+    head_follow(e, l, &s);
     e->steps++;
     governor_after_step(&e->governor);
     return WYRM_OK;

@@ -21,6 +21,7 @@ static wyrm_status add_stage(lane *l, const backend *b, int first, int end, wyrm
 static wyrm_status plan_stages(lane *l, const tower *model, wyrm_error *err) {
     TRY(layout_for_options(&l->layout, model, &l->options, err));
     for (stage *st = l->stages; st < l->stages + l->n_stages; st++) {
+        st->range.keeps_all_rows = l->gives == HIDDEN_OF_ALL;
         st->range.mapped_expert_layers = l->options.mapped_expert_layers;
         st->range.resident_share = stage_is_offloaded(st) ? 0 : l->fit.resident_share;
         TRY(plan_build(&l->layout, st->range, &l->memory, &st->plan, err));
@@ -40,6 +41,11 @@ wyrm_status lane_plan(lane *l, const backend *b, const tower *model, const wyrm_
         TRY(add_stage(l, backend_fallback(), 0, first, err));
     if (first < end)
         TRY(add_stage(l, b, first, end, err));
+    stage *last = stages_end(l) - 1;
+    if (l->gives != HIDDEN_OF_NONE && last->range.first < model->n_layers) {
+        last->range.end = model->n_layers;
+        TRY(add_stage(l, last->device->backend, model->n_layers, end, err));
+    }
     TRY(devices_check_kernel_names((const device *[]){l->stages[0].device, l->stages[1].device, NULL},
                                    options->kernels, err));
 
@@ -75,6 +81,9 @@ wyrm_status lane_load(lane *l, const tuner *watcher, wyrm_error *err) {
         if (l->options.profile && !(st->bytes_read = ARENA_NEW(&l->memory, uint64_t, st->plan.n_ops)))
             return FAIL_MEMORY(err);
     }
+    const size_t output_floats = (size_t)limits.outputs * (size_t)l->layout.stream_stride;
+    if (l->gives == HIDDEN_OF_ALL && !(l->output_rows = ARENA_NEW(&l->memory, float, output_floats)))
+        return FAIL_MEMORY(err);
     note_spending(l);
     lane_announce_fit(l);
     return WYRM_OK;
@@ -164,13 +173,26 @@ static int find_bad_scores(const step *s, const step_result *result, int n_token
     return -1;
 }
 
+/* Returns the stream for the output head. */
+static const float *keep_hidden(lane *l, const step *s) {
+    const size_t stride = (size_t)l->layout.stream_stride;
+    l->hidden = s->stream;
+    for (int i = 0; l->output_rows && i < s->n_outputs; i++)
+        memcpy(l->output_rows + (size_t)i * stride, s->stream + (size_t)s->outputs[i] * stride,
+               stride * sizeof(float));
+    return l->output_rows ? l->output_rows : s->stream;
+}
+
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err) {
     step s = *whole;
     l->n_revocable = 0;
     for (stage *st = l->stages; st < stages_end(l); st++) {
+        const bool is_last = st + 1 == stages_end(l);
+        if (is_last && l->gives != HIDDEN_OF_NONE)
+            s.stream = keep_hidden(l, &s);
         if (st->plan.starts_at_outputs && s.n_outputs == 0)
             break;
-        s.shortlist = st->device == lane_device(l) ? whole->shortlist : 0;
+        s.shortlist = is_last ? whole->shortlist : 0;
         TRY_DEVICE(l, st->device->backend->submit(st->program, &s, &l->fault), err);
         TRY_DEVICE(l, st->device->backend->wait(st->program, result, &l->fault), err);
         if (st->bytes_read)

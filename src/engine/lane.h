@@ -30,16 +30,25 @@ typedef struct memory_fit {
     bool evicts;           /* the weights that stay in the file cannot all be in memory at once */
 } memory_fit;
 
-/* Start from {0}. It must not move once it has a device, which points at its options. */
+/* For a prediction head: which rows' residuals a step gives as well, from before the output norm. The output
+ * head is then a stage of its own. */
+typedef enum hidden_rows { HIDDEN_OF_NONE, HIDDEN_OF_OUTPUTS, HIDDEN_OF_ALL } hidden_rows;
+
+/* Start from {0}, or with only `gives`. It must not move once it has a device, which points at its options.
+ */
 typedef struct lane {
     wyrm_engine_options options; /* with every choice resolved */
     int step_rows;               /* options.batch, unless that is larger only to hold an image whole */
     layout layout;
-    stage stages[2];
+    stage stages[3];
     int n_stages; /* 0 while the lane is closed */
     memory_fit fit;
     memory_claim claim;
     arena memory;
+
+    hidden_rows gives;
+    const float *hidden; /* those rows of the last step's stream */
+    float *output_rows;  /* with HIDDEN_OF_ALL, room for the ones that go on to the output head */
 
     int n_pages[N_POOLS];
     /* The rows of its last step, if they can be taken back. */

@@ -59,12 +59,13 @@ static double packed_bytes(const lane *l, const stage *st, const wyrm_engine_opt
 static void add_needs(needs *n, const lane *l, const stage *st, const wyrm_engine_options *options) {
     const plan *pl = &st->plan;
     const program_limits limits = limits_of(options);
+    const int states = limits.outputs > limits.sequences ? 2 : 1; /* a draft keeps the one from before it */
     n->weights += packed_bytes(l, st, options);
     for (int i = 0; i < pl->n_caches; i++)
         n->cache += (double)cache_page_bytes(&pl->caches[i]) *
                     most_sequence_pages(&l->layout, limits, pl->caches[i].pool);
     for (int i = 0; i < pl->n_states; i++)
-        n->cache += (double)pl->states[i].floats * sizeof(float) * limits.sequences;
+        n->cache += (double)pl->states[i].floats * sizeof(float) * limits.sequences * states;
     if (st->device->backend->extra_scratch)
         n->scratch += (double)st->device->backend->extra_scratch(st->device, pl, &limits);
     /* Twice over, for quantised copies, partial sums and the host's side. */
@@ -80,9 +81,10 @@ typedef struct shortfall {
 } shortfall;
 
 static shortfall find_shortfall(const lane *l, const wyrm_engine_options *options, double host_room) {
-    needs host = {0};
+    needs host = {0}, own = {0};
     for (const stage *st = l->stages; st < l->stages + l->n_stages; st++) {
-        needs own = {0};
+        if (st > l->stages && st->device->backend != st[-1].device->backend)
+            own = (needs){0};
         add_needs(&own, l, st, options);
         if (st->device->memory && total(own) > (double)st->device->memory)
             return (shortfall){st->device->name, own, (double)st->device->memory};

@@ -36,6 +36,8 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
     options = with_tuning(options, speed_of(table, b, on_cpu && options.no_repack));
     if (beside)
         options.context = beside->options.context;
+    if (drafters_wanted(e->model, &e->placement.asked) & WYRM_DRAFT_HEAD)
+        l->gives = e->model->drafters.predictor->borrows_caches ? HIDDEN_OF_OUTPUTS : HIDDEN_OF_ALL;
     TRY(lane_plan(l, b, &e->model->text, &options, err));
     if (placement_recovers(&e->placement) && backend_offloads(lane_device(l)->backend))
         TRY(lane_watch(l, err));
@@ -85,8 +87,10 @@ static wyrm_status open_named(wyrm_engine *e, const backend_list *list, const wy
     const backend *const *named = list->items, *failed;
     p->split = named[1] != NULL;
     p->spares[0] = backend_offloads(named[0]) ? backend_fallback() : NULL;
+    /* Whether a draft model pays, and how much it should draft, depends on these speeds. */
+    const bool probes = drafters_wanted(e->model, options) & WYRM_DRAFT_MODEL && backend_is_timed(named[0]);
     if (!watcher)
-        speeds_find(e->model, options, named, false, &p->speeds);
+        speeds_find(e->model, options, named, probes && speeds_may_probe(), &p->speeds);
     if (!p->split)
         return open_alone(e, named[0], options, watcher, err);
     if (options->kernels)

@@ -131,6 +131,7 @@ void sequence_cut(wyrm_engine *e, sequence *s, int length) {
     if (length <= s->shifted_from)
         s->shifted_from = 0;
     s->imported = MIN(s->imported, length);
+    s->followed = MIN(s->followed, length);
     s->length = length;
     s->lost = 0;
     s->lanes.prompt_end = MIN(s->lanes.prompt_end, length);

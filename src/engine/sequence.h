@@ -43,12 +43,13 @@ typedef struct sequence {
     /* The first tokens whose state was imported, perhaps from a file that anyone may have written. */
     int imported;
     int rejected;      /* what `imported` was when that state proved unusable; see recovery.c */
+    int followed;      /* the first tokens that are the same as when a prediction head last followed it */
     const span *spans; /* borrowed; its image rows can be computed only from these */
     int n_spans;
 } sequence;
 
 wyrm_status engine_check_options(const wyrm_engine_options *o, wyrm_error *err);
-/* wyrm_engine_open, which with a `watcher` also tunes the kernels of a named device. */
+/* wyrm_engine_open without drafters. With a `watcher` it also tunes the kernels of a named device. */
 wyrm_status engine_open(const wyrm_model *model, const wyrm_engine_options *options, const tuner *watcher,
                         wyrm_engine **engine, wyrm_error *err);
 

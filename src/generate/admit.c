@@ -114,7 +114,7 @@ wyrm_status admit_prepare(wyrm_scheduler *s, wyrm_job *job, placing place, wyrm_
     const bool goes_on = own->opening > 0 && shared_with_slot(s, place.slot, job) >= own->opening;
     own->opening = goes_on ? MIN(own->opening, job->opening) : job->opening;
     own->last_used = ++s->admissions;
-    draft_begin(&own->draft, job->request.draft, job->tokens.ids, job->usage.prompt);
+    draft_begin(&own->draft, job->request.draft, job->tokens.ids, job->usage.prompt, job->request.max_tokens);
     sequence_set_spans(s->engine, place.slot, job->images.spans, job->images.count);
     TRY(take_prefix(s, job, place, err));
     job->usage.cached = slot_length(s, place.slot);

@@ -21,8 +21,8 @@ static wyrm_status start(wyrm_scheduler *s, wyrm_scheduler_options options, wyrm
     s->queue_limit = MAX(options.queue, 0);
     s->slots = calloc((size_t)s->n_slots, sizeof *s->slots);
     s->inputs = calloc((size_t)s->n_slots, sizeof *s->inputs);
-    s->offers = (draft_offer **)calloc((size_t)s->n_slots, sizeof *s->offers);
-    if (!s->slots || !s->inputs || !s->offers)
+    s->drafts = (draft **)calloc((size_t)s->n_slots, sizeof *s->drafts);
+    if (!s->slots || !s->inputs || !s->drafts)
         return FAIL_MEMORY(err);
     for (int i = 0; i < s->n_slots; i++)
         TRY(draft_init(&s->slots[i].draft, s->engine, i, err));
@@ -45,7 +45,7 @@ static void destroy(wyrm_scheduler *s) {
     pthread_mutex_destroy(&s->lock);
     for (int i = 0; s->slots && i < s->n_slots; i++)
         draft_free(&s->slots[i].draft);
-    free((void *)s->offers);
+    free((void *)s->drafts);
     free(s->tenants);
     free(s->inputs);
     free(s->slots);

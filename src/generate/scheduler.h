@@ -56,7 +56,7 @@ struct wyrm_scheduler {
 
     /* The engine thread's. */
     wyrm_input *inputs;     /* [n_slots] */
-    draft_offer **offers;   /* [n_slots] */
+    draft **drafts;         /* [n_slots] */
     double store_allowance; /* seconds that storing may take from running jobs */
     uint64_t admissions;
 

@@ -47,11 +47,12 @@ static void choose_drafts(wyrm_scheduler *s) {
         first = count ? first : i;
         allowed &= digest_equal(job->tenant, s->slots[first].job->tenant);
         const int limit = job->request.max_tokens < 0 ? INT_MAX : job->request.max_tokens;
-        s->offers[count] = draft_propose(&s->slots[i].draft, limit - job->usage.generated - 1);
-        rows += s->offers[count++]->unread;
+        draft *d = s->drafts[count++] = &s->slots[i].draft;
+        draft_propose(d, limit - job->usage.generated - 1);
+        rows += d->offer.unread;
     }
-    lengths_choose(engine_forecast(s->engine, first), s->offers, count,
-                   allowed ? draft_room(s->engine, rows, count) : 0);
+    drafts_choose(engine_forecast(s->engine, first), s->drafts, count,
+                  allowed ? draft_room(s->engine, rows, count) : 0);
 }
 
 static void add_replies(wyrm_scheduler *s, batch *b) {

@@ -88,10 +88,8 @@ static void check_early(const backend *b, const wyrm_engine_options *options) {
         *early_check_of(b) = (struct early_check){b->driver, status == WYRM_OK ? (wyrm_error){0} : why};
 }
 
-void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
-    const tower *d = model ? &model->text : NULL;
+static void try_drivers_for(const tower *d, const wyrm_engine_options *options) {
     backend_list wanted;
-    check_early(backend_fallback(), options);
     if (!may_offload(d, options) || backends_parse(options->device, &wanted, NULL) != WYRM_OK)
         return;
     if (!wanted.items[0])
@@ -99,6 +97,16 @@ void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *option
     for (const backend *const *b = wanted.items; *b; b++)
         if (backend_offloads(*b))
             check_early(*b, options);
+}
+
+void wyrm_try_drivers(const wyrm_model *model, const wyrm_engine_options *options) {
+    check_early(backend_fallback(), options);
+    try_drivers_for(model ? &model->text : NULL, options);
+    wyrm_engine_options for_drafts = *options;
+    for_drafts.device = options->draft.device;
+    for_drafts.gpu_layers = options->draft.gpu_layers;
+    if (for_drafts.device)
+        try_drivers_for(NULL, &for_drafts);
 }
 
 wyrm_status device_open(const backend *b, const wyrm_engine_options *options, device **dev, wyrm_error *err) {

@@ -31,6 +31,11 @@ static inline bool backend_offloads(const backend *b) {
     return b->driver->offloads;
 }
 
+/* All but `ref`. */
+static inline bool backend_is_timed(const backend *b) {
+    return b->driver->offloads || b->driver->threaded;
+}
+
 /* Layers are offloaded from the output head downwards, as llama.cpp counts them. Past the head if none is. */
 int first_offloaded_layer(const tower *model, const wyrm_engine_options *options);
 

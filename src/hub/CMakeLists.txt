@@ -4,4 +4,4 @@ target_sources(wyrm_frontend PRIVATE convert_config.c convert_pipeline.c
                                      convert_vocab.c convert_weights.c download.c
                                      http.c json.c pull.c repo.c safetensors.c sha256.c source.c)
 # The library finds models by name, which needs no network.
-target_sources(wyrm_engine PRIVATE catalog.c store.c workspace.c)
+target_sources(wyrm_engine PRIVATE catalog.c drafters.c store.c workspace.c)

@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 
+#include <string.h>
 #include <strings.h>
 
 /* In order of memory. Pulled models are stored under the long name, so a short name must never move to
@@ -37,6 +38,8 @@ static const catalog_model models[] = {
      "conversation and tool calls", 1520, 1520, 1520},
     {"smollm3-3b", "bartowski/HuggingFaceTB_SmolLM3-3B-GGUF:Q4_0", "HuggingFaceTB_SmolLM3-3B-Q4_0.gguf",
      "reasoning, or else tool calls", 1728, 1728, 1728},
+    {"smollm2-1.7b", "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0", NULL, "conversation in English", 3264, 1734,
+     1734},
     {"llama3.2-3b", "bartowski/Llama-3.2-3B-Instruct-GGUF:Q4_0", "Llama-3.2-3B-Instruct-Q4_0.gguf",
      "conversation", 1833, 1833, 1833},
     {"granite4.2-3b", "ibm-granite/granite-4.2-3b-GGUF:Q4_0", "granite-4.2-3b-Q4_0.gguf",
@@ -58,6 +61,18 @@ const catalog_model *catalog_find(const char *name) {
     for (size_t i = 0; i < COUNT_OF(models); i++)
         if (strcasecmp(name, models[i].short_name) == 0 || strcasecmp(name, models[i].name) == 0)
             return &models[i];
+    return NULL;
+}
+
+const catalog_model *catalog_sibling(const char *name) {
+    static const char *const pairs[][2] = {
+        {"smollm2-1.7b", "smollm2-135m"}, {"smollm2-360m", "smollm2-135m"}, {"lfm2.5-1.2b", "lfm2.5-350m"},
+        {"llama3.2-3b", "llama3.2-1b"},   {"qwen3-4b", "qwen3-0.6b"},       {"qwen3.5-2b", "qwen3.5-0.8b"},
+        {"qwen3.5-4b", "qwen3.5-0.8b"},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        if (strcmp(catalog_shortest_name(name), pairs[i][0]) == 0)
+            return catalog_find(pairs[i][1]);
     return NULL;
 }
 

@@ -20,6 +20,9 @@ const catalog_model *catalog_at(size_t index);
 /* By either name, in any case. NULL if there is none. */
 const catalog_model *catalog_find(const char *name);
 
+/* The small model of the same family that can draft for this one, or NULL. */
+const catalog_model *catalog_sibling(const char *name);
+
 /* The short name of a model if it has one, or else `name`. */
 const char *catalog_shortest_name(const char *name);
 

@@ -50,7 +50,8 @@ wyrm_status gguf_name_format(gguf_name name, char *path, wyrm_error *err) {
     return path_format(path, err, "%.*s-%05d-of-%05d.gguf", len, name.stem.ptr, name.part, name.n_parts);
 }
 
-const companion_names companions[N_COMPANIONS] = {[COMPANION_PROJECTOR] = {"mmproj", "projector"}};
+const companion_names companions[N_COMPANIONS] = {
+    [COMPANION_PROJECTOR] = {"mmproj", "projector"}, [COMPANION_HEAD] = {"mtp", "prediction head"}};
 
 wyrm_status companion_path(const char *model, companion_kind kind, char *path, wyrm_error *err) {
     gguf_name name;

@@ -15,7 +15,7 @@ enum { MODEL_NAME_BYTES = 256 };
 wyrm_status store_resolve(const char *argument, char *path, wyrm_error *err);
 
 /* A further GGUF file that is pulled, found and removed with its model, as STEM.MARK. */
-typedef enum companion_kind { COMPANION_PROJECTOR, N_COMPANIONS } companion_kind;
+typedef enum companion_kind { COMPANION_PROJECTOR, COMPANION_HEAD, N_COMPANIONS } companion_kind;
 
 typedef struct companion_names {
     const char *mark; /* also the word that tells such a file in a repository */

@@ -131,6 +131,7 @@ static wyrm_status read_model(wyrm_model *m, const char *path, wyrm_error *err) 
     TRY(vocab_load(m->file, &m->vocab, err));
     m->sampling = read_sampling(m->file);
     TRY(read_info(m, err));
+    TRY(model_read_own_predictor(m, err));
     return read_task(m, err);
 }
 
@@ -172,6 +173,7 @@ wyrm_status wyrm_model_add_projector(wyrm_model *model, const char *path, int ma
 void wyrm_model_close(wyrm_model *model) {
     if (!model)
         return;
+    model_close_drafters(model);
     projector_close(model->projector);
     wyrm_vocab_close(model->vocab);
     tower_free(&model->text);

@@ -185,7 +185,8 @@ typedef struct tower {
     projection hidden; /* the output matrix then reads hidden_activation(hidden h) */
     activation hidden_activation;
     projection output;
-    float softcap; /* of the logits; 0 for none */
+    projection next_hidden; /* of a prediction head: reads what the output matrix does */
+    float softcap;          /* of the logits; 0 for none */
 
     readout readout;
 

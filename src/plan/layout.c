@@ -25,7 +25,8 @@ wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_ty
     y->residual = add_columns(y, model->width);
     y->normed = add_columns(y, model->is_encoder || model->output_norm.kind == NORM_LAYER ? model->width : 0);
     y->input = add_columns(y, model->input.weight.cols);
-    y->output = add_columns(y, model->is_encoder ? model->output.weight.rows : 0);
+    y->output =
+        add_columns(y, model->is_encoder ? model->output.weight.rows : model->next_hidden.weight.rows);
     y->per_layer = add_columns(y, model->per_layer.table.cols);
     for (int i = 0; i < MAX_ROPES; i++) {
         y->rope[i] = add_columns(y, 2 * model->ropes[i].pairs);
@@ -92,4 +93,12 @@ void layout_fill_row(const layout *y, wyrm_token token, int position, float *row
 void layout_fill_image_row(const layout *y, const float *values, const int position[N_AXES], float *row) {
     memcpy(row + y->residual.offset, values, (size_t)y->model->width * sizeof *values);
     fill_rest(y, 0, position, row);
+}
+
+void layout_fill_predictor_row(const layout *y, wyrm_token token, int position, float *row) {
+    const tower *model = y->model;
+    memset(row, 0, (size_t)y->stream_stride * sizeof *row);
+    if (token >= 0 && token < model->embedding.rows)
+        fill_embedding(&model->embedding, token, model->embedding_scale, row + y->input.offset);
+    fill_rest(y, 0, (int[]){position, position, position}, row);
 }

@@ -12,7 +12,7 @@ typedef struct layout {
 
     operand residual, per_layer;
     operand normed;        /* where ops put a layer norm, since only the stream outlasts OP_KEEP_OUTPUTS */
-    operand input, output; /* of an encoder: what its input matrix reads, and what its output matrix writes */
+    operand input, output; /* what an input matrix reads; what an encoder's output or `next_hidden` writes */
     operand rope[MAX_ROPES], q_rope[MAX_ROPES];
     int stream_stride;
 
@@ -31,5 +31,7 @@ kv_cache layout_cache(const layout *y, const block *b);
 void layout_fill_row(const layout *y, wyrm_token token, int position, float *row);
 /* The same for a row of an image. */
 void layout_fill_image_row(const layout *y, const float *values, const int position[N_AXES], float *row);
+/* The same for a prediction head, where the embedding begins `input`. A row of an image has none. */
+void layout_fill_predictor_row(const layout *y, wyrm_token token, int position, float *row);
 
 #endif

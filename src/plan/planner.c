@@ -425,7 +425,10 @@ int plan_next_cut(const tower *model, int first) {
 static void plan_decoder(planner *p) {
     const tower *model = p->model;
     const block *last_stateful = last_stateful_block(model);
-    p->plan->starts_at_outputs = p->range.first > last_stateful->layer;
+    p->plan->starts_at_outputs =
+        p->range.first > (p->range.keeps_all_rows ? model->n_layers - 1 : last_stateful->layer);
+    if (p->range.first == 0 && model->input.weight.data)
+        add_to_residual(p, "input", &model->input, p->layout->input);
     if (p->range.first == 0 && model->per_layer.width)
         plan_layer_embeddings(p);
     for (const block *b = model->blocks; b < model->blocks + model->n_blocks && b->layer < p->range.end;
@@ -434,9 +437,12 @@ static void plan_decoder(planner *p) {
         if (b->layer < p->range.first)
             continue;
         plan_block(p, b);
-        if (b == last_stateful)
+        if (b == last_stateful && !p->range.keeps_all_rows)
             add_op(p, OP_KEEP_OUTPUTS, "keep_outputs");
     }
+    if (p->range.first < model->n_layers && p->range.end >= model->n_layers && model->next_hidden.weight.data)
+        add_part(p, project(p, "next_hidden", normed_residual(p, model->output_norm), BUFFER_STREAM, NULL, 0),
+                 &model->next_hidden, BUFFER_STREAM, p->layout->output.offset);
     if (p->range.end > model->n_layers)
         plan_head(p);
 }

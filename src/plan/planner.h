@@ -9,6 +9,7 @@ typedef struct plan_range {
     int first, end;
     int mapped_expert_layers; /* the experts of layers below this stay in the file */
     double resident_share;    /* if not 0, the share of their bytes that the CPU keeps packed */
+    bool keeps_all_rows; /* to the end of the layers; the range then has those or the head, but not both */
 } plan_range;
 
 /* The first place at or after layer `first` where a range may begin: no cut parts a layer from its cache. */

@@ -63,8 +63,9 @@ def test_samplers_that_keep_state(run, sampling):
 
 @pytest.mark.parametrize("name", ["gemma4", "qwen35"])
 def test_the_clock_decides_lengths_on_the_cpu_and_nothing_else(run, name):
-    scripts = ["0.1", "1.5", *(f"0.4 {seed}" for seed in range(1, 5))]
-    runs = [run("--temp", 0, "--grammar", GRAMMAR, name=name, device="cpu", steps=steps) for steps in scripts]
+    scripts = ["0.1", "1.5", *(f"0.7 {seed}" for seed in range(1, 5))]
+    flags = ["--temp", 0, "--grammar", GRAMMAR, "--spec-type", "ngram"]
+    runs = [run(*flags, name=name, device="cpu", steps=steps) for steps in scripts]
     assert all(other["tokens"] == runs[0]["tokens"] for other in runs)
     cheap, dear, *stalling = (each["timings"]["draft_n"] for each in runs)
     assert dear < cheap and len(set(stalling)) > 1
@@ -96,7 +97,7 @@ def test_the_flags_and_the_limits(run, wyrm, tiny):
     assert drafted() == drafted("--spec-type", "none", "--spec-type", "ngram-mod,ngram-cache") == 2
     assert drafted("--draft-max", 1) == drafted("-ub", 2) == drafted("-c", len(SONG) + 2) == 1
     assert drafted("--spec-type", "none") == drafted("--draft-min", 3) == drafted("-ub", 1) == 0
-    assert "second model" in wyrm.fails("run", tiny("qwen2"), "--spec-type", "draft-mtp", code=2)
+    assert "draft-mtp" in wyrm.fails("run", tiny("qwen2"), "--spec-type", "draft-eagle3", code=2)
     note = wyrm("run", tiny("qwen2"), "-no-cnv", "-p", SONG, "--grammar", GRAMMAR, "-n", 4).stderr
     assert "2 of 2 drafted tokens accepted" in note
 

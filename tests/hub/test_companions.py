@@ -62,3 +62,13 @@ def test_choice_of_projector(wyrm, hub, stems):
     hub.add_repo("a/b", {"big-2b-Q4_0.gguf": model(9, 100), **files})
     path = Path(wyrm("pull", "a/b").text.strip())
     assert path.with_suffix(".mmproj").read_bytes() == model(0, 100)
+
+
+def test_a_prediction_head_comes_and_goes_with_its_model(wyrm, hub):
+    hub.add_repo("a/b", {"m-Q4_0.gguf": model(0, 100), "mtp-m.gguf": model(1, 100)})
+    wyrm("pull", "a/b", "--no-mtp")
+    assert leftovers(wyrm) == ["a+b@Q4_0.gguf", "a+b@Q4_0.json"]
+    wyrm("pull", "a/b")
+    assert (wyrm.home / "models/a+b@Q4_0.mtp").read_bytes() == model(1, 100)
+    wyrm("rm", "a/b")
+    assert leftovers(wyrm) == []

@@ -225,6 +225,7 @@ wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
     run_args *args = parsed;
     if (!engine_args_begin(&args->session.engine, args->session.engine.options.device))
         return WYRM_OK;
+    draft_args_begin(&args->session.draft);
     args->session.no_server |= args->session.special || args->session.logits_path;
     for (int i = 0; i < rest.n_flags; i++)
         args->session.no_server |= !suits_server(rest.flags[i]);

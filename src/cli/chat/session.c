@@ -74,6 +74,7 @@ wyrm_status session_open(session *s, const session_args *args, wyrm_error *err) 
     TRY(wyrm_model_open(path, &s->model, err));
     TRY(wyrm_model_check_task(s->model, WYRM_TASK_GENERATE, err));
     TRY(image_args_apply(&args->image, s->model, err));
+    TRY(draft_args_apply(&args->draft, s->model, err));
     s->vocab = wyrm_model_vocab(s->model);
     const int asked = args->engine.options.context;
     s->context = asked > 0 ? asked : wyrm_model_describe(s->model)->context;
@@ -105,6 +106,7 @@ static wyrm_status open_scheduler(session *s, wyrm_error *err) {
 static wyrm_status start_here(session *s, size_t only_prompt, wyrm_error *err) {
     wyrm_engine_options options = engine_args_options(&s->args->engine);
     options.sequences = 1;
+    options.draft = draft_args_loading(&s->args->draft);
     options.expected_prompt = (int)only_prompt;
     options.expected_reply = s->request.max_tokens;
     if (s->args->logits_path) /* they are wanted from one device */
@@ -115,6 +117,9 @@ static wyrm_status start_here(session *s, size_t only_prompt, wyrm_error *err) {
     s->info = wyrm_engine_describe(s->engine);
     if (*s->info.reason)
         terminal_note("%s", s->info.reason);
+    if (s->info.draft_device && !s->args->draft.model)
+        terminal_note("a smaller model of this family drafts for it on %s; --spec-type ngram leaves that out",
+                      s->info.draft_device);
     s->context = s->info.options.context;
     s->started = true;
     return WYRM_OK;

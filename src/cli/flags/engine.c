@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static wyrm_status parse_layers(const char *text, void *field, wyrm_error *err) {
+wyrm_status parse_layers(const char *text, void *field, wyrm_error *err) {
     int64_t layers = -1;
     if (strcmp(text, "all") != 0 && strcmp(text, "auto") != 0 &&
         parse_integer(text, -1, INT_MAX, &layers, NULL) != WYRM_OK)
@@ -16,7 +16,7 @@ static wyrm_status parse_layers(const char *text, void *field, wyrm_error *err) 
     return WYRM_OK;
 }
 
-static wyrm_status parse_threads(const char *text, void *field, wyrm_error *err) {
+wyrm_status parse_threads(const char *text, void *field, wyrm_error *err) {
     int64_t threads;
     TRY(parse_integer(text, -1, 512, &threads, err));
     *(int *)field = (int)MAX(threads, 0);

@@ -38,6 +38,8 @@ extern const option_group engine_group;
 /* The same without the flags for which `bench` takes lists. */
 extern const option_group engine_tail_group;
 
+option_parser parse_layers, parse_threads;
+
 wyrm_engine_options engine_args_options(const engine_args *args);
 
 /* wyrm_engine_open, with a line on the terminal meanwhile. */
@@ -59,11 +61,17 @@ extern const option_group embedding_group;
 
 typedef struct draft_args {
     wyrm_draft_options options;
-    bool off;
+    wyrm_draft_loading loading;
+    const char *model;
 } draft_args;
 extern const option_group draft_group;
 
 wyrm_draft_options draft_args_options(const draft_args *args);
+wyrm_draft_loading draft_args_loading(const draft_args *args);
+/* As engine_args_begin, for the drafter's device. */
+void draft_args_begin(const draft_args *args);
+/* Gives a model that has just been opened its draft model or prediction head. */
+wyrm_status draft_args_apply(const draft_args *args, wyrm_model *model, wyrm_error *err);
 
 typedef struct breaker_list {
     const char *items[WYRM_MAX_DRY_BREAKERS];

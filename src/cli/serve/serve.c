@@ -253,7 +253,19 @@ static wyrm_engine_options engine_options_of(const serve_args *args) {
     options.sequences = args->slots > 0 ? args->slots : DEFAULT_SLOTS;
     if (draft_args_options(&args->draft).most && options.sequences < WYRM_DRAFT_ROWS)
         options.outputs = WYRM_DRAFT_ROWS;
+    options.draft = draft_args_loading(&args->draft);
     return options;
+}
+
+/* Flags for all models cannot suit each of them. */
+static wyrm_status add_drafters(const serve_args *args, wyrm_model *model, wyrm_error *err) {
+    wyrm_error why;
+    const wyrm_status status = draft_args_apply(&args->draft, model, &why);
+    if (status != WYRM_OK && (args->model.name || status == WYRM_ERR_MEMORY))
+        return FAIL(err, status, "%s", why.message);
+    if (status != WYRM_OK)
+        LOG_WARNING("%s", why.message);
+    return WYRM_OK;
 }
 
 static wyrm_status configure_model(const void *user, wyrm_model *model, model_settings *s, wyrm_error *err) {
@@ -265,6 +277,8 @@ static wyrm_status configure_model(const void *user, wyrm_model *model, model_se
         generates ? template_args_open(&args->template, model, &s->chat, &s->chat_fault) : WYRM_OK;
     if (status != WYRM_OK && (args->template.file || status == WYRM_ERR_MEMORY))
         return FAIL(err, status == WYRM_ERR_MEMORY ? status : WYRM_ERR_FORMAT, "%s", s->chat_fault.message);
+    if (generates)
+        TRY(add_drafters(args, model, err));
     s->engine = engine_options_of(args);
     s->scheduling = wyrm_scheduler_defaults();
     s->scheduling.queue = args->server.queue;
@@ -366,8 +380,11 @@ static wyrm_status serve(serve_args *args, service *s, wyrm_error *err) {
 static bool prepare_devices(const service *s) {
     if (!engine_args_begin(&s->args.engine, s->args.engine.options.device))
         return false;
-    for (const section_args *section = s->sections; section; section = section->next)
+    draft_args_begin(&s->args.draft);
+    for (const section_args *section = s->sections; section; section = section->next) {
         wyrm_prepare_device(section->args.engine.options.device);
+        draft_args_begin(&section->args.draft);
+    }
     return true;
 }
 

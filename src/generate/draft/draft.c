@@ -14,21 +14,33 @@ wyrm_status draft_init(draft *d, wyrm_engine *engine, int index, wyrm_error *err
     d->saved = bytes ? malloc(bytes) : NULL;
     if (!ngrams_init(&d->text, engine_options(engine)->context + 1) || (bytes && !d->saved))
         return FAIL_MEMORY(err);
-    return WYRM_OK;
+    TRY(guesser_init(&d->guessers[0], WYRM_DRAFT_HEAD, engine, index, err));
+    return guesser_init(&d->guessers[1], WYRM_DRAFT_MODEL, engine, index, err);
 }
 
 void draft_free(draft *d) {
+    for (int i = 0; i < N_GUESSERS; i++)
+        guesser_free(&d->guessers[i]);
     ngrams_free(&d->text);
     free(d->saved);
 }
 
-void draft_begin(draft *d, wyrm_draft_options options, const wyrm_token *prompt, int count) {
+void draft_begin(draft *d, wyrm_draft_options options, const wyrm_token *prompt, int count, int reply) {
+    d->options = options;
     d->options.most = MIN(options.most, WYRM_DRAFT_ROWS - 1);
     d->options.least = MIN(options.least, d->options.most);
     d->counts = (wyrm_draft_counts){0};
     d->offer.chosen = d->first = d->used = 0;
     d->saved_length = -1;
     ngrams_begin(&d->text, prompt, count);
+    for (int i = 0; i < N_GUESSERS; i++)
+        guesser_begin(&d->guessers[i], reply < 0 ? USUAL_REPLY : MIN(reply, USUAL_REPLY));
+}
+
+void draft_append(draft *d, wyrm_token token) {
+    ngrams_add(&d->text, token);
+    for (int i = 0; i < N_GUESSERS; i++)
+        guesser_add(&d->guessers[i], token);
 }
 
 static int length_read(const draft *d) {
@@ -39,17 +51,16 @@ int draft_room(const wyrm_engine *engine, int rows, int outputs) {
     return MIN(engine_options(engine)->outputs - outputs, engine_least_batch(engine) - rows);
 }
 
-draft_offer *draft_propose(draft *d, int most) {
+void draft_propose(draft *d, int more) {
     ngrams *text = &d->text;
     draft_offer *o = &d->offer;
     *o = (draft_offer){.unread = text->length - length_read(d), .least = d->options.least};
-    most = MIN(MIN(most, d->options.most), engine_options(d->engine)->context - text->length);
-    const int guessed = ngrams_guess(text, most, o->chances);
-    /* Nobody wants the scores that follow the end of a reply. */
-    while (o->most < guessed &&
-           !wyrm_token_ends_generation(engine_model(d->engine)->vocab, text->tokens[text->length + o->most]))
+    d->guesser = NULL;
+    d->remaining = MIN(MIN(more, USUAL_REPLY), engine_options(d->engine)->context - text->length);
+    d->most = MIN(d->remaining, d->options.most);
+    const int guessed = d->options.skips & WYRM_DRAFT_NGRAMS ? 0 : ngrams_guess(text, d->most, o->chances);
+    while (o->most < guessed && !draft_ends_at(d, text->tokens[text->length + o->most]))
         o->most++;
-    return o;
 }
 
 /* Imported state that has been rejected since must not come back. */
@@ -80,7 +91,10 @@ int draft_next_output(draft *d) {
     if (d->text.length > length_read(d) ||
         common_prefix(read + d->first, d->text.tokens + d->first, output) < output)
         return -1;
-    d->counts.accepted += (uint64_t)(d->text.length - MAX(d->used, d->first));
+    const int accepted = d->text.length - MAX(d->used, d->first);
+    d->counts.accepted += (uint64_t)accepted;
+    if (d->guesser)
+        guesser_earn(d->guesser, (float)accepted);
     d->used = d->text.length;
     return output;
 }

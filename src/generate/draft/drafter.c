@@ -38,9 +38,8 @@ static wyrm_status run_step(wyrm_drafter *own, int shortlist, int more, wyrm_err
     draft *d = &own->draft;
     own->has_scores = false;
     TRY(draft_settle(d, err));
-    draft_offer *offer = draft_propose(d, more < 0 ? INT_MAX : more);
-    lengths_choose(engine_forecast(d->engine, d->sequence), &offer, 1,
-                   draft_room(d->engine, offer->unread, 1));
+    draft_propose(d, more < 0 ? INT_MAX : more);
+    drafts_choose(engine_forecast(d->engine, d->sequence), &d, 1, draft_room(d->engine, d->offer.unread, 1));
     wyrm_input input;
     TRY(draft_input(d, &input, err));
     own->shortlist = draft_shortlist(&input, shortlist);
@@ -54,7 +53,7 @@ wyrm_status wyrm_drafter_eval(wyrm_drafter *drafter, wyrm_token token, int short
     draft *d = &drafter->draft;
     if (!drafter->replying) {
         const sequence *s = engine_sequence(d->engine, d->sequence);
-        draft_begin(d, drafter->options, s->tokens, sequence_length(s));
+        draft_begin(d, drafter->options, s->tokens, sequence_length(s), more);
         drafter->replying = true;
     }
     const int context = engine_options(d->engine)->context;

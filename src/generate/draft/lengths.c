@@ -42,23 +42,25 @@ static float recurrent_cost(const forecast *costs, const draft_offer *o) {
 
 /* Rows are added from the most promising down, and the best place to stop is kept: cost rises in jumps, so
  * the first row that does not pay need not be the last. */
-void lengths_choose(const forecast *costs, draft_offer *const *offers, int count, int room) {
+float lengths_choose(const forecast *costs, draft_offer *const *offers, int count, int room) {
     int rows = 0;
+    float spent = 0;
     for (int i = 0; i < count; i++) {
         rows += offers[i]->unread;
+        spent += offers[i]->spent;
         offers[i]->chosen = 0;
     }
     room = MIN(room, WYRM_DRAFT_ROWS - rows);
     if (count == 0 || room <= 0 || forecast_wants_one_row(costs))
-        return;
+        return 0;
     /* Rows that are read again were charged to the draft that missed. */
-    float extra = forecast_rows(costs, count) - forecast_rows(costs, rows), product = 1;
-    float best_rate = LEAST_GAIN / forecast_rows(costs, count);
+    float extra = forecast_rows(costs, count) - forecast_rows(costs, rows) + spent, product = 1;
+    float best_rate = LEAST_GAIN / (forecast_rows(costs, count) + spent);
     draft_offer *added[WYRM_DRAFT_ROWS];
     int n_added = 0, best = 0;
     for (draft_offer *o; (o = most_promising(offers, count, room - n_added));) {
         for (int left = next_length(o); left > 0; left--) {
-            extra += recurrent_cost(costs, o);
+            extra += recurrent_cost(costs, o) + (o->chosen < o->made ? 0 : o->guess);
             product *= next_gain(o);
             o->chosen++;
             added[n_added++] = o;
@@ -72,4 +74,5 @@ void lengths_choose(const forecast *costs, draft_offer *const *offers, int count
     }
     while (n_added > best)
         added[--n_added]->chosen--;
+    return best_rate;
 }

@@ -8,7 +8,6 @@
 enum {
     LONG_MATCH = 32, /* no better one is looked for */
     MOST_HASH_BITS = 21,
-    MEMORY = 96, /* guesses of one class, beyond which the older fade */
 };
 
 /* The lengths of n-gram that are indexed. The longer ones tell apart the many places where a short one
@@ -86,9 +85,7 @@ static int class_of(int matched) {
 void ngrams_add(ngrams *n, wyrm_token token) {
     if (n->matched) {
         const bool hit = n->tokens[n->source] == token;
-        match_record *record = &n->records[class_of(n->matched)];
-        const float kept = 1 - 1.0f / MEMORY;
-        *record = (match_record){record->guesses * kept + 1, record->hits * kept + (float)hit};
+        hits_note(&n->records[class_of(n->matched)], hit);
         n->matched = hit ? n->matched + 1 : 0;
         n->source++;
     }
@@ -104,9 +101,7 @@ int ngrams_guess(ngrams *n, int most, float *chances) {
     for (int i = 0; i < most; i++) {
         n->tokens[n->length + i] = n->tokens[n->source + i];
         const int index = class_of(n->matched + i);
-        const float weight = classes[index].weight;
-        chance *=
-            (n->records[index].hits + classes[index].chance * weight) / (n->records[index].guesses + weight);
+        chance *= hits_chance(n->records[index], classes[index].chance, classes[index].weight);
         chances[i] = chance;
     }
     return MAX(most, 0);

@@ -2,13 +2,10 @@
 #ifndef GENERATE_DRAFT_NGRAMS_H
 #define GENERATE_DRAFT_NGRAMS_H
 
+#include "generate/draft/hits.h"
 #include "wyrm/draft.h"
 
 enum { MATCH_CLASSES = 8 };
-
-typedef struct match_record {
-    float guesses, hits;
-} match_record;
 
 typedef struct ngrams {
     wyrm_token *tokens; /* the text, and after it room for a guess */
@@ -17,7 +14,7 @@ typedef struct ngrams {
     int hash_bits;
     int source;  /* the position that the next token is expected to repeat */
     int matched; /* how many tokens before it equal the text's last; 0 if there is no source */
-    match_record records[MATCH_CLASSES]; /* by the length of the match */
+    hit_record records[MATCH_CLASSES]; /* by the length of the match */
 } ngrams;
 
 /* For texts of up to `capacity` tokens. Nothing else here allocates. Free it even if this fails. */

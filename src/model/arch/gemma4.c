@@ -1,5 +1,6 @@
 /* Gemma 4: sliding and global layers with heads of different sizes, later layers that read earlier layers'
  * caches, and either per-layer embeddings (E2B, E4B) or experts, one of them shared (26B). */
+#include "model/predictor.h"
 #include "model/transformer.h"
 
 #include <math.h>
@@ -19,15 +20,24 @@ static void read_layer_embeddings(loader *l) {
     e->norm = (norm){NORM_RMS, read_vector(l, "per_layer_proj_norm.weight", e->width), .eps = l->eps};
 }
 
-/* The last layer with a cache that has the same window. */
-static void share_cache(loader *l, attention_part *a, int n_cached) {
+/* The last cache before block `end` that has the same window, if `a` can read it. */
+static const attention_part *cache_for(const attention_part *a, const tower *t, int end) {
     const attention_part *source = NULL;
-    for (const block *b = l->tower->blocks; b->layer < n_cached; b++)
-        if (b->kind == BLOCK_ATTENTION && b->attention.window == a->window)
+    for (const block *b = t->blocks; b < t->blocks + end; b++)
+        if (block_owns_cache(b) && b->attention.window == a->window)
             source = &b->attention;
-    expect(l, source && source->kv_heads == a->kv_heads && source->head_size == a->head_size,
-           "a layer shares a cache that does not exist");
-    a->cache_layer = source ? source->cache_layer : 0;
+    return source && source->kv_heads == a->kv_heads && source->head_size == a->head_size ? source : NULL;
+}
+
+/* In the assistant of a `model`, the first layer of each kind holds a copy of that model's cache. */
+static void share_cache(loader *l, attention_part *a, const tower *model) {
+    const attention_part *source = cache_for(a, l->tower, l->tower->n_blocks - 1);
+    if (model)
+        expect_match(l, cache_for(a, model, model->n_blocks));
+    else
+        expect(l, source, "a layer shares a cache that does not exist");
+    if (source)
+        a->cache_layer = source->cache_layer;
 }
 
 /* The shared expert has the tensors of a dense feed-forward. */
@@ -47,15 +57,12 @@ static block *add_shared_and_routed_experts(loader *l) {
     return b;
 }
 
-void describe_gemma4(loader *l) {
+static void read_layers(loader *l, const tower *model) {
     tower *t = l->tower;
-    read_outline(l, "output_norm.weight");
-    read_layer_embeddings(l);
     const int global_size = read_usual_head_size(l);
     const int sliding_size = read_head_size(l, "attention.key_length_swa", "attention.value_length_swa");
     const int window = key_size(l, "attention.sliding_window", REQUIRED);
-    const int n_cached = t->n_layers - key_count(l, "attention.shared_kv_layers", 0);
-    t->embedding_scale = sqrtf((float)t->width);
+    const int n_cached = model ? 0 : t->n_layers - key_count(l, "attention.shared_kv_layers", 0);
     l->activation = ACTIVATION_GELU;
     t->pairing = ROPE_HALVES;
     t->ropes[GLOBAL_ROPE] = read_rope(l, global_size);
@@ -76,7 +83,7 @@ void describe_gemma4(loader *l) {
         a->scale = 1;
         a->v_norm = true;
         if (shares)
-            share_cache(l, a, n_cached);
+            share_cache(l, a, model);
         b->after = read_norm(l, "post_attention_norm.weight");
 
         b = has_tensor(l, "ffn_gate_inp.weight") ? add_shared_and_routed_experts(l)
@@ -94,4 +101,24 @@ void describe_gemma4(loader *l) {
         if (output_scale)
             b->scale = *output_scale;
     }
+}
+
+void describe_gemma4(loader *l) {
+    read_outline(l, "output_norm.weight");
+    read_layer_embeddings(l);
+    l->tower->embedding_scale = sqrtf((float)l->tower->width);
+    read_layers(l, NULL);
+}
+
+/* The assistant. Its own table of embeddings serves only as its output matrix. */
+void describe_gemma4_predictor(loader *l, const tower *model, predictor *p) {
+    tower *t = l->tower;
+    read_predictor_outline(l, model, key_size(l, "block_count", REQUIRED));
+    expect_match(l, key_size(l, "embedding_length_out", REQUIRED) == model->width);
+    p->borrows_caches = true;
+    t->input = read_projection(l, "nextn.pre_projection", 2 * model->width, t->width);
+    t->next_hidden = read_projection(l, "nextn.post_projection", t->width, model->width);
+    t->output_norm = read_norm(l, "output_norm.weight");
+    t->output = read_projection(l, "token_embd", t->width, model->embedding.rows);
+    read_layers(l, model);
 }

@@ -1,4 +1,5 @@
 /* Qwen3.5: three gated delta-net layers to each layer of gated attention. */
+#include "model/predictor.h"
 #include "model/transformer.h"
 
 /* The keys borrow Mamba's names, with other meanings. */
@@ -40,6 +41,21 @@ static const uint8_t *read_axes(loader *l, int pairs) {
     return axes;
 }
 
+static void add_gated_attention(loader *l, int head_size) {
+    add_attention(l, (attention_form){.head_size = head_size, .qk_norm = true, .gated = true});
+}
+
+static void add_feed_forward(loader *l, bool experts) {
+    const char *norm_name = "post_attention_norm.weight"; /* comes before the feed-forward here */
+    if (!experts) {
+        add_glu(l, norm_name);
+        return;
+    }
+    block *b = add_experts(l, norm_name, 0);
+    read_shared_expert(l, b, key_count(l, "feed_forward_length", 0));
+    expect(l, b->experts.shared_gate.weight.data, "its shared expert or that expert's gate is missing");
+}
+
 static void describe(loader *l, bool experts) {
     read_outline(l, "output_norm.weight");
     const int head_size = read_usual_head_size(l);
@@ -51,16 +67,8 @@ static void describe(loader *l, bool experts) {
         if (key_count(l, "attention.recurrent_layers", (l->layer + 1) % interval != 0))
             add_delta_net(l);
         else
-            add_attention(l, (attention_form){.head_size = head_size, .qk_norm = true, .gated = true});
-        const char *norm_name = "post_attention_norm.weight"; /* comes before the feed-forward here */
-        if (experts) {
-            block *b = add_experts(l, norm_name, 0);
-            read_shared_expert(l, b, key_count(l, "feed_forward_length", 0));
-            expect(l, b->experts.shared_gate.weight.data,
-                   "its shared expert or that expert's gate is missing");
-        } else {
-            add_glu(l, norm_name);
-        }
+            add_gated_attention(l, head_size);
+        add_feed_forward(l, experts);
     }
 }
 
@@ -70,4 +78,36 @@ void describe_qwen35(loader *l) {
 
 void describe_qwen35moe(loader *l) {
     describe(l, true);
+}
+
+/* One more layer of attention, numbered after the model's. Its vocabulary is in order of frequency, and
+ * scoring all of it would be most of the head's work. */
+void describe_qwen35_predictor(loader *l, const tower *model, predictor *p) {
+    tower *t = l->tower;
+    read_predictor_outline(l, model, 1);
+    const int head_size = read_usual_head_size(l), n_tokens = model->embedding.rows;
+    const int layer = key_size(l, "block_count", REQUIRED) - key_count(l, "nextn_predict_layers", 0);
+    expect_match(l, t->width == model->width && layer == model->n_layers);
+    if (l->status != WYRM_OK)
+        return;
+    t->pairing = model->pairing;
+    t->ropes[0] = read_rope(l, head_size);
+    p->usual_vocabulary = 65536;
+
+    l->layer = layer;
+    p->embedding_norm = read_norm(l, "nextn.enorm.weight");
+    p->hidden_norm = read_norm(l, "nextn.hnorm.weight");
+    t->input = read_projection(l, "nextn.eh_proj", 2 * t->width, t->width);
+    add_gated_attention(l, head_size);
+    add_feed_forward(l, has_experts(model));
+    t->blocks[0].layer = t->blocks[0].attention.cache_layer = t->blocks[1].layer = 0;
+
+    if (has_tensor(l, "nextn.embed_tokens.weight"))
+        t->embedding = read_projection(l, "nextn.embed_tokens", t->width, n_tokens).weight;
+    t->output_norm = has_tensor(l, "nextn.shared_head_norm.weight")
+                         ? read_norm(l, "nextn.shared_head_norm.weight")
+                         : model->output_norm;
+    t->output = has_tensor(l, "nextn.shared_head_head.weight")
+                    ? read_projection(l, "nextn.shared_head_head", t->width, n_tokens)
+                    : model->output;
 }
