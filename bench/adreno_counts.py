@@ -186,8 +186,8 @@ class Counted:
             self.macs, self.bytes = tokens * weights, x.groups[0] * weights * weight_bytes(defined("FORM"))
         elif x.kernel == "grouped":
             weights, tokens = self.argument("panels") * 64 * self.argument("cols"), defined("TOKENS")
-            tiles, padded = (before.tiles_of_routes(size) for size in (tokens, 4 // defined("ROWS")))
-            self.macs = padded * 4 // defined("ROWS") * weights
+            tiles, padded = (before.tiles_of_routes(size) for size in (tokens, 8 // defined("ROWS")))
+            self.macs = padded * 8 // defined("ROWS") * weights
             self.bytes = tiles * weights * weight_bytes(defined("FORM"))
             self.short_trips = (tiles * tokens * weights - self.macs) / self.kernel.hot.macs
         elif x.kernel.startswith("gemm"):
@@ -200,7 +200,8 @@ class Counted:
                 x.groups[1] * 64 * self.argument("cols") * (weight_bytes(defined("FORM")) + self.expanded())
             )
         elif x.kernel.startswith("stage"):
-            self.bytes = x.groups[0] * self.argument("cols") * 5.5
+            together = self.argument("together") if x.kernel == "stage" else 1
+            self.bytes = x.groups[0] * together * self.argument("cols") * 5.5
             self.repeats = 8 if defined("INT8") and self.argument("whole") else 1  # the search for a scale
         elif "window" in self.kernel.arguments:
             seen = [min(position + 1, self.argument("window")) for position in self.step_rows()]

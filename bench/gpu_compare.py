@@ -21,19 +21,20 @@ import shaped_model
 
 MODELS = ["qwen2.5-1.5b:q4_0", "qwen2.5-1.5b:q8_0", "qwen2.5-1.5b:q4_k_m", "qwen2.5-7b:q4_k_m"]
 MODELS += ["qwen3-4b:q4_k_m", "qwen3.5-2b:q4_0", "lfm2-1.2b:q4_0", "gemma4-e2b:q4_0"]
+MODELS += ["qwen3-30b-a3b:q4_0:12", "qwen3-30b-a3b:q4_k_m:12"]
 DEPTH = 8192
 NO_MATRIX_CORES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 # What an untuned Adreno starts with, of the variants that another GPU can run.
-ADRENO_KERNELS = "gemm_int8,few_int8,gemv_int8,flash,two_gemm"
+ADRENO_KERNELS = "gemm_int8,grouped_int8,few_int8,gemv_int8,flash,two_gemm"
 
 Key = tuple[str, bool, int]  # engine, whether it is a prompt, depth
 
 
 def make_model(folder: Path, name: str) -> Path:
-    shape, mix = name.split(":")
-    path = folder / f"{shape}-{mix}.gguf"
+    shape, mix, *layers = name.split(":")
+    path = folder / f"{name.replace(':', '-')}.gguf"
     if not path.exists():
-        shaped_model.write_model(shape, mix, path.with_suffix(".part"))
+        shaped_model.write_model(shape, mix, path.with_suffix(".part"), *map(int, layers))
         path.with_suffix(".part").rename(path)
     return path
 
@@ -78,7 +79,7 @@ def main() -> None:
     parser.add_argument("--wyrm", type=Path, default=Path("build/wyrm"))
     parser.add_argument("--earlier", type=Path)
     parser.add_argument("--models", type=Path, default=Path(".test/cache"), help="the folder to keep them in")
-    parser.add_argument("--only", nargs="+", default=MODELS, metavar="SHAPE:MIX")
+    parser.add_argument("--only", nargs="+", default=MODELS, metavar="SHAPE:MIX[:LAYERS]")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--repetitions", type=int, default=5)
     args = parser.parse_args()

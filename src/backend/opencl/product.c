@@ -29,14 +29,18 @@ wyrm_status gpu_emit_stage(gpu_program *prog, gpu_list *list, const gpu_product 
     const size_t units = (size_t)blocks * (v->int8 ? BYTE_UNITS : FLOAT_UNITS) *
                          (size_t)ROUND_UP(list->most_rows * per_row, pitch);
     TRY(gpu_scratch(prog, SCRATCH_INPUT, units * 16, staged, err));
+    const int together = p->eps < 0 ? MAX(STAGE_LANES / blocks, 1) : 1;
     const gpu_source source = gpu_product_source("stage", opencl_stage, v->int8, DOT_PLAIN);
-    TRY(gpu_list_add(
-        prog, list, &source,
-        (gpu_grid){.lanes = STAGE_LANES, .per_row = per_row, .groups1 = DIV_UP(blocks, STAGE_LANES)},
-        GPU_ARGS(ARG_NORMED_INPUT(p), ARG_INT(p->cols), ARG_BUFFER(*staged), ARG_INT(pitch),
-                 ARG_INT(list->batch == BATCH_MANY || p->routed),
-                 ARG_INT(v->unsigned_inputs ? 0x80808080 : 0)),
-        err));
+    TRY(gpu_list_add(prog, list, &source,
+                     (gpu_grid){.lanes = STAGE_LANES,
+                                .per_row = per_row,
+                                .tile = together,
+                                .groups1 = DIV_UP(blocks, STAGE_LANES)},
+                     GPU_ARGS(ARG_NORMED_INPUT(p), ARG_INT(p->cols), ARG_BUFFER(*staged), ARG_INT(pitch),
+                              ARG_INT(list->batch == BATCH_MANY || p->routed),
+                              ARG_INT(v->unsigned_inputs ? 0x80808080 : 0), ARG_STEP(prog, list),
+                              ARG_INT(per_row), ARG_INT(together)),
+                     err));
     return v->input_image ? gpu_image_of(prog, *staged, CL_UNSIGNED_INT32, units, staged, err) : WYRM_OK;
 }
 
@@ -225,7 +229,6 @@ wyrm_status gpu_emit_grouped(gpu_program *prog, gpu_list *list, const gpu_varian
                     most_tiles * (size_t)ROUTE_TILE_WORDS(v->tokens) * sizeof(cl_int), &tiles, err));
     TRY(gpu_emit_stage(prog, list, p, v, 1, &staged, err));
     gpu_source source = broadcast_source(prog, v, "group_routes", opencl_grouped, p->part_form[0]);
-    gpu_source_define(&source, "STRIDE", v->ahead);
     TRY(gpu_list_add(
         prog, list, &source, (gpu_grid){.lanes = v->lanes, .per_row = experts, .fixed = true},
         GPU_ARGS(ARG_STEP(prog, list), ARG_INT(p->routed), ARG_BUFFER(p->routes), ARG_BUFFER(tiles)), err));

@@ -73,13 +73,13 @@ static const gpu_variant variants[] = {
         .lanes = 64, .tokens = 1, .rows = 32, .row_waves = 1, .k_waves = 1},
 
     {"grouped_int8", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, .races = true, .int8 = true,
-        .lanes = 64, .other_lanes = 128, .tokens = 32, .rows = 2, .ahead = 1},
+        .lanes = 64, .other_lanes = 128, .tokens = 32, .rows = 2},
     {"grouped_int8_tall", GROUPED, FEW | MANY, WORK_QUANTISED_EXPERTS, is_adreno, .races = true, .int8 = true,
-        .lanes = 64, .other_lanes = 128, .tokens = 16, .rows = 4, .ahead = 1},
+        .lanes = 64, .other_lanes = 128, .tokens = 16, .rows = 4},
     {"grouped_int8_wide", GROUPED, MANY, WORK_QUANTISED_EXPERTS, not_adreno, always, .int8 = true,
-        .lanes = 128, .tokens = 16, .rows = 2, .ahead = 2},
+        .lanes = 128, .tokens = 16, .rows = 2},
     {"grouped_float", GROUPED, MANY, ANY_EXPERTS,
-        .lanes = 64, .tokens = 16, .rows = 2, .ahead = 1},
+        .lanes = 64, .tokens = 16, .rows = 2},
 
     {"few_image", GEMV, FEW, WORK_QUANTISED, gpu_has_images, .for_adreno = true, .int8 = true, .input_image = true,
         .lanes = 128, .tokens = 4, .rows = 4, .ahead = 1},

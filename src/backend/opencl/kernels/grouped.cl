@@ -7,8 +7,8 @@
 
 #define LANES WIDTH
 #define GROUP_ROWS (LANES * ROWS)
-#define DEPTH (LANES / TOKENS)   /* blocks in local memory at a time: a lane copies one block of one token */
-#define ROUND (TILE_ROWS / ROWS) /* tokens whose sums make a tile of rows for each lane to finish */
+#define DEPTH (LANES / TOKENS) /* blocks in local memory at a time: a lane copies one block of one token */
+#define ROUND (8 / ROWS)       /* tokens that are skipped, or finished, together */
 
 #define RECORD(tile) (tiles + (tile) * ROUTE_TILE_WORDS(TOKENS))
 #define EXPERT 0
@@ -142,12 +142,13 @@ WAVE UNPAIRED KERNEL(LANES)
 #endif
             UNROLL
             for (int i = 0; i < TOKENS * ROWS / 4; i++)
-                if (i / STRIDE * STRIDE * 4 / ROWS < count)
+                if (i / 2 * ROUND < count)
                     sums[i] = multiply_four(form, own, shared + (block - first), i * 4 / ROWS, sums[i]);
         }
         SYNC();
     }
 
+    /* In a round, each lane finishes one tile of rows for one token. */
     const int own_token = LANE / (GROUP_ROWS / TILE_ROWS), own_tile = LANE % (GROUP_ROWS / TILE_ROWS);
     ROLLED
     for (int first = 0; first < count; first += ROUND) {

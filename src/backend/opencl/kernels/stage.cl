@@ -1,5 +1,7 @@
-/* Norms a product's input and lays it out with tokens side by side (STAGED_INPUT). A group takes one token.
- * With `whole`, both halves of a block of bytes share one scale. Each word of bytes is XORed with `flip`. */
+/* Norms a product's input and lays it out with tokens side by side (STAGED_INPUT). A lane takes one
+ * block, and a group one token, or `together` of them if they are short and have no norm. The step has
+ * `per_row` for each row. With `whole`, both halves of a block of bytes share one scale. Each word of bytes
+ * is XORed with `flip`. */
 
 #define LANES 64
 
@@ -23,9 +25,12 @@ INLINE float best_range(const float4 *v, float peak) {
     return best;
 }
 
-KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int whole, uint flip) {
+KERNEL(LANES)
+stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int whole, uint flip, STEP, int per_row,
+      int together) {
     LOCAL_FLOATS(shared, LANES + 16);
-    const int token = GROUP(0);
+    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS, member = together > 1 ? LANE / blocks : 0;
+    const int token = GROUP(0) * together + member, block = GROUP(1) * LANES + LANE - member * blocks;
     global const float *row = ROW(x, token);
 
     float squares = 0;
@@ -36,10 +41,8 @@ KERNEL(LANES) stage(NORMED_INPUT, int cols, global uint4 *staged, int pitch, int
     squares = group_sum(squares, shared, LANES);
     const float gain = eps >= 0 ? rsqrt(squares / cols + eps) : 1;
 
-    const int block = GROUP(1) * LANES + LANE;
-    if (block * BLOCK_COLS >= cols)
+    if (block >= blocks || member >= together || token >= STEP_ROWS * per_row)
         return;
-    const int blocks = (cols + BLOCK_COLS - 1) / BLOCK_COLS;
     staged += STAGED_AT(token / pitch, block, pitch) + token % pitch;
     float4 v[8];
     UNROLL
