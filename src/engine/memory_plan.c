@@ -5,8 +5,9 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "platform/android.h"
+#include "wyrm/estimate.h"
 
-enum { DEFAULT_CONTEXT = 16384, USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };
+enum { USEFUL_CONTEXT = 4096, LEAST_CONTEXT = 512 };
 
 /* In bytes. The cache is that of one full sequence: it grows with use, and sequences share prefixes. */
 typedef struct needs {
@@ -109,7 +110,7 @@ static shortfall fit_context(const lane *l, wyrm_engine_options *options, int le
                              double most_cache) {
     const int asked = l->options.context;
     options->context =
-        asked > 0 ? asked : MIN(l->layout.model->context, asked == 0 ? INT32_MAX : DEFAULT_CONTEXT);
+        asked > 0 ? asked : MIN(l->layout.model->context, asked == 0 ? INT32_MAX : WYRM_DEFAULT_CONTEXT);
     for (;;) {
         options->batch = (int)MIN(MAX(rows_for_short_steps(l), l->layout.model->joint_rows),
                                   (int64_t)options->context * options->sequences);
@@ -151,7 +152,7 @@ void lane_announce_fit(const lane *l) {
                     l->fit.room / MIB);
     if (l->fit.shortened)
         LOG_WARNING("the context is %d tokens instead of %d, to fit in memory", l->options.context,
-                    MIN(l->layout.model->context, DEFAULT_CONTEXT));
+                    MIN(l->layout.model->context, WYRM_DEFAULT_CONTEXT));
 }
 
 static bool mapped_weights_evict(const lane *l, const wyrm_engine_options *options, double anonymous,
@@ -213,14 +214,15 @@ wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
         if (!s.where) {
             const bool maps_experts = options.mapped_expert_layers != l->options.mapped_expert_layers;
             const double share = maps_experts ? stream_experts(l, &options, budget, &s) : 0;
-            l->fit = (memory_fit){
-                .weight_bytes = s.needs.weights,
-                .room = room,
-                .shortened = l->options.context < 0 && options.context < MIN(model->context, DEFAULT_CONTEXT),
-                .maps_experts = maps_experts,
-                .maps_all = options.no_repack != l->options.no_repack,
-                .resident_share = share,
-                .evicts = share == 0 && mapped_weights_evict(l, &options, total(s.needs), budget)};
+            l->fit = (memory_fit){.weight_bytes = s.needs.weights,
+                                  .room = room,
+                                  .shortened = l->options.context < 0 &&
+                                               options.context < MIN(model->context, WYRM_DEFAULT_CONTEXT),
+                                  .maps_experts = maps_experts,
+                                  .maps_all = options.no_repack != l->options.no_repack,
+                                  .resident_share = share,
+                                  .evicts = share == 0 &&
+                                            mapped_weights_evict(l, &options, total(s.needs), budget)};
             l->step_rows = MIN(rows_for_short_steps(l), options.batch);
             l->options = options;
             budget_end_claim(&l->claim, total(s.needs));

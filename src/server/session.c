@@ -58,12 +58,12 @@ wyrm_status session_begin(request *r, wyrm_error *err) {
     TRY(request_load_model(r, err));
     TRY(check_context(r, err));
     const wyrm_engine_info *info = &r->loaded->info;
-    return respond_json(r,
-                        json_pack("{s:i, s:s, s:o, s:I}", "n_ctx", r->context, "device", device_of(r),
-                                  "device_name",
-                                  json_text(str_of(loaded_model_counts(r->loaded).device_name)), "bytes",
-                                  (json_int_t)(info->weight_bytes + info->state_bytes + info->scratch_bytes)),
-                        err);
+    const uint64_t bytes = info->weight_bytes + info->state_bytes + info->scratch_bytes;
+    return respond_json(
+        r,
+        json_pack("{s:i, s:s, s:o, s:I}", "n_ctx", r->context, "device", device_of(r), "device_name",
+                  json_text(str_of(loaded_model_counts(r->loaded).device_name)), "bytes", (json_int_t)bytes),
+        err);
 }
 
 static json_t *describe_progress(generation *g) {

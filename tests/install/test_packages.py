@@ -45,6 +45,7 @@ def test_a_new_termux_gets_to_its_first_answer(tmp_path, real_model):
     calls = [re.sub(r" -\S+", "", call) for call in phone.calls()]
     assert calls == ["pkg upgrade", "pkg install cmake", "pkg install xxhash"]
     assert {"bin/wyrm", "include/wyrm.h", "share/man/man1/wyrm.1"} < phone.installed()
+    assert {"share/wyrm/termux-services/log/run", "share/wyrm/termux-boot"} < phone.installed()
     phone.run(ROOT / "uninstall.sh", "--yes", "--build-dir", tmp_path / "no build")
     assert phone.installed() == set()
 
@@ -62,6 +63,7 @@ def test_debian_package(tmp_path, real_model, monkeypatch):
     package = next(tmp_path.glob("wyrm_*.deb"))
     assert re.search(r"libcurl.*libjansson.*libpcre2", output("dpkg-deb", "--field", package, "Depends"))
     output("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert (tmp_path / "root/usr/share/systemd/user/wyrm.service").is_file()
     assert_generates(tmp_path / "root/usr/bin/wyrm", real_model, tmp_path, monkeypatch)
 
 

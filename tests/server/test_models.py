@@ -199,18 +199,20 @@ def test_ollamas_client_pulls_describes_and_deletes(wyrm, tiny, hub, serve):  # 
     assert running("/api/catalog")["models"][0].keys() >= {"name", "bytes", "installed", "estimate"}
 
 
-def test_a_pull_stops_when_its_client_leaves_and_then_resumes(wyrm, tiny, hub, serve):  # noqa: F811
+def test_a_pull_stops_when_its_client_leaves_and_then_resumes(wyrm, tiny, hub, serve, tmp_path):  # noqa: F811
     data = tiny("qwen3").read_bytes()
     hub.add_repo("some/Tiny-GGUF", {"tiny-Q8_0.gguf": data})
-    running = serve(model=None)
+    running, calls = serve(model=None, env=termux_tools(tmp_path)), tmp_path / "calls"
     gone = threading.Event()
     hub.midway = lambda: hub.requests[-1].path.endswith(".gguf") and gone.wait()
     connection = running.open("/api/pull", {"model": "some/Tiny-GGUF"})
     with connection.getresponse() as lines:
         next(line for line in lines if json.loads(line).get("completed"))
+        eventually(lambda: calls.exists() and calls.read_text() == "lock\n")
     connection.close()
     eventually(lambda: any("/api/pull 499" in line for line in running.log))
     gone.set()
+    eventually(lambda: calls.read_text() == "lock\nunlock\n")
     assert states(running) == {}
     assert running("/api/pull", {"model": "some/Tiny-GGUF", "stream": False})["model"] in states(running)
     assert "Range" in hub.gets(".gguf")[-1].headers

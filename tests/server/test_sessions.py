@@ -100,3 +100,14 @@ def test_ctrl_c_stops_the_servers_work(wyrm, tool_model, gated):
         run.send_signal(signal.SIGINT)
         assert run.wait() == 1
     eventually(lambda: any("/session/reply 499" in line for line in running.log))
+
+
+def test_cache_warm_reads_a_request_as_the_server_does(wyrm, tool_model, serve, tmp_path):
+    notes = {
+        "type": "file",
+        "file": {"filename": "notes.txt", "file_data": "data:text/plain;base64," + "VGVh" * 30},
+    }
+    body = {"messages": [{"role": "user", "content": [notes]}], "max_tokens": 1}
+    (tmp_path / "request.json").write_text(json.dumps(body))
+    wyrm("cache", "warm", tool_model, "-f", tmp_path / "request.json", "-dev", "cpu", "-t", 1)
+    assert serve()("/v1/chat/completions", body)["timings"]["prompt_n"] == 1
