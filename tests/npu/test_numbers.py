@@ -1,10 +1,12 @@
 """The tiers against `ref`. bench/emulated_npu.py runs every case under qemu; here, only the quick ones."""
 
+import json
 import re
 
 import logits
 import numpy as np
 import pytest
+from draft.test_drafting import GRAMMAR, SONG, hit_and_missed
 from models import record, tiny_models
 from models.record import worst_row_error
 from npu.rig import Dsp, dsp_settings, run_on
@@ -160,6 +162,17 @@ def test_state_is_handed_over_both_ways(make_phone, tiny, compiled_kernels, name
     expected = replies(program, tiny(name), "ref", 33)
     for pair in pairs.split():
         assert worst_row_error(replies(program, tiny(name), pair, 33, env=phone.env), expected) < 0.005, pair
+
+
+@pytest.mark.parametrize("name", ["qwen35", "lfm2"])
+def test_drafts_that_miss_are_taken_back(make_phone, tiny, name):
+    phone = make_phone()
+    flags = ["-no-cnv", "-p", SONG, "--grammar", GRAMMAR, "-n", 12, "--temp", 0, "--json", "--no-cache"]
+    drafted, plain = (
+        json.loads(phone("run", tiny(name), *flags, "-dev", "npu", "--kernels", "qfloat", *more).text)
+        for more in ([], ["--draft", 0])
+    )
+    assert drafted["tokens"] == plain["tokens"] and hit_and_missed(drafted["timings"])
 
 
 def test_layers_can_be_split_with_the_cpu(make_phone, tiny):
