@@ -1,5 +1,6 @@
 """Image rows in the text model: against transformers, and through slots, the cache and faults."""
 
+import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ from server.serving import Server, eventually
 from support import BUILD, Wyrm
 
 EXPECTED = np.load(RECORDED)
-LIMIT = 0.02  # the keys and values are FP16
+LIMIT = 0.003  # the keys and values are FP16
 
 
 def flags_for(name, *more):
@@ -59,7 +60,7 @@ def test_the_cache_knows_an_image_by_its_content(serve, seeing, name):
         assert (timings["image_n"], timings["prompt_n"]) == (0, len(TEXTS[2]))
         assert error_of(steps, name) < LIMIT
         timings, steps = ask(server, user(TEXTS[0], PICTURES[0], TEXTS[1], picture(53, 140, 3), TEXTS[2]))
-        assert timings["image_n"] > 0 and error_of(steps, name) > 5 * LIMIT
+        assert timings["image_n"] > 0 and error_of(steps, name) > 0.1
 
 
 def test_another_projector_or_budget_gives_other_rows(serve, seeing, tmp_path):
@@ -85,24 +86,46 @@ def test_a_slot_file_keeps_images(serve, seeing, tmp_path):
     assert timings["image_n"] == 0 and error_of(steps, name) < LIMIT
 
 
-@pytest.mark.parametrize("name", ["gemma4v-large", "qwen3vl_merger"])
-def test_a_device_may_fail_at_any_time(wyrm, seeing, tmp_path, name):
-    """The GPU encodes and generates, so its faults fall in an image's encoding, its rows, and the reply."""
+@pytest.fixture
+def on_a_gpu(wyrm, seeing, tmp_path):
+    """Does some work with a server on a simulated GPU. Gives the result, and how often the GPU was called."""
     simulated, report = Wyrm(BUILD / "wyrm_simulated", wyrm.home), tmp_path / "report"
 
-    def run(settings):
-        env = {
-            "WYRM_SIM_CPU": "pp=10,tg=1",
-            "WYRM_SIM_GPU": f"pp=900,tg=90{settings}",
-            "WYRM_SIM_REPORT": str(report),
-        }
+    def run(name, work, fault=0):
+        env = {"WYRM_SIM_CPU": "pp=10,tg=1", "WYRM_SIM_GPU": f"pp=900,tg=90,fail={fault}"}
         flags = flags_for(name, "-dev", "auto", "-t", 1, "--no-cache", "-ub", 64, "--spec-type", "none")
-        with Server(simulated, seeing(name), *flags, env=env) as server:
-            timings, steps = ask(server, QUESTION)
-        assert error_of(steps, name) < LIMIT
-        return timings["image_n"], json.loads(report.read_text())["gpu"]["calls"]
+        flags += ["--slot-save-path", tmp_path]
+        with Server(simulated, seeing(name), *flags, env=env | {"WYRM_SIM_REPORT": str(report)}) as server:
+            result = work(server)
+        return result, json.loads(report.read_text())["gpu"]["calls"]
 
-    run("")  # which checks and times the device
-    rows, calls = run("")
-    encoded = [run(f",fail={call}")[0] for call in range(calls, 0, -max(calls // 6, 1))]
+    return run
+
+
+def encoded_for_a_right_answer(server, name) -> int:
+    timings, steps = ask(server, QUESTION, id_slot=0)
+    assert error_of(steps, name) < LIMIT
+    return timings["image_n"]
+
+
+@pytest.mark.parametrize("name", ["gemma4v-large", "qwen3vl_merger"])
+def test_a_device_may_fail_at_any_time(on_a_gpu, name):
+    """The GPU encodes and generates, so its faults fall in an image's encoding, its rows, and the reply."""
+    work = functools.partial(encoded_for_a_right_answer, name=name)
+    on_a_gpu(name, work)  # which checks and times the device
+    rows, calls = on_a_gpu(name, work)
+    encoded = [on_a_gpu(name, work, call)[0] for call in range(calls, 0, -max(calls // 6, 1))]
     assert min(encoded) == rows < max(encoded), "some faults have taken an image, and some have not"
+
+
+def test_an_idle_slot_keeps_what_came_before_a_lost_image(on_a_gpu):
+    work = functools.partial(encoded_for_a_right_answer, name="gemma3")
+
+    def lose_and_save(server):
+        work(server)
+        server("/completion", {"prompt": "Q", "n_predict": 1, "id_slot": 1})
+        return server("/slots/0?action=save", {"filename": "a"})["n_saved"], work(server)
+
+    on_a_gpu("gemma3", work)
+    rows, calls = on_a_gpu("gemma3", work)
+    assert on_a_gpu("gemma3", lose_and_save, calls + 1)[0] == (len(TEXTS[0]) + 1, rows)
