@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times wyrm's image encoder and llama.cpp's on the same picture, and prints a Markdown table.
 
-    image_encoding.py LLAMA_MTMD_CLI MODEL.gguf PROJECTOR... [--size WxH] [--threads N] [--rounds N] [--build DIR]
+    image_encoding.py LLAMA_MTMD_CLI MODEL.gguf PROJECTOR... [--size WxH] [--rounds N] [--build DIR]
 
 Each figure is the time to encode all the tiles, and the median of rounds in which the two take turns. Only
 wyrm's includes loading the weights. Choose a size that both lay out alike; the default suits SmolVLM. Build
@@ -34,7 +34,9 @@ def ours(args: argparse.Namespace, projector: Path, picture: Path) -> tuple[floa
 
 def theirs(args: argparse.Namespace, projector: Path, picture: Path) -> tuple[float, int]:
     flags = ["--mmproj", projector, "--image", picture, "-t", args.threads, "-fa", "on", "-c", 2048, "-n", 1]
-    done = run(args.peer, "-m", args.model, *flags, "-p", "What is this?", "--jinja", "--no-mmproj-offload", "-lv", 4)
+    done = run(
+        args.peer, "-m", args.model, *flags, "-p", "What is this?", "--jinja", "--no-mmproj-offload", "-lv", 4
+    )
     log = done.stdout + done.stderr
     milliseconds = sum(map(int, re.findall(r"encoded in (\d+) ms", log)))
     return milliseconds / 1000, sum(map(int, re.findall(r"n_tokens_batch = (\d+)", log)))

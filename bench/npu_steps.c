@@ -20,6 +20,7 @@ static int written_floats(const op *o) {
     return o->kind == OP_GLU         ? o->glu.out.width
            : o->kind == OP_NORM      ? o->norm.out.width
            : o->kind == OP_CLAMP     ? o->clamp.out.width
+           : o->kind == OP_GRID_CONV ? o->grid_conv.out.width
            : o->kind == OP_GATE      ? o->gate.out.width
            : o->kind == OP_ATTENTION ? o->attention.out.width
            : o->kind == OP_EXPERTS

@@ -64,14 +64,15 @@ static wyrm_status place(encoder *e, exclusions *left_out, wyrm_error *err) {
     return FAIL(err, why.status, "%s", why.message);
 }
 
-typedef struct sample_layer {
+/* As far as the first that has attention. */
+typedef struct sample_layers {
     tower model;
     const encoder *whole;
-} sample_layer;
+} sample_layers;
 
 /* The first run is not timed, since it touches every page. */
 static wyrm_status time_sample(void *user, const backend *b, double *row_seconds, wyrm_error *err) {
-    const sample_layer *sample = user;
+    const sample_layers *sample = user;
     const int rows = MIN(sample->whole->limits.rows, MOST_TIMED_ROWS);
     wyrm_engine_options options = sample->whole->options;
     options.device = b->name;
@@ -87,7 +88,8 @@ static wyrm_status time_sample(void *user, const backend *b, double *row_seconds
     for (int run = 0; run < 2 && status == WYRM_OK; run++) {
         const double start = clock_seconds();
         status = encoder_run(e, &rows, 1, (interrupter){0}, &(step_result){0}, err);
-        *row_seconds = (clock_seconds() - start) / rows * sample->whole->model->n_layers;
+        *row_seconds = (clock_seconds() - start) / rows * sample->whole->model->n_layers /
+                       MAX(1, sample->model.n_layers);
     }
     encoder_close(e);
     return status;
@@ -97,10 +99,16 @@ static backend_list rank_devices(const encoder *e, exclusions *left_out) {
     const backend_list usable = devices_for_auto(e->model, &e->options, left_out);
     if (!usable.items[1])
         return usable;
-    sample_layer sample = {*e->model, e};
-    sample.model.n_layers = MIN(1, e->model->n_layers);
-    while (sample.model.n_blocks > 0 && sample.model.blocks[sample.model.n_blocks - 1].layer > 0)
-        sample.model.n_blocks--;
+    sample_layers sample = {*e->model, e};
+    const block *blocks = e->model->blocks;
+    int count = 0;
+    for (bool attends = false; count < e->model->n_blocks; count++) {
+        if (attends && blocks[count].layer > blocks[count - 1].layer)
+            break;
+        attends |= blocks[count].kind == BLOCK_ATTENTION;
+    }
+    sample.model.n_blocks = count;
+    sample.model.n_layers = count ? blocks[count - 1].layer + 1 : 0;
     return speeds_rank_for_encoder(e->model, &e->options, &usable, time_sample, &sample, left_out);
 }
 

@@ -88,9 +88,9 @@ static wyrm_status fill_patches(vision *v, const image_tile *tile, const image *
     const layout *y = encoder_layout(v->patches);
     for (int i = 0; i < count && status == WYRM_OK; i++) {
         float *row = encoder_row(v->patches, i);
-        projector_fill_patch(
-            &v->loaded, tile, canvas, i,
-            (patch_row){row + y->residual.offset, row + y->input.offset, row + y->rope[0].offset});
+        const patch_row parts = {row + y->residual.offset, row + y->input.offset, row + y->rope[0].offset,
+                                 y->neighbours.width ? row + y->neighbours.offset : NULL};
+        projector_fill_patch(&v->loaded, tile, canvas, i, parts);
     }
     matrix_release(&v->loaded.positions);
     for (size_t i = 0; i < COUNT_OF(resized); i++)

@@ -16,6 +16,9 @@ typedef struct bounds {
     float low, high;
 } bounds;
 
+/* Of a convolution over an image: three by three patches, row by row. */
+enum { GRID_TAPS = 9 };
+
 typedef enum rope_pairing {
     ROPE_ADJACENT, /* (2i, 2i + 1) */
     ROPE_HALVES,   /* (i, i + n), of n pairs */

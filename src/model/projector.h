@@ -12,6 +12,7 @@ typedef enum span_sight { SIGHT_CAUSAL, SIGHT_ALL_LAYERS, SIGHT_SLIDING_LAYERS }
 
 /* How a patch's position embedding comes from the table. */
 typedef enum position_rule {
+    POSITIONS_NONE,
     POSITIONS_ALIGNED,     /* a square grid, interpolated so that its corners are the tile's */
     POSITIONS_ANTIALIASED, /* a square grid, resized as an image would be */
     POSITIONS_BY_AXIS,     /* the sum of an entry for its column and one for its row, from a list each */
@@ -31,9 +32,11 @@ typedef struct projector {
     const struct projector_rules *rules;
     int patch_size, merge;
     int tile_size, longest_side; /* in pixels, if it has tiles of one size */
-    int least_rows;              /* to which a small image is stretched */
+    int least_rows, most_rows;   /* if it has a tile of any shape */
+    resize_filter filter;        /* likewise */
     float gain[3], offset[3];    /* take a byte of each colour to the encoder's input */
 
+    matrix second_frame; /* a further input matrix for videos, or none */
     matrix positions;
     int positions_side; /* the entries along each axis */
     position_rule position_rule;
@@ -84,6 +87,7 @@ wyrm_status projector_lay_out(const projector *p, int width, int height, int max
 /* One row of the first tower. */
 typedef struct patch_row {
     float *position, *pixels, *angles;
+    float *neighbours; /* or NULL */
 } patch_row;
 
 /* `canvas` is the image after all the tile's resizing. The patches of each square are numbered together. */

@@ -53,6 +53,7 @@ size_t block_state_floats(const block *b) {
         return (size_t)(n->n_taps - 1) * (size_t)delta_net_channels(n) +
                (size_t)n->z.weight.rows * (size_t)n->head_size;
     case BLOCK_ATTENTION:
+    case BLOCK_GRID_CONV:
     case BLOCK_GLU:
     case BLOCK_EXPERTS:
     case BLOCK_EMBEDDING_GATE:

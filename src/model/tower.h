@@ -116,6 +116,7 @@ typedef struct experts_part {
 typedef enum block_kind {
     BLOCK_ATTENTION,
     BLOCK_SHORT_CONV,
+    BLOCK_GRID_CONV, /* a `short_conv` over an image, with its taps as plan/ops.h has them */
     BLOCK_DELTA_NET,
     BLOCK_GLU,
     BLOCK_EXPERTS,

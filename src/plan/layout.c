@@ -34,6 +34,8 @@ wyrm_status layout_init(layout *y, const tower *model, const tensor_type *key_ty
     }
 
     for (const block *b = model->blocks; b < model->blocks + model->n_blocks; b++) {
+        if (b->kind == BLOCK_GRID_CONV && !y->neighbours.width)
+            y->neighbours = add_columns(y, GRID_TAPS);
         if (!block_owns_cache(b))
             continue;
         const kv_cache cache = layout_cache(y, b);

@@ -13,6 +13,7 @@ typedef struct layout {
     operand residual, per_layer;
     operand normed;        /* where ops put a layer norm, since only the stream outlasts OP_KEEP_OUTPUTS */
     operand input, output; /* what an input matrix reads; what an encoder's output or `next_hidden` writes */
+    operand neighbours;    /* for OP_GRID_CONV */
     operand rope[MAX_ROPES], q_rope[MAX_ROPES];
     int stream_stride;
 

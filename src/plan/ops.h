@@ -129,6 +129,19 @@ typedef struct op_short_conv {
     int state; /* index into the plan's states */
 } op_short_conv;
 
+/* The same over a grid, with no state: out = c * the sum over t of taps[t] * (b * x of neighbour t). */
+typedef struct op_grid_conv {
+    operand in, out;
+    operand neighbours; /* [GRID_TAPS]: how many rows further on each is, worked out by the host */
+    const float *taps;  /* [GRID_TAPS][channels] */
+} op_grid_conv;
+
+/* -1 for one outside the step, which counts as zero. */
+static inline int grid_neighbour(int row, float distance, int n_rows) {
+    const float other = (float)row + distance;
+    return other >= 0 && other < (float)n_rows ? (int)other : -1;
+}
+
 /* Gated delta net. [q, k, v] = silu(convolution(qkv)), of key_heads, key_heads and value_heads heads. q and k
  * are divided by sqrt(sum of squares + 1e-6), and q by sqrt(head_size) too. Value head j uses q and k head
  * j % key_heads, and keeps a matrix A[value][key]. For each token, and each row r of A:
@@ -181,6 +194,7 @@ typedef enum op_kind {
     OP_ROTATE,
     OP_GATE,
     OP_CLAMP,
+    OP_GRID_CONV,
     /* Drops the rows whose logits are not wanted: row i of the stream becomes row outputs[i], in place, and
      * later ops see only those rows, with their sequences and positions. No later op writes a cache or a
      * state, and a step without outputs ends here. It changes nothing when every row is an output. */
@@ -201,6 +215,7 @@ typedef struct op {
         op_rotate rotate;
         op_gate gate;
         op_clamp clamp;
+        op_grid_conv grid_conv;
     };
     bool resumable; /* a step may be cut before it, where only the stream holds anything that is still needed
                      */

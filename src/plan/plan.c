@@ -46,6 +46,9 @@ static op_parts parts_of(const op *o) {
     }
     case OP_GATE:
         return (op_parts){.outputs = {o->gate.out}, .inputs = {o->gate.in, o->gate.gates}};
+    case OP_GRID_CONV:
+        return (op_parts){.outputs = {o->grid_conv.out},
+                          .inputs = {o->grid_conv.in, o->grid_conv.neighbours}};
     case OP_CLAMP:
         return (op_parts){.outputs = {o->clamp.out},
                           .activation = o->clamp.factor.width ? &o->clamp.activation : NULL,

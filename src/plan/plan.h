@@ -92,8 +92,8 @@ uint64_t op_needs(const op *o);
 #define EXPERT_FEATURES (NEEDS_OP(OP_EXPERTS) | NEEDS_SIGMOID_ROUTING | NEEDS_DECAY_BY_CHANNEL)
 
 /* What encoders add. */
-#define ENCODER_FEATURES                                                            \
-    (NEEDS_ATTENTION_AHEAD | NEEDS_NORM_BIAS | NEEDS_UNGATED | NEEDS_OP(OP_CLAMP) | \
+#define ENCODER_FEATURES                                                                                     \
+    (NEEDS_ATTENTION_AHEAD | NEEDS_NORM_BIAS | NEEDS_UNGATED | NEEDS_OP(OP_CLAMP) | NEEDS_OP(OP_GRID_CONV) | \
      NEEDS_ACTIVATION(ACTIVATION_GELU_ERF) | NEEDS_ACTIVATION(ACTIVATION_GELU_QUICK))
 
 /* In the order of the op's fields. */

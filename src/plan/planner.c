@@ -225,8 +225,11 @@ static void plan_short_conv(planner *p, const block *b) {
     const short_conv_part *c = &b->short_conv;
     const operand in = project_one(p, "conv_in", normed_residual(p, b->before), PROJECTED, &c->in);
     const operand out = place(p, MIXED, 0, p->x.width);
-    add_op(p, OP_SHORT_CONV, "conv")->short_conv =
-        (op_short_conv){in, out, {c->taps, out.width, c->n_taps}, .state = p->plan->n_states - 1};
+    if (b->kind == BLOCK_GRID_CONV)
+        add_op(p, OP_GRID_CONV, "conv")->grid_conv = (op_grid_conv){in, out, p->layout->neighbours, c->taps};
+    else
+        add_op(p, OP_SHORT_CONV, "conv")->short_conv =
+            (op_short_conv){in, out, {c->taps, out.width, c->n_taps}, .state = p->plan->n_states - 1};
     finish_block(p, b, "conv_out", &c->out, out);
 }
 
@@ -365,6 +368,7 @@ static void plan_block(planner *p, const block *b) {
         plan_attention(p, b);
         break;
     case BLOCK_SHORT_CONV:
+    case BLOCK_GRID_CONV:
         plan_short_conv(p, b);
         break;
     case BLOCK_DELTA_NET:

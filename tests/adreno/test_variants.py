@@ -102,7 +102,7 @@ def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
     runs += [("flash_narrow", "codes", 3), ("gemv_float", "floats", 1), ("gemv_int8", "experts", 1)]
     runs += [("gemv_int8", case, 1) for case in ("post norms", "centred norm", "gate", "expert groups")]
     runs += [("gemv_float", "channels", 2), ("gemv_float", "biased norm", 1), ("gemv_float", "clamp", 1)]
-    runs += [("flash_narrow", "ahead", 3)]
+    runs += [("flash_narrow", "ahead", 3), ("gemv_float", "grid", 3)]
     runs += [("gemv_int8", "head", 3), ("gemv_float", "short conv", 9), ("gemv_float", "delta net", 2)]
     # The last variants of the table are forced too, so that no list of kernels has a first-run check.
     words = [(f"mini {case}", f"{name},gemv_float,flash_narrow", rows) for name, case, rows in runs]

@@ -97,7 +97,7 @@ static wyrm_status check_same_bits(fixture *f, const char *tier, wyrm_error *err
     TRY(run(&f->plan, tier, f->whole_inputs ? &in_threads : &piecemeal, n_rows, stream,
             results + n_rows * width, err));
     TRY(compare_bits(f, results, n_rows, "piecemeal", err));
-    if (!f->plan.n_caches && !f->plan.n_states) {
+    if (!f->plan.n_caches && !f->plan.n_states && !f->whole_inputs) {
         TRY(run(&f->plan, tier, &in_streams, n_rows, stream, results + n_rows * width, err));
         TRY(compare_bits(f, results, n_rows, "in streams", err));
     }

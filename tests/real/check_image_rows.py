@@ -26,7 +26,7 @@ def mixed(rows):
     return rows @ np.random.RandomState(1).normal(0, rows.shape[1] ** -0.5, (rows.shape[1], 48))
 
 
-@pytest.mark.parametrize(("quant", "mean", "worst"), [("F16", 0.002, 0.02), ("Q8_0", 0.05, 0.3)])
+@pytest.mark.parametrize(("quant", "mean", "worst"), [("F16", 0.001, 0.003), ("Q8_0", 0.05, 0.15)])
 def test_rows(wyrm, tmp_path, quant, mean, worst):
     model = Path(
         Wyrm(BUILD / "wyrm", CACHE / "real")("pull", f"{REPOSITORY}:{quant}", timeout=None).text.strip()

@@ -16,12 +16,13 @@ IMAGES = {
     "gemma4v": [(150, 97, 70), (23, 40, 70)],
     "gemma4v-large": [(97, 150, 70)],
     "qwen3vl_merger": [(150, 97, 100), (23, 40, 0), (404, 28, 0)],
+    "lfm3vl": [(150, 97, 0), (23, 40, 0)],
     "lfm2": [(150, 97, 0), (23, 40, 0), (290, 141, 768)],
 }
 # Sizes of which only the layout is compared, with the most rows that give the processor's own settings.
 SIZES = [(1, 1), (3, 500), (640, 480), (480, 640), (100, 100), (1008, 756), (270, 600), (68, 76), (181, 180)]
 SIZES += [(int(w), int(h)) for w, h in np.random.RandomState(0).randint(8, 400, (60, 2))]
-LAYOUT_ROWS = {"idefics3": 4096, "gemma3": 0, "gemma4v": 0, "qwen3vl_merger": 0, "lfm2": 4096}
+LAYOUT_ROWS = {"idefics3": 4096, "gemma3": 0, "gemma4v": 0, "qwen3vl_merger": 0, "lfm2": 4096, "lfm3vl": 0}
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Records in recorded.npz what transformers makes of the tiny projectors, so that the tests do not need it.
 
-pip install torch torchvision transformers==5.17.0
+pip install torch torchvision transformers==5.27.1
 PYTHONPATH=tests:tools python tests/vision/record.py
 """
 
@@ -17,6 +17,7 @@ from transformers.models.gemma3.modeling_gemma3 import Gemma3MultiModalProjector
 from transformers.models.gemma4.modeling_gemma4 import Gemma4MultimodalEmbedder
 from transformers.models.idefics3.modeling_idefics3 import Idefics3Connector
 from transformers.models.lfm2_vl.modeling_lfm2_vl import Lfm2VlMultiModalProjector
+from transformers.models.lfm3_vl.modeling_lfm3_vl import Lfm3VlMultiModalProjector
 from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5VisionModel
 from vision import tiny_projectors
 from vision.encoding import IMAGES, LAYOUT_ROWS, RECORDED, SIZES
@@ -226,6 +227,40 @@ def lfm2(p, tensors):
             return torch.cat([projector(grid).flatten(0, 2) for grid in grids])
 
         return text, rows
+
+    return prepare
+
+
+def lfm3vl(p, tensors):
+    vision = shape_of(p) | {
+        "num_key_value_heads": 2,
+        "layer_types": ["conv", "full_attention"],
+        "norm_eps": 1e-6,
+    }
+    config = hf.Lfm3VlConfig(vision_config=vision, text_config=TEXT, projector_hidden_size=96)
+    frames = [tensors.pop("v.patch_embd.weight"), tensors.pop("v.patch_embd.weight.1")]
+    tensors["v.patch_embd.weight"] = torch.stack(frames, 2).flatten(1)
+    names = {
+        "^layers": "v.blk",
+        "patch_embed": "v.patch_embd",
+        "embedding_norm": "v.embedding_norm",
+        "operator_norm": "ln1",
+        "ffn_norm": "ln2",
+        "conv.spatial_conv": "conv2d_spatial",
+        r"conv\.": "conv2d_",
+        r"self_attn\.(\w)_norm": r"attn_\1_norm",
+        **{f"feed_forward.w{i}": f"ffn_{part}" for i, part in enumerate(["gate", "down", "up"], 1)},
+    }
+    tower = filled(hf.Lfm3VlVisionModel(config.vision_config), tensors, names | SIGLIP)
+    names = {"layer_norm": "mm.input_norm", "linear_1": "mm.0", "linear_2": "mm.2"}
+    projector = filled(Lfm3VlMultiModalProjector(config), tensors, names)
+    size = {"shortest_edge": 30 * 64, "longest_edge": 200 * 64}
+    processor = hf.Qwen2VLImageProcessorPil(size=size, patch_size=PATCH, resample=2, **COLOURS)
+
+    def prepare(image, _):
+        x = processor(image, return_tensors="pt")
+        text = f"<|vision_start|>{'#' * (int(x.image_grid_thw.prod()) // 4)}<|vision_end|>"
+        return text, lambda: projector(tower(x.pixel_values, x.image_grid_thw).last_hidden_state)
 
     return prepare
 

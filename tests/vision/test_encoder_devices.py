@@ -91,9 +91,9 @@ def test_a_larger_tile_than_the_last_is_encoded_as_it_is_alone(wyrm, pair, image
     assert len(alone) > 256 and np.array_equal(together[-len(alone) :], alone)
 
 
-@pytest.mark.parametrize("name", ["gemma3", "gemma4v", "qwen3vl_merger"])
+@pytest.mark.parametrize("name", ["gemma3", "gemma4v", "lfm3vl"])
 @pytest.mark.parametrize("device", ["opencl", "npu"])
-def test_an_accelerator_gives_the_cpus_rows(wyrm, request, pair, image, device, name):
+def test_an_accelerator_gives_the_cpus_rows(wyrm, compiled_kernels, request, pair, image, device, name):
     if device == "npu" and not MODELLED.exists():
         pytest.skip("this build has no NPU library; install clang-19 and lld-19")
     env = request.getfixturevalue("make_phone")().env if device == "npu" else None

@@ -131,6 +131,33 @@ def lfm2():
     return p
 
 
+def lfm3vl():
+    """A layer of convolution, and then one of attention."""
+    keys = {"spatial_merge_size": 2, "attention.head_count_kv": 2, "image_resize_algo": "bilinear"}
+    p = Projector("lfm3vl", keys | {"image_min_pixels": 30 * 64, "image_max_pixels": 200 * 64}, heads=4)
+    p.keys["clip.use_silu"] = p.keys.pop("clip.use_gelu")
+    p.filters("v.patch_embd.weight.1")
+    p.norm("v.embedding_norm")
+    p.matrix("v.blk.0.conv2d_in_proj", p.width, 3 * p.width)
+    p.floats("v.blk.0.conv2d_spatial.weight", p.rng.normal(0, 0.3, (p.width, 1, 3, 3)))
+    p.matrix("v.blk.0.conv2d_out_proj", p.width, p.width)
+    for part, rows in ("q", p.width), ("k", p.width // 2), ("v", p.width // 2), ("out", p.width):
+        p.matrix(f"v.blk.1.attn_{part}", p.width, rows, gain=2)
+    for part in "qk":
+        p.norm(f"v.blk.1.attn_{part}_norm", p.width // p.heads, 1.3)
+    for layer in (f"v.blk.{i}" for i in range(LAYERS)):
+        p.norm(f"{layer}.ln1")
+        p.norm(f"{layer}.ln2")
+        p.matrix(f"{layer}.ffn_gate", p.width, p.hidden)
+        p.matrix(f"{layer}.ffn_up", p.width, p.hidden)
+        p.matrix(f"{layer}.ffn_down", p.hidden, p.width)
+    p.layer_norm("mm.input_norm")
+    p.matrix("mm.0", 4 * p.width, 96, bias=True, gain=2)
+    p.matrix("mm.2", 96, TEXT_WIDTH, bias=True)
+    return p
+
+
+QWEN = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
 GRID = [(row, column) for row in (1, 2) for column in (1, 2)]
 GEMMA4 = ["<|image>", "<image|>", "<|image|>"]
 # For each: its builder, its tiny text model, and the special tokens which that is given.
@@ -143,7 +170,8 @@ PAIRS = {
     "gemma3": (gemma3, "gemma3", ["<start_of_image>", "<end_of_image>", "<image_soft_token>"]),
     "gemma4v": (gemma4v, "gemma4", GEMMA4),
     "gemma4v-large": (lambda: gemma4v(clamps=False), "gemma4-experts", GEMMA4),
-    "qwen3vl_merger": (qwen3vl_merger, "qwen35", ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]),
+    "qwen3vl_merger": (qwen3vl_merger, "qwen35", QWEN),
+    "lfm3vl": (lfm3vl, "lfm3", QWEN),
     "lfm2": (
         lfm2,
         "lfm2",

@@ -335,6 +335,17 @@ static void build_short_conv(fixture *f, const spec *s) {
     f->tolerance = FLOAT_ONLY;
 }
 
+/* size: channels */
+static void build_grid_conv(fixture *f, const spec *s) {
+    op_grid_conv *o = &fixture_op(f, OP_GRID_CONV)->grid_conv;
+    o->in = fixture_field(f, FIELD_INPUT, 3 * s->size[0]);
+    o->neighbours = fixture_field(f, FIELD_DISTANCES, GRID_TAPS);
+    o->out = fixture_field(f, FIELD_OUTPUT, s->size[0]);
+    o->taps = fixture_vector(f, GRID_TAPS * s->size[0], 0, 0.6f);
+    f->whole_inputs = true;
+    f->tolerance = FLOAT_ONLY;
+}
+
 /* size: key heads, value heads, head size, taps */
 static void build_delta_net(fixture *f, const spec *s) {
     op_delta_net *o = &fixture_op(f, OP_DELTA_NET)->delta_net;
@@ -522,6 +533,8 @@ static const spec specs[] = {
     {"experts crowded",  build_experts, T2(Q8_0, Q5_1),           {32, 160, 13, 2}, 0,           many_batches},
     {"experts low bits", build_experts, T3(Q2_K, IQ4_NL, Q2_0),   {256, 32, 4, 2},  OWN_UP_TYPE, few_batches},
     {"experts floats",   build_experts, T2(F16, BF16),            {75, 37, 4, 2},   ACCUMULATES, few_batches},
+    {"grid conv",             build_grid_conv, T1(F32),  {203},                    0,                            few_batches},
+    {"mini grid",             build_grid_conv, T1(F32),  {5},                      0,                            first_batches},
 };
 // clang-format on
 

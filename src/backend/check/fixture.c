@@ -133,6 +133,9 @@ void fixture_fill_row(const fixture *f, uint64_t *random, float *row) {
             fill_grid(values, fd->at.width, random);
         else if (fd->kind == FIELD_ANGLES)
             fill_angles(values, fd->at.width / 2, random);
+        else if (fd->kind == FIELD_DISTANCES)
+            for (int i = 0; i < fd->at.width; i++)
+                values[i] = i == fd->at.width / 2 ? 0 : (float)(random_below(random, 21) - 10);
         else if (fd->kind != FIELD_OUTPUT)
             for (int i = 0; i < fd->at.width; i++)
                 values[i] = random_bell(random);

@@ -9,13 +9,14 @@
 #include "base/memory.h"
 
 typedef enum field_kind {
-    FIELD_INPUT,    /* bell-shaped, and must come back unchanged */
-    FIELD_GRID,     /* the same, but values that int8 blocks and halves hold exactly */
-    FIELD_SPIKED,   /* a grid, in which a few blocks of 32 hold one outlier and zeros */
-    FIELD_ANGLES,   /* the same, but [cos, sin][n] */
-    FIELD_CONSUMED, /* bell-shaped, and may be overwritten */
-    FIELD_OUTPUT,   /* NaN, and comes back as a result */
-    FIELD_UPDATED,  /* bell-shaped, and comes back as a result */
+    FIELD_INPUT,     /* bell-shaped, and must come back unchanged */
+    FIELD_GRID,      /* the same, but values that int8 blocks and halves hold exactly */
+    FIELD_SPIKED,    /* a grid, in which a few blocks of 32 hold one outlier and zeros */
+    FIELD_ANGLES,    /* the same, but [cos, sin][n] */
+    FIELD_DISTANCES, /* the same, but small whole numbers of either sign */
+    FIELD_CONSUMED,  /* bell-shaped, and may be overwritten */
+    FIELD_OUTPUT,    /* NaN, and comes back as a result */
+    FIELD_UPDATED,   /* bell-shaped, and comes back as a result */
 } field_kind;
 
 typedef struct field {

@@ -353,7 +353,7 @@ static bool allocate(trial *t) {
     t->limits.pages_per_sequence = DIV_UP(longest, PAGE_TOKENS);
     for (int i = 0; i < f->plan.n_ops; i++)
         t->keeps_outputs |= f->ops[i].kind == OP_KEEP_OUTPUTS;
-    t->independent_rows = !t->keeps_outputs && !f->plan.n_caches && !f->plan.n_states;
+    t->independent_rows = !t->keeps_outputs && !f->whole_inputs && !f->plan.n_caches && !f->plan.n_states;
     memcpy(t->lengths, f->history, sizeof t->lengths);
 
     const size_t rows = (size_t)t->limits.rows;

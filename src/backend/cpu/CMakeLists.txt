@@ -1,5 +1,5 @@
-target_sources(wyrm_compute PRIVATE attention.c cache.c cpu.c driver.c expert_cache.c experts.c kernels.c matmul.c
-                                    outliers.c product.c recurrent.c weights.c)
+target_sources(wyrm_compute PRIVATE attention.c cache.c cpu.c driver.c expert_cache.c experts.c grid_conv.c kernels.c
+                                    matmul.c outliers.c product.c recurrent.c weights.c)
 
 # Only a tier's own file is compiled for its instructions; kernels.c picks among them at run time.
 function(add_tier name)

@@ -27,6 +27,7 @@ static const op_runner *const runners[OP_KEEP_OUTPUTS + 1] = {
     [OP_ATTENTION] = &attention_runner, [OP_SHORT_CONV] = &short_conv_runner,
     [OP_DELTA_NET] = &delta_net_runner, [OP_EXPERTS] = &experts_runner,
     [OP_ROTATE] = &rotate_runner,       [OP_CLAMP] = &clamp_runner,
+    [OP_GRID_CONV] = &grid_conv_runner,
 };
 
 static core_choice choose_cores(const cpu_device *dev, uint64_t allowed, bool batch) {

@@ -89,6 +89,6 @@ typedef struct op_runner {
 } op_runner;
 
 extern const op_runner matmul_runner, glu_runner, norm_runner, gate_runner, attention_runner,
-    short_conv_runner, delta_net_runner, experts_runner, rotate_runner, clamp_runner;
+    short_conv_runner, delta_net_runner, experts_runner, rotate_runner, clamp_runner, grid_conv_runner;
 
 #endif

@@ -159,7 +159,8 @@ enum {
     DSP_KEEP_OUTPUTS,
     DSP_GATE_RUNS,
     DSP_EXPERTS,
-    DSP_CLAMP
+    DSP_CLAMP,
+    DSP_GRID_CONV
 };
 
 /* An activation is x * gate(x), where gate(x) = 1 - gate(-x); SiLU's gate is the sigmoid. From 0 down, the
@@ -217,6 +218,11 @@ typedef struct dsp_clamp {
     dsp_gate gate;
     float low, high;
 } dsp_clamp;
+
+typedef struct dsp_grid_conv {
+    dsp_operand in, neighbours, out;
+    uint32_t taps; /* [neighbours][channels], with room to load whole fours */
+} dsp_grid_conv;
 
 typedef struct dsp_gate_runs {
     dsp_operand in, gates, out;
@@ -301,6 +307,7 @@ typedef struct dsp_op {
         dsp_experts experts;
         dsp_norm norm;
         dsp_clamp clamp;
+        dsp_grid_conv grid_conv;
         dsp_gate_runs gate_runs;
         dsp_attention attention;
         dsp_recurrent recurrent;

@@ -56,6 +56,8 @@ static wyrm_status bind_op(gpu_program *prog, const op *o, wyrm_error *err) {
         return gpu_bind_experts(prog, &o->experts, err);
     case OP_ROTATE:
         return gpu_bind_rotate(prog, &o->rotate, err);
+    case OP_GRID_CONV:
+        return gpu_bind_grid_conv(prog, &o->grid_conv, err);
     case OP_CLAMP:
         return gpu_bind_clamp(prog, &o->clamp, err);
     case OP_KEEP_OUTPUTS:

@@ -248,6 +248,7 @@ wyrm_status gpu_bind_norm(gpu_program *prog, const op_norm *o, wyrm_error *err);
 wyrm_status gpu_bind_rotate(gpu_program *prog, const op_rotate *o, wyrm_error *err);
 wyrm_status gpu_bind_short_conv(gpu_program *prog, const op_short_conv *o, wyrm_error *err);
 wyrm_status gpu_bind_delta_net(gpu_program *prog, const op_delta_net *o, wyrm_error *err);
+wyrm_status gpu_bind_grid_conv(gpu_program *prog, const op_grid_conv *o, wyrm_error *err);
 wyrm_status gpu_bind_clamp(gpu_program *prog, const op_clamp *o, wyrm_error *err);
 /* Its FINISH_ flags. */
 int gpu_activation_flags(activation a);

@@ -1,4 +1,5 @@
-/* Binds the ops that have only one kernel each: norms, gates, clamps, rotations and the choice of outputs. */
+/* Binds the ops that have only one kernel each: norms, gates, clamps, grids, rotations and the choice of
+ * outputs. */
 #include "backend/opencl/program.h"
 
 #include <stdlib.h>
@@ -146,6 +147,20 @@ wyrm_status gpu_bind_clamp(gpu_program *prog, const op_clamp *o, wyrm_error *err
                          GPU_ARGS(ARG_OPERAND(prog, o->in), ARG_OPERAND(prog, o->factor),
                                   ARG_OPERAND(prog, o->out), ARG_INT(o->out.width), ARG_FLOAT(o->bounds.low),
                                   ARG_FLOAT(o->bounds.high), ARG_INT(finish)),
+                         err));
+    }
+    return WYRM_OK;
+}
+
+wyrm_status gpu_bind_grid_conv(gpu_program *prog, const op_grid_conv *o, wyrm_error *err) {
+    cl_mem taps;
+    TRY(gpu_upload(prog, o->taps, (size_t)GRID_TAPS * (size_t)o->out.width, &taps, err));
+    FOR_EACH_LIST(list, prog) {
+        TRY(gpu_list_add(prog, list, &(gpu_source){.kernel = "convolve_grid", .text = opencl_rows},
+                         (gpu_grid){.lanes = ROW_LANES, .groups1 = DIV_UP(o->out.width, ROW_LANES)},
+                         GPU_ARGS(ARG_STEP(prog, list), ARG_OPERAND(prog, o->in),
+                                  ARG_OPERAND(prog, o->neighbours), ARG_OPERAND(prog, o->out),
+                                  ARG_BUFFER(taps), ARG_INT(GRID_TAPS), ARG_INT(o->out.width)),
                          err));
     }
     return WYRM_OK;

@@ -298,6 +298,20 @@ static void short_conv(ref_program *p, const op_short_conv *o) {
     }
 }
 
+static void grid_conv(ref_program *p, const op_grid_conv *o) {
+    const int n = o->out.width;
+    for (int r = 0; r < p->n_rows; r++)
+        for (int i = 0; i < n; i++) {
+            float sum = 0;
+            for (int t = 0; t < GRID_TAPS; t++) {
+                const int other = grid_neighbour(r, at(p, o->neighbours, r)[t], p->n_rows);
+                if (other >= 0)
+                    sum += o->taps[t * n + i] * at(p, o->in, other)[i] * at(p, o->in, other)[2 * n + i];
+            }
+            at(p, o->out, r)[i] = sum * at(p, o->in, r)[n + i];
+        }
+}
+
 static void scale_to_length(float *x, int n, float length) {
     const float scale = length / sqrtf(dot(x, x, n) + 1e-6f);
     for (int i = 0; i < n; i++)
@@ -460,6 +474,7 @@ int ref_op_width(const op *o) {
         return o->rotate.in.x.width;
     case OP_GATE:
     case OP_CLAMP:
+    case OP_GRID_CONV:
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -502,6 +517,9 @@ void ref_run_op(ref_program *p, const op *o) {
         break;
     case OP_CLAMP:
         clamp(p, &o->clamp);
+        break;
+    case OP_GRID_CONV:
+        grid_conv(p, &o->grid_conv);
         break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(p);

@@ -37,6 +37,7 @@ static uint64_t hash_block(uint64_t hash, const block *b, const block *first) {
     case BLOCK_ATTENTION:
         return HASH_MATRICES(hash, &a->q.weight, &a->k.weight, &a->v.weight, &a->out.weight);
     case BLOCK_SHORT_CONV:
+    case BLOCK_GRID_CONV:
         return HASH_MATRICES(hash, &b->short_conv.in.weight, &b->short_conv.out.weight, NULL, NULL);
     case BLOCK_DELTA_NET:
         return HASH_MATRICES(hash, &n->qkv[0].weight, &n->z.weight, &n->out.weight, NULL);

@@ -19,6 +19,8 @@ static void describe(loader *l, projector *p) {
     }
     for (int i = 0; i < p->patches.n_blocks; i += 2) {
         block *layer = &p->patches.blocks[i];
+        expect(l, layer[0].kind == BLOCK_ATTENTION && layer[0].after.weight && layer[1].after.weight,
+               "a layer lacks its attention, or a norm after a block");
         layer[0].attention.scale = 1;
         layer[0].attention.v_norm = true;
         layer[1].glu.activation = ACTIVATION_GELU; /* which the file does not say */

@@ -31,9 +31,11 @@ static bool file_flag(loader *l, const char *key) {
 
 static void read_positions(loader *l, projector *p, position_rule rule) {
     const char *name = "v.position_embd.weight";
+    p->position_rule = rule;
+    if (rule == POSITIONS_NONE)
+        return;
     const int entries = tensor_size(l, name, 1);
     const int side = rule == POSITIONS_BY_AXIS ? entries : (int)lround(sqrt(entries));
-    p->position_rule = rule;
     p->positions_side = side;
     p->positions = read_flattened(l, name, l->tower->width, side * (rule == POSITIONS_BY_AXIS ? 2 : side));
     expect(l, side >= p->merge, "its position table is too small");
@@ -58,25 +60,29 @@ static projection read_clamped(loader *l, const char *name, int cols, int rows, 
 
 static block *add_normed_block(loader *l, block_kind kind, const char *before, const char *after) {
     block *b = add_block(l, kind, read_biased_norm(l, before, l->tower->width));
-    if (l->norm_kind == NORM_RMS)
-        b->after = read_biased_norm(l, after, l->tower->width);
+    if (has_tensor(l, after))
+        b->after = read_norm(l, after);
     return b;
 }
 
 static void add_patch_attention(loader *l) {
-    block *b = add_normed_block(l, BLOCK_ATTENTION, "ln1", "attn_post_norm");
+    block *b = add_normed_block(l, BLOCK_ATTENTION, "ln1", "attn_post_norm.weight");
     attention_part *a = &b->attention;
     *a = (attention_part){.rope = NO_ROPE, .cache_layer = l->layer, .eps = l->eps, .sees_ahead = true};
-    a->heads = a->kv_heads = key_size(l, "attention.head_count", REQUIRED);
+    a->heads = key_size(l, "attention.head_count", REQUIRED);
+    a->kv_heads = key_size(l, "attention.head_count_kv", a->heads);
+    expect(l, a->heads % a->kv_heads == 0, "its query heads do not divide among its KV heads");
     a->head_size = check_head_size(l, tensor_size(l, "attn_out.weight", 0) / a->heads);
     a->scale = 1 / sqrtf((float)a->head_size);
     const int width = l->tower->width, all = size_product(l, a->heads, a->head_size);
+    const int shared = size_product(l, a->kv_heads, a->head_size);
     const bool fused = has_tensor(l, "attn_qkv.weight");
     const bool clamped = b->after.kind != NORM_NONE && !fused && has_tensor(l, "attn_q.input_min");
-    const projection qkv = fused ? read_projection(l, "attn_qkv", width, 3 * all) : (projection){0};
+    const projection qkv = fused ? read_projection(l, "attn_qkv", width, all + 2 * shared) : (projection){0};
     a->q = fused ? projection_slice(qkv, 0, all) : read_clamped(l, "attn_q", width, all, clamped);
-    a->k = fused ? projection_slice(qkv, all, all) : read_clamped(l, "attn_k", width, all, clamped);
-    a->v = fused ? projection_slice(qkv, 2 * all, all) : read_clamped(l, "attn_v", width, all, clamped);
+    a->k = fused ? projection_slice(qkv, all, shared) : read_clamped(l, "attn_k", width, shared, clamped);
+    a->v = fused ? projection_slice(qkv, all + shared, shared)
+                 : read_clamped(l, "attn_v", width, shared, clamped);
     a->out = read_clamped(l, "attn_out", all, width, clamped);
     if (has_tensor(l, "attn_q_norm.weight")) {
         a->q_norm = read_vector(l, "attn_q_norm.weight", a->head_size);
@@ -84,8 +90,25 @@ static void add_patch_attention(loader *l) {
     }
 }
 
+static void add_patch_convolution(loader *l) {
+    const int width = l->tower->width;
+    short_conv_part *c = &add_block(l, BLOCK_GRID_CONV, read_biased_norm(l, "ln1", width))->short_conv;
+    c->in = read_projection(l, "conv2d_in_proj", width, size_product(l, 3, width));
+    c->out = read_projection(l, "conv2d_out_proj", width, width);
+    const matrix stored = read_flattened(l, "conv2d_spatial.weight", GRID_TAPS, width);
+    expect(l, !stored.data || stored.type->block_len == 1, "a convolution's taps are quantised");
+    float *taps = loader_alloc(l, (size_t)width * GRID_TAPS, sizeof *taps), own[GRID_TAPS];
+    for (int i = 0; taps && i < width; i++) {
+        type_decode(stored.type, matrix_row(&stored, i), own, GRID_TAPS);
+        for (int t = 0; t < GRID_TAPS; t++)
+            taps[t * width + i] = own[t];
+    }
+    c->taps = taps;
+    c->n_taps = GRID_TAPS;
+}
+
 static void add_patch_feed_forward(loader *l) {
-    block *b = add_normed_block(l, BLOCK_GLU, "ln2", "ffn_post_norm");
+    block *b = add_normed_block(l, BLOCK_GLU, "ln2", "ffn_post_norm.weight");
     const int width = l->tower->width;
     /* Older files have the two names exchanged. */
     const bool swapped = tensor_size(l, "ffn_up.weight", 0) != width;
@@ -120,7 +143,10 @@ void read_patch_encoder(loader *l, projector *p, position_rule rule, const char 
     t->input.weight = read_flattened(l, "v.patch_embd.weight", 3 * p->patch_size * p->patch_size, t->width);
     t->input.bias = read_optional_vector(l, "v.patch_embd.bias", t->width);
     while (next_layer(l)) {
-        add_patch_attention(l);
+        if (has_tensor(l, "conv2d_in_proj.weight"))
+            add_patch_convolution(l);
+        else
+            add_patch_attention(l);
         add_patch_feed_forward(l);
     }
     if (l->norm_kind == NORM_LAYER)
@@ -137,18 +163,60 @@ int read_square_tiles(loader *l, projector *p) {
     return l->status == WYRM_OK ? side : 1;
 }
 
+void read_free_tile(loader *l, projector *p, resize_filter usual) {
+    enum { LEAST_ROWS = 64, USUAL_ROWS = 256 };
+    static const char *const filters[] = {
+        [FILTER_BILINEAR] = "bilinear", [FILTER_BICUBIC] = "bicubic", [FILTER_LANCZOS] = "lanczos"};
+    const str named = key_string(l, "image_resize_algo", filters[usual]);
+    p->filter = FILTER_BILINEAR;
+    while (p->filter < FILTER_LANCZOS && !str_is(named, filters[p->filter]))
+        p->filter++;
+    refuse_if(l, !str_is(named, filters[p->filter]), "resizing other than bilinear, bicubic and Lanczos");
+    const double side = p->patch_size * p->merge;
+    const double least = key_number(l, "image_min_pixels") / side / side,
+                 most = key_number(l, "image_max_pixels") / side / side;
+    p->least_rows = least > 0 ? (int)fmin(least, MAX_IMAGE_ROWS) : LEAST_ROWS;
+    p->most_rows = most >= 1 ? (int)fmin(most, MAX_IMAGE_ROWS) : MAX_IMAGE_ROWS;
+    p->default_rows = p->usual_tile_rows = USUAL_ROWS;
+}
+
+void read_second_frame(loader *l, projector *p) {
+    const matrix *first = &p->patches.input.weight;
+    p->second_frame = read_flattened(l, "v.patch_embd.weight.1", first->cols, first->rows);
+}
+
+void add_second_frame(loader *l, projector *p) {
+    matrix *first = &p->patches.input.weight;
+    const matrix *second = &p->second_frame;
+    if (!second->data)
+        return;
+    const size_t cols = (size_t)first->cols;
+    float *sum = loader_alloc(l, (size_t)first->rows * cols, sizeof *sum),
+          *other = loader_alloc(l, cols, sizeof *other);
+    for (int r = 0; sum && other && r < first->rows; r++) {
+        float *row = sum + (size_t)r * cols;
+        type_decode(first->type, matrix_row(first, r), row, cols);
+        type_decode(second->type, matrix_row(second, r), other, cols);
+        for (size_t i = 0; i < cols; i++)
+            row[i] += other[i];
+    }
+    *first = (matrix){type_by_id(TYPE_F32), (const uint8_t *)sum, first->cols, first->rows, .mapped = false};
+}
+
 void read_axial_rope(loader *l, float base) {
     tower *t = l->tower;
-    if (l->status != WYRM_OK)
-        return;
-    const int size = t->blocks->attention.head_size;
+    int size = 0;
+    for (int i = 0; i < t->n_blocks; i++) {
+        attention_part *a = &t->blocks[i].attention;
+        if (t->blocks[i].kind != BLOCK_ATTENTION)
+            continue;
+        expect(l, !size || a->head_size == size, "its layers' heads differ in size");
+        size = a->head_size;
+        a->rope = 0;
+    }
     t->pairing = ROPE_HALVES;
     t->ropes[0] = plain_rope(l, size, size / 2, base); /* the frequencies of one axis */
     t->ropes[0].pairs *= 2;
-    for (block *b = t->blocks; b < t->blocks + t->n_blocks; b += 2) {
-        expect(l, b->attention.head_size == size, "its layers' heads differ in size");
-        b->attention.rope = 0;
-    }
 }
 
 static projection read_from(loader *l, const char *name, int cols) {

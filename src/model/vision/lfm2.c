@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { LEAST_ROWS = 64, TILE_SIDE = 16, TILE_ROWS = TILE_SIDE * TILE_SIDE, MOST_TILES = 10 };
+enum { TILE_SIDE = 16, TILE_ROWS = TILE_SIDE * TILE_SIDE, MOST_TILES = 10 };
 
 static void describe(loader *l, projector *p) {
     l->norm_kind = NORM_LAYER;
@@ -15,8 +15,8 @@ static void describe(loader *l, projector *p) {
     if (has_tensor(l, "mm.input_norm.weight"))
         p->merger.output_norm = read_biased_norm(l, "mm.input_norm", p->merger.width);
     p->tile_size = TILE_SIDE * p->patch_size * p->merge;
-    p->least_rows = LEAST_ROWS;
-    p->default_rows = p->usual_tile_rows = TILE_ROWS;
+    read_free_tile(l, p, FILTER_BILINEAR);
+    p->most_rows = MIN(p->most_rows, TILE_ROWS);
 }
 
 /* The grid nearest in shape. Of two as near, the larger wins if the image would fill over half of it. */
@@ -30,7 +30,7 @@ static image_tile choose_grid(const tiler *t, int most) {
             const double gap = fabs((double)t->width / t->height - (double)across / down);
             if (across * down == count && (gap < least || (gap == least && area > size * size * count / 2))) {
                 least = gap;
-                best = whole_tile(t, across * TILE_SIDE, down * TILE_SIDE, FILTER_BILINEAR);
+                best = whole_tile(t, across * TILE_SIDE, down * TILE_SIDE, t->projector->filter);
             }
         }
     best.columns = best.rows = TILE_SIDE;
@@ -52,7 +52,7 @@ static void lay_out(tiler *t) {
             }
         add_markers(t, "<|img_thumbnail|>");
     }
-    add_tile(t, fitted_tile(t, t->projector->least_rows, MIN(t->max_rows, TILE_ROWS), FILTER_BILINEAR));
+    add_tile(t, fitted_tile(t, 1));
     add_markers(t, "<|image_end|>");
 }
 

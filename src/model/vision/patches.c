@@ -43,7 +43,9 @@ static triangle triangle_for(const projector *p, int patch, int patches) {
 
 static void fill_position(const projector *p, const image_tile *tile, int x, int y, float *position) {
     const matrix *table = &p->positions;
-    memset(position, 0, (size_t)table->cols * sizeof *position);
+    memset(position, 0, (size_t)p->patches.width * sizeof *position);
+    if (p->position_rule == POSITIONS_NONE)
+        return;
     if (p->position_rule == POSITIONS_BY_AXIS) {
         add_entry(table, x, 1, position);
         add_entry(table, p->positions_side + y, 1, position);
@@ -67,6 +69,19 @@ static void fill_angles(const projector *p, int x, int y, float *angles) {
     }
 }
 
+static int patch_index(const projector *p, const image_tile *tile, int x, int y) {
+    const int merge = p->merge;
+    return ((y / merge * tile->columns + x / merge) * merge + y % merge) * merge + x % merge;
+}
+
+static void fill_neighbours(const projector *p, const image_tile *tile, int x, int y, float *distances) {
+    for (int t = 0; t < GRID_TAPS; t++) {
+        const int i = x + t % 3 - 1, j = y + t / 3 - 1;
+        const bool inside = i >= 0 && j >= 0 && i < tile->columns * p->merge && j < tile->rows * p->merge;
+        distances[t] = inside ? (float)(patch_index(p, tile, i, j) - patch_index(p, tile, x, y)) : -1e9f;
+    }
+}
+
 void projector_fill_patch(const projector *p, const image_tile *tile, const image *canvas, int index,
                           patch_row row) {
     const int merge = p->merge, size = p->patch_size, square = index / (merge * merge);
@@ -74,6 +89,8 @@ void projector_fill_patch(const projector *p, const image_tile *tile, const imag
     const int y = square / tile->columns * merge + index / merge % merge;
     fill_position(p, tile, x, y, row.position);
     fill_angles(p, x, y, row.angles);
+    if (row.neighbours)
+        fill_neighbours(p, tile, x, y, row.neighbours);
     for (int line = 0; line < size; line++) {
         const uint8_t *rgb =
             canvas->rgb + 3 * ((size_t)(tile->top + y * size + line) * (size_t)canvas->width +

@@ -25,7 +25,7 @@ typedef struct projector_rules {
     void (*lay_out)(tiler *t);
 } projector_rules;
 
-#define PROJECTORS(X) X(gemma3) X(gemma4v) X(idefics3) X(lfm2) X(qwen3vl_merger)
+#define PROJECTORS(X) X(gemma3) X(gemma4v) X(idefics3) X(lfm2) X(lfm3vl) X(qwen3vl_merger)
 #define DECLARE_PROJECTOR(name) extern const projector_rules name##_rules;
 PROJECTORS(DECLARE_PROJECTOR)
 
@@ -33,6 +33,12 @@ PROJECTORS(DECLARE_PROJECTOR)
 void read_patch_encoder(loader *l, projector *p, position_rule rule, const char *merge_key, int usual_merge);
 /* For tiles of the file's `image_size`, which the position table must fit. Returns the rows along one. */
 int read_square_tiles(loader *l, projector *p);
+/* For a tile of any shape: its limits and its filter, which the file may name. */
+void read_free_tile(loader *l, projector *p, resize_filter usual);
+/* A still image is both frames of a video, so it meets the sum of their matrices. The second is a
+ * `rearrange`. */
+void read_second_frame(loader *l, projector *p);
+void add_second_frame(loader *l, projector *p);
 /* Gives every attention RoPE by row and column. */
 void read_axial_rope(loader *l, float base);
 /* A square's results end to end, then one matrix, or two with a GELU between them. */
@@ -45,7 +51,8 @@ void pool_squares(loader *l, projector *p, float factor, const float *bias, cons
 void add_tile(tiler *t, image_tile tile);
 /* The whole image, stretched to just so many rows. */
 image_tile whole_tile(const tiler *t, int columns, int rows, resize_filter filter);
-/* The whole image, about as large as it is if that gives from `least` to `most` rows. */
-image_tile fitted_tile(const tiler *t, int least, int most, resize_filter filter);
+/* The whole image, about as large as it is if that gives a number of rows within the limits. Its sides are
+ * first rounded to at least `thinnest` rows, which is 0 or 1. */
+image_tile fitted_tile(const tiler *t, int thinnest);
 
 #endif

@@ -27,9 +27,11 @@ image_tile whole_tile(const tiler *t, int columns, int rows, resize_filter filte
     return (image_tile){.columns = columns, .rows = rows, .source = {columns * side, rows * side, filter}};
 }
 
-image_tile fitted_tile(const tiler *t, int least, int most, resize_filter filter) {
-    const double side = t->projector->patch_size * t->projector->merge, w = t->width, h = t->height;
-    double columns = fmax(1, nearbyint(w / side)), rows = fmax(1, nearbyint(h / side));
+image_tile fitted_tile(const tiler *t, int thinnest) {
+    const projector *p = t->projector;
+    const int least = MAX(1, p->least_rows), most = MIN(t->max_rows, p->most_rows);
+    const double side = p->patch_size * p->merge, w = t->width, h = t->height;
+    double columns = fmax(thinnest, nearbyint(w / side)), rows = fmax(thinnest, nearbyint(h / side));
     if (columns * rows < least) {
         const double growth = sqrt(least * side * side / (w * h));
         columns = ceil(w * growth / side);
@@ -41,7 +43,7 @@ image_tile fitted_tile(const tiler *t, int least, int most, resize_filter filter
         columns = fmin(most, fmax(1, floor(w / shrinkage / side)));
         rows = fmin(most, fmax(1, floor(h / shrinkage / side)));
     }
-    return whole_tile(t, (int)columns, (int)rows, filter);
+    return whole_tile(t, (int)columns, (int)rows, p->filter);
 }
 
 wyrm_status projector_lay_out(const projector *p, int width, int height, int max_rows, arena *memory,

@@ -262,6 +262,13 @@ static dsp_op lower_clamp(lowering *l, const op *o) {
     return (dsp_op){.kind = DSP_CLAMP, .buffer = -1, .clamp = d};
 }
 
+static dsp_op lower_grid_conv(lowering *l, const op_grid_conv *o) {
+    const dsp_grid_conv d = {operand_of(l, o->in), operand_of(l, o->neighbours), operand_of(l, o->out),
+                             add_floats(l, o->taps, GRID_TAPS * o->out.width)};
+    take(l, sizeof(float) * FOUR_LANES);
+    return (dsp_op){.kind = DSP_GRID_CONV, .buffer = -1, .grid_conv = d};
+}
+
 static dsp_op lower_gate(const lowering *l, const op_gate *o) {
     const dsp_gate_runs d = {operand_of(l, o->in), operand_of(l, o->gates), operand_of(l, o->out),
                              o->in.width / o->gates.width, o->out.width / o->gates.width};
@@ -367,6 +374,8 @@ static dsp_op lower_op(lowering *l, const op *o) {
         return lower_delta_net(l, &o->delta_net);
     case OP_KEEP_OUTPUTS:
         return (dsp_op){.kind = DSP_KEEP_OUTPUTS, .buffer = -1};
+    case OP_GRID_CONV:
+        return lower_grid_conv(l, &o->grid_conv);
     case OP_CLAMP:
         return lower_clamp(l, o);
     case OP_EXPERTS:

@@ -68,6 +68,24 @@ clamp_rows(INPUT(in), INPUT(factor), OUTPUT(out), int width, float low, float hi
            finish & FINISH_FACTOR ? ACTIVATE(y, finish) * LOAD4(ROW(factor, row) + column) : y);
 }
 
+/* A lane takes one channel of a row. */
+KERNEL(LANES)
+convolve_grid(STEP, INPUT(in), INPUT(neighbours), OUTPUT(out), global const float *restrict taps, int n_taps,
+              int width) {
+    const int row = GROUP(0), column = GROUP(1) * LANES + LANE;
+    if (column >= width)
+        return;
+    float sum = 0;
+    for (int t = 0; t < n_taps; t++) {
+        const float other = row + ROW(neighbours, row)[t];
+        const bool inside = other >= 0 && other < STEP_ROWS;
+        global const float *from = ROW(in, inside ? (int)other : row) + column;
+        sum += inside ? taps[t * width + column] * from[0] * from[2 * width] : 0;
+    }
+    global float *to = ROW(out, row);
+    to[column] = sum * ROW(in, row)[width + column];
+}
+
 /* A lane moves its four columns of each output row in turn, so that none is overwritten before it is read.
  * The rows' indices lie in the step buffer from `indices` on. */
 KERNEL(LANES) keep_outputs(STEP, int indices, OUTPUT(stream)) {

@@ -66,6 +66,29 @@ static void clamp_task(void *job, int row, int worker) {
     }
 }
 
+static void grid_conv_task(void *job, int row, int worker) {
+    (void)worker;
+    const context *c = job;
+    const dsp_grid_conv *o = &c->op->grid_conv;
+    const int n = o->out.width;
+    const float *distances = row_of(c, o->neighbours, row), *taps = place(c, o->taps);
+    for (int i = 0; i < n; i += FOUR_LANES) {
+        four sum = four_of(Q6_V_vzero());
+        for (int t = 0; t < o->neighbours.width; t++) {
+            const float other = (float)row + distances[t];
+            if (!(other >= 0 && other < (float)c->n_rows))
+                continue;
+            const float *in = row_of(c, o->in, (int)other);
+            if (i == 0)
+                prefetch(in, o->in.width * sizeof(float));
+            const four gated = f4_multiply(load4(in + i, n - i), load4(in + 2 * n + i, n - i));
+            sum = f4_add_product(sum, gated, load4(taps + t * n + i, n - i));
+        }
+        store4(row_of(c, o->out, row) + i, f4_multiply(sum, load4(row_of(c, o->in, row) + n + i, n - i)),
+               n - i);
+    }
+}
+
 static void gate_runs_task(void *job, int row, int worker) {
     (void)worker;
     const context *c = job;
@@ -95,6 +118,9 @@ static void run_op(context *c, grouped_product *multiply) {
         break;
     case DSP_CLAMP:
         workers_run(clamp_task, c, c->n_rows);
+        break;
+    case DSP_GRID_CONV:
+        workers_run(grid_conv_task, c, c->n_rows);
         break;
     case DSP_GATE_RUNS:
         workers_run(gate_runs_task, c, c->n_rows);
