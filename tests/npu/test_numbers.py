@@ -54,7 +54,7 @@ def test_every_case_passes_with_the_qfloat_of_v73_and_v75(make_phone, tier):
 def test_attention_at_real_shapes_leaves_room_for_the_silicons_own_rounding(make_phone):
     lines = passed_cases(make_phone(), "--real", "--variant", "hmx", "--case", "real attention")
     shares = [int(share) for share in re.findall(r"(\d+)% of tolerance", "".join(lines))]
-    assert len(shares) == 2 and max(shares) < 66, lines
+    assert len(shares) == 3 and max(shares) < 66, lines
 
 
 @pytest.mark.parametrize("case", ["first", "mini"])
