@@ -182,6 +182,7 @@ static wyrm_status run(char **argv, wyrm_model **model, wyrm_engine **engines, w
     wyrm_engine_options options = wyrm_engine_defaults();
     options.context = 2 * MOST_TOKENS;
     options.batch = options.outputs = MIN(atoi(argv[2]), MOST_TOKENS);
+    options.draft.skips = WYRM_DRAFT_HEAD; /* so that the model is one program */
     for (int i = 0; i < 3; i++) {
         options.device = i == 0 ? "npu" : "ref";
         TRY(wyrm_engine_open(*model, &options, &engines[i], err));

@@ -213,11 +213,12 @@ def test_a_weight_that_is_not_finite_is_refused(make_phone, tmp_path, kind):
     assert "ffn_down" in result.stderr and "not finite" in result.stderr and not result.stdout.strip()
 
 
-@pytest.mark.parametrize("tier", ["qfloat", "hmx"])
-def test_an_overflow_shows_though_early_qfloat_has_no_infinity(make_phone, tmp_path, tier):
-    """Only the first token overflows, in a step whose logits nobody wants."""
-    model = tiny_models.Model("llama", 1, {}).plain_layers()
-    model.tensors["token_embd.weight"][0][ord("A") - 33] = 3e38
+@pytest.mark.parametrize(("tier", "has_head"), [("qfloat", False), ("hmx", False), ("hmx", True)])
+def test_an_overflow_shows_though_early_qfloat_has_no_infinity(make_phone, tmp_path, tier, has_head):
+    """Only the first token overflows, in a step whose logits nobody wants. With a prediction head, that step
+    ends in hidden rows."""
+    model = tiny_models.qwen35() if has_head else tiny_models.Model("llama", 1, {}).plain_layers()
+    model.tensors["token_embd.weight"][0][ord("A") - 33] = 1e16 if has_head else 3e38
     flags = ["-no-cnv", "-p", "ABCDEFGH", "-ub", 6, "-n", 2, "-c", 64, "--device", "npu", "--recovery", "off"]
     flags += ["--kernels", tier]
     path = model.write(tmp_path / "huge.gguf")

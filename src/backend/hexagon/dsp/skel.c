@@ -67,13 +67,16 @@ static void keep_outputs(context *c) {
     }
 }
 
+/* A mark lasts until an output has shown it, since other rows of a result may never reach the logits. */
 static void show_spoilt_rows(const context *c) {
+    const int32_t *outputs = place(c, c->program->outputs);
+    const int n_outputs = c->program->n_outputs;
     int32_t *spoilt = place(c, c->program->spoilt);
     for (int row = 0; row < c->n_rows; row++)
         if (spoilt[c->rows[row].sequence])
             *row_of(c, c->program->result, row) = __builtin_nanf("");
-    for (int row = 0; row < c->n_rows; row++)
-        spoilt[c->rows[row].sequence] = false;
+    for (int i = 0; i < n_outputs; i++)
+        spoilt[c->rows[n_outputs == c->n_rows ? i : outputs[i]].sequence] = false;
 }
 
 static uint32_t microseconds(void) {
