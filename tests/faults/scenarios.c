@@ -194,6 +194,12 @@ static wyrm_status start_and_generate(world *w, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static wyrm_status add_drafter(world *w, wyrm_error *err) {
+    char path[PATH_BYTES];
+    TRY(path_format(path, err, "%s.drafter", w->model_path));
+    return wyrm_model_add_drafter(w->model, path, false, err);
+}
+
 static wyrm_status open_drafter(world *w, wyrm_error *err) {
     return wyrm_drafter_new(w->engine, 0, NULL, &w->drafter, err);
 }
@@ -535,6 +541,7 @@ const scenario scenarios[] = {
     {"gpu", {open_model, tokenize, start_and_step, start_and_step}, 2, 0},
     {"streamed", {open_model, tokenize, start_and_generate}, 2, 0},
     {"draft", {open_model, open_engine, tokenize, open_drafter, generate_drafted}, 3, 1},
+    {"drafter", {open_model, add_drafter, open_engine, tokenize, open_drafter, generate_drafted}, 1, 1},
     {"projector", {open_model, encode_an_image}, 1, 0},
     {"decode", {decode_a_file}, 0, 0},
     {"image", {open_model_and_chat, open_engine, render_an_image, open_scheduler, run_prompt}, 2, 0},

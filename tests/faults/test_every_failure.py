@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+from draft import drafters
 from embed import tiny_encoders
 from images import conversation, test_decoding
 from models import tiny_models
@@ -69,6 +70,16 @@ def test_reading_experts_from_storage(sweep, wyrm, with_free, tmp_path):
 def test_drafting(sweep, tiny):
     """On `ref`, since the CPU drafts only when the clock says that it pays."""
     sweep(tiny("lfm2-window"), "draft", ["memory"], device="ref")
+
+
+@pytest.mark.parametrize("kind", ["model", "head"])
+def test_drafting_with_a_second_file(sweep, tmp_path, kind):
+    model = tiny_models.build("qwen35") if kind == "head" else tiny_models.build("qwen3")
+    small = (
+        drafters.split_off_head(model) if kind == "head" else tiny_models.Model("llama", 1, {}).plain_layers()
+    )
+    small.write(tmp_path / "model.gguf.drafter")
+    sweep(model.write(tmp_path / "model.gguf"), "drafter", ["memory"], device="ref")
 
 
 @pytest.mark.parametrize("name", ["idefics3", "gemma4v"])

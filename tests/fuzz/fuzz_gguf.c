@@ -1,7 +1,8 @@
 /* A GGUF file; or an outline of one in two parts of JSON, its keys and {tensor: [type, columns, rows,
  * count]}. An outline's tensors are given the shapes that its keys call for, so any sizes at all reach the
  * planner. A model that opens tokenizes, and takes some steps on `ref` or `cpu` if it is small. A projector
- * lays an image out, and encodes a tile. */
+ * lays an image out, and encodes a tile. A prediction head makes two guesses. */
+#include "engine/drafters.h"
 #include "engine/vision.h"
 #include "fuzz/support.h"
 #include "gguf/watch.h"
@@ -49,9 +50,11 @@ wyrm_status __wrap_watch_start(const char *path, const mapping *map, watch **w, 
 }
 
 static wyrm_model *sighted; /* has every projector's markers */
+static strbuf assisted;     /* the file of a model for Gemma 4's assistant */
 
 void fuzz_prepare(void) {
     static strbuf bytes;
+    MUST(file_read(fuzz_fixture("assisted.gguf"), SIZE_MAX, &assisted, &fuzz_error));
     MUST(file_read(fuzz_fixture("sighted.gguf"), SIZE_MAX, &bytes, &fuzz_error));
     file = strbuf_view(&bytes);
     MUST(wyrm_model_open("sighted.gguf", &sighted, &fuzz_error));
@@ -188,6 +191,13 @@ static void generate(const wyrm_model *model, wyrm_engine *engine) {
         tokens[0] = wyrm_sample(sampler, wyrm_engine_scores(engine, 0));
         REQUIRE(tokens[0] >= 0 && tokens[0] < wyrm_vocab_size(vocab));
     }
+    wyrm_token text[4] = {0};
+    int length;
+    const wyrm_token *read = wyrm_sequence_tokens(engine, 0, &length);
+    memcpy(text, read, (size_t)length * sizeof *text);
+    wyrm_scores scores;
+    if (head_can_guess(engine, 0, text, length + 1) && head_guess_first(engine, 0, text, length + 1, &scores))
+        head_guess_next(engine, 0, 0, &scores);
     wyrm_sampler_free(sampler);
     wyrm_grammar_free(grammar);
 }
@@ -213,7 +223,9 @@ static void use_model(const wyrm_model *model, size_t choice) {
     options.device = choice & 1 ? "ref" : "cpu";
     options.no_repack = choice & 2;
     options.key_type = options.value_type = choice % 3 ? WYRM_KV_F16 : WYRM_KV_Q8_0;
-    options.context = options.batch = 4;
+    options.context = 5;
+    options.batch = 4;
+    options.outputs = 2;
     options.threads = options.threads_batch = 1;
     if (wyrm_model_describe(model)->task != WYRM_TASK_GENERATE)
         embed(model, options);
@@ -256,7 +268,23 @@ static void use_projector(const projector *p, int choice) {
     arena_free(&memory);
 }
 
-static wyrm_status open_as(bool is_projector, const char *path, wyrm_model **model, projector **p) {
+static wyrm_status open_as_assistant(const char *path, wyrm_model **model) {
+    const str own = file;
+    file = strbuf_view(&assisted);
+    MUST(wyrm_model_open("assisted.gguf", model, &fuzz_error));
+    file = own;
+    const wyrm_status status = wyrm_model_add_drafter(*model, path, true, &fuzz_error);
+    if (status != WYRM_OK) {
+        wyrm_model_close(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+static wyrm_status open_as(const json_t *keys, const char *path, wyrm_model **model, projector **p) {
+    const bool is_projector = json_object_get(keys, "clip.vision.block_count");
+    if (json_object_get(keys, "gemma4-assistant.block_count"))
+        return open_as_assistant(path, model);
     return is_projector ? projector_open(path, &sighted->text, sighted->vocab, p, &fuzz_error)
                         : wyrm_model_open(path, model, &fuzz_error);
 }
@@ -267,11 +295,10 @@ void fuzz_one(str input) {
     const str first = fuzz_take_part(&rest);
     json_t *keys = json_loadb(first.ptr, first.len, JSON_ALLOW_NUL, NULL),
            *tensors = json_loadb(rest.ptr, rest.len, 0, NULL);
-    const bool is_projector = json_object_get(keys, "clip.vision.block_count");
     wyrm_model *model = NULL;
     projector *p = NULL;
     file = keys ? build(keys, tensors) : input;
-    for (int i = 0; !fuzz_ok(open_as(is_projector, PATH, &model, &p)); i++) {
+    for (int i = 0; !fuzz_ok(open_as(keys, PATH, &model, &p)); i++) {
         if (!keys || i == MOST_REPAIRS || !repair(tensors))
             break;
         free((void *)file.ptr);

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from chat import harness, reference, test_jinja, test_replies
+from draft import drafters
 from embed import tiny_bert, tiny_encoders
 from images import test_decoding
 from models import tiny_models
@@ -136,7 +137,8 @@ def gguf_files(fixtures: Path) -> Iterator[bytes]:
     models = [
         tiny_models.build(name) for name in tiny_models.BUILDERS if name not in ("gemma3-27b", "llama-narrow")
     ]
-    models += [build() for build in [*tiny_encoders.BUILDERS.values(), bert_reranker]]
+    models += [build() for build in [*tiny_encoders.BUILDERS.values(), bert_reranker, drafters.assistant]]
+    tiny_models.build("gemma4").write(fixtures / "assisted.gguf")
     for number, model in enumerate(models):
         keys = {key: value for key, value in model.keys.items() if not key.startswith("tokenizer")}
         keys |= small_vocabulary("bert" if "bert" in model.arch else ["llama", "gpt2", "gemma4"][number % 3])
