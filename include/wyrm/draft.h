@@ -46,7 +46,7 @@ WYRM_API void wyrm_drafter_free(wyrm_drafter *drafter);
 /* In place of wyrm_eval and wyrm_engine_scores for each token of a reply: gives the scores that follow
  * `token`, at once if an earlier call has guessed it. `more` is the most calls that can follow, or -1.
  *
- * From the first call until wyrm_drafter_finish, the sequence may run ahead or behind, so change nothing in
+ * From the first call until wyrm_drafter_finish, the sequence may run ahead, so change nothing in
  * the engine, and neither store nor copy the sequence. */
 WYRM_API wyrm_status wyrm_drafter_eval(wyrm_drafter *drafter, wyrm_token token, int shortlist, int more,
                                        wyrm_scores *scores, wyrm_error *err);

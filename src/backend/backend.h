@@ -140,7 +140,7 @@ typedef struct backend {
     wyrm_status (*write_page)(program *prog, page_pool pool, int page, const void *portable, wyrm_error *err);
     wyrm_status (*read_state)(program *prog, int sequence, float *portable, wyrm_error *err);
     wyrm_status (*write_state)(program *prog, int sequence, const float *portable, wyrm_error *err);
-    /* Optional: `first_row` is where a sequence began in the last step, which was revocable. Its recurrent
+    /* `first_row` is where a sequence began in the last step, which was revocable. Its recurrent
      * state becomes what it was after `n_rows` of its rows, which is at least one but not all. No weight is
      * read. */
     wyrm_status (*take_back)(program *prog, int first_row, int n_rows, wyrm_error *err);

@@ -58,7 +58,7 @@ static wyrm_status open_head(wyrm_engine *e, wyrm_error *err) {
     speeds_find(e->model, &e->placement.asked, (const backend *[]){b, NULL}, false, &table);
     forecast *f = &e->head.lane.forecast;
     e->head_share = (float)(token_bytes(&e->head.lane) / token_bytes(own));
-    forecast_add_device(f, lane_device(&e->head.lane), has_experts(&p->tower), 0);
+    forecast_add_device(f, lane_device(&e->head.lane), has_experts(&p->tower));
     if (table.count)
         f->speed = (device_speed){.backend = b,
                                   .reply_token = table.speeds->reply_token * e->head_share,

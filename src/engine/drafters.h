@@ -12,10 +12,10 @@ wyrm_engine *engine_small(const wyrm_engine *e);
 /* Of a draft model or a head that is loaded, for the sequence's next tokens. */
 guess_cost engine_guess_cost(const wyrm_engine *e, int index, wyrm_draft_source source);
 
-/* head.c. Whether there is a head, and it has the hidden row from before the last token of `text`. The
- * sequence has read a beginning of that text. */
-bool head_can_guess(const wyrm_engine *e, int index, const wyrm_token *text, int length);
-/* The scores of what follows such a text, and then of what follows each guess, valid until the next call.
+/* head.c. Whether there is a head, and it has followed the sequence to all but the last of `length` tokens.
+ */
+bool head_can_guess(const wyrm_engine *e, int index, int length);
+/* The scores of what follows those tokens, and then of what follows each guess, valid until the next call.
  * These are false after a failure. */
 bool head_guess_first(wyrm_engine *e, int index, const wyrm_token *text, int length, wyrm_scores *scores);
 bool head_guess_next(wyrm_engine *e, int index, wyrm_token token, wyrm_scores *scores);

@@ -143,7 +143,7 @@ static wyrm_status run_step(wyrm_engine *e, task *first, const task *end, int sh
             TRY(add_rows(e, t, &s, err));
         s.revocable |= t->rows > 1 && t->input.outputs > 1;
     }
-    s.revocable &= s.n_rows <= MOST_REVOCABLE_ROWS && lane_takes_back(l);
+    s.revocable &= s.n_rows <= MOST_REVOCABLE_ROWS && engine_state_bytes(e);
     step_result result;
     governor_before_step(&e->governor);
     const double started = clock_seconds();

@@ -190,17 +190,10 @@ void head_follow(wyrm_engine *e, const lane *l, const step *s) {
     }
 }
 
-bool head_can_guess(const wyrm_engine *e, int index, const wyrm_token *text, int length) {
-    if (!lane_is_open(&e->head.lane))
-        return false;
-    const head_sequence *hs = &e->head.sequences[index];
+bool head_can_guess(const wyrm_engine *e, int index, int length) {
     const sequence *s = &e->sequences[index];
-    /* Rows that were taken back only for the sake of a recurrent state are still held. */
-    const int behind = length - 1 - s->length;
-    return s->followed == s->length && s->lost == 0 && behind >= 0 && length - 1 <= hs->end &&
-           (e->head.predictor->borrows_caches ? behind == 0 && hs->read < s->length
-                                              : hs->read <= s->length) &&
-           common_prefix(s->tokens + s->length, text + s->length, behind) == behind;
+    return lane_is_open(&e->head.lane) && s->length == length - 1 && s->followed == s->length &&
+           e->head.sequences[index].read < s->length;
 }
 
 /* A borrowed cache is the last of its pool in the model's pages. False if either device has failed. */

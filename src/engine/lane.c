@@ -207,13 +207,6 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
     return WYRM_OK;
 }
 
-bool lane_takes_back(const lane *l) {
-    for (const stage *st = l->stages; st < l->stages + l->n_stages; st++)
-        if (st->plan.n_states && !st->device->backend->take_back)
-            return false;
-    return l->layout.state_floats > 0;
-}
-
 wyrm_status lane_take_back(lane *l, int first_row, int n_rows, wyrm_error *err) {
     for (stage *st = l->stages; st < stages_end(l); st++)
         if (st->plan.n_states)

@@ -109,8 +109,6 @@ wyrm_status lane_reserve(lane *l, page_pool pool, int n_pages, wyrm_error *err);
 /* Logits that are not finite, and listed tokens that do not exist, are faults too. */
 wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *result, wyrm_error *err);
 
-/* Whether its devices keep the recurrent state of each row of a revocable step. */
-bool lane_takes_back(const lane *l);
 /* As the back ends' take_back. */
 wyrm_status lane_take_back(lane *l, int first_row, int n_rows, wyrm_error *err);
 

@@ -43,9 +43,8 @@ static wyrm_status plan_lane(wyrm_engine *e, int index, const backend *b, wyrm_e
         TRY(lane_watch(l, err));
     const device_speed *speed = speed_of(table, b, on_cpu && l->options.no_repack);
     l->forecast = (forecast){.speed = speed ? *speed : (device_speed){0}, .batch = l->step_rows};
-    const float state_share = (float)(l->layout.state_floats * sizeof(float)) / (float)e->model->info.bytes;
     for (int i = 0; i < l->n_stages; i++)
-        forecast_add_device(&l->forecast, l->stages[i].device, has_experts(&e->model->text), state_share);
+        forecast_add_device(&l->forecast, l->stages[i].device, has_experts(&e->model->text));
     return WYRM_OK;
 }
 

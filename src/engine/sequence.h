@@ -85,11 +85,11 @@ int sequence_rewound_length(const wyrm_engine *e, const sequence *s, int length)
 
 /* state.c. These get over a fault, as wyrm_eval does. The first gives the recurrent state at the end. */
 wyrm_status sequence_read_state(wyrm_engine *e, int index, float *state, wyrm_error *err);
-/* Whether taking back some of the next `count` tokens will need the state from before them. */
-bool sequence_must_save_state(wyrm_engine *e, int index, int count);
-/* Cuts off rows of the last step, fewer than a page of them, without a checkpoint. `state` is what was saved
- * at `length`, or NULL if there is none. */
-wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err);
+/* Cuts off some of the sequence's rows in the last step, but not the first, without a checkpoint. */
+wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, wyrm_error *err);
+/* The same over several steps, of fewer than a page of rows in all, given the state that was read at
+ * `length`. */
+wyrm_status sequence_return_to(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err);
 
 /* eval.c: computes at most `most` of the sequence's lost tokens again. After another fault, more may be lost
  * than before. */

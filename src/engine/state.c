@@ -25,10 +25,6 @@ static wyrm_status write_state(wyrm_engine *e, int index, const float *state, wy
     return engine_recover(e, &cause, err);
 }
 
-bool sequence_must_save_state(wyrm_engine *e, int index, int count) {
-    return engine_state_bytes(e) && !lane_takes_back(&e->lanes[choose_lane(e, index, count)]);
-}
-
 /* Where the sequence began in the lane's last step, if that has the state at `length`; else -1. */
 static int first_revocable_row(const wyrm_engine *e, int index, int on_lane, int length) {
     const lane *l = &e->lanes[on_lane];
@@ -43,12 +39,12 @@ static int first_revocable_row(const wyrm_engine *e, int index, int on_lane, int
     return holds && l->revocable[first].position < length ? first : -1;
 }
 
-wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err) {
+wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, wyrm_error *err) {
     TRY(engine_check(e, index, err));
     sequence *s = &e->sequences[index];
-    const bool in_place = s->lost == 0 && sequence_has_window_at(e, s, length);
-    for (int i = 0, first; in_place && !state && i < MAX_LANES; i++) {
-        if ((first = first_revocable_row(e, index, i, length)) < 0)
+    for (int i = 0; i < MAX_LANES && s->lost == 0 && sequence_has_window_at(e, s, length); i++) {
+        const int first = first_revocable_row(e, index, i, length);
+        if (first < 0)
             continue;
         lane *l = &e->lanes[i];
         sequence_cut(e, s, length);
@@ -58,14 +54,19 @@ wyrm_status sequence_take_back(wyrm_engine *e, int index, int length, const floa
             return WYRM_OK;
         return engine_recover(e, &cause, err);
     }
-    if (state && in_place) {
-        sequence_cut(e, s, length);
-        return write_state(e, index, state, err);
-    }
     if (length < s->length)
         sequence_rewind(e, s, length);
     s->lost = length - s->length; /* none, unless a device has failed since the step */
     return WYRM_OK;
+}
+
+wyrm_status sequence_return_to(wyrm_engine *e, int index, int length, const float *state, wyrm_error *err) {
+    TRY(engine_check(e, index, err));
+    sequence *s = &e->sequences[index];
+    if (s->lost > 0 || !sequence_has_window_at(e, s, length))
+        return wyrm_sequence_rewind(e, index, length, err);
+    sequence_cut(e, s, length);
+    return write_state(e, index, state, err);
 }
 
 wyrm_status wyrm_sequence_checkpoint(wyrm_engine *engine, int index, wyrm_error *err) {

@@ -58,14 +58,10 @@ static void choose_drafts(wyrm_scheduler *s) {
 static void add_replies(wyrm_scheduler *s, batch *b) {
     choose_drafts(s);
     for (int i = 0; i < s->n_slots; i++) {
-        slot *own = &s->slots[i];
         if (!is_generating(s, i))
             continue;
-        const wyrm_status status = draft_input(&own->draft, &b->inputs[b->n_inputs], &own->job->error);
-        if (status == WYRM_OK)
-            b->rows += b->inputs[b->n_inputs++].count;
-        else if (!may_go_on(status))
-            job_finish(own->job, WYRM_FINISH_ERROR);
+        b->inputs[b->n_inputs] = draft_input(&s->slots[i].draft);
+        b->rows += b->inputs[b->n_inputs++].count;
     }
 }
 
@@ -265,8 +261,6 @@ static void settle_drafts(wyrm_scheduler *s, const batch *b) {
         slot *own = &s->slots[in->sequence];
         if (draft_settle(&own->draft, own->job->finished ? NULL : &own->job->error) != WYRM_OK)
             job_finish(own->job, WYRM_FINISH_ERROR);
-        else if (own->job->finished && in->outputs)
-            draft_catch_up(&own->draft, NULL);
     }
 }
 

@@ -100,8 +100,6 @@ static void replies_end_within_a_draft_and_at_the_end_of_the_context(void **stat
 
 static void a_miss_reads_nothing_again(void **state) {
     const rig *r = *state;
-    if (strcmp(device_name, "opencl") == 0)
-        skip();
     feed(r, PROMPT, PROMPT + 3);
     const uint64_t steps = wyrm_engine_describe(r->engine).steps;
     const wyrm_draft_counts counts = finish(r, PROMPT + 3);

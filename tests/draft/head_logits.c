@@ -25,17 +25,13 @@ static void write_scores(wyrm_scores scores, int width) {
 }
 
 static wyrm_status read_to(wyrm_engine *e, int length, wyrm_error *err) {
-    static float state[1 << 16];
     const int at = engine_sequence(e, OWN)->length, last = MAX(at, length - 3);
     TRY(wyrm_eval(e, (wyrm_input[]){{0, text + 7, 9, 1}, {OWN, text + at, last - at, 0}}, 2, 0, err));
     wyrm_token drafted[3 + WRONG] = {0};
     const int count = length - last + WRONG;
     memcpy(drafted, text + last, (size_t)(length - last) * sizeof *text);
-    const bool saves = sequence_must_save_state(e, OWN, count);
-    if (saves)
-        TRY(sequence_read_state(e, OWN, state, err));
     TRY(wyrm_eval(e, (wyrm_input[]){{0, text, 1, 1}, {OWN, drafted, count, count}}, 2, 0, err));
-    return sequence_take_back(e, OWN, saves ? last : length, saves ? state : NULL, err);
+    return sequence_take_back(e, OWN, length, err);
 }
 
 static wyrm_status guess(wyrm_engine *e, int length, wyrm_error *err) {
@@ -43,7 +39,7 @@ static wyrm_status guess(wyrm_engine *e, int length, wyrm_error *err) {
     wyrm_scores scores;
     for (int i = 0; i < GUESSES; i++) {
         if (i ? !head_guess_next(e, OWN, text[length - 1 + i], &scores)
-              : !head_can_guess(e, OWN, text, length) || !head_guess_first(e, OWN, text, length, &scores))
+              : !head_can_guess(e, OWN, length) || !head_guess_first(e, OWN, text, length, &scores))
             return FAIL(err, WYRM_ERR_DEVICE, "no guess after %d tokens", length);
         write_scores(scores, wyrm_vocab_size(engine_model(e)->vocab));
     }

@@ -196,7 +196,7 @@ static void generate(const wyrm_model *model, wyrm_engine *engine) {
     const wyrm_token *read = wyrm_sequence_tokens(engine, 0, &length);
     memcpy(text, read, (size_t)length * sizeof *text);
     wyrm_scores scores;
-    if (head_can_guess(engine, 0, text, length + 1) && head_guess_first(engine, 0, text, length + 1, &scores))
+    if (head_can_guess(engine, 0, length + 1) && head_guess_first(engine, 0, text, length + 1, &scores))
         head_guess_next(engine, 0, 0, &scores);
     wyrm_sampler_free(sampler);
     wyrm_grammar_free(grammar);

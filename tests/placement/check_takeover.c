@@ -27,9 +27,9 @@ static void count_takeover(void *user, wyrm_log_level level, const char *line) {
 __typeof__(forecast_add_device) __real_forecast_add_device, __wrap_forecast_add_device;
 
 /* A tiny model's recurrent state is so large beside its weights that no draft would pay. */
-void __wrap_forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share) {
-    __real_forecast_add_device(f, dev, has_experts, state_share);
-    f->assumed = (assumed_cost){.row = 0.01f, .state = MIN(f->assumed.state, 0.01f), .fixed = true};
+void __wrap_forecast_add_device(forecast *f, const device *dev, bool has_experts) {
+    __real_forecast_add_device(f, dev, has_experts);
+    f->assumed = (assumed_cost){.row = 0.01f, .fixed = true};
 }
 
 /* Between two steps, the scheduler is deaf for as long as the devices work. */

@@ -265,6 +265,11 @@ static wyrm_status sim_write_state(program *prog, int sequence, const float *por
     return REAL->write_state(inner_of(prog), sequence, portable, err);
 }
 
+static wyrm_status sim_take_back(program *prog, int first_row, int n_rows, wyrm_error *err) {
+    TRY(call(device_of(prog)->sim, 0, err));
+    return ((sim_program *)prog)->skipped ? WYRM_OK : REAL->take_back(inner_of(prog), first_row, n_rows, err);
+}
+
 static standing look_for(int kind, wyrm_error *why) {
     error_set(why, WYRM_ERR_DEVICE, "no %s is simulated", kind == SIM_GPU ? "GPU" : "NPU");
     return sims[kind].present ? STANDING_GOOD : STANDING_ABSENT;
@@ -328,7 +333,8 @@ static void make_drivers(void) {
                                          .read_page = sim_read_page,                                  \
                                          .write_page = sim_write_page,                                \
                                          .read_state = sim_read_state,                                \
-                                         .write_state = sim_write_state}
+                                         .write_state = sim_write_state,                              \
+                                         .take_back = sim_take_back}
 SIMULATED(SIM_CPU, cpu);
 SIMULATED(SIM_GPU, gpu);
 SIMULATED(SIM_NPU, npu);

@@ -164,11 +164,15 @@ static int choose(forecast costs, draft_offer offer, int other_clients, int room
     return offer.chosen;
 }
 
-TEST(a_draft_must_pay_for_the_other_clients_and_for_the_state) {
+TEST(a_draft_must_pay_for_the_other_clients_and_for_its_guessing) {
     const forecast costs = {.assumed = {.row = 0.5f}};
     assert_int_equal(choose(costs, offer_of(0.7f), 0, MOST), 1);
     assert_int_equal(choose(costs, offer_of(0.7f), 2, MOST), 0);
-    assert_int_equal(choose((forecast){.assumed = {.row = 0.5f, .state = 0.1f}}, offer_of(0.7f), 0, MOST), 0);
+    draft_offer unguessed = offer_of(0.7f);
+    unguessed.guess = 0.2f;
+    assert_int_equal(choose(costs, unguessed, 0, MOST), 0);
+    unguessed.made = 1;
+    assert_int_equal(choose(costs, unguessed, 0, MOST), 1);
     assert_int_equal(choose(costs, offer_of(1), 2, MOST), 0);
     assert_in_range(choose((forecast){.assumed = {.row = 0.05f}}, offer_of(1), 2, MOST), 9,
                     WYRM_DRAFT_ROWS - 3);
@@ -180,6 +184,14 @@ TEST(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway) {
     assert_int_equal(choose(gpu, offer_of(0.35f), 0, MOST), 0);
     assert_int_equal(choose(gpu, offer_of(0.35f), 1, MOST), 2);
     assert_int_equal(choose(gpu, offer_of(0.98f), 0, MOST), MOST);
+}
+
+TEST(stored_costs_replace_the_assumed_ones) {
+    forecast gpu = {.speed.reply_rows = {1.5, 1.6, 2, 4}, .assumed = {.row = 0.9f, .fixed = true}};
+    static const float expected[] = {1, 1.5f, 1.55f, 1.6f, 2, 2, 2, 2, 3, 3, 3, 3, 4};
+    for (int i = 0; i < (int)COUNT_OF(expected); i++)
+        assert_float_equal(forecast_rows(&gpu, i + 1), expected[i], 1e-6);
+    assert_int_equal(choose(gpu, offer_of(0.9f), 0, MOST), 7);
 }
 
 TEST(a_draft_is_never_below_the_least) {
@@ -198,8 +210,9 @@ int main(void) {
         cmocka_unit_test(only_neighbouring_steps_that_generate_are_compared),
         cmocka_unit_test(the_clock_finds_cheap_rows_and_dear_ones),
         cmocka_unit_test(the_clock_is_ignored_where_it_could_change_the_text),
-        cmocka_unit_test(a_draft_must_pay_for_the_other_clients_and_for_the_state),
+        cmocka_unit_test(a_draft_must_pay_for_the_other_clients_and_for_its_guessing),
         cmocka_unit_test(an_entry_cost_rules_out_doubtful_drafts_unless_it_is_paid_anyway),
+        cmocka_unit_test(stored_costs_replace_the_assumed_ones),
         cmocka_unit_test(a_draft_is_never_below_the_least),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -148,7 +148,7 @@ static wyrm_status ref_wait(program *prog, step_result *result, wyrm_error *err)
 }
 
 static uint8_t *page_at(const ref_program *p, page_pool pool, int page) {
-    return p->pages[pool] + (size_t)page * p->page_bytes[pool];
+    return p->page_bytes[pool] ? p->pages[pool] + (size_t)page * p->page_bytes[pool] : NULL;
 }
 
 static void copy_page(const plan *pl, page_pool pool, uint8_t *to, const uint8_t *from) {

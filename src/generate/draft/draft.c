@@ -2,17 +2,13 @@
 
 #include "base/util.h"
 
-#include <stdlib.h>
-
 wyrm_draft_options wyrm_draft_defaults(void) {
     return (wyrm_draft_options){.most = WYRM_DRAFT_ROWS - 1};
 }
 
 wyrm_status draft_init(draft *d, wyrm_engine *engine, int index, wyrm_error *err) {
     *d = (draft){.engine = engine, .sequence = index};
-    const size_t bytes = engine_state_bytes(engine);
-    d->saved = bytes ? malloc(bytes) : NULL;
-    if (!ngrams_init(&d->text, engine_options(engine)->context + 1) || (bytes && !d->saved))
+    if (!ngrams_init(&d->text, engine_options(engine)->context + 1))
         return FAIL_MEMORY(err);
     TRY(guesser_init(&d->guessers[0], WYRM_DRAFT_HEAD, engine, index, err));
     return guesser_init(&d->guessers[1], WYRM_DRAFT_MODEL, engine, index, err);
@@ -22,7 +18,6 @@ void draft_free(draft *d) {
     for (int i = 0; i < N_GUESSERS; i++)
         guesser_free(&d->guessers[i]);
     ngrams_free(&d->text);
-    free(d->saved);
 }
 
 void draft_begin(draft *d, wyrm_draft_options options, const wyrm_token *prompt, int count, int reply) {
@@ -31,7 +26,6 @@ void draft_begin(draft *d, wyrm_draft_options options, const wyrm_token *prompt,
     d->options.least = MIN(options.least, d->options.most);
     d->counts = (wyrm_draft_counts){0};
     d->offer.chosen = d->first = d->used = 0;
-    d->saved_length = -1;
     ngrams_begin(&d->text, prompt, count);
     for (int i = 0; i < N_GUESSERS; i++)
         guesser_begin(&d->guessers[i], reply < 0 ? USUAL_REPLY : MIN(reply, USUAL_REPLY));
@@ -63,26 +57,12 @@ void draft_propose(draft *d, int more) {
         o->most++;
 }
 
-/* Imported state that has been rejected since must not come back. */
-static bool saved_is_stale(const draft *d) {
-    return d->saved_imported != engine_sequence(d->engine, d->sequence)->imported;
-}
-
-wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err) {
-    const int length = length_read(d), drafted = d->offer.chosen;
-    if (!drafted || !sequence_must_save_state(d->engine, d->sequence, d->offer.unread + drafted)) {
-        d->saved_length = -1;
-    } else if (d->saved_length != length || saved_is_stale(d)) {
-        d->saved_length = -1;
-        TRY(sequence_read_state(d->engine, d->sequence, d->saved, err));
-        d->saved_length = length;
-        d->saved_imported = engine_sequence(d->engine, d->sequence)->imported;
-    }
-    *input = (wyrm_input){d->sequence, d->text.tokens + length, d->offer.unread + drafted, 1 + drafted};
+wyrm_input draft_input(draft *d) {
+    const int drafted = d->offer.chosen;
     d->first = d->text.length;
     d->counts.drafts += drafted > 0;
     d->counts.tokens += (uint64_t)drafted;
-    return WYRM_OK;
+    return (wyrm_input){d->sequence, d->text.tokens + length_read(d), d->offer.unread + drafted, 1 + drafted};
 }
 
 int draft_next_output(draft *d) {
@@ -105,16 +85,8 @@ wyrm_status draft_settle(draft *d, wyrm_error *err) {
     /* After a step that failed, the sequence is short of `first`. */
     if (!drafted || length_read(d) <= MAX(d->used, d->first))
         return WYRM_OK;
-    const bool saved = d->saved_length >= 0;
-    const wyrm_status status = sequence_take_back(d->engine, d->sequence, saved ? d->saved_length : d->used,
-                                                  saved && !saved_is_stale(d) ? d->saved : NULL, err);
+    const wyrm_status status = sequence_take_back(d->engine, d->sequence, d->used, err);
     if (status != WYRM_OK)
         wyrm_sequence_rewind(d->engine, d->sequence, 0, NULL);
     return status;
-}
-
-wyrm_status draft_catch_up(draft *d, wyrm_error *err) {
-    const int length = length_read(d);
-    const wyrm_input input = {d->sequence, d->text.tokens + length, d->used - length, 0};
-    return input.count > 0 ? wyrm_eval(d->engine, &input, 1, 0, err) : WYRM_OK;
 }

@@ -23,10 +23,6 @@ typedef struct draft {
     guesser *guesser; /* that made the offer, or NULL if the n-grams did */
     int first;        /* the text's length when the step began */
     int used;         /* and when it last took scores: what the sequence would hold without drafts */
-
-    float *saved;       /* the recurrent state, in the portable form; NULL if the model has none */
-    int saved_length;   /* of the sequence that it belongs to, or -1 */
-    int saved_imported; /* that sequence's `imported` then */
 } draft;
 
 /* Nothing else here allocates. Free it even if this fails. */
@@ -55,7 +51,7 @@ void draft_propose(draft *d, int more);
 void drafts_choose(const forecast *costs, draft *const *drafts, int count, int room);
 
 /* What the sequence has not read of the text, and then what was chosen of the guess. */
-wyrm_status draft_input(draft *d, wyrm_input *input, wyrm_error *err);
+wyrm_input draft_input(draft *d);
 
 /* A sampler's shortlist may grow by one with each token that it chooses. */
 static inline int draft_shortlist(const wyrm_input *input, int shortlist) {
@@ -65,17 +61,12 @@ static inline int draft_shortlist(const wyrm_input *input, int shortlist) {
 /* Which of the input's outputs follows the text as it is now, or -1 if the step has not read that. */
 int draft_next_output(draft *d);
 
-/* Takes back the rows whose scores were not used. On a device that keeps no state for each row, a recurrent
- * model goes back to the start of the step, and the next input has the accepted tokens again. */
+/* Takes back the rows whose scores were not used. */
 wyrm_status draft_settle(draft *d, wyrm_error *err);
 
 /* In place of draft_settle, when the caller has cut the sequence back itself. */
 static inline void draft_abandon(draft *d) {
     d->offer.chosen = 0;
-    d->saved_length = -1;
 }
-
-/* Reads those tokens, when the reply has ended and no input will. This replaces the engine's scores. */
-wyrm_status draft_catch_up(draft *d, wyrm_error *err);
 
 #endif

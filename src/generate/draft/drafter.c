@@ -40,8 +40,7 @@ static wyrm_status run_step(wyrm_drafter *own, int shortlist, int more, wyrm_err
     TRY(draft_settle(d, err));
     draft_propose(d, more < 0 ? INT_MAX : more);
     drafts_choose(engine_forecast(d->engine, d->sequence), &d, 1, draft_room(d->engine, d->offer.unread, 1));
-    wyrm_input input;
-    TRY(draft_input(d, &input, err));
+    const wyrm_input input = draft_input(d);
     own->shortlist = draft_shortlist(&input, shortlist);
     TRY(wyrm_eval(d->engine, &input, 1, own->shortlist, err));
     own->has_scores = true;
@@ -77,6 +76,5 @@ wyrm_status wyrm_drafter_finish(wyrm_drafter *drafter, wyrm_draft_counts *counts
         *counts = replied ? drafter->draft.counts : (wyrm_draft_counts){0};
     if (!replied)
         return WYRM_OK;
-    TRY(draft_settle(&drafter->draft, err));
-    return draft_catch_up(&drafter->draft, err);
+    return draft_settle(&drafter->draft, err);
 }

@@ -63,8 +63,8 @@ bool guesser_prepare(guesser *g, const ngrams *text, int remaining, float *backl
     g->count = g->confirmed = 0;
     *backlog = 0;
     const bool is_head = g->source == WYRM_DRAFT_HEAD;
-    if (!may_spend(g, 0) || (is_head ? !head_can_guess(g->engine, g->sequence, text->tokens, text->length)
-                                     : !engine_small(g->engine)))
+    if (!may_spend(g, 0) ||
+        (is_head ? !head_can_guess(g->engine, g->sequence, text->length) : !engine_small(g->engine)))
         return false;
     g->cost = engine_guess_cost(g->engine, g->sequence, g->source);
     if (is_head)

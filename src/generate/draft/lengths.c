@@ -29,17 +29,6 @@ static draft_offer *most_promising(draft_offer *const *offers, int count, int ro
     return best;
 }
 
-/* What drafting one more token adds for a recurrent model. If that is the first to miss, the state is put
- * back and all the rows before it are read again. */
-static float recurrent_cost(const forecast *costs, const draft_offer *o) {
-    if (costs->assumed.state == 0)
-        return 0;
-    const float row = (forecast_rows(costs, WYRM_DRAFT_ROWS) - 1) / (WYRM_DRAFT_ROWS - 1);
-    const float first_miss = (o->chosen ? o->chances[o->chosen - 1] : 1) - o->chances[o->chosen];
-    return (o->chosen ? 0 : costs->assumed.state) +
-           first_miss * (costs->assumed.state + row * (float)(o->unread + o->chosen));
-}
-
 /* Rows are added from the most promising down, and the best place to stop is kept: cost rises in jumps, so
  * the first row that does not pay need not be the last. */
 float lengths_choose(const forecast *costs, draft_offer *const *offers, int count, int room) {
@@ -53,14 +42,14 @@ float lengths_choose(const forecast *costs, draft_offer *const *offers, int coun
     room = MIN(room, WYRM_DRAFT_ROWS - rows);
     if (count == 0 || room <= 0 || forecast_wants_one_row(costs))
         return 0;
-    /* Rows that are read again were charged to the draft that missed. */
+    /* Rows that are read in any case are no cost of a draft. */
     float extra = forecast_rows(costs, count) - forecast_rows(costs, rows) + spent, product = 1;
     float best_rate = LEAST_GAIN / (forecast_rows(costs, count) + spent);
     draft_offer *added[WYRM_DRAFT_ROWS];
     int n_added = 0, best = 0;
     for (draft_offer *o; (o = most_promising(offers, count, room - n_added));) {
         for (int left = next_length(o); left > 0; left--) {
-            extra += recurrent_cost(costs, o) + (o->chosen < o->made ? 0 : o->guess);
+            extra += o->chosen < o->made ? 0 : o->guess;
             product *= next_gain(o);
             o->chosen++;
             added[n_added++] = o;

@@ -53,7 +53,7 @@ static wyrm_status read_view(small_reader *r, wyrm_scores *scores, wyrm_error *e
     const sequence *s = engine_sequence(r->engine, r->sequence);
     int kept = common_prefix(s->tokens, r->view, MIN(s->length, r->length - 1));
     if (kept < s->length && r->saved_length > 0 && r->saved_length <= kept)
-        TRY(sequence_take_back(r->engine, r->sequence, r->saved_length, r->saved, err));
+        TRY(sequence_return_to(r->engine, r->sequence, r->saved_length, r->saved, err));
     r->saved_length = 0;
     TRY(wyrm_sequence_reuse(r->engine, r->sequence, r->view, r->length, &kept, err));
     return evaluate(r, r->view + kept, r->length - kept, scores, err);

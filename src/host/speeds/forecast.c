@@ -24,20 +24,17 @@ enum {
 };
 
 /* These are on the high side, as a draft that costs more than was thought can be a loss. */
-void forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share) {
+void forecast_add_device(forecast *f, const device *dev, bool has_experts) {
     const bool offloads = backend_offloads(dev->backend), few_rows = dev->backend->driver->few_row_kernels;
-    /* Off the CPU, experts run a token at a time. */
+    /* A few rows seldom share their experts. */
     const float row = !offloads                 ? 0.6f
                       : has_experts             ? 0.85f
                       : !few_rows               ? 0.5f
                       : dev->shares_host_memory ? 0.25f
                                                 : 0.11f;
-    /* Of moving a byte of state, against reading a byte of weights. */
-    const float state_byte = dev->backend->take_back ? 0 : !offloads ? 4 : dev->shares_host_memory ? 20 : 100;
     assumed_cost *c = &f->assumed;
     c->row = MAX(c->row, row);
     c->entry = MAX(c->entry, few_rows ? 0.6f : 0); /* a GPU's kernels for a few rows always compute four */
-    c->state = MAX(c->state, state_byte * state_share);
     c->fixed |= !dev->backend->driver->batch_invariant;
     c->pairs = !c->fixed;
 }

@@ -23,7 +23,6 @@ typedef struct slowdown {
 typedef struct assumed_cost {
     float row;   /* for each further row */
     float entry; /* for any at all, by leaving the kernels for one row */
-    float state; /* for saving or restoring a sequence's recurrent state */
     bool pairs;  /* its kernels take rows in twos; otherwise in fours */
     bool fixed;  /* a step's size can change its result, so the clock must not decide it */
 } assumed_cost;
@@ -54,8 +53,8 @@ static inline forecast forecast_of(const device_speed *speed, const wyrm_engine_
     return (forecast){.speed = *speed, .batch = speed_batch(speed, options)};
 }
 
-/* For each device of a lane. `state_share` is a sequence's recurrent state over the weights, in bytes. */
-void forecast_add_device(forecast *f, const device *dev, bool has_experts, float state_share);
+/* For each device of a lane. */
+void forecast_add_device(forecast *f, const device *dev, bool has_experts);
 
 /* In seconds. */
 double forecast_prompt(const forecast *f, workload w, double now);
