@@ -8,7 +8,8 @@ from support import BUILD, ROOT, output
 
 LIBRARY = ["base", "platform", "gguf", "media", "text", "model", "plan", "backend"]
 LIBRARY += ["host", "engine", "cache", "generate", "diagnose"]
-FRONT_ENDS = {"hub": ["base", "gguf"], "server": ["base", "gguf", "hub"], "cli": ["base", "hub", "server"]}
+FRONT_ENDS = {"hub": ["base", "gguf"], "search": ["base", "hub"]}
+FRONT_ENDS |= {"server": ["base", "gguf", "hub", "search"], "cli": ["base", "hub", "search", "server"]}
 SOURCES = {path.relative_to(ROOT / "src"): path.read_text() for path in (ROOT / "src").rglob("*.[ch]")}
 INCLUDES = [
     (path, PurePath(used))

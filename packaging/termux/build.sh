@@ -10,7 +10,8 @@ TERMUX_PKG_MAINTAINER="The wyrm authors"
 TERMUX_PKG_VERSION=0.1.0
 TERMUX_PKG_SRCURL=git+$TERMUX_PKG_HOMEPAGE
 TERMUX_PKG_GIT_BRANCH=${WYRM_GIT_BRANCH:-main}
-TERMUX_PKG_DEPENDS="libcurl, libedit, libexif, libiconv, libjansson, libjpeg-turbo, libmicrohttpd, libpng, libwebp, openssl, pcre2, utf8proc, xxhash"
+TERMUX_PKG_DEPENDS="libcurl, libedit, libexif, libiconv, libjansson, libjpeg-turbo, libmicrohttpd, libpng, libsqlite, libwebp, openssl, pcre2, utf8proc, xxhash"
+TERMUX_PKG_SUGGESTS="poppler"
 TERMUX_PKG_BUILD_DEPENDS="opencl-headers"
 # Models do not fit a 32-bit address space.
 TERMUX_PKG_EXCLUDED_ARCHES="arm, i686"

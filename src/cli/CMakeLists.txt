@@ -4,8 +4,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 target_sources(wyrm_frontend PRIVATE ${sources})
 wyrm_embed(wyrm_frontend bench_page_css bench/page.css)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
-find_package(Iconv REQUIRED) # in the C library, except on Android
-target_link_libraries(wyrm_frontend PUBLIC PkgConfig::EDIT Iconv::Iconv)
+target_link_libraries(wyrm_frontend PUBLIC PkgConfig::EDIT)
 
 add_executable(wyrm main.c)
 target_link_libraries(wyrm PRIVATE wyrm_frontend)

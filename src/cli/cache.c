@@ -1,4 +1,4 @@
-/* `wyrm cache`: lists, warms and clears the prompts on disk. */
+/* `wyrm cache`: lists, warms and clears the prompts on disk, and lists and clears the indexes of folders. */
 #include "base/file.h"
 #include "base/json_values.h"
 #include "base/util.h"
@@ -8,6 +8,7 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/store.h"
+#include "search/inventory.h"
 #include "server/chat_request.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@
 typedef struct cache_args {
     model_args model;
     image_args image;
-    const char *file, *text;
+    const char *file, *text, *folder;
     bool json;
     template_args template;
     wyrm_cache_options cache;
@@ -154,6 +155,7 @@ static const option own_options[] = {
     OPTION("-f --file", "FILE", FILE, cache_args, file,
            "to warm: the JSON body of an OpenAI chat request, or else a raw prompt; - is stdin"),
     OPTION("-p --prompt", "TEXT", TEXT, cache_args, text, "the same, given here"),
+    OPTION("--docs", "FOLDER", FOLDER, cache_args, folder, "list or clear only this folder's index"),
     OPTION("--json", NULL, ON, cache_args, json, "print the result as JSON"),
     {0},
 };
@@ -171,55 +173,97 @@ static const group_use cache_groups[] = {
 typedef struct listing {
     const char *only; /* a model's whole path, or NULL */
     bool as_json;
-    json_t *rows;
-    int count;
+    json_t *prompts, *indexes;
+    int n_prompts, n_indexes;
+    uint64_t prompt_bytes, index_bytes;
 } listing;
+
+static void print_time(time_t time) {
+    char when[32] = "";
+    struct tm parts;
+    if (localtime_r(&time, &parts))
+        strftime(when, sizeof when, "%Y-%m-%d %H:%M", &parts);
+    fputs(when, stdout);
+}
 
 static void list_prompt(void *user, const wyrm_stored_prompt *prompt) {
     listing *list = user;
     if (list->only && strcmp(list->only, prompt->model) != 0)
         return;
-    list->count++;
+    list->n_prompts++;
     if (list->as_json) {
-        json_push(&list->rows, json_pack("{so so so si sI}", "model", json_of_path(prompt->model), "type_k",
-                                         json_text(str_of(prompt->key_type)), "type_v",
-                                         json_text(str_of(prompt->value_type)), "tokens", prompt->tokens,
-                                         "used", (json_int_t)prompt->used));
+        json_push(&list->prompts, json_pack("{so so so si sI}", "model", json_of_path(prompt->model),
+                                            "type_k", json_text(str_of(prompt->key_type)), "type_v",
+                                            json_text(str_of(prompt->value_type)), "tokens", prompt->tokens,
+                                            "used", (json_int_t)prompt->used));
         return;
     }
-    char when[32] = "";
-    struct tm parts;
-    if (localtime_r(&(time_t){(time_t)prompt->used}, &parts))
-        strftime(when, sizeof when, "%Y-%m-%d %H:%M", &parts);
-    print_masked("%s  %6d tokens  %s/%s  %s\n", when, prompt->tokens, prompt->key_type, prompt->value_type,
+    print_time((time_t)prompt->used);
+    print_masked("  %6d tokens  %s/%s  %s\n", prompt->tokens, prompt->key_type, prompt->value_type,
                  store_name_of(prompt->model).text);
 }
 
-static wyrm_status list_prompts(const cache_args *args, const char *path, wyrm_error *err) {
-    char whole[PATH_BYTES];
-    if (path && !realpath(path, whole))
-        return file_fail(err, "find", path);
-    listing list = {path ? whole : NULL, args->json, args->json ? json_array() : NULL, 0};
-    uint64_t bytes;
-    const wyrm_status status = wyrm_cache_list(list_prompt, &list, &bytes, err);
-    if (status != WYRM_OK) {
-        json_decref(list.rows);
-        return status;
+static void list_index(void *user, const stored_index *index) {
+    listing *list = user;
+    list->n_indexes++;
+    list->index_bytes += index->bytes;
+    if (list->as_json) {
+        json_push(&list->indexes, json_pack("{so sI sI}", "folder", json_of_path(index->folder), "bytes",
+                                            (json_int_t)index->bytes, "updated", (json_int_t)index->updated));
+        return;
     }
+    print_time(index->updated);
+    print_masked("  %13s  index    %s\n", format_size(index->bytes).text, index->folder);
+}
+
+static wyrm_status list_stored(const cache_args *args, const char *path, listing *list, wyrm_error *err) {
+    if (!args->folder)
+        TRY(wyrm_cache_list(list_prompt, list, &list->prompt_bytes, err));
+    if (!path)
+        TRY(inventory_list(args->folder, list_index, list, err));
     if (args->json)
-        return json_print(json_pack("{so sI}", "prompts", list.rows, "bytes", (json_int_t)bytes), err);
+        return json_print(json_pack("{sO sI sO}", "prompts", list->prompts, "bytes",
+                                    (json_int_t)list->prompt_bytes, "indexes", list->indexes),
+                          err);
     TRY(output_flush(err));
-    terminal_note("%d stored prompt%s; the cache takes %s", list.count, list.count == 1 ? "" : "s",
-                  format_size(bytes).text);
+    if (!args->folder)
+        terminal_note("%d stored prompt%s; the cache takes %s", list->n_prompts,
+                      list->n_prompts == 1 ? "" : "s", format_size(list->prompt_bytes).text);
+    if (list->n_indexes)
+        terminal_note("%d indexed folder%s, in %s", list->n_indexes, list->n_indexes == 1 ? "" : "s",
+                      format_size(list->index_bytes).text);
     return WYRM_OK;
 }
 
-static wyrm_status clear_prompts(const cache_args *args, const char *path, wyrm_error *err) {
-    uint64_t bytes;
-    TRY(wyrm_cache_clear(path, &bytes, err));
+static wyrm_status cache_list(const cache_args *args, const char *path, wyrm_error *err) {
+    char whole[PATH_BYTES];
+    if (path && !realpath(path, whole))
+        return file_fail(err, "find", path);
+    listing list = {path ? whole : NULL, args->json, .prompts = json_array(), .indexes = json_array()};
+    const wyrm_status status = list_stored(args, path, &list, err);
+    json_decref(list.prompts);
+    json_decref(list.indexes);
+    return status;
+}
+
+static bool show_waiting(void *bar, const char *activity, uint64_t done, uint64_t total) {
+    ((progress *)bar)->label = activity;
+    progress_update(bar, done, total, NULL);
+    return true;
+}
+
+static wyrm_status cache_clear(const cache_args *args, const char *path, wyrm_error *err) {
+    uint64_t bytes = 0, index_bytes = 0;
+    if (!args->folder)
+        TRY(wyrm_cache_clear(path, &bytes, err));
+    if (!path)
+        TRY(inventory_clear(args->folder, &(watcher){show_waiting, &(progress){0}}, &index_bytes, err));
     if (args->json)
-        return json_print(json_pack("{sI}", "bytes", (json_int_t)bytes), err);
-    terminal_note("removed %s of stored prompts", format_size(bytes).text);
+        return json_print(json_pack("{sI}", "bytes", (json_int_t)bytes + (json_int_t)index_bytes), err);
+    if (!args->folder)
+        terminal_note("removed %s of stored prompts", format_size(bytes).text);
+    if (index_bytes)
+        terminal_note("removed %s of folders' indexes", format_size(index_bytes).text);
     return WYRM_OK;
 }
 
@@ -239,6 +283,8 @@ static wyrm_status cache_run(void *parsed, operands rest, wyrm_error *err) {
     if (next < rest.count)
         return FAIL(err, WYRM_ERR_ARGUMENT, "unexpected argument '%.100s'; see 'wyrm cache --help'",
                     rest.items[next]);
+    if (args->folder && (action == WARM || args->model.name))
+        return FAIL(err, WYRM_ERR_ARGUMENT, "--docs goes with list or clear, and no model; leave one out");
     if (action == WARM)
         return cache_warm(args, err);
     if (args->file || args->text)
@@ -248,8 +294,8 @@ static wyrm_status cache_run(void *parsed, operands rest, wyrm_error *err) {
     const wyrm_status status = name ? model_args_path(&args->model, path, err) : WYRM_OK;
     /* A model that has been deleted is still known to its prompts by its path. */
     if (status != WYRM_OK)
-        return action == CLEAR && *name && clear_prompts(args, name, NULL) == WYRM_OK ? WYRM_OK : status;
-    return (action == LIST ? list_prompts : clear_prompts)(args, name ? path : NULL, err);
+        return action == CLEAR && *name && cache_clear(args, name, NULL) == WYRM_OK ? WYRM_OK : status;
+    return (action == LIST ? cache_list : cache_clear)(args, name ? path : NULL, err);
 }
 
 const command cache_command = {
@@ -259,7 +305,8 @@ const command cache_command = {
     .description =
         "'wyrm serve', 'run' and 'chat' keep the prompts that they have read on disk, so as not to read "
         "them again. This lists them, removes them, or reads one ahead of time. Warm with the -ctk, "
-        "-ctv and template flags that the server will have.\n\n"
+        "-ctv and template flags that the server will have. Without a model, list and clear also take in the "
+        "indexes of --docs.\n\n"
         "  wyrm cache warm MODEL request.json",
     .groups = cache_groups,
     .args_size = sizeof(cache_args),

@@ -1,11 +1,9 @@
 #include "cli/input.h"
 
 #include "base/file.h"
-#include "base/utf8.h"
 #include "hub/json.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -35,77 +33,17 @@ wyrm_status input_read_bytes(const char *path, strbuf *bytes, wyrm_error *err) {
     return bytes->failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
-static text_encoding encoding_of(str bytes, text_encoding known) {
-    if (known != TEXT_UNSEEN)
-        return known;
-    return strncmp(bytes.ptr, "\xFF\xFE", 2) == 0   ? TEXT_UTF16_LITTLE
-           : strncmp(bytes.ptr, "\xFE\xFF", 2) == 0 ? TEXT_UTF16_BIG
-                                                    : TEXT_UTF8;
-}
-
-/* `out` has room for twice as many bytes. What cannot be converted becomes a zero, which no text has. */
-static str from_utf16(str bytes, text_encoding encoding, char *out) {
-    iconv_t converter = iconv_open("UTF-8", encoding == TEXT_UTF16_BIG ? "UTF-16BE" : "UTF-16LE");
-    char *in = (char *)bytes.ptr, *end = out;
-    if ((intptr_t)converter != -1) {
-        iconv(converter, &in, &bytes.len, &end, &(size_t){2 * bytes.len});
-        iconv_close(converter);
-    }
-    *end = '\0';
-    return (str){out, (size_t)(end - out) + (bytes.len > 0)};
-}
-
-static bool is_line_end(char c) {
-    return c == '\n' || c == '\r';
-}
-
-/* `bytes` are whole lines, which begin at `place`. */
-static wyrm_status decode(const char *path, str bytes, text_place *place, strbuf *text, wyrm_error *err) {
-    const bool is_start = place->encoding == TEXT_UNSEEN;
-    place->encoding = encoding_of(bytes, place->encoding);
-    char *converted = NULL;
-    if (place->encoding != TEXT_UTF8) {
-        if (!(converted = malloc(2 * bytes.len + 1)))
-            return FAIL_MEMORY(err);
-        bytes = from_utf16(bytes, place->encoding, converted);
-    }
-    const size_t valid = utf8_valid_prefix(bytes.ptr, strnlen(bytes.ptr, bytes.len));
-    strbuf_append(text, "", 0);
-    for (size_t at = is_start ? utf8_mark_length(bytes.ptr, valid) : 0; at < valid; at++) {
-        const char c = bytes.ptr[at];
-        if (c != '\n' || !place->after_return) {
-            strbuf_append(text, c == '\r' ? "\n" : &c, 1);
-            place->lines += is_line_end(c);
-        }
-        place->after_return = c == '\r';
-    }
-    free(converted);
-    if (valid < bytes.len)
-        return FAIL(err, WYRM_ERR_FORMAT, "line %zu of '%s' is not UTF-8 text; save the file as UTF-8",
-                    place->lines + 1, strcmp(path, "-") == 0 ? "standard input" : path);
-    return text->failed ? FAIL_MEMORY(err) : WYRM_OK;
-}
-
-static bool ends_line(str bytes, text_encoding known) {
-    const text_encoding encoding = encoding_of(bytes, known);
-    const char *last = bytes.ptr + bytes.len - 1;
-    if (encoding == TEXT_UTF8)
-        return is_line_end(*last);
-    const int big = encoding == TEXT_UTF16_BIG;
-    return bytes.len % 2 == 0 && is_line_end(last[big - 1]) && !last[-big];
-}
-
 static wyrm_status read_to_line_end(text_place *place, strbuf *text, wyrm_error *err) {
     strbuf bytes = {0};
     for (int c; bytes.len <= MAX_INPUT_BYTES && (c = getchar()) != EOF;) {
         strbuf_putc(&bytes, (char)c);
-        if (bytes.failed || ends_line(strbuf_view(&bytes), place->encoding))
+        if (bytes.failed || text_ends_line(strbuf_view(&bytes), place))
             break;
     }
     const wyrm_status status = bytes.failed ? FAIL_MEMORY(err)
                                : bytes.len > MAX_INPUT_BYTES
                                    ? too_long(err)
-                                   : decode("-", strbuf_view(&bytes), place, text, err);
+                                   : text_decode("standard input", strbuf_view(&bytes), place, text, err);
     strbuf_free(&bytes);
     return status;
 }
@@ -123,7 +61,8 @@ wyrm_status input_read_text(const char *path, strbuf *text, wyrm_error *err) {
     strbuf bytes = {0};
     wyrm_status status = input_read_bytes(path, &bytes, err);
     if (status == WYRM_OK)
-        status = decode(path, strbuf_view(&bytes), &(text_place){0}, text, err);
+        status = text_decode(strcmp(path, "-") == 0 ? "standard input" : path, strbuf_view(&bytes),
+                             &(text_place){0}, text, err);
     strbuf_free(&bytes);
     return status;
 }

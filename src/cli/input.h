@@ -2,7 +2,7 @@
 #ifndef CLI_INPUT_H
 #define CLI_INPUT_H
 
-#include "base/str.h"
+#include "base/encoding.h"
 
 enum { MAX_INPUT_BYTES = 256 << 20 };
 
@@ -18,15 +18,6 @@ wyrm_status input_read_prompt(const char *path, strbuf *text, wyrm_error *err);
 
 /* Fills an empty buffer with a Jinja template, from its own file or from a model's JSON settings. */
 wyrm_status input_read_template(const char *path, strbuf *source, wyrm_error *err);
-
-typedef enum text_encoding { TEXT_UNSEEN, TEXT_UTF8, TEXT_UTF16_LITTLE, TEXT_UTF16_BIG } text_encoding;
-
-/* How far a text has been read. Start from {0}. */
-typedef struct text_place {
-    text_encoding encoding;
-    size_t lines;
-    bool after_return;
-} text_place;
 
 /* As input_read_text, for the next line of standard input. Appends nothing at its end. */
 wyrm_status input_read_line(text_place *place, strbuf *text, wyrm_error *err);

@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static const char awaited[] = "another pull of this model";
+
 typedef struct pull_job {
     const pull_request *request;
     http_client *client;
@@ -79,7 +81,7 @@ static wyrm_status claim_output(pull_job *job, wyrm_error *err) {
         TRY(path_format(job->stem, err, "%.*s", (int)parsed.stem.len, output));
         job->is_exact_path = job->n_parts == 1;
     }
-    return workspace_open(&job->workspace, job->stem, ".wyrm-part", &job->request->watch, err);
+    return workspace_open(&job->workspace, job->stem, ".wyrm-part", &job->request->watch, awaited, err);
 }
 
 static const file_kind model_kind = {.name = "a GGUF file", .magic = "GGUF"};
@@ -99,7 +101,7 @@ static wyrm_status check_outputs(const pull_job *job, wyrm_error *err) {
 
 static wyrm_status claim_name(pull_job *job, wyrm_error *err) {
     TRY(store_stem_path(&job->store, job->source.name, job->stem, err));
-    TRY(workspace_open(&job->workspace, job->stem, ".part", &job->request->watch, err));
+    TRY(workspace_open(&job->workspace, job->stem, ".part", &job->request->watch, awaited, err));
     TRY(path_format(job->receipt_path, err, "%s.json", job->stem));
     json_decref(job->receipt);
     job->receipt = sidecar_read(job->receipt_path);

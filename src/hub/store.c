@@ -241,7 +241,7 @@ wyrm_status store_remove(const store *s, const stored_model *model, wyrm_error *
     TRY(path_format(stem, err, "%s/%s", s->folder, model->stem));
     TRY(path_format(receipt, err, "%s.json", stem));
     workspace unfinished;
-    TRY(workspace_open(&unfinished, stem, ".part", NULL, err));
+    TRY(workspace_open(&unfinished, stem, ".part", NULL, NULL, err));
     wyrm_status status = remove_companions(stem, err);
     if (status == WYRM_OK)
         status = store_remove_parts(s, model->stem, 0, err);

@@ -9,13 +9,13 @@
 
 enum { POLL_MICROSECONDS = 100000 };
 
-static wyrm_status lock(int fd, const watcher *watch, wyrm_error *err) {
+static wyrm_status lock(int fd, const watcher *watch, const char *awaited, wyrm_error *err) {
     /* Android's shared storage has no locks, so any other failure is passed over. */
     for (bool told = false; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; told = true) {
         if (!watch)
             return FAIL(err, WYRM_ERR_IO, "this model is being pulled; stop that first, or let it finish");
         if (!told)
-            LOG_INFO("waiting for another pull of this model");
+            LOG_INFO("waiting for %s", awaited);
         TRY(watcher_report(watch, NULL, 0, 0, err));
         usleep(POLL_MICROSECONDS);
     }
@@ -23,7 +23,7 @@ static wyrm_status lock(int fd, const watcher *watch, wyrm_error *err) {
 }
 
 wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, const watcher *watch,
-                           wyrm_error *err) {
+                           const char *awaited, wyrm_error *err) {
     w->folder = NULL;
     TRY(path_format(w->path, err, "%s%s", stem, suffix));
     /* The process that held the folder may have deleted it on leaving. */
@@ -36,7 +36,7 @@ wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, c
             continue;
         if (fd < 0)
             return file_fail(err, "open", w->path);
-        wyrm_status status = lock(fd, watch, err);
+        wyrm_status status = lock(fd, watch, awaited, err);
         if (status == WYRM_OK && !file_is_displaced(fd, w->path) && !(w->folder = fdopendir(fd)))
             status = file_fail(err, "open", w->path);
         if (!w->folder)

@@ -1,5 +1,6 @@
 /* The folder beside a model's place in which it is put together. Holding it open locks out other pulls of
- * the same model; the finished files leave it by renaming, so no one sees half a model. */
+ * the same model; the finished files leave it by renaming, so no one sees half a model. An index of documents
+ * is locked in the same way. */
 #ifndef HUB_WORKSPACE_H
 #define HUB_WORKSPACE_H
 
@@ -13,11 +14,11 @@ typedef struct workspace {
     DIR *folder; /* NULL while closed */
 } workspace;
 
-/* Creates the folder `stem` + `suffix` if need be, and waits while another process holds it. A NULL `watch`
- * is for removing a model: it fails instead of waiting, and stays closed if a full disk has no room for the
- * folder. */
+/* Creates the folder `stem` + `suffix` if need be, and waits while another process holds it, which the
+ * log calls `awaited`. A NULL `watch` is for removing a model: it fails instead of waiting, and stays closed
+ * if a full disk has no room for the folder. */
 wyrm_status workspace_open(workspace *w, const char *stem, const char *suffix, const watcher *watch,
-                           wyrm_error *err);
+                           const char *awaited, wyrm_error *err);
 
 /* Deletes what is in the folder. */
 void workspace_clear(const workspace *w);

@@ -4,7 +4,7 @@ target_sources(wyrm_frontend PRIVATE absent_fields.c answer.c anthropic.c ollama
                                      generation.c guard.c history.c images.c info.c native.c openai.c output.c
                                      peer.c prompts.c request.c respond.c routes.c server.c settings.c slots.c
                                      text.c tokens.c wake_lock.c)
-target_sources(wyrm_frontend PRIVATE catalog.c embeddings.c listing.c model_names.c model_table.c
+target_sources(wyrm_frontend PRIVATE attachments.c catalog.c embeddings.c listing.c model_names.c model_table.c
                                      ollama_models.c ollama_pull.c request_model.c served_model.c session.c)
 
 wyrm_embed(wyrm_frontend page_html page/index.html)

@@ -17,6 +17,8 @@ typedef struct tenant {
     wyrm_scheduler_info tally; /* of its own jobs, under the server's `tally_lock` */
 } tenant;
 
+typedef struct attachment_cache attachment_cache;
+
 struct server {
     server_options options;
     model_table *models;
@@ -31,6 +33,8 @@ struct server {
     atomic_bool ready, stopping;
     atomic_int open_requests;    /* that have arrived in full, and are not yet answered in full */
     atomic_size_t body_bytes[2]; /* held by trusted requests, and by keyless ones */
+    atomic_int n_attaching;
+    _Atomic(attachment_cache *) attached; /* NULL while a request has it */
 };
 
 typedef struct request request;
@@ -146,11 +150,15 @@ handler embeddings_create, embeddings_rerank;
 handler slots_list, slots_act;
 handler ollama_version, ollama_tags, ollama_ps, ollama_show, ollama_delete;
 handler ollama_pull;
+handler attachments_read, attachments_prompt;
 handler catalog_list;
 handler session_begin, session_answer;
 
 /* Stops a pull that has not ended. NULL is allowed. */
 void pulling_free(pulling *p);
+
+/* NULL is allowed. */
+void attachment_cache_free(attachment_cache *cache);
 
 /* Sets `r->route`, even if the method is the wrong one. */
 wyrm_status route_find(request *r, wyrm_error *err);

@@ -63,6 +63,8 @@ static const route routes[] = {
     {"POST", "/embedding", embeddings_create, READS},
     {"POST", "/rerank", embeddings_rerank, READS},
     {"POST", "/reranking", embeddings_rerank, READS},
+    {"POST", "/attachments", attachments_read, ROUTE_MODEL},
+    {"POST", "/attachments/prompt", attachments_prompt, COMPUTES},
     {"POST", "/responses", responses_create, COMPUTES | ROUTE_RESPONSES},
     {"POST", "/api/chat", ollama_chat, READS | ROUTE_OLLAMA},
     {"POST", "/api/generate", ollama_generate, READS | ROUTE_OLLAMA},

@@ -306,6 +306,7 @@ void server_stop(server *srv) {
         MHD_destroy_response(srv->out_of_memory);
     connections_close(&srv->connections);
     table_close(srv->models);
+    attachment_cache_free(srv->attached);
     free(srv->tenants);
     free(srv);
 }

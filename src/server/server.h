@@ -44,6 +44,8 @@ typedef struct server_options {
 
     const char *model_path, *alias; /* of the named model; without one, all that are installed are served */
     int most_loaded;                /* models at once; 0 for as many as fit */
+    const char *embedder;           /* that searches attached files; NULL for the default */
+    int n_passages;                 /* the most that a search gives */
     bool wake_lock;                 /* hold Termux's while any is loaded */
     /* Fills in zeroed settings each time a model is opened, on any thread. */
     wyrm_status (*configure)(const void *user, wyrm_model *model, model_settings *settings, wyrm_error *err);

@@ -274,6 +274,18 @@ ssize_t write(int fd, const void *bytes, size_t size) {
     return wrote;
 }
 
+/* SQLite writes so. */
+ssize_t pwrite64(int fd, const void *bytes, size_t size, off64_t at) {
+    FIND_NEXT(pwrite64);
+    const bool is_first = !fired;
+    if (!is_due(FILLS))
+        return next(fd, bytes, size, at);
+    if (is_first)
+        (void)!next(fd, bytes, size / 2, at);
+    strike();
+    return -1;
+}
+
 int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags) {
     FIND_NEXT(accept4);
     if (atomic_exchange(&awaits_a_client, false))

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/util.h"
 #include "cli/chat/conversation.h"
+#include "cli/chat/documents.h"
 #include "cli/chat/editor.h"
 #include "cli/chat/reply_view.h"
 #include "cli/chat/run.h"
@@ -21,6 +22,7 @@ typedef struct chat {
     session *session;
     const run_args *args;
     conversation talk;
+    documents documents;
     editor *editor;
     bool colour, done;
 } chat;
@@ -62,13 +64,26 @@ static wyrm_status generate_reply(chat *c, const wyrm_prompt *prompt, wyrm_error
     return status == WYRM_OK ? output_flush(err) : status;
 }
 
+static int reply_room(const session *s) {
+    return MIN(s->context / 4, s->request.max_tokens < 0 ? REPLY_ROOM : s->request.max_tokens);
+}
+
+static wyrm_status name_sources(const chat *c, wyrm_error *err) {
+    strbuf lines = {0};
+    documents_write_sources(&c->documents, &c->talk, &lines);
+    const bool failed = lines.failed;
+    for (char *rest = lines.data, *line; !failed && (line = strsep(&rest, "\n")) && rest;)
+        remark(c, "%s", line);
+    strbuf_free(&lines);
+    return failed ? FAIL_MEMORY(err) : WYRM_OK;
+}
+
 /* Replies to the last message. */
 static wyrm_status answer(chat *c, wyrm_error *err) {
     const session *s = c->session;
-    const int limit = s->request.max_tokens, room = MIN(s->context / 4, limit < 0 ? REPLY_ROOM : limit);
     const size_t forgotten = c->talk.forgotten;
     wyrm_prompt *prompt;
-    wyrm_status status = conversation_prompt(&c->talk, s->template, s->context, room, &prompt, err);
+    wyrm_status status = conversation_prompt(&c->talk, s->template, s->context, reply_room(s), &prompt, err);
     if (c->talk.forgotten > forgotten)
         remark(c, "The context is full, so the oldest turns were dropped%s.",
                conversation_role_is(&c->talk, 0, "system") ? "; the system prompt stays" : "");
@@ -77,6 +92,7 @@ static wyrm_status answer(chat *c, wyrm_error *err) {
     wyrm_prompt_free(prompt);
     TRY(status);
     TRY(session_report(s, err));
+    TRY(name_sources(c, err));
     if (s->finish == WYRM_FINISH_CONTEXT)
         remark(c, "The reply filled the context of %d tokens; -c raises it.", s->context);
     if (c->args->single_turn && !s->args->json && !interrupt_pending())
@@ -86,7 +102,7 @@ static wyrm_status answer(chat *c, wyrm_error *err) {
 
 static wyrm_status say(chat *c, str message, wyrm_error *err) {
     const size_t before = json_array_size(c->talk.messages);
-    TRY(conversation_add(&c->talk, "user", message, str_of(""), err));
+    TRY(documents_add_message(&c->documents, c->session, &c->talk, reply_room(c->session), message, err));
     const wyrm_status status = answer(c, err);
     if (status != WYRM_OK)
         conversation_truncate(&c->talk, before);
@@ -97,6 +113,7 @@ static wyrm_status say(chat *c, str message, wyrm_error *err) {
 static wyrm_status clear_command(chat *c, const char *argument, wyrm_error *err) {
     (void)argument, (void)err;
     conversation_clear(&c->talk);
+    documents_detach_all(&c->documents);
     remark(c, "The conversation is cleared.");
     return WYRM_OK;
 }
@@ -172,6 +189,17 @@ static wyrm_status image_command(chat *c, const char *argument, wyrm_error *err)
     return WYRM_OK;
 }
 
+static wyrm_status read_command(chat *c, const char *argument, wyrm_error *err) {
+    char path[PATH_BYTES];
+    const char *name;
+    if (!*argument)
+        return FAIL(err, WYRM_ERR_FORMAT, "/read needs a file, as in /read ~/storage/downloads/lease.pdf");
+    TRY(chat_path(argument, path, err));
+    TRY(documents_attach(&c->documents, path, &name, err));
+    remark(c, "%s goes with your next message.", name);
+    return WYRM_OK;
+}
+
 static wyrm_status stats_command(chat *c, const char *argument, wyrm_error *err) {
     (void)argument, (void)err;
     const session *s = c->session;
@@ -201,6 +229,7 @@ static const struct {
     {"/clear", "        start again", clear_command, false},
     {"/retry", "        replace the last reply", retry_command, false},
     {"/image", " FILE   show the model a photo", image_command, true},
+    {"/read", " FILE    attach a text or a PDF", read_command, true},
     {"/save", " [FILE]  save the conversation", save_command, true},
     {"/load", " [FILE]  go on from a saved one", load_command, true},
     {"/stats", "        speed, context and memory", stats_command, false},
@@ -273,6 +302,8 @@ static wyrm_status converse(chat *c, str system, str first, strbuf *message, wyr
                c->session->info.options.device);
     }
     interrupt_defer();
+    if (!first.len && !c->args->single_turn)
+        TRY(documents_update(&c->documents, err));
     if (first.len)
         TRY(settle(c, say(c, first, err), err));
     else if (first.ptr && c->args->single_turn)
@@ -301,8 +332,8 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
         .colour = args->colour == WYRM_AUTO ? terminal_has_colour(stdout) : args->colour == WYRM_ON,
     };
     strbuf message = {0};
-    wyrm_status status = WYRM_OK;
-    if (args->session.schema)
+    wyrm_status status = documents_open(&c.documents, &args->search, &args->session.engine, err);
+    if (status == WYRM_OK && args->session.schema)
         status = json_decode(str_of(args->session.schema), 0, &c.talk.schema, NULL, err);
     if (status == WYRM_OK)
         status = editor_open(c.colour, args->session.cache.disk_mib != 0, words, &c.editor, err);
@@ -311,6 +342,7 @@ wyrm_status chat_loop(session *s, const run_args *args, str system, str first, w
     strbuf_free(&message);
     json_decref(c.talk.schema);
     editor_close(c.editor);
+    documents_close(&c.documents);
     json_decref(c.talk.messages);
     json_decref(c.talk.variables);
     json_decref(c.talk.stored);
@@ -331,10 +363,10 @@ const command chat_command = {
     .name = "chat",
     .summary = "converse with a model",
     .usage = "MODEL [MESSAGE]",
-    .description =
-        "Converses, with line editing and history. Ctrl-C stops a reply, Ctrl-D leaves, and /help "
-        "lists the commands: /clear, /retry, /image, /save, /load and /stats. Without a terminal, each "
-        "line of standard input is a message.",
+    .description = "Converses, with line editing and history. Ctrl-C stops a reply, Ctrl-D leaves, and /help "
+                   "lists the commands: /clear, /retry, /image, /read, /save, /load and /stats. Without a "
+                   "terminal, each "
+                   "line of standard input is a message.",
     .groups = run_groups,
     .args_size = sizeof(run_args),
     .model_first = true,

@@ -101,6 +101,7 @@ const group_use run_groups[] = {
     {&model_group, offsetof(run_args, session.model)},
     {&run_group, 0},
     {&image_group, offsetof(run_args, session.image)},
+    {&search_group, offsetof(run_args, search)},
     {&template_group, offsetof(run_args, template)},
     {&sampling_group, offsetof(run_args, session.sampling)},
     {&draft_group, offsetof(run_args, session.draft)},
@@ -171,6 +172,7 @@ static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wy
 static wyrm_status check_raw(const run_args *args, wyrm_error *err) {
     const char *flag = args->system || args->system_file     ? "system prompt"
                        : args->images.count                  ? "--image"
+                       : args->search.folder                 ? "--docs"
                        : args->template.file                 ? "--chat-template-file"
                        : args->template.variables            ? "--chat-template-kwargs"
                        : args->template.reasoning == WYRM_ON ? "--reasoning"
@@ -257,6 +259,7 @@ const command run_command = {
         "-no-cnv continues the raw prompt instead.\n\n"
         "  wyrm run MODEL -st -p 'Name a colour.'\n"
         "  wyrm run MODEL --image photo.jpg 'What is this?'\n"
+        "  wyrm run MODEL --docs ~/notes 'When is the boiler due?'\n"
         "  git diff | wyrm run MODEL 'Review this.'\n"
         "  wyrm run MODEL -no-cnv -p 'Once' -n 50",
     .groups = run_groups,

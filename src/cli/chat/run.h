@@ -14,6 +14,7 @@ typedef struct path_list {
 typedef struct run_args {
     session_args session;
     template_args template;
+    search_args search;
     prompt_parts prompt;
     path_list images; /* for the first message */
     const char *system, *system_file;

@@ -331,6 +331,8 @@ static wyrm_status print_json(const session *s, wyrm_error *err) {
         "predicted_n", (int)s->generated.count, "predicted_ms", u->generate_seconds * 1e3,
         "predicted_per_second", reply_speed(u), "draft_n", (int)u->draft.tokens, "draft_n_accepted",
         (int)u->draft.accepted, "image_n", u->encoded, "image_ms", u->encode_seconds * 1e3);
+    if (s->sources)
+        json_put(&result, "sources", json_incref((json_t *)s->sources));
     return json_print(result, err);
 }
 

@@ -50,6 +50,7 @@ typedef struct session {
 
     wyrm_request request;       /* all but the prompt */
     const json_t *chat_request; /* the conversation's `request`, which the caller sets for each chat prompt */
+    const json_t *sources;      /* of the passages in the prompt, for --json; or NULL */
     strbuf grammar, stop_texts;
     const char *stops[WYRM_MAX_STOPS];
 

@@ -28,6 +28,14 @@ extern const option_group image_group;
 /* Gives a model that has just been opened its projector. */
 wyrm_status image_args_apply(const image_args *args, wyrm_model *model, wyrm_error *err);
 
+typedef struct search_args {
+    const char *folder, *embedder;
+    int n_passages;
+} search_args;
+extern const option_group search_group;
+/* The same without --docs. */
+extern const option_group search_tail_group;
+
 /* Devices, threads and memory. */
 typedef struct engine_args {
     wyrm_engine_options options;

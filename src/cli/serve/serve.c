@@ -27,6 +27,7 @@ typedef struct serve_args {
     server_options server;
     model_args model;
     image_args image;
+    search_args search;
     template_args template;
     sampling_args sampling;
     draft_args draft;
@@ -103,12 +104,19 @@ static const option_group serve_group = {"Server", serve_options, serve_defaults
 static const option_group serving_group = {"Each model", serving_options, NULL};
 
 static const group_use serve_groups[] = {
-    {&model_group, offsetof(serve_args, model)},       {&serve_group, 0},
-    {&key_group, offsetof(serve_args, keys)},          {&serving_group, 0},
-    {&cache_group, offsetof(serve_args, cache)},       {&image_group, offsetof(serve_args, image)},
-    {&template_group, offsetof(serve_args, template)}, {&sampling_group, offsetof(serve_args, sampling)},
-    {&draft_group, offsetof(serve_args, draft)},       {&embedding_group, offsetof(serve_args, embedding)},
-    {&engine_group, offsetof(serve_args, engine)},     {0},
+    {&model_group, offsetof(serve_args, model)},
+    {&serve_group, 0},
+    {&key_group, offsetof(serve_args, keys)},
+    {&serving_group, 0},
+    {&cache_group, offsetof(serve_args, cache)},
+    {&image_group, offsetof(serve_args, image)},
+    {&template_group, offsetof(serve_args, template)},
+    {&sampling_group, offsetof(serve_args, sampling)},
+    {&draft_group, offsetof(serve_args, draft)},
+    {&embedding_group, offsetof(serve_args, embedding)},
+    {&search_tail_group, offsetof(serve_args, search)},
+    {&engine_group, offsetof(serve_args, engine)},
+    {0},
 };
 
 extern const command serve_command;
@@ -179,8 +187,8 @@ static wyrm_status apply_line(const preset_line *line, serve_args *args, wyrm_er
     const char *named = args->model.name;
     const option_group *group;
     TRY(command_set(&serve_command, line->key, line->value, args, &group, err));
-    if (line->section &&
-        (group == &serve_group || group == &key_group || group == &common_group || args->model.name != named))
+    if (line->section && (group == &serve_group || group == &search_tail_group || group == &key_group ||
+                          group == &common_group || args->model.name != named))
         return FAIL(err, WYRM_ERR_ARGUMENT, "%s is for the whole server; move it to the top", line->key);
     return WYRM_OK;
 }
@@ -313,6 +321,8 @@ static wyrm_status name_model(serve_args *args, service *s, wyrm_error *err) {
 
 static wyrm_status prepare(serve_args *args, service *s, wyrm_error *err) {
     server_options *options = &args->server;
+    options->embedder = args->search.embedder;
+    options->n_passages = args->search.n_passages;
     TRY(name_model(args, s, err));
     TRY(key_ring_gather(&args->keys, &s->keys, err));
     options->keys = s->keys.keys;
