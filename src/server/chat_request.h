@@ -14,11 +14,6 @@ wyrm_status chat_request_from_ollama(request *r, bool is_chat, wyrm_error *err);
 /* Applies the body's `keep_alive` to the model that is held. */
 wyrm_status ollama_keep_alive(request *r, bool *unloads, wyrm_error *err);
 
-/* A part of a message's content, from a data URL or bare base64. */
-static inline json_t *chat_request_image(json_t *url) {
-    return json_pack("{s:s, s:{s:O}}", "type", "image_url", "image_url", "url", url);
-}
-
 /* Whether a request in that shape turns reasoning on. */
 bool chat_request_thinks(const json_t *body);
 

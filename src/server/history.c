@@ -76,7 +76,7 @@ static wyrm_status add_image(turn *t, str kind, json_t *url, wyrm_error *err) {
     if (!t->parts)
         t->parts = json_array();
     end_text_part(t);
-    json_push(&t->parts, json_pack("{s:s, s:O?}", "type", "image_url", "image_url", url));
+    json_push(&t->parts, image_part_with_url(json_is_object(url) ? json_member(url, "url") : url));
     return t->parts ? WYRM_OK : FAIL_MEMORY(err);
 }
 

@@ -34,6 +34,10 @@ wyrm_status base64_read(str text, char **bytes, size_t *size, wyrm_error *err) {
     return status;
 }
 
+json_t *image_part_with_url(json_t *url) {
+    return json_pack("{s:s, s:{s:O?}}", "type", "image_url", "image_url", "url", url);
+}
+
 json_t *image_part(str file) {
     const char *type = *file.ptr == 'R' ? "webp" : *file.ptr == '\x89' ? "png" : "jpeg";
     char *url = malloc(32 + DIV_UP(file.len, 3) * 4);
@@ -41,7 +45,8 @@ json_t *image_part(str file) {
         return NULL;
     const int head = snprintf(url, 32, "data:image/%s;base64,", type);
     EVP_EncodeBlock((uint8_t *)url + head, (const uint8_t *)file.ptr, (int)file.len);
-    json_t *part = json_pack("{s:s, s:{s:s}}", "type", "image_url", "image_url", "url", url);
+    json_t *text = json_string(url), *part = text ? image_part_with_url(text) : NULL;
+    json_decref(text);
     free(url);
     return part;
 }

@@ -10,7 +10,8 @@
  * neither. */
 wyrm_status base64_read(str text, char **bytes, size_t *size, wyrm_error *err);
 
-/* A part of a message's content, in OpenAI's form, or NULL if memory ran out. */
+/* A part of a message's content, in OpenAI's form, or NULL if memory ran out. `url` may be NULL. */
+json_t *image_part_with_url(json_t *url);
 json_t *image_part(str file);
 /* Its `ptr` is NULL if the part is no image. */
 str image_part_url(const json_t *part);

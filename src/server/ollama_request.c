@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "server/chat_request.h"
 #include "server/fields.h"
+#include "server/images.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -52,7 +53,7 @@ static wyrm_status read_content(const json_t *object, const char *key, json_t **
         return field_fail("images", "an array of images in base64", err);
     json_t *parts = json_array();
     for (size_t i = 0; i < json_array_size(images); i++)
-        json_push(&parts, chat_request_image(json_array_get(images, i)));
+        json_push(&parts, image_part_with_url(json_array_get(images, i)));
     json_push(&parts, json_pack("{s:s, s:o}", "type", "text", "text", json_text(text)));
     json_put(message, "content", parts);
     return WYRM_OK;

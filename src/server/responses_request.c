@@ -1,6 +1,7 @@
 /* A request to /v1/responses, as one to /v1/chat/completions. */
 #include "server/chat_request.h"
 #include "server/fields.h"
+#include "server/images.h"
 
 /* A template knows no namespaces, so there a tool's name begins with its own. */
 static json_t *flat_name(const json_t *space, const json_t *name) {
@@ -18,7 +19,7 @@ static json_t *chat_part(json_t *part) {
     if (field_is(part, "type", "input_file"))
         return json_pack("{s:s, s:O}", "type", "file", "file", part);
     if (field_is(part, "type", "input_image") && json_member(part, "image_url"))
-        return chat_request_image(json_member(part, "image_url"));
+        return image_part_with_url(json_member(part, "image_url"));
     return json_incref(part);
 }
 

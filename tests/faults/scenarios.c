@@ -419,7 +419,7 @@ static wyrm_status decode_a_file(world *w, wyrm_error *err) {
     const wyrm_status status = image_decode((str){(const char *)file.data, file.size},
                                             (image_shape){9, 7, FILTER_BICUBIC}, &pixels, err);
     if (status == WYRM_OK)
-        note(w, pixels.rgb, (size_t)(3 * pixels.width * pixels.height));
+        note(w, pixels.rgb, 3 * (size_t)pixels.width * (size_t)pixels.height);
     image_free(&pixels);
     file_unmap(&file);
     return status;
