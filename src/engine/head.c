@@ -49,6 +49,8 @@ wyrm_status head_open(head *h, const predictor *p, const backend *b, wyrm_engine
     options.batch = p->borrows_caches ? 1 : HELD_ROWS;
     options.outputs = 1;
     TRY(lane_plan(&h->lane, b, &h->tower, &options, err));
+    if (h->lane.fit.maps_all || h->lane.fit.maps_experts)
+        return FAIL(err, WYRM_ERR_MEMORY, "its weights do not fit in what the model leaves; lower -c");
     TRY(lane_load(&h->lane, NULL, err));
     return allocate(h) ? WYRM_OK : FAIL_MEMORY(err);
 }

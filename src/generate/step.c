@@ -314,12 +314,12 @@ void step_run(wyrm_scheduler *s, wyrm_scheduler_info *counts) {
         if (slot_is_in_prefill(s, i))
             encode_tile(s, i, counts);
     }
+    const double started = clock_seconds(); /* guessing counts too */
     add_replies(s, &b);
     add_prompts(s, &b);
     if (b.rows == 0)
         return;
 
-    const double started = clock_seconds();
     wyrm_error err;
     const wyrm_status status = wyrm_eval(s->engine, b.inputs, b.n_inputs, shortlist_for(s, &b), &err);
     if (!may_go_on(status)) {

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from draft import drafters, record
 from models import tiny_models
-from models.record import sketch, worst_row_error
+from models.record import row_errors, sketch, worst_row_error
 from models.test_logits import FLOATS
+from npu.rig import Dsp, npu_phone
 from support import BUILD, SANITIZED, Wyrm
 
 RECORDED = np.load(record.RECORDED)
@@ -29,12 +30,13 @@ def files(tmp_path_factory, tiny):
 
 @pytest.fixture
 def guesses(files, tmp_path):
-    def of(name, device, head_device, vocabulary=0):
+    def of(name, device, head_device, vocabulary=0, env=None):
         program = Wyrm(
-            (BUILD if "opencl" in device + head_device else SANITIZED) / "head_logits", tmp_path / "home"
+            (BUILD if {device, head_device} - {"ref", "cpu"} else SANITIZED) / "head_logits",
+            tmp_path / "home",
         )
         lengths = [*drafters.LENGTHS, *drafters.LENGTHS[AGAIN:]]
-        result = program(*files[name], device, head_device, vocabulary, tiny_models.PROMPT, *lengths)
+        result = program(*files[name], device, head_device, vocabulary, tiny_models.PROMPT, *lengths, env=env)
         return np.frombuffer(result.stdout, np.float32).reshape(-1, tiny_models.VOCABULARY)
 
     return of
@@ -58,6 +60,18 @@ def test_on_another_device_than_its_model(guesses, name, compiled_kernels):
     listed = guesses(name, "cpu", "opencl")
     assert (np.nanargmax(listed, axis=1) == on_cpu.argmax(axis=1)).all()
     assert worst_row_error(np.where(np.isnan(listed), on_cpu, listed), on_cpu) < FLOATS
+
+
+@pytest.mark.parametrize("name", ["qwen35", "gemma4"])
+def test_on_the_npu(guesses, wyrm, tmp_path, name):
+    """Its products are in halves, which the recurrent layers magnify."""
+    if not (BUILD / "npu/libnpu_driver.so").exists():
+        pytest.skip("this build has no stand-in NPU")
+    env = npu_phone(wyrm, tmp_path / "phone", Dsp.NATIVE).env
+    on_cpu = guesses(name, "npu", "cpu", env=env)
+    assert np.median(row_errors(sketch(on_cpu), recorded(name))) < FLOATS
+    listed = guesses(name, "npu", "npu", env=env)
+    assert np.median(row_errors(np.where(np.isnan(listed), on_cpu, listed), on_cpu)) < FLOATS
 
 
 def test_a_head_with_experts(guesses):

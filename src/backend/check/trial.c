@@ -232,8 +232,7 @@ static wyrm_status take_back_rows(trial *t, wyrm_error *err) {
 static wyrm_status try_step(trial *t, int number, step_result *want, wyrm_error *err) {
     const int n_rows = t->f->batches[number];
     TRY(lay_out_step(t, number, n_rows, err));
-    t->step.revocable =
-        t->f->plan.n_states && t->tested->device->backend->take_back && n_rows <= MOST_REVOCABLE_ROWS;
+    t->step.revocable = t->f->plan.n_states && n_rows <= MOST_REVOCABLE_ROWS;
     for (int r = 0; r < n_rows; r++) {
         float *row = t->stream + (size_t)r * t->stride;
         t->drawn[r] = t->independent_rows ? random_below(&t->random, DISTINCT_ROWS) : r;
