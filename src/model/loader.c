@@ -128,13 +128,13 @@ bool has_tensor(const loader *l, const char *name) {
     return tensor_exists(l, name, "");
 }
 
-int tensor_size(loader *l, const char *base, int dimension) {
-    char name[NAME_BYTES];
-    const gguf_tensor *t = gguf_find_tensor(l->file, tensor_name(l, base, "", name));
+int tensor_size(loader *l, const char *name, int dimension) {
+    char full[NAME_BYTES];
+    const gguf_tensor *t = gguf_find_tensor(l->file, tensor_name(l, name, "", full));
     if (!t)
-        DAMAGED(l, "tensor '%s' is missing", name);
+        DAMAGED(l, "tensor '%s' is missing", full);
     else if (t->dims[dimension] < 1 || t->dims[dimension] > MAX_SIZE)
-        DAMAGED(l, "tensor '%s' has an impossible size", name);
+        DAMAGED(l, "tensor '%s' has an impossible size", full);
     return t && l->status == WYRM_OK ? (int)t->dims[dimension] : 1;
 }
 

@@ -10,10 +10,11 @@ static void describe(loader *l, projector *p) {
     read_merger(l, p, "mm.0", "mm.2");
 }
 
-static void lay_out(tiler *t) {
+void lay_out_as_qwen(tiler *t) {
     add_markers(t, "<|vision_start|>");
     add_tile(t, fitted_tile(t, 0));
     add_markers(t, "<|vision_end|>");
 }
 
-const projector_rules qwen3vl_merger_rules = {"<|vision_start|>", describe, add_second_frame, lay_out};
+const projector_rules qwen3vl_merger_rules = {"<|vision_start|>", describe, add_second_frame,
+                                              lay_out_as_qwen};

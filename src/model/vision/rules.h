@@ -55,4 +55,7 @@ image_tile whole_tile(const tiler *t, int columns, int rows, resize_filter filte
  * first rounded to at least `thinnest` rows, which is 0 or 1. */
 image_tile fitted_tile(const tiler *t, int thinnest);
 
+/* qwen3vl_merger.c: a fitted tile between its markers. */
+void lay_out_as_qwen(tiler *t);
+
 #endif
