@@ -4,7 +4,8 @@
 
 #include <math.h>
 
-/* The chances are estimates, and a draft delays the token before it, so a draft must promise this much. */
+/* The chances are estimates, and a draft delays the token before it, so a draft must promise this much, for
+ * each sequence that it keeps waiting. */
 #define LEAST_GAIN 1.02f
 
 static int next_length(const draft_offer *o) {
@@ -44,7 +45,7 @@ float lengths_choose(const forecast *costs, draft_offer *const *offers, int coun
         return 0;
     /* Rows that are read in any case are no cost of a draft. */
     float extra = forecast_rows(costs, count) - forecast_rows(costs, rows) + spent, product = 1;
-    float best_rate = LEAST_GAIN / (forecast_rows(costs, count) + spent);
+    float best_rate = powf(LEAST_GAIN, (float)count) / (forecast_rows(costs, count) + spent);
     draft_offer *added[WYRM_DRAFT_ROWS];
     int n_added = 0, best = 0;
     for (draft_offer *o; (o = most_promising(offers, count, room - n_added));) {
