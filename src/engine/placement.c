@@ -80,14 +80,18 @@ static wyrm_status load_pair(wyrm_engine *e, const backend **failed, wyrm_error 
     return WYRM_OK;
 }
 
+/* Whether that pays, and how much it should draft, depends on the speeds of even a lone device. */
+static bool has_draft_model(const wyrm_engine *e) {
+    return drafters_wanted(e->model, &e->placement.asked) & WYRM_DRAFT_MODEL;
+}
+
 static wyrm_status open_named(wyrm_engine *e, const backend_list *list, const wyrm_engine_options *options,
                               const tuner *watcher, wyrm_error *err) {
     placement *p = &e->placement;
     const backend *const *named = list->items, *failed;
     p->split = named[1] != NULL;
     p->spares[0] = backend_offloads(named[0]) ? backend_fallback() : NULL;
-    /* Whether a draft model pays, and how much it should draft, depends on these speeds. */
-    const bool probes = drafters_wanted(e->model, options) & WYRM_DRAFT_MODEL && backend_is_timed(named[0]);
+    const bool probes = has_draft_model(e) && backend_is_timed(named[0]);
     if (!watcher)
         speeds_find(e->model, options, named, probes && speeds_may_probe(), &p->speeds);
     if (!p->split)
@@ -192,7 +196,7 @@ static int rank_devices(wyrm_engine *e, const wyrm_engine_options *options, cons
     placement *p = &e->placement;
     const backend_list usable = devices_for_auto(&e->model->text, options, &p->speeds.failures);
     const backend *const *candidates = usable.items;
-    const bool probes = candidates[1] && speeds_may_probe();
+    const bool probes = (candidates[1] || has_draft_model(e)) && speeds_may_probe();
     speeds_find(e->model, options, candidates, probes, &p->speeds);
     for (int i = 0; candidates[i] && !probes; i++) {
         if (!speed_of(&p->speeds, candidates[i], false)) {

@@ -175,14 +175,31 @@ def test_a_pulled_head_is_found(scripted, file, tmp_path):
     assert "going on without a drafter" in scripted(*words).stderr
 
 
-def test_a_sibling_drafts_only_if_the_stored_speeds_say_that_it_pays(wyrm, file):
+@pytest.mark.parametrize("device", ["auto", "cpu"])
+def test_a_sibling_drafts_only_if_the_stored_speeds_say_that_it_pays(wyrm, file, device):
     folder = wyrm.home / "models"
     folder.mkdir(parents=True)
     for size, name in [("1.7B", "qwen35"), ("135M", "small qwen3")]:
         shutil.copy(file(name), folder / f"HuggingFaceTB+SmolLM2-{size}-Instruct@Q8_0.gguf")
 
     def drafts(*flags, env=None):
-        words = ["run", "smollm2-1.7b", "-no-cnv", "-p", "AB", "-n", 30, "--temp", 0, *COMMON, *flags]
+        words = [
+            "run",
+            "smollm2-1.7b",
+            "-no-cnv",
+            "-p",
+            "AB",
+            "-n",
+            30,
+            "--temp",
+            0,
+            *COMMON,
+            "-dev",
+            device,
+            "-ngl",
+            0,
+            *flags,
+        ]
         return "drafts for it on cpu" in wyrm(*words, env=env).stderr
 
     assert not drafts(env=UNTIMED)
