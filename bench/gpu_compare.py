@@ -34,7 +34,7 @@ def make_model(folder: Path, name: str) -> Path:
     shape, mix, *layers = name.split(":")
     path = folder / f"{name.replace(':', '-')}.gguf"
     if not path.exists():
-        shaped_model.write_model(shape, mix, path.with_suffix(".part"), *map(int, layers))
+        shaped_model.write_model(shape, mix, path.with_suffix(".part"), int(layers[0]) if layers else 0)
         path.with_suffix(".part").rename(path)
     return path
 

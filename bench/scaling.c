@@ -24,8 +24,8 @@ static void check(wyrm_status status) {
 }
 
 static void parse_request(void) {
-    static server owner = {.engine.options.context = 1 << 20};
-    request r = {.server = &owner};
+    static server owner;
+    request r = {.server = &owner, .context = 1 << 20};
     strbuf_append(&r.body, body.data, body.len);
     check(guard_parse_body(&r, &err));
     json_decref(r.json);
