@@ -186,6 +186,10 @@ static void print_time(time_t time) {
     fputs(when, stdout);
 }
 
+static const char *before_name(void) {
+    return terminal_is_narrower(stdout, 72) ? "\n  " : "  ";
+}
+
 static void list_prompt(void *user, const wyrm_stored_prompt *prompt) {
     listing *list = user;
     if (list->only && strcmp(list->only, prompt->model) != 0)
@@ -199,8 +203,8 @@ static void list_prompt(void *user, const wyrm_stored_prompt *prompt) {
         return;
     }
     print_time((time_t)prompt->used);
-    print_masked("  %6d tokens  %s/%s  %s\n", prompt->tokens, prompt->key_type, prompt->value_type,
-                 store_name_of(prompt->model).text);
+    print_masked("  %6d tokens  %s/%s%s%s\n", prompt->tokens, prompt->key_type, prompt->value_type,
+                 before_name(), store_name_of(prompt->model).text);
 }
 
 static void list_index(void *user, const stored_index *index) {
@@ -213,7 +217,7 @@ static void list_index(void *user, const stored_index *index) {
         return;
     }
     print_time(index->updated);
-    print_masked("  %13s  index    %s\n", format_size(index->bytes).text, index->folder);
+    print_masked("  %13s  index  %s%s\n", format_size(index->bytes).text, before_name(), index->folder);
 }
 
 static wyrm_status list_stored(const cache_args *args, const char *path, listing *list, wyrm_error *err) {

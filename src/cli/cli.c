@@ -124,7 +124,7 @@ int cli_main(int argc, char **argv) {
         return 0;
     fflush(stdout);
     progress_finish(&(progress){0});
-    if (err.message[0])
+    if (err.message[0] && !output_was_closed(&err))
         fprintf(stderr, "wyrm: %s\n", err.message);
     return status == WYRM_ERR_ARGUMENT ? 2 : 1;
 }

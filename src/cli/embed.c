@@ -107,6 +107,20 @@ static bool show_progress(void *user, size_t done) {
     return false;
 }
 
+/* No number is cut in two, and a blank line parts the vectors. */
+static void print_for_terminal(const embeddings *e) {
+    wrap w = {.file = stdout, .width = terminal_columns(stdout)};
+    for (size_t i = 0; i < e->count * (size_t)e->width; i++) {
+        char number[32];
+        snprintf(number, sizeof number, "%.9g ", e->values[i]);
+        if (i && i % (size_t)e->width == 0)
+            putchar('\n');
+        wrap_write(&w, 0, str_of(number));
+        if ((i + 1) % (size_t)e->width == 0)
+            wrap_end_line(&w);
+    }
+}
+
 static wyrm_status print_results(const embed_args *args, const char *name, embedding_run *r,
                                  wyrm_error *err) {
     const embeddings *e = &r->result;
@@ -118,6 +132,10 @@ static wyrm_status print_results(const embed_args *args, const char *name, embed
         if (r->text.failed)
             return FAIL_MEMORY(err);
         json_print_text(r->text.data);
+        return WYRM_OK;
+    }
+    if (e->width > 1 && is_terminal(stdout)) {
+        print_for_terminal(e);
         return WYRM_OK;
     }
     for (size_t i = 0; i < e->count * (size_t)e->width; i++)
@@ -170,8 +188,8 @@ const command embed_command = {
         "and so "
         "is each line of a file, or of standard input if nothing else is given. One that is longer than the "
         "model's context is refused, not cut.\n\n"
-        "  wyrm pull sentence-transformers/all-MiniLM-L6-v2\n"
-        "  wyrm embed all-MiniLM-L6-v2 \"How do I reset my router?\"",
+        "  wyrm pull \\\n    sentence-transformers/all-MiniLM-L6-v2\n"
+        "  wyrm embed all-MiniLM-L6-v2 'Some text'",
     .groups = embed_groups,
     .args_size = sizeof(embed_args),
     .model_first = true,

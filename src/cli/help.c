@@ -9,37 +9,33 @@ static int help_width(FILE *out) {
     return MIN(terminal_columns(out), WIDEST);
 }
 
-/* Continues a line that has reached `column`, and ends it. */
-static void print_wrapped(FILE *out, str text, int column, int indent) {
-    const int width = help_width(out);
-    bool fresh = true;
-    for (size_t at = 0; at < text.len;) {
-        const int len = (int)MIN(strcspn(text.ptr + at, " "), text.len - at);
-        if (!fresh && column + 1 + len > width) {
-            fputc('\n', out);
-            column = 0;
-            fresh = true;
-        }
-        column += fprintf(out, "%*s%.*s", fresh ? MAX(indent - column, 0) : 1, "", len, text.ptr + at);
-        fresh = false;
-        at += (size_t)len + 1;
-    }
-    fputc('\n', out);
+/* `term`, and `text` in a column at `indent`: beside the term if there is room, and else below it. */
+static void print_entry(FILE *out, str term, str text, int indent) {
+    wrap w = {.file = out, .width = help_width(out)};
+    wrap_indent(&w, 2);
+    wrap_write(&w, 0, str_of("  "));
+    wrap_write(&w, 0, term);
+    wrap_flush(&w);
+    if ((int)term.len + 4 > indent)
+        wrap_end_line(&w);
+    wrap_indent(&w, indent - (int)strlen(w.margin));
+    wrap_pad(&w, indent);
+    wrap_write(&w, 0, text);
+    wrap_end_line(&w);
 }
 
 static void print_paragraphs(FILE *out, const char *text) {
     while (*text) {
         const str line = {text, strcspn(text, "\n")};
-        if (*text == ' ')
-            fprintf(out, "%.*s\n", (int)line.len, line.ptr);
-        else
-            print_wrapped(out, line, 0, 0);
+        wrap w = {.file = out, .width = help_width(out)};
+        (*text == ' ' ? wrap_verbatim : wrap_write)(&w, 0, line);
+        wrap_end_line(&w);
         text += line.len + (text[line.len] == '\n');
     }
 }
 
 static void print_option(FILE *out, const option *opt) {
-    strbuf names = {0};
+    strbuf names = {0}, help = {0};
     for (const char *c = opt->names; *c; c++) {
         if (*c == ' ')
             strbuf_putc(&names, ',');
@@ -47,15 +43,10 @@ static void print_option(FILE *out, const option *opt) {
     }
     if (opt->value)
         strbuf_printf(&names, opt->optional ? " [%s]" : " %s", opt->value);
-    const int indent = help_width(out) >= 72 ? HELP_COLUMN : NARROW_INDENT;
-    int column = 0;
-    if ((int)names.len + 4 <= indent)
-        column = fprintf(out, "  %s", strbuf_view(&names).ptr);
-    else
-        print_wrapped(out, strbuf_view(&names), 0, 2);
-    strbuf_truncate(&names, 0);
-    strbuf_printf(&names, "%s%s", opt->kind == OPTION_IGNORED ? "accepted and ignored: " : "", opt->help);
-    print_wrapped(out, strbuf_view(&names), column, indent);
+    strbuf_printf(&help, "%s%s", opt->kind == OPTION_IGNORED ? "accepted and ignored: " : "", opt->help);
+    print_entry(out, strbuf_view(&names), strbuf_view(&help),
+                help_width(out) >= 72 ? HELP_COLUMN : NARROW_INDENT);
+    strbuf_free(&help);
     strbuf_free(&names);
 }
 
@@ -66,8 +57,10 @@ static void print_group(FILE *out, const option_group *group) {
 }
 
 void help_print_command(FILE *out, const command *cmd) {
-    fprintf(out, "Usage: wyrm %s%s%s [FLAGS]\n\n", cmd->name, cmd->usage ? " " : "",
-            cmd->usage ? cmd->usage : "");
+    char usage[160];
+    snprintf(usage, sizeof usage, "Usage: wyrm %s%s%s [FLAGS]\n\n", cmd->name, cmd->usage ? " " : "",
+             cmd->usage ? cmd->usage : "");
+    print_paragraphs(out, usage);
     print_paragraphs(out, cmd->description ? cmd->description : cmd->summary);
     for (const group_use *use = cmd->groups; use && use->group; use++)
         print_group(out, use->group);
@@ -78,7 +71,7 @@ void help_print_commands(FILE *out) {
     print_paragraphs(out, "Usage: wyrm COMMAND [FLAGS]\n\n"
                           "Runs GGUF language models on this machine's CPU, GPU and NPU.\n\nCommands:");
     for (const command *const *cmd = commands; *cmd; cmd++)
-        print_wrapped(out, str_of((*cmd)->summary), fprintf(out, "  %s", (*cmd)->name), 14);
+        print_entry(out, str_of((*cmd)->name), str_of((*cmd)->summary), 14);
     print_paragraphs(
         out, "\nTo begin:\n"
              "  wyrm pull qwen2.5-coder-1.5b\n"

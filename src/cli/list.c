@@ -20,10 +20,18 @@ static const option list_options[] = {
 static const option_group list_group = {.title = "Listing", .options = list_options};
 static const group_use list_groups[] = {{&list_group, 0}, {0}};
 
-/* Each line of standard output begins with a name, for scripts and completion. */
-static void available_as_text(void) {
+static int longest_note(void) {
+    int longest = 0;
+    for (size_t i = 0; catalog_at(i); i++)
+        longest = MAX(longest, (int)strlen(catalog_at(i)->note));
+    return longest;
+}
+
+/* In a pipe, each line begins with a name, for scripts and completion. */
+static wyrm_status available_as_text(wyrm_error *err) {
     static const char *const fits[] = {
         [WYRM_FIT_PACKED] = "fits", [WYRM_FIT_MAPPED] = "tight", [WYRM_FIT_TOO_LARGE] = "too large"};
+    const bool narrow = terminal_is_narrower(stdout, 46 + longest_note());
     bool any_tight = false, any_speed = false;
     const catalog_model *model;
     for (size_t i = 0; (model = catalog_at(i)); i++) {
@@ -33,18 +41,19 @@ static void available_as_text(void) {
             snprintf(verdict, sizeof verdict, "%s, ~%s t/s", fits[e.fit], format_speed(e.generation).text);
         else
             snprintf(verdict, sizeof verdict, "%s", fits[e.fit]);
-        printf("%-18s %.1f GiB  %-15s  %s\n", model->short_name, model->download_mib / 1024.0, verdict,
-               model->note);
+        print_wrapped(2, "%-18s %.1f GiB  %-15s%s  %s\n", model->short_name, model->download_mib / 1024.0,
+                      verdict, narrow ? "\n" : "", model->note);
         any_tight |= e.fit == WYRM_FIT_MAPPED;
         any_speed |= e.generation > 0;
     }
-    fflush(stdout);
+    TRY(output_flush(err));
     if (any_tight)
         terminal_note(
             "a tight model is read from its file, which is slower, unless you close other programs");
     terminal_note(any_speed
                       ? "speeds are estimates of generation, scaled from the models that were timed here"
                       : "no speeds are stored yet; for estimates, pull any model and run 'wyrm tune'");
+    return WYRM_OK;
 }
 
 static bool find_projector(const store *s, const stored_model *model, char *path) {
@@ -71,9 +80,15 @@ static wyrm_status list_as_json(const store *s, wyrm_error *err) {
 static void list_as_text(const store *s) {
     if (!s->n_models)
         terminal_note("no models yet; choose one from 'wyrm list --available' and run 'wyrm pull NAME'");
+    const int details = (int)strlen("  99.99 GiB  unfinished");
     int width = 0;
-    for (size_t i = 0; i < s->n_models; i++)
-        width = MAX(width, (int)strlen(catalog_shortest_name(s->models[i].name)));
+    bool any_images = false;
+    for (size_t i = 0; i < s->n_models; i++) {
+        width = MAX(width, text_cells(str_of(catalog_shortest_name(s->models[i].name))));
+        any_images |= find_projector(s, &s->models[i], (char[PATH_BYTES]){0});
+    }
+    const bool narrow =
+        terminal_is_narrower(stdout, width + details + (any_images ? (int)strlen("  images") : 0));
     for (size_t i = 0; i < s->n_models; i++) {
         stored_model model = s->models[i];
         char note[32] = "unfinished";
@@ -81,8 +96,10 @@ static void list_as_text(const store *s) {
         if (*model.file && localtime_r(&model.modified, &day))
             strftime(note, sizeof note, "%Y-%m-%d", &day);
         mask_controls(model.name);
-        printf("%-*s  %9s  %s%s\n", width, catalog_shortest_name(model.name), format_size(model.bytes).text,
-               note, find_projector(s, &model, (char[PATH_BYTES]){0}) ? "  images" : "");
+        const char *name = catalog_shortest_name(model.name);
+        printf("%s%*s  %9s  %s%s\n", name, narrow ? 0 : width - text_cells(str_of(name)), narrow ? "\n" : "",
+               format_size(model.bytes).text, note,
+               find_projector(s, &model, (char[PATH_BYTES]){0}) ? "  images" : "");
     }
 }
 
@@ -91,10 +108,8 @@ static wyrm_status list_run(void *untyped, operands rest, wyrm_error *err) {
     const list_args *args = untyped;
     if (args->available && args->json)
         return json_print(catalog_as_json(0), err);
-    if (args->available) {
-        available_as_text();
-        return WYRM_OK;
-    }
+    if (args->available)
+        return available_as_text(err);
     store s;
     wyrm_status status = store_open(&s, err);
     if (status == WYRM_OK && args->json)

@@ -9,7 +9,7 @@
 #include "hub/store.h"
 #include "server/catalog.h"
 
-enum { MAX_TYPES = 32, MAX_ABILITIES = 8 };
+enum { MAX_TYPES = 32, MAX_ABILITIES = 8, LABEL_COLUMNS = 14 };
 
 typedef struct show_args {
     model_args model;
@@ -96,40 +96,54 @@ static json_t *facts_as_json(const facts *f) {
                      "projector", m->projector ? json_of_path(m->projector) : json_null());
 }
 
-static void print_estimate(const wyrm_estimate *e, bool generates) {
+/* Prints the text, and empties it. */
+static void print_fact(const char *label, strbuf *text) {
+    print_wrapped(LABEL_COLUMNS, "%-*s%s\n", LABEL_COLUMNS, label, strbuf_view(text).ptr);
+    strbuf_truncate(text, 0);
+}
+
+static void print_estimate(const wyrm_estimate *e, bool generates, strbuf *text) {
     static const char *const verdicts[] = {
         [WYRM_FIT_PACKED] = "yes",
         [WYRM_FIT_MAPPED] = "only with weights read from the file, which is slower",
         [WYRM_FIT_TOO_LARGE] = "no; lower -c, close other programs or choose a smaller model"};
-    printf("memory        %s for weights", format_size(e->weight_bytes).text);
+    strbuf_printf(text, "%s for weights", format_size(e->weight_bytes).text);
     if (e->other_bytes)
-        printf(", %s for a context of %d", format_size(e->other_bytes).text, e->context);
+        strbuf_printf(text, ", %s for a context of %d", format_size(e->other_bytes).text, e->context);
     if (e->free_bytes)
-        printf("; %s is free", format_size(e->free_bytes).text);
-    printf("\nfits          %s\n", verdicts[e->fit]);
+        strbuf_printf(text, "; %s is free", format_size(e->free_bytes).text);
+    print_fact("memory", text);
+    strbuf_puts(text, verdicts[e->fit]);
+    print_fact("fits", text);
     if (e->generation > 0)
-        print_masked("generation    about %s t/s, estimated from %s\n", format_speed(e->generation).text,
-                     e->basis);
+        strbuf_printf(text, "about %s t/s, estimated from %s", format_speed(e->generation).text, e->basis);
     else if (generates && e->fit != WYRM_FIT_TOO_LARGE)
-        puts("generation    unknown until 'wyrm tune' has timed a model here");
+        strbuf_puts(text, "unknown until 'wyrm tune' has timed a model here");
+    if (text->len)
+        print_fact("generation", text);
 }
 
-static void print_facts(const facts *f) {
+static wyrm_status print_facts(const facts *f, wyrm_error *err) {
     const wyrm_model_info *m = f->info;
     const double millions = (double)m->parameters * 1e-6;
-    print_masked("name          %s\nfile          %s\n", f->name.text, m->path);
+    print_wrapped(LABEL_COLUMNS, "name          %s\nfile          %s\n", f->name.text, m->path);
     if (m->projector)
-        print_masked("projector     %s\n", m->projector);
-    printf("architecture  %s, %d layers of %d\n", m->architecture, m->layers, m->width);
+        print_wrapped(LABEL_COLUMNS, "projector     %s\n", m->projector);
+    print_wrapped(LABEL_COLUMNS, "architecture  %s, %d layers of %d\n", m->architecture, m->layers, m->width);
     printf(millions < 1000 ? "parameters    %.3g M\n" : "parameters    %.3g B\n",
            millions < 1000 ? millions : millions / 1000);
+    strbuf text = {0};
     for (int i = 0; i < f->n_types; i++)
-        printf("%s%s %s", i ? ", " : "types         ", f->types[i].name, format_size(f->types[i].bytes).text);
-    printf("\ncontext       %d tokens\n", m->context);
+        strbuf_printf(&text, "%s%s %s", i ? ", " : "", f->types[i].name, format_size(f->types[i].bytes).text);
+    print_fact("types", &text);
+    printf("context       %d tokens\n", m->context);
     for (int i = 0; i < f->n_abilities; i++)
-        printf("%s%s", i ? ", " : "abilities     ", f->abilities[i]);
-    putchar('\n');
-    print_estimate(&f->estimate, m->task == WYRM_TASK_GENERATE);
+        strbuf_printf(&text, "%s%s", i ? ", " : "", f->abilities[i]);
+    print_fact("abilities", &text);
+    print_estimate(&f->estimate, m->task == WYRM_TASK_GENERATE, &text);
+    const bool failed = text.failed;
+    strbuf_free(&text);
+    return failed ? FAIL_MEMORY(err) : WYRM_OK;
 }
 
 static wyrm_status show(const show_args *args, const wyrm_model *model, wyrm_error *err) {
@@ -138,10 +152,7 @@ static wyrm_status show(const show_args *args, const wyrm_model *model, wyrm_err
     f.n_types = wyrm_model_types(model, f.types, MAX_TYPES);
     TRY(find_abilities(model, &f, err));
     TRY(wyrm_estimate_model(model, &args->options, &f.estimate, err));
-    if (args->json)
-        return json_print(facts_as_json(&f), err);
-    print_facts(&f);
-    return WYRM_OK;
+    return args->json ? json_print(facts_as_json(&f), err) : print_facts(&f, err);
 }
 
 static wyrm_status show_run(void *untyped, operands rest, wyrm_error *err) {

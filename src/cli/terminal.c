@@ -6,6 +6,7 @@
 #include "base/util.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -29,6 +30,10 @@ int terminal_columns(FILE *stream) {
     const char *columns = getenv("COLUMNS");
     const long count = columns ? strtol(columns, NULL, 10) : 0;
     return count >= 20 && count <= 1000 ? (int)count : 80;
+}
+
+bool terminal_is_narrower(FILE *stream, int columns) {
+    return is_terminal(stream) && terminal_columns(stream) < columns;
 }
 
 bool terminal_takes_escapes(FILE *stream) {
@@ -69,6 +74,29 @@ void print_masked(const char *format, ...) {
     write_masked(stdout, str_of(text));
 }
 
+static void write_wrapped(FILE *stream, unsigned style, int indent, const char *lines) {
+    wrap w = {.file = stream, .width = terminal_columns(stream), .colour = terminal_has_colour(stream)};
+    while (*lines) {
+        const str line = {lines, strcspn(lines, "\n")};
+        wrap_indent(&w, indent);
+        wrap_write(&w, style, line);
+        wrap_end_line(&w);
+        lines += line.len + (lines[line.len] == '\n');
+    }
+}
+
+void print_wrapped(int indent, const char *format, ...) {
+    char text[2 * PATH_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    if (is_terminal(stdout))
+        write_wrapped(stdout, 0, indent, text);
+    else
+        write_masked(stdout, str_of(text));
+}
+
 /* Jansson escapes C0 but not DEL or C1, which can only stand inside strings. */
 void json_print_text(const char *json) {
     const str text = str_of(json);
@@ -93,18 +121,30 @@ wyrm_status json_print(json_t *value, wyrm_error *err) {
     return WYRM_OK;
 }
 
+static bool reader_has_left(void) {
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    return poll(&output, 1, 0) > 0 && output.revents & (POLLERR | POLLHUP);
+}
+
+bool output_was_closed(const wyrm_error *err) {
+    return strstr(err->message, strerror(EPIPE)) && reader_has_left();
+}
+
 wyrm_status output_flush(wyrm_error *err) {
     const bool flushed = fflush(stdout) == 0;
+    int cause = flushed ? 0 : errno;
     /* Ctrl-C breaks off a write to a terminal that has fallen behind, which would have dropped that text
      * anyway. */
-    if ((flushed ? ferror(stdout) : errno == EINTR) && is_terminal(stdout)) {
+    if ((flushed ? ferror(stdout) : cause == EINTR) && is_terminal(stdout)) {
         clearerr(stdout);
         return WYRM_OK;
     }
     if (flushed && !ferror(stdout))
         return WYRM_OK;
+    if (!cause && reader_has_left()) /* stdio does not keep the cause of an earlier failure */
+        cause = EPIPE;
     return FAIL(err, WYRM_ERR_IO, "cannot write to standard output%s%s; check where it leads",
-                flushed ? "" : ": ", flushed ? "" : strerror(errno));
+                cause ? ": " : "", cause ? strerror(cause) : "");
 }
 
 static void erase_bar(void) {
@@ -155,7 +195,13 @@ void terminal_note(const char *format, ...) {
     format_line(line, sizeof line, format, args);
     va_end(args);
     erase_bar();
-    fprintf(stderr, terminal_has_colour(stderr) ? "\033[2m%s\033[0m\n" : "%s\n", line);
+    if (!is_terminal(stderr)) {
+        fprintf(stderr, "%s\n", line);
+        return;
+    }
+    flockfile(stderr);
+    write_wrapped(stderr, STYLE_DIM, 0, line);
+    funlockfile(stderr);
 }
 
 void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail) {

@@ -2,7 +2,7 @@
 #ifndef CLI_TERMINAL_H
 #define CLI_TERMINAL_H
 
-#include "base/str.h"
+#include "cli/wrap.h"
 #include "wyrm.h"
 
 #include <jansson.h>
@@ -12,6 +12,9 @@ bool is_terminal(FILE *stream);
 
 /* The terminal's width, else $COLUMNS, else 80. */
 int terminal_columns(FILE *stream);
+
+/* Whether it is a terminal with fewer columns than these. A pipe or a file is never narrow. */
+bool terminal_is_narrower(FILE *stream, int columns);
 
 /* True on a terminal, unless $TERM is "dumb". */
 bool terminal_takes_escapes(FILE *stream);
@@ -26,6 +29,9 @@ void terminal_write(FILE *stream, str text);
  * reports are often piped on to one. */
 void print_masked(const char *format, ...) PRINTF_LIKE(1);
 
+/* The same for whole lines, which a terminal gets broken between words, and going on at `indent`. */
+void print_wrapped(int indent, const char *format, ...) PRINTF_LIKE(2);
+
 /* These print JSON and a newline, with every control character escaped. The first takes ownership of `value`,
  * which is NULL if building it ran out of memory. */
 wyrm_status json_print(json_t *value, wyrm_error *err);
@@ -33,6 +39,9 @@ void json_print_text(const char *json);
 
 /* Flushes standard output, and fails if any write to it has failed. */
 wyrm_status output_flush(wyrm_error *err);
+
+/* Whether the failure is only that the reader of standard output has left, as `head` does. */
+bool output_was_closed(const wyrm_error *err);
 
 /* Sends log lines up to `level` to standard error, or none if `quiet`. At first only warnings are shown. */
 void terminal_show_log(wyrm_log_level level, bool quiet);

@@ -31,6 +31,11 @@ static double number_of(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
 }
 
+/* On a narrow screen, each row of a table takes two lines. */
+static bool is_narrow(void) {
+    return terminal_is_narrower(stdout, 80);
+}
+
 static void print_job(const json_t *job) {
     const char *chosen = json_member_str(job, "chosen").ptr;
     const json_t *variants = json_object_get(job, "variants");
@@ -42,12 +47,13 @@ static void print_job(const json_t *job) {
         untuned = untuned > 0 ? untuned : seconds;
         best = str_is(json_member_str(variant, "name"), chosen) ? seconds : best;
     }
-    print_masked("%-14s %5d  %-20s %9.3f %11.3f\n", json_member_str(job, "op").ptr,
-                 (int)json_integer_value(json_object_get(job, "rows")), chosen, 1e3 * best, 1e3 * untuned);
+    print_masked("%-14s %5d%s  %-20s %9.3f %11.3f\n", json_member_str(job, "op").ptr,
+                 (int)json_integer_value(json_object_get(job, "rows")), is_narrow() ? "\n" : "", chosen,
+                 1e3 * best, 1e3 * untuned);
     json_array_foreach(variants, i, variant) {
         if (json_member(variant, "error"))
-            print_masked("  %s failed: %s\n", json_member_str(variant, "name").ptr,
-                         json_member_str(variant, "error").ptr);
+            print_wrapped(4, "  %s failed: %s\n", json_member_str(variant, "name").ptr,
+                          json_member_str(variant, "error").ptr);
     }
 }
 
@@ -55,51 +61,57 @@ static void print_kernels(const json_t *report) {
     const json_t *kernels = json_object_get(report, "kernels");
     if (json_array_size(kernels) == 0)
         return;
-    print_masked("%-14s %5s  %-20s %9s %11s\n", "op", "rows", "variant", "ms", "untuned ms");
+    print_masked("%-14s %5s%s  %-20s %9s %11s\n", "op", "rows", is_narrow() ? "\n" : "", "variant", "ms",
+                 "untuned ms");
     for (size_t i = 0; i < json_array_size(kernels); i++)
         print_job(json_array_get(kernels, i));
-    print_masked("Stored for %s; later runs use these variants.\n\n", json_member_str(report, "name").ptr);
+    print_wrapped(0, "Stored for %s; later runs use these variants.\n\n",
+                  json_member_str(report, "name").ptr);
 }
 
 /* As the flags that would ask for them. */
-static void print_settings(const json_t *device) {
+static void describe_settings(const json_t *device, strbuf *flags) {
     const char *mask = json_member_str(device, "cpu_mask").ptr,
                *mask_batch = json_member_str(device, "cpu_mask_batch").ptr,
                *variant = json_member_str(device, "variant").ptr;
     if (number_of(device, "threads") > 0)
-        print_masked(" -t %.0f -tb %.0f", number_of(device, "threads"), number_of(device, "threads_batch"));
+        strbuf_printf(flags, " -t %.0f -tb %.0f", number_of(device, "threads"),
+                      number_of(device, "threads_batch"));
     if (strcmp(mask, "0") != 0)
-        print_masked(" -C 0x%s", mask);
+        strbuf_printf(flags, " -C 0x%s", mask);
     if (*mask_batch)
-        print_masked(" -Cb 0x%s", mask_batch);
+        strbuf_printf(flags, " -Cb 0x%s", mask_batch);
     if (number_of(device, "batch") > 0)
-        print_masked(" -ub %.0f", number_of(device, "batch"));
+        strbuf_printf(flags, " -ub %.0f", number_of(device, "batch"));
     if (*variant)
-        print_masked(" --kernels %s", variant);
+        strbuf_printf(flags, " --kernels %s", variant);
     if (number_of(device, "streams") > 0)
-        print_masked(" (streams %.0f, prefetch %.0f)", number_of(device, "streams"),
-                     number_of(device, "prefetch_bytes"));
+        strbuf_printf(flags, " (streams %.0f, prefetch %.0f)", number_of(device, "streams"),
+                      number_of(device, "prefetch_bytes"));
 }
 
 static void print_device(const json_t *device) {
-    print_masked("%-10s", json_is_true(json_object_get(device, "mapped"))
-                              ? "cpu mapped"
-                              : json_member_str(device, "device").ptr);
+    const char *name = json_is_true(json_object_get(device, "mapped"))
+                           ? "cpu mapped"
+                           : json_member_str(device, "device").ptr;
     if (json_member(device, "error")) {
-        print_masked(" failed: %s\n", json_member_str(device, "error").ptr);
+        print_wrapped(2, "%-10s failed: %s\n", name, json_member_str(device, "error").ptr);
         return;
     }
+    print_masked("%-10s", name);
     size_t i;
     json_t *item;
     json_array_foreach(json_object_get(device, "rates"), i, item) {
         print_masked(" %8.1f %7.1f", number_of(item, "pp512"), number_of(item, "tg128"));
     }
-    print_settings(device);
-    putchar('\n');
+    strbuf flags = {0};
+    describe_settings(device, &flags);
+    print_wrapped(2, "%s%s\n", flags.len && is_narrow() ? "\n " : "", strbuf_view(&flags).ptr);
+    strbuf_free(&flags);
     json_array_foreach(json_object_get(device, "trials"), i, item) {
         if (json_member(item, "error"))
-            print_masked("  %s failed: %s\n", json_member_str(item, "variant").ptr,
-                         json_member_str(item, "error").ptr);
+            print_wrapped(4, "  %s failed: %s\n", json_member_str(item, "variant").ptr,
+                          json_member_str(item, "error").ptr);
     }
 }
 
@@ -108,24 +120,24 @@ static void print_choice(const json_t *choice) {
         print_masked("  one prompt of %4.0f tokens  ", number_of(choice, "prompt"));
     else
         print_masked("  a chat or a server         ");
-    if (json_member(choice, "second"))
-        print_masked("%s for long prompts, and %s where it is faster\n", json_member_str(choice, "first").ptr,
-                     json_member_str(choice, "second").ptr);
-    else
+    if (!json_member(choice, "second"))
         puts(json_member_str(choice, "first").ptr);
+    else
+        print_wrapped(4, "%s%s for long prompts, and %s where it is faster\n", is_narrow() ? "\n    " : "",
+                      json_member_str(choice, "first").ptr, json_member_str(choice, "second").ptr);
 }
 
 static wyrm_status print_report(const char *json, wyrm_error *err) {
     json_t *report, *item;
     TRY(json_decode(str_of(json), 0, &report, NULL, err));
     print_kernels(report);
-    print_masked("%-10s %16s %16s\n%-10s %8s %7s %8s %7s %s\n", "tokens/s", "at depth 0", "at depth 4096",
-                 "device", "pp512", "tg128", "pp512", "tg128", "settings");
+    print_masked("%-10s %16s %16s\n%-10s %8s %7s %8s %7s%s\n", "tokens/s", "at depth 0", "at depth 4096",
+                 "device", "pp512", "tg128", "pp512", "tg128", is_narrow() ? "" : " settings");
     size_t i;
     json_array_foreach(json_object_get(report, "devices"), i, item) {
         print_device(item);
     }
-    puts("Estimated from a few layers, and stored; later runs use these settings.");
+    print_wrapped(0, "Estimated from a few layers, and stored; later runs use these settings.\n");
     json_array_foreach(json_object_get(report, "auto"), i, item) {
         if (i == 0)
             puts("\nAs far as memory allows, auto now chooses:");

@@ -39,12 +39,12 @@ static void print_model_figures(json_t *result) {
                     &positions, "baseline", &baseline, "mean_kl", &kl, "top1_agreement", &agreement,
                     "generated_tokens", &generated, "text", &text) != 0)
         return;
-    print_masked("  %d of %d layers and %.1f MiB of weights on the device\n", layers, model_layers,
-                 (double)bytes / MIB);
-    print_masked("  %lld kernels executed, all logits finite\n", (long long)launches);
-    print_masked("  against %s at %d positions: same top token %.1f%%, mean KL %.2g\n", baseline, positions,
-                 100 * agreement, kl);
-    print_masked("  %d generated tokens: %s\n", generated, json_str(text).ptr);
+    print_wrapped(4, "  %d of %d layers and %.1f MiB of weights on the device\n", layers, model_layers,
+                  (double)bytes / MIB);
+    print_wrapped(4, "  %lld kernels executed, all logits finite\n", (long long)launches);
+    print_wrapped(4, "  against %s at %d positions: same top token %.1f%%, mean KL %.2g\n", baseline,
+                  positions, 100 * agreement, kl);
+    print_wrapped(4, "  %d generated tokens: %s\n", generated, json_str(text).ptr);
 }
 
 static void print_kernel_figures(json_t *result) {
@@ -53,18 +53,18 @@ static void print_kernel_figures(json_t *result) {
     json_int_t launches;
     if (json_unpack(result, "{s:i, s:i, s:I}", "passed", &passed, "failed", &failed, "launches", &launches) ==
         0)
-        print_masked("  %d of %d checks match the reference; %lld kernels executed\n", passed,
-                     passed + failed, (long long)launches);
+        print_wrapped(4, "  %d of %d checks match the reference; %lld kernels executed\n", passed,
+                      passed + failed, (long long)launches);
     size_t i;
     json_t *check;
     json_array_foreach(json_object_get(result, "checks"), i, check) {
         const char *name, *variant, *error;
         if (json_unpack(check, "{s:s, s:s, s:s}", "case", &name, "variant", &variant, "error", &error) == 0 &&
             shown++ < MOST_SHOWN)
-            print_masked("  %s [%s]: %s\n", name, variant, error);
+            print_wrapped(4, "  %s [%s]: %s\n", name, variant, error);
     }
     if (shown > MOST_SHOWN)
-        print_masked("  and %d more, which are in the log\n", shown - MOST_SHOWN);
+        print_wrapped(4, "  and %d more, which are in the log\n", shown - MOST_SHOWN);
 }
 
 static void print_report(const json_t *report) {
@@ -74,14 +74,14 @@ static void print_report(const json_t *report) {
         const char *name = json_string_value(json_object_get(item, "name"));
         if (!name) /* it never opened, and the error says why */
             continue;
-        print_masked("%s (%s): %s in %.1f s\n", json_member_str(item, "device").ptr, name,
-                     json_is_true(json_object_get(item, "ok")) ? "passed" : "FAILED",
-                     json_number_value(json_object_get(item, "seconds")));
+        print_wrapped(2, "%s (%s): %s in %.1f s\n", json_member_str(item, "device").ptr, name,
+                      json_is_true(json_object_get(item, "ok")) ? "passed" : "FAILED",
+                      json_number_value(json_object_get(item, "seconds")));
         print_kernel_figures(item);
         print_model_figures(item);
     }
-    json_array_foreach(json_object_get(report, "skipped"), i, item) print_masked(
-        "%s: not checked: %s\n", json_member_str(item, "device").ptr, json_member_str(item, "reason").ptr);
+    json_array_foreach(json_object_get(report, "skipped"), i, item) print_wrapped(
+        2, "%s: not checked: %s\n", json_member_str(item, "device").ptr, json_member_str(item, "reason").ptr);
 }
 
 /* Leaves the files' path, without an extension, in `stem`. */
@@ -109,7 +109,7 @@ static void show_outcome(const verify_args *args, str log, const char *json) {
         json_print_text(json);
     json_decref(report);
     if (kept && !args->json)
-        print_masked("log: %s.log, and .json beside it\n", stem);
+        print_wrapped(2, "log: %s.log, and .json beside it\n", stem);
 }
 
 static wyrm_status verify_run(void *user, operands rest, wyrm_error *err) {

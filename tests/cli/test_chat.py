@@ -79,7 +79,7 @@ def test_lines_break_between_words_but_code_is_left_alone(terminal):
     lines = terminal(*saying(f"{prose}\n{wide}\n```\n{code}\n```")).enter("hi").splitlines()
     assert " ".join(lines[:4]) == prose
     assert max(map(len, lines[:4])) <= 45
-    assert lines[4:] == [wide[:22], wide[22:], "```", code, "```"]
+    assert lines[4:6] == [wide[:22], wide[22:]] and lines[7] == f"\x1b[36m{code}\x1b[0m"
 
 
 def test_loading_is_announced_and_then_erased(terminal):
@@ -93,7 +93,7 @@ def test_a_reply_cannot_drive_the_terminal(terminal):
 def test_reasoning_is_dimmed_or_kept_off_standard_output(terminal, wyrm, tiny, tmp_path):
     (tmp_path / "t.jinja").write_text(THINKING_TEMPLATE)
     flags = ["--chat-template-file", tmp_path / "t.jinja", *saying("Hmm.\n</think>\n\nYes.")]
-    assert terminal(*flags).enter("hi") == "\x1b[2mHmm.\n\x1b[0m\nYes."
+    assert terminal(*flags).enter("hi") == "\x1b[2mHmm.\x1b[0m\n\nYes."
     piped = wyrm("run", tiny("qwen2"), "-st", "-q", "-p", "hi", *flags)
     assert (piped.text, piped.stderr) == ("Yes.\n", "Hmm.\n")
 
@@ -174,7 +174,7 @@ def test_a_mistake_costs_nothing(terminal, tmp_path):
         ("/save notes", "exists"),
         ("X" * 200, "context holds 128"),
     ]:
-        assert remark in t.enter(line).replace("\n", " ")
+        assert remark in t.enter(line).replace("\x1b[0m\n\x1b[33m", " ")
     t.enter("/save chat.json")
     assert saved(tmp_path / "chat.json") == [("user", "first"), ("assistant", "ok")]
     assert (tmp_path / "notes").read_text() == "mine"

@@ -16,7 +16,7 @@ def test_every_command_has_help_that_fits_a_phone(wyrm):
     for name in commands(wyrm):
         text = wyrm(name, "--help", env={"COLUMNS": "45"}).text
         assert text.startswith(f"Usage: wyrm {name}")
-        assert max(map(len, text[text.index(":\n  -") :].splitlines()[1:])) <= 45
+        assert max(map(len, text.splitlines())) <= 45
         flags = [
             flag
             for line in re.findall(r"^  ((?:-\S+ )*-\S+)", text, re.M)
@@ -86,4 +86,6 @@ def test_a_failed_write_is_an_error(wyrm, tiny, sink):
         )
     os.close(writer)
     assert done.returncode == 1
-    assert re.fullmatch(r"wyrm: cannot write to standard output.*\n", done.stderr)
+    assert re.fullmatch(
+        "" if sink == "closed pipe" else r"wyrm: cannot write to standard output.*\n", done.stderr
+    )

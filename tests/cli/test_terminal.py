@@ -1,13 +1,10 @@
 """Nothing in a model, its output, a file's name or a request can drive the terminal."""
 
 import json
-import os
-import pty
 import re
-import subprocess
-import tty
 
 import pytest
+from cli.screen import on_screen
 from cli.steering import saying
 from models import tiny_models
 from phone.simulation import Model, build_phone
@@ -28,19 +25,7 @@ def on_terminal(wyrm):
     """Runs a command with both outputs on a terminal that asks for none of wyrm's own escapes."""
 
     def run(*args, code=0, env=None) -> str:
-        screen, device = pty.openpty()
-        tty.setraw(device)
-        environment = wyrm.environment({"TERM": "dumb", "COLUMNS": "200", **(env or {})})
-        command = [wyrm.path, *map(str, args)]
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=device, stderr=device, env=environment
-        )
-        os.close(device)
-        shown = b""
-        with open(screen, "rb", buffering=0) as reader, pytest.raises(OSError):  # once the child has gone
-            while True:
-                shown += reader.read(65536)
-        assert child.wait() == code, shown
+        shown = on_screen(wyrm, *args, columns=1000, code=code, env={"TERM": "dumb", **(env or {})})
         assert is_harmless(shown), shown
         return shown.decode(errors="replace")
 

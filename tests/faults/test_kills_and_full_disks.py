@@ -132,6 +132,21 @@ def test_a_saved_chat_is_the_old_or_the_new(wyrm, tiny, tmp_path, kind):
     assert saved(path) == new and not leftovers(path.parent)
 
 
+@KINDS
+def test_a_recent_chat_goes_on_from_the_old_or_the_new(wyrm, tiny, tmp_path, kind):
+    flags, earlier = ["--cache-disk", 1, *CPU, *saying("ok")], tmp_path / "earlier"
+    wyrm("chat", tiny("qwen2"), *flags, stdin=b"old")
+    wyrm.home.rename(earlier)
+    command = ["chat", "--continue", *flags]
+    for _ in each_fault(
+        wyrm, kind, *command, stdin=b"new", before=lambda: shutil.copytree(earlier, wyrm.home)
+    ):
+        wyrm(*command, stdin=b"last")
+        asked = [text for _, text in saved(max(wyrm.home.glob("recent-chats/*.json")))[::2]]
+        assert asked in (["old", "last"], ["old", "new", "last"])
+        assert not leftovers(wyrm.home / "recent-chats")
+
+
 def test_a_slot_file_survives_a_full_disk_and_a_kill(wyrm, serve, tool_model, tmp_path):
     # The hash of a newer model is not remembered yet, and a victim would be killed while it wrote that.
     eventually(lambda: time.time() - tool_model.stat().st_ctime > 2)

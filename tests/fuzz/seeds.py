@@ -17,6 +17,7 @@ from support import ROOT
 from vision import smolvlm, tiny_projectors
 
 import gguf
+from cli import test_markdown
 from hub import checkpoints
 from text import test_grammar, test_schema, vocabs
 
@@ -396,6 +397,11 @@ def images(_: Path) -> Iterator[bytes]:
 
 
 # Each target's seeds, the longest input worth trying, and the sources whose literals are its dictionary.
+def markdown(_: Path) -> Iterator[bytes]:
+    for text in [*test_markdown.SPANS, *test_markdown.NOT_MARKDOWN, *test_markdown.BLOCKS.split("\n\n")]:
+        yield from (screen + text.encode() for screen in (b"\x5b\x01", b"\x10\x05"))
+
+
 TARGETS = {
     "gguf": (gguf_files, 8000, ["model/*.c", "model/*/*.c", "gguf/reader.c", "text/tokenizer/[rv]*.c"]),
     "import": (checkpoint_files, 6000, ["hub/convert*.c", "hub/safetensors.c"]),
@@ -404,6 +410,7 @@ TARGETS = {
     "jinja": (jinja, 1500, ["text/jinja/*.c"]),
     "grammar": (grammar, 1000, ["text/grammar/*.c"]),
     "reply": (reply, 800, ["text/chat/format.c", "text/chat/reply.c", "text/chat/literal.c"]),
+    "markdown": (markdown, 600, ["cli/markdown/*.c"]),
     "request": (requests, 3000, ["server/*.c", "text/chat/*.c", "text/grammar/schema*.c"]),
     "stored": (stored, 1500, ["cli/chat/conversation.c", "text/chat/messages.c", "host/speeds/*.c"]),
 }

@@ -87,3 +87,13 @@ def test_the_example(wyrm, seeing, photos):
     said = Wyrm(BUILD / "example_describe", wyrm.home)(model, stdin=photos[0].read_bytes()).stdout
     flags = ["--image", photos[0], "-n", 100, "Describe this picture.", "--no-cache"]
     assert said.strip() and said.strip() == wyrm("run", model, *GREEDY, *flags).stdout.strip()
+
+
+def test_a_continued_chat_keeps_its_images_and_its_projector(wyrm, seeing, photos, tmp_path):
+    def chat(*flags, lines):
+        return wyrm("chat", *GREEDY, "-n", 8, *flags, stdin=lines.encode()).text
+
+    model = shutil.copy(seeing("lfm2"), tmp_path / "alone.gguf")
+    start = [model, "--mmproj", json.loads(wyrm("show", seeing("lfm2"), "--json").text)["projector"]]
+    whole = chat(*start, "--image", photos[0], lines="WHAT\nWHY")
+    assert chat(*start, "--image", photos[0], lines="WHAT") + chat("--continue", lines="WHY") == whole

@@ -7,6 +7,7 @@ import signal
 
 import pexpect
 import pytest
+from cli.screen import lines_left, on_screen
 from pytest import approx
 from support import PATIENCE
 
@@ -150,3 +151,9 @@ def test_ctrl_c_ends_the_progress_bar_and_stores_nothing(machine):
     child.expect("interrupted; no speeds were stored")
     child.expect(pexpect.EOF)
     assert child.wait() == 1 and list((wyrm.home / "tuning").iterdir()) == []
+
+
+def test_the_report_fits_a_phones_screen(machine):
+    env = machine.environment(cpu=f"{FAST},mask={0xF8},variant=0.8", npu="pp=30000,tg=120")
+    lines = lines_left(on_screen(machine.phone.wyrm, "tune", machine.model, env=env))
+    assert max(map(len, lines)) <= 45 and "--kernels other" in " ".join(" ".join(lines).split())

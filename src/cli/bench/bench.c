@@ -373,7 +373,7 @@ const command bench_command = {
     .description =
         "Measures how many tokens a second are read (pp) and generated (tg), for every combination "
         "of the values given. --profile shows each test's last repetition.\n\n"
-        "  wyrm bench MODEL --compare --report speed.html\n"
+        "  wyrm bench MODEL --compare --report a.html\n"
         "  wyrm bench MODEL --sustained 600\n"
         "  wyrm bench MODEL -t 2,4 -d 0,4096",
     .groups = bench_groups,

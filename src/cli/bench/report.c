@@ -84,6 +84,8 @@ static void print_csv(json_t *row, bool header) {
     putchar('\n');
 }
 
+enum { NARROW_TABLE_COLUMNS = 44 };
+
 typedef enum line_kind { LINE_HEADER, LINE_RULE, LINE_VALUES } line_kind;
 
 /* A negative width aligns left. */
@@ -101,10 +103,37 @@ static void print_percentage(line_kind line, const char *header, double value, b
     print_cell(line, 9, header, text);
 }
 
+/* Whether the settings that tell rows apart are too wide to be columns. */
+static bool settings_stand_apart(const bench_report *report) {
+    int columns = NARROW_TABLE_COLUMNS;
+    for (const char *const *name = report->columns; *name; name++)
+        columns += (int)strlen(*name) + 3;
+    return *report->columns && terminal_is_narrower(stdout, columns);
+}
+
+/* A line above the first row that has them. */
+static void print_settings(const bench_report *report, const json_t *row) {
+    const json_t *above = json_array_get(report->rows, json_array_size(report->rows) - 2);
+    char text[BENCH_TEXT_BYTES];
+    strbuf line = {0};
+    bool changed = false;
+    for (const char *const *name = report->columns; *name; name++) {
+        strbuf_printf(&line, "%s%s=%s", line.len ? " " : "", *name,
+                      bench_cell(json_object_get(row, *name), text));
+        changed |= !json_equal(json_object_get(row, *name), json_object_get(above, *name));
+    }
+    if (changed)
+        print_wrapped(0, "%s\n", strbuf_view(&line).ptr);
+    strbuf_free(&line);
+}
+
 /* On a phone's screen, only the columns that tell rows apart; the bars have the percentages. */
 static void print_markdown(const bench_report *report, const json_t *row, line_kind line) {
-    const bool wide = !is_terminal(stdout) || terminal_columns(stdout) >= (report->compare ? 124 : 100);
+    const bool wide = !terminal_is_narrower(stdout, report->compare ? 124 : 100);
+    const bool apart = !wide && settings_stand_apart(report);
     char text[BENCH_TEXT_BYTES];
+    if (apart && line == LINE_VALUES)
+        print_settings(report, row);
     if (wide) {
         print_cell(line, -22, "model", json_string_value(json_object_get(row, "model_type")));
         snprintf(text, sizeof text, "%.1f MiB", json_number_value(json_object_get(row, "model_size")) / MIB);
@@ -112,7 +141,7 @@ static void print_markdown(const bench_report *report, const json_t *row, line_k
         print_cell(line, 7, "threads", bench_cell(json_object_get(row, "n_threads"), text));
     }
     print_cell(line, -6, "device", json_string_value(json_object_get(row, "devices")));
-    for (const char *const *name = report->columns; *name; name++)
+    for (const char *const *name = report->columns; *name && !apart; name++)
         if (!wide || (strcmp(*name, "n_threads") != 0 && strcmp(*name, "model_type") != 0))
             print_cell(line, (int)strlen(*name), *name, bench_cell(json_object_get(row, *name), text));
     print_cell(line, wide ? 15 : 13, "test", bench_test_name(bench_row_test(row), text));

@@ -67,6 +67,30 @@ bool conversation_role_is(const conversation *c, size_t index, const char *role)
     return str_is(json_str(json_object_get(json_array_get(c->messages, index), "role")), role);
 }
 
+str conversation_text(const conversation *c, size_t index) {
+    const json_t *content = json_member(json_array_get(c->messages, index), "content");
+    str text = json_str(content);
+    for (size_t i = json_array_size(content); i && !text.len; i--)
+        text = json_member_str(json_array_get(content, i - 1), "text");
+    return text;
+}
+
+bool conversation_has_turns(const conversation *c) {
+    return json_array_size(c->messages) > conversation_role_is(c, 0, "system");
+}
+
+wyrm_status conversation_set_system(conversation *c, str text, wyrm_error *err) {
+    const bool had_one = conversation_role_is(c, 0, "system");
+    if (text.len &&
+        json_array_insert_new(c->messages, 0,
+                              json_pack("{s:s, s:o}", "role", "system", "content", json_text(text))) != 0)
+        return FAIL_MEMORY(err);
+    if (had_one)
+        json_array_remove(c->messages, text.len ? 1 : 0);
+    c->forgotten = 0;
+    return WYRM_OK;
+}
+
 void conversation_truncate(conversation *c, size_t count) {
     for (size_t size = json_array_size(c->messages); size > count; size--)
         json_array_remove(c->messages, size - 1);
@@ -175,7 +199,7 @@ static wyrm_status check_saved(const char *path, const json_t *saved, wyrm_error
     return WYRM_OK;
 }
 
-static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *err) {
+wyrm_status conversation_read_file(const char *path, json_t **file, wyrm_error *err) {
     strbuf text = {0};
     wyrm_status status = input_read_text(path, &text, err);
     json_t *saved = NULL;
@@ -188,9 +212,17 @@ static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *e
                       problem.line, problem.text);
     if (status == WYRM_OK)
         status = check_saved(path, saved, err);
-    *messages = status == WYRM_OK ? json_incref(json_object_get(saved, "messages")) : NULL;
+    *file = status == WYRM_OK ? json_incref(saved) : NULL;
     json_decref(saved);
     strbuf_free(&text);
+    return status;
+}
+
+static wyrm_status read_saved(const char *path, json_t **messages, wyrm_error *err) {
+    json_t *file;
+    const wyrm_status status = conversation_read_file(path, &file, err);
+    *messages = json_incref(json_member(file, "messages"));
+    json_decref(file);
     return status;
 }
 
@@ -243,10 +275,22 @@ static wyrm_status write_saved(const char *path, str text, wyrm_error *err) {
     return file_replace(path, text.ptr, text.len, err);
 }
 
+json_t *conversation_as_file(const conversation *c) {
+    return json_pack("{s:s, s:i, s:o}", "format", file_format, "version", version_for(c->messages),
+                     "messages", conversation_copy(c));
+}
+
+wyrm_status conversation_write_file(const char *path, const json_t *file, wyrm_error *err) {
+    char *text = json_encode(file, JSON_INDENT(1));
+    const wyrm_status status = text ? write_saved(path, str_of(text), err) : FAIL_MEMORY(err);
+    free(text);
+    return status;
+}
+
 wyrm_status conversation_save(conversation *c, const char *path, char *aside, wyrm_error *err) {
     bool another;
     TRY(holds_another(c, path, &another, err));
-    if (another && json_array_size(c->messages) <= conversation_role_is(c, 0, "system"))
+    if (another && !conversation_has_turns(c))
         return FAIL(err, WYRM_ERR_IO, "there is nothing to save, so '%s' was kept; /load goes on from it",
                     path);
     if (another && !aside)
@@ -254,18 +298,13 @@ wyrm_status conversation_save(conversation *c, const char *path, char *aside, wy
                     path);
     if (another)
         TRY(set_aside(path, aside, err));
-    json_t *stored = conversation_copy(c);
-    json_t *saved = json_pack("{s:s, s:i, s:O}", "format", file_format, "version", version_for(stored),
-                              "messages", stored);
-    char *text = json_encode(saved, JSON_INDENT(1));
-    const wyrm_status status = text ? write_saved(path, str_of(text), err) : FAIL_MEMORY(err);
+    json_t *file = conversation_as_file(c);
+    const wyrm_status status = conversation_write_file(path, file, err);
     if (status == WYRM_OK) {
         json_decref(c->stored);
-        c->stored = json_incref(stored);
+        c->stored = json_incref(json_member(file, "messages"));
     }
-    free(text);
-    json_decref(saved);
-    json_decref(stored);
+    json_decref(file);
     return status;
 }
 

@@ -24,6 +24,15 @@ wyrm_status conversation_add(conversation *c, const char *role, str content, str
 /* Whether there is a message at `index`, and it has this role. */
 bool conversation_role_is(const conversation *c, size_t index, const char *role);
 
+/* The text of a message; of one with parts, the last that is text. Terminated. */
+str conversation_text(const conversation *c, size_t index);
+
+/* Whether there is more than a system prompt. */
+bool conversation_has_turns(const conversation *c);
+
+/* Replaces the system prompt. Empty text removes it. */
+wyrm_status conversation_set_system(conversation *c, str text, wyrm_error *err);
+
 /* Keeps the first `count` messages. */
 void conversation_truncate(conversation *c, size_t count);
 /* Begins another conversation, with the same system prompt. */
@@ -36,6 +45,11 @@ json_t *conversation_copy(const conversation *c);
  * forgotten. The last turn never is, so the result may still be too long. */
 wyrm_status conversation_prompt(conversation *c, const wyrm_chat *chat, int context, int room,
                                 wyrm_prompt **prompt, wyrm_error *err);
+
+/* What a saved chat's file holds, or NULL; and its writing and checked reading. */
+json_t *conversation_as_file(const conversation *c);
+wyrm_status conversation_write_file(const char *path, const json_t *file, wyrm_error *err);
+wyrm_status conversation_read_file(const char *path, json_t **file, wyrm_error *err);
 
 /* Replaces only an earlier state of this conversation. Another chat is refused, unless `aside` is a buffer of
  * PATH_BYTES: `path` then ends in .json, and that chat is kept under the name left in `aside`. */

@@ -6,8 +6,10 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
+#include <errno.h>
 #include <histedit.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { HISTORY_LINES = 500 };
 
@@ -77,6 +79,12 @@ static void load_history(editor *ed) {
         folder_create(folder, NULL) == WYRM_OK &&
         path_format(ed->history_path, NULL, "%s/chat", folder) == WYRM_OK)
         history(ed->history, &event, H_LOAD, ed->history_path);
+}
+
+wyrm_status editor_clear_history(wyrm_error *err) {
+    char path[PATH_BYTES];
+    TRY(home_folder(HOME_STATE, "history/chat", path, err));
+    return unlink(path) == 0 || errno == ENOENT ? WYRM_OK : file_fail(err, "remove", path);
 }
 
 /* libedit's own saving would empty the file first, and not notice a full disk. */

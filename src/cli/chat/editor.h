@@ -12,6 +12,9 @@ wyrm_status editor_open(bool colour, bool keep_history, const char *const *words
                         wyrm_error *err);
 void editor_close(editor *ed);
 
+/* Removes the file of earlier messages. */
+wyrm_status editor_clear_history(wyrm_error *err);
+
 bool editor_is_interactive(const editor *ed);
 
 typedef enum editor_event { EDITOR_MESSAGE, EDITOR_INTERRUPT, EDITOR_END, EDITOR_FAILED } editor_event;

@@ -1,25 +1,22 @@
-/* Shows a reply as it streams. On a terminal, lines break between words and reasoning is dimmed; otherwise
- * the reply goes to standard output unchanged and its reasoning to standard error. */
+/* Shows a reply as it streams. A terminal gets its Markdown rendered and its reasoning dimmed; otherwise the
+ * reply goes to standard output unchanged and its reasoning to standard error. */
 #ifndef CLI_CHAT_REPLY_VIEW_H
 #define CLI_CHAT_REPLY_VIEW_H
 
-#include "base/str.h"
+#include "cli/markdown/markdown.h"
 
-/* Start from {.colour = ...}. */
+/* Start from the first two fields. */
 typedef struct reply_view {
     bool colour;
-    bool reasoning;     /* what is being shown */
-    bool in_code;       /* between fences, where a break would spoil a copy */
-    bool line_open;     /* the last text did not end in a newline */
-    int column, spaces; /* `spaces` are due before the next word */
-    char word[128];     /* held back until its width is known */
-    size_t word_len;
-    int word_width;
+    bool verbatim;  /* the answer is not Markdown */
+    bool reasoning; /* what is being shown */
+    bool line_open; /* the last text was verbatim, and did not end in a newline */
+    markdown page;
 } reply_view;
 
-void reply_view_write(reply_view *view, bool reasoning, str text);
+wyrm_status reply_view_write(reply_view *view, bool reasoning, str text, wyrm_error *err);
 
-/* Shows what is held back and ends the line. */
-void reply_view_finish(reply_view *view);
+/* Shows what is held back and ends the line. Call it after a failure too. */
+wyrm_status reply_view_finish(reply_view *view, wyrm_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 #include "cli/chat/run.h"
 
 #include "base/util.h"
+#include "cli/chat/editor.h"
 #include "cli/flags/groups.h"
 #include "cli/input.h"
 #include "cli/signals.h"
@@ -12,6 +13,7 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static wyrm_status add_stop(const char *text, void *field, wyrm_error *err) {
     stop_list *stops = field;
@@ -70,6 +72,10 @@ static const option run_options[] = {
     RUN("-no-cnv --no-conversation", NULL, CUSTOM, converse, "continue the raw prompt", .parse = parse_switch,
         .implied = "off"),
     RUN("-st --single-turn", NULL, ON, single_turn, "answer one message, then exit"),
+    RUN("--continue", NULL, ON, resume, "go on from the last chat, with its model unless another is named"),
+    RUN("--no-history", NULL, ON, no_history, "save neither this chat nor what is typed"),
+    RUN("--clear-history", NULL, ON, clear_history, "remove all that was saved so, and exit"),
+    RUN("--no-markdown", NULL, ON, no_markdown, "show replies on a terminal as they were written"),
     RUN("--no-display-prompt", NULL, ON, hide_prompt, "do not print the prompt"),
     RUN("--display-prompt", NULL, OFF, hide_prompt, "print a raw prompt before what follows it (default)"),
     RUN("--no-escape", NULL, ON, session.no_escape, "take \\n and its like in -p, -sys and -r as they stand"),
@@ -171,6 +177,7 @@ static wyrm_status continue_raw(session *s, const run_args *args, str prompt, wy
 
 static wyrm_status check_raw(const run_args *args, wyrm_error *err) {
     const char *flag = args->system || args->system_file     ? "system prompt"
+                       : args->resume                        ? "--continue"
                        : args->images.count                  ? "--image"
                        : args->search.folder                 ? "--docs"
                        : args->template.file                 ? "--chat-template-file"
@@ -185,10 +192,11 @@ static wyrm_status check_raw(const run_args *args, wyrm_error *err) {
     return WYRM_OK;
 }
 
-static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm_error *err) {
-    const bool converse = args->converse == WYRM_AUTO
-                              ? args->template.file || wyrm_model_describe(s->model)->chat_template
-                              : args->converse == WYRM_ON;
+static wyrm_status run_opened(session *s, run_args *args, recent_chat *recent, run_texts *texts,
+                              wyrm_error *err) {
+    const bool converse = args->converse == WYRM_AUTO ? args->resume || args->template.file ||
+                                                            wyrm_model_describe(s->model)->chat_template
+                                                      : args->converse == WYRM_ON;
     /* As in `answer=$(wyrm run MODEL -p ...)`, where nobody expects to be asked for more. */
     const bool captured = args->converse == WYRM_AUTO && args->prompt.count && !is_terminal(stdout);
     const bool piped = !is_terminal(stdin);
@@ -205,7 +213,8 @@ static wyrm_status run_opened(session *s, run_args *args, run_texts *texts, wyrm
                     "the prompt has %zu bytes, but the context holds %d tokens; shorten it", bytes,
                     s->context);
     if (converse)
-        return chat_loop(s, args, (str){system->data, system->len}, (str){prompt->data, prompt->len}, err);
+        return chat_loop(s, args, recent, (str){system->data, system->len}, (str){prompt->data, prompt->len},
+                         err);
 
     wyrm_tokens tokens = {0};
     const wyrm_status status = continue_raw(s, args, strbuf_view(prompt), &tokens, err);
@@ -223,8 +232,7 @@ static bool suits_server(given_flag flag) {
            flag.group != &cache_group && flag.group != &image_group;
 }
 
-wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
-    run_args *args = parsed;
+static wyrm_status run_with(run_args *args, recent_chat *recent, operands rest, wyrm_error *err) {
     if (!engine_args_begin(&args->session.engine, args->session.engine.options.device))
         return WYRM_OK;
     draft_args_begin(&args->session.draft);
@@ -237,7 +245,7 @@ wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
     run_texts texts = {0};
     wyrm_status status = session_open(&s, &args->session, err);
     if (status == WYRM_OK)
-        status = run_opened(&s, args, &texts, err);
+        status = run_opened(&s, args, recent, &texts, err);
     if (interrupt_pending()) /* which may also have broken off a write */
         status = FAIL(err, WYRM_ERR_CANCELLED, "interrupted");
     if (status == WYRM_OK && texts.gave_up)
@@ -246,6 +254,46 @@ wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
     strbuf_free(&texts.prompt);
     strbuf_free(&texts.given);
     session_close(&s);
+    return status;
+}
+
+static wyrm_status clear_history(wyrm_error *err) {
+    int count;
+    TRY(recent_clear(&count, err));
+    TRY(editor_clear_history(err));
+    terminal_note(
+        "removed %d recent chat%s and what was typed; 'wyrm cache clear' removes their stored prompts", count,
+        count == 1 ? "" : "s");
+    return WYRM_OK;
+}
+
+/* The flags then point into `recent`. */
+static wyrm_status find_last_chat(session_args *args, recent_chat *recent, wyrm_error *err) {
+    TRY(recent_open_latest(recent, err));
+    if (args->model.name)
+        return WYRM_OK;
+    args->model.name = json_member_str(recent->saved, "model").ptr;
+    if (!args->image.projector)
+        args->image.projector = json_string_value(json_member(recent->saved, "projector"));
+    args->no_server |= args->image.projector != NULL; /* as --mmproj implies */
+    if (access(args->model.name, F_OK) != 0)
+        return FAIL(err, WYRM_ERR_IO,
+                    "the last chat's model, '%s', is gone; name another, as in 'wyrm chat MODEL --continue'",
+                    args->model.name);
+    return WYRM_OK;
+}
+
+wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
+    run_args *args = parsed;
+    if (args->clear_history)
+        return clear_history(err);
+    recent_chat recent = {0};
+    wyrm_status status = args->resume ? find_last_chat(&args->session, &recent, err) : WYRM_OK;
+    json_t *first_state = json_incref(recent.saved); /* outlasts the next save */
+    if (status == WYRM_OK)
+        status = run_with(args, &recent, rest, err);
+    json_decref(first_state);
+    recent_close(&recent);
     return status;
 }
 
@@ -258,8 +306,8 @@ const command run_command = {
         "terminal, a model that has a chat template goes on to converse, unless -st is given. "
         "-no-cnv continues the raw prompt instead.\n\n"
         "  wyrm run MODEL -st -p 'Name a colour.'\n"
-        "  wyrm run MODEL --image photo.jpg 'What is this?'\n"
-        "  wyrm run MODEL --docs ~/notes 'When is the boiler due?'\n"
+        "  wyrm run MODEL --image cat.jpg 'Breed?'\n"
+        "  wyrm run MODEL --docs ~/notes 'My rent?'\n"
         "  git diff | wyrm run MODEL 'Review this.'\n"
         "  wyrm run MODEL -no-cnv -p 'Once' -n 50",
     .groups = run_groups,

@@ -25,7 +25,7 @@ static double number_of(const json_t *object, const char *key) {
 
 static void print_row(const char *label, const char *text) {
     if (*text)
-        print_masked("  %-13s %s\n", label, text);
+        print_wrapped(16, "  %-13s %s\n", label, text);
 }
 
 /* Prints a row for each field that is known and is no list. */
@@ -70,34 +70,38 @@ static void print_cpu(json_t *cpu) {
     print_section("CPU", cpu);
     size_t i;
     json_t *item;
-    print_masked("  %-13s", "features");
+    strbuf text = {0};
     json_array_foreach(json_object_get(cpu, "features"), i, item)
-        print_masked(" %s", json_string_value(item));
-    putchar('\n');
+        strbuf_printf(&text, "%s%s", i ? " " : "", json_string_value(item));
+    print_row("features", strbuf_view(&text).ptr);
     const json_t *cores = json_object_get(cpu, "cores");
     json_array_foreach(cores, i, item) {
         int count = 1;
         for (; cores_alike(item, json_array_get(cores, i + 1)); i++)
             count++;
-        print_masked("  %d %-*s %s", count, count < 10 ? 11 : 10, count == 1 ? "core" : "cores",
-                     text_of(item, "kind"));
+        char label[32];
+        snprintf(label, sizeof label, "%d %s", count, count == 1 ? "core" : "cores");
+        strbuf_truncate(&text, 0);
+        strbuf_puts(&text, text_of(item, "kind"));
         const double top = number_of(item, "max_mhz"), cap = number_of(item, "cap_mhz");
         if (top > 0)
-            print_masked(", %.0f MHz", top);
+            strbuf_printf(&text, ", %.0f MHz", top);
         if (cap > 0 && cap < top)
-            print_masked(" held to %.0f", cap);
-        puts(json_is_true(json_object_get(item, "allowed")) ? "" : ", not allowed now");
+            strbuf_printf(&text, " held to %.0f", cap);
+        strbuf_puts(&text, json_is_true(json_object_get(item, "allowed")) ? "" : ", not allowed now");
+        print_row(label, strbuf_view(&text).ptr);
     }
+    strbuf_free(&text);
 }
 
 static void print_drivers(const json_t *report) {
     size_t i;
     json_t *item, *opencl = json_object_get(report, "opencl");
-    json_array_foreach(json_object_get(report, "vendor_files"), i, item) print_masked(
-        "%s  %-13s %s\n", i ? "" : "Vendor files\n", text_of(item, "state"), text_of(item, "path"));
+    json_array_foreach(json_object_get(report, "vendor_files"), i, item) print_wrapped(
+        4, "%s  %-13s %s\n", i ? "" : "Vendor files\n", text_of(item, "state"), text_of(item, "path"));
     print_masked("Routes to OpenCL\n");
-    json_array_foreach(json_object_get(opencl, "routes"), i, item) print_masked(
-        "  %s: %s\n", text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "works");
+    json_array_foreach(json_object_get(opencl, "routes"), i, item) print_wrapped(
+        4, "  %s: %s\n", text_of(item, "name"), *text_of(item, "error") ? text_of(item, "error") : "works");
     print_section("OpenCL", opencl);
     json_t *npu = json_object_get(report, "npu");
     print_section("NPU", npu);
@@ -113,8 +117,8 @@ static void print_tuning(const json_t *tuning) {
     json_array_foreach(json_object_get(tuning, "speeds"), i, item) {
         const char *state = json_is_true(json_object_get(item, "tuned")) ? "tuned" : "probed";
         if (!json_is_true(json_object_get(item, "mapped")))
-            print_masked("  %-6s %-6s %s\n", text_of(item, "device"),
-                         json_object_get(item, "error") ? "failed" : state, text_of(item, "model"));
+            print_wrapped(4, "  %-6s %-6s %s\n", text_of(item, "device"),
+                          json_object_get(item, "error") ? "failed" : state, text_of(item, "model"));
     }
 }
 
@@ -128,10 +132,10 @@ static void print_report(const json_t *report) {
     print_tuning(json_object_get(report, "tuning"));
     size_t i;
     json_t *item;
-    json_array_foreach(json_object_get(report, "findings"), i, item) print_masked(
-        "\n%s: %s\n  %s\n", text_of(item, "level"), text_of(item, "problem"), text_of(item, "remedy"));
+    json_array_foreach(json_object_get(report, "findings"), i, item) print_wrapped(
+        2, "\n%s: %s\n  %s\n", text_of(item, "level"), text_of(item, "problem"), text_of(item, "remedy"));
     if (json_is_true(json_object_get(json_object_get(report, "opencl"), "gpu")))
-        print_masked("\nA GPU was found. Run 'wyrm verify' to prove that it computes correctly.\n");
+        print_wrapped(0, "\nA GPU was found. Run 'wyrm verify' to prove that it computes correctly.\n");
 }
 
 static wyrm_status doctor_run(void *user, operands rest, wyrm_error *err) {

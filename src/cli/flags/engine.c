@@ -136,11 +136,10 @@ static void print_devices(void) {
             terminal_note("%-7s not usable: %s", id, why.message);
             continue;
         }
-        printf("%-7s ", id);
-        terminal_write(stdout, str_of(info.name));
         if (info.memory)
-            printf(" (%.0f MiB)", (double)info.memory / MIB);
-        putchar('\n');
+            print_wrapped(8, "%-7s %s (%.0f MiB)\n", id, info.name, (double)info.memory / MIB);
+        else
+            print_wrapped(8, "%-7s %s\n", id, info.name);
         fflush(stdout);
     }
 }

@@ -1,6 +1,7 @@
 #include "cli/flags/groups.h"
 
 #include "base/util.h"
+#include "cli/terminal.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,12 +14,14 @@ static int slowest_first(const void *a, const void *b) {
     return (x->seconds < y->seconds) - (x->seconds > y->seconds);
 }
 
-static void print_row(const wyrm_profile_row *row, double total_seconds, double bandwidth) {
+static void print_row(const wyrm_profile_row *row, double total_seconds, double bandwidth, bool wide) {
     const double speed = row->seconds > 0 ? (double)row->bytes / row->seconds : 0;
-    fprintf(stderr, "%-20s %9.2f %5.1f%% %9" PRIu64 " %9.1f %7.1f", row->name, row->seconds * 1e3,
-            total_seconds > 0 ? 100 * row->seconds / total_seconds : 0, row->launches,
-            (double)row->bytes / MIB, speed * 1e-9);
-    if (bandwidth > 0)
+    fprintf(stderr, "%-20s %9.2f %5.1f%%", row->name, row->seconds * 1e3,
+            total_seconds > 0 ? 100 * row->seconds / total_seconds : 0);
+    if (wide)
+        fprintf(stderr, " %9" PRIu64 " %9.1f", row->launches, (double)row->bytes / MIB);
+    fprintf(stderr, " %7.1f", speed * 1e-9);
+    if (wide && bandwidth > 0)
         fprintf(stderr, " %8.0f%%", 100 * speed / bandwidth);
     fputc('\n', stderr);
 }
@@ -37,12 +40,13 @@ void profile_print(wyrm_engine *engine, const char *title) {
     if (!title || total.seconds == 0)
         return;
     qsort(rows, (size_t)count, sizeof *rows, slowest_first);
+    const bool wide = !terminal_is_narrower(stderr, 75);
     fprintf(stderr, "\nprofile of %s", title);
     if (bandwidth > 0)
-        fprintf(stderr, " (the device reads %.1f GB/s)", bandwidth * 1e-9);
-    fprintf(stderr, "\n%-20s %9s %6s %9s %9s %7s%s\n", "op", "ms", "time", "launches", "MiB", "GB/s",
-            bandwidth > 0 ? " bandwidth" : "");
+        fprintf(stderr, "%c(the device reads %.1f GB/s)", wide ? ' ' : '\n', bandwidth * 1e-9);
+    fprintf(stderr, "\n%-20s %9s %6s%s %7s%s\n", "op", "ms", "time", wide ? "  launches       MiB" : "",
+            "GB/s", wide && bandwidth > 0 ? " bandwidth" : "");
     for (int i = 0; i < count; i++)
-        print_row(&rows[i], total.seconds, bandwidth);
-    print_row(&total, total.seconds, bandwidth);
+        print_row(&rows[i], total.seconds, bandwidth, wide);
+    print_row(&total, total.seconds, bandwidth, wide);
 }
