@@ -10,7 +10,7 @@ import tty
 import pytest
 
 
-def on_screen(wyrm, *args, columns=45, code=0, env=None) -> bytes:
+def on_screen(wyrm, *args, columns=45, codes=(0,), env=None) -> bytes:
     """What both outputs wrote."""
     screen, device = pty.openpty()
     tty.setraw(device)
@@ -23,7 +23,7 @@ def on_screen(wyrm, *args, columns=45, code=0, env=None) -> bytes:
     with open(screen, "rb", buffering=0) as reader, pytest.raises(OSError):  # once the child has gone
         while True:
             shown += reader.read(65536)
-    assert child.wait() == code, shown
+    assert child.wait() in codes, shown
     return shown
 
 

@@ -1,5 +1,6 @@
 """Replies on a terminal, from a model that writes a byte at a time."""
 
+import bisect
 import re
 import unicodedata
 
@@ -7,6 +8,7 @@ import pytest
 from cli.screen import lines_left, on_screen
 from cli.steering import saying
 from cli.test_chat import Terminal
+from faults.injection import fired, plan_for
 
 TAGS = {"0": "/", "1": "b", "2": "dim", "3": "i", "4": "u", "9": "s", "36": "code"}
 RULE = "─" * 45
@@ -160,3 +162,19 @@ def test_no_block_or_span_lets_an_escape_through(shown):
     bad = "\x1b[2J\x9b"
     text = f"**{bad}** `{bad}` [a](b/{bad})\n|{bad}|\n|-|\n|{bad}|\n```{bad}\n{bad}"
     assert tagged(shown(text)).count("?[2J?") == 7
+
+
+def test_text_is_never_lost_in_silence_for_want_of_memory(wyrm, tiny):
+    """The reply is rendered during the last allocations."""
+    flags = ["-q", "-t", 1, "-dev", "cpu", *saying("| a |\n|-|\n| b |\n- c")]
+    wyrm("chat", tiny("qwen2"), *flags, stdin=b"hi")
+
+    def run(n):
+        command = ["run", "--continue", "--no-cache", "-p", "hi", *flags]
+        return on_screen(wyrm, *command, codes=(0, 1), env=plan_for(wyrm, f"memory {n}"))
+
+    whole = run(1 << 30)
+    count = bisect.bisect(range(1 << 15), False, key=lambda n: bool(run(n)) and not fired(wyrm))
+    results = [run(n) for n in range(count - 40, count)]
+    assert all(shown == whole or b"out of memory" in shown for shown in results)
+    assert len(set(results)) > 2

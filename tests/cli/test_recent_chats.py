@@ -8,6 +8,7 @@ import stat
 import pytest
 from cli.steering import saying
 from cli.test_chat import THINKING_TEMPLATE, Terminal, saved
+from models import tiny_models
 from server.serving import Server
 
 QUICK = ["-t", 1, *saying("ok")]
@@ -162,6 +163,18 @@ def test_a_model_that_cannot_be_used_leaves_the_old_one(wyrm, model, tiny, tmp_p
     assert model.name in t.enter("/model") and t.enter("two") == "ok"
     t.leave()
     assert questions(wyrm) == [["one", "two"]]
+
+
+def test_the_old_model_comes_back_if_the_new_one_does_not_fit(wyrm, model, tmp_path, with_free, monkeypatch):
+    large = tiny_models.build("qwen2")
+    large.set({"context_length": 1 << 24})
+    large.write(tmp_path / "large.gguf")
+    monkeypatch.setenv("WYRM_SYSROOT", with_free(200)["WYRM_SYSROOT"])
+    t = Terminal(wyrm, tmp_path, model, "-c", 0, "-dev", "cpu", *QUICK)
+    t.enter("one")
+    assert "memory" in t.enter("/model large.gguf") and t.enter("two") == "ok"
+    t.leave()
+    assert questions(wyrm) == [["one", "two"]] and latest(wyrm)["model"] == str(model.resolve())
 
 
 def test_model_moves_to_and_from_a_server(wyrm, model, tiny, chat):

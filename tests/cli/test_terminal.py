@@ -25,7 +25,7 @@ def on_terminal(wyrm):
     """Runs a command with both outputs on a terminal that asks for none of wyrm's own escapes."""
 
     def run(*args, code=0, env=None) -> str:
-        shown = on_screen(wyrm, *args, columns=1000, code=code, env={"TERM": "dumb", **(env or {})})
+        shown = on_screen(wyrm, *args, columns=1000, codes=[code], env={"TERM": "dumb", **(env or {})})
         assert is_harmless(shown), shown
         return shown.decode(errors="replace")
 
