@@ -34,6 +34,16 @@ wyrm_status database_fail_damaged(database *d, wyrm_error *err) {
                 sqlite3_errmsg(d->connection));
 }
 
+/* SQLite keeps no errno after some failures, and after others that of a harmless look for a journal. */
+static int cause_of(const database *d, int code) {
+    static const int telling[] = {ENOSPC, EDQUOT, EFBIG, EACCES, EROFS, EMFILE, ENOMEM};
+    const int last = errno, kept = sqlite3_system_errno(d->connection);
+    for (size_t i = 0; i < COUNT_OF(telling); i++)
+        if (last == telling[i] || kept == telling[i])
+            return telling[i];
+    return code == SQLITE_FULL ? ENOSPC : code == SQLITE_BUSY ? EBUSY : EIO;
+}
+
 static wyrm_status check(database *d, int code, wyrm_error *err) {
     switch (code == SQLITE_IOERR_NOMEM ? SQLITE_NOMEM : code & 0xFF) {
     case SQLITE_OK:
@@ -51,8 +61,7 @@ static wyrm_status check(database *d, int code, wyrm_error *err) {
     case SQLITE_ERROR: /* the statements are right, so the tables are not */
         return database_fail_damaged(d, err);
     default:
-        errno = code == SQLITE_FULL ? ENOSPC : sqlite3_system_errno(d->connection);
-        errno = errno ? errno : code == SQLITE_BUSY ? EBUSY : EIO;
+        errno = cause_of(d, code);
         return file_fail(err, "use the index", d->path);
     }
 }

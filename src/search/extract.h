@@ -7,8 +7,8 @@
 
 enum { MAX_TEXT_BYTES = 8 << 20, MAX_PDF_BYTES = 64 << 20 };
 
-/* In all of these, messages call the document `name`, and WYRM_ERR_FORMAT means that the same bytes would
- * fail again. */
+/* In all of these, messages call the document `name`, and WYRM_ERR_FORMAT means that it is not worth
+ * trying again until the file changes. */
 
 /* Fills an empty buffer with a file. One that is too large, or plainly of neither kind, is not read through.
  */

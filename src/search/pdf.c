@@ -56,11 +56,16 @@ static void exchange(conversion *c) {
 
 /* Too much text ends it early, and is for the caller to refuse. */
 static wyrm_status follow(conversion *c, const watcher *watch, wyrm_error *err) {
-    const double deadline = clock_seconds() + PATIENCE_SECONDS;
+    double waited = 0, looked = clock_seconds();
     while (!c->ended && c->text->len <= MAX_TEXT_BYTES) {
         TRY(watcher_report(watch, NULL, 0, 0, err));
-        if (clock_seconds() > deadline)
-            return FAIL(err, WYRM_ERR_FORMAT, "pdftotext took over %d s on '%s'; split it, or save it again",
+        const double now = clock_seconds();
+        waited +=
+            MIN(now - looked, PATIENCE_SECONDS / 3.0); /* a long gap means that wyrm itself was stopped */
+        looked = now;
+        if (waited > PATIENCE_SECONDS)
+            return FAIL(err, WYRM_ERR_FORMAT,
+                        "pdftotext took over %d s on '%s'; split it, or touch it to try again",
                         PATIENCE_SECONDS, c->name);
         if (!c->drained)
             exchange(c);

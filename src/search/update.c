@@ -117,7 +117,7 @@ static wyrm_status replace_file(updater *u, uint64_t hash, const wyrm_error *ref
     if (refusal->status != WYRM_OK && refusal->status != WYRM_ERR_FORMAT)
         return WYRM_OK; /* it is tried again next time */
     TRY(DATABASE_RUN(u->d, err, "INSERT INTO files VALUES(NULL, ?, ?, ?, ?)", "biit", str_of(f->name),
-                     (int64_t)f->stamp, (int64_t)hash, str_of(refusal->message)));
+                     (int64_t)f->stamp, f->skipped ? 0 : (int64_t)hash, str_of(refusal->message)));
     if (f->skipped)
         return WYRM_OK;
     f->id = sqlite3_last_insert_rowid(u->d->connection);

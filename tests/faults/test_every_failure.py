@@ -16,8 +16,8 @@ from vision import tiny_projectors
 
 @pytest.fixture
 def sweep(tmp_path):
-    def run(model, scenario, kinds, device="cpu", build=BUILD, env=None, harmless=()):
-        command = [build / "check_faults", model, device, scenario, *kinds]
+    def run(model, scenario, kinds, device="cpu", build=BUILD, env=None, harmless=(), program="check_faults"):
+        command = [build / program, model, device, scenario, *kinds]
         env = {**os.environ, "FAULT_STRIDE": "1", **(env or {})}
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=3600)
         print(done.stdout)

@@ -154,6 +154,8 @@ static server *start_server(const char *model) {
                               .alias = "fuzz",
                               .configure = configure};
     options.slot_folder = strdup(fuzz_scratch(""));
+    options.embedder = strdup(fuzz_fixture("embedder.gguf"));
+    options.n_passages = 2;
     options.model_path = strdup(fuzz_fixture("%s.gguf", model));
     MUST(server_prepare(&options, &srv, &fuzz_error));
     MUST(server_load(srv, &fuzz_error));

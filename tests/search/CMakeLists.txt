@@ -1,0 +1,7 @@
+if(WYRM_KERNELS_ONLY)
+  return()
+endif()
+set_source_files_properties(../faults/shim.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-builtin")
+add_executable(check_search_faults scenarios.c ../faults/check_faults.c ../faults/shim.c)
+target_link_libraries(check_search_faults PRIVATE wyrm_frontend)
+set_target_properties(check_search_faults PROPERTIES C_VISIBILITY_PRESET default)
