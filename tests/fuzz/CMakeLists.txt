@@ -10,7 +10,7 @@ function(instrument pattern coverage)
   set_property(SOURCE ${sources} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS ${coverage})
 endfunction()
 set(edges -fsanitize-coverage=inline-8bit-counters,pc-table)
-instrument("gguf/reader|media/|model/|plan/|text/|cache/|host/speeds/|hub/|server/|cli/chat/conversation|cli/markdown/|cli/wrap|cli/serve/preset" ${edges})
+instrument("gguf/reader|media/|model/|plan/|text/|cache/|host/speeds/|hub/|search/|base/encoding|server/|cli/chat/conversation|cli/markdown/|cli/wrap|cli/serve/preset" ${edges})
 instrument("gguf/reader|model/|cache/slot_file" -fsanitize-coverage=trace-cmp)
 
 add_library(fuzz_support STATIC support.c mutate_json.c)

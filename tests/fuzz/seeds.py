@@ -340,6 +340,9 @@ def requests(fixtures: Path) -> Iterator[bytes]:
     yield post("/embedding", {"content": [9], "embd_normalize": -1})
     ranked = {"query": "a", "top_n": 1, "return_documents": True, "return_text": True}
     yield from (post("/rerank", ranked | {key: ["b", {"text": ""}]}) for key in ["documents", "texts"])
+    yield parts("0", "POST", "/attachments", {"name": "a.md"}, "# a\r\n")
+    files = [{"name": "a.md", "text": "# 7\n\n" + "9 8. " * 400}, {"name": "b", "text": "c\f"}]
+    yield post("/attachments/prompt", {"question": "8 'b\"", "files": files, "system": "a", "seen": "[b]"})
     yield post("/detokenize", {"tokens": [1, 200]})
     yield from (post("/slots/0", {"filename": "a"}, action=action) for action in ["save", "restore", "erase"])
     headers = {
@@ -396,6 +399,12 @@ def images(_: Path) -> Iterator[bytes]:
     yield from (bytes([number, 3 * number, number]) + file for number, file in enumerate(files))
 
 
+def documents(_: Path) -> Iterator[bytes]:
+    text = "# Taps\n\nOne. Two!\r\n```\n  # é\n```\n\n## 中文。中文\n" + "a word " * 20
+    yield from (b"\5" + text.encode(encoding) for encoding in ["utf-8", "utf-8-sig", "utf-16"])
+    yield b"\0One\f\fTwo\n\f"
+
+
 # Each target's seeds, the longest input worth trying, and the sources whose literals are its dictionary.
 def markdown(_: Path) -> Iterator[bytes]:
     for text in [*test_markdown.SPANS, *test_markdown.NOT_MARKDOWN, *test_markdown.BLOCKS.split("\n\n")]:
@@ -406,6 +415,7 @@ TARGETS = {
     "gguf": (gguf_files, 8000, ["model/*.c", "model/*/*.c", "gguf/reader.c", "text/tokenizer/[rv]*.c"]),
     "import": (checkpoint_files, 6000, ["hub/convert*.c", "hub/safetensors.c"]),
     "image": (images, 8000, ["media/*.c"]),
+    "document": (documents, 2000, ["search/cut.c", "base/encoding.c"]),
     "tokenizer": (tokenizer, 300, ["text/tokenizer/roles.c", "../tests/text/vocabs.py"]),
     "jinja": (jinja, 1500, ["text/jinja/*.c"]),
     "grammar": (grammar, 1000, ["text/grammar/*.c"]),

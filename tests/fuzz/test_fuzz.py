@@ -7,7 +7,7 @@ from fuzz import run, seeds
 from support import BUILD, SANITIZED
 
 RUNS = {"gguf": 400, "grammar": 500, "import": 3000, "jinja": 8000, "reply": 8000, "request": 800}
-RUNS |= {"image": 1500, "markdown": 1000, "stored": 800, "tokenizer": 8000}
+RUNS |= {"document": 3000, "image": 1500, "markdown": 1000, "stored": 800, "tokenizer": 8000}
 
 
 @pytest.mark.parametrize("target", seeds.TARGETS)
