@@ -101,15 +101,6 @@ void documents_detach_all(documents *d) {
     database_close(&d->cache);
 }
 
-static void add_text(strbuf *out, const json_t *message) {
-    const json_t *content = json_member(message, "content");
-    strbuf_append(out, json_str(content).ptr, json_str(content).len);
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        const str part = json_member_str(json_array_get(content, i), "text");
-        strbuf_append(out, part.ptr, part.len);
-    }
-}
-
 /* Whether old turns would have to be dropped for this message. */
 static wyrm_status would_forget(const session *s, const conversation *talk, int room, str message,
                                 bool *forgets, wyrm_error *err) {
@@ -136,10 +127,9 @@ static wyrm_status compose(documents *d, const session *s, const conversation *t
                            strbuf *seen, wyrm_error *err) {
     for (size_t i = talk->forgotten; i < json_array_size(talk->messages); i++)
         if (conversation_role_is(talk, i, "user"))
-            add_text(seen, json_array_get(talk->messages, i));
+            strbuf_append(seen, conversation_text(talk, i).ptr, conversation_text(talk, i).len);
     if (seen->failed)
         return FAIL_MEMORY(err);
-    const json_t *system = conversation_role_is(talk, 0, "system") ? json_array_get(talk->messages, 0) : NULL;
     message_sources from = {.searcher = &d->searcher,
                             .folder = d->args->folder ? &d->folder : NULL,
                             .files = d->files,
@@ -147,7 +137,7 @@ static wyrm_status compose(documents *d, const session *s, const conversation *t
                             .n_passages = d->args->n_passages,
                             .vocab = s->vocab,
                             .context = s->context,
-                            .system = json_member_str(system, "content"),
+                            .system = conversation_role_is(talk, 0, "system") ? conversation_text(talk, 0) : str_of(""),
                             .seen = strbuf_view(seen)};
     TRY(message_compose(&from, message, &d->last, err));
     bool forgets = false;
