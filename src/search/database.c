@@ -58,7 +58,11 @@ static wyrm_status check(database *d, int code, wyrm_error *err) {
     case SQLITE_MISMATCH:
     case SQLITE_READONLY: /* a byte of the header can say so */
     case SQLITE_TOOBIG:
+        return database_fail_damaged(d, err);
     case SQLITE_ERROR: /* the statements are right, so the tables are not */
+        if (strstr(sqlite3_errmsg(d->connection), "module: fts5"))
+            return FAIL(err, WYRM_ERR_UNSUPPORTED,
+                        "this system's SQLite lacks FTS5; install a build that has it");
         return database_fail_damaged(d, err);
     default:
         errno = cause_of(d, code);

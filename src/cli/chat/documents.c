@@ -137,7 +137,8 @@ static wyrm_status compose(documents *d, const session *s, const conversation *t
                             .n_passages = d->args->n_passages,
                             .vocab = s->vocab,
                             .context = s->context,
-                            .system = conversation_role_is(talk, 0, "system") ? conversation_text(talk, 0) : str_of(""),
+                            .system = conversation_role_is(talk, 0, "system") ? conversation_text(talk, 0)
+                                                                              : str_of(""),
                             .seen = strbuf_view(seen)};
     TRY(message_compose(&from, message, &d->last, err));
     bool forgets = false;
