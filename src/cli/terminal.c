@@ -74,15 +74,22 @@ void print_masked(const char *format, ...) {
     write_masked(stdout, str_of(text));
 }
 
-static void write_wrapped(FILE *stream, unsigned style, int indent, const char *lines) {
-    wrap w = {.file = stream, .width = terminal_columns(stream), .colour = terminal_has_colour(stream)};
-    while (*lines) {
+/* In one write, since standard error has no buffer and other threads log to it. */
+static void write_wrapped(FILE *stream, unsigned style, int indent, const char *text) {
+    strbuf shown = {0};
+    wrap w = {.text = &shown, .width = terminal_columns(stream), .colour = terminal_has_colour(stream)};
+    for (const char *lines = text; *lines;) {
         const str line = {lines, strcspn(lines, "\n")};
         wrap_indent(&w, indent);
         wrap_write(&w, style, line);
         wrap_end_line(&w);
         lines += line.len + (lines[line.len] == '\n');
     }
+    if (shown.failed)
+        write_masked(stream, str_of(text));
+    else
+        fputs(strbuf_view(&shown).ptr, stream);
+    strbuf_free(&shown);
 }
 
 void print_wrapped(int indent, const char *format, ...) {
@@ -192,16 +199,14 @@ void terminal_note(const char *format, ...) {
     char line[2048];
     va_list args;
     va_start(args, format);
-    format_line(line, sizeof line, format, args);
+    format_line(line, sizeof line - 1, format, args);
     va_end(args);
     erase_bar();
-    if (!is_terminal(stderr)) {
-        fprintf(stderr, "%s\n", line);
-        return;
-    }
-    flockfile(stderr);
-    write_wrapped(stderr, STYLE_DIM, 0, line);
-    funlockfile(stderr);
+    memcpy(line + strlen(line), "\n", 2);
+    if (is_terminal(stderr))
+        write_wrapped(stderr, STYLE_DIM, 0, line);
+    else
+        fputs(line, stderr);
 }
 
 void progress_update(progress *bar, uint64_t done, uint64_t total, const char *detail) {
