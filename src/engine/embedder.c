@@ -95,8 +95,8 @@ wyrm_status wyrm_embedder_open(const wyrm_model *model, const wyrm_engine_option
     wyrm_embedder *e = malloc(sizeof *e);
     if (!e)
         return FAIL_MEMORY(err);
-    *e = (wyrm_embedder){
-        .model = model, .lock = PTHREAD_MUTEX_INITIALIZER, .turn_ended = PTHREAD_COND_INITIALIZER};
+    *e = (wyrm_embedder){.model = model, .lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_cond_init(&e->turn_ended, NULL);
     const wyrm_status status = start(e, options ? *options : wyrm_engine_defaults(), err);
     if (status == WYRM_OK)
         *embedder = e;
