@@ -152,6 +152,7 @@ handler ollama_version, ollama_tags, ollama_ps, ollama_show, ollama_delete;
 handler ollama_pull;
 handler attachments_read, attachments_prompt;
 handler catalog_list;
+handler page_root, page_send;
 handler session_begin, session_answer;
 
 /* Stops a pull that has not ended. NULL is allowed. */

@@ -2,31 +2,6 @@
 #include "base/util.h"
 #include "server/request.h"
 
-extern const unsigned char page_html[], page_css[], page_js[], markdown_js[];
-
-static wyrm_status serve_page(request *r, wyrm_error *err) {
-    static const struct {
-        const char *path, *type;
-        const unsigned char *text;
-    } files[] = {
-        {"/page.css", "text/css; charset=utf-8", page_css},
-        {"/page.js", "text/javascript; charset=utf-8", page_js},
-        {"/markdown.js", "text/javascript; charset=utf-8", markdown_js},
-    };
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        if (strcmp(r->path, files[i].path) == 0)
-            return respond_bytes(r, files[i].type, str_of((const char *)files[i].text), err);
-    return respond_bytes(r, "text/html; charset=utf-8", str_of((const char *)page_html), err);
-}
-
-/* An Android app for Ollama, written in Dart, takes an address only if it gets these words. */
-static wyrm_status serve_root(request *r, wyrm_error *err) {
-    const char *agent = request_header(r, "User-Agent");
-    if (agent && strncmp(agent, "Dart/", 5) == 0)
-        return respond_bytes(r, "text/plain; charset=utf-8", str_of("Ollama is running"), err);
-    return serve_page(r, err);
-}
-
 static wyrm_status answer_preflight(request *r, wyrm_error *err) {
     r->status = 204;
     return respond_bytes(r, "text/plain", str_of(""), err);
@@ -79,11 +54,10 @@ static const route routes[] = {
     {"GET", "/api/catalog", catalog_list, ROUTE_OLLAMA | ROUTE_OWNER},
     {"POST", "/session/open", session_begin, READS | ROUTE_OWNER},
     {"POST", "/session/reply", session_answer, READS | ROUTE_OWNER},
-    {"GET", "/", serve_root, PAGE},
-    {"GET", "/index.html", serve_page, PAGE},
-    {"GET", "/page.css", serve_page, PAGE | ROUTE_POLLED},
-    {"GET", "/page.js", serve_page, PAGE | ROUTE_POLLED},
-    {"GET", "/markdown.js", serve_page, PAGE | ROUTE_POLLED},
+    {"GET", "/", page_root, PAGE},
+    {"GET", "/index.html", page_send, PAGE},
+    {"GET", "/worker.js", page_send, PAGE | ROUTE_POLLED}, /* a service worker covers only its own folder */
+    {"GET", "/page/*", page_send, PAGE | ROUTE_POLLED},
 };
 
 static bool path_matches(const char *pattern, const char *path) {

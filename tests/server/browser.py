@@ -21,6 +21,7 @@ class Browser:
             "--no-proxy-server",
             "--disable-background-networking",
             "--disable-component-update",
+            "--renderer-process-limit=1",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             f"--user-data-dir={profile}",
         ]
@@ -28,9 +29,15 @@ class Browser:
         shell = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", executable, *flags]
         self.process = subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self.pending, self.count, self.session, self.faults = b"", 0, {}, []
+        self.new_tab()
+
+    def new_tab(self):
+        """Calls go to the tab in `session`, which is now this one."""
+        self.session = {}
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
-        self.call("Runtime.enable")
+        for domain in "Runtime", "Page", "Log":
+            self.call(f"{domain}.enable")
         self.call(
             "Emulation.setDeviceMetricsOverride", width=390, height=844, deviceScaleFactor=1, mobile=True
         )
@@ -50,7 +57,8 @@ class Browser:
         command = {"id": self.count, "method": method, "params": params, **self.session}
         self.process.stdin.write(json.dumps(command).encode() + b"\0")
         while (message := self.receive()).get("id") != self.count:
-            if message.get("method") == "Runtime.exceptionThrown":
+            is_blocked = message.get("params", {}).get("entry", {}).get("source") == "security"
+            if message.get("method") == "Runtime.exceptionThrown" or is_blocked:
                 self.faults.append(message)
         assert "error" not in message, message
         return message["result"]
@@ -70,16 +78,37 @@ class Browser:
     def wait_for(self, selector):
         return eventually(lambda: self.texts(selector))
 
+    def expect(self, selector, *texts):
+        try:
+            eventually(lambda: self.texts(selector) == list(texts))
+        except AssertionError:
+            assert self.texts(selector) == list(texts), self.texts("#notice")
+
     def open(self, url):
-        self.run("delete document.documentElement.dataset.theme")  # so that only the new page has one
+        self.run("document.body.ariaBusy = true")  # so that only the new page is ready
         self.call("Page.navigate", url=url)
-        self.wait_for(":root[data-theme]")
+        self.wait_for("body[aria-busy=false]")
 
     def tap(self, selector):
-        self.run(f"document.querySelector({selector!r}).click()")
+        """Fails if a finger could not reach it. A message shows its buttons once it has the focus."""
+        self.wait_for(selector)
+        assert self.run(f"""{{
+            const target = document.querySelector({selector!r});
+            target.closest("article")?.focus();
+            target.scrollIntoView({{block: "nearest"}});
+            const {{x, y, width, height}} = target.getBoundingClientRect();
+            const reached = target.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+            target.click();
+            reached && Math.min(width, height) >= 24;
+        }}"""), selector
+
+    def choose_files(self, selector, *paths):
+        found = self.call("Runtime.evaluate", expression=f"document.querySelector({selector!r})")["result"]
+        self.call("DOM.setFileInputFiles", objectId=found["objectId"], files=list(map(str, paths)))
 
     def type(self, selector, text):
-        self.run(f"document.querySelector({selector!r}).focus()")
+        """In place of what the field had."""
+        self.run(f"document.querySelector({selector!r}).focus(); document.activeElement.select()")
         self.call("Input.insertText", text=text)
 
     def prefer(self, scheme):

@@ -1,60 +1,60 @@
 // Markdown to DOM nodes. Text only ever becomes text nodes, so a model cannot write HTML, and there are no
 // images, which would let it make the browser send a request.
-
-export function element(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-// The clipboard API exists on loopback but not on a plain-HTTP address across the network.
-async function copy(text) {
-  if (navigator.clipboard) return navigator.clipboard.writeText(text);
-  const field = element("textarea", { value: text });
-  document.body.append(field);
-  field.select();
-  document.execCommand("copy");
-  field.remove();
-}
-
-export function copyButton(text) {
-  const button = element("button", { className: "plain copy", type: "button" }, "Copy");
-  button.onclick = async () => {
-    button.textContent = await copy(text).then(() => "Copied", () => "Not allowed");
-    setTimeout(() => (button.textContent = "Copy"), 1500);
-  };
-  return button;
-}
+import { copyButton, element } from "./dom.js";
+import { math } from "./math.js";
 
 const DEEPEST = 8;
+const URL_TEXT = /(?:https?:\/\/|mailto:)(?:[^\s<>()"`]|\([^\s<>()]{0,200}\)){1,2000}/.source;
+// A dollar sign opens maths only if its partner is spaced as it is and starts no word, which leaves prices alone.
 const INLINE = new RegExp(
   [
-    /\\(?<escaped>[\\`*_[\]#|~])/,
+    /\\\((?<round>[^]{1,2000}?)\\\)/,
+    /\\\[(?<square>[^]{1,4000}?)\\\]/,
+    /\$\$(?<dollars>[^]{1,4000}?)\$\$/,
+    /(?<![\w$])\$(?<dollar>(?![\s,.;:)])(?:\\.|[^$\\`\n]){1,1000}(?<![\s(/-]|\*\*)|(?<!\d \$) (?:\\.|[^$\\`\n]){1,1000} )\$(?!(?!th\b)[\w{(])/,
+    /\\(?<escaped>[\\`*_[\]#|~$])/,
     /(?<ticks>`{1,3})(?<code>[^`].{0,500}?)\k<ticks>/,
     /\*\*(?<strong>\S.{0,500}?)\*\*(?!\*)/,
     /~~(?<del>\S.{0,500}?)~~/,
     /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_](?:.{0,500}?\S)??)\k<mark>(?!\w)/,
-    /\[(?<label>[^\]\n]{1,500})\]\((?<url>https?:\/\/[^\s)]{1,2000})\)/,
+    new RegExp(`!?\\[(?<label>[^\\]\\n]{1,500})\\]\\((?<url>${URL_TEXT})(?: "[^"\\n]{0,500}")?\\)`),
+    new RegExp(`<(?<angled>${URL_TEXT})>`),
+    new RegExp(`\\b(?<bare>${URL_TEXT}(?<![.,;:!?'*_\\]]))`),
   ].map((pattern) => pattern.source).join("|"),
   "g",
 );
 
-function inline(text) {
+function link(url, ...label) {
+  return element("a", { href: url, title: url, target: "_blank", rel: "noreferrer" }, ...label);
+}
+
+function span(groups, inLink) {
+  const { round, square, dollars, dollar, escaped, code, label, url, angled, bare } = groups;
+  if (round ?? dollar) return math(round ?? dollar, false);
+  if (square ?? dollars) return displayed(square ?? dollars);
+  if (escaped) return escaped;
+  if (code) return element("code", {}, code);
+  if (url) return link(url, ...inline(label, true));
+  if (angled ?? bare) return inLink ? angled ?? bare : link(angled ?? bare, angled ?? bare);
+  const style = ["strong", "del", "em"].find((tag) => groups[tag]);
+  return element(style, {}, ...inline(groups[style], inLink));
+}
+
+function inline(text, inLink) {
   const nodes = [];
   let end = 0;
   for (const match of text.matchAll(INLINE)) {
-    const { escaped, code, label, url } = match.groups;
-    const style = ["strong", "del", "em"].find((tag) => match.groups[tag]);
-    nodes.push(text.slice(end, match.index));
+    nodes.push(text.slice(end, match.index), span(match.groups, inLink));
     end = match.index + match[0].length;
-    if (escaped) nodes.push(escaped);
-    else if (code) nodes.push(element("code", {}, code));
-    else if (url) nodes.push(element("a", { href: url, target: "_blank", rel: "noreferrer" }, label));
-    else nodes.push(element(style, {}, ...inline(match.groups[style])));
   }
   return [...nodes, text.slice(end)];
 }
 
+function displayed(source) {
+  return element("span", { className: "math" }, math(source, true));
+}
+
+const MATH = /^\s*(?:\$\$(?!.*\$\$\s*\S)|\\\[(?!.*\\\]\s*\S)|\\begin\{(?<environment>(?:equation|align|gather)\*?)\})/;
 const FENCE = /^(\s*)(`{3,}|~{3,})([^`]*)$/;
 const HEADING = /^(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}(?:-{3,}|\*{3,}|_{3,})\s*$/;
@@ -74,9 +74,23 @@ function codeBlock(lines) {
   const body = takeWhile(lines, (line) => !closes(line));
   const text = body.map((line) => (line.startsWith(indent) ? line.slice(indent.length) : line)).join("\n");
   lines.shift();
+  if (language.trim() === "math") return displayed(text);
   return element("div", { className: "code" },
     element("div", { className: "bar" }, element("span", {}, language.trim()), copyButton(text)),
     element("pre", {}, element("code", {}, text)));
+}
+
+// Its lines may look like a list's or a rule. One that is still open is drawn up to an empty line.
+function mathBlock(lines) {
+  const { 0: opening, groups: { environment } } = lines[0].match(MATH);
+  const closing = environment ? `\\end{${environment}}` : opening.endsWith("$") ? "$$" : "\\]";
+  if (!environment) lines[0] = lines[0].slice(opening.length);
+  if (!lines.some((line) => line.includes(closing))) return displayed(takeWhile(lines, (line, i) => !i || line.trim()).join("\n"));
+  const body = takeWhile(lines, (line) => !line.includes(closing));
+  const last = lines.shift();
+  const end = last.indexOf(closing);
+  lines.unshift(last.slice(end + closing.length));
+  return displayed([...body, last.slice(0, end)].join("\n"));
 }
 
 function list(lines, depth) {
@@ -103,6 +117,7 @@ function block(lines, depth) {
   const startsTable = (i) => lines[i].includes("|") && TABLE_RULE.test(lines[i + 1] ?? "");
   const heading = lines[0].match(HEADING);
   if (FENCE.test(lines[0])) return codeBlock(lines);
+  if (MATH.test(lines[0])) return mathBlock(lines);
   if (heading || RULE.test(lines[0])) {
     lines.shift();
     return heading ? element(`h${heading[1].length}`, {}, ...inline(heading[2])) : element("hr");
@@ -114,7 +129,7 @@ function block(lines, depth) {
   }
   if (startsTable(0)) return table(lines);
   const interrupts = (line, i) =>
-    !line.trim() || startsTable(i) || [FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(line));
+    !line.trim() || startsTable(i) || [FENCE, MATH, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(line));
   return element("p", {}, ...inline(takeWhile(lines, (line, i) => i === 0 || !interrupts(line, i)).join("\n")));
 }
 

@@ -1,335 +1,241 @@
-// The chat page: chats kept in localStorage, and replies streamed from /v1/chat/completions.
-import { copyButton, element, markdown } from "./markdown.js";
+// The open chat and all that changes it. A stored message is never changed in place, so an old list can undo a change.
+import { openChatList, refreshChatList } from "./chat_list.js";
+import { deleteDraft, isDraftEmpty, moveDraft, onSend, openDraft, setDraft } from "./composer.js";
+import { $, notify, showError } from "./dom.js";
+import { checkModel, chosenModel, onModelChange, preferModel, refreshModels } from "./models.js";
+import { generate } from "./reply.js";
+import { changeSettings, openSettings, settings, takeKey } from "./settings.js";
+import { deleteChat, loadChat, moveOldChats, newId, onOtherTab, saveChat } from "./store.js";
+import { openEditor, scrollToEnd, showGrowth, showMessages, showMeter, showProgress } from "./thread.js";
 
-const $ = (id) => document.getElementById(id);
-const settingsForm = $("menu").querySelector("form");
-const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+const DRAW_MS = 80; // the phone's cores are busy with the model
+const SAVE_MS = 2000; // of a reply under way
+const TAB_CHAT_KEY = "wyrm.1.current";
 
-// Each chat has a key of its own, so that two tabs do not overwrite each other's. "1" is the format version.
-const CHAT_KEY = "wyrm.1.chat.";
-const SETTINGS_KEY = "wyrm.1.settings";
-const REPLY_ROOM = 1024; // tokens of the context that a prompt should leave free
-const NO_KEY = "The API key is missing or wrong: open the link that the server printed, or enter it in the menu.";
-
-let settings = load(SETTINGS_KEY) ?? {};
-let chat = load(CHAT_KEY + settings.current) ?? newChat();
-let request = null; // the AbortController of the reply under way
-let retrying = false;
-let context = Infinity; // the server's, in tokens, once it has said
-
-function load(key) {
-  try {
-    return JSON.parse(localStorage.getItem(key));
-  } catch {
-    return null;
-  }
-}
-
-function store(key, value) {
-  try {
-    localStorage.setItem(key, JSON.stringify(value));
-  } catch {
-    showError("The browser would not store this chat. Delete old ones to make room.");
-  }
-}
-
-// Another tab may have stored its own changes, such as the key.
-function changeSettings(changes) {
-  store(SETTINGS_KEY, (settings = { ...settings, ...load(SETTINGS_KEY), ...changes }));
-}
+let chat = newChat();
+let turn = null; // the reply under way: {messages, controller, ended, keep()}
 
 function newChat() {
-  return { id: Date.now(), messages: [] };
+  return { id: newId(), updated: Date.now(), system: settings.system ?? "", messages: [] };
 }
 
-function saveChat(saved) {
-  if (saved.messages.length) store(CHAT_KEY + saved.id, saved);
-  else localStorage.removeItem(CHAT_KEY + saved.id);
+const draftKey = () => (chat.messages.length ? chat.id : "new");
+const context = () => chosenModel()?.meta.n_ctx;
+
+function show() {
+  showMessages(turn?.messages ?? chat.messages, context(), turn ? null : { edit, remove, regenerate, resume });
+  $("send").hidden = Boolean(turn);
+  $("stop").hidden = !turn;
+}
+
+// A reload returns to this tab's chat, and a new tab opens the last one used.
+function remember() {
+  sessionStorage.setItem(TAB_CHAT_KEY, chat.id);
   changeSettings({ current: chat.id });
 }
 
-function showError(text) {
-  $("error").textContent = text;
-  $("error").hidden = !text;
+async function setMessages(messages) {
+  const saved = Object.assign(chat, { messages });
+  const id = saved.id;
+  moveDraft(draftKey());
+  await saveChat(saved);
+  if (saved !== chat || saved.id === id) return;
+  notify("Another tab changed this chat too, so both versions are kept.");
+  moveDraft(draftKey());
+  remember();
 }
 
-async function api(path, options = {}) {
-  const headers = { "Content-Type": "application/json" };
-  if (settings.key) headers.Authorization = `Bearer ${settings.key}`;
-  const response = await fetch(path, { ...options, headers });
-  if (response.status === 401) throw new Error(NO_KEY);
-  if (response.ok) return response;
-  const { message, ...details } = (await response.json()).error;
-  throw Object.assign(new Error(message), details);
+function changeChat(fields) {
+  Object.assign(chat, fields);
+  if (chat.messages.length) setMessages(chat.messages);
 }
 
-async function* events(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let pending = ""; ; ) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The server closed the connection.");
-    const lines = (pending + value).split("\n");
-    pending = lines.pop();
-    for (const line of lines) {
-      if (line === "data: [DONE]") return;
-      if (line.startsWith("data: ")) yield JSON.parse(line.slice(6));
-    }
-  }
-}
-
-// Replaces only the blocks that changed, so that a selection or a scrolled code block survives streaming.
-function updateChildren(parent, nodes) {
-  nodes.forEach((node, i) => {
-    const old = parent.children[i];
-    if (!old) parent.append(node);
-    else if (!old.isEqualNode(node)) old.replaceWith(node);
-  });
-  while (parent.children.length > nodes.length) parent.lastChild.remove();
-}
-
-function fillReply(node, message) {
-  const [thoughts, body, bar] = node.children;
-  thoughts.hidden = !message.reasoning_content;
-  thoughts.lastChild.textContent = message.reasoning_content;
-  updateChildren(body, markdown(message.content));
-  const { predicted_n: tokens, predicted_per_second: speed } = message.timings ?? {};
-  const figures = tokens ? `${tokens} tokens · ${speed.toFixed(1)} tokens/s` : "";
-  const dropped = message.dropped && `the first ${message.dropped} messages were dropped to fit the context`;
-  bar.firstChild.textContent = [figures, message.ending, dropped].filter(Boolean).join(" · ");
-}
-
-function messageNode(message) {
-  if (message.role === "user") return element("article", { className: "user" }, message.content);
-  const bar = element("div", { className: "bar" }, element("span"));
-  const last = message === chat.messages.at(-1);
-  if (!request) bar.append(copyButton(message.content));
-  if (!request && last) bar.append(element("button", { className: "plain retry", onclick: retry }, "Retry"));
-  const node = element("article", { className: "assistant" },
-    element("details", {}, element("summary", {}, "Reasoning"), element("div")),
-    element("div", { className: "body" }),
-    bar);
-  fillReply(node, message);
-  return node;
-}
-
-// Keeps the end in view, unless the reader has scrolled away from it.
-function following(change) {
-  const view = $("messages");
-  const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
-  change();
-  if (atEnd) view.scrollTop = view.scrollHeight;
-}
-
-function showChat() {
-  $("messages").replaceChildren(...chat.messages.map(messageNode));
-  $("send").hidden = Boolean(request);
-  $("stop").hidden = !request;
-}
-
-function showProgress({ total, cache, processed }) {
-  $("reading").hidden = false;
-  if (total) $("progress").value = (processed - cache) / (total - cache);
-  else $("progress").removeAttribute("value");
-  $("progress-text").textContent = total ? `Reading ${processed} of ${total} tokens` : "Waiting";
-}
-
-function requestBody(history) {
-  const messages = history.map(({ role, content, reasoning_content }) => ({ role, content, reasoning_content }));
-  if (settings.system) messages.unshift({ role: "system", content: settings.system });
-  const body = { messages, stream: true, return_progress: true, timings_per_token: true };
-  if (settings.temperature) body.temperature = Number(settings.temperature);
-  if (settings.reasoning) body.chat_template_kwargs = { enable_thinking: settings.reasoning === "on" };
-  return JSON.stringify(body);
-}
-
-// Throws an error with `n_prompt_tokens` if the prompt is longer than `mostTokens`, or than the context.
-async function streamInto(reply, node, body, mostTokens) {
-  let frame = 0;
-  const draw = () => {
-    frame = 0;
-    following(() => fillReply(node, reply));
+// Returns the notice's offer to undo it.
+function changeMessages(messages, notice) {
+  const [changed, before] = [chat, chat.messages];
+  const undo = {
+    label: "Undo",
+    async action() {
+      await stop();
+      chat = changed;
+      changeMessages(before, "");
+    },
   };
-  const attempt = new AbortController();
-  request.signal.throwIfAborted();
-  request.signal.onabort = () => attempt.abort();
-  const response = await api("v1/chat/completions", { method: "POST", body, signal: attempt.signal });
-  for await (const event of events(response)) {
-    if (event.error) throw new Error(event.error.message);
-    const { delta = {}, finish_reason } = event.choices[0] ?? {};
-    if (event.prompt_progress?.total > mostTokens) {
-      attempt.abort();
-      throw Object.assign(new Error(), { n_prompt_tokens: event.prompt_progress.total, n_ctx: context });
-    }
-    if (event.prompt_progress) showProgress(event.prompt_progress);
-    if (delta.content || delta.reasoning_content) $("reading").hidden = true;
-    if (finish_reason === "length") reply.ending = "cut short";
-    reply.content += delta.content ?? "";
-    reply.reasoning_content += delta.reasoning_content ?? "";
-    reply.timings = event.timings ?? reply.timings;
-    frame ||= requestAnimationFrame(draw);
-  }
+  setMessages(messages);
+  notify(notice, undo);
+  show();
+  return undo;
 }
 
-// The first turn after `first` that leaves at most `share` of the text, or else the last turn.
-function laterTurn(history, first, share) {
-  const sizes = history.map((message) => message.content.length);
-  let excess = sizes.slice(first).reduce((sum, size) => sum + size) * (1 - share);
-  do excess -= sizes[first++];
-  while (first < history.length - 1 && (excess > 0 || history[first].role !== "user"));
-  return first;
+async function stop() {
+  turn?.controller.abort();
+  await turn?.ended;
 }
 
-// Dropping turns means reading the rest again, so enough are dropped to last: down to half of the context.
-// They stay on the page, and a server with another context is offered all of them again.
-async function streamWhatFits(history, reply, node) {
-  const earlier = history.findLast((message) => message.context);
-  for (let first = earlier?.context === context ? earlier.dropped : 0; ; ) {
-    const canDrop = first < history.length - 1;
-    try {
-      const mostTokens = canDrop ? context - Math.min(context / 4, REPLY_ROOM) : Infinity;
-      if (first) Object.assign(reply, { dropped: first, context });
-      return await streamInto(reply, node, requestBody(history.slice(first)), mostTokens);
-    } catch (error) {
-      if (!error.n_prompt_tokens || !canDrop) throw error;
-      context = error.n_ctx;
-      first = laterTurn(history, first, context / 2 / error.n_prompt_tokens);
-    }
-  }
+async function open(opened) {
+  await stop();
+  chat = opened ?? newChat();
+  notify("");
+  openDraft(draftKey());
+  preferModel(chat.model);
+  show();
+  scrollToEnd();
+  remember();
 }
 
-// `replaced` is the reply that is being retried. It stays in storage, and returns unless the new one ends well.
-async function answer(replaced) {
-  const asked = chat;
-  const history = [...asked.messages];
-  const reply = { role: "assistant", content: "", reasoning_content: "" };
-  retrying = Boolean(replaced);
-  if (!retrying) saveChat(asked);
-  asked.messages.push(reply);
-  request = new AbortController();
-  showError("");
-  showProgress({});
-  showChat();
-  $("messages").scrollTop = $("messages").scrollHeight;
-  let ended = false;
+// Writes a reply to `history`, or more of `resumed`, and returns the error that ended it, if any. A reply is stored as it
+// grows, but one that `replaces` another only once it has ended well.
+async function answer(history, { resumed, replaces } = {}) {
+  const model = chosenModel();
+  const reply = { role: "assistant", content: "", reasoning_content: "", ...resumed, model: model.id, ending: "unfinished" };
+  const controller = new AbortController();
+  let hasGrown = false, drawing, release, failure;
+  const keep = () => hasGrown && !replaces && setMessages([...history, { ...reply }]);
+  const onText = () => {
+    if (!hasGrown && model.status.value !== "loaded") refreshModels(); // now it has a device
+    hasGrown = true;
+    drawing ??= setTimeout(() => {
+      drawing = null;
+      showProgress("");
+      showGrowth(turn.messages, context());
+    }, DRAW_MS);
+  };
+  if (!resumed) history = history.with(-1, { ...history.at(-1) }); // its prompt is made afresh
+  turn = { messages: [...history, reply], controller, keep, ended: new Promise((resolve) => (release = resolve)) };
+  chat.model = model.id;
+  show();
+  scrollToEnd();
+  const saving = setInterval(keep, SAVE_MS);
   try {
-    await streamWhatFits(history, reply, $("messages").lastChild);
-    ended = true;
+    const finish = await generate({ history, reply, resumes: Boolean(resumed), system: chat.system, model,
+      signal: controller.signal, onProgress: showProgress, onText });
+    reply.ending = finish === "length" ? "cut short" : undefined;
+    if (replaces && !reply.content) failure = new Error("The new reply had no text, so the old one is kept.");
+    else setMessages(turn.messages);
   } catch (error) {
-    reply.ending = request.signal.aborted ? "stopped" : "failed";
-    if (!request.signal.aborted) showError(error instanceof TypeError ? "The server cannot be reached." : error.message);
+    reply.ending = controller.signal.aborted ? "stopped" : "failed";
+    if (!controller.signal.aborted) failure = error;
+    if (hasGrown && !replaces) setMessages(turn.messages);
   }
-  if (replaced && !(ended && reply.content) && asked.messages.includes(reply)) {
-    asked.messages.splice(-1, 1, replaced);
-    if (ended) showError("The new reply had no text, so the old one is kept.");
-  } else if (reply.ending === "failed" && !reply.content && asked === chat) {
-    asked.messages.pop();
-    if (!$("input").value) setInput(asked.messages.pop().content);
-  }
-  request = null;
-  $("reading").hidden = true;
-  saveChat(asked);
-  following(showChat);
+  clearInterval(saving);
+  clearTimeout(drawing);
+  turn = null;
+  showProgress("");
+  show();
+  release();
+  refreshModels();
+  if (failure) showError(failure);
+  return failure;
 }
 
-function retry() {
-  answer(chat.messages.pop());
-}
-
-function setInput(text) {
-  const input = $("input");
-  if (text !== input.value) input.value = text;
-  input.style.height = "auto";
-  input.style.height = `${input.scrollHeight + 2}px`;
-}
-
-function openChat(opened) {
-  request?.abort();
-  chat = opened;
-  saveChat(chat);
-  showError("");
-  showChat();
-  $("messages").scrollTop = $("messages").scrollHeight;
-}
-
-function showChats() {
-  const saved = Object.keys(localStorage).filter((key) => key.startsWith(CHAT_KEY)).map(load).filter(Boolean);
-  $("chats").replaceChildren(...saved.sort((a, b) => b.id - a.id).map((one) => {
-    const name = one.messages[0].content.slice(0, 80);
-    const remove = () => {
-      if (!confirm(`Delete “${name}”?`)) return;
-      localStorage.removeItem(CHAT_KEY + one.id);
-      if (one.id === chat.id) {
-        chat.messages.length = 0;
-        openChat(newChat());
-      }
-      showChats();
-    };
-    return element("li", { className: one.id === chat.id ? "current" : "" },
-      element("button", { className: "name", onclick: () => one.id === chat.id || openChat(one) }, name),
-      element("button", { className: "plain", type: "button", onclick: remove }, "Delete"));
-  }));
-}
-
-// The server prints a link that ends in #key=..., which must not stay in the address bar.
-function takeKey() {
-  const key = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (!key) return;
-  changeSettings({ key });
-  settingsForm.elements.key.value = key;
-  history.replaceState(null, "", location.pathname + location.search);
-}
-
-function applyTheme() {
-  document.documentElement.dataset.theme = settings.theme || (systemIsDark.matches ? "dark" : "light");
-}
-
-async function showServer() {
-  try {
-    const props = await (await api("props")).json();
-    context = props.default_generation_settings.n_ctx;
-    $("model").textContent = props.model_alias;
-    $("device").textContent = `${props.device.id} · ${props.device.name}`;
-  } catch (error) {
-    $("device").textContent = error instanceof TypeError ? "The server cannot be reached." : error.message;
-    setTimeout(showServer, 2000);
+async function send(message) {
+  if (turn || !checkModel(message)) return;
+  const before = chat.messages;
+  setDraft({});
+  changeMessages([...before, message], "");
+  navigator.storage?.persist?.();
+  if ((await answer(chat.messages)) && chat.messages.at(-1) === message && isDraftEmpty()) {
+    setMessages(before);
+    setDraft(message);
+    show();
   }
 }
 
-$("composer").onsubmit = (event) => {
-  event.preventDefault();
-  const content = $("input").value.trim();
-  if (!content || request) return;
-  chat.messages.push({ role: "user", content });
-  setInput("");
-  answer();
-};
-$("input").oninput = () => setInput($("input").value);
-// A phone's Enter key makes a new line, since it has no Shift.
-$("input").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
-  event.preventDefault();
-  $("composer").requestSubmit();
-};
-$("stop").onclick = () => request?.abort();
-$("new-chat").onclick = () => openChat(newChat());
-$("open-menu").onclick = () => {
-  showChats();
-  $("menu").showModal();
-};
-$("menu").onclick = (event) => {
-  if (event.target === $("menu")) $("menu").close(); // the backdrop
-};
-settingsForm.oninput = ({ target }) => {
-  changeSettings({ [target.name]: target.value });
-  applyTheme();
-};
-systemIsDark.onchange = applyTheme;
-addEventListener("hashchange", takeKey);
-addEventListener("pagehide", () => request && !retrying && saveChat(chat));
+function regenerate() {
+  const replaces = chat.messages.at(-1).role !== "user";
+  const history = replaces ? chat.messages.slice(0, -1) : chat.messages;
+  notify("");
+  if (checkModel(history.at(-1))) answer(history, { replaces });
+}
 
-for (const field of settingsForm.querySelectorAll("[name]")) field.value = settings[field.name] ?? "";
+function resume() {
+  notify("");
+  if (checkModel({})) answer(chat.messages.slice(0, -1), { resumed: chat.messages.at(-1) });
+}
+
+// Counts of dropped messages no longer hold after it, so the next reply is offered the whole chat.
+function remove(index) {
+  changeMessages(chat.messages.toSpliced(index, 1).map(({ context, ...message }) => message), "The message is deleted.");
+}
+
+function edit(index) {
+  const edited = chat;
+  const { prompt, ...old } = chat.messages[index];
+  const later = chat.messages.length - index - 1;
+  openEditor(old, later, async (content, sends) => {
+    chat = edited; // another tab may have replaced it meanwhile
+    const message = old.role === "user" ? { ...old, content, prompt: prompt && reword(prompt, old.content, content) }
+      : { ...old, content, ending: "edited" };
+    if (!sends) return changeMessages(chat.messages.with(index, message), "The message is changed.");
+    const undo = changeMessages([...chat.messages.slice(0, index), message], later ? "What followed is replaced." : "");
+    const failure = checkModel(message) ? await answer(chat.messages) : { message: $("notice").firstChild.textContent };
+    if (failure) showError(failure, undo);
+  });
+}
+
+// The question comes last in a prompt that has files.
+function reword(prompt, old, question) {
+  const start = prompt.lastIndexOf(old);
+  return prompt.slice(0, start) + question + prompt.slice(start + old.length);
+}
+
+const listActions = {
+  current: () => chat.id,
+  open: async (id) => id === chat.id || open(await loadChat(id)),
+  async remove(id) {
+    if (id === chat.id) await open();
+    await Promise.all([deleteChat(id), deleteDraft(id)]);
+  },
+};
+
+// Shows what another tab has made of this chat. A reply under way here goes on, and is saved as a copy.
+async function catchUp() {
+  const { id, revision, messages } = chat;
+  const stored = await loadChat(id);
+  const hasChangedHere = turn || chat.messages !== messages || chat.revision !== revision;
+  if (hasChangedHere || stored?.revision === revision) return;
+  chat = stored ?? newChat();
+  if (stored) openDraft(draftKey());
+  else moveDraft(draftKey());
+  notify("");
+  preferModel(chat.model);
+  show();
+}
+
+// From the home screen there is no address bar to explain a server that is off, so the page's files are kept for then.
+async function keepFiles() {
+  const files = performance.getEntriesByType("resource").map(({ name }) => name).filter((name) => /\.(js|css)$/.test(name));
+  await navigator.serviceWorker.register("worker.js");
+  await (await caches.open("wyrm")).addAll(["./", ...new Set(files)]);
+}
+
+addEventListener("unhandledrejection", ({ reason }) => showError(reason));
+addEventListener("hashchange", () => {
+  takeKey();
+  refreshModels();
+});
+document.onvisibilitychange = () => (document.hidden ? turn?.keep() : Promise.all([catchUp(), refreshModels()]));
+onOtherTab((changed) => changed.chat && Promise.all([changed.chat === chat.id && catchUp(), refreshChatList()]));
+onModelChange((model) => {
+  if (model) changeChat({ model });
+  showMeter(turn?.messages ?? chat.messages, context());
+});
+onSend(send);
+$("stop").onclick = stop;
+$("new-chat").onclick = () => open();
+$("open-menu").onclick = () => openChatList(listActions);
+$("open-settings").onclick = () => openSettings(chat.system, (system) => changeChat({ system }));
+$("settings").onclose = refreshModels;
+
 takeKey();
-applyTheme();
-showChat();
-$("messages").scrollTop = $("messages").scrollHeight;
-showServer();
+openDraft("new");
+try {
+  await moveOldChats();
+  await open(await loadChat(Number(sessionStorage.getItem(TAB_CHAT_KEY) ?? settings.current ?? 0)));
+} catch (error) {
+  show();
+  showError(error);
+}
+await refreshModels();
+document.body.ariaBusy = false;
+if (matchMedia("(display-mode: standalone)").matches) keepFiles().catch(() => {}); // it fails while the server is off
