@@ -1,9 +1,9 @@
 /* A byte chooses how much of a passage fits, and the rest is a Markdown file in any encoding. Its passages
  * must be whole characters, in order, on the lines that they claim, and leave out only white space. */
-#include "base/encoding.h"
 #include "base/utf8.h"
 #include "fuzz/support.h"
 #include "search/cut.h"
+#include "search/extract.h"
 
 typedef struct reader {
     size_t most;
@@ -46,7 +46,8 @@ void fuzz_one(str input) {
     reader r = {.most = (size_t)fuzz_take_byte(&input) * 4, .line = 1, .page = 1};
     char *file = fuzz_copy(input, false);
     strbuf decoded = {0};
-    if (fuzz_ok(text_decode("a.md", (str){file, input.len}, &(text_place){0}, &decoded, &fuzz_error))) {
+    const bool is_pdf = memmem(file, input.len, "%PDF-", 5); /* which would only try pdftotext */
+    if (!is_pdf && fuzz_ok(attachment_text("a.md", (str){file, input.len}, NULL, &decoded, &fuzz_error))) {
         char *text = fuzz_copy(strbuf_view(&decoded), false);
         r.at = text;
         MUST(cut_passages("a.md", (str){text, decoded.len}, measure, check, &r, &fuzz_error));

@@ -402,7 +402,8 @@ def images(_: Path) -> Iterator[bytes]:
 def documents(_: Path) -> Iterator[bytes]:
     text = "# Taps\n\nOne. Two!\r\n```\n  # é\n```\n\n## 中文。中文\n" + "a word " * 20
     yield from (b"\5" + text.encode(encoding) for encoding in ["utf-8", "utf-8-sig", "utf-16"])
-    yield b"\0One\f\fTwo\n\f"
+    yield from [b"\0One\f\fTwo\n\f", b"\1 \n", b"\1a\0", b"\1caf\xe9", b"\1\xff\xfe\0\xd8"]
+    yield b"\xff" + f"\ufeff# {'😀' * 40}\n\n{'ab ' * 400}\n{' ' * 200}c\r\n".encode("utf-16-be")
 
 
 # Each target's seeds, the longest input worth trying, and the sources whose literals are its dictionary.
