@@ -42,7 +42,7 @@ size_t gpu_kept_bytes(const plan *p, const program_limits *limits, const op *o) 
 static wyrm_status prepare_kept(gpu_program *prog, int state, kept *k, wyrm_error *err) {
     _Static_assert((int)MOST_REVOCABLE_ROWS <= (int)FEW_ROWS, "only the list for a few rows keeps anything");
     *k = inputs_of(&prog->plan->ops[prog->n_ops_bound]);
-    k->states = k->earlier_states = prog->states[state];
+    k->states = prog->states[state];
     k->state_floats = prog->plan->states[state].floats;
     k->rows.stride = kept_stride(k);
     if (prog->redo.most_rows == 0)
@@ -63,10 +63,14 @@ static gpu_list *next_list(gpu_program *prog, gpu_list *previous) {
     return next || prog->redo.most_rows == 0 ? next : &prog->redo;
 }
 
+static bool keeps(const gpu_program *prog, const gpu_list *list) {
+    return list == &prog->lists[SIDE_ROWS][BATCH_FEW];
+}
+
 /* The kernels' STATES. */
 #define ARG_STATES(prog, list, k)                                                                     \
     ARG_BUFFER((list) == &(prog)->redo ? (k)->earlier_states : (k)->states), ARG_BUFFER((k)->states), \
-        ARG_BUFFER((k)->earlier_states), ARG_INT((list) == &(prog)->lists[SIDE_ROWS][BATCH_FEW]),     \
+        ARG_BUFFER(keeps(prog, list) ? (k)->earlier_states : NULL), ARG_INT(keeps(prog, list)),       \
         ARG_INT((k)->state_floats)
 
 /* Copies the inputs aside in the list for a few rows, and back in `redo`. */

@@ -18,10 +18,9 @@ wyrm_status gpu_emit_norm(gpu_program *prog, gpu_list *list, const gpu_norm *n, 
         gpu_source_define(&source, "SIGMOID_GATE", 1);
     return gpu_list_add(prog, list, &source, (gpu_grid){.lanes = ROW_LANES, .groups1 = n->width / n->size},
                         GPU_ARGS(ARG_PLACE(n->branch), ARG_PLACE(base), ARG_PLACE(n->sum), ARG_PLACE(factor),
-                                 ARG_BUFFER(n->weight), ARG_BUFFER(n->bias ? n->bias : n->weight),
-                                 ARG_INT(n->size), ARG_FLOAT(n->eps), ARG_FLOAT(n->scale),
-                                 ARG_INT(n->base.buffer != NULL), ARG_INT(gate.buffer != NULL),
-                                 ARG_INT(n->bias != NULL)),
+                                 ARG_BUFFER(n->weight), ARG_BUFFER(n->bias), ARG_INT(n->size),
+                                 ARG_FLOAT(n->eps), ARG_FLOAT(n->scale), ARG_INT(n->base.buffer != NULL),
+                                 ARG_INT(gate.buffer != NULL), ARG_INT(n->bias != NULL)),
                         err);
 }
 
