@@ -97,7 +97,7 @@ def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
     names = Wyrm(BUILD / "check_kernels", tmp_path)("opencl", "--list", env=env).text.split()
     families = {"gemm": ("matmul", 17), "few": ("matmul", 2), "gemv": ("matmul", 1)}
     families |= {"flash": ("attention", 1), "two": ("codes", 17), "grouped": ("experts", 17)}
-    cases = {"gemm_float_tiled": ("floats", 17)}
+    cases = {"gemm_float_tiled": ("floats", 17), "gemv_float_wide": ("floats", 1)}
     runs = [(name, *cases.get(name, families[name.split("_")[0]])) for name in names if name != "specialised"]
     runs += [("flash_narrow", "codes", 3), ("gemv_float", "floats", 1), ("gemv_int8", "experts", 1)]
     runs += [("gemv_int8", case, 1) for case in ("post norms", "centred norm", "gate", "expert groups")]

@@ -46,6 +46,11 @@ bool gpu_job_is_large(const gpu_device *dev, const gpu_job *job) {
            (size_t)job->product->panels * PANEL_ROWS * (size_t)job->product->cols >= LARGE_MATRIX;
 }
 
+/* As a router is, which has too few rows to fill a large GPU. */
+static bool is_small(const gpu_device *dev, const gpu_job *job) {
+    return !gpu_job_is_large(dev, job);
+}
+
 #define GEMV gpu_emit_gemv
 #define GEMM gpu_emit_gemm
 #define GROUPED gpu_emit_grouped
@@ -102,6 +107,8 @@ static const gpu_variant variants[] = {
         .lanes = 256, .tokens = 2, .rows = 1, .ahead = 2},
     {"gemv_float", GEMV, ANY_BATCH, ANY_MATRIX | ANY_EXPERTS,
         .lanes = 128, .other_lanes = 256, .tokens = 1, .rows = 1, .ahead = 1},
+    {"gemv_float_wide", GEMV, ONE, WORK_FLOATS, not_adreno, is_small,
+        .lanes = 256, .tokens = 1, .rows = 1, .ahead = 1},
 
     {"two_gemm_wave", gpu_emit_two_gemm, MANY, WORK_ATTENTION, gpu_may_have_wave_memory,
         .unfused = true, .races = true, .on_chip = true, .lanes = 128, .queries = 1, .k_waves = 1},

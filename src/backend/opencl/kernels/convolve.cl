@@ -28,12 +28,14 @@ convolve(STEP, INPUT(in), OUTPUT(out), global const floats *restrict taps, int c
     for (int t = 0; t < TAPS; t++)
         tap[t] = taps[t * length + own];
     UNROLL
-    for (int t = 0; t < KEPT; t++) {
+    for (int t = 0; t < KEPT; t++)
         past[t] = PAST(tile.z - KEPT + t);
-        if (keeps && STEP_REVOCABLE && tile.z == 0)
+    floats next = NEW(tile.z);
+    if (keeps && STEP_REVOCABLE && tile.z == 0) {
+        UNROLL
+        for (int t = 0; t < KEPT; t++)
             earlier_states[state + t * length] = past[t];
     }
-    floats next = NEW(tile.z);
     ROLLED
     for (int i = tile.z; i < tile.z + min(rows, CONVOLVE_ROWS); i++) {
         const floats own_row = next;

@@ -73,13 +73,15 @@ delta_net(STEP, INPUT(qkv), INPUT(alpha), INPUT(beta), OUTPUT(out), global const
         for (int i = 0; i < SPAN; i++)
             a[e][i] = HOLDS(e, i) && STEP_ROW(run.x).y > 0 ? LOAD4(HELD(old_states, e, i)) : (float4)0;
     }
-    UNROLL
-    for (int i = 0; i < EACH * SPAN; i++) {
-        if (keeps && STEP_REVOCABLE && HOLDS(i / SPAN, i % SPAN))
-            STORE4(HELD(earlier_states, i / SPAN, i % SPAN), a[i / SPAN][i % SPAN]);
-    }
     token_share own;
     fetch_token(&own, ROW(qkv, min(run.x + slot, last_row)), head, key_heads);
+    if (keeps && STEP_REVOCABLE) {
+        UNROLL
+        for (int i = 0; i < EACH * SPAN; i++) {
+            if (HOLDS(i / SPAN, i % SPAN))
+                STORE4(HELD(earlier_states, i / SPAN, i % SPAN), a[i / SPAN][i % SPAN]);
+        }
+    }
     ROLLED
     for (int first = 0; first < run.y; first += STAGE) {
         if (first % LANES == 0) {
