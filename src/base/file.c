@@ -163,14 +163,16 @@ wyrm_status folder_create(const char *path, wyrm_error *err) {
     char parent[PATH_BYTES];
     TRY(path_format(parent, err, "%s", path));
     /* Android refuses even to look at some ancestors, so only the last mkdir is judged. */
+    int cause = 0; /* why an ancestor is missing */
     for (char *slash = parent; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        mkdir(parent, 0700);
+        cause = mkdir(parent, 0700) == 0 || errno == EEXIST ? 0 : errno == ENOENT ? cause : errno;
         *slash = '/';
     }
-    if (mkdir(path, 0700) != 0 && !(errno == EEXIST && stat(path, &info) == 0 && S_ISDIR(info.st_mode)))
-        return file_fail(err, "create the folder", path);
-    return WYRM_OK;
+    if (mkdir(path, 0700) == 0 || (errno == EEXIST && stat(path, &info) == 0 && S_ISDIR(info.st_mode)))
+        return WYRM_OK;
+    errno = errno == ENOENT && cause ? cause : errno;
+    return file_fail(err, "create the folder", path);
 }
 
 wyrm_status home_folder(home_kind kind, const char *name, char *path, wyrm_error *err) {
