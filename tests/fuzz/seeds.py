@@ -351,7 +351,15 @@ def requests(fixtures: Path) -> Iterator[bytes]:
         "Authorization": "Bearer two",
         "Content-Length": "0",
     }
-    for path in ["/health", "/v1/models", "/v1/models/fuzz", "/props", "/metrics", "/slots", "/page.css"]:
+    for path in [
+        "/health",
+        "/v1/models",
+        "/v1/models/fuzz",
+        "/props",
+        "/metrics",
+        "/slots",
+        "/page/page.css",
+    ]:
         yield parts("0key", "GET", path, headers, "")
     owner = {"X-Api-Key": "one"}
     yield from (parts("0", "GET", f"/api/{name}", owner, "") for name in ["tags", "ps", "version", "catalog"])

@@ -25,7 +25,8 @@ async function shrink(file) {
 
 export async function readAttachment(file, model) {
   const { name, type } = file;
-  if (type.startsWith("image/") && type !== "image/svg+xml") return { id: newId(), name, kind: "image", data: await shrink(file) };
+  if (type.startsWith("image/") && type !== "image/svg+xml")
+    return { id: newId(), name, kind: "image", data: await shrink(file) };
   const { text } = await apiJson(`attachments?${new URLSearchParams({ name, model })}`, { body: file });
   return { id: newId(), name, kind: "text", data: text };
 }

@@ -37,7 +37,8 @@ function asJson(chat) {
 }
 
 function exporter(format, onclick) {
-  return element("button", { className: `plain ${format.toLowerCase()}`, ariaLabel: `Export as ${format}`, onclick }, icon("download"), format);
+  return element("button", { className: `plain ${format.toLowerCase()}`, ariaLabel: `Export as ${format}`, onclick },
+    icon("download"), format);
 }
 
 function options(chat) {
@@ -69,7 +70,8 @@ function excerpt(chat, words) {
   if (matches.includes(null)) return null;
   const [{ 0: found, index }] = matches;
   const end = index + found.length;
-  return [index > EXCERPT_LEAD && "…", text.slice(Math.max(0, index - EXCERPT_LEAD), index), element("mark", {}, found), text.slice(end, end + 80)];
+  return [index > EXCERPT_LEAD && "…", text.slice(Math.max(0, index - EXCERPT_LEAD), index),
+    element("mark", {}, found), text.slice(end, end + 80)];
 }
 
 function chatNode(chat, words) {
@@ -86,13 +88,15 @@ function chatNode(chat, words) {
     shown?.remove();
   };
   const node = element("li", { className: chat.id === actions.current() ? "current" : "" },
-    element("button", { className: "name", onclick: open }, element("strong", {}, titleOf(chat)), element("small", {}, ...details)),
+    element("button", { className: "name", onclick: open },
+      element("strong", {}, titleOf(chat)), element("small", {}, ...details)),
     iconButton("more", "Rename, export or delete", toggle));
   return node;
 }
 
 function showChats() {
-  const words = ($("search").value.match(/\S+/g) ?? []).map((word) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu"));
+  const literal = (word) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu");
+  const words = ($("search").value.match(/\S+/g) ?? []).map(literal);
   $("chats").replaceChildren(...chats.map((chat) => chatNode(chat, words)));
   $("no-chats").textContent = $("chats").children.length ? "" : chats.length ? "No chat has those words." : "No chats yet.";
   $("export-all").hidden = !chats.length;

@@ -23,7 +23,8 @@ function showText(text) {
 }
 
 function showAttachments() {
-  const remover = (one) => iconButton("close", `Remove ${one.name}`, () => setAttachments(attachments.filter((other) => other !== one)));
+  const remover = (one) =>
+    iconButton("close", `Remove ${one.name}`, () => setAttachments(attachments.filter((other) => other !== one)));
   $("attached").replaceChildren(...attachments.map((one) => element("div", {}, attachmentNode(one), remover(one))),
     ...[...reading].map((file) => element("div", { className: "busy" }, attachmentNode({ name: file.name }))));
   showText(input.value);
@@ -37,7 +38,8 @@ function setText(text) {
 function setAttachments(list) {
   attachments = list;
   showAttachments();
-  saveDraftAttachments(key, list).catch((error) => showError({ message: `${error.message} A reload would lose the attachments.` }));
+  saveDraftAttachments(key, list).catch((error) =>
+    showError({ message: `${error.message} A reload would lose the attachments.` }));
 }
 
 export function setDraft({ content = "", attachments: list = [] }) {

@@ -37,7 +37,8 @@ export function icon(name) {
 }
 
 export function iconButton(name, label, onclick) {
-  return element("button", { className: `icon ${name}`, type: "button", ariaLabel: label, title: label, onclick }, icon(name));
+  return element("button", { className: `icon ${name}`, type: "button", ariaLabel: label, title: label, onclick },
+    icon(name));
 }
 
 export function textButton(label, onclick, className = "") {

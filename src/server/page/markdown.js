@@ -85,7 +85,8 @@ function mathBlock(lines) {
   const { 0: opening, groups: { environment } } = lines[0].match(MATH);
   const closing = environment ? `\\end{${environment}}` : opening.endsWith("$") ? "$$" : "\\]";
   if (!environment) lines[0] = lines[0].slice(opening.length);
-  if (!lines.some((line) => line.includes(closing))) return displayed(takeWhile(lines, (line, i) => !i || line.trim()).join("\n"));
+  if (!lines.some((line) => line.includes(closing)))
+    return displayed(takeWhile(lines, (line, i) => !i || line.trim()).join("\n"));
   const body = takeWhile(lines, (line) => !line.includes(closing));
   const last = lines.shift();
   const end = last.indexOf(closing);

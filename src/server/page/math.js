@@ -1,5 +1,6 @@
 // TeX, as models write it, to MathML Core. It never fails: an unknown command is shown as it was written.
-import { ACCENTS, ALPHABETS, ENVIRONMENTS, FUNCTIONS, IGNORED, LARGE, LETTERS, LIMITS, OPERATORS, SPACES, TEXTS, styled } from "./math_symbols.js";
+import { ACCENTS, ALPHABETS, ENVIRONMENTS, FUNCTIONS, IGNORED, LARGE, LETTERS, LIMITS, OPERATORS, SPACES, TEXTS, styled }
+  from "./math_symbols.js";
 
 const DEEPEST = 40;
 const TOKEN = /\\(?:[a-zA-Z]+|[^])|\s+|[^]/gu;
@@ -16,7 +17,8 @@ function node(tag, attributes, ...children) {
 const row = (...children) => node("mrow", {}, ...children);
 const space = (em) => node("mspace", { width: `${em}em` });
 const upright = (text) => node("mi", { mathvariant: "normal" }, text);
-const fence = (text, attributes) => node("mo", { stretchy: true, symmetric: true, lspace: 0, rspace: 0, ...attributes }, text);
+const fence = (text, attributes) =>
+  node("mo", { stretchy: true, symmetric: true, lspace: 0, rspace: 0, ...attributes }, text);
 const fenced = (open, inside, close) => row(fence(open), inside, fence(close));
 
 class Parser {
@@ -84,7 +86,8 @@ class Parser {
     }
     const tags = stacks ? ["munder", "mover", "munderover"] : ["msub", "msup", "msubsup"];
     const tag = tags[Math.sign(below.length) + 2 * Math.sign(above.length) - 1];
-    const whole = tag ? node(tag, {}, base, ...[below, above].filter((part) => part.length).map((part) => row(...part))) : base;
+    const scripts = [below, above].filter((part) => part.length).map((part) => row(...part));
+    const whole = tag ? node(tag, {}, base, ...scripts) : base;
     return base.classList.contains("function") && this.peek() !== "(" ? row(whole, space(0.17)) : whole;
   }
 
@@ -92,7 +95,9 @@ class Parser {
     const token = this.next();
     if (this.depth >= DEEPEST) return node("mtext", {}, token);
     this.depth++;
-    const made = token === "{" ? this.table("}") : token[0] === "\\" ? this.command(token.slice(1)) : this.character(token, takesNumber);
+    const made = token === "{" ? this.table("}")
+      : token[0] === "\\" ? this.command(token.slice(1))
+      : this.character(token, takesNumber);
     this.depth--;
     return made;
   }
@@ -164,15 +169,18 @@ class Parser {
   }
 
   command(name) {
-    if (LETTERS.has(name)) return /[Α-Ω∞∇]/.test(LETTERS.get(name)) ? upright(LETTERS.get(name)) : node("mi", {}, LETTERS.get(name));
+    if (LETTERS.has(name))
+      return /[Α-Ω∞∇]/.test(LETTERS.get(name)) ? upright(LETTERS.get(name)) : node("mi", {}, LETTERS.get(name));
     if (OPERATORS.has(name)) return this.operator(OPERATORS.get(name));
     if (LARGE.has(name)) return node("mo", { class: name.endsWith("int") ? "" : "limits" }, LARGE.get(name));
-    if (LIMITS.has(name)) return node("mo", { class: "limits", movablelimits: true, lspace: "0.17em", rspace: "0.17em" }, name);
+    if (LIMITS.has(name))
+      return node("mo", { class: "limits", movablelimits: true, lspace: "0.17em", rspace: "0.17em" }, name);
     if (FUNCTIONS.has(name)) return this.named(name);
     if (SPACES.has(name)) return space(SPACES.get(name));
     if (ACCENTS.has(name)) return this.accent(name);
     if (ALPHABETS.has(name)) return this.argumentIn(name);
-    if (TEXTS.has(name)) return node("mtext", { class: name }, this.text().replace(/\\([^a-zA-Z])/g, "$1").replace(/[\s~]/g, "\u00a0"));
+    if (TEXTS.has(name))
+      return node("mtext", { class: name }, this.text().replace(/\\([^a-zA-Z])/g, "$1").replace(/[\s~]/g, "\u00a0"));
     if (IGNORED.has(name)) return row();
     const size = name.match(/^([bB]igg?)[lrm]?$/)?.[1];
     if (size) return fence(this.delimiter(), { minsize: SIZES[size], maxsize: SIZES[size] });

@@ -33,7 +33,8 @@ export function onModelChange(listener) {
 export function checkModel(message) {
   const model = chosenModel();
   if (model && (!imagesOf(message).length || model.capabilities.includes("vision"))) return true;
-  const problem = model ? `${model.id} cannot read images.` : server ? "No model for chat is installed." : $("device").textContent;
+  const problem = model ? `${model.id} cannot read images.`
+    : server ? "No model for chat is installed." : $("device").textContent;
   showError({ message: problem }, { label: "Models", action: openModels });
   return false;
 }
@@ -45,7 +46,8 @@ async function showChosen() {
   if (!server) return;
   const props = model && (await apiJson(`props?${new URLSearchParams({ model: model.id })}`).catch(() => null));
   if (model?.id !== chosenModel()?.id) return;
-  $("device").textContent = props?.device ? `${props.device.id} · ${props.device.name}` : model ? "Loads when needed" : "No model";
+  $("device").textContent = props?.device ? `${props.device.id} · ${props.device.name}`
+    : model ? "Loads when needed" : "No model";
 }
 
 export function preferModel(name) {
@@ -81,7 +83,8 @@ function installedNode(model) {
 
 function offeredNode({ name, note, bytes, estimate }) {
   const speed = estimate.generation && `about ${Math.round(estimate.generation)} tokens/s`;
-  const warning = estimate.fit === "too_large" && element("small", { className: "warning" }, "Too large for the free memory");
+  const warning = estimate.fit === "too_large" &&
+    element("small", { className: "warning" }, "Too large for the free memory");
   return element("li", {}, element("div", { className: "name" }, ...row(name, [size(bytes), note, speed], warning)),
     iconButton("download", `Download ${name}`, () => pull(name)));
 }
@@ -90,7 +93,8 @@ async function showModels() {
   $("installed").replaceChildren(...installed.map(installedNode));
   $("downloads").hidden = !canManage();
   $("models-hint").textContent = !server ? $("device").textContent
-    : server.role === "model" ? "This server has one model. Start “wyrm serve” without a name to choose and download others."
+    : server.role === "model"
+      ? "This server has one model. Start “wyrm serve” without a name to choose and download others."
     : server.is_owner ? "" : "Only the server's owner can download models.";
   if (!canManage()) return;
   const { models } = await apiJson("api/catalog");

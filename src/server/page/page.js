@@ -87,7 +87,8 @@ async function open(opened) {
 // grows, but one that `replaces` another only once it has ended well.
 async function answer(history, { resumed, replaces } = {}) {
   const model = chosenModel();
-  const reply = { role: "assistant", content: "", reasoning_content: "", ...resumed, model: model.id, ending: "unfinished" };
+  const reply = { role: "assistant", content: "", reasoning_content: "", ...resumed,
+    model: model.id, ending: "unfinished" };
   const controller = new AbortController();
   let hasGrown = false, drawing, release, failure;
   const keep = () => hasGrown && !replaces && setMessages([...history, { ...reply }]);

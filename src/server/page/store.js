@@ -88,7 +88,8 @@ export function saveChat(chat) {
 export async function loadChat(id) {
   return unsaved.get(id) ?? transact("readonly", async ({ chats, files }) => {
     const chat = await result(chats.get(id));
-    for (const attachment of chat ? attachmentsOf(chat) : []) attachment.data = await result(files.get([id, attachment.id]));
+    for (const attachment of chat ? attachmentsOf(chat) : [])
+      attachment.data = await result(files.get([id, attachment.id]));
     return chat;
   });
 }

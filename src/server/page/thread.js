@@ -63,7 +63,8 @@ function buttons(messages, index, actions) {
     copyButton(message.content),
     iconButton("edit", "Edit", () => actions.edit(index)),
     iconButton("remove", "Delete", () => actions.remove(index)),
-    isLast && message.role !== "user" && messages[index - 1]?.role === "user" && iconButton("again", "Regenerate", actions.regenerate),
+    isLast && message.role !== "user" && messages[index - 1]?.role === "user" &&
+      iconButton("again", "Regenerate", actions.regenerate),
   ].filter(Boolean);
 }
 
@@ -80,7 +81,8 @@ export function showMeter(messages, context) {
 export function showMessages(messages, context, actions) {
   drawn = new Map(messages.map((message) => [message, drawn.get(message) ?? messageNode(message)]));
   const nodes = [...drawn.values()];
-  nodes.forEach(({ lastChild: bar }, i) => bar.replaceChildren(bar.firstChild, ...(actions ? buttons(messages, i, actions) : [])));
+  nodes.forEach(({ lastChild: bar }, i) =>
+    bar.replaceChildren(bar.firstChild, ...(actions ? buttons(messages, i, actions) : [])));
   const last = messages.at(-1);
   if (last?.role === "assistant") fillReply(drawn.get(last), last, !actions);
   $("thread").replaceChildren(...nodes);

@@ -2,6 +2,7 @@
 addEventListener("fetch", (event) => {
   const { request } = event;
   if (!["document", "script", "style"].includes(request.destination)) return;
-  event.respondWith(fetch(request).catch(async () => (await caches.match(request, { ignoreVary: true })) ?? Response.error()));
+  event.respondWith(fetch(request).catch(async () =>
+    (await caches.match(request, { ignoreVary: true })) ?? Response.error()));
 });
 addEventListener("install", () => skipWaiting());
