@@ -178,9 +178,10 @@ def test_history_survives_a_full_disk_and_is_shared(wyrm, tiny, tmp_path):
     assert history.read_text().split()[1:] == ["one", "two", "three"]
     resource.prlimit(first.child.pid, resource.RLIMIT_FSIZE, (5, resource.RLIM_INFINITY))
     assert "will not be remembered" in first.enter("four")
-    assert history.read_text().split()[1:] == ["one", "two", "three"] and not leftovers(wyrm.home)
+    assert history.read_text().split()[1:] == ["one", "two", "three"] and not leftovers(history.parent)
     first.leave()
     second.leave()
+    assert not leftovers(wyrm.home)  # only now, since the prompt cache is written in the background
 
 
 @pytest.mark.parametrize(

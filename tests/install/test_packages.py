@@ -132,7 +132,7 @@ def test_completion(prefix, wyrm, tmp_path):
 
     assert complete("pu") == {"pull"}
     assert complete("pull", "--sh") == {"--sha256"}
-    assert complete("pull", "smollm2-1") == {"smollm2-135m"}
+    assert complete("pull", "smollm2-1") == {"smollm2-135m", "smollm2-1.7b"}
     assert complete("rm", "") == {"my-pulled"}
     assert complete("run", "-m", "my") == {"my-pulled", "my file.gguf"}
     assert complete("run", "-f", "my") == {"my.txt", "my file.gguf"}
