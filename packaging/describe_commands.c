@@ -110,7 +110,9 @@ static void write_manual(FILE *out) {
     fprintf(out, ".TH WYRM 1 \"\" \"wyrm %s\"\n", wyrm_version());
     fputs(".SH NAME\nwyrm \\- run GGUF language models on a phone's CPU, GPU and NPU, and on Linux\n"
           ".SH SYNOPSIS\n\\fBwyrm\\fR \\fICOMMAND\\fR [FLAGS]\n"
-          ".SH DESCRIPTION\nResults go to standard output; progress and diagnostics go to standard error.\n"
+          ".SH DESCRIPTION\nwyrm chats, answers questions about photos and files, computes embeddings, and\n"
+          "serves the APIs of OpenAI, Anthropic, Ollama and llama\\-server.\n"
+          ".PP\nResults go to standard output; progress and diagnostics go to standard error.\n"
           "A later flag overrides an earlier one.\nThe commands are:\n",
           out);
     for (const command *const *cmd = commands; *cmd; cmd++) {
@@ -122,13 +124,15 @@ static void write_manual(FILE *out) {
     for (const command *const *cmd = commands; *cmd; cmd++)
         put_command(out, *cmd);
     fputs(".SH ENVIRONMENT\n"
-          ".TP\n.B WYRM_HOME\nthe folder for models, caches and logs, in place of the XDG folders\n"
+          ".TP\n.B WYRM_HOME\nthe folder for all of the files below, in place of the XDG folders\n"
           ".TP\n.B HF_ENDPOINT\nthe hub that models are pulled from\n"
           ".TP\n.B HF_TOKEN\nan access token, which is sent to that hub alone\n"
+          ".TP\n.B LLAMA_API_KEY\nthe server's keys, of which the first is the owner's\n"
           ".SH FILES\n"
-          ".TP\n.I \\(ti/.local/share/wyrm\nmodels\n"
-          ".TP\n.I \\(ti/.cache/wyrm\nwhat can be made again: kernels and prompts\n"
-          ".TP\n.I \\(ti/.local/state/wyrm\nrecords of this machine, and logs\n"
+          ".TP\n.I \\(ti/.local/share/wyrm\nmodels and saved chats\n"
+          ".TP\n.I \\(ti/.config/wyrm/server.ini\nthe server's settings\n"
+          ".TP\n.I \\(ti/.cache/wyrm\nwhat can be made again: kernels, prompts and indexes\n"
+          ".TP\n.I \\(ti/.local/state/wyrm\ndevice records, recent chats, the server's key, and logs\n"
           ".SH EXIT STATUS\n0 on success, 1 on failure, 2 on wrong usage.\n",
           out);
 }

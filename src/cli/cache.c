@@ -304,7 +304,7 @@ static wyrm_status cache_run(void *parsed, operands rest, wyrm_error *err) {
 
 const command cache_command = {
     .name = "cache",
-    .summary = "list, warm and clear stored prompts",
+    .summary = "manage stored prompts, and the indexes of --docs",
     .usage = "list [MODEL] | warm MODEL FILE | clear [MODEL]",
     .description =
         "'wyrm serve', 'run' and 'chat' keep the prompts that they have read on disk, so as not to read "

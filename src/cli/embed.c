@@ -185,9 +185,8 @@ const command embed_command = {
     .usage = "MODEL [TEXT]...",
     .description =
         "Prints a line for each passage: its embedding, or with --query its score. Each TEXT is a passage, "
-        "and so "
-        "is each line of a file, or of standard input if nothing else is given. One that is longer than the "
-        "model's context is refused, not cut.\n\n"
+        "and so is each line of a file, or of standard input if nothing else is given. One that is longer "
+        "than the model's context is refused, not cut.\n\n"
         "  wyrm pull \\\n    sentence-transformers/all-MiniLM-L6-v2\n"
         "  wyrm embed all-MiniLM-L6-v2 'Some text'",
     .groups = embed_groups,

@@ -102,11 +102,12 @@ const command pull_command = {
     .summary = "download a model",
     .usage = "NAME|OWNER/REPO[:QUANT]|URL",
     .description =
-        "Downloads a model, checks its SHA-256 and prints its path. Repeat the command to resume it, or to "
-        "bring the model up to date.\n\n"
+        "Downloads a model with its projector and prediction head, if it has them, checks its SHA-256 and "
+        "prints its path. Repeat the command to resume it, or to bring the model up to date.\n\n"
         "NAME is one of 'wyrm list --available'. OWNER/REPO is a repository on huggingface.co, from which "
         "Q4_K_M, Q4_0 or Q8_0 is taken unless QUANT says otherwise. One that has only safetensors of the "
-        "Llama, SmolLM, Qwen2, Qwen3 or Granite family is converted to Q8_0, or with :Q4_0 to that.\n\n"
+        "Llama, SmolLM, SmolVLM, Qwen2, Qwen3, Granite or BERT family is converted to Q8_0, or with :Q4_0 "
+        "or :F16 to that.\n\n"
         "HF_ENDPOINT names another hub. HF_TOKEN is sent to the hub alone.",
     .groups = pull_groups,
     .args_size = sizeof(pull_args),

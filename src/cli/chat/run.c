@@ -299,7 +299,7 @@ wyrm_status run_or_chat(void *parsed, operands rest, wyrm_error *err) {
 
 const command run_command = {
     .name = "run",
-    .summary = "generate text",
+    .summary = "generate text, or ask about photos and files",
     .usage = "MODEL [PROMPT]",
     .description =
         "Generates text. Piped input, each -p and -f, and PROMPT are joined, and answered once. At a "

@@ -123,10 +123,10 @@ static wyrm_status serve_run(void *parsed, operands rest, wyrm_error *err) {
 
 const command serve_command = {
     .name = "serve",
-    .summary = "serve an HTTP API and a chat page",
+    .summary = "serve your models over HTTP, with a chat page",
     .usage = "[MODEL]",
     .description =
-        "Serves the APIs of OpenAI, Anthropic and llama-server, and a chat page, at "
+        "Serves the APIs of OpenAI, Anthropic, Ollama and llama-server, and a chat page, at "
         "http://127.0.0.1:8080. With no MODEL it serves all in 'wyrm list', loading each when a request "
         "names it. Prompts are cached, on disk too, without being asked. It admits only you: by "
         "your user on Linux, and otherwise by the key that 'wyrm key' prints. Ctrl-C stops it.",
