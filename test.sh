@@ -8,6 +8,7 @@ set -euo pipefail
 cd -P "$(dirname "$0")"
 work=$PWD/.test
 jobs=$(nproc)
+clang=(-DCMAKE_C_COMPILER=clang-19 -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld) # it links the sanitizers far faster
 
 stage() { printf '\n== %s (%d s in)\n' "$1" "$SECONDS"; }
 
@@ -54,7 +55,7 @@ build_release() {
 }
 
 build_sanitized() {
-  configure sanitized -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=address,undefined
+  configure sanitized "${clang[@]}" -DWYRM_SANITIZE=address,undefined
   ninja -C "$work/sanitized" -j "$jobs" --quiet
 }
 
@@ -97,7 +98,7 @@ system() {
 
 threads() {
   stage "The server, the scheduler and the cache, under ThreadSanitizer"
-  configure threads -DCMAKE_C_COMPILER=clang-19 -DWYRM_SANITIZE=thread -DWYRM_HEXAGON=OFF
+  configure threads "${clang[@]}" -DWYRM_SANITIZE=thread -DWYRM_HEXAGON=OFF
   ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler server_android
   WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" --dist worksteal \
     -k 'not gpu and not full_disk' "$@" tests/embed/test_routes.py \
