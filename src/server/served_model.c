@@ -109,7 +109,7 @@ void served_model_unload(const served_model *m, loaded_model *loaded) {
     if (m->settings.report && loaded->engine)
         m->settings.report(loaded->engine, "all requests");
     close_parts(loaded);
-#ifdef __GLIBC__
+#if defined(__GLIBC__) && !defined(__ANDROID__)
     malloc_trim(0); /* it would keep what each thread has freed; Android's allocator gives that back itself */
 #endif
 }

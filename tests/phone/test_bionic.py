@@ -45,7 +45,7 @@ def test_the_arm_build_imports_nothing_that_bionic_lacks():
     # The outside libraries' headers suit any architecture, but Debian keeps curl's among the host's own.
     host_headers = f"/usr/include/{output('gcc', '-dumpmachine').strip()}"
     flags = "-O0 -Wframe-larger-than=262144 -DWYRM_SMALL_KERNELS"  # tests/arm builds the unrolled kernels
-    flags += f" -idirafter /usr/include -idirafter {host_headers}"
+    flags += f" -D__ANDROID__ -idirafter /usr/include -idirafter {host_headers}"
     settings = {
         "CMAKE_SYSTEM_NAME": "Linux",
         "CMAKE_SYSTEM_PROCESSOR": "aarch64",

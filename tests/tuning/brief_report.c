@@ -28,5 +28,6 @@ static tune_answer try_two(void *user, const tune_job *job, const char *variant)
 
 wyrm_status __wrap_engine_open(const wyrm_model *model, const wyrm_engine_options *options,
                                const tuner *watcher, wyrm_engine **engine, wyrm_error *err) {
-    return __real_engine_open(model, options, &(tuner){try_two, watcher->tuned, watcher->user}, engine, err);
+    const tuner *brief = watcher ? &(tuner){try_two, watcher->tuned, watcher->user} : NULL;
+    return __real_engine_open(model, options, brief, engine, err);
 }
