@@ -50,10 +50,14 @@ void signals_start(void) {
             continue;
         sigaction(interrupts[i], &(struct sigaction){.sa_handler = on_interrupt}, NULL);
     }
+    /* A report's steps start again in a fork, where a handler that passed a crash to itself would never end.
+     */
+    static bool handling;
     for (size_t i = 0; i < COUNT_OF(crashes); i++)
         sigaction(crashes[i],
                   &(struct sigaction){.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_ONSTACK},
-                  &before_crashes[i]);
+                  handling ? NULL : &before_crashes[i]);
+    handling = true;
 }
 
 void interrupt_defer(void) {
