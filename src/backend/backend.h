@@ -87,6 +87,7 @@ typedef struct device {
 typedef struct program {
     device *device;
     uint64_t weight_bytes, state_bytes, scratch_bytes; /* held now; state includes KV */
+    uint64_t unfilled_bytes;  /* of its room for streamed experts, which the system still counts as free */
     uint64_t launches, waits; /* so far: kernels or parallel jobs begun, and times the host blocked on them */
     op_profile *profile;      /* [n_ops], added to by every step if the options ask for it; else NULL */
     bool forced_variant_missing; /* one could not be built, so another runs in its place */

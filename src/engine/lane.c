@@ -56,7 +56,7 @@ wyrm_status lane_plan(lane *l, const backend *b, const tower *model, const wyrm_
 }
 
 static void note_spending(lane *l) {
-    double bytes = l->fit.weight_bytes;
+    double bytes = l->fit.weight_bytes - (double)l->stages[0].program->unfilled_bytes;
     for (const stage *st = l->stages; st < stages_end(l); st++)
         bytes += st->device->shares_host_memory
                      ? (double)(st->program->state_bytes + st->program->scratch_bytes)
@@ -201,6 +201,8 @@ wyrm_status lane_run(lane *l, const step *whole, int n_tokens, step_result *resu
     }
     const int bad = find_bad_scores(&s, result, n_tokens);
     TRY_DEVICE(l, expect_finite(l, bad < 0, "logits", bad, s.n_rows), err);
+    if (l->fit.resident_share > 0)
+        note_spending(l);
     l->has_worked = true;
     l->n_revocable = s.revocable ? s.n_rows : 0;
     memcpy(l->revocable, s.rows, (size_t)l->n_revocable * sizeof *s.rows);

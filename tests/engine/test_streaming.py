@@ -93,18 +93,19 @@ def test_a_prompt_reads_each_expert_once(wyrm, with_free, model):
 def test_the_most_used_experts_stay(wyrm, with_free, model):
     """A reply of one repeated token goes on choosing few experts, though the prompt has chosen nearly all."""
     env = beside_the_rest(wyrm, with_free, model, 10)
-    run = [
-        "run",
-        model,
-        *FLAGS,
-        "-p",
-        PROMPT,
-        "-l",
-        "70+100",
-    ]
+    run = ["run", model, *FLAGS, "-p", PROMPT, "-l", "70+100"]
     before, after = (counts(wyrm(*run, "-n", n, env=env)) for n in (30, 70))
     found, read = after[0] - before[0], after[1] - before[1]
     assert found + read == 40 * LAYERS * USED and read < found / 20
+
+
+def test_a_draft_model_does_not_take_the_room_of_experts_yet_to_be_read(wyrm, with_free, model, tmp_path):
+    """The system counts their slots as free until then."""
+    small = tiny_models.Model("llama", 16, {"feed_forward_length": 512}).plain_layers()
+    flags = ["-p", "A", "-n", 1, "-md", small.write(tmp_path / "small.gguf"), "--draft", 4]
+    env = beside_the_rest(wyrm, with_free, model, 20) | {"WYRM_PROBE": "0"}
+    result = wyrm("run", model, *FLAGS, *flags, env=env)
+    assert "read from storage" in result.stderr and "weights are read from the mapped file" in result.stderr
 
 
 def test_flags_that_name_the_mapped_file_are_obeyed(wyrm, with_free, model):

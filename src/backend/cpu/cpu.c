@@ -231,6 +231,7 @@ static wyrm_status cpu_load(device *base, const plan *pl, const program_limits *
         cpu_unload(&p->base);
         return status;
     }
+    p->base.unfilled_bytes = expert_cache_unfilled_bytes(p->experts);
     *prog = &p->base;
     return WYRM_OK;
 }
@@ -296,6 +297,7 @@ static wyrm_status cpu_wait(program *prog, step_result *result, wyrm_error *err)
     if (p->failure.status != WYRM_OK)
         return FAIL(err, p->failure.status, "%s", p->failure.message);
     prog->waits++;
+    prog->unfilled_bytes = expert_cache_unfilled_bytes(p->experts);
     *result =
         (step_result){operand_row(p, pl->result, 0), NULL, pl->result.width, pl->strides[pl->result.buffer]};
     return WYRM_OK;

@@ -59,7 +59,7 @@ struct expert_cache {
     slot_pool *pools;
     int n_layers, n_pools;
     uint8_t *region; /* the readers' buffers, and then the slots */
-    size_t region_bytes;
+    size_t region_bytes, unfilled_bytes;
     reader readers[READERS];
     int n_readers;
     uint64_t hits, misses, bytes_read;
@@ -177,6 +177,7 @@ static bool allocate(expert_cache *c, const plan *p, weight_store *store) {
         c->readers[i] = (reader){.cache = c, .buffer = next};
     for (slot_pool *pool = c->pools; pool < c->pools + c->n_pools; pool++) {
         pool->slots = next;
+        c->unfilled_bytes += (size_t)pool->n_slots * pool->slot_bytes;
         next += (size_t)pool->n_slots * pool->slot_bytes;
     }
     return true;
@@ -204,8 +205,8 @@ wyrm_status expert_cache_open(const plan *p, weight_store *store, const cpu_kern
         expert_cache_close(c);
         return status;
     }
-    if (lock)
-        region_lock(c->region, c->region_bytes);
+    if (lock && region_lock(c->region, c->region_bytes))
+        c->unfilled_bytes = 0;
     *cache = c;
     return WYRM_OK;
 }
@@ -228,6 +229,10 @@ void expert_cache_close(expert_cache *c) {
     region_free(c->region, c->region_bytes);
     arena_free(&c->tables);
     free(c);
+}
+
+size_t expert_cache_unfilled_bytes(const expert_cache *c) {
+    return c ? c->unfilled_bytes : 0;
 }
 
 expert_layer *expert_cache_begin(expert_cache *c, const op_experts *o, const int *counts, int rows) {
@@ -265,6 +270,8 @@ static void give_slot(const expert_layer *layer, expert *e) {
         e->matrices[i]->panels = panels;
         panels += weights_packed_bytes(layer->cache->kernels, e->matrices[i]->source);
     }
+    if (!pool->owners[slot])
+        layer->cache->unfilled_bytes -= MIN(layer->cache->unfilled_bytes, pool->slot_bytes);
     pool->owners[slot] = e;
 }
 

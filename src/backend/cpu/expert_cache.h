@@ -15,6 +15,9 @@ wyrm_status expert_cache_open(const plan *p, weight_store *store, const cpu_kern
                               expert_cache **cache, wyrm_error *err);
 void expert_cache_close(expert_cache *cache);
 
+/* Of the slots whose pages have yet to be touched; 0 for NULL. */
+size_t expert_cache_unfilled_bytes(const expert_cache *cache);
+
 /* Begins an op, in which counts[e] of `rows` tokens chose expert e. */
 expert_layer *expert_cache_begin(expert_cache *cache, const op_experts *o, const int *counts, int rows);
 
