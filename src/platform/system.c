@@ -72,12 +72,12 @@ static void apply_limits(system_memory *memory, const char *groups, const cgroup
          end = strrchr(folder, '/')) {
         *end = '\0';
         int64_t limit;
-        if (!system_read_int(&limit, "%s/%s", folder, files->limit) || (uint64_t)limit >= memory->total)
+        if (!system_read_int(&limit, "%s/%s", folder, files->limit))
             continue;
         const uint64_t used =
             read_text(&stat, folder, "memory.stat") ? number_after(stat.data, files->anonymous) : 0;
-        memory->total = (uint64_t)limit;
-        memory->available = MIN(memory->available, memory->total - MIN(used, memory->total));
+        memory->total = MIN(memory->total, (uint64_t)limit);
+        memory->available = MIN(memory->available, (uint64_t)limit - MIN(used, (uint64_t)limit));
     }
     strbuf_free(&stat);
 }

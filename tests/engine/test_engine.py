@@ -71,6 +71,9 @@ def test_a_control_groups_limit_counts(wyrm, tiny_model, with_free, tmp_path, li
     (tmp_path / "proc/self/cgroup").write_text(f"7:pids:/other\n{line}\n")
     estimate = json.loads(wyrm("show", tiny_model, "--json", env=env).stdout)["estimate"]
     assert estimate["free_bytes"] == (1200 - 300 - 100) << 20  # a twelfth is the reserve
+    (above / "job" / limit).write_text(f"{1080 << 20}\n")  # lower, but with more of it left
+    estimate = json.loads(wyrm("show", tiny_model, "--json", env=env).stdout)["estimate"]
+    assert estimate["free_bytes"] == (1200 - 300 - 90) << 20
 
 
 def test_the_embedding_table_does_not_stay_resident(wyrm, tmp_path):
