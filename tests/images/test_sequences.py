@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from images.conversation import MODELS, PICTURES, QUESTION, RECORDED, TEXTS, ask, user
 from images.pictures import picture
-from server.serving import Server, eventually
+from server.serving import CHAT, Server, eventually, saying
 from support import BUILD, Wyrm
 
 EXPECTED = np.load(RECORDED)
@@ -61,6 +61,17 @@ def test_the_cache_knows_an_image_by_its_content(serve, seeing, name):
         assert error_of(steps, name) < LIMIT
         timings, steps = ask(server, user(TEXTS[0], PICTURES[0], TEXTS[1], picture(53, 140, 3), TEXTS[2]))
         assert timings["image_n"] > 0 and error_of(steps, name) > 0.1
+
+
+def test_drafts_after_an_image_change_no_score(wyrm, seeing):
+    """This model has M-RoPE, recurrent state to take back, and a head that follows the image's rows."""
+    name, scripted = "qwen3vl_merger", Wyrm(BUILD / "wyrm_scripted", wyrm.home)
+    said = TEXTS[0][:12] + TEXTS[1][:12]
+    body = {"messages": [QUESTION], "logprobs": True, "temperature": 0, **saying(said)}
+    with Server(scripted, seeing(name), *flags_for(name, "-t", 1, "--no-cache")) as server:
+        drafted, plain = (server(CHAT, body | {"speculative.n_max": most}) for most in (15, 0))
+    assert drafted["timings"]["draft_n"] > drafted["timings"]["draft_n_accepted"] > 0
+    assert plain["timings"]["draft_n"] == 0 and drafted["choices"] == plain["choices"]
 
 
 def test_another_projector_or_budget_gives_other_rows(serve, seeing, tmp_path):
