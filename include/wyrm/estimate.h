@@ -21,6 +21,9 @@ typedef struct wyrm_estimate {
     uint64_t free_bytes; /* less a reserve for the system; 0 if unknown */
     double generation;   /* tokens a second in a short context; 0 if no stored speed tells */
     char basis[128];     /* the stored speed that this was scaled from */
+    /* None of the above counts what the model's drafters and its image encoder take, once they are loaded. */
+    uint64_t draft_bytes, image_bytes;
+    uint64_t spare_bytes; /* the free memory that the model leaves for those; huge if unknown */
 } wyrm_estimate;
 
 /* By the memory plan for the CPU with these options, which may be NULL. */

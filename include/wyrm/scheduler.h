@@ -146,6 +146,7 @@ typedef struct wyrm_scheduler_info {
     /* As in wyrm_engine_info, and valid as long as the engine. They change when another device takes over. */
     const char *device, *device_name;
     int offloaded_layers;
+    uint64_t encoded; /* tokens of images */
 } wyrm_scheduler_info;
 
 WYRM_API wyrm_scheduler_info wyrm_scheduler_describe(wyrm_scheduler *scheduler);

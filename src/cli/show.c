@@ -110,6 +110,8 @@ static void print_estimate(const wyrm_estimate *e, bool generates, strbuf *text)
     strbuf_printf(text, "%s for weights", format_size(e->weight_bytes).text);
     if (e->other_bytes)
         strbuf_printf(text, ", %s for a context of %d", format_size(e->other_bytes).text, e->context);
+    if (e->image_bytes)
+        strbuf_printf(text, ", %s more for images", format_size(e->image_bytes).text);
     if (e->free_bytes)
         strbuf_printf(text, "; %s is free", format_size(e->free_bytes).text);
     print_fact("memory", text);

@@ -2,9 +2,11 @@
 #include "host/speeds/speeds.h"
 
 #include "base/util.h"
+#include "engine/drafters.h"
 #include "engine/embedder.h"
 #include "engine/lane.h"
 #include "engine/sequence.h"
+#include "engine/vision.h"
 #include "host/speeds/sample.h"
 #include "model/model.h"
 #include "platform/android.h"
@@ -45,7 +47,6 @@ wyrm_estimate wyrm_estimate_size(uint64_t weight_bytes, uint64_t token_bytes) {
     return estimate;
 }
 
-/* A lane that the memory plan refused has a plan and no claim. */
 static void read_lane(const lane *l, wyrm_estimate *estimate) {
     const plan_work work = count_work(&l->stages[0].plan, 0, 0);
     estimate->fit = l->claim.whole == 0 || l->fit.evicts     ? WYRM_FIT_TOO_LARGE
@@ -54,6 +55,7 @@ static void read_lane(const lane *l, wyrm_estimate *estimate) {
     estimate->context = MAX(l->options.context, 0);
     estimate->weight_bytes = (uint64_t)MAX(l->fit.weight_bytes, work.bytes);
     estimate->other_bytes = (uint64_t)(l->claim.whole - l->fit.weight_bytes);
+    estimate->spare_bytes = (uint64_t)MIN(MAX(l->fit.room - l->claim.whole, 0), 1e18);
     /* No stored speed tells how fast the storage is. */
     if (l->fit.resident_share == 0 && !l->layout.model->is_encoder)
         estimate_generation(estimate, work.reply_bytes);
@@ -69,10 +71,15 @@ wyrm_status wyrm_estimate_model(const wyrm_model *model, const wyrm_engine_optio
     *estimate = (wyrm_estimate){.free_bytes = free_bytes(budget_now())};
     lane l = {0};
     wyrm_status status = lane_plan(&l, backend_fallback(), &model->text, &o, err);
-    if (status == WYRM_ERR_MEMORY && l.stages[0].plan.ops && l.claim.whole == 0)
-        status = WYRM_OK;
+    status = lane_was_refused(&l, status) ? WYRM_OK : status;
     if (status == WYRM_OK)
         read_lane(&l, estimate);
     lane_close(&l);
-    return status;
+    TRY(status);
+    o.context = estimate->context;
+    if (o.context > 0)
+        TRY(drafters_add_bytes(model, &o, &estimate->draft_bytes, err));
+    return model->projector
+               ? vision_add_bytes(model->projector, model->image_rows, &o, &estimate->image_bytes, err)
+               : WYRM_OK;
 }

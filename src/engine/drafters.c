@@ -24,15 +24,23 @@ static const lane *reply_lane(const wyrm_engine *e) {
     return &e->lanes[engine_reply_lane(e)];
 }
 
-static int vocabulary_of(const wyrm_engine *e, int usual) {
-    const int wished = e->options.draft.vocabulary ? e->options.draft.vocabulary : usual;
-    return MIN(wished > 0 ? MAX(wished, LEAST_VOCABULARY) : INT32_MAX, wyrm_vocab_size(e->model->vocab));
+/* With only the part of the vocabulary that it guesses among. */
+static tower with_vocabulary(tower t, const wyrm_model *model, const wyrm_engine_options *o, int usual) {
+    const int wished = o->draft.vocabulary ? o->draft.vocabulary : usual;
+    const int most = MIN(wyrm_vocab_size(model->vocab), t.output.weight.rows);
+    t.output = projection_slice(t.output, 0, wished > 0 ? MIN(MAX(wished, LEAST_VOCABULARY), most) : most);
+    return t;
+}
+
+static tower head_tower(const wyrm_model *model, const wyrm_engine_options *o) {
+    const predictor *p = model->drafters.predictor;
+    return with_vocabulary(p->tower, model, o, p->usual_vocabulary);
 }
 
 /* The model's own, apart from those that have a flag for drafts or are about the model's weights. */
-static wyrm_engine_options options_from(const wyrm_engine *e, wyrm_engine_options o) {
+static wyrm_engine_options options_from(wyrm_engine_options o, int context) {
     o.gpu_layers = o.draft.gpu_layers;
-    o.context = e->options.context;
+    o.context = context;
     o.threads = o.draft.threads ? o.draft.threads : o.threads;
     o.threads_batch = o.draft.threads ? o.draft.threads : o.threads_batch;
     o.no_repack = o.profile = o.fixed_batch = false;
@@ -41,17 +49,40 @@ static wyrm_engine_options options_from(const wyrm_engine *e, wyrm_engine_option
     return o;
 }
 
+static wyrm_engine_options small_options(const wyrm_model *small, wyrm_engine_options o, int context) {
+    context = MIN(o.draft.context ? o.draft.context : SMALL_CONTEXT, MIN(context, small->info.context));
+    o.batch = SMALL_BATCH;
+    return options_from(o, MAX(context, 4 * WYRM_DRAFT_ROWS));
+}
+
+wyrm_status drafters_add_bytes(const wyrm_model *model, const wyrm_engine_options *options, uint64_t *bytes,
+                               wyrm_error *err) {
+    const unsigned wanted = drafters_wanted(model, options);
+    if (wanted & WYRM_DRAFT_MODEL) {
+        const tower t = with_vocabulary(model->drafters.small->text, model, options, 0);
+        wyrm_engine_options o = small_options(model->drafters.small, *options, options->context);
+        o.outputs = o.sequences;
+        TRY(lane_add_bytes(&t, &o, bytes, err));
+    }
+    if (!(wanted & WYRM_DRAFT_HEAD))
+        return WYRM_OK;
+    const tower t = head_tower(model, options);
+    const wyrm_engine_options o =
+        head_options(model->drafters.predictor, options_from(*options, options->context));
+    return lane_add_bytes(&t, &o, bytes, err);
+}
+
 static wyrm_status open_head(wyrm_engine *e, wyrm_error *err) {
     const predictor *p = e->model->drafters.predictor;
     const lane *own = reply_lane(e);
-    const wyrm_engine_options options = options_from(e, own->options);
+    const wyrm_engine_options options = options_from(own->options, e->options.context);
     backend_list named;
     TRY(backends_parse(options.draft.device ? options.draft.device : "auto", &named, err));
     /* Its steps are short, so an accelerator would spend them mostly on launches. */
     const backend *b = named.items[0]                                ? named.items[named.items[1] != NULL]
                        : backend_offloads(lane_device(own)->backend) ? backend_fallback()
                                                                      : lane_device(own)->backend;
-    TRY(head_open(&e->head, p, b, options, vocabulary_of(e, p->usual_vocabulary), err));
+    TRY(head_open(&e->head, p, head_tower(e->model, &e->options), b, options, err));
 
     /* It is not timed, but takes its share of what the model does on that device. */
     speed_table table = {0};
@@ -113,13 +144,8 @@ static wyrm_status check_worth(const wyrm_engine *e, const wyrm_engine_options *
 
 static wyrm_status open_small(wyrm_engine *e, wyrm_error *err) {
     e->small_model = *e->model->drafters.small;
-    projection *output = &e->small_model.text.output;
-    *output = projection_slice(*output, 0, MIN(vocabulary_of(e, 0), output->weight.rows));
-    wyrm_engine_options options = options_from(e, e->placement.asked);
-    const int context = options.draft.context ? options.draft.context : SMALL_CONTEXT;
-    options.context =
-        MAX(MIN(MIN(context, options.context), e->small_model.info.context), 4 * WYRM_DRAFT_ROWS);
-    options.batch = SMALL_BATCH;
+    e->small_model.text = with_vocabulary(e->small_model.text, e->model, &e->options, 0);
+    wyrm_engine_options options = small_options(&e->small_model, e->placement.asked, e->options.context);
     device_speed speed;
     TRY(place_small(e, &options, &speed, err));
     if (!(e->model->drafters.asked_for & WYRM_DRAFT_MODEL))

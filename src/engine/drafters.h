@@ -6,6 +6,10 @@
 
 enum { GUESS_SHORTLIST = 16 }; /* enough scores to tell how sure a drafter is of its best */
 
+/* Adds the memory that those the options call for would take on the CPU. The context must be resolved. */
+wyrm_status drafters_add_bytes(const wyrm_model *model, const wyrm_engine_options *options, uint64_t *bytes,
+                               wyrm_error *err);
+
 /* The draft model's engine, which has the same sequences; or NULL, as it is once that has failed. */
 wyrm_engine *engine_small(const wyrm_engine *e);
 

@@ -42,12 +42,16 @@ static bool allocate(head *h) {
     return h->sequences && h->rows && h->stream && h->hidden;
 }
 
-wyrm_status head_open(head *h, const predictor *p, const backend *b, wyrm_engine_options options,
-                      int vocabulary, wyrm_error *err) {
-    *h = (head){.predictor = p, .tower = p->tower, .lane.gives = HIDDEN_OF_OUTPUTS};
-    h->tower.output = projection_slice(h->tower.output, 0, MIN(vocabulary, h->tower.output.weight.rows));
+wyrm_engine_options head_options(const predictor *p, wyrm_engine_options options) {
     options.batch = p->borrows_caches ? 1 : HELD_ROWS;
     options.outputs = 1;
+    return options;
+}
+
+wyrm_status head_open(head *h, const predictor *p, tower t, const backend *b, wyrm_engine_options options,
+                      wyrm_error *err) {
+    *h = (head){.predictor = p, .tower = t, .lane.gives = HIDDEN_OF_OUTPUTS};
+    options = head_options(p, options);
     TRY(lane_plan(&h->lane, b, &h->tower, &options, err));
     if (h->lane.fit.maps_all || h->lane.fit.maps_experts)
         return FAIL(err, WYRM_ERR_MEMORY, "its weights do not fit in what the model leaves; lower -c");

@@ -29,9 +29,12 @@ typedef struct head {
     float *hidden; /* its own h, of the last guess */
 } head;
 
+/* What its lane is planned with. */
+wyrm_engine_options head_options(const predictor *p, wyrm_engine_options options);
+
 /* Close it even after a failure. `options` are the model's, with every choice resolved. */
-wyrm_status head_open(head *h, const predictor *p, const backend *b, wyrm_engine_options options,
-                      int vocabulary, wyrm_error *err);
+wyrm_status head_open(head *h, const predictor *p, tower t, const backend *b, wyrm_engine_options options,
+                      wyrm_error *err);
 void head_close(head *h);
 
 /* Takes the hidden rows of the step that `l` has just run, once its sequences have advanced. */

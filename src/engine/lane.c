@@ -55,6 +55,17 @@ wyrm_status lane_plan(lane *l, const backend *b, const tower *model, const wyrm_
     return plan_stages(l, model, err);
 }
 
+wyrm_status lane_add_bytes(const tower *model, const wyrm_engine_options *options, uint64_t *bytes,
+                           wyrm_error *err) {
+    lane l = {0};
+    wyrm_status status = lane_plan(&l, backend_fallback(), model, options, err);
+    status = lane_was_refused(&l, status) ? WYRM_OK : status;
+    if (status == WYRM_OK)
+        *bytes += (uint64_t)lane_needed_bytes(&l, options);
+    lane_close(&l);
+    return status;
+}
+
 static void note_spending(lane *l) {
     double bytes = l->fit.weight_bytes - (double)l->stages[0].program->unfilled_bytes;
     for (const stage *st = l->stages; st < stages_end(l); st++)

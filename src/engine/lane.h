@@ -85,6 +85,13 @@ static inline device *lane_device(const lane *l) {
  * failure as well. */
 wyrm_status lane_plan(lane *l, const backend *b, const tower *model, const wyrm_engine_options *options,
                       wyrm_error *err);
+/* Adds what a lane on the CPU would claim with its weights packed, whether or not that much is free. */
+wyrm_status lane_add_bytes(const tower *model, const wyrm_engine_options *options, uint64_t *bytes,
+                           wyrm_error *err);
+/* Whether lane_plan failed only because the memory plan refused, which leaves a plan and no claim. */
+static inline bool lane_was_refused(const lane *l, wyrm_status planned) {
+    return planned == WYRM_ERR_MEMORY && l->stages[0].plan.ops && l->claim.whole == 0;
+}
 /* With the settings in l->forecast.speed. With a `watcher`, it also tunes the kernels. */
 wyrm_status lane_load(lane *l, const tuner *watcher, wyrm_error *err);
 
@@ -95,6 +102,8 @@ int most_sequence_pages(const layout *y, program_limits limits, page_pool pool);
 /* memory_plan.c: settles the context and what stays in the file, given the stages' devices and plans. */
 wyrm_status lane_fit_memory(lane *l, wyrm_error *err);
 void lane_announce_fit(const lane *l);
+/* What its plans would take with these options, if nothing were given up. */
+double lane_needed_bytes(const lane *l, const wyrm_engine_options *options);
 
 /* profile.c: adds what a step reads to `bytes_read`. */
 void stage_count_bytes(stage *st, const step *s);

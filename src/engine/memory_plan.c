@@ -232,3 +232,7 @@ wyrm_status lane_fit_memory(lane *l, wyrm_error *err) {
     budget_end_claim(&l->claim, 0);
     return refuse(l, s, options.context, err);
 }
+
+double lane_needed_bytes(const lane *l, const wyrm_engine_options *options) {
+    return total(find_shortfall(l, options, 0).needs);
+}

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "engine/encoder.h"
+#include "engine/lane.h"
 
 #include <stdlib.h>
 
@@ -37,11 +38,28 @@ void vision_close(vision *v) {
     free(v);
 }
 
+static encoder_limits patch_limits(const projector *p, int rows) {
+    return (encoder_limits){rows * p->merge * p->merge, 1};
+}
+
+/* With room to spare, so that the next image of this budget needs no new load. */
+static int roomy_rows(const projector *p, int rows) {
+    return rows <= p->usual_tile_rows ? p->usual_tile_rows : ROUND_UP(rows + rows / 8, PAGE_TOKENS);
+}
+
+wyrm_status vision_add_bytes(const projector *p, int image_rows, const wyrm_engine_options *options,
+                             uint64_t *bytes, wyrm_error *err) {
+    const int rows = roomy_rows(p, p->tile_size ? 0 : image_rows);
+    const wyrm_engine_options patches = encoder_lane_options(*options, patch_limits(p, rows)),
+                              merger = encoder_lane_options(*options, (encoder_limits){rows, 1});
+    TRY(lane_add_bytes(&p->patches, &patches, bytes, err));
+    return lane_add_bytes(&p->merger, &merger, bytes, err);
+}
+
 static wyrm_status load(vision *v, int rows, wyrm_error *err) {
     const projector *p = &v->loaded;
     TRY(projector_load(v->opened, &v->loaded, err));
-    const encoder_limits limits = {rows * p->merge * p->merge, 1};
-    TRY(encoder_open(&p->patches, p->file, &v->options, limits, &v->patches, err));
+    TRY(encoder_open(&p->patches, p->file, &v->options, patch_limits(p, rows), &v->patches, err));
     /* The merger is too small a part of the work to repay a device. */
     const device *dev = encoder_program(v->patches)->device;
     wyrm_engine_options options = v->options;
@@ -58,9 +76,7 @@ static wyrm_status make_room(vision *v, int rows, wyrm_error *err) {
     if (rows <= v->capacity)
         return WYRM_OK;
     unload(v);
-    /* With room to spare, so that the next image of this budget needs no new load. */
-    const int usual = v->opened->usual_tile_rows;
-    const int roomy = rows <= usual ? usual : ROUND_UP(rows + rows / 8, PAGE_TOKENS);
+    const int roomy = roomy_rows(v->opened, rows);
     wyrm_status status = load(v, roomy, err);
     if (status == WYRM_ERR_MEMORY && rows < roomy) {
         unload(v);

@@ -136,6 +136,7 @@ static void run_step(wyrm_scheduler *s) {
     s->info.steps += counts.steps;
     s->info.cached += counts.cached;
     s->info.computed += counts.computed;
+    s->info.encoded += counts.encoded;
     s->info.generated += counts.generated;
     s->info.draft.drafts += counts.draft.drafts;
     s->info.draft.tokens += counts.draft.tokens;

@@ -295,7 +295,9 @@ static void encode_tile(wyrm_scheduler *s, int index, wyrm_scheduler_info *count
     const wyrm_status status = job_images_encode(&job->images, tile, engine_model(s->engine), s->vision,
                                                  (interrupter){is_unwanted, job}, &job->error);
     const double seconds = clock_seconds() - started;
-    job->usage.encoded += status == WYRM_OK ? span_end(rows) - rows->first : 0;
+    const int encoded = status == WYRM_OK ? span_end(rows) - rows->first : 0;
+    job->usage.encoded += encoded;
+    counts->encoded += (uint64_t)encoded;
     job->usage.encode_seconds += seconds;
     if (!job->first_token)
         job->usage.prompt_seconds = started + seconds - job->started;

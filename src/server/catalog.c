@@ -15,9 +15,9 @@ json_t *estimate_as_json(const wyrm_estimate *e) {
     static const char *const fits[] = {
         [WYRM_FIT_PACKED] = "packed", [WYRM_FIT_MAPPED] = "mapped", [WYRM_FIT_TOO_LARGE] = "too_large"};
     const bool has_speed = e->generation > 0;
-    return json_pack("{ss si sI sI sI so so}", "fit", fits[e->fit], "context", e->context, "weight_bytes",
-                     (json_int_t)e->weight_bytes, "other_bytes", (json_int_t)e->other_bytes, "free_bytes",
-                     (json_int_t)e->free_bytes, "generation",
+    return json_pack("{ss si sI sI sI sI so so}", "fit", fits[e->fit], "context", e->context, "weight_bytes",
+                     (json_int_t)e->weight_bytes, "other_bytes", (json_int_t)e->other_bytes, "image_bytes",
+                     (json_int_t)e->image_bytes, "free_bytes", (json_int_t)e->free_bytes, "generation",
                      has_speed ? json_real(e->generation) : json_null(), "basis",
                      has_speed ? json_text(str_of(e->basis)) : json_null());
 }

@@ -13,8 +13,8 @@ static const double watch_seconds = 0.05;
 
 /* One version of one file. All but `model` and `loaded` is under the table's lock. */
 typedef struct entry {
-    served_model
-        model; /* first, so that it leads back here. Opened under `opening`, closed with no holders */
+    /* First, so that it leads back here. Opened under `opening`, and closed once it has no holders. */
+    served_model model;
     pthread_mutex_t opening;
     model_file file;
     model_facts facts;
@@ -363,8 +363,11 @@ static bool has_room(model_table *t, entry *e) {
     const int n_loaded = count_loaded(t), most = t->options->most_loaded;
     if (n_loaded == 0 || (most > 0 && n_loaded >= most))
         return n_loaded == 0;
+    uint64_t kept_bytes = 0;
+    for (const entry *other = t->entries; other; other = other->next)
+        kept_bytes += other->state == MODEL_LOADED ? loaded_model_unclaimed_bytes(&other->loaded) : 0;
     pthread_mutex_unlock(&t->lock);
-    const bool fits = served_model_fits(&e->model);
+    const bool fits = served_model_fits(&e->model, kept_bytes);
     pthread_mutex_lock(&t->lock);
     return fits;
 }

@@ -59,12 +59,13 @@ void served_model_close(served_model *m) {
 }
 
 /* If there can be no estimate, loading will say why, and no other model need make way for that. */
-bool served_model_fits(const served_model *m) {
+bool served_model_fits(const served_model *m, uint64_t kept_bytes) {
     wyrm_estimate estimate;
     const wyrm_status status = wyrm_estimate_model(m->file, &m->settings.engine, &estimate, NULL);
     if (status != WYRM_OK)
         return status != WYRM_ERR_MEMORY;
-    return estimate.fit == WYRM_FIT_PACKED && estimate.context >= m->facts.context;
+    return estimate.fit == WYRM_FIT_PACKED && estimate.context >= m->facts.context &&
+           estimate.spare_bytes >= estimate.draft_bytes + estimate.image_bytes + kept_bytes;
 }
 
 static wyrm_status load_embedder(const served_model *m, loaded_model *loaded, wyrm_error *err) {
@@ -85,6 +86,10 @@ static wyrm_status load_embedder(const served_model *m, loaded_model *loaded, wy
 static wyrm_status load_parts(const served_model *m, loaded_model *loaded, wyrm_error *err) {
     if (!(m->facts.abilities & CAN_COMPLETE))
         return load_embedder(m, loaded, err);
+    wyrm_estimate estimate;
+    if (m->facts.abilities & CAN_SEE &&
+        wyrm_estimate_model(m->file, &m->settings.engine, &estimate, NULL) == WYRM_OK)
+        loaded->image_bytes = estimate.image_bytes;
     TRY(wyrm_engine_open(m->file, &m->settings.engine, &loaded->engine, err));
     loaded->info = wyrm_engine_describe(loaded->engine);
     return wyrm_scheduler_open(loaded->engine, &m->settings.scheduling, &loaded->scheduler, err);
@@ -129,6 +134,10 @@ wyrm_scheduler_info loaded_model_counts(const loaded_model *loaded) {
                                  .failed = own.failed,
                                  .offloaded_layers =
                                      own.offloaded ? wyrm_model_describe(loaded->info.model)->layers + 1 : 0};
+}
+
+uint64_t loaded_model_unclaimed_bytes(const loaded_model *loaded) {
+    return loaded_model_counts(loaded).encoded ? 0 : loaded->image_bytes;
 }
 
 /* An embedder's requests see for themselves that the server is stopping. */

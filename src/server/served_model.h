@@ -39,14 +39,16 @@ wyrm_status served_model_open(served_model *m, const model_file *source, const s
                               wyrm_error *err);
 void served_model_close(served_model *m);
 
-/* Whether it would load in the memory that is free now, with its weights packed and its whole context. */
-bool served_model_fits(const served_model *m);
+/* Whether it would load in the memory that is free now, with its weights packed, its whole context, its
+ * drafters and its image encoder, and still leave `kept_bytes`. */
+bool served_model_fits(const served_model *m, uint64_t kept_bytes);
 
 typedef struct loaded_model {
     wyrm_engine *engine;
     wyrm_scheduler *scheduler; /* it has the engine to itself */
     wyrm_embedder *embedder;   /* in place of those two, for a model that does not generate */
     wyrm_engine_info info;     /* as it was loaded */
+    uint64_t image_bytes;      /* that its first image will take */
 } loaded_model;
 
 /* A failure leaves nothing to unload. */
@@ -54,8 +56,10 @@ wyrm_status served_model_load(const served_model *m, loaded_model *loaded, wyrm_
 /* Writes the prompt cache out. */
 void served_model_unload(const served_model *m, loaded_model *loaded);
 
-/* Any thread may call these two. The second ends the model's work, present and future. */
+/* Any thread may call these three. The second is the memory that the model has yet to claim, and the third
+ * ends its work, present and future. */
 wyrm_scheduler_info loaded_model_counts(const loaded_model *loaded);
+uint64_t loaded_model_unclaimed_bytes(const loaded_model *loaded);
 void loaded_model_stop(const loaded_model *loaded);
 
 #endif

@@ -9,6 +9,8 @@ import threading
 import ollama
 import pytest
 from hub.conftest import hub, storage  # noqa: F401
+from images.conversation import user, write_pair
+from images.pictures import picture
 from server.serving import CHAT, ENDLESS, HELLO, eventually, install, states
 from server.test_lifetime import termux_tools
 
@@ -27,6 +29,12 @@ def complete(running, name, **fields):
 
 def loaded(running):
     return {name for name, state in states(running).items() if state == "loaded"}
+
+
+def look(running, name):
+    """The count of an image's tokens that were encoded."""
+    body = {"model": name, "messages": [user(picture(), "A")], "max_tokens": 1, "cache_prompt": False}
+    return running(CHAT, body)["timings"]["image_n"]
 
 
 def test_each_name_gets_its_own_model(wyrm, installed, serve):
@@ -92,6 +100,44 @@ def test_the_least_recently_used_goes_first_and_keeps_its_prompts(installed, ser
     assert again["tokens"] == first["qwen3"]["tokens"]
     assert again["timings"]["cache_n"] == again["tokens_evaluated"] - 1
     assert running.metric("requests_total") == 5
+
+
+def test_room_is_made_for_a_projector_and_a_drafter(wyrm, installed, serve):
+    eyes = write_pair("qwen3vl_merger", wyrm.home / "models").stem
+    projector = (wyrm.home / f"models/{eyes}.mmproj").rename(wyrm.home / "elsewhere")
+    (wyrm.home / "server.ini").write_text(
+        f"c = 256\nnp = 1\ndraft = 0\n[{eyes}]\nmmproj = {projector}\n[qwen3]\ndraft = 1\nmd = qwen3\n"
+    )
+    (wyrm.home / "proc").mkdir()
+
+    def needs(name):
+        estimate = json.loads(wyrm("show", name, "-c", 256, "--json").text)["estimate"]
+        return estimate["weight_bytes"] + estimate["other_bytes"], estimate["image_bytes"]
+
+    def start_with(room):
+        for name in loaded(running):
+            running("/models/unload", {"model": name})
+        eventually(lambda: not loaded(running))
+        kib = int(room * 12 / 11 / 1024)  # a twelfth is the system's
+        (wyrm.home / "proc/meminfo").write_text(f"MemTotal: {kib} kB\nMemAvailable: {kib} kB\n")
+
+    shutil.copy(projector, wyrm.home / "seen.mmproj")
+    (llama, _), (qwen3, _) = needs("llama"), needs("qwen3")
+    text, image = needs(shutil.copy(wyrm.home / f"models/{eyes}.gguf", wyrm.home / "seen.gguf"))
+    running = serve(model=None, env={"WYRM_SYSROOT": str(wyrm.home)})
+    start_with(llama + text + image / 2)
+    for name in "llama", eyes, "llama":
+        complete(running, name, prompt="A")
+        assert loaded(running) == {name}
+    start_with(llama + text + image * 1.1)
+    assert look(running, eyes) and complete(running, "llama", prompt="A")
+    assert loaded(running) == {eyes, "llama"}
+    for copies, expected in (1.5, {"qwen3"}), (2.5, {"llama", "qwen3"}):
+        start_with(llama + qwen3 * copies)
+        for name in "llama", "qwen3":
+            complete(running, name, prompt="A")
+        assert loaded(running) == expected
+    assert not any("mapped file" in line for line in running.log)
 
 
 def test_a_busy_model_finishes_before_it_makes_way_and_takes_no_more(installed, gated):
