@@ -22,21 +22,39 @@ bool model_file_is(const model_file *a, const model_file *b) {
     return same_version(a->stamp, b->stamp);
 }
 
+static file_stamp companion_stamp(const char *model, companion_kind kind) {
+    char path[PATH_BYTES];
+    file_stamp stamp = {0};
+    if (companion_path(model, kind, path, NULL) == WYRM_OK)
+        read_stamp(path, &stamp);
+    return stamp;
+}
+
+static bool read_stamps(model_file *file) {
+    for (int kind = 0; kind < N_COMPANIONS; kind++)
+        file->companion_stamps[kind] = companion_stamp(file->path, kind);
+    return read_stamp(file->path, &file->stamp);
+}
+
 bool model_file_is_current(const model_file *file) {
+    for (int kind = 0; kind < N_COMPANIONS; kind++)
+        if (!same_version(companion_stamp(file->path, kind), file->companion_stamps[kind]))
+            return false;
     file_stamp now;
     return read_stamp(file->path, &now) && same_version(now, file->stamp);
 }
 
 wyrm_status model_file_at(const char *path, const char *name, model_file *file, wyrm_error *err) {
     snprintf(file->name.text, sizeof file->name.text, "%s", name);
-    read_stamp(path, &file->stamp); /* opening it says what is wrong */
-    return path_format(file->path, err, "%s", path);
+    TRY(path_format(file->path, err, "%s", path));
+    read_stamps(file); /* opening it says what is wrong */
+    return WYRM_OK;
 }
 
 bool model_file_stored(const store *s, const stored_model *model, model_file *file) {
     snprintf(file->name.text, sizeof file->name.text, "%s", catalog_shortest_name(model->name));
     return *model->file && path_format(file->path, NULL, "%s/%s", s->folder, model->file) == WYRM_OK &&
-           read_stamp(file->path, &file->stamp);
+           read_stamps(file);
 }
 
 str model_name_bare(str name) {

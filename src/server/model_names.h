@@ -9,7 +9,7 @@
 typedef struct model_file {
     model_name name; /* as responses give it */
     char path[PATH_BYTES];
-    file_stamp stamp;
+    file_stamp stamp, companion_stamps[N_COMPANIONS]; /* zeros for one that is absent */
 } model_file;
 
 /* For a model that the user named. */
@@ -33,8 +33,9 @@ wyrm_status model_files_visit(const server_options *options, model_visitor *visi
 /* As store_remove, and the prompts that are stored for it go too. */
 wyrm_status model_remove(const store *s, const stored_model *model, wyrm_error *err);
 
-/* Whether two are the same version of one file, and whether the path still leads to this one. */
+/* Whether two are the same version of one file. */
 bool model_file_is(const model_file *a, const model_file *b);
+/* Whether the path still leads to this version, with the same companions beside it. */
 bool model_file_is_current(const model_file *file);
 
 #endif

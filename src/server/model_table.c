@@ -63,7 +63,7 @@ static entry *find_or_add(model_table *t, const model_file *file) {
     for (entry *e = t->entries; e; e = e->next) {
         if (e->outdated || strcmp(e->file.path, file->path) != 0)
             continue;
-        if (model_file_is(&e->file, file))
+        if (model_file_is_current(&e->file))
             return e;
         e->outdated = true;
     }

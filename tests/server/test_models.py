@@ -203,6 +203,17 @@ def test_models_come_and_go_while_it_runs(wyrm, tiny, serve):
     eventually(lambda: sum("replaced or removed" in line for line in running.log) == 2)
 
 
+def test_a_projector_may_come_after_its_model(wyrm, serve, tmp_path):
+    """As in every pull, and when a model is pulled again to get one."""
+    model = write_pair("gemma3", tmp_path)
+    path = install(wyrm.home, "eyes", model)
+    running = serve(model=None)
+    complete(running, "eyes", prompt="A")
+    assert "vision" not in running("/v1/models/eyes")["capabilities"]
+    model.with_suffix(".mmproj").rename(path.with_suffix(".mmproj"))
+    assert "vision" in running("/v1/models/eyes")["capabilities"] and look(running, "eyes")
+
+
 def test_ollamas_client_pulls_describes_and_deletes(wyrm, tiny, hub, serve):  # noqa: F811
     data = tiny("qwen3").read_bytes()
     hub.add_repo("some/Tiny-GGUF", {"tiny-Q8_0.gguf": data})
