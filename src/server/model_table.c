@@ -320,6 +320,7 @@ static void answer_waiters(model_table *t, entry *e, const wyrm_error *outcome) 
 static wyrm_status load(model_table *t, entry *e, wyrm_error *err) {
     const model_state before = e->state;
     e->state = MODEL_LOADING;
+    e->keep_seconds = NAN;
     e->holders++;
     pthread_mutex_unlock(&t->lock);
     wake_lock_ask(&t->awake);

@@ -40,7 +40,8 @@ const loaded_model *table_peek(model_table *t, const served_model *model);
 /* After either. Only `work` restarts the model's idle time, and makes it the most recently used. */
 void table_end_use(model_table *t, const served_model *model, bool work);
 
-/* How long a held model stays loaded when idle: for ever if negative, and as its settings say if NAN. */
+/* How long a held model stays loaded when idle, until its next load: for ever if negative, and as its
+ * settings say if NAN. */
 void table_keep(model_table *t, const served_model *model, double seconds);
 
 typedef enum model_state { MODEL_UNLOADED, MODEL_LOADING, MODEL_LOADED, MODEL_SLEEPING } model_state;

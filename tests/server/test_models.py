@@ -275,6 +275,16 @@ def test_a_pull_stops_when_its_client_leaves_and_then_resumes(wyrm, tiny, hub, s
     assert "Range" in hub.gets(".gguf")[-1].headers
 
 
+def test_a_model_that_the_owner_unloaded_stays_loaded_for_others(installed, serve):
+    running = serve("--api-key", "owner,guest", model="llama")
+    running("/models/unload", {}, headers={"Authorization": "Bearer owner"})
+    eventually(lambda: any("which was idle" in line for line in running.log))
+    running.headers = {"Authorization": "Bearer guest"}
+    complete(running, "llama")
+    eventually(lambda: any("POST /completion" in line for line in running.log))
+    assert loaded(running) == {"llama"}
+
+
 def test_only_the_owner_changes_the_store_and_only_by_name(installed, hub, storage, serve, tmp_path):  # noqa: F811
     running = serve("--api-key", "owner,guest", "--no-api-key", model="llama")
     owner = {"Authorization": "Bearer owner"}
