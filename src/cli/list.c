@@ -41,12 +41,13 @@ static wyrm_status available_as_text(wyrm_error *err) {
             snprintf(verdict, sizeof verdict, "%s, ~%s t/s", fits[e.fit], format_speed(e.generation).text);
         else
             snprintf(verdict, sizeof verdict, "%s", fits[e.fit]);
-        print_wrapped(2, "%-18s %.1f GiB  %-15s%s  %s\n", model->short_name, model->download_mib / 1024.0,
-                      verdict, narrow ? "\n" : "", model->note);
+        print_wrapped(2, "%-18s %.1f GiB%c %-15s%s  %s\n", model->short_name, model->download_mib / 1024.0,
+                      catalog_adds_projector(model) ? '+' : ' ', verdict, narrow ? "\n" : "", model->note);
         any_tight |= e.fit == WYRM_FIT_MAPPED;
         any_speed |= e.generation > 0;
     }
     TRY(output_flush(err));
+    terminal_note("+ means up to 1 GiB more for images, unless you pull with --no-mmproj");
     if (any_tight)
         terminal_note(
             "a tight model is read from its file, which is slower, unless you close other programs");

@@ -76,6 +76,10 @@ const catalog_model *catalog_sibling(const char *name) {
     return NULL;
 }
 
+bool catalog_adds_projector(const catalog_model *model) {
+    return strstr(model->short_name, "qwen3.5-") || strstr(model->short_name, "gemma4-");
+}
+
 const char *catalog_shortest_name(const char *name) {
     const catalog_model *model = catalog_find(name);
     return model ? model->short_name : name;

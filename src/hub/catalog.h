@@ -2,6 +2,7 @@
 #ifndef HUB_CATALOG_H
 #define HUB_CATALOG_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct catalog_model {
@@ -22,6 +23,9 @@ const catalog_model *catalog_find(const char *name);
 
 /* The small model of the same family that can draft for this one, or NULL. */
 const catalog_model *catalog_sibling(const char *name);
+
+/* Whether a pull also downloads a projector, which `download_mib` leaves out. */
+bool catalog_adds_projector(const catalog_model *model);
 
 /* The short name of a model if it has one, or else `name`. */
 const char *catalog_shortest_name(const char *name);

@@ -33,10 +33,10 @@ json_t *catalog_as_json(uint64_t spare_bytes) {
     const catalog_model *model;
     for (size_t i = 0; (model = catalog_at(i)); i++) {
         const wyrm_estimate estimate = catalog_estimate(model, spare_bytes);
-        json_push(&rows,
-                  json_pack("{ss ss ss sI sb so}", "name", model->short_name, "source", model->name, "note",
-                            model->note, "bytes", (json_int_t)model->download_mib << 20, "installed",
-                            is_installed(&s, model), "estimate", estimate_as_json(&estimate)));
+        json_push(&rows, json_pack("{ss ss ss sI sb sb so}", "name", model->short_name, "source", model->name,
+                                   "note", model->note, "bytes", (json_int_t)model->download_mib << 20,
+                                   "adds_projector", catalog_adds_projector(model), "installed",
+                                   is_installed(&s, model), "estimate", estimate_as_json(&estimate)));
     }
     store_close(&s);
     return rows;

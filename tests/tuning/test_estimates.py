@@ -26,6 +26,8 @@ def test_what_fits(machine):
     ]
     result = machine("list", "--available")
     assert [line.split()[0] for line in result.text.splitlines()] == list(fits)
+    marked = {line.split()[0] for line in result.text.splitlines() if "GiB+" in line}
+    assert "gemma4-e2b" in marked and "smolvlm-256m" not in marked and "--no-mmproj" in result.stderr
     assert (
         "t/s" not in result.text and "run 'wyrm tune'" in result.stderr and "a tight model" in result.stderr
     )

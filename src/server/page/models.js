@@ -81,11 +81,12 @@ function installedNode(model) {
     canManage() && iconButton("remove", `Delete ${id}`, () => remove(model)));
 }
 
-function offeredNode({ name, note, bytes, estimate }) {
+function offeredNode({ name, note, bytes, adds_projector, estimate }) {
+  const amount = `${size(bytes)}${adds_projector ? ", and up to 1 GiB for images" : ""}`;
   const speed = estimate.generation && `about ${Math.round(estimate.generation)} tokens/s`;
   const warning = estimate.fit === "too_large" &&
     element("small", { className: "warning" }, "Too large for the free memory");
-  return element("li", {}, element("div", { className: "name" }, ...row(name, [size(bytes), note, speed], warning)),
+  return element("li", {}, element("div", { className: "name" }, ...row(name, [amount, note, speed], warning)),
     iconButton("download", `Download ${name}`, () => pull(name)));
 }
 
