@@ -10,7 +10,7 @@
 enum { CHEAP_MESSAGES = 2048 };
 
 typedef struct scan {
-    int depth, values, n_messages;
+    int depth, values;
     str key; /* the last one */
     const char *messages_key;
     bool in_messages;
@@ -70,18 +70,22 @@ static wyrm_status mend_number(scan *s, char *at, size_t len, wyrm_error *err) {
     return WYRM_OK;
 }
 
+wyrm_status guard_message_count(request *r, wyrm_error *err) {
+    if (r->context && r->n_messages > MAX(r->context, CHEAP_MESSAGES))
+        return request_refuse_overflow(r, "at least ", (size_t)r->n_messages, err);
+    return WYRM_OK;
+}
+
 static wyrm_status pass_punctuation(request *r, scan *s, char c, wyrm_error *err) {
     const bool opens = c == '[' || c == '{';
     s->depth += opens - (c == ']' || c == '}');
     s->values += opens || c == ',';
-    s->n_messages += s->in_messages && s->depth == 2 && c == ',';
+    r->n_messages += s->in_messages && s->depth == 2 && c == ',';
     if (s->depth > JSON_MOST_DEPTH)
         return REFUSE(r, err, 400, "the body's JSON nests deeper than %d; flatten it", JSON_MOST_DEPTH);
     if (s->values > JSON_MOST_VALUES)
         return REFUSE(r, err, 413, "the body's JSON has over %d values; send less", JSON_MOST_VALUES);
-    if (r->context && s->n_messages > MAX(r->context, CHEAP_MESSAGES))
-        return request_refuse_overflow(r, "at least ", (size_t)s->n_messages, err);
-    return WYRM_OK;
+    return guard_message_count(r, err);
 }
 
 static wyrm_status scan_text(request *r, scan *s, char *text, wyrm_error *err) {

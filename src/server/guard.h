@@ -13,6 +13,8 @@ wyrm_status guard_caller(request *r, wyrm_error *err);
 
 /* Parses the body into `r->json`, unless it would cost far more memory or stack than its size suggests. */
 wyrm_status guard_parse_body(request *r, wyrm_error *err);
+/* Refuses more messages than can fit. Parsing does so too, but only if the model is known by then. */
+wyrm_status guard_message_count(request *r, wyrm_error *err);
 
 /* Refuses a field that asks for what wyrm cannot do on this route. */
 wyrm_status guard_fields(const request *r, wyrm_error *err);

@@ -78,6 +78,7 @@ struct request {
     size_t received, held; /* bytes of it, and how many of those count against the server */
     bool body_unread, is_whole;
     json_t *json;
+    int n_messages; /* at least so many are in it */
 
     /* These are the request's until its response has ended. */
     const served_model *model;  /* NULL until it is held */

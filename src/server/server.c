@@ -71,6 +71,7 @@ static wyrm_status serve(request *r, wyrm_error *err) {
     TRY(guard_fields(r, err));
     if (r->route->flags & (ROUTE_MODEL | ROUTE_ENGINE))
         TRY(request_hold_model(r, request_model_name(r), err));
+    TRY(guard_message_count(r, err));
     if (r->route->flags & ROUTE_ENGINE)
         TRY(request_load_model(r, err));
     return r->route->handle(r, err);

@@ -84,6 +84,7 @@ def test_looking_wakes_nothing(wyrm, installed, serve):
     assert running("/props?model=llama")["is_sleeping"]
     assert running("/tokenize", {"model": "llama", "content": "Hello"})["tokens"]
     assert running.send("/completion", {"model": "llama", "prompt": "A", "lora": [1]}).status == 400
+    assert b"(at least " in running.send(CHAT, {"model": "llama", "messages": [{}] * 20000}).body
     assert states(running) == dict.fromkeys(NAMES, "unloaded")
     assert running.send("/completion", {**PROMPT, "model": "broken"}).status == 500
     assert sum("broken is not listed" in line for line in running.log) == 1
