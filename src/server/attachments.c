@@ -40,12 +40,14 @@ static void PRINTF_LIKE(1) note_in_log(const char *format, ...) {
     LOG_INFO("%s", line);
 }
 
-/* Each may run pdftotext or load an embedder, outside the table of models. */
+/* Each may run pdftotext or load an embedder, outside the table of models. Callers without a key leave a turn
+ * to those who have one. */
 static wyrm_status with_turn(request *r, handler *handle, wyrm_error *err) {
+    const int most = MOST_AT_ONCE - r->keyless;
     const wyrm_status status =
-        ++r->server->n_attaching <= MOST_AT_ONCE
+        ++r->server->n_attaching <= most
             ? handle(r, err)
-            : FAIL(err, WYRM_ERR_BUSY, "%d other files are being read; try again later", MOST_AT_ONCE);
+            : FAIL(err, WYRM_ERR_BUSY, "%d other files are being read; try again later", most);
     r->server->n_attaching--;
     return status;
 }

@@ -1,6 +1,7 @@
 """Who may call the server, and with how much."""
 
 import json
+import os
 import re
 
 import pytest
@@ -92,6 +93,19 @@ def test_text_that_cannot_fit_is_refused_unread(server):
         )
     assert "4 MiB" in server.send("/tokenize", {"content": text}).json["error"]["message"]
     assert server.send(CHAT, {"messages": HELLO, "max_tokens": 1, "unknown": text}).status == 200
+
+
+def test_keyless_callers_leave_the_owner_a_turn_to_attach(serve, tmp_path):
+    tool, started = tmp_path / "pdftotext", tmp_path / "started"
+    tool.write_text(f"#!/bin/sh\necho >> '{started}'\nexec sleep 1000\n")
+    tool.chmod(0o755)
+    running = serve("--api-key", "owner", "--no-api-key", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    reading = [running.open("/attachments", b"%PDF-") for _ in range(3)]
+    eventually(lambda: started.exists() and started.read_text() == "\n" * 3)
+    assert running.send("/attachments", b"Text").status == 503
+    assert running("/attachments", b"Text", headers={"Authorization": "Bearer owner"})["text"] == "Text"
+    for connection in reading:
+        connection.close()
 
 
 def test_slot_names_stay_in_their_folder(serve, tmp_path):
