@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COMPILERS = ("clang", "gcc")
+C_FLAGS = "-D__ANDROID__ -Wframe-larger-than=262144"  # a quarter of a thread's stack on Android
 # LLVM 19 gives the X4 the A720's two vector pipes; Neoverse V2, the X3's twin, has the right four.
 CORES = ("cortex-a720", "neoverse-v2", "oryon-1")
 # Its Oryon lacks some instructions, so others of the same pipes and operands stand in for them.
@@ -51,7 +52,7 @@ def cross_build(compiler: str, folder: Path) -> None:
     """Leaves check_kernels, check_cpu and cpu_steps, for 64-bit Arm, in the folder."""
     toolchain = ROOT / "cmake" / f"aarch64-{compiler}.cmake"
     options = ["-DWYRM_KERNELS_ONLY=ON", "-DWYRM_TESTS=ON", "-DWYRM_WERROR=ON"]
-    options.append("-DCMAKE_C_FLAGS=-Wframe-larger-than=262144")  # a quarter of a thread's stack on Android
+    options.append(f"-DCMAKE_C_FLAGS={C_FLAGS}")
     output_of("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "--toolchain", toolchain, *options)
     output_of("cmake", "--build", folder, "--target", "check_kernels", "check_cpu", "cpu_steps")
 

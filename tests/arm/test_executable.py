@@ -2,58 +2,26 @@
 arm64 packages supply its libraries. Starting QEMU is slow, so many cases go into each run."""
 
 import json
-import os
 import shlex
-import zlib
 from contextlib import closing
 
-import debian_packages
 import jsonschema
 import pytest
+from arm.building import build_executable
 from chat.reference import long_conversation, reference
 from chat.test_jinja import SNIPPETS, VARIABLES
-from filelock import FileLock
 from hub.checkpoints import Checkpoint
 from hub.mock_hub import Hub
 from images import conversation, test_decoding
 from server.serving import CHAT, HELLO, WEATHER, Server, write_tool_model
-from support import BUILD, CACHE, ROOT, Wyrm, output
+from support import Wyrm
 
 from text import vocabs
 
 
-def unpack_libraries():
-    rows = [line.split() for line in (ROOT / "packaging/packages.txt").read_text().splitlines()]
-    packages = [row[0] for row in rows if row[2] in ("libc", "library")]
-    root = CACHE / f"arm64-{zlib.crc32(' '.join(packages).encode()):08x}"
-    if not root.exists():
-        debian_packages.unpack(root, "arm64", packages)
-    if not (settings := root / "usr/include/jconfig.h").exists():  # in a folder that libjpeg.pc leaves out
-        settings.symlink_to("aarch64-linux-gnu/jconfig.h")
-    return root
-
-
 @pytest.fixture(scope="session")
 def program():
-    # With the lock and the flags of test_arm.py's build, ccache compiles the kernels once for both.
-    with FileLock(BUILD / "aarch64-clang.lock"):
-        root = unpack_libraries()
-        folder = BUILD / root.name
-        libraries = f"{root}/usr/lib/aarch64-linux-gnu:{root}/lib/aarch64-linux-gnu"
-        settings = {
-            "WYRM_WERROR": "ON",
-            "WYRM_HEXAGON": "OFF",  # the DSP's library is the same bytes in every build
-            "CMAKE_C_FLAGS": "-Wframe-larger-than=262144",
-            "CMAKE_EXE_LINKER_FLAGS": f"-Wl,-rpath-link,{libraries}",
-        }
-        env = os.environ | {
-            "PKG_CONFIG_SYSROOT_DIR": str(root),
-            "PKG_CONFIG_LIBDIR": f"{root}/usr/lib/aarch64-linux-gnu/pkgconfig:{root}/usr/share/pkgconfig",
-        }
-        options = ["-G", "Ninja", "--toolchain", ROOT / "cmake/aarch64-clang.cmake"]
-        options += [f"-D{key}={value}" for key, value in settings.items()]
-        output("cmake", "-S", ROOT, "-B", folder, *options, env=env)
-        output("cmake", "--build", folder, "--target", "wyrm", env=env)
+    root, folder = build_executable()
     return ["qemu-aarch64", "-cpu", "max,sve=off,sme=off", "-L", str(root), str(folder / "wyrm")]
 
 

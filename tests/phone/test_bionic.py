@@ -1,13 +1,13 @@
 """What Android's C library and linker demand at API level 24, checked without them."""
 
-import os
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+from arm.building import build_executable
 from phone.simulation import NO_DRIVER
-from support import BUILD, ROOT, output
+from support import BUILD, output
 
 CROSS = "aarch64-linux-gnu-"
 # Absent from bionic at API 24, by the names that glibc gives them. Termux's libiconv supplies iconv.
@@ -41,29 +41,7 @@ needs_cross_compiler = pytest.mark.skipif(not shutil.which(f"{CROSS}gcc"), reaso
 @needs_cross_compiler
 def test_the_arm_build_imports_nothing_that_bionic_lacks():
     """The build also holds each stack frame to a quarter of a thread's 1 MiB, with an unsigned char."""
-    folder = BUILD / "bionic"
-    # The outside libraries' headers suit any architecture, but Debian keeps curl's among the host's own.
-    host_headers = f"/usr/include/{output('gcc', '-dumpmachine').strip()}"
-    flags = "-O0 -Wframe-larger-than=262144 -DWYRM_SMALL_KERNELS"  # tests/arm builds the unrolled kernels
-    flags += f" -D__ANDROID__ -idirafter /usr/include -idirafter {host_headers}"
-    settings = {
-        "CMAKE_SYSTEM_NAME": "Linux",
-        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
-        "CMAKE_C_COMPILER": f"{CROSS}gcc",
-        "CMAKE_BUILD_TYPE": "None",
-        "CMAKE_C_FLAGS": flags,
-        "WYRM_WERROR": "ON",
-        "WYRM_HEXAGON_CC": f"{CROSS}gcc",  # it has no such target, and the build must go on
-    }
-    env = {
-        **os.environ,
-        "CMAKE_GENERATOR": "Ninja",
-        "PKG_CONFIG_SYSTEM_INCLUDE_PATH": f"/usr/include:{host_headers}",
-    }
-    output(
-        "cmake", "-S", ROOT, "-B", folder, *(f"-D{key}={value}" for key, value in settings.items()), env=env
-    )
-    output("cmake", "--build", folder, "--target", "wyrm_compute", "wyrm_engine", "wyrm_frontend")
+    _, folder = build_executable()
     archives = sorted(folder.glob("libwyrm_*.a"))
     assert len(archives) >= 3
     assert missing_imports(*archives) == []
