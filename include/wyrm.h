@@ -1,8 +1,9 @@
 /* wyrm: runs GGUF language models on CPUs, GPUs and NPUs. examples/chat.c shows the usual calls.
  *
  * The library never prints and never exits. A call that can fail returns a wyrm_status and describes the
- * failure in its last argument, which may be NULL. Models and vocabularies never change once open, so
- * threads may share them; every other object is for one thread at a time unless it says otherwise. */
+ * failure in its last argument, which may be NULL. Threads may share a vocabulary, and a model once its
+ * projector and drafters are added; every other object is for one thread at a time unless it says otherwise.
+ */
 #ifndef WYRM_H
 #define WYRM_H
 

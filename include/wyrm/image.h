@@ -7,8 +7,8 @@
 
 /* Gives a model the projector file that encodes images for it, in place of any that it has. An image then
  * takes at most `max_tokens` of the context, besides a few markers; 0 means about 256. Only the header is
- * read until the first image. Call this before anything else uses the model, as it is the one call that
- * changes it. wyrm_model_open_named has already added the projector that was pulled with the model. */
+ * read until the first image. Call this before anything else uses the model, as it changes
+ * the model. wyrm_model_open_named has already added the projector that was pulled with the model. */
 WYRM_API wyrm_status wyrm_model_add_projector(wyrm_model *model, const char *path, int max_tokens,
                                               wyrm_error *err);
 

@@ -113,14 +113,15 @@ typedef struct experts_part {
     norm shared_before, shared_after, routed_after;
 } experts_part;
 
+/* The keys of stored speeds hash these numbers, so a new kind goes last. */
 typedef enum block_kind {
     BLOCK_ATTENTION,
     BLOCK_SHORT_CONV,
-    BLOCK_GRID_CONV, /* a `short_conv` over an image, with its taps as plan/ops.h has them */
     BLOCK_DELTA_NET,
     BLOCK_GLU,
     BLOCK_EXPERTS,
     BLOCK_EMBEDDING_GATE, /* a `glu` that has the layer's embedding in place of up h */
+    BLOCK_GRID_CONV,      /* a `short_conv` over an image, with its taps as plan/ops.h has them */
 } block_kind;
 
 /* x = after_add(scale * (x + after(f(h)))), where h = before(x) and the kind says what f is. */
