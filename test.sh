@@ -59,6 +59,11 @@ build_sanitized() {
   ninja -C "$work/sanitized" -j "$jobs" --quiet
 }
 
+build_threads() {
+  configure threads "${clang[@]}" -DWYRM_SANITIZE=thread -DWYRM_HEXAGON=OFF
+  ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler server_android
+}
+
 # Between them, the two builds put every source through both gcc and clang with warnings as errors.
 build() {
   stage "Building"
@@ -98,8 +103,7 @@ system() {
 
 threads() {
   stage "The server, the scheduler and the cache, under ThreadSanitizer"
-  configure threads "${clang[@]}" -DWYRM_SANITIZE=thread -DWYRM_HEXAGON=OFF
-  ninja -C "$work/threads" -j "$jobs" --quiet wyrm wyrm_gated held_clock check_scheduler server_android
+  build_threads
   WYRM_BUILD=$work/threads TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 pytest -q -n "$jobs" --dist worksteal \
     -k 'not gpu and not full_disk' "$@" tests/embed/test_routes.py \
     tests/server/test_{soak,lifetime,api,access}.py tests/server/test_models.py::test_a_pull_stops_when_its_client_leaves_and_then_resumes \
@@ -118,7 +122,7 @@ PATH=$work/venv/bin:$PATH
 # With relative paths, the test that builds a clone finds its objects here. The depend mode preprocesses only once.
 export CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$work/ccache} CCACHE_BASEDIR=$PWD CCACHE_DEPEND=1
 case ${1:-all} in
-  all) build; lint; unit; system; threads ;;
+  all) build; lint; unit; together system build_threads; threads ;;
   lint) install_python; lint ;;
   unit) build; unit ;;
   system) build; system "${@:2}" ;;
